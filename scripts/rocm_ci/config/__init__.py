@@ -1,0 +1,1 @@
+"""Turns the config file, inputs and known-issue rules into typed plans."""

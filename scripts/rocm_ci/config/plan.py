@@ -1,0 +1,126 @@
+"""The resolved plan of one job: what `config` makes of files and flags, and all that a job obeys.
+
+It is stored in the journal, so it never holds a secret's value, and a new field needs a default.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, TypeVar
+
+from rocm_ci.results.identity import JobId, Shard
+
+DEFAULT_TIMEOUT = 600.0
+DEFAULT_NAME = "unit-tests"
+MULTI_GPU_MARK = "multiaccelerator"
+
+
+@dataclass(frozen=True)
+class BazelOptions:
+    command: tuple[str, ...] = ("bazel",)  # Or a wrapper script that takes Bazel's arguments.
+    startup: tuple[str, ...] = ()
+    ignore_file: str | None = None
+    ignore_command: str | None = None
+    remote: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    kind: Literal["pytest", "run", "bazel"] = "pytest"
+    args: tuple[str, ...] = ()  # For pytest or `bazel test`: the stage's, the mode's and the input's.
+    exclude: tuple[str, ...] = ()  # pytest: ids, or the files and classes above them. Bazel: targets.
+    env: dict[str, str] = field(default_factory=dict)  # Values may refer to $OTHER variables.
+    needs: tuple[str, ...] = ()
+    allow_empty: bool = False
+    timeout: float | None = None  # For a test, or for a whole command. None: not set by the user.
+    reruns: int | None = None
+    # GPUs
+    gpus: int | Literal["all"] = 1  # For each worker.
+    workers: int | None = None
+    workers_per_card: float | Literal["partitions"] | None = None  # 0.5 is one worker for two cards.
+    arch: str | None = None
+    min_gpus: int = 0
+    # pytest
+    multi_gpu_marked: bool | None = None  # The built-in stages keep only tests with, or without, the mark.
+    lazy: bool = False
+    isolate: Literal["worker", "file", "test"] = "worker"
+    import_timeout: float | None = None
+    shorten_hangs: bool = True
+    # run
+    command: str = ""
+    junit: tuple[str, ...] = ()  # Glob patterns.
+    # bazel
+    bazel: BazelOptions = BazelOptions()
+
+
+@dataclass(frozen=True)
+class Secret:
+    slot: str  # The variable in which the value reaches rocm-ci, such as ROCM_CI_SECRET_1.
+    env: str | None = None  # Gets the value, or the file's path when `file` is set too.
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class JobPlan:
+    name: str = DEFAULT_NAME
+    mode: str = "default"
+    stages: tuple[Stage, ...] = ()
+    mode_stages: tuple[str, ...] = ()  # Names of all the mode's stages, those of other jobs included.
+    shard: Shard | None = None
+    only: tuple[str, ...] = ()  # Narrows every stage to these ids, or to the files and classes above them.
+    narrowed: bool = False  # Flags or inputs left out tests that the config has.
+    standalone: bool = False  # From `rocm-ci test`: no config, so the stage's settings are flags.
+    # The environment
+    python: str | None = None  # A version.
+    interpreter: str | None = None  # From --python: used as it is.
+    image: str | None = None
+    env: dict[str, str] = field(default_factory=dict)  # Values may refer to $OTHER variables.
+    setup: str = ""
+    build: str = ""
+    wheels: tuple[str, ...] = ()  # Glob patterns for the wheels that `build` makes.
+    install: str = ""
+    secrets: tuple[Secret, ...] = ()
+    sanitizer: Literal["address"] | None = None
+    sanitizer_required: bool = False  # The user configured this mode, so uninstrumented code is a fault.
+    asan_suppressions: str | None = None
+    lsan_suppressions: str | None = None
+    core_dumps: bool = False
+    # GPUs
+    require_gpus: bool = False
+    check_gpu_use: bool = True
+    probe: str | None = None
+    probe_timeout: float = 60.0
+    # The verdict
+    known_issues: str | None = None  # A path.
+    flaky_is_red: bool = False
+    allow_failure: bool = False
+
+    def job_id(self, attempt: int = 1) -> JobId:
+        return JobId(self.name, self.mode, tuple(stage.name for stage in self.stages), self.shard, attempt)
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = json.loads(json.dumps(asdict(self)))
+        return data
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "JobPlan":
+        return _build(
+            cls,
+            data,
+            stages=tuple(
+                _build(Stage, stage, bazel=_build(BazelOptions, stage["bazel"])) for stage in data["stages"]
+            ),
+            secrets=tuple(_build(Secret, secret) for secret in data["secrets"]),
+            shard=Shard(*data["shard"]) if data["shard"] else None,
+        )
+
+
+_Record = TypeVar("_Record", BazelOptions, Stage, Secret, JobPlan)
+
+
+def _build(kind: type[_Record], data: dict[str, Any], **nested: Any) -> _Record:
+    known = {field.name for field in fields(kind)} & data.keys()
+    values: dict[str, Any] = {
+        name: tuple(data[name]) if isinstance(data[name], list) else data[name] for name in known
+    }
+    return kind(**{**values, **nested})

@@ -1,0 +1,1 @@
+"""Makes the environment that a mode's tests run in."""

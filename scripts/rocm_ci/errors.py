@@ -1,0 +1,32 @@
+"""Exit codes, and the errors that end a command with one. `cli.main` catches them."""
+
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    GREEN = 0
+    RED = 1
+    USAGE = 2
+    UNSOUND = 3
+
+
+class FatalError(Exception):
+    """The message gives the fault, its place and the cure."""
+
+    exit_code: ExitCode
+
+
+class UsageError(FatalError):
+    """A flag, a config or an input file is wrong."""
+
+    exit_code = ExitCode.USAGE
+
+
+class UnsoundError(FatalError):
+    """The run cannot be trusted: no GPU, a failed build, a full disk."""
+
+    exit_code = ExitCode.UNSOUND
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log

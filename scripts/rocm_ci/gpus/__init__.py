@@ -1,0 +1,1 @@
+"""Finds the GPUs and divides them into leases."""

@@ -1,0 +1,1 @@
+"""What a run found: the model, the journal and the history."""

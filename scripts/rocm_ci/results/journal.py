@@ -1,0 +1,125 @@
+"""Writes the journal: every fact, as it happens, so that a run killed at any moment tells the truth.
+
+A journal is a series of executions. Each begins with a `job` record; the records after a `stage`
+record belong to that stage. `results.reader` reads it back.
+"""
+
+import json
+import os
+import secrets
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import MISSING, asdict, fields
+from pathlib import Path
+from typing import Any
+
+from rocm_ci.errors import UnsoundError
+from rocm_ci.results.logs import LogStore
+from rocm_ci.results.model import FORMAT, Attempt, Finding, Job, Severity, StageRecord, TestKey
+from rocm_ci.text import Scrubber, one_line, slug
+
+JOURNAL = "journal.jsonl"
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_ATTEMPT_DEFAULTS = [(field.name, field.default) for field in fields(Attempt)]
+
+
+def new_token(mode: str) -> str:
+    return f"{slug(mode, 40)}-{secrets.token_hex(4)}"
+
+
+def _set_fields(record: Job | StageRecord) -> dict[str, Any]:
+    defaults = {field.name: field.default for field in fields(record)}
+    return {name: value for name, value in asdict(record).items() if value != defaults.get(name, MISSING)}
+
+
+class Journal:
+    """Appends one execution to a folder's journal. Everything is scrubbed as it is written."""
+
+    def __init__(self, folder: Path, job: Job, scrub: Scrubber | None = None) -> None:
+        self.job = job
+        self.scrub = scrub or Scrubber()
+        self.logs = LogStore(folder, job.token, self.scrub)
+        self._path = folder / JOURNAL
+        self._file = self._path.open("a+b", buffering=0)
+        size = self._file.tell()
+        if size and os.pread(self._file.fileno(), 1, size - 1) != b"\n":
+            self._file.write(b"\n")  # The last writer was killed in the middle of a record.
+        job.started = job.started or time.time()
+        self._write({"event": "job", "format": FORMAT, **_set_fields(job)})
+
+    @contextmanager
+    def stage(self, record: StageRecord) -> Iterator[None]:
+        """A stage that is left by an exception has no end record, and so reads as cut short."""
+        record.started = time.time()
+        self._write({"event": "stage", **_set_fields(record)})
+        yield
+        self._write({"event": "stage-end", "ended": time.time()})
+
+    def select(self, path: str | None, tests: Iterable[tuple[str, int, int | None]]) -> None:
+        """Lists tests (id, occurrence, line) that must run. Those that get no attempt are `not-run`."""
+        self._write({"event": "selected", "path": path, "tests": list(tests)})
+
+    def collection(self, size: int, digest: int) -> None:
+        """What all shards of this stage must add up to."""
+        self._write({"event": "collection", "size": size, "digest": digest})
+
+    def attempt(self, test: TestKey, attempt: Attempt) -> None:
+        """Selects the test too, if `select` has not."""
+        record: dict[str, Any] = {"event": "attempt", "test": test}
+        if attempt.message:
+            attempt.message = one_line(self.scrub(attempt.message))
+        for name, default in _ATTEMPT_DEFAULTS:
+            if (value := getattr(attempt, name)) != default:
+                record[name] = value
+        self._write(record)
+
+    def finding(self, test: TestKey, finding: Finding) -> None:
+        self._write({"event": "finding", "test": test, **asdict(finding)})
+
+    def gpu_time(self, seconds: Mapping[str, float], restart_seconds: float = 0, lazy: bool = False) -> None:
+        self._write({"event": "gpu-time", "seconds": seconds, "restarts": restart_seconds, "lazy": lazy})
+
+    def problem(
+        self, message: str, severity: Severity = "red", log: str = "", interruption: bool = False
+    ) -> None:
+        """`log` is the evidence, as text."""
+        saved = self.logs.save("problem", log) if log else None
+        record = {"message": message, "severity": severity, "log": saved, "interruption": interruption}
+        self._write({"event": "problem", **record})
+
+    def notice(self, message: str) -> None:
+        self._write({"event": "notice", "message": message})
+
+    def label(self, label: str) -> None:
+        """Qualifies the verdict, as "no instrumented code was loaded" does."""
+        self._write({"event": "label", "label": label})
+
+    def end(self) -> None:
+        """An execution with no end record reads as cut short."""
+        self._write({"event": "end", "ended": time.time()})
+        self._file.close()
+
+    def _write(self, record: dict[str, Any]) -> None:
+        line = (_encode(self._scrubbed(record) if self.scrub else record) + "\n").encode()
+        try:
+            while line:
+                line = line[self._file.write(line) :]
+        except OSError as error:
+            raise UnsoundError(
+                f"cannot write {self._path}: {error.strerror}. Free some space, or choose another --out."
+            ) from error
+
+    def _scrubbed(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.scrub(value)
+        if isinstance(value, list | tuple):
+            return [self._scrubbed(item) for item in value]
+        if isinstance(value, dict):
+            return {key: item if key in _OUR_WORDS else self._scrubbed(item) for key, item in value.items()}
+        return value
+
+
+# A secret such as "passed" must not damage the records' own vocabulary.
+_OUR_WORDS = frozenset({"event", "outcome", "severity", "kind", "token", "continues"})

@@ -1,0 +1,216 @@
+"""The results of a run, as read from its journal. Every report renders these types."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from rocm_ci.errors import ExitCode
+from rocm_ci.results.identity import JobId
+
+FORMAT = 1
+
+Outcome = Literal[
+    "passed", "failed", "error", "skipped", "xfailed", "xpassed", "flaky", "crashed", "timeout", "not-run"
+]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+FAILURES = frozenset({"failed", "error", "crashed", "timeout"})
+RED = FAILURES | {"not-run"}
+
+TestKey = tuple[str, int]  # A test within one stage: its id and its occurrence.
+
+
+@dataclass(slots=True)
+class Attempt:
+    outcome: Outcome
+    seconds: float = 0.0
+    started: float = 0.0  # Seconds since the epoch; 0 when unknown.
+    devices: tuple[str, ...] = ()
+    worker: int | None = None  # Counts the stage's processes from 0.
+    slot: int | None = None  # The lane that this worker and its replacements ran in.
+    signal: str | None = None
+    phase: str | None = None  # import, setup, call or teardown.
+    message: str = ""  # One line. For a skip, its reason.
+    log: str | None = None  # Relative to the result folder, as `files` is.
+    files: str | None = None  # A folder with what the test left in $ROCM_CI_TEST_DIR.
+    location: tuple[str, int] | None = None  # The failing line; the path is relative to `Job.directory`.
+    properties: tuple[tuple[str, str], ...] = ()
+    shortened: bool = False  # It timed out under the shorter limit of a hanging family.
+    experiment: bool = False  # Beyond the user's reruns: its pass counts only if the finding excuses.
+    conclusive: bool = False  # No later pass makes up for this failure: a sanitizer's report.
+
+
+@dataclass(slots=True)
+class Finding:
+    """What the retries of one test showed."""
+
+    kind: Literal["reproducible", "device", "contention", "passed in a fresh process"]
+    message: str
+    excused: bool = False  # Its first card was drained, or shared at the time.
+    neighbours: tuple[str, ...] = ()  # Tests that shared its card.
+    predecessors: tuple[str, ...] = ()  # The last tests that ran before it in its process.
+
+
+@dataclass(slots=True)
+class StageRecord:
+    name: str
+    kind: str = "pytest"  # pytest, run, bazel or imported.
+    allow_empty: bool = False
+    multi_gpu_default: bool = False  # The built-in stage that selects by the `multiaccelerator` mark.
+    reproduce: tuple[str, ...] = ()  # A command line; the argument "{test}" stands for a test's id.
+    env: dict[str, str] = field(default_factory=dict)  # As configured, without secrets.
+    whole: bool = True  # False when a rerun runs only some of its tests.
+    started: float = 0.0
+    # Filled in as the stage's later records are read.
+    ended: float | None = None
+    collection: tuple[int, int] | None = None  # Of a shard: the size and digest of all shards' tests.
+    share: tuple[int, int] = (0, 0)  # The same of its own tests.
+    gpu_seconds: dict[str, float] = field(default_factory=dict)  # By the keys of GPU_TIME_USES.
+    restart_seconds: float = 0.0  # The part of start-up that replacement workers took.
+    lazy: bool = False
+
+
+GPU_TIME_USES = ("tests", "start-up", "hangs", "retries", "idle")
+
+
+@dataclass(slots=True)
+class Job:
+    """One execution of a job: the first record of its part of the journal."""
+
+    id: JobId
+    token: str  # Unique to this execution; its logs are under `logs/<token>/`.
+    continues: str | None = None  # In a rerun, the token of the execution that it adds to.
+    started: float = 0.0
+    commit: str | None = None
+    image: str | None = None
+    directory: str = ""  # Where the project's commands ran.
+    repository: str = ""  # The root of its checkout.
+    host: str = ""
+    pid: int | None = None
+    arch: str | None = None  # None on a host without GPUs.
+    simulated: bool = False
+    hash_seed: int | None = None
+    plan: dict[str, Any] | None = None  # The resolved `JobPlan`; None for imported results.
+    rules: list[dict[str, Any]] = field(default_factory=list)  # The known issues in force.
+    mode_stages: tuple[str, ...] = ()  # All stages of the mode, those of other jobs included.
+    flaky_is_red: bool = False
+    allow_failure: bool = False
+    partial: str | None = None  # Why this can never be a gate's verdict.
+    # Filled in as the job's later records are read.
+    stages: list[StageRecord] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # Qualifications that the verdict must carry.
+    ended: float | None = None
+
+
+@dataclass(slots=True)
+class TestResult:
+    __test__ = False
+
+    id: str
+    job: Job  # The first execution, when it was rerun.
+    stage: str
+    occurrence: int = 0
+    path: str | None = None  # Relative to `Job.directory`.
+    line: int | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+    outcome: Outcome = "not-run"
+    finding: Finding | None = None
+    # Filled in by triage.
+    cause: str | None = None
+    tolerated: bool = False
+
+    @property
+    def mode(self) -> str:
+        return self.job.id.mode
+
+    @property
+    def red(self) -> bool:
+        """By its outcome alone; see `blocks`."""
+        return self.outcome in RED or (self.outcome == "flaky" and self.job.flaky_is_red)
+
+    @property
+    def blocks(self) -> bool:
+        """Whether it fails the check."""
+        return self.red and not self.tolerated and not self.job.allow_failure
+
+    @property
+    def decisive(self) -> Attempt | None:
+        """The attempt that explains the outcome: the last failure, or else the last attempt."""
+        if self.outcome in FAILURES or self.outcome == "flaky":
+            failures = [attempt for attempt in self.attempts if attempt.outcome in FAILURES]
+            if failures:
+                return next((attempt for attempt in failures if attempt.conclusive), failures[-1])
+        return self.attempts[-1] if self.attempts else None
+
+
+Severity = Literal["warning", "red", "unsound"]
+
+
+@dataclass(slots=True)
+class Problem:
+    """A fault of no single test."""
+
+    message: str
+    severity: Severity = "red"
+    log: str | None = None
+    interruption: bool = False  # It only cut the run short, so running the rest makes up for it.
+    job: Job | None = None
+    stage: str | None = None
+
+    @property
+    def red(self) -> bool:
+        return self.severity != "warning"
+
+    @property
+    def blocks(self) -> bool:
+        return self.red and not (self.job and self.job.allow_failure)
+
+
+@dataclass(slots=True)
+class Notice:
+    """Worth knowing, but no fault."""
+
+    message: str
+    job: Job | None = None
+    stage: str | None = None
+
+
+@dataclass
+class Results:
+    folder: Path
+    jobs: list[Job] = field(default_factory=list)  # Reruns included.
+    tests: list[TestResult] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+
+    @property
+    def partial(self) -> str | None:
+        return next((job.partial for job in self.jobs if job.partial), None)
+
+    @property
+    def exit_code(self) -> ExitCode:
+        blocking = [problem for problem in self.problems if problem.blocks]
+        if any(problem.severity == "unsound" for problem in blocking):
+            return ExitCode.UNSOUND
+        return ExitCode.RED if blocking or any(test.blocks for test in self.tests) else ExitCode.GREEN
+
+
+def totals(tests: Iterable[TestResult]) -> dict[str, int]:
+    counts = Counter(test.outcome for test in tests)
+    return {"total": counts.total(), **{outcome: counts[outcome] for outcome in OUTCOMES}}
+
+
+def final_outcome(attempts: Iterable[Attempt], excused: bool = False) -> Outcome:
+    """A retry never launders: after a failure, only a real pass changes anything, and only to `flaky`."""
+    outcome: Outcome = "not-run"
+    for attempt in attempts:
+        if attempt.conclusive:
+            return attempt.outcome
+        if attempt.outcome == "not-run":
+            continue
+        if attempt.outcome in FAILURES or (outcome not in FAILURES and outcome != "flaky"):
+            outcome = attempt.outcome
+        elif attempt.outcome in ("passed", "xpassed", "flaky") and (excused or not attempt.experiment):
+            outcome = "flaky"
+    return outcome

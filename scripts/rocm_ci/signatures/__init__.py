@@ -1,0 +1,1 @@
+"""Recognises known kinds of failure in a log."""

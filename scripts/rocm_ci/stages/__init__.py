@@ -1,0 +1,1 @@
+"""Runs a job's stages, each of which turns into journal records."""

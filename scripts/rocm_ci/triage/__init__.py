@@ -1,0 +1,1 @@
+"""Gives every red test a cause."""
