@@ -21,6 +21,8 @@ from rocm_ci.text import Scrubber, one_line, slug
 
 JOURNAL = "journal.jsonl"
 
+Selected = tuple[str, int, int | None]
+
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _ATTEMPT_DEFAULTS = [(field.name, field.default) for field in fields(Attempt)]
 
@@ -57,9 +59,13 @@ class Journal:
         yield
         self._write({"event": "stage-end", "ended": time.time()})
 
-    def select(self, path: str | None, tests: Iterable[tuple[str, int, int | None]]) -> None:
+    def select(self, path: str | None, tests: Iterable[Selected]) -> None:
         """Lists tests (id, occurrence, line) that must run. Those that get no attempt are `not-run`."""
-        self._write({"event": "selected", "path": path, "tests": list(tests)})
+        self.select_files([(path, list(tests))])
+
+    def select_files(self, files: list[tuple[str | None, list[Selected]]]) -> None:
+        """One record, so that a killed run lists all of these tests or none."""
+        self._write({"event": "selected", "files": files})
 
     def collection(self, size: int, digest: int) -> None:
         """What all shards of this stage must add up to."""

@@ -28,6 +28,14 @@ def evidence_path(folder: Path, relative: str | None) -> Path | None:
     return path if path.is_relative_to(os.path.realpath(folder)) and path.exists() else None
 
 
+def logs_of(folder: Path, token: str) -> Path | None:
+    """The folder with one execution's logs, if it has any."""
+    if slug(token) != token:
+        return None
+    path = folder / "logs" / token
+    return path if path.is_dir() and not path.is_symlink() and not path.parent.is_symlink() else None
+
+
 class LogStore:
     def __init__(self, folder: Path, token: str, scrub: Scrubber) -> None:
         self._folder = folder
@@ -36,6 +44,7 @@ class LogStore:
         self._entries = 0
         self._log_bytes = 0
         self._file_bytes = 0
+        (folder / "logs").mkdir(exist_ok=True)
 
     def save(self, name: str, text: str) -> str:
         """Returns the log's path relative to the result folder."""

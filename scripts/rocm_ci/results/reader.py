@@ -3,7 +3,7 @@
 import gc
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
@@ -51,22 +51,26 @@ def read_results(folder: Path) -> Results:
     return reader.finish()
 
 
-def job_records(folder: Path) -> Iterator[Record]:
-    """The first record of each execution, found without parsing the rest."""
-    with (folder / JOURNAL).open("rb") as lines:
-        for line in lines:
-            if record := job_record(line):
-                yield record
-
-
-def job_record(line: bytes) -> Record | None:
+def read_job(folder: Path, line: bytes) -> Job | None:
+    """The execution that this line of the folder's journal begins, if it begins one."""
     if b'"job"' not in line[:20]:
         return None
     try:
-        record = json.loads(line)
-        return record if record["event"] == "job" else None
+        record = json.loads(line.decode())
+        return _job_from(folder, record) if record["event"] == "job" else None
     except _DAMAGE:
         return None
+
+
+def read_jobs(folder: Path) -> list[Job]:
+    """The journal's executions, found without parsing the rest."""
+    with (folder / JOURNAL).open("rb") as lines:
+        return [job for line in lines if (job := read_job(folder, line))]
+
+
+def _job_from(folder: Path, record: Record) -> Job:
+    check_format(folder / JOURNAL, _number(record["format"]))
+    return _build(Job, {**record, "stages": [], "ended": None})
 
 
 def check_format(path: Path, version: object) -> None:
@@ -203,7 +207,9 @@ class _Reader:
     def _test(self, test_id: str, occurrence: int) -> TestResult:
         test = self._stage_tests.get((test_id, occurrence))
         if test is None:
-            test = TestResult(_text(test_id), self._current()[0], self._open_stage().name, _number(occurrence))
+            test = TestResult(
+                _text(test_id), self._current()[0], self._open_stage().name, _number(occurrence)
+            )
             self._stage_tests[test_id, occurrence] = test
         return test
 
@@ -216,13 +222,14 @@ class _Reader:
 
     def _on_job(self, record: Record) -> None:
         self._leave_job()
-        check_format(self._results.folder / JOURNAL, _number(record["format"]))
-        job = _build(Job, record)
+        job = _job_from(self._results.folder, record)
         if job.token in self._firsts:
             raise ValueError("one execution twice")
         self._firsts[job.token] = self._firsts[job.continues] if job.continues else job
         self._results.jobs.append(job)
         self._job = job
+        self._inherited = [old for old in self._results.problems if old.job is self._firsts[job.token]]
+        self._redone: set[str] = set()
 
     def _on_stage(self, record: Record) -> None:
         first, _ = self._current()
@@ -230,23 +237,29 @@ class _Reader:
         self._stage = _build(StageRecord, record)
         self._job.stages.append(self._stage)
         self._stage_tests = self._tests.setdefault((first.token, self._stage.name), {})
-        self._earlier = list(self._results.problems)
+        self._waiting: set[TestKey] = set()  # In a rerun: selected, and not yet run.
 
     def _on_selected(self, record: Record) -> None:
         stage = self._open_stage()
-        path = record["path"] and _text(record["path"])
-        for test_id, occurrence, line in record["tests"]:
-            test = self._test(test_id, occurrence)
-            test.path, test.line = path, line and _number(line)
-        if stage.collection:
-            stage.share = add_to_digest(stage.share, (test_id for test_id, _, _ in record["tests"]))
+        for path, tests in record["files"]:
+            for test_id, occurrence, line in tests:
+                test = self._test(test_id, occurrence)
+                test.path = None if path is None else _text(path)
+                test.line = None if line is None else _number(line)
+            if stage.collection:
+                stage.share = add_to_digest(stage.share, (test[0] for test in tests))
+            if self._inherited:
+                self._waiting.update((test[0], test[1]) for test in tests)
 
     def _on_collection(self, record: Record) -> None:
         self._open_stage().collection = (_number(record["size"]), _number(record["digest"]))
 
     def _on_attempt(self, record: Record) -> None:
         attempt = _build(Attempt, record)
-        self._test(*record["test"]).attempts.append(attempt)
+        test = self._test(*record["test"])
+        test.attempts.append(attempt)
+        if attempt.outcome != "not-run":
+            self._waiting.discard((test.id, test.occurrence))
 
     def _on_finding(self, record: Record) -> None:
         self._test(*record["test"]).finding = _build(Finding, record)
@@ -270,17 +283,21 @@ class _Reader:
         self._current()[0].labels.append(_text(record["label"]))
 
     def _on_stage_end(self, record: Record) -> None:
-        first, stage = self._current()[0], self._open_stage()
+        stage = self._open_stage()
         stage.ended = _seconds(record["ended"])
-        cleared = {
-            id(problem)
-            for problem in self._earlier
-            if problem.job is first and problem.stage == stage.name and (stage.whole or problem.interruption)
-        }
-        self._results.problems = [problem for problem in self._results.problems if id(problem) not in cleared]
+        whole = stage.whole and not self._waiting
+        if whole:
+            self._redone.add(stage.name)
+        self._clear(stage.name, whole)
         self._stage, self._stage_tests = None, {}
 
     def _on_end(self, record: Record) -> None:
-        self._current()
+        first, _ = self._current()
         assert self._job
         self._job.ended = _seconds(record["ended"])
+        self._clear(None, whole=self._redone.issuperset(first.id.stages))
+
+    def _clear(self, stage: str | None, whole: bool) -> None:
+        """A rerun makes up for an interruption by finishing, and for other problems by running it all."""
+        cleared = {id(old) for old in self._inherited if old.stage == stage and (whole or old.interruption)}
+        self._results.problems = [kept for kept in self._results.problems if id(kept) not in cleared]

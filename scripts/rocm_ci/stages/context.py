@@ -1,0 +1,59 @@
+"""What every kind of stage is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rocm_ci.config.plan import JobPlan, Stage
+from rocm_ci.display import Display
+from rocm_ci.environments.prepare import Environment
+from rocm_ci.environments.variables import expand
+from rocm_ci.gpus.lease import lease_environment
+from rocm_ci.gpus.slots import Lease
+from rocm_ci.gpus.topology import Host
+from rocm_ci.results.history import History
+from rocm_ci.results.journal import Journal
+from rocm_ci.results.model import TestKey
+from rocm_ci.supervisor.stop import Stop
+
+
+@dataclass
+class JobFacts:
+    """What one stage learns that matters to the rest of the job."""
+
+    drained: set[str] = field(default_factory=set)  # Cards.
+    instrumented: bool = False  # Code built with the sanitizer was loaded.
+    coverage: Callable[[], None] | None = None  # Combines and judges what pytest-cov measured.
+    junit_paths: dict[str, Path] = field(default_factory=dict)  # By stage: pytest's --junitxml.
+    misused: bool = False  # pytest refused its arguments.
+
+
+@dataclass
+class StageContext:
+    """A stage that sees `stop.reason` just returns, and one that cannot go on raises `UnsoundError`.
+
+    The job records either as a problem.
+    """
+
+    plan: JobPlan
+    stage: Stage
+    journal: Journal
+    display: Display
+    stop: Stop
+    host: Host
+    project: Environment
+    leases: list[Lease]  # One for each worker, on healthy cards only.
+    scratch: Path  # The stage's own; removed when the job ends.
+    facts: JobFacts
+    history: History
+    only: set[TestKey] | None  # In a rerun, the tests to run. None: all.
+    skip: Callable[[str], str | None] | None  # From a test's id to the known issue that skips it.
+
+    def environment(self, lease: Lease, test_dir: Path, reports: Path) -> dict[str, str]:
+        """The whole environment of a test process. `reports` is where a sanitizer writes."""
+        for folder in (test_dir, reports):
+            folder.mkdir(parents=True, exist_ok=True)
+        env = {**self.project.env, "ROCM_CI_STAGE": self.stage.name, "ROCM_CI_TEST_DIR": str(test_dir)}
+        env |= expand(self.plan.env, env)
+        env |= expand(self.stage.env, env)
+        return lease_environment(self.host, lease, env | self.project.test_env(reports))

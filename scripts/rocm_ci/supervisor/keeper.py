@@ -1,0 +1,127 @@
+"""A small process that stands between the supervisor and one command, and outlives neither.
+
+It adopts the command's orphans, so that no descendant can hide, not even in a session of its own.
+It kills them all when the command ends or when its control socket closes, which is also what
+happens when the supervisor is killed. It runs as a script, and imports little to start quickly.
+
+On the socket it reads the command, and writes two lines: the command's pid, then its status.
+"""
+
+import ctypes
+import marshal
+import os
+import resource
+import select
+import signal
+import sys
+import time
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PTRACER = 0x59616D61
+
+
+def descendants(root: int) -> list[int]:
+    """Parents before their children."""
+    children: dict[int, list[int]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 - pathlib is slow to import.
+        try:
+            with open(f"/proc/{name}/stat", "rb") as stat:  # noqa: PTH123
+                parent = int(stat.read().rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):
+            continue
+        children.setdefault(parent, []).append(int(name))
+    found = children.pop(root, [])
+    for pid in found:
+        found += children.pop(pid, [])
+    return found
+
+
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def _become(argv: list[str], env: dict[str, str], core_dumps: bool, supervisor: int) -> None:
+    try:
+        os.setsid()
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _prctl(_PR_SET_PTRACER, supervisor)  # Lets py-spy take stacks where Yama would refuse.
+        _, most = resource.getrlimit(resource.RLIMIT_CORE)
+        resource.setrlimit(resource.RLIMIT_CORE, (most if core_dumps else 0, most))
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that.
+            signal.signal(number, signal.SIG_DFL)
+        os.execvpe(argv[0], argv, env)
+    except (OSError, ValueError) as error:
+        os.write(2, os.fsencode(f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}\n"))
+    finally:
+        os._exit(127)
+
+
+class _Keeper:
+    def __init__(self, control: int, command: int) -> None:
+        self._control = control
+        self._command = command
+        self._running = True
+        self._tell(command)
+
+    def wait(self, wake: int) -> None:
+        while self._reap() and self._running:
+            if self._control in select.select([self._control, wake], [], [])[0]:
+                return
+            if any(number != signal.SIGCHLD for number in os.read(wake, 4096)):
+                return
+
+    def end_all(self) -> None:
+        pause = 0.002
+        while self._reap():
+            for pid in descendants(os.getpid()):
+                try:
+                    os.kill(pid, signal.SIGKILL)
+                except OSError:
+                    continue
+            time.sleep(pause)
+            pause = min(pause * 2, 1)
+
+    def _reap(self) -> bool:
+        """Whether any child is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self._command:
+                self._running = False
+                self._tell(os.waitstatus_to_exitcode(status))
+
+    def _tell(self, number: int) -> None:
+        try:
+            os.write(self._control, b"%d\n" % number)
+        except OSError:
+            return  # The supervisor is gone, and the cleaning up must go on.
+
+
+def _main(control: int) -> None:
+    with open(control, "rb", closefd=False) as request:
+        argv, env, core_dumps, passed = marshal.load(request)
+    os.set_inheritable(control, False)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    wake, waker = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    supervisor = os.getppid()
+    command = os.fork()
+    if command == 0:
+        _become(argv, env, core_dumps, supervisor)
+    for descriptor in passed:
+        os.close(descriptor)
+    keeper = _Keeper(control, command)
+    keeper.wait(wake)
+    keeper.end_all()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _main(int(sys.argv[1]))

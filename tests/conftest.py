@@ -1,0 +1,43 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.project import ROOT, Project
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    folder = os.environ.get("ROCM_CI_SAMPLES")
+    if not folder:
+        pytest.skip("ROCM_CI_SAMPLES does not name the folder of outside samples")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Finds a program. A missing one skips the test, unless ROCM_CI_REQUIRE_TOOLS is set."""
+    folders = [Path(sys.executable).parent, ROOT / ".tools/conda/bin", *sorted(ROOT.glob(".tools/py*/bin"))]
+    path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
+
+    def find(name):
+        found = shutil.which(name, path=path)
+        if not found:
+            give_up = pytest.fail if os.environ.get("ROCM_CI_REQUIRE_TOOLS") else pytest.skip
+            give_up(f"{name} is not installed")
+        return Path(found)
+
+    return find
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
