@@ -1,0 +1,24 @@
+"""What a prepared job hands to its stages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocm_ci.environments.sanitizer import TIME_FACTOR, Sanitizer
+
+
+@dataclass
+class Environment:
+    python: str  # Empty in a job that has only Bazel stages.
+    env: dict[str, str]  # The whole environment, without the secret slots and before `configured`.
+    configured: dict[str, str]  # The config's `env`, not yet expanded, less what `setup` overwrote.
+    sanitizer: Sanitizer | None = None  # None in a job that has only Bazel stages, too.
+    sanitized: bool = False
+
+    @property
+    def time_factor(self) -> float:
+        return TIME_FACTOR if self.sanitized else 1.0
+
+    def test_env(self, reports: Path, env: Mapping[str, str] | None = None) -> dict[str, str]:
+        """What only test processes get, on top of `env`. Sanitizer reports go under `reports`."""
+        return self.sanitizer.test_env(reports, self.env if env is None else env) if self.sanitizer else {}

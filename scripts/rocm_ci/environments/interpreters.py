@@ -1,0 +1,139 @@
+"""Finds the mode's Python in the image, or has uv download it. It never settles for another version."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocm_ci.environments.steps import Steps
+from rocm_ci.errors import UnsoundError
+
+PRIVATE_MARK = "rocm-ci-private"  # In the prefix of the environment that the actions make for the tool.
+_CONDA_HOMES = ("conda", "miniconda3", "miniforge3", "anaconda3", "micromamba")
+
+_DESCRIBE = """
+import importlib.metadata, importlib.util, os, site, sysconfig
+folders = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+folders = [folder for folder in folders + site.getsitepackages() if os.path.isdir(folder)]
+commands = {}
+for package in importlib.metadata.distributions(path=folders):
+    for entry in package.entry_points:
+        if entry.group == "console_scripts":
+            commands.setdefault(entry.name, entry.value)
+answer = {
+    "path": sys.executable,
+    "version": "%d.%d.%d" % sys.version_info[:3],
+    "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    "prefix": sys.prefix,
+    "scripts": sysconfig.get_path("scripts"),
+    "package_folders": folders,
+    "commands": commands,
+    "has_pip": importlib.util.find_spec("pip") is not None,
+}
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str
+    version: str  # Such as 3.12.4.
+    free_threaded: bool
+    prefix: str
+    scripts: str
+    package_folders: list[str]
+    commands: dict[str, str]  # Its packages' console scripts: name -> "module:function".
+    has_pip: bool
+
+    @property
+    def short_version(self) -> str:
+        return self.version.rpartition(".")[0] + ("t" if self.free_threaded else "")
+
+    def is_version(self, wanted: str) -> bool:
+        """`3.1` is not 3.12, and the free-threaded `3.13t` is not 3.13."""
+        same_build = wanted.endswith("t") == self.free_threaded
+        return same_build and f"{self.version}.".startswith(f"{wanted.removesuffix('t')}.")
+
+
+def describe(python: str, env: Mapping[str, str], steps: Steps) -> Interpreter | None:
+    answer = steps.ask(python, _DESCRIBE, env) if shutil.which(python, path=env.get("PATH")) else None
+    return Interpreter(**answer) if answer else None
+
+
+def find_or_install(
+    version: str | None, env: Mapping[str, str], steps: Steps, downloads: Path
+) -> Interpreter:
+    """With no version, the image's own Python."""
+    others: dict[str, None] = {}
+    for candidate in dict.fromkeys(map(str, _candidates(version, env))):
+        found = describe(candidate, env, steps)
+        if found is None or Path(found.prefix, PRIVATE_MARK).exists():
+            continue
+        if version is None or found.is_version(version):
+            return found
+        others[found.version] = None
+    if version is None:
+        raise UnsoundError("There is no python3 on PATH. Give the mode a `python` version, or use --python.")
+    try:
+        return _download(version, env, steps, downloads)
+    except UnsoundError as error:
+        if steps.stop.reason:
+            raise
+        raise UnsoundError(
+            f"Python {version} is not on PATH, in /opt/python or in conda (found: {', '.join(others) or 'none'}), "
+            "and could not be downloaded. Add it to the image, point UV_PYTHON_INSTALL_MIRROR at a mirror, "
+            f"or leave this mode out. {error}",
+            log=error.log,
+        ) from error
+
+
+def _candidates(version: str | None, env: Mapping[str, str]) -> Iterator[Path]:
+    """The image's own Python comes first, since that one has its torch."""
+    short = ".".join((version or "3").removesuffix("t").split(".")[:2])
+    suffix = "t" if version and version.endswith("t") else ""
+    exact = f"python{short}{suffix}"
+    for folder in filter(None, env.get("PATH", os.defpath).split(os.pathsep)):
+        yield from (Path(folder, name) for name in ("python3", "python", exact))
+    roots = [Path(root, "opt") for root in (env.get("ROCM_CI_SYSROOT"), "/") if root]
+    tag = f"cp{short.replace('.', '')}"
+    for root in roots:
+        yield root / "python" / f"{tag}-{tag}{suffix}" / "bin" / "python"
+    for prefix in _conda_prefixes(roots, env):
+        yield prefix / "bin" / exact
+    # What the tool runs on is in the image too. The tool's own packages stay out of it.
+    yield Path(sys.base_prefix, "bin", exact)
+
+
+def _conda_prefixes(roots: list[Path], env: Mapping[str, str]) -> Iterator[Path]:
+    home = Path(env.get("HOME", "/root"))
+    homes = [Path(env[name]) for name in ("CONDA_PREFIX", "MAMBA_ROOT_PREFIX") if env.get(name)]
+    if conda := env.get("CONDA_EXE") or shutil.which("conda", path=env.get("PATH")):
+        homes.append(Path(conda).parent.parent)
+    homes += [parent / name for parent in (*roots, home) for name in _CONDA_HOMES]
+    for prefix in (*homes, home / ".conda"):
+        if os.access(prefix, os.R_OK | os.X_OK):
+            yield prefix
+            yield from sorted(prefix.glob("envs/*"))
+
+
+def _download(version: str, env: Mapping[str, str], steps: Steps, downloads: Path) -> Interpreter:
+    """Into the job's own folder, unless the runner keeps downloads in UV_PYTHON_INSTALL_DIR."""
+    folder = Path(env.get("UV_PYTHON_INSTALL_DIR") or downloads)
+    install = [_uv(env), "python", "install", "--no-bin", "--no-cache", "--install-dir", str(folder), version]
+    steps.run(f"uv python install {version}", install, env)
+    for python in sorted(folder.glob("cpython-*/bin/python3"), reverse=True):
+        if (found := describe(str(python), env, steps)) and found.is_version(version):
+            return found
+    raise UnsoundError(f"uv left no working Python {version} in {folder}.")
+
+
+def _uv(env: Mapping[str, str]) -> str:
+    if in_image := shutil.which("uv", path=env.get("PATH")):
+        return in_image
+    try:
+        from uv import find_uv_bin
+
+        return find_uv_bin()
+    except (ImportError, FileNotFoundError) as error:
+        raise UnsoundError("uv is not installed.") from error

@@ -1,0 +1,43 @@
+"""Removes what a job put on the runner, however the job ends."""
+
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+# A killed supervisor cleans nothing up, but its end of this pipe closes.
+_REMOVE_AT_END_OF_INPUT = ("/bin/sh", "-c", 'read -r _; exec rm -rf -- "$0"')
+
+
+class Leftovers:
+    def __init__(self) -> None:
+        self._guards: dict[Path, subprocess.Popen[bytes]] = {}
+        self._folders: list[Path] = []
+
+    def add(self, path: Path) -> None:
+        """A file, or a folder with all that is in it."""
+        if path not in self._guards:
+            self._guards[path] = subprocess.Popen(
+                [*_REMOVE_AT_END_OF_INPUT, path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={},
+                cwd="/",
+                start_new_session=True,
+            )
+
+    def add_if_empty(self, folder: Path) -> None:
+        """A folder that we made, but that the project may have written to."""
+        self._folders.append(folder)
+
+    def remove(self) -> None:
+        for path, guard in self._guards.items():
+            guard.communicate()
+            # The guard may have been killed itself.
+            shutil.rmtree(path, ignore_errors=True)
+            with suppress(OSError):
+                path.unlink()
+        for folder in reversed(self._folders):
+            with suppress(OSError):
+                folder.rmdir()

@@ -1,0 +1,226 @@
+"""Takes a job from a checkout to an installed project: Python, secrets, setup, build and install."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rocm_ci.config.plan import JobPlan
+from rocm_ci.display import Display
+from rocm_ci.environments import interpreters, secrets, virtualenv, wheels
+from rocm_ci.environments.environment import Environment
+from rocm_ci.environments.leftovers import Leftovers
+from rocm_ci.environments.outputs import Outputs
+from rocm_ci.environments.sanitizer import find_sanitizer
+from rocm_ci.environments.steps import Steps
+from rocm_ci.environments.variables import expand, path_with
+from rocm_ci.environments.versions import no_pytest, read_versions
+from rocm_ci.errors import UnsoundError
+from rocm_ci.results.journal import Journal
+from rocm_ci.supervisor.commands import shell
+from rocm_ci.supervisor.stop import Stop
+
+__all__ = ["Environment", "build_wheels", "prepare"]
+
+_SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
+
+
+@contextmanager
+def prepare(
+    plan: JobPlan,
+    *,
+    journal: Journal,
+    display: Display,
+    stop: Stop,
+    scratch: Path,
+    wheels: Path | None = None,
+) -> Iterator[Environment]:
+    """`wheels` is a folder that `rocm-ci build` filled."""
+    with _preparation(plan, journal, display, stop, scratch) as job:
+        if not plan.standalone:
+            job.set_up()
+            job.install(job.handed_wheels(wheels) or job.fitting(job.build()))
+            job.check()
+        yield job.environment
+
+
+def build_wheels(
+    plan: JobPlan, folder: Path, *, journal: Journal, display: Display, stop: Stop, scratch: Path
+) -> list[Path]:
+    with _preparation(plan, journal, display, stop, scratch) as job:
+        job.set_up()
+        built = job.build()
+        wheels.gather(built, folder)
+        return [folder / wheel.name for wheel in built]
+
+
+@contextmanager
+def _preparation(
+    plan: JobPlan, journal: Journal, display: Display, stop: Stop, scratch: Path
+) -> Iterator["_Preparation"]:
+    job = _Preparation(plan, journal, Steps(display, stop, journal.scrub), scratch.absolute() / "environment")
+    try:
+        secrets.deliver(plan, job.environment.env, job.leftovers, job.notice)
+        yield job
+    finally:
+        job.leftovers.remove()
+
+
+class _Preparation:
+    def __init__(self, plan: JobPlan, journal: Journal, steps: Steps, home: Path) -> None:
+        self._plan = plan
+        self._journal = journal
+        self._steps = steps
+        self._section = steps.display.section
+        self._home = home
+        self._commands: Path | None = None  # The folder whose `python` and `pip` are the mode's.
+        self._only_bazel = bool(plan.stages) and all(stage.kind == "bazel" for stage in plan.stages)
+        self.leftovers = Leftovers()
+        self.environment = Environment(
+            plan.interpreter or "", dict(os.environ), dict(plan.env), sanitized=bool(plan.sanitizer)
+        )
+
+    def notice(self, message: str) -> None:
+        self._journal.notice(message)
+
+    def set_up(self) -> None:
+        plan, env = self._plan, self.environment.env
+        (self._home / "temp").mkdir(parents=True)
+        self.leftovers.add(self._home)
+        env["ROCM_CI_MODE"] = plan.mode
+        env["ROCM_CI_SANITIZER"] = plan.sanitizer or ""
+        env["ROCM_CI_ARCH"] = self._journal.job.arch or ""
+        env["ROCM_CI_TEMP"] = str(self._home / "temp")
+        env["ROCM_CI_PYTHON_VERSION"] = plan.python or ""
+        if plan.interpreter or plan.wheels or not self._only_bazel:
+            with self._section("Python"):
+                self._choose_python()
+        if plan.setup:
+            with self._section("Setup"):
+                self._run_setup()
+        if plan.sanitizer and not self._only_bazel:
+            sanitizer = self.environment.sanitizer = find_sanitizer(plan, self._env(), self._steps)
+            env["ROCM_CI_ASAN_RUNTIME"] = sanitizer.runtime
+
+    def build(self) -> list[Path]:
+        """Returns the wheels that it made."""
+        env = self._build_env()
+        outputs = Outputs(self._plan.wheels, env)
+        if self._plan.build:
+            with self._section("Build"):
+                self._steps.run("The build", shell(self._plan.build), env)
+        return wheels.built_wheels(outputs)
+
+    def handed_wheels(self, folder: Path | None) -> list[Path]:
+        """Nothing if the job must build for itself."""
+        if folder is None or not self.environment.python:
+            return []
+        handed = sorted(folder.rglob("*.whl"))
+        if not handed:
+            raise UnsoundError(f"There are no wheels in {folder}. See why the job that builds them failed.")
+        choice = self._choose(handed)
+        if choice.misfits and self._plan.build:
+            self.notice(f"{self._misfit(choice)}, so this job built its own.")
+            return []
+        return self.fitting(handed)
+
+    def fitting(self, built: list[Path]) -> list[Path]:
+        if not built:
+            return []
+        choice = self._choose(built)
+        if not choice.fitting:
+            raise UnsoundError(f"{self._misfit(choice)}. Build with $ROCM_CI_PYTHON, the mode's Python.")
+        if choice.misfits:
+            self.notice(f"{self._misfit(choice)}, and was left out.")
+        return choice.fitting
+
+    def install(self, chosen: list[Path]) -> None:
+        if not chosen and not self._plan.install:
+            return
+        with self._section("Install"):
+            if chosen:
+                folder = self._home / "wheels"
+                wheels.gather(chosen, folder)
+                self.environment.env["ROCM_CI_WHEELS"] = str(folder)
+                wheels.install(sorted(folder.iterdir()), self.environment.python, self._env(), self._steps)
+            if self._plan.install:
+                self._steps.run("The install", shell(self._plan.install), self._build_env())
+
+    def check(self) -> None:
+        """Prints the versions, and makes sure that pytest stages can start."""
+        if not self.environment.python:
+            return
+        stage = next((stage for stage in self._plan.stages if stage.kind == "pytest"), None)
+        env = self._env()
+        with self._section("Versions"):
+            versions = read_versions(
+                self.environment.python, env | expand(stage.env if stage else {}, env), self._steps
+            )
+            self._steps.display.say(str(versions))
+        if stage and not versions.has_pytest:
+            raise no_pytest(self._plan.interpreter or f"mode {self._plan.mode} (Python {versions.python})")
+
+    def _env(self) -> dict[str, str]:
+        return self.environment.env | expand(self.environment.configured, self.environment.env)
+
+    def _build_env(self) -> dict[str, str]:
+        env, sanitizer = self._env(), self.environment.sanitizer
+        return env | sanitizer.build_env(env) if sanitizer else env
+
+    def _choose_python(self) -> None:
+        plan, steps, env = self._plan, self._steps, self.environment.env
+        if plan.interpreter:
+            base = interpreters.describe(plan.interpreter, self._env(), steps)
+            if base is None:
+                raise UnsoundError(f"--python {plan.interpreter} does not run. Name a Python 3 interpreter.")
+            if plan.python and not base.is_version(plan.python):
+                self.notice(f"--python is Python {base.version}, in place of the mode's {plan.python}.")
+            self._commands = self._home / "bin"
+            virtualenv.create_aliases(base, self._commands)
+            env["PATH"] = path_with(base.scripts, env)
+            self.environment.python = base.path
+        else:
+            base = interpreters.find_or_install(plan.python, self._env(), steps, self._home / "downloads")
+            python = virtualenv.create(base, self._home / "venv", self._env(), steps)
+            self._commands = python.parent
+            self.environment.python = str(python)
+        steps.display.say(f"Python {base.version} at {base.path}")
+        env["ROCM_CI_PYTHON"] = self.environment.python
+        if not self._only_bazel or not plan.python:
+            env["ROCM_CI_PYTHON_VERSION"] = base.short_version
+        self._activate()
+
+    def _activate(self) -> None:
+        if self._commands:
+            self.environment.env["PATH"] = path_with(self._commands, self.environment.env)
+            if not self._plan.interpreter:
+                self.environment.env["VIRTUAL_ENV"] = str(self._commands.parent)
+
+    def _run_setup(self) -> None:
+        saved = self._home / "exported"
+        save = f"/usr/bin/env -0 > {shlex.quote(str(saved))}"
+        before = self._env()
+        # The trap serves a script that calls `exit`; the last line, one that sets a trap of its own.
+        script = f"trap {shlex.quote(save)} EXIT; eval {shlex.quote(self._plan.setup)}\n{save}"
+        self._steps.run("Setup", shell(script), before)
+        if not saved.exists():
+            raise UnsoundError("Setup left its shell before its variables could be read. Remove its `exec`.")
+        entries = (os.fsdecode(entry).partition("=") for entry in saved.read_bytes().split(b"\0") if entry)
+        after = {name: value for name, _, value in entries}
+        saved.unlink()
+        for name in (before.keys() | after.keys()) - _SHELLS_OWN:
+            if before.get(name) != after.get(name):
+                self.environment.configured.pop(name, None)
+                self.environment.env.pop(name, None)
+                self.environment.env.update({name: after[name]} if name in after else {})
+        self._activate()  # Else `pip` could now mean another Python than the one that runs the tests.
+
+    def _choose(self, candidates: list[Path]) -> wheels.Choice:
+        return wheels.choose(
+            candidates, wheels.supported_tags(self.environment.python, self._env(), self._steps)
+        )
+
+    def _misfit(self, choice: wheels.Choice) -> str:
+        version = self.environment.env["ROCM_CI_PYTHON_VERSION"]
+        return f"{choice.misfits[0].name} does not fit Python {version} on this runner"

@@ -1,0 +1,169 @@
+"""AddressSanitizer: the build's flags, the runtime that tests preload, and its reports."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocm_ci.config.plan import JobPlan
+from rocm_ci.environments.steps import Steps
+from rocm_ci.errors import UnsoundError
+from rocm_ci.results.journal import Journal
+from rocm_ci.text import clip, read_log
+
+TIME_FACTOR = 3.0
+UNINSTRUMENTED = "no instrumented code was loaded"
+REPORT_NAME = "asan"
+
+_COMPILE_FLAGS = "-fsanitize=address -fno-omit-frame-pointer -g"
+_COMPILERS = ("cc", "gcc", "clang", "amdclang", "/opt/rocm/llvm/bin/clang")
+# CPython leaks on purpose. An abort, unlike ASAN's exit status 1, cannot pass for an ordinary failure.
+# Frameworks probe for memory with huge allocations, and bundle the same globals in several libraries.
+_OPTIONS = "detect_leaks=0:abort_on_error=1:allocator_may_return_null=1:detect_odr_violation=0"
+_FAULT = re.compile(r"ERROR: |Sanitizer:|runtime does not come first")
+
+# Every instrumented module calls this function as it loads.
+_WITNESS = """
+#include <stdlib.h>
+#include <sys/stat.h>
+void __asan_version_mismatch_check_v8(void) {
+  const char *mark = getenv("ROCM_CI_ASAN_WITNESS");
+  if (mark) mkdir(mark, 0700);
+}
+"""
+
+
+@dataclass(frozen=True)
+class Sanitizer:
+    compiler: tuple[str, ...]
+    clang: bool
+    runtime: str
+    preload: tuple[str, ...]
+    asan_suppressions: Path | None
+    lsan_suppressions: Path | None
+
+    def build_env(self, env: Mapping[str, str]) -> dict[str, str]:
+        link = "-fsanitize=address"
+        if self.clang:  # Its default, a static runtime, cannot serve a library that Python loads.
+            link += f" -shared-libasan -Wl,-rpath,{Path(self.runtime).parent}"
+        flags = {"CFLAGS": _COMPILE_FLAGS, "CXXFLAGS": _COMPILE_FLAGS, "LDFLAGS": link}
+        return {
+            **{name: f"{env.get(name, '')} {ours}".strip() for name, ours in flags.items()},
+            "ASAN_OPTIONS": _join("detect_leaks=0", env.get("ASAN_OPTIONS")),  # For tools that it builds.
+        }
+
+    def test_env(self, reports: Path, env: Mapping[str, str]) -> dict[str, str]:
+        """Later options win, so the user's follow ours. Only the reports' place is not theirs to choose."""
+        added = {
+            "LD_PRELOAD": _join(*self.preload, env.get("LD_PRELOAD")),
+            "ASAN_OPTIONS": _join(
+                _OPTIONS,
+                _option("suppressions", self.asan_suppressions),
+                env.get("ASAN_OPTIONS"),
+                _option("log_path", reports.absolute() / REPORT_NAME),
+            ),
+            # Python's own allocator would hide overflows of small buffers.
+            "PYTHONMALLOC": env.get("PYTHONMALLOC", "malloc"),
+        }
+        if self.lsan_suppressions:
+            ours = _option("suppressions", self.lsan_suppressions)
+            added["LSAN_OPTIONS"] = _join(ours, env.get("LSAN_OPTIONS"))
+        return added
+
+    def witness_env(self, mark: Path, env: Mapping[str, str], steps: Steps) -> dict[str, str]:
+        """Added to `test_env`, it makes any process that loads instrumented code create `mark`."""
+        source, library = mark.with_suffix(".c"), mark.with_suffix(".so")
+        source.write_text(_WITNESS)
+        plain = {name: value for name, value in env.items() if name != "LD_PRELOAD"}
+        build = [*self.compiler, "-x", "c", "-shared", "-fPIC", str(source), "-o", str(library)]
+        steps.run("Compiling the check for instrumented code", build, plain)
+        # LD_PRELOAD cannot hold a path with a space, but the loader's search path can.
+        added = {"LD_LIBRARY_PATH": _join(env.get("LD_LIBRARY_PATH"), str(library.parent))}
+        by_name = " " in str(library)
+        return {
+            **(added if by_name else {}),
+            "LD_PRELOAD": _join(library.name if by_name else str(library), env["LD_PRELOAD"]),
+            "ASAN_OPTIONS": _join("verify_asan_link_order=0", env["ASAN_OPTIONS"]),
+            "ROCM_CI_ASAN_WITNESS": str(mark),
+        }
+
+
+def find_sanitizer(plan: JobPlan, env: Mapping[str, str], steps: Steps) -> Sanitizer:
+    """The runtime must be that of the compiler which builds the project."""
+    chosen = env.get("CC") or env.get("CXX")
+    compilers = [tuple(shlex.split(chosen))] if chosen else [(name,) for name in _COMPILERS]
+    for compiler in compilers:
+        if not compiler or not shutil.which(compiler[0], path=env.get("PATH")):
+            continue
+        clang = "clang" in (steps.output([*compiler, "--version"], env) or "")
+        names = (
+            [f"libclang_rt.asan-{platform.machine()}.so", "libclang_rt.asan.so"] if clang else ["libasan.so"]
+        )
+        if runtime := next(_libraries(compiler, names, env, steps), None):
+            # ASAN looks for C++'s throw once, at start-up, and Python has not loaded it by then.
+            preload = (runtime, *_libraries(compiler, ["libstdc++.so.6"], env, steps))
+            asan, lsan = _suppressions(plan.asan_suppressions), _suppressions(plan.lsan_suppressions)
+            return Sanitizer(compiler, clang, runtime, preload, asan, lsan)
+    raise UnsoundError(
+        f"Mode {plan.mode} needs AddressSanitizer's shared runtime, and found none through "
+        f"{chosen or ', '.join(_COMPILERS)}. Install gcc's libasan or clang's compiler-rt in the image, "
+        "set CC to a compiler that has one, or leave this mode out."
+    )
+
+
+def take_reports(reports: Path) -> str:
+    """The faults that ASAN wrote under `reports` since the last call. Mere warnings are dropped."""
+    texts = []
+    for path in sorted(reports.glob(f"{REPORT_NAME}.*")):
+        with suppress(OSError):
+            texts.append(read_log(path))
+            path.unlink()
+    return clip("\n".join(text for text in texts if _FAULT.search(text)))
+
+
+def judge_instrumentation(plan: JobPlan, seen: bool, journal: Journal) -> None:
+    """A sanitizer that had nothing to check must not look like one that found nothing."""
+    if not plan.sanitizer or seen:
+        return
+    if all(stage.kind == "bazel" for stage in plan.stages):
+        # What Bazel's tests load cannot be seen from here: its options are all the evidence.
+        journal.label("no Bazel option asked for the sanitizer")
+        message = f"Mode {plan.mode} has a sanitizer, but no Bazel option names it. Add --config=asan."
+        journal.problem(message, "warning")
+        return
+    journal.label(UNINSTRUMENTED)
+    message = (
+        f"In mode {plan.mode}, {UNINSTRUMENTED}, so AddressSanitizer checked none of the project's. "
+        "Make `build` or `install` compile afresh with $CFLAGS, $CXXFLAGS and $LDFLAGS."
+    )
+    (journal.problem if plan.sanitizer_required else journal.notice)(message)
+
+
+def _libraries(
+    compiler: tuple[str, ...], names: list[str], env: Mapping[str, str], steps: Steps
+) -> Iterator[str]:
+    for name in names:
+        # A compiler that has no such file prints the bare name.
+        output = steps.output([*compiler, f"-print-file-name={name}"], env) or ""
+        path = Path(output.strip().rpartition("\n")[2])
+        if path.is_absolute() and path.is_file():
+            yield os.path.realpath(path)
+
+
+def _suppressions(name: str | None) -> Path | None:
+    if name and not Path(name).is_file():
+        raise UnsoundError(f"The suppression file {name} does not exist in {Path.cwd()}. Correct its path.")
+    return Path(name).absolute() if name else None
+
+
+def _option(name: str, path: Path | None) -> str | None:
+    return f'{name}="{path}"' if path else None
+
+
+def _join(*parts: str | None) -> str:
+    return ":".join(filter(None, parts))

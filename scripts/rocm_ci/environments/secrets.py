@@ -1,0 +1,61 @@
+"""Takes secrets out of their slots, and gives each to the variable or the file that the config names."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from rocm_ci.config.plan import JobPlan
+from rocm_ci.environments.leftovers import Leftovers
+from rocm_ci.environments.variables import expand
+from rocm_ci.errors import UnsoundError
+from rocm_ci.text import Scrubber
+
+SLOT_PREFIX = "ROCM_CI_SECRET_"
+
+
+def _slots(plan: JobPlan, environ: Mapping[str, str]) -> set[str]:
+    """Those that the config does not map are secrets all the same."""
+    return {secret.slot for secret in plan.secrets} | {
+        name for name in environ if name.startswith(SLOT_PREFIX)
+    }
+
+
+def scrubber(plan: JobPlan, environ: Mapping[str, str]) -> Scrubber:
+    return Scrubber(environ.get(slot, "") for slot in _slots(plan, environ))
+
+
+def deliver(plan: JobPlan, env: dict[str, str], leftovers: Leftovers, notice: Callable[[str], None]) -> None:
+    """Empties the slots in `env`. An absent secret leaves its variable unset and its file unwritten."""
+    values = {slot: env.pop(slot, "") for slot in _slots(plan, env)}
+    absent = []
+    for secret in plan.secrets:
+        value = values[secret.slot]
+        if not value:
+            absent.append(secret.file or secret.env or secret.slot)
+            continue
+        if secret.file:
+            path = Path(expand({"file": secret.file}, env)["file"]).expanduser().absolute()
+            _write(path, os.fsencode(value), leftovers)
+            value = str(path)
+        if secret.env:
+            env[secret.env] = value
+    if absent:
+        notice(f"No secret was given for {', '.join(absent)}. A fork's pull request gets none.")
+
+
+def _write(path: Path, value: bytes, leftovers: Leftovers) -> None:
+    try:
+        if path.is_file() and not path.is_symlink() and path.read_bytes() == value:
+            path.unlink()  # Ours, from a job whose whole container was killed.
+        for folder in reversed([parent for parent in path.parents if not parent.exists()]):
+            folder.mkdir()
+            leftovers.add_if_empty(folder)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        leftovers.add(path)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(value)
+    except OSError as error:
+        raise UnsoundError(
+            f"cannot write a secret to {path}: {error.strerror}. "
+            "Under `secrets`, name a file that does not exist yet, in a folder that can be written."
+        ) from error

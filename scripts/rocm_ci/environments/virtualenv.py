@@ -1,0 +1,73 @@
+"""Makes the mode's environment: its own packages in front of the image's, which it never changes."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from rocm_ci.environments.interpreters import Interpreter
+from rocm_ci.environments.steps import Steps
+from rocm_ci.errors import UnsoundError
+
+_ENTRY_POINT = re.compile(r"\s*([\w.]+)\s*:\s*([\w.]+)")
+# Both shell and Python, since a `#!` line can hold neither a space nor a long path.
+_LAUNCHER = """#!/bin/sh
+'''exec' {python} "$0" "$@"
+'''
+import sys
+from {module} import {name}
+
+if __name__ == "__main__":
+    sys.exit({function}())
+"""
+
+
+def create(base: Interpreter, folder: Path, env: Mapping[str, str], steps: Steps) -> Path:
+    """Returns the environment's `python`."""
+    steps.run("Making the environment", [base.path, "-I", "-m", "venv", "--without-pip", str(folder)], env)
+    python = folder / "bin" / "python"
+    packages = next(folder.glob("lib/*/site-packages"))
+    # --system-site-packages would skip over a base that is itself a venv, as ROCm's /opt/venv is.
+    lines = [f"import site; site.addsitedir({inherited!a})\n" for inherited in base.package_folders]
+    (packages / "zz-rocm-ci-image.pth").write_text("".join(lines))
+    if not base.has_pip and steps.output([str(python), "-I", "-m", "ensurepip"], env) is None:
+        _copy_our_pip(packages)
+    # The image's own `pip` or `torchrun` would start the image's Python, which has not got the project.
+    for name, entry_point in {"pip": "", "pip3": "", **base.commands}.items():
+        if not (name == "rocm-ci" or "/" in name or (python.parent / name).exists()):
+            _write_launcher(python.parent / name, python, entry_point or "pip._internal.cli.main:main")
+    return python
+
+
+def create_aliases(interpreter: Interpreter, folder: Path) -> None:
+    """For --python: `python` and `pip` in the project's commands mean that interpreter, whatever its name."""
+    folder.mkdir()
+    for name in ("python", "python3", "pip", "pip3"):
+        module = " -m pip" if name.startswith("pip") else ""
+        _write_program(folder / name, f'#!/bin/sh\nexec {shlex.quote(interpreter.path)}{module} "$@"\n')
+
+
+def _copy_our_pip(packages: Path) -> None:
+    from importlib.metadata import PackageNotFoundError, distribution
+
+    try:
+        pip = distribution("pip")
+    except PackageNotFoundError as error:
+        raise UnsoundError(
+            "The mode's Python has neither pip nor ensurepip. Add one to the image."
+        ) from error
+    for name in ("pip", f"pip-{pip.version}.dist-info"):
+        shutil.copytree(str(pip.locate_file(name)), packages / name)
+
+
+def _write_launcher(path: Path, python: Path, entry_point: str) -> None:
+    if found := _ENTRY_POINT.match(entry_point):
+        module, function = found.groups()
+        names = {"module": module, "name": function.partition(".")[0], "function": function}
+        _write_program(path, _LAUNCHER.format(python=shlex.quote(str(python)), **names))
+
+
+def _write_program(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8")
+    path.chmod(0o755)

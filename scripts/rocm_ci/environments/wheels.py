@@ -1,0 +1,91 @@
+"""Gathers the wheels that a build made, and installs those that fit the mode's Python."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocm_ci.environments.outputs import Outputs
+from rocm_ci.environments.steps import Steps
+from rocm_ci.errors import UnsoundError
+
+# Only the interpreter itself knows its tags. Best first.
+_TAGS = """
+try:
+    from pip._vendor.packaging.tags import sys_tags
+except ImportError:
+    from packaging.tags import sys_tags
+answer = [str(tag) for tag in sys_tags()]
+"""
+
+
+@dataclass(frozen=True)
+class Choice:
+    fitting: list[Path]  # The best wheel of each package.
+    misfits: list[Path]  # The wheels of packages of which none fits.
+
+
+def built_wheels(outputs: Outputs) -> list[Path]:
+    """A wheel from before the build is another commit's, so it never counts."""
+    wheels: list[Path] = []
+    for pattern in outputs.patterns:
+        fresh = [path for path in outputs.written(pattern) if path.suffix == ".whl"]
+        if not fresh:
+            stale = " Those that match are older than the build: remove them first." * outputs.existed(
+                pattern
+            )
+            raise UnsoundError(f"The build wrote no wheel that matches `wheels: {pattern}`.{stale}")
+        wheels += fresh
+    return list(dict.fromkeys(wheels))
+
+
+def gather(wheels: Sequence[Path], folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for wheel in wheels:
+            if wheel.parent.resolve() != folder.resolve():
+                shutil.copyfile(wheel, folder / wheel.name)
+    except OSError as error:
+        raise UnsoundError(f"cannot copy the wheels to {folder}: {error.strerror}.") from error
+
+
+def choose(wheels: Sequence[Path], supported: Sequence[str]) -> Choice:
+    ranks = {tag: rank for rank, tag in reversed(list(enumerate(supported)))}
+    packages: dict[str, list[Path]] = {}
+    for wheel in sorted(wheels):
+        packages.setdefault(wheel.name.partition("-")[0].lower(), []).append(wheel)
+    choice = Choice([], [])
+    for candidates in packages.values():
+        ranked = [(ranks[tag], wheel) for wheel in candidates for tag in _tags(wheel) if tag in ranks]
+        versions = sorted({wheel.name.split("-")[1] for _, wheel in ranked})
+        if len(versions) > 1:
+            raise UnsoundError(
+                f"There are wheels of versions {' and '.join(versions)} beside {ranked[0][1]}. Keep one version."
+            )
+        if ranked:
+            choice.fitting.append(min(ranked)[1])
+        else:
+            choice.misfits.extend(candidates)
+    return choice
+
+
+def supported_tags(python: str, env: Mapping[str, str], steps: Steps) -> list[str]:
+    tags: list[str] | None = steps.ask(python, _TAGS, env)
+    if tags is None:
+        raise UnsoundError(f"{python} has no pip, so it cannot install wheels. Install pip for it.")
+    return tags
+
+
+def install(wheels: Sequence[Path], python: str, env: Mapping[str, str], steps: Steps) -> None:
+    pip = [python, "-m", "pip", "install", *(str(wheel.absolute()) for wheel in wheels)]
+    # Unless forced, pip would keep the image's copy of the same version. Dependencies are not forced.
+    steps.run("Installing the wheels", [*pip, "--force-reinstall", "--no-deps"], env)
+    steps.run("Installing the wheels' dependencies", [*pip, "--quiet"], env)
+
+
+def _tags(wheel: Path) -> list[str]:
+    parts = wheel.stem.split("-")
+    if len(parts) < 5:
+        return []
+    pythons, abis, platforms = (part.split(".") for part in parts[-3:])
+    return [f"{python}-{abi}-{platform}" for python in pythons for abi in abis for platform in platforms]
