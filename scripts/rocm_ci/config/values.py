@@ -1,0 +1,105 @@
+"""Values as people type them in flags, inputs and files. A `ValueError` here holds the cure."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterable
+from typing import Literal
+
+from rocm_ci.results.identity import Shard
+from rocm_ci.text import one_line
+
+_SECONDS = {
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    "ms": 0.001,
+}
+_NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)"
+_DURATION_PART = rf"({_NUMBER})\s*([a-z]+|$)\s*"
+_BOOLEANS = {
+    **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "n", "0"), False),
+}
+
+
+def quoted(text: str) -> str:
+    """The user's text, made short and safe for a message."""
+    return f"'{one_line(text, 80)}'"
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice, or all of them when none is near."""
+    by_spelling = {choice.lower(): choice for choice in choices}
+    spelling = re.sub(r"[_\s]+", "-", word[:100].lower())
+    for nearest in difflib.get_close_matches(spelling, by_spelling, n=1):
+        return f"Did you mean {quoted(by_spelling[nearest])}?"
+    return f"Choose from: {one_line(', '.join(by_spelling.values()), 700)}."
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from `90`, `90s`, `10m` or `1h30m`."""
+    spelling = text.strip().lower()
+    if len(spelling) < 60 and re.fullmatch(f"(?:{_DURATION_PART})+", spelling):
+        parts = re.findall(_DURATION_PART, spelling)
+        # In `1h30` the bare number could be minutes or seconds.
+        if all(unit in _SECONDS and (unit or len(parts) == 1) for _, unit in parts):
+            return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    raise ValueError(f"{quoted(text)} is not a duration. Write seconds, or add a unit: 90, 90s, 10m, 1h30m.")
+
+
+def parse_count(text: str, least: int = 0, most: int = 1_000_000) -> int:
+    found = re.fullmatch(r"\+?([0-9]{1,9})(?:\.0*)?", text.strip())
+    if not found or not least <= int(found[1]) <= most:
+        raise ValueError(f"{quoted(text)} does not fit. Write a whole number from {least} to {most:,}.")
+    return int(found[1])
+
+
+def parse_boolean(text: str) -> bool:
+    try:
+        return _BOOLEANS[text.strip().lower()]
+    except KeyError:
+        raise ValueError(f"{quoted(text)} does not fit. Write true or false.") from None
+
+
+def parse_shard(text: str) -> Shard:
+    found = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"{quoted(text)} is not a shard. Write I/N with I from 1 to N, such as 1/4.")
+    return Shard(int(found[1]), int(found[2]))
+
+
+def parse_gpus(text: str) -> int | Literal["all"]:
+    if text.strip().lower() == "all":
+        return "all"
+    try:
+        return parse_count(text, most=1024)
+    except ValueError:
+        raise ValueError(
+            f"{quoted(text)} is not a number of GPUs. Write how many each worker gets (0 for none), or all."
+        ) from None
+
+
+def parse_density(text: str) -> float | Literal["partitions"]:
+    """Workers on each card."""
+    spelling = text.strip().lower()
+    if spelling == "partitions":
+        return "partitions"
+    found = re.fullmatch(rf"({_NUMBER})(?:\s*/\s*([1-9][0-9]?))?", spelling)
+    density = float(found[1]) / int(found[2] or 1) if found else 0
+    if not (0 < density < 1 or (1 <= density <= 128 and density == int(density))):
+        raise ValueError(
+            f"{quoted(text)} is not a density. Write a whole number up to 128, "
+            "0.5 for one worker on every second card, or partitions."
+        )
+    return density
+
+
+def parse_arguments(text: str) -> tuple[str, ...]:
+    """Splits as a shell would, and expands nothing."""
+    try:
+        return tuple(shlex.split(text.replace("\\\n", " ")))
+    except ValueError as error:
+        raise ValueError(
+            f"{quoted(text)} cannot be split into arguments: {str(error).lower()}. Quote it as for a shell."
+        ) from None

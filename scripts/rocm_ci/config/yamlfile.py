@@ -1,0 +1,276 @@
+"""The one YAML reader: forgiving of how a file was saved, bounded, and exact about places.
+
+Scalars stay the text that was typed, so `3.10` is not 3.1 and `on` is not True. The code that knows
+what a key means asks its node for a type, and gets either that or an error with the file and line.
+"""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from rocm_ci.config import values
+from rocm_ci.config.values import quoted, suggest
+from rocm_ci.errors import UsageError
+from rocm_ci.text import decode
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 40
+MAX_NODES = 200_000  # With aliases expanded, as is the next.
+MAX_CHARACTERS = 8 * MAX_BYTES
+
+_Parsed = TypeVar("_Parsed")
+_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_OTHER_SUFFIX = {".yml": ".yaml", ".yaml": ".yml"}
+_CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_QUOTE_IT = (
+    "Check the indentation and brackets; put a value in quotes if it holds ': ' or begins with a symbol."
+)
+
+
+@dataclass(frozen=True)
+class Node:
+    value: "str | list[Node] | dict[str, Node]"
+    file: str
+    line: int  # From 1. For a mapping's value, the line of its key.
+    name: str = ""  # The keys that lead here, such as `stages.unit.timeout`.
+    plain: bool = True  # Written without quotes.
+
+    @property
+    def empty(self) -> bool:
+        """Nothing was written here, or YAML's null."""
+        return self.plain and self.value in ("", "~", "null", "Null", "NULL")
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.value, dict)
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.value, list)
+
+    def error(self, message: str) -> UsageError:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return UsageError(f"{place}: {self.name}: {message}" if self.name else f"{place}: {message}")
+
+    def text(self) -> str:
+        """A scalar as it was typed. A list of one stands for its item."""
+        if isinstance(self.value, str):
+            return self.value
+        if isinstance(self.value, list) and len(self.value) == 1:
+            return self.items()[0].text()
+        if self.is_list:
+            raise self.error("expected one value, but found a list. Keep one, or put the text in quotes.")
+        raise self.error("expected text, but found a mapping. Put text that holds ': ' or '{' in quotes.")
+
+    def parse(self, parser: Callable[[str], _Parsed]) -> _Parsed:
+        """The parser's `ValueError` becomes an error at this place."""
+        try:
+            return parser(self.text())
+        except ValueError as error:
+            raise self.error(str(error)) from None
+
+    def boolean(self) -> bool:
+        return self.parse(values.parse_boolean)
+
+    def choice(self, choices: Collection[str]) -> str:
+        word = self.text().strip()
+        for choice in choices:
+            if choice.lower() == word.lower():
+                return choice
+        raise self.error(f"{quoted(word)} is not known. {suggest(word, choices)}")
+
+    def items(self) -> "list[Node]":
+        """A list's items. Any other value stands for a list of one."""
+        if isinstance(self.value, list):
+            return [replace(item, name=self.name) for item in self.value]
+        return [] if self.empty else [self]
+
+    def texts(self) -> tuple[str, ...]:
+        return tuple(item.text() for item in self.items())
+
+    def mapping(self, keys: Collection[str] | None = None) -> "dict[str, Node]":
+        """With `keys`, no others are allowed but those that begin with `x-`, which hold anchors."""
+        if self.empty:
+            return {}
+        if not isinstance(self.value, dict):
+            found = quoted(self.value) if isinstance(self.value, str) else "a list"
+            cure = " Leave out the dashes." if self.is_list else " A space must follow each colon."
+            raise self.error(f"expected `key: value` pairs, but found {found}.{cure}")
+        entries = {}
+        for key, child in self.value.items():
+            if keys is None or key in keys:
+                entries[key] = replace(child, name=f"{self.name}.{key}" if self.name else key)
+            elif not key.startswith("x-"):
+                raise replace(self, line=child.line).error(f"unknown key {quoted(key)}. {suggest(key, keys)}")
+        return entries
+
+
+def find(path: Path) -> Path | None:
+    """The file under either spelling of its suffix, or None."""
+    other = path.with_suffix(_OTHER_SUFFIX[path.suffix]) if path.suffix in _OTHER_SUFFIX else path
+    try:
+        return next((spelling for spelling in (path, other) if spelling.exists()), None)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+
+
+def load(path: Path) -> Node:
+    """Reads the file, or the one beside it with `.yaml` for `.yml`."""
+    path = find(path) or path
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path}: is larger than the limit of {MAX_BYTES // 1024} KiB. Shorten it.")
+    return parse(decode(data), str(path))
+
+
+def parse(text: str, file: str) -> Node:
+    text = _tidy(text)
+    if found := _CONTROL_CHARACTER.search(text):
+        place = Node("", file, text.count("\n", 0, found.start()) + 1)
+        raise place.error(f"holds the control character {found[0]!a}. Remove it, or save the file as UTF-8.")
+    builder = _Builder(file)
+    try:
+        for event in yaml.parse(text, _Parser):
+            builder.take(event)
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, file) from None
+    except (yaml.YAMLError, ValueError) as error:  # An escape that is no character.
+        raise Node("", file, builder.line).error(f"is not valid YAML: {error}. {_QUOTE_IT}") from None
+    return builder.root
+
+
+def _tidy(text: str) -> str:
+    """Undoes what editors and web pages add: other line ends, marks at the ends, no-break spaces."""
+    text = re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x00\x1a"))
+    text = re.sub(r"(?m)^[ \t\xa0]+$", "", text)
+    return re.sub(r"(?m)^[ \xa0]+|(?<=:)\xa0", lambda found: " " * len(found[0]), text)
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> UsageError:
+    lines = text.rstrip("\n").split("\n")
+    line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    began = error.context_mark.line + 1 if error.context_mark else line
+    context = f" ({error.context} that begins on line {began})" if error.context and began < line else ""
+    cure = "Indent with spaces, not tabs." if re.match(r" *\t", lines[line - 1]) else _QUOTE_IT
+    return Node("", file, line).error(f"is not valid YAML: {error.problem}{context}. {cure}")
+
+
+@dataclass
+class _Open:
+    """A list or mapping whose end has not been read yet."""
+
+    event: Any
+    nodes_before: int
+    characters_before: int
+    children: list[Node] = field(default_factory=list)  # Of a mapping: keys and values in turn.
+    height: int = 1
+
+
+@dataclass(frozen=True)
+class _Anchored:
+    node: Node
+    nodes: int
+    characters: int
+    height: int
+
+
+class _Builder:
+    """Makes nodes from the parser's events. It counts what aliases stand for without copying it."""
+
+    def __init__(self, file: str) -> None:
+        self.root = Node("", file, 1)
+        self.line = 1
+        self._file = file
+        self._open: list[_Open] = []
+        self._anchors: dict[str, _Anchored] = {}
+        self._nodes = self._characters = 0
+
+    def take(self, event: Any) -> None:
+        self.line = event.start_mark.line + 1
+        tag = getattr(event, "tag", None)
+        if tag and not re.fullmatch(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)", tag):
+            raise self._error(f"YAML reads {quoted(tag)} as a tag. Put a value that begins with ! in quotes.")
+        if isinstance(event, yaml.ScalarEvent):
+            if "\x00" in event.value or re.search("[\ud800-\udfff]", event.value):
+                raise self._error("an escape here stands for no usable character. Use single quotes.")
+            node = Node(event.value, self._file, self.line, plain=not event.style and not tag)
+            self._count(1, len(event.value), 0)
+            self._add(event.anchor, _Anchored(node, 1, len(event.value), 0))
+        elif isinstance(event, yaml.AliasEvent):
+            self._alias(event.anchor or "")
+        elif isinstance(event, yaml.CollectionStartEvent):
+            self._count(1, 0, 1)
+            self._open.append(_Open(event, self._nodes - 1, self._characters))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            self._close(self._open.pop())
+
+    def _error(self, message: str) -> UsageError:
+        return Node("", self._file, self.line).error(message)
+
+    def _count(self, nodes: int, characters: int, height: int) -> None:
+        self._nodes += nodes
+        self._characters += characters
+        if len(self._open) + height > MAX_DEPTH:
+            raise self._error(f"is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+        if self._nodes > MAX_NODES or self._characters > MAX_CHARACTERS:
+            raise self._error(
+                f"with its aliases expanded, this is past the limit of {MAX_NODES:,} values or "
+                f"{MAX_CHARACTERS:,} characters. Repeat less."
+            )
+
+    def _alias(self, name: str) -> None:
+        if name not in self._anchors:
+            raise self._error(
+                f"{quoted('*' + name)} refers to no anchor that is complete before it. "
+                "Put a value that begins with * in quotes."
+            )
+        target = self._anchors[name]
+        self._count(target.nodes, target.characters, target.height)
+        self._add(None, replace(target, node=replace(target.node, line=self.line)))
+
+    def _close(self, opened: _Open) -> None:
+        is_mapping = isinstance(opened.event, yaml.MappingStartEvent)
+        value = _pair_up(opened.children) if is_mapping else opened.children
+        node = Node(value, self._file, opened.event.start_mark.line + 1)
+        nodes, characters = self._nodes - opened.nodes_before, self._characters - opened.characters_before
+        self._add(opened.event.anchor, _Anchored(node, nodes, characters, opened.height))
+
+    def _add(self, anchor: str | None, made: _Anchored) -> None:
+        if anchor:
+            self._anchors[anchor] = made
+        if self._open:
+            parent = self._open[-1]
+            parent.children.append(made.node)
+            parent.height = max(parent.height, made.height + 1)
+        elif self.root.empty:
+            self.root = made.node
+        elif not made.node.empty:
+            raise made.node.error("a second document begins here. Remove the `---` line above it.")
+
+
+def _pair_up(children: list[Node]) -> dict[str, Node]:
+    entries: dict[str, Node] = {}
+    first_lines: dict[str, int] = {}
+    for key, child in zip(children[::2], children[1::2], strict=True):
+        if not isinstance(key.value, str):
+            raise key.error("a key must be text. Put a value that begins with { or [ in quotes.")
+        if key.value == "<<" and key.plain:
+            for merged in child.items():
+                for name, inherited in merged.mapping().items():
+                    entries.setdefault(name, inherited)
+        elif key.value in first_lines:
+            raise key.error(
+                f"the key {quoted(key.value)} is repeated from line {first_lines[key.value]}. Keep one of them."
+            )
+        else:
+            first_lines[key.value] = key.line
+            entries[key.value] = replace(child, line=key.line)
+    return entries

@@ -1,0 +1,190 @@
+"""Finds the GPUs that this process may use, from the KFD topology, as the ROCm runtime would."""
+
+import errno
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from rocm_ci.gpus import sysroot, visibility
+from rocm_ci.gpus.share import Share, measure_share
+from rocm_ci.gpus.simulated import NODES
+from rocm_ci.gpus.sysroot import Folder, Sysroot, is_number, numbers, read_or_empty
+from rocm_ci.text import count
+
+UNKNOWN_ARCH = "unknown"
+# The two files in which shared AMD hosts state a job's grant.
+RENDER_GRANT = "etc/podinfo/gha-render-devices"
+VARIABLE_GRANT = "etc/podinfo/gha-gpu-isolation-settings"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int  # Its number in ROCR_VISIBLE_DEVICES.
+    arch: str
+    card: str  # The PCI address, which all partitions of one card have in common.
+    vram_bytes: int = 0  # 0 when the driver does not say.
+    partition: int = 0
+    uuid: str = ""
+    node: int = 0
+    render_minor: int | None = None
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    gpus: tuple[Gpu, ...] = ()
+    simulated: bool = False
+    why_none: str = ""  # When there is no GPU: the cause and its cure.
+    notes: tuple[str, ...] = ()  # Why some of the machine's GPUs are not among `gpus`.
+    reachable: int = 0  # How many GPUs a process could open if it ignored the grant.
+    rocm_version: str | None = None
+    share: Share = Share()  # For GPU workers. A simulated host has its own.
+    real_share: Share = Share()  # For CPU slots.
+    files: Sysroot = Folder()
+
+
+class _NoGpus(Exception):
+    """The runtime would fail to start. The message gives the cause and the cure."""
+
+
+def discover(environ: Mapping[str, str]) -> Host:
+    files = sysroot.choose(environ)
+    rocm = (environ.get("ROCM_PATH") or "/opt/rocm").strip("/")
+    real_share = measure_share(Folder(), environ)
+    simulated = files != Folder()
+    host = Host(
+        name=environ.get("RUNNER_NAME") or os.uname().nodename,
+        simulated=simulated,
+        rocm_version=read_or_empty(files, f"{rocm}/.info/version") or None,
+        share=measure_share(files, environ) if simulated else real_share,
+        real_share=real_share,
+        files=files,
+    )
+    notes: list[str] = []
+    try:
+        reachable = _reachable(files, notes)
+    except _NoGpus as error:
+        return replace(host, why_none=str(error))
+    granted = _granted(reachable, files, environ, notes)
+    why_none = "" if granted else f"{notes[-1]} Correct that setting, or give the job a GPU."
+    return replace(host, gpus=tuple(granted), why_none=why_none, notes=tuple(notes), reachable=len(reachable))
+
+
+def _reachable(files: Sysroot, notes: list[str]) -> list[Gpu]:
+    """The runtime skips the nodes that a container was not given, and numbers the rest from 0."""
+    nodes, denied = _gpu_nodes(files)
+    if not nodes and not denied:
+        raise _NoGpus(
+            "The amdgpu driver lists no GPU under /sys/class/kfd. "
+            "Use a machine with an AMD GPU and that driver loaded."
+        )
+    _check_kfd(files)
+    gpus: list[Gpu] = []
+    for node, properties in nodes.items():
+        if _render_node_opens(files, properties.get("drm_render_minor")):
+            gpus.append(_gpu(files, len(gpus), node, properties))
+    closed = denied + len(nodes) - len(gpus)
+    if not gpus:
+        raise _NoGpus(
+            f"The machine has {count(closed, 'GPU')}, but no render node under /dev/dri is open to this "
+            "process. Add the container option --device=/dev/dri."
+        )
+    if closed:
+        notes.append(f"Left out: {count(closed, 'GPU')} whose render node is missing or denied here.")
+    return gpus
+
+
+def _gpu_nodes(files: Sysroot) -> tuple[dict[int, dict[str, int]], int]:
+    """The properties of each GPU node, and how many nodes the device cgroup keeps from us."""
+    nodes, denied = {}, 0
+    for node in sorted(int(name) for name in files.names(NODES) if is_number(name)):
+        try:
+            properties = numbers(files.read(f"{NODES}/{node}/properties"))
+        except OSError:
+            denied += 1
+            continue
+        if properties.get("simd_count"):
+            nodes[node] = properties
+    return nodes, denied
+
+
+def _check_kfd(files: Sysroot) -> None:
+    try:
+        files.try_device("dev/kfd")
+    except OSError as error:
+        if error.errno == errno.EACCES:
+            raise _missing_group(files, "dev/kfd") from None
+        raise _NoGpus(
+            f"/dev/kfd cannot be opened ({error.strerror}). Add the container option --device=/dev/kfd."
+        ) from None
+
+
+def _render_node_opens(files: Sysroot, minor: int | None) -> bool:
+    if not minor:  # The oldest drivers name none.
+        return True
+    path = f"dev/dri/renderD{minor}"
+    try:
+        files.try_device(path)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.EPERM):
+            return False
+        if error.errno == errno.EACCES:
+            raise _missing_group(files, path) from None
+        raise _NoGpus(
+            f"/{path} cannot be opened ({error.strerror}), which stops the ROCm runtime. "
+            "Look at the driver's messages in dmesg."
+        ) from None
+    return True
+
+
+def _missing_group(files: Sysroot, path: str) -> _NoGpus:
+    group = files.group(path)
+    number = f" --group-add {group}" if group else ""
+    return _NoGpus(
+        f"This user may not open /{path}, which stops the ROCm runtime. Add the container options "
+        f"--group-add video{number}; outside a container, join the group that owns that file."
+    )
+
+
+def _gpu(files: Sysroot, index: int, node: int, properties: dict[str, int]) -> Gpu:
+    location = properties.get("location_id")
+    address = (
+        f"{properties.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}" if location else ""
+    )
+    bank = numbers(read_or_empty(files, f"{NODES}/{node}/mem_banks/0/properties"))
+    version = properties.get("gfx_target_version")
+    return Gpu(
+        index=index,
+        arch=f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else UNKNOWN_ARCH,
+        card=address or f"node-{node}",
+        vram_bytes=bank.get("size_in_bytes", 0),
+        partition=(location or 0) & 7,
+        uuid=f"GPU-{properties['unique_id']:016x}" if properties.get("unique_id") else "",
+        node=node,
+        render_minor=properties.get("drm_render_minor"),
+    )
+
+
+def _granted(reachable: list[Gpu], files: Sysroot, environ: Mapping[str, str], notes: list[str]) -> list[Gpu]:
+    settings, source = _grant_variables(files, environ)
+    gpus = [reachable[index] for index in visibility.visible([gpu.uuid for gpu in reachable], settings)]
+    if len(gpus) < len(reachable):
+        spelled = " with ".join(f"{name}={value!r}" for name, value in settings.items())
+        notes.append(f"{spelled}{source} leaves {len(gpus)} of {count(len(reachable), 'GPU')}.")
+    minors = {int(minor) for minor in re.findall(r"renderD([0-9]{1,9})", read_or_empty(files, RENDER_GRANT))}
+    if minors and any(gpu.render_minor not in minors for gpu in gpus):
+        before, gpus = len(gpus), [gpu for gpu in gpus if gpu.render_minor in minors]
+        notes.append(f"/{RENDER_GRANT} leaves {len(gpus)} of {count(before, 'GPU')}.")
+    return gpus
+
+
+def _grant_variables(files: Sysroot, environ: Mapping[str, str]) -> tuple[dict[str, str], str]:
+    """The inherited variables, or with none those of the host's file; and words for where they are from."""
+    names = (visibility.ROCR, visibility.HIP, visibility.CUDA)
+    if inherited := {name: environ[name] for name in names if name in environ}:
+        return inherited, ""
+    lines = (line.strip().partition("=") for line in read_or_empty(files, VARIABLE_GRANT).splitlines())
+    return {
+        name: value for name, equals, value in lines if equals and name in names
+    }, f" in /{VARIABLE_GRANT}"
