@@ -1,0 +1,1 @@
+"""Reads the results of other tools, to be written to a journal."""

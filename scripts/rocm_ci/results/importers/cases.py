@@ -1,0 +1,74 @@
+"""A test that another tool ran, and how it enters the journal."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rocm_ci.errors import UsageError
+from rocm_ci.results.journal import Journal
+from rocm_ci.results.model import FAILURES, Attempt, Outcome, final_outcome
+
+SIZE_LIMIT = 128 * 2**20
+
+
+@dataclass(slots=True)
+class Case:
+    id: str
+    attempts: list[tuple[Attempt, str]]  # Each with the text of its log.
+    path: str | None = None
+    line: int | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        return final_outcome(attempt for attempt, _ in self.attempts)
+
+
+def record_cases(
+    journal: Journal, cases: Iterable[Case], prefix: str = "", devices: tuple[str, ...] = ()
+) -> None:
+    """Writes cases to the open stage. `prefix` goes before each id, and repeated ids get occurrences."""
+    seen: Counter[str] = Counter()
+    for case in cases:
+        key = (prefix + case.id, seen[case.id])
+        seen[case.id] += 1
+        if case.path:
+            journal.select(case.path, [(*key, case.line)])
+        for attempt, text in case.attempts:
+            log = journal.logs.save(key[0], text) if text and attempt.outcome in FAILURES else attempt.log
+            journal.attempt(key, replace(attempt, log=log, devices=attempt.devices or devices))
+
+
+def read_bounded(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = b"" if (size := path.stat().st_size) > SIZE_LIMIT else file.read(size or SIZE_LIMIT + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}.") from error
+    if max(size, len(data)) > SIZE_LIMIT:
+        raise UsageError(
+            f"{path} is larger than the limit of {SIZE_LIMIT >> 20} MiB. "
+            "Split it, or keep the tests' output out of it."
+        )
+    return data
+
+
+def seconds_from(value: object) -> float:
+    """A duration as tools and locales write it. A wrong one costs only the figure."""
+    text = str(value).strip().removesuffix("s")
+    try:
+        seconds = float(text.replace(",", "" if "." in text else "."))
+    except ValueError:
+        return 0.0
+    return seconds if 0 <= seconds < 1e9 else 0.0
+
+
+def junit_names(node_id: str) -> tuple[str, str]:
+    """The class and name under which pytest writes a node id to JUnit."""
+    address, bracket, parameters = node_id.partition("[")
+    *above, name = address.split("::")
+    if not above:
+        return "", node_id
+    if not above[0].startswith("//"):  # A Bazel label stays as it is.
+        above[0] = above[0].removesuffix(".py").replace("/", ".")
+    return ".".join(above), name + bracket + parameters

@@ -1,0 +1,160 @@
+"""Reads JUnit XML in the dialects of pytest, Bazel, GoogleTest, CTest, Catch2, Surefire and our own.
+
+Cases are counted by their elements: the totals in the headers are often wrong.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from junitparser import Error, Failure, Skipped, TestCase
+
+from rocm_ci.errors import UsageError
+from rocm_ci.results.importers.cases import Case, record_cases, seconds_from
+from rocm_ci.results.importers.xmlfile import read_xml
+from rocm_ci.results.model import FAILURES, Attempt, Outcome
+from rocm_ci.text import clip, one_line
+
+__all__ = ["Case", "read_junit", "record_cases"]
+
+_SUITES = ("testsuites", "testsuite")
+_EARLIER_ATTEMPTS: dict[str, Outcome] = {
+    "flakyFailure": "failed",
+    "flakyError": "error",
+    "rerunFailure": "failed",
+    "rerunError": "error",
+}
+_OUR_ERROR_TYPES: dict[str, Outcome] = {
+    "rocm-ci.crashed": "crashed",
+    "rocm-ci.timeout": "timeout",
+    "rocm-ci.not-run": "not-run",
+}
+_BY_STATUS: dict[str, Outcome] = {
+    **dict.fromkeys(("disabled", "notrun", "skipped", "skip", "ignored", "suppressed"), "skipped"),
+    **dict.fromkeys(("fail", "failed", "failure"), "failed"),
+    **dict.fromkeys(("error", "errored"), "error"),
+}
+_SHARED_OUTPUT_LIMIT = 4 * 2**20  # For all the cases that quote their suite's output, together.
+
+
+def read_junit(path: Path) -> list[Case]:
+    root = read_xml(path)
+    if root.tag not in _SUITES:
+        raise UsageError(f"{path} is not JUnit: its root is <{one_line(root.tag, 60)}>, not <testsuites>.")
+    return list(_suite_cases(root, root.get("name") == "pytest tests"))
+
+
+def _suite_cases(suite: Element, from_pytest: bool) -> Iterator[Case]:
+    from_pytest = from_pytest or suite.get("name") == "pytest"
+    cases = [_case(element, suite, from_pytest) for element in suite.iterfind("testcase")]
+    if suite.tag in _SUITES and (suite.find("error") is not None or suite.find("failure") is not None):
+        cases.append(_case(suite, suite, from_pytest))  # The suite's own set-up failed.
+    _lend_output(suite, cases)
+    yield from _join_reruns(cases) if from_pytest else cases
+    for child in suite:
+        if child.tag in _SUITES or child.find(".//testcase") is not None:
+            yield from _suite_cases(child, from_pytest)
+
+
+def _case(element: Element, suite: Element, from_pytest: bool) -> Case:
+    outcome, results = _outcome(element)
+    details = [_detail(result) for result in results]
+    attempt = Attempt(
+        outcome,
+        seconds_from(element.get("time", 0)),
+        message=one_line(next(filter(None, map(_message, results)), "")),
+        location=next(filter(None, map(_location, results)), None) if outcome in FAILURES else None,
+        properties=tuple(
+            (item.get("name", ""), item.get("value", item.text or ""))
+            for item in element.iterfind("properties/property")
+        ),
+    )
+    attempts = [
+        (Attempt(_EARLIER_ATTEMPTS[child.tag], message=one_line(_message(child))), _detail(child))
+        for child in element
+        if child.tag in _EARLIER_ATTEMPTS
+    ]
+    attempts.append((attempt, _with_output("\n\n".join(details), element) if outcome in FAILURES else ""))
+    path, line = _location(element) or (element.get("file"), None)
+    if from_pytest and line is not None:
+        line += 1  # pytest counts from 0.
+    return Case(_id(element, suite), attempts, path, line)
+
+
+def _outcome(element: Element) -> tuple[Outcome, list[Element]]:
+    """The outcome, and the children that tell of it."""
+    case = TestCase.fromelem(element)  # type: ignore[no-untyped-call]
+    errors, failures, skips = (
+        [result._elem for result in case.iterchildren(kind)] for kind in (Error, Failure, Skipped)
+    )
+    status = element.get("status", "").strip().lower()
+    reason = skips[0].get("message", "") if skips else ""
+    if errors:
+        return _OUR_ERROR_TYPES.get(errors[0].get("type", ""), "error"), errors + failures
+    if failures:
+        return ("xfailed" if "!mayfail" in reason else "failed"), failures
+    if skips:
+        # CTest also calls it skipped when the program, a file or a fixture is missing.
+        broken = status == "notrun" and reason and not reason.startswith(("SKIP_", "Disabled"))
+        return ("error" if broken else "skipped"), skips
+    return _BY_STATUS.get(status, "passed"), []
+
+
+def _id(element: Element, suite: Element) -> str:
+    name = element.get("name") or suite.get("name") or "unnamed"
+    classname = element.get("classname", "")
+    file = element.get("file", "")
+    module = file.removesuffix(".py").replace("/", ".")
+    if file.endswith(".py") and f"{classname}.".startswith(f"{module}."):
+        return "::".join(filter(None, [file, *classname[len(module) :].split("."), name]))
+    return f"{classname}::{name}" if classname and classname != name else name
+
+
+def _message(result: Element) -> str:
+    message = result.get("message", "").strip() or "".join(result.itertext()).strip()
+    # Old versions of pytest put the whole traceback here.
+    return next((line[1:] for line in message.splitlines() if line.startswith("E   ")), message)
+
+
+def _detail(result: Element) -> str:
+    message, text = result.get("message", "").strip(), "".join(result.itertext()).strip()
+    return text if message.partition("\n")[0] in text else f"{message}\n{text}".strip()
+
+
+def _location(element: Element) -> tuple[str, int] | None:
+    file, line = element.get("file"), element.get("line", "").strip()
+    return (file, int(line)) if file and line.isdecimal() and len(line) < 10 else None
+
+
+def _with_output(text: str, element: Element) -> str:
+    for tag, stream in (("system-out", "stdout"), ("system-err", "stderr")):
+        if output := "\n".join(child.text or "" for child in element.iterfind(tag)).strip():
+            # A one-line verdict, as CTest's and Bazel's are, leaves the failure's own text to the output.
+            text += f"\n----- Captured {stream} -----\n{output}" if "\n" in text.strip() else f"\n{output}"
+    return text.strip()
+
+
+def _lend_output(suite: Element, cases: list[Case]) -> None:
+    """Where a program wrote no XML, Bazel puts its log in the suite and next to nothing in the case."""
+    terse = [case for case in cases if case.outcome in FAILURES and "\n" not in case.attempts[-1][1]]
+    if terse and (output := _with_output("", suite)):
+        output = clip(output, max(_SHARED_OUTPUT_LIMIT // len(terse), 200))
+        for case in terse:
+            attempt, text = case.attempts[-1]
+            case.attempts[-1] = (attempt, f"{text}\n{output}".strip())
+
+
+def _join_reruns(cases: list[Case]) -> list[Case]:
+    """pytest-rerunfailures writes each failed attempt as a case with no result, like a pass."""
+    joined: list[Case] = []
+    undecided: dict[str, Case] = {}
+    for case in cases:
+        if earlier := undecided.pop(case.id, None):
+            attempt = earlier.attempts[-1][0]
+            attempt.outcome, attempt.message = "failed", "It was run again; pytest keeps no details of why."
+            earlier.attempts += case.attempts
+        else:
+            joined.append(case)
+        if case.attempts[-1][0].outcome == "passed":
+            undecided[case.id] = earlier or case
+    return joined

@@ -1,0 +1,92 @@
+"""Parses XML as test tools really write it, within limits."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from rocm_ci.errors import UsageError
+from rocm_ci.results.importers.cases import read_bounded
+from rocm_ci.text import decode, printable
+
+DEPTH_LIMIT = 100
+ELEMENT_LIMIT = 2_000_000
+
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]{0,100}encoding\s*=\s*["']([\w.-]+)""")
+_CONTROL_REFERENCE = re.compile(r"&#(?:[xX]0*(1?[0-9a-fA-F])|0*([12]?[0-9]|3[01]));")
+_BARE_AMPERSAND = re.compile(
+    r"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!(?:amp|lt|gt|quot|apos|#[0-9]+|#x[0-9a-fA-F]+);)", re.DOTALL
+)
+
+
+def read_xml(path: Path) -> Element:
+    text = printable(_CONTROL_REFERENCE.sub(_control_character, _decoded(read_bounded(path)))).lstrip(
+        "\ufeff"
+    )
+    if not text or text.isspace():
+        raise UsageError(f"{path} is empty: whatever wrote it probably died first.")
+    try:
+        return _Builder(path).parse(text.lstrip())
+    except expat.ExpatError as error:
+        with suppress(expat.ExpatError):
+            return _Builder(path).parse(_BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", text.lstrip()))
+        line = error.lineno + text.count("\n", 0, len(text) - len(text.lstrip()))
+        raise UsageError(
+            f"{path}:{line}: not well-formed XML ({expat.ErrorString(error.code)}). "
+            "If it is cut off, whatever wrote it died first."
+        ) from error
+
+
+def _decoded(data: bytes) -> str:
+    """A declaration often outlives a change of encoding, so it counts only where UTF-8 does not fit."""
+    if declared := _DECLARED_ENCODING.match(data):
+        latin = declared[1].lower() in (b"iso-8859-1", b"latin1", b"latin-1")  # Mostly Windows-1252 in truth.
+        wide = declared[1].lower().startswith(b"utf")
+        for encoding in () if latin or wide else ("utf-8", declared[1].decode()):
+            with suppress(LookupError, ValueError):
+                return data.decode(encoding)
+    return decode(data)
+
+
+def _control_character(found: re.Match[str]) -> str:
+    """XML forbids most of them even as references. `printable` deals with the characters themselves."""
+    character = chr(int(found[1], 16) if found[1] else int(found[2]))
+    return found[0].lower() if character in "\t\n\r" else character
+
+
+class _Builder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._tree = TreeBuilder()
+        self._depth = 0
+        self._elements = 0
+
+    def parse(self, text: str) -> Element:
+        parser = expat.ParserCreate()
+        parser.buffer_text = True
+        parser.StartDoctypeDeclHandler = self._doctype
+        parser.StartElementHandler = self._start
+        parser.EndElementHandler = self._end
+        parser.CharacterDataHandler = self._tree.data
+        parser.Parse(text, True)
+        return self._tree.close()
+
+    def _doctype(self, name: str, system: str | None, public: str | None, has_definitions: int) -> None:
+        if has_definitions:
+            raise UsageError(
+                f"{self._path} has a DOCTYPE with definitions. Entities are never expanded: remove it."
+            )
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._depth += 1
+        self._elements += 1
+        if self._depth > DEPTH_LIMIT:
+            raise UsageError(f"{self._path} nests elements deeper than the limit of {DEPTH_LIMIT}.")
+        if self._elements > ELEMENT_LIMIT:
+            raise UsageError(f"{self._path} has more than the limit of {ELEMENT_LIMIT:,} elements. Split it.")
+        self._tree.start(tag.rpartition(":")[2], attributes)
+
+    def _end(self, tag: str) -> None:
+        self._depth -= 1
+        self._tree.end(tag.rpartition(":")[2])

@@ -1,0 +1,151 @@
+"""Finds the known failure in a log. The supervisor acts on it, and triage names causes by it."""
+
+import configparser
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple, cast
+
+Effect = Literal["ok", "poisoned", "dies"]
+Blame = Literal["test", "device", "contention", "build", "setup"]
+
+_LINE_REACH = 1000  # How far to either side of a word its phrase is looked for.
+_LINES_TRIED = 300
+_SOURCE_REACH = 20_000
+_ONLY_WORDS = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256))
+_OUTPUT_RULER = re.compile(r"\n-{3,} (?:captured|(?:last )?output)", re.IGNORECASE)
+_FRAME_HEADER = re.compile(r'", line \d+, in \S+$|:\d+: in \S+$')
+_UP_TO_FAILING_LINE = re.compile(r"(?:    [^\n]*\n|\n)*>   ")
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    kind: str
+    effect: Effect
+    blame: Blame
+    retry: bool
+    advice: str
+    weak: bool
+    apart: str
+
+
+class Hit(NamedTuple):
+    signature: Signature
+    position: int  # In the text, within the line that matched.
+
+
+class _Phrase(NamedTuple):
+    rank: int
+    signature: Signature
+    words: frozenset[bytes]
+    longest: str
+    parts: list[str]
+
+
+def match(text: str) -> Signature | None:
+    hit = find(text)
+    return hit.signature if hit else None
+
+
+def find(text: str) -> Hit | None:
+    # "İ" is the one letter whose lower case is longer, which would shift every position.
+    lower = text.replace("İ", "I").lower()
+    # One pass over the words rules out nearly all phrases, where a search for each would take 300.
+    words = set(_words(lower))
+    index = _phrases_by_word()
+    candidates = [phrase for word in index.keys() & words for phrase in index[word] if phrase.words <= words]
+    for phrase in sorted(candidates):
+        position = _locate(phrase, lower, len(own_text(lower)) if phrase.signature.weak else len(lower))
+        if position is not None:
+            return Hit(phrase.signature, position)
+    return None
+
+
+def own_text(log: str) -> str:
+    """The failure as the test framework told it, without the output that it captured."""
+    ruler = _OUTPUT_RULER.search(log)
+    return log[: ruler.start()] if ruler and log[: ruler.start()].strip() else log
+
+
+def named(name: str) -> Signature:
+    return next(signature for signature, _ in load() if signature.name == name)
+
+
+@cache
+def load() -> Sequence[tuple[Signature, list[str]]]:
+    """Each signature with its phrases, in the file's order."""
+    parser = configparser.ConfigParser(interpolation=None, delimiters="=")
+    parser.read_string(Path(__file__).with_name("signatures.ini").read_text(encoding="utf-8"))
+    return [
+        (
+            Signature(
+                name,
+                section["kind"],
+                cast(Effect, section["effect"]),
+                cast(Blame, section["blame"]),
+                section["retry"] == "yes",
+                section["advice"],
+                section["weak"] == "yes",
+                section["apart"],
+            ),
+            section["text"].strip().splitlines(),
+        )
+        for name, section in parser.items()
+        if name != parser.default_section
+    ]
+
+
+def _words(lower: str) -> list[bytes]:
+    return lower.encode("ascii", "replace").translate(_ONLY_WORDS).split()
+
+
+@cache
+def _phrases_by_word() -> dict[bytes, list[_Phrase]]:
+    index: dict[bytes, list[_Phrase]] = {}
+    phrases = ((signature, text.lower()) for signature, texts in load() for text in texts)
+    for rank, (signature, text) in enumerate(phrases):
+        parts = [part for part in text.split("*") if part]
+        words = _words(text)
+        # A native message may be glued to unfinished output, so a long phrase can do without its first word.
+        needed = words[1:] if len(words) > 3 else words
+        phrase = _Phrase(rank, signature, frozenset(needed), max(parts, key=len), parts)
+        index.setdefault(max(needed, key=len), []).append(phrase)
+    return index
+
+
+def _locate(phrase: _Phrase, lower: str, end: int) -> int | None:
+    position = 0
+    for _ in range(_LINES_TRIED):
+        position = lower.find(phrase.longest, position, end)
+        if position < 0:
+            break
+        reach = max(0, position - _LINE_REACH)
+        start = lower.rfind("\n", reach, position) + 1 or reach
+        line = lower[start : position + _LINE_REACH].partition("\n")[0]
+        if _holds(line, phrase.parts) and not _is_quoted_source(lower, start):
+            return position
+        position = start + len(line)
+    return None
+
+
+def _holds(line: str, parts: list[str]) -> bool:
+    position = 0
+    for part in parts:
+        position = line.find(part, position)
+        if position < 0:
+            return False
+        position += len(part)
+    return not (parts[-1][-1].isalnum() and line[position : position + 1].isalnum())
+
+
+def _is_quoted_source(lower: str, start: int) -> bool:
+    """A traceback quotes code, and a test that mentions "out of memory" has not run out of it."""
+    if not lower.startswith(("    ", ">   "), start):
+        return False
+    before = lower[max(0, start - 200) : max(0, start - 1)]
+    return bool(
+        _FRAME_HEADER.search(before) or _UP_TO_FAILING_LINE.match(lower, start, start + _SOURCE_REACH)
+    )
