@@ -2,15 +2,13 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, TextIO
+from typing import Literal
 
-from rocm_ci.display import Progress
-from rocm_ci.text import Scrubber, count, duration, one_line, printable
+from rocm_ci.report.live import PlainDisplay
+from rocm_ci.text import one_line, printable
 
-PROGRESS_SECONDS = 30
 ANNOTATION_LIMIT = 4096
 
 Level = Literal["error", "warning", "notice"]
@@ -42,44 +40,19 @@ def command(name: str, message: str = "", **properties: str | int | None) -> str
 
 
 def annotate(level: Level, message: str, **properties: str | int | None) -> None:
-    print(command(level, message[:ANNOTATION_LIMIT], **properties), file=sys.stdout, flush=True)
+    print(command(level, message[:ANNOTATION_LIMIT], **properties), flush=True)
 
 
-class ActionsDisplay:
-    """Folds each section into a group, and prints progress as plain lines."""
-
-    def __init__(self, stream: TextIO, scrub: Scrubber) -> None:
-        self._stream = stream
-        self._scrub = scrub
-        self._next_progress = 0.0
+class ActionsDisplay(PlainDisplay):
+    """Folds each section into a group."""
 
     @contextmanager
     def section(self, title: str) -> Iterator[None]:
-        self._write(command("group", one_line(self._scrub(title))))
-        self._next_progress = 0.0
+        super()._write(command("group", one_line(self._clean(title))) + "\n")
         try:
             yield
         finally:
-            self._write(command("endgroup"))
+            super()._write(command("endgroup") + "\n")
 
-    def say(self, text: str) -> None:
-        self._write(inert(self._scrub(printable(text))).removesuffix("\n"))
-
-    def progress(self, progress: Progress) -> None:
-        if progress.seconds < self._next_progress:
-            return
-        self._next_progress = progress.seconds + PROGRESS_SECONDS
-        done = (
-            "collecting"
-            if progress.total is None
-            else f"{progress.done:,} of {count(progress.total, 'test')}"
-        )
-        lines = [f"[{duration(progress.seconds)}] {done}, {progress.red:,} red"]
-        lines += [
-            f"  {slot}: {one_line(self._scrub(activity), 160)} ({duration(seconds)})"
-            for slot, (activity, seconds) in progress.activity.items()
-        ]
-        self.say("\n".join(lines))
-
-    def _write(self, lines: str) -> None:
-        print(lines, file=self._stream, flush=True)
+    def _write(self, text: str) -> None:
+        super()._write(inert(text))
