@@ -1,13 +1,18 @@
 """Values as people type them in flags, inputs and files. A `ValueError` here holds the cure."""
 
 import difflib
+import json
 import re
 import shlex
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from rocm_ci.results.identity import Shard
 from rocm_ci.text import one_line
+
+# GitHub's limits: the jobs of one matrix, and five days for a job.
+MAX_JOBS = 256
+MAX_MINUTES = 7200
 
 _SECONDS = {
     **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
@@ -103,3 +108,25 @@ def parse_arguments(text: str) -> tuple[str, ...]:
         raise ValueError(
             f"{quoted(text)} cannot be split into arguments: {str(error).lower()}. Quote it as for a shell."
         ) from None
+
+
+def parse_lines(text: str) -> tuple[str, ...]:
+    """A list in a string, since workflow inputs cannot be lists: JSON, or an item on each line."""
+    items: Any = text.split("\n")
+    if text.lstrip().startswith(("[", "{", '"')):
+        try:
+            items = json.loads(text, parse_float=str, parse_int=str)
+        except (ValueError, RecursionError):
+            items = None
+    items = [items] if isinstance(items, str) else items
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise ValueError(f'{quoted(text)} is not a list. Write JSON, such as ["a", "b"], or one item a line.')
+    return tuple(dict.fromkeys(item.strip() for item in items if item.strip()))
+
+
+def parse_names(text: str) -> tuple[str, ...]:
+    """As `parse_lines`, for items that hold no comma: `a, b` and `[a, b]` are lists too."""
+    bare = re.fullmatch(r"\s*\[([^\"]*)\]\s*", text)
+    lines = parse_lines(bare[1] if bare else text)
+    names = (name.strip(" '") for line in lines for name in line.split(","))
+    return tuple(dict.fromkeys(name for name in names if name))

@@ -268,7 +268,7 @@ def _pair_up(children: list[Node]) -> dict[str, Node]:
                     entries.setdefault(name, inherited)
         elif key.value in first_lines:
             raise key.error(
-                f"the key {quoted(key.value)} is repeated from line {first_lines[key.value]}. Keep one of them."
+                f"the key {quoted(key.value)} is repeated from line {first_lines[key.value]}. Keep one."
             )
         else:
             first_lines[key.value] = key.line

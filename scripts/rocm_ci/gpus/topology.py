@@ -4,7 +4,7 @@ import errno
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from rocm_ci.gpus import sysroot, visibility
 from rocm_ci.gpus.share import Share, measure_share
@@ -39,9 +39,9 @@ class Host:
     notes: tuple[str, ...] = ()  # Why some of the machine's GPUs are not among `gpus`.
     reachable: int = 0  # How many GPUs a process could open if it ignored the grant.
     rocm_version: str | None = None
-    share: Share = Share()  # For GPU workers. A simulated host has its own.
-    real_share: Share = Share()  # For CPU slots.
-    files: Sysroot = Folder()
+    share: Share = field(default_factory=Share)  # For GPU workers. A simulated host has its own.
+    real_share: Share = field(default_factory=Share)  # For CPU slots.
+    files: Sysroot = field(default_factory=Folder)
 
 
 class _NoGpus(Exception):

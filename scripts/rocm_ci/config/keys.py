@@ -1,0 +1,178 @@
+"""Every key of `rocm-ci.yml`: the one source of its validation and of its JSON Schema."""
+
+import json
+from dataclasses import replace
+
+from rocm_ci.config import shapes, values
+from rocm_ci.config.shapes import ARGUMENTS, BOOLEAN, LIMIT, LINE, NAMES, SCRIPT, TEXTS, Key
+from rocm_ci.config.values import MAX_JOBS, MAX_MINUTES
+
+MAX_STAGES = 64
+PYTHON_VERSION = r"3\.[0-9]{1,2}(?:\.[0-9]{1,3})?t?"
+SECRET_SLOTS = {f"secret-{number}": f"ROCM_CI_SECRET_{number}" for number in range(1, 5)}
+
+_NAME = shapes.matching(r"[^,\x00-\x1f]{1,60}", "A name has 1 to 60 characters and no comma.")
+_VARIABLE = shapes.matching(r"[A-Za-z_][A-Za-z0-9_]*", "A variable's name has letters, digits and _.")
+_PYTHON = shapes.matching(
+    PYTHON_VERSION, "Write one version, such as 3.12; for several, use `modes`.", ("string", "number")
+)
+_ENV = Key(
+    shapes.named(shapes.VALUE, _VARIABLE, shapes.MAX_ITEMS),
+    "Variables. $NAME stands for another variable, and $$ for a dollar sign.",
+)
+_RUNNER = Key(NAMES, "The labels of the runner.")
+
+_PYTEST_KEYS = {
+    "lazy": Key(BOOLEAN, "Workers but the first import only the files that they are handed."),
+    "isolate": Key(shapes.choice("worker", "file", "test"), "What gets a fresh process."),
+    "import-timeout": Key(LIMIT, "The time limit for importing one test file."),
+    "shorten-hangs": Key(BOOLEAN, "Shorten the limit in a family of tests once two of them have hung."),
+    "shards": Key(shapes.count(1, MAX_JOBS), "Spread a pytest stage over this many runners."),
+}
+# A stage has these of its own; the top level and a mode set them for all stages at once.
+STAGE_DEFAULTS = {
+    "timeout": Key(LIMIT, "The time limit for one test. On a `run` stage: for the whole command."),
+    "reruns": Key(shapes.count(0, 100), "Further attempts for a red test. One that then passes is flaky."),
+    "workers": Key(shapes.count(1, 1024), "How many workers run at once. By default, one for each card."),
+    "workers-per-card": Key(
+        shapes.parsed(
+            values.parse_density,
+            {
+                "anyOf": [
+                    {"type": "number", "exclusiveMinimum": 0},
+                    {"type": "string", "examples": ["partitions"]},
+                ]
+            },
+        ),
+        "Workers on each card: a whole number, 0.5 for every second card, or partitions.",
+    ),
+    "arch": Key(
+        shapes.matching(r"gfx[0-9a-f]{3,4}", "Write one architecture, such as gfx942."),
+        "Use only GPUs of this architecture, and fail without them.",
+    ),
+    "min-gpus": Key(shapes.count(0, 1024), "Fail on a runner with fewer GPUs."),
+    **_PYTEST_KEYS,
+}
+_BAZEL_KEYS = {
+    "wrapper": Key(ARGUMENTS, "A command to call in place of `bazel`, with Bazel's arguments."),
+    "startup": Key(ARGUMENTS, "Bazel's start-up options, which go before `test`."),
+    "ignore-file": Key(LINE, "A file that lists targets to leave out."),
+    "ignore-command": Key(SCRIPT, "A command that prints targets to leave out."),
+    "remote": Key(BOOLEAN, "Tests run by remote execution, so the stage leases no local GPU."),
+}
+_SELECTION_KEYS = {
+    "args": Key(ARGUMENTS, "More arguments for pytest or Bazel. A mode's are added to the stage's."),
+    "exclude": Key(TEXTS, "Test ids, files, classes or Bazel targets to leave out. A mode's are added."),
+}
+_JUNIT_KEY = {"junit": Key(TEXTS, "Glob patterns for the JUnit files that the command writes.")}
+KINDS = {
+    "pytest": Key(shapes.or_nothing(ARGUMENTS), "Makes this a pytest stage, with these arguments."),
+    "run": Key(SCRIPT, "Makes this a command stage, with this shell script."),
+    "bazel": Key(ARGUMENTS, "Makes this a Bazel stage, with these targets and options."),
+}
+# The keys that mean nothing to other kinds of stage.
+KEYS_OF_KIND = {
+    "pytest": {*_PYTEST_KEYS, *_SELECTION_KEYS},
+    "run": {*_JUNIT_KEY},
+    "bazel": {*_BAZEL_KEYS, *_SELECTION_KEYS},
+}
+STAGE_KEYS = {
+    **KINDS,
+    **_SELECTION_KEYS,
+    "env": _ENV,
+    "needs": Key(NAMES, "Earlier stages. If one of them is red, this stage is not run."),
+    "allow-empty": Key(BOOLEAN, "It is no fault when this stage runs no test."),
+    "runner": _RUNNER,
+    "gpus": Key(
+        shapes.parsed(values.parse_gpus, {"anyOf": [{"type": "integer", "minimum": 0}, {"const": "all"}]}),
+        "GPUs for each worker: a number, 0 for a CPU stage, or all.",
+    ),
+    **STAGE_DEFAULTS,
+    **_JUNIT_KEY,
+    **_BAZEL_KEYS,
+}
+BUILD_KEYS = {
+    "run": Key(SCRIPT, "The shell script that builds the project."),
+    "wheels": Key(TEXTS, "Glob patterns for the wheels that it makes, which are then installed."),
+    "runner": Key(NAMES, "Build the wheels in a job of their own on this runner, for test jobs to share."),
+    "image": Key(LINE, "That job's image. By default, the mode's."),
+    "container-options": Key(LINE, "That job's container options. By default, none."),
+    "python": Key(_PYTHON, "That job's Python, when one build makes the wheels for every version."),
+}
+SECRET_KEYS = {
+    "env": Key(_VARIABLE, "The variable that gets the secret, or the file's path if there is a file."),
+    "file": Key(LINE, "The file that gets the secret, with mode 600. It is removed afterwards."),
+}
+_SECRET = shapes.shorthand(shapes.record(SECRET_KEYS), "env")
+# The top level has these, and a mode can override each.
+JOB_KEYS = {
+    "runner": _RUNNER,
+    "image": Key(LINE, "The container image. With none, jobs run on the runner itself."),
+    "container-options": Key(LINE, "Options for `docker create`, in place of the usual ones for AMD GPUs."),
+    "volumes": Key(TEXTS, "Container volumes, each as SOURCE:TARGET."),
+    "timeout-minutes": Key(shapes.count(1, MAX_MINUTES), "The time limit for a whole job."),
+    "python": Key(_PYTHON, "The Python version."),
+    "env": _ENV,
+    "setup": Key(SCRIPT, "A shell script that runs first. What it exports reaches every later step."),
+    "build": Key(shapes.shorthand(shapes.record(BUILD_KEYS), "run"), "How to build the project."),
+    "install": Key(SCRIPT, "A shell script that installs the project and what its tests need."),
+    "secrets": Key(
+        shapes.named(_SECRET, shapes.choice(*SECRET_SLOTS), len(SECRET_SLOTS)),
+        "Where each of the workflow's secret slots goes: a variable, or a file.",
+    ),
+    "pytest-args": Key(ARGUMENTS, "Arguments added to every pytest stage."),
+    "bazel-args": Key(ARGUMENTS, "Arguments added to every Bazel stage."),
+    "asan-suppressions": Key(LINE, "A suppression file for AddressSanitizer."),
+    "lsan-suppressions": Key(LINE, "A suppression file for LeakSanitizer."),
+    "core-dumps": Key(BOOLEAN, "Let crashed processes and GPUs write core dumps."),
+    "require-gpus": Key(BOOLEAN, "Fail on a runner without GPUs, instead of using CPU slots."),
+    "check-gpu-use": Key(BOOLEAN, "A stage that holds GPUs and never opens one is red."),
+    "probe": Key(SCRIPT, "A command that runs a tiny kernel, and fails on a sick card."),
+    "probe-timeout": Key(LIMIT, "The time limit for the probe."),
+    "known-issues": Key(LINE, "The file of known-issue rules."),
+    "flaky-is-red": Key(BOOLEAN, "A test that passed only on a later attempt fails the check."),
+}
+_SKIP_KEY = {"skip": Key(BOOLEAN, "Leave this stage out of this mode.")}
+_MODE_ONLY = {
+    "sanitizer": Key(shapes.choice("address", "none"), "Build and test with this sanitizer."),
+    "allow-failure": Key(BOOLEAN, "This mode runs and is reported, but never fails the check."),
+}
+_HOMES = {
+    **dict.fromkeys(STAGE_KEYS, "Move it into a stage, under `stages`."),
+    **dict.fromkeys(JOB_KEYS, "Move it to the top level, or into a mode."),
+    **dict.fromkeys(_MODE_ONLY, "Move it into a mode, under `modes`."),
+    **dict.fromkeys(_SKIP_KEY, "Move it under `stages` in a mode, or use `exclude` for single tests."),
+    **dict.fromkeys(("modes", "stages", "working-directory"), "Move it to the top level."),
+    "wheels": "Move it under `build`, beside `run`.",
+    "pytest-args": "A stage takes its arguments in `pytest`.",
+    "bazel-args": "A stage takes its arguments in `bazel`.",
+    "jobs": "It belongs in a workflow, and this file is rocm-ci's config.",
+}
+MODE_KEYS = {
+    **JOB_KEYS,
+    **STAGE_DEFAULTS,
+    **_MODE_ONLY,
+    "stages": Key(
+        shapes.named(shapes.record(STAGE_KEYS | _SKIP_KEY, _HOMES), _NAME, MAX_STAGES),
+        "Changes to single stages in this mode.",
+    ),
+}
+TOP_KEYS = {
+    **JOB_KEYS,
+    **STAGE_DEFAULTS,
+    "working-directory": Key(LINE, "The folder in which commands run, and to which paths are relative."),
+    "modes": Key(
+        shapes.or_names(shapes.named(shapes.record(MODE_KEYS, _HOMES), _NAME, MAX_JOBS)),
+        "The modes by name, each with what it overrides. Each mode runs every stage.",
+    ),
+    "stages": Key(
+        replace(shapes.named(shapes.record(STAGE_KEYS, _HOMES), _NAME, MAX_STAGES), reads_empty=True),
+        "The stages by name, in order. Each runs even if one before it failed.",
+    ),
+}
+CONFIG = shapes.record(TOP_KEYS, _HOMES)
+
+
+def json_schema() -> str:
+    heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "rocm-ci.yml"}
+    return json.dumps(heading | CONFIG.schema, indent=1)

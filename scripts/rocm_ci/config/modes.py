@@ -1,0 +1,114 @@
+"""Which modes there are, and the plan of each with all its stages."""
+
+import re
+from dataclasses import dataclass
+
+from rocm_ci.config import keys
+from rocm_ci.config.layers import Layers
+from rocm_ci.config.plan import JobPlan, Secret
+from rocm_ci.config.shapes import Section
+from rocm_ci.config.source import Source
+from rocm_ci.config.stages import PlacedStage, resolve_stages
+from rocm_ci.config.values import quoted
+
+BUILT_IN_MODES = ("py3.11", "py3.12", "py3.13", "py3.14", "asan")
+ASAN_PYTHON = "3.11"
+MAX_MODE_STAGES = 2048
+
+_NAMED_FOR_PYTHON = rf"(?:py|python)?({keys.PYTHON_VERSION})"
+_PLAN_FIELDS = (
+    *("setup", "install", "asan-suppressions", "lsan-suppressions", "core-dumps", "require-gpus"),
+    *("check-gpu-use", "probe-timeout", "flaky-is-red", "allow-failure"),
+)
+
+
+@dataclass(frozen=True)
+class Mode:
+    plan: JobPlan
+    stages: dict[str, PlacedStage]
+    settings: Layers
+    build: Layers
+
+
+def configured_modes(source: Source) -> dict[str, Section] | None:
+    """None when the config leaves the modes open."""
+    top = source.top.settings
+    if "modes" not in top:
+        return {f"py{top['python']}": Section()} if "python" in top else None
+    modes: dict[str, Section] = top["modes"]
+    if not modes:
+        raise source.top.place("modes").error("the matrix is empty. Add a mode, or leave this key out.")
+    if len(modes) * len(top.get("stages", ())) > MAX_MODE_STAGES:
+        raise source.top.place("modes").error(
+            f"modes times stages is past the limit of {MAX_MODE_STAGES:,}. Split the config in two."
+        )
+    return modes
+
+
+def needs_no_config(name: str) -> bool:
+    """Whether the name alone says what the mode is."""
+    return name == "asan" or bool(re.fullmatch(_NAMED_FOR_PYTHON, name))
+
+
+def resolve_mode(source: Source, name: str, section: Section, configured: bool) -> Mode:
+    settings = Layers((source.top, source.inputs, _implied(source, name, section), section))
+    build = Layers(tuple(settings.all("build")))
+    _check_build(build)
+    stages = resolve_stages(source, section)
+    sanitized = settings.get("sanitizer") == "address"
+    plan = JobPlan(
+        mode=name,
+        stages=tuple(placed.stage for placed in stages.values()),
+        mode_stages=tuple(stages),
+        python=settings.get("python"),
+        image=settings.get("image") or None,
+        env=settings.env(),
+        build=build.get("run", ""),
+        wheels=build.get("wheels", ()),
+        secrets=_secrets(settings),
+        sanitizer="address" if sanitized else None,
+        sanitizer_required=sanitized and configured,
+        probe=settings.get("probe") or None,
+        known_issues=source.rules_path(settings),
+        **settings.fields(_PLAN_FIELDS),
+    )
+    return Mode(plan, stages, settings, build)
+
+
+def _implied(source: Source, name: str, section: Section) -> Section:
+    """What a mode's name promises, so that `py3.12` never runs another Python in silence."""
+    if found := re.fullmatch(rf"{_NAMED_FOR_PYTHON}(?:[-_ ].*)?", name):
+        return Section({"python": found[1]})
+    if name != "asan":
+        return Section()
+    bare = not section.settings and "python" not in source.top.settings
+    return Section({"sanitizer": "address", **({"python": ASAN_PYTHON} if bare else {})})
+
+
+def _check_build(build: Layers) -> None:
+    if build.get("runner"):
+        if not (build.get("run") and build.get("wheels")):
+            raise build.place("runner").error(
+                "a build on its own runner hands over only wheels. Give it both `run` and `wheels`."
+            )
+    elif not build.all("runner"):  # A mode may switch the shared build off with an empty runner.
+        for key in ("image", "container-options", "python"):
+            if build.get(key):
+                raise build.place(key).error(
+                    "is for a build in a job of its own. Add `runner`, or remove it."
+                )
+
+
+def _secrets(settings: Layers) -> tuple[Secret, ...]:
+    slots: dict[str, Section] = {
+        slot: use for layer in settings.all("secrets") for slot, use in layer.items()
+    }
+    taken: set[tuple[str, str]] = set()
+    for use in slots.values():
+        if not any(use.settings.values()):
+            raise use.node.error("say where the secret goes: a variable's name, or `file`.")
+        for target in use.settings.items():
+            if target in taken:
+                raise use.node.error(f"another secret goes to {quoted(target[1])} too. Give each its own.")
+            taken.add(target)
+    return tuple(Secret(keys.SECRET_SLOTS[slot], **use.settings) for slot, use in slots.items())

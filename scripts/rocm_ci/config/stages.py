@@ -1,0 +1,129 @@
+"""Resolves the stages of one mode, and decides which of them share a job."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from rocm_ci.config import keys
+from rocm_ci.config.arguments import join_arguments, join_pytest_arguments
+from rocm_ci.config.layers import Layers
+from rocm_ci.config.plan import BazelOptions, Stage
+from rocm_ci.config.shapes import Section
+from rocm_ci.config.source import Source
+from rocm_ci.config.values import quoted, suggest
+
+DEFAULT_RUNNER = ("linux-x86-64-4gpu-amd-gfx942",)
+LAST_WAVE = 1  # The workflow has one matrix for jobs that wait for others.
+
+_BUILT_IN = {
+    "single-gpu": Section({"pytest": (), "allow-empty": True, "multi-gpu-marked": False}),
+    "multi-gpu": Section({"pytest": (), "allow-empty": True, "multi-gpu-marked": True, "gpus": "all"}),
+}
+_COMMON_FIELDS = (
+    "allow-empty",
+    "gpus",
+    "timeout",
+    "reruns",
+    "workers",
+    "workers-per-card",
+    "arch",
+    "min-gpus",
+)
+_PYTEST_FIELDS = ("lazy", "isolate", "import-timeout", "shorten-hangs", "multi-gpu-marked")
+
+
+class Place(NamedTuple):
+    """Stages with the same place run in the same job, or in the same set of shards."""
+
+    runner: tuple[str, ...]
+    shards: int
+    wave: int = 0  # 1 for a job that waits for others, whose stages it needs.
+
+
+@dataclass(frozen=True)
+class PlacedStage:
+    stage: Stage
+    place: Place
+
+
+def resolve_stages(source: Source, mode: Section) -> dict[str, PlacedStage]:
+    """The mode's stages in order, less those that it skips."""
+    defined: dict[str, Section] = source.top.settings.get("stages", _BUILT_IN)
+    if not defined:
+        raise source.top.place("stages").error("there is no stage. Add one, or leave this key out.")
+    changes: dict[str, Section] = mode.settings.get("stages", {})
+    for name, change in changes.items():
+        if name not in defined:
+            raise change.node.error(f"there is no such stage to change. {suggest(name, defined)}")
+    resolved: dict[str, PlacedStage] = {}
+    for position, (name, section) in enumerate(defined.items()):
+        change = changes.get(name, Section())
+        own = Layers((section, change))
+        _check_needs(own, list(defined)[:position], list(defined))
+        kind = _kind(section, change)
+        if not own.get("skip"):
+            needs = tuple(need for need in own.get("needs", ()) if need in resolved)
+            # A stage names its runner for the hardware that it needs, so only a mode overrules that.
+            runner = Layers((source.top, source.inputs, section, mode, change)).get("runner")
+            layers = Layers((source.top, section, source.inputs, mode, change))
+            place = Place(runner or DEFAULT_RUNNER, layers.get("shards", 1) if kind == "pytest" else 1)
+            stage = replace(_stage(name, kind, layers, own), needs=needs)
+            resolved[name] = PlacedStage(stage, _after(place, [resolved[need].place for need in needs], own))
+    if not resolved:
+        raise mode.place("stages").error("this mode skips every stage. Keep one, or remove the mode.")
+    return resolved
+
+
+def _check_needs(own: Layers, earlier: list[str], everything: list[str]) -> None:
+    for need in own.get("needs", ()):
+        if need not in everything:
+            raise own.place("needs").error(f"there is no stage {quoted(need)}. {suggest(need, everything)}")
+        if need not in earlier:
+            raise own.place("needs").error(f"stages run in order, so move {quoted(need)} above this one.")
+
+
+def _kind(section: Section, change: Section) -> str:
+    kinds = [kind for kind in keys.KINDS if kind in section.settings]
+    if len(kinds) != 1:
+        found = " and ".join(kinds) or "none"
+        raise section.node.error(f"a stage needs exactly one of pytest, run and bazel, but this has {found}.")
+    [kind] = kinds
+    foreign = {*keys.KINDS}.union(*keys.KEYS_OF_KIND.values()) - {kind, *keys.KEYS_OF_KIND[kind]}
+    for layer in (section, change):
+        for key in layer.settings:
+            if key in foreign:
+                raise layer.place(key).error(f"means nothing to a `{kind}` stage. Remove it.")
+        if kind != "pytest" and not layer.settings.get(kind, True):
+            raise layer.place(kind).error("is empty. Say what the stage runs.")
+    return kind
+
+
+def _stage(name: str, kind: str, layers: Layers, own: Layers) -> Stage:
+    common: dict[str, Any] = {"env": own.env(), **layers.fields(_COMMON_FIELDS)}
+    if kind == "run":
+        # A limit that was set for single tests would cut a whole command short.
+        common["timeout"] = own.get("timeout")
+        return Stage(name, "run", command=own.get("run"), junit=own.get("junit", ()), **common)
+    common["exclude"] = tuple(item for items in own.all("exclude") for item in items)
+    lists = [
+        own.get(kind),
+        *(part.settings.get(key, ()) for part in layers.sections for key in ("args", f"{kind}-args")),
+    ]
+    if kind == "pytest":
+        return Stage(name, args=join_pytest_arguments(lists), **layers.fields(_PYTEST_FIELDS), **common)
+    bazel = BazelOptions(
+        command=own.get("wrapper") or BazelOptions.command,
+        **own.fields(("startup", "ignore-file", "ignore-command", "remote")),
+    )
+    return Stage(name, "bazel", args=join_arguments(lists), bazel=bazel, **common)
+
+
+def _after(place: Place, needed: list[Place], own: Layers) -> Place:
+    """A job knows only its own results, so it waits for a stage that ran elsewhere or in shards."""
+    beside = Place(place.runner, 1) if place.shards == 1 else None
+    wave = max((other.wave + (other._replace(wave=0) != beside) for other in needed), default=0)
+    if wave > LAST_WAVE:
+        raise own.place("needs").error(
+            "this would wait for a job that itself waits for another, and the workflow has only two rounds. "
+            "Put two stages of the chain on the same runner, without shards."
+        )
+    return place._replace(wave=wave)
