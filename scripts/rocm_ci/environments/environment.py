@@ -1,7 +1,7 @@
 """What a prepared job hands to its stages."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocm_ci.environments.sanitizer import TIME_FACTOR, Sanitizer
@@ -14,6 +14,7 @@ class Environment:
     configured: dict[str, str]  # The config's `env`, not yet expanded, less what `setup` overwrote.
     sanitizer: Sanitizer | None = None  # None in a job that has only Bazel stages, too.
     sanitized: bool = False
+    exported: set[str] = field(default_factory=set)  # The variables that `setup` set.
 
     @property
     def time_factor(self) -> float:

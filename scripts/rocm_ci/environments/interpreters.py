@@ -81,9 +81,9 @@ def find_or_install(
         if steps.stop.reason:
             raise
         raise UnsoundError(
-            f"Python {version} is not on PATH, in /opt/python or in conda (found: {', '.join(others) or 'none'}), "
-            "and could not be downloaded. Add it to the image, point UV_PYTHON_INSTALL_MIRROR at a mirror, "
-            f"or leave this mode out. {error}",
+            f"Python {version} is not on PATH, in /opt/python or in conda, and could not be downloaded "
+            f"(the image has: {', '.join(others) or 'none'}). Add it to the image, point "
+            f"UV_PYTHON_INSTALL_MIRROR at a mirror, or leave this mode out. {error}",
             log=error.log,
         ) from error
 

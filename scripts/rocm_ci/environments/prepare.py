@@ -45,14 +45,14 @@ def prepare(
         yield job.environment
 
 
+@contextmanager
 def build_wheels(
-    plan: JobPlan, folder: Path, *, journal: Journal, display: Display, stop: Stop, scratch: Path
-) -> list[Path]:
+    plan: JobPlan, *, journal: Journal, display: Display, stop: Stop, scratch: Path
+) -> Iterator[list[Path]]:
+    """The wheels may lie in the job's temporary folder, which goes when the context ends."""
     with _preparation(plan, journal, display, stop, scratch) as job:
         job.set_up()
-        built = job.build()
-        wheels.gather(built, folder)
-        return [folder / wheel.name for wheel in built]
+        yield job.build()
 
 
 @contextmanager
@@ -213,7 +213,9 @@ class _Preparation:
             if before.get(name) != after.get(name):
                 self.environment.configured.pop(name, None)
                 self.environment.env.pop(name, None)
-                self.environment.env.update({name: after[name]} if name in after else {})
+                if name in after:
+                    self.environment.env[name] = after[name]
+                    self.environment.exported.add(name)
         self._activate()  # Else `pip` could now mean another Python than the one that runs the tests.
 
     def _choose(self, candidates: list[Path]) -> wheels.Choice:

@@ -25,6 +25,7 @@ _COMPILERS = ("cc", "gcc", "clang", "amdclang", "/opt/rocm/llvm/bin/clang")
 # CPython leaks on purpose. An abort, unlike ASAN's exit status 1, cannot pass for an ordinary failure.
 # Frameworks probe for memory with huge allocations, and bundle the same globals in several libraries.
 _OPTIONS = "detect_leaks=0:abort_on_error=1:allocator_may_return_null=1:detect_odr_violation=0"
+_REPORT = re.compile(r"ERROR: (\w+Sanitizer: .*)")
 _FAULT = re.compile(r"ERROR: |Sanitizer:|runtime does not come first")
 
 # Every instrumented module calls this function as it loads.
@@ -124,6 +125,16 @@ def take_reports(reports: Path) -> str:
             texts.append(read_log(path))
             path.unlink()
     return clip("\n".join(text for text in texts if _FAULT.search(text)))
+
+
+def is_report(log: str) -> bool:
+    return _REPORT.search(log) is not None
+
+
+def summary(report: str) -> str:
+    """The one line that names the fault and its place."""
+    found = re.search(r"SUMMARY: (\w+Sanitizer: .*)", report) or _REPORT.search(report)
+    return found[1] if found else report
 
 
 def judge_instrumentation(plan: JobPlan, seen: bool, journal: Journal) -> None:

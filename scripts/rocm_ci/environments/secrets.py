@@ -6,7 +6,6 @@ from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.environments.leftovers import Leftovers
-from rocm_ci.environments.variables import expand
 from rocm_ci.errors import UnsoundError
 from rocm_ci.text import Scrubber
 
@@ -34,7 +33,7 @@ def deliver(plan: JobPlan, env: dict[str, str], leftovers: Leftovers, notice: Ca
             absent.append(secret.file or secret.env or secret.slot)
             continue
         if secret.file:
-            path = Path(expand({"file": secret.file}, env)["file"]).expanduser().absolute()
+            path = Path(secret.file).expanduser().absolute()
             _write(path, os.fsencode(value), leftovers)
             value = str(path)
         if secret.env:

@@ -9,6 +9,7 @@ from rocm_ci.environments.outputs import Outputs
 from rocm_ci.environments.steps import Steps
 from rocm_ci.errors import UnsoundError
 
+_PUBLISHED = "built-by-rocm-ci.txt"
 # Only the interpreter itself knows its tags. Best first.
 _TAGS = """
 try:
@@ -49,6 +50,20 @@ def gather(wheels: Sequence[Path], folder: Path) -> None:
         raise UnsoundError(f"cannot copy the wheels to {folder}: {error.strerror}.") from error
 
 
+def publish(wheels: Sequence[Path], folder: Path) -> None:
+    gather(wheels, folder)
+    (folder / _PUBLISHED).write_text("".join(f"{wheel.name}\n" for wheel in wheels), encoding="utf-8")
+
+
+def withdraw(folder: Path) -> None:
+    """Removes what `publish` put there, so that an old wheel is never tested in place of a new one."""
+    listing = folder / _PUBLISHED
+    if listing.is_file():
+        published = listing.read_text(encoding="utf-8", errors="replace").splitlines()
+        for path in (*(wheel for wheel in folder.glob("*.whl") if wheel.name in published), listing):
+            path.unlink()
+
+
 def choose(wheels: Sequence[Path], supported: Sequence[str]) -> Choice:
     ranks = {tag: rank for rank, tag in reversed(list(enumerate(supported)))}
     packages: dict[str, list[Path]] = {}
@@ -60,7 +75,7 @@ def choose(wheels: Sequence[Path], supported: Sequence[str]) -> Choice:
         versions = sorted({wheel.name.split("-")[1] for _, wheel in ranked})
         if len(versions) > 1:
             raise UnsoundError(
-                f"There are wheels of versions {' and '.join(versions)} beside {ranked[0][1]}. Keep one version."
+                f"{ranked[0][1]} is there in versions {' and '.join(versions)}. Keep one of them."
             )
         if ranked:
             choice.fitting.append(min(ranked)[1])
