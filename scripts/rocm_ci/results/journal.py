@@ -59,6 +59,10 @@ class Journal:
         yield
         self._write({"event": "stage-end", "ended": time.time()})
 
+    def abandon_stage(self, reason: str) -> None:
+        """Follows a stage that was left by an exception, when the job goes on."""
+        self._write({"event": "stage-abandoned", "reason": reason})
+
     def select(self, path: str | None, tests: Iterable[Selected]) -> None:
         """Lists tests (id, occurrence, line) that must run. Those that get no attempt are `not-run`."""
         self.select_files([(path, list(tests))])

@@ -27,6 +27,7 @@ from rocm_ci.results.model import (
     final_outcome,
 )
 from rocm_ci.results.shards import add_to_digest
+from rocm_ci.text import one_line
 
 Record = dict[str, Any]
 _Model = TypeVar("_Model", Attempt, Finding, Job, Problem, StageRecord)
@@ -134,6 +135,7 @@ class _Reader:
         self._tests: dict[tuple[str, str], dict[TestKey, TestResult]] = {}  # By first token and stage.
         self._job: Job | None = None
         self._stage: StageRecord | None = None
+        self._abandoned: dict[tuple[str, str], str] = {}  # The reasons, by first token and stage.
         self._damaged: list[int] = []
         self._torn: int | None = None
         self._handlers: dict[str, Callable[[Record], None]] = {
@@ -148,6 +150,7 @@ class _Reader:
             "notice": self._on_notice,
             "label": self._on_label,
             "stage-end": self._on_stage_end,
+            "stage-abandoned": self._on_stage_abandoned,
             "end": self._on_end,
         }
 
@@ -188,7 +191,9 @@ class _Reader:
         for name in dict.fromkeys([*first.id.stages, *(stage.name for stage in records)]):
             tests = self._tests.get((first.token, name), {})
             if not tests and not any(stage.name == name and stage.ended for stage in records):
-                self._results.tests.append(TestResult(name, first, name))  # The stage was never reached.
+                reason = self._abandoned.get((first.token, name))
+                attempts = [Attempt("not-run", message=one_line(reason))] if reason else []
+                self._results.tests.append(TestResult(name, first, name, attempts=attempts))  # Never reached.
             for test in tests.values():
                 test.outcome = final_outcome(test.attempts, bool(test.finding and test.finding.excused))
             self._results.tests.extend(tests.values())
@@ -289,6 +294,10 @@ class _Reader:
         if whole:
             self._redone.add(stage.name)
         self._clear(stage.name, whole)
+        self._stage, self._stage_tests = None, {}
+
+    def _on_stage_abandoned(self, record: Record) -> None:
+        self._abandoned[self._current()[0].token, self._open_stage().name] = _text(record["reason"])
         self._stage, self._stage_tests = None, {}
 
     def _on_end(self, record: Record) -> None:

@@ -8,6 +8,7 @@ from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.display import Display
 from rocm_ci.environments.prepare import Environment
 from rocm_ci.environments.variables import expand
+from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.lease import lease_environment
 from rocm_ci.gpus.slots import Lease
 from rocm_ci.gpus.topology import Host
@@ -17,12 +18,18 @@ from rocm_ci.results.model import TestKey
 from rocm_ci.supervisor.stop import Stop
 
 
+class CutShortError(UnsoundError):
+    """A stage could not run all of its tests. Running the rest later makes up for it."""
+
+
 @dataclass
 class JobFacts:
     """What one stage learns that matters to the rest of the job."""
 
     drained: set[str] = field(default_factory=set)  # Cards.
+    probed: set[str] = field(default_factory=set)  # Cards that passed their probe before this stage.
     instrumented: bool = False  # Code built with the sanitizer was loaded.
+    coverage_files: list[Path] = field(default_factory=list)  # From pytest-cov, one for each worker.
     coverage: Callable[[], None] | None = None  # Combines and judges what pytest-cov measured.
     junit_paths: dict[str, Path] = field(default_factory=dict)  # By stage: pytest's --junitxml.
     misused: bool = False  # pytest refused its arguments.
@@ -46,6 +53,7 @@ class StageContext:
     scratch: Path  # The stage's own; removed when the job ends.
     facts: JobFacts
     history: History
+    red_before: set[TestKey]  # In a rerun, the stage's red tests so far.
     only: set[TestKey] | None  # In a rerun, the tests to run. None: all.
     skip: Callable[[str], str | None] | None  # From a test's id to the known issue that skips it.
 
@@ -54,6 +62,6 @@ class StageContext:
         for folder in (test_dir, reports):
             folder.mkdir(parents=True, exist_ok=True)
         env = {**self.project.env, "ROCM_CI_STAGE": self.stage.name, "ROCM_CI_TEST_DIR": str(test_dir)}
-        env |= expand(self.plan.env, env)
+        env |= expand(self.project.configured, env)
         env |= expand(self.stage.env, env)
-        return lease_environment(self.host, lease, env | self.project.test_env(reports))
+        return lease_environment(self.host, lease, env | self.project.test_env(reports, env))

@@ -1,0 +1,1 @@
+"""A pytest stage: workers in the project's interpreter, watched from outside."""

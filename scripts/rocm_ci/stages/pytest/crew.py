@@ -1,0 +1,73 @@
+"""The live workers of a stage: waiting on them, holding them to their limits, and ending them."""
+
+import select
+import time
+from collections.abc import Callable, Iterator
+
+from rocm_ci.stages.pytest.workers import Worker
+from rocm_ci.supervisor.commands import STOP_GRACE
+from rocm_ci.supervisor.limits import Limit
+from rocm_ci.supervisor.stacks import StackDump
+
+
+class Crew:
+    def __init__(self) -> None:
+        self.by_slot: dict[int, Worker] = {}
+        self._poll = select.poll()
+        self._owners: dict[int, Worker] = {}
+
+    def __iter__(self) -> Iterator[Worker]:
+        return iter(list(self.by_slot.values()))
+
+    def add(self, worker: Worker) -> None:
+        self.by_slot[worker.slot] = worker
+        for descriptor in (worker.link.connection.fileno(), worker.link.process.fileno()):
+            self._owners[descriptor] = worker
+            self._poll.register(descriptor, select.POLLIN)
+
+    def remove(self, worker: Worker) -> None:
+        del self.by_slot[worker.slot]
+        for descriptor in (worker.link.connection.fileno(), worker.link.process.fileno()):
+            self._forget(descriptor)
+        worker.link.close()
+
+    def _forget(self, descriptor: int) -> None:
+        if self._owners.pop(descriptor, None):
+            self._poll.unregister(descriptor)
+
+    def listen(self, seconds: float, on_message: Callable[[Worker, str, dict[str, object]], None]) -> bool:
+        """Passes on what workers say. Returns whether a process may have ended."""
+        news = False
+        for descriptor, _ in self._poll.poll(seconds * 1000):
+            worker = self._owners[descriptor]
+            if descriptor != worker.link.connection.fileno():
+                news = True
+                continue
+            for kind, fields in worker.link.receive() or ():
+                on_message(worker, kind, fields)
+            if worker.link.hung_up:
+                self._forget(descriptor)
+        return news
+
+    def enforce(self, worker: Worker, limit: Limit | None) -> None:
+        """Past its limit: stacks from outside, then from inside, then the kill. One step for each call."""
+        worker.link.flush()
+        if worker.dump is None:
+            waited = time.monotonic() - worker.clock if worker.clock else 0.0
+            if limit and waited > limit.seconds and worker.link.process.status is None:
+                worker.overdue, worker.ran_for = limit, waited
+                worker.dump = StackDump(worker.link.process.pid)
+        elif worker.asked_for_stack:
+            worker.link.process.kill()
+        elif worker.dump.done:
+            worker.link.ask_for_stack()
+            worker.asked_for_stack = True
+
+    def disband(self) -> None:
+        for worker in self:
+            worker.link.process.kill()
+        deadline = time.monotonic() + STOP_GRACE
+        while time.monotonic() < deadline and not all(worker.link.process.finished() for worker in self):
+            time.sleep(0.005)
+        for worker in self:
+            self.remove(worker)

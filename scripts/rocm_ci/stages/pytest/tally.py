@@ -1,0 +1,80 @@
+"""Counts a stage's tests and GPU time, and tells whoever watches."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+from rocm_ci.display import Progress
+from rocm_ci.results.model import FAILURES, GPU_TIME_USES, Attempt
+from rocm_ci.stages.context import StageContext
+from rocm_ci.stages.pytest.workers import Worker
+from rocm_ci.text import one_line
+
+_FAILURES_SHOWN = 200
+
+
+class Tally:
+    def __init__(self, context: StageContext) -> None:
+        self.total: int | None = None
+        self.failed_by_id: dict[str, bool] = {}
+        self._context = context
+        self._began = time.monotonic()
+        self._done = self._red = self._shown = 0
+        holders = Counter(device for lease in context.leases for device in lease.devices)
+        # Workers that share a GPU share its time. A CPU slot counts as one.
+        self._shares = [
+            sum(1 / holders[device] for device in lease.devices) or 1.0 for lease in context.leases
+        ]
+        self._seconds = dict.fromkeys(GPU_TIME_USES, 0.0)
+        self._restarts = 0.0
+
+    def started(self, worker: Worker) -> None:
+        seconds = (time.monotonic() - worker.launched) * self._shares[worker.slot]
+        self._seconds["start-up"] += seconds
+        if worker.number >= len(self._shares):
+            self._restarts += seconds
+
+    def attempted(self, worker: Worker, attempt: Attempt) -> None:
+        assert worker.trial
+        use = (
+            "hangs"
+            if attempt.outcome == "timeout"
+            else "tests"
+            if worker.trial.kind == "first"
+            else "retries"
+        )
+        self._seconds[use] += attempt.seconds * self._shares[worker.slot]
+        if attempt.outcome in FAILURES and worker.trial.kind != "control":
+            self.show(worker.trial.case.key[0], attempt, f" on {worker.place}")
+
+    def show(self, test_id: str, attempt: Attempt, place: str = "") -> None:
+        self._shown += 1
+        if self._shown <= _FAILURES_SHOWN:
+            message = one_line(attempt.message, 200)
+            self._context.display.say(f"{attempt.outcome.upper()} {one_line(test_id)}{place}: {message}")
+
+    def settled(self, test_id: str, failed: bool) -> None:
+        self._done += 1
+        self._red += failed
+        self.failed_by_id[test_id] = failed or self.failed_by_id.get(test_id, False)
+
+    def progress(self, workers: Iterable[Worker]) -> None:
+        now = time.monotonic()
+        activity = {}
+        for worker in sorted(workers, key=lambda worker: worker.slot):
+            doing = "exiting" if worker.finishing else "idle" if worker.ready else "starting"
+            place = f"{worker.place} #{worker.slot}" if worker.lease.shared else worker.place
+            activity[place] = (
+                worker.trial.case.key[0] if worker.trial else doing,
+                now - (worker.clock or now),
+            )
+        self._context.display.progress(
+            Progress(self._done, self._red, self.total, now - self._began, activity)
+        )
+
+    def record(self) -> None:
+        held = (time.monotonic() - self._began) * sum(self._shares)
+        self._seconds["idle"] = max(held - sum(self._seconds.values()), 0)
+        if self._context.leases[0].devices or not self._context.host.gpus:
+            seconds = {use: round(spent, 3) for use, spent in self._seconds.items()}
+            self._context.journal.gpu_time(seconds, round(self._restarts, 3), self._context.stage.lazy)

@@ -1,0 +1,102 @@
+"""Starts a stage's workers, and holds what is known of each."""
+
+import os
+import time
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rocm_ci.gpus.slots import Lease
+from rocm_ci.stages.context import StageContext
+from rocm_ci.supervisor.limits import Limit
+from rocm_ci.supervisor.retries import Trial
+from rocm_ci.supervisor.stacks import StackDump
+from rocm_ci.supervisor.worker_process import WorkerProcess
+
+
+@dataclass(eq=False)
+class Worker:
+    number: int
+    slot: int
+    lease: Lease
+    link: WorkerProcess
+    home: Path
+    lazy: bool
+    unimportable: frozenset[str]  # Files that it was told to leave out.
+    launched: float = field(default_factory=time.monotonic)
+    clock: float | None = field(default_factory=time.monotonic)  # When its wait began; None while it is idle.
+    ready: bool = False
+    importing: tuple[str, str] | None = None  # A file's path and id.
+    opened: set[str] = field(default_factory=set)  # Files whose tests it has been told.
+    # The attempt under way.
+    trial: Trial | None = None
+    began: float = 0.0
+    output_mark: int = 0
+    earlier: list[str] = field(default_factory=list)  # What its finished phases showed.
+    provisional: dict[str, Any] | None = None  # Its result, while the module is torn down.
+    # Its end.
+    finishing: bool = False
+    dismissed: bool = False  # We ended it, for a reason of our own.
+    broken: bool = False  # A conftest or a plugin raised.
+    halted: bool = False
+    saw_red: bool = False
+    overdue: Limit | None = None
+    ran_for: float = 0.0  # When it became overdue.
+    dump: StackDump | None = None
+    asked_for_stack: bool = False
+
+    def __post_init__(self) -> None:
+        self.devices = tuple(map(str, self.lease.devices))
+
+    @property
+    def place(self) -> str:
+        return f"GPU {','.join(self.devices)}" if self.devices else f"CPU slot {self.slot}"
+
+    @property
+    def test_dir(self) -> Path:
+        return self.home / "files"
+
+    @property
+    def reports(self) -> Path:
+        return self.home / "reports"
+
+
+class Launcher:
+    def __init__(self, context: StageContext, follow_flag: bool = False) -> None:
+        self._context = context
+        self._follow_flag = follow_flag
+        self._run_id = uuid.uuid4().hex
+        self._launched = 0
+
+    def launch(
+        self, slot: int, lazy: bool = False, unimportable: Collection[str] = (), **extra: Any
+    ) -> Worker:
+        context, number = self._context, self._launched
+        self._launched += 1
+        home = context.scratch / f"{self._run_id[:6]}-gw{number}"
+        env = context.environment(context.leases[slot], home / "files", home / "reports")
+        # Real conftests pin GPUs by xdist's variables, which a surrounding run may have set.
+        env = {name: value for name, value in env.items() if not name.startswith("PYTEST_XDIST_")}
+        if not env.get("PYTHONHASHSEED", "").isdigit() or env["PYTHONHASHSEED"] == os.environ.get(
+            "PYTHONHASHSEED"
+        ):
+            env["PYTHONHASHSEED"] = str(context.journal.job.hash_seed)
+        env["ROCM_CI_WORKER"] = str(number)
+        env.setdefault("PYTHONUNBUFFERED", "1")  # A crash would lose the buffer.
+        spec = {
+            "args": context.stage.args,
+            "name": f"gw{number}",
+            "run_id": self._run_id,
+            "workers": len(context.leases) if self._follow_flag else None,
+            "lazy": lazy,
+            "unimportable": sorted(unimportable),
+            "scratch": str(context.scratch),
+            "temporary": str(context.scratch / "tmp"),
+            "test_dir": str(home / "files"),
+            "coverage_file": str(home / "coverage"),
+            **extra,
+        }
+        link = WorkerProcess(context.project.python, env, spec, context.plan.core_dumps)
+        return Worker(number, slot, context.leases[slot], link, home, lazy, frozenset(unimportable))

@@ -1,0 +1,47 @@
+"""The commands that the scheduler gives."""
+
+from typing import NamedTuple
+
+from rocm_ci.supervisor.retries import Trial
+from rocm_ci.supervisor.work import Case
+
+
+class Start(NamedTuple):
+    slot: int
+
+
+class Run(NamedTuple):
+    slot: int
+    trial: Trial
+    following: Case | None  # Likely, not promised: it tells pytest which fixtures to keep.
+
+
+class Finish(NamedTuple):
+    """Let the worker tear down and exit."""
+
+    slot: int
+
+
+class Abandon(NamedTuple):
+    """Kill a replacement that is still starting, now that nothing is left for it."""
+
+    slot: int
+
+
+class Settle(NamedTuple):
+    """The test gets no further attempt."""
+
+    case: Case
+    failed: bool
+
+
+class Probe(NamedTuple):
+    card: str
+
+
+class Drain(NamedTuple):
+    card: str
+    witnesses: tuple[Case, ...]  # Tests that failed there and passed elsewhere. None, if its probe failed.
+
+
+Command = Start | Run | Finish | Abandon | Settle | Probe | Drain

@@ -1,0 +1,126 @@
+"""Tests as the scheduler sees them, and the units in which they are handed out. Pure."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from rocm_ci.results.model import TestKey
+
+# A piece shorter than this saves less than setting its file up once more may cost.
+SHORTEST_PIECE = 1.0
+
+
+@dataclass(slots=True, eq=False)
+class Case:
+    key: TestKey
+    path: str
+    position: int = 0  # Among its file's tests in the whole collection.
+    line: int | None = None
+    family: int = 0
+    timeout: float | None = None  # From its mark.
+    reruns: int = 0
+    groups: tuple[str, ...] = ()  # Tests that share one are never parted.
+    past_seconds: float | None = None
+    failed_last_time: bool = False
+    weight: float = 1.0  # Its expected seconds; without any history, just 1.
+    glued: bool = False  # To the test before it in its unit.
+
+
+Unit = list[Case]  # Run in order, by one worker, unless an idle one takes over its tail.
+
+
+def weigh(cases: Sequence[Case]) -> bool:
+    """Tests with no history count as the mean of the others. Returns whether weights are in seconds."""
+    known = [case.past_seconds for case in cases if case.past_seconds is not None]
+    mean = sum(known) / len(known) if known else 1.0
+    for case in cases:
+        case.weight = max(mean if case.past_seconds is None else case.past_seconds, 1e-4)
+    return bool(known)
+
+
+def weight(cases: Iterable[Case]) -> float:
+    return sum(case.weight for case in cases)
+
+
+def units_of(cases: Sequence[Case]) -> list[Unit]:
+    """One for each run of neighbours from one file, in pytest's order. A group joins its runs into one."""
+    runs = [list(run) for _, run in groupby(cases, key=lambda case: case.path)]
+    leaders = list(range(len(runs)))
+
+    def leader(run: int) -> int:
+        while leaders[run] != run:
+            run = leaders[run] = leaders[leaders[run]]
+        return run
+
+    first_runs: dict[str, int] = {}
+    for number, run in enumerate(runs):
+        for group in {group for case in run for group in case.groups}:
+            first, second = sorted((leader(first_runs.setdefault(group, number)), leader(number)))
+            leaders[second] = first
+    units: dict[int, Unit] = {}
+    for number, run in enumerate(runs):
+        units.setdefault(leader(number), []).extend(run)
+    for unit in units.values():
+        _glue(unit)
+    return list(units.values())
+
+
+def _glue(unit: Unit) -> None:
+    ends = {group: position for position, case in enumerate(unit) for group in case.groups}
+    reach = -1
+    for position, case in enumerate(unit):
+        case.glued = position <= reach
+        for group in case.groups:
+            reach = max(reach, ends[group])
+
+
+def cut(unit: Unit, most: float) -> list[Unit]:
+    """Pieces of at most this weight, where glue and single tests allow."""
+    pieces: list[Unit] = [[]]
+    load = 0.0
+    for case in unit:
+        if pieces[-1] and not case.glued and load + case.weight > most:
+            pieces.append([])
+            load = 0.0
+        pieces[-1].append(case)
+        load += case.weight
+    return pieces
+
+
+def longest_atom(unit: Unit) -> float:
+    """The weight of its heaviest part that cannot be split."""
+    return max(map(weight, cut(unit, 0)))
+
+
+def in_running_order(cases: Sequence[Case], workers: int, timed: bool) -> list[Unit]:
+    """What failed last time, then long tests, then long files. Short tests fill the gaps at the end."""
+    units = units_of(cases)
+    paths = [path for path, _ in groupby(case.path for case in cases)]
+    if not cases or len(set(paths)) < len(paths):
+        return units  # Files interleave only when pytest or a plugin wants this very order.
+    failing = {case.path for case in cases if case.failed_last_time}
+    if not timed or workers == 1:
+        return sorted(units, key=lambda unit: unit[0].path not in failing)
+    share = weight(cases) / workers
+
+    def urgency(unit: Unit) -> tuple[bool, float, float]:
+        atom = longest_atom(unit)
+        return unit[0].path in failing, atom if atom > share / 50 else 0, weight(unit)
+
+    pieces = [piece for unit in units for piece in cut(unit, max(share / 2, SHORTEST_PIECE))]
+    return sorted(pieces, key=urgency, reverse=True)
+
+
+def shard_of(cases: Sequence[Case], number: int, of: int) -> list[Case]:
+    """Every shard computes the same split: heaviest piece first, each onto the lightest shard."""
+    most = weight(sorted(cases, key=lambda case: case.weight)) / of / 4
+    pieces = [piece for unit in units_of(cases) for piece in cut(unit, most)]
+    pieces.sort(key=lambda piece: (-weight(piece), piece[0].path, piece[0].position))
+    loads = [0.0] * of
+    own: set[Case] = set()
+    for piece in pieces:
+        lightest = loads.index(min(loads))
+        loads[lightest] += weight(piece)
+        if lightest == number - 1:
+            own.update(piece)
+    return [case for case in cases if case in own]

@@ -1,0 +1,109 @@
+"""The supervisor's end of one pytest worker: its process, its messages, and what it leaves when it dies."""
+
+import json
+import os
+import socket
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rocm_ci import worker
+from rocm_ci.supervisor.output import Output
+from rocm_ci.supervisor.process import Process
+from rocm_ci.text import read_descriptor
+from rocm_ci.worker.channel import STACK_SIGNAL, Phase
+
+Message = tuple[str, dict[str, Any]]
+
+_SCRIPT = str(Path(worker.__file__).with_name("launch.py"))
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_decode = json.JSONDecoder().decode
+
+
+class WorkerProcess:
+    def __init__(
+        self, python: str, env: Mapping[str, str], spec: Mapping[str, Any], core_dumps: bool
+    ) -> None:
+        self.output = Output()
+        self.hung_up = False
+        self._captures: list[int] = []  # pytest's capture files: the session's two, then a capfd's.
+        self._inbox: list[bytes] = []
+        self._outbox = b""
+        self._phase = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._phase.write(bytes([Phase.BETWEEN_TESTS]))
+        self.connection, far_end = socket.socketpair()
+        self.connection.setblocking(False)
+        with far_end:
+            passed = [far_end.fileno(), self._phase.fileno()]
+            argv = [python, _SCRIPT, *map(str, passed)]
+            self.process = Process(argv, env, self.output.fileno(), pass_fds=passed, core_dumps=core_dumps)
+        self.send("spec", spec)
+
+    def send(self, kind: str, fields: Mapping[str, Any] | None = None) -> None:
+        self._outbox += (_encode([kind, fields]) + "\n").encode()
+        self.flush()
+
+    def flush(self) -> None:
+        """Never blocks: a worker that does not read must not stop the supervisor."""
+        with suppress(OSError):
+            while self._outbox:
+                self._outbox = self._outbox[self.connection.send(self._outbox) :]
+
+    def receive(self) -> list[Message] | None:
+        """The messages that one read completes; None if there is nothing to read."""
+        try:
+            data, descriptors, _, _ = socket.recv_fds(self.connection, 65536, 2)
+        except BlockingIOError:
+            return None
+        except ConnectionError:
+            data, descriptors = b"", []
+        if descriptors:
+            for descriptor in self._captures[2:]:
+                os.close(descriptor)
+            self._captures[2:] = descriptors
+        if not data:
+            self.hung_up = True
+            return None
+        self._inbox.append(data)
+        if b"\n" not in data:
+            return []
+        *lines, rest = b"".join(self._inbox).split(b"\n")
+        self._inbox = [rest]
+        return [message for line in lines if line and (message := _parse(line))]
+
+    @property
+    def phase(self) -> Phase:
+        byte = os.pread(self._phase.fileno(), 1, 0)
+        return Phase(byte[0]) if byte and byte[0] in tuple(Phase) else Phase.CALL
+
+    def captured(self) -> str:
+        """What pytest's capture held and had not yet reported, native code's output included."""
+        own = os.fstat(self.output.fileno())
+        files = [file for file in self._captures if not os.path.samestat(os.fstat(file), own)]
+        texts = []
+        for file in files:
+            with suppress(OSError):  # A test may have put anything behind fds 1 and 2.
+                texts.append(read_descriptor(file))
+        return "\n".join(filter(None, texts))
+
+    def ask_for_stack(self) -> None:
+        """Python prints its own stacks, unless the signal is blocked."""
+        if self.process.pid and self.process.status is None:
+            with suppress(OSError):
+                os.kill(self.process.pid, STACK_SIGNAL)
+
+    def close(self) -> None:
+        for descriptor in self._captures:
+            os.close(descriptor)
+        for resource in (self.connection, self._phase, self.output, self.process):
+            resource.close()
+
+
+def _parse(line: bytes) -> Message | None:
+    try:
+        kind, fields = _decode(line.decode())
+    except (ValueError, TypeError):
+        return None  # A test wrote to our socket. Its result is lost, so it will time out.
+    return kind, fields

@@ -1,0 +1,75 @@
+"""The worker's end of its line to the supervisor: JSON lines on a socket, and one shared byte."""
+
+import faulthandler
+import fcntl
+import json
+import mmap
+import os
+import signal
+import socket
+from enum import IntEnum
+from typing import Any
+
+STACK_SIGNAL = signal.SIGRTMAX - 3
+
+
+class Phase(IntEnum):
+    """Where the worker is. The supervisor reads it after the worker's death."""
+
+    BETWEEN_TESTS = 0
+    SETUP = 1
+    CALL = 2
+    TEARDOWN = 3
+
+
+def _out_of_the_way(descriptor: int) -> int:
+    """A copy that no child inherits, far from the numbers that tests close or reuse."""
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 200)
+
+
+class Channel:
+    def __init__(self, connection: int, phase_file: int) -> None:
+        self._socket = socket.socket(fileno=_out_of_the_way(connection))
+        self._lines = self._socket.makefile("rb")
+        self._phase = mmap.mmap(_out_of_the_way(phase_file), 1)
+        os.close(connection)
+        os.close(phase_file)
+        self._encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
+        self._decode = json.JSONDecoder().decode
+        self._write, self._getpid, self._exit = os.write, os.getpid, os._exit
+        self._descriptor = self._socket.fileno()
+        self._pid = os.getpid()
+        self.stderr = _out_of_the_way(2)
+        faulthandler.enable(self.stderr)
+        faulthandler.register(STACK_SIGNAL, self.stderr)
+
+    @property
+    def forked(self) -> bool:
+        return self._getpid() != self._pid
+
+    def enter(self, phase: Phase) -> None:
+        if self._getpid() == self._pid:
+            self._phase[0] = phase
+
+    def send(self, kind: str, **fields: Any) -> None:
+        if self.forked:
+            self._exit(0)  # A test's forked child ran on into pytest. It must not speak for the worker.
+        data = (self._encode([kind, fields]) + "\n").encode()
+        while data:
+            data = data[self._write(self._descriptor, data) :]
+
+    def receive(self) -> tuple[str, Any]:
+        line = self._lines.readline()
+        if not line:
+            self._exit(1)
+        kind, fields = self._decode(line.decode())
+        return kind, fields
+
+    def share_output(self) -> None:
+        """Hands over the files that pytest's capture has put behind fds 1 and 2, which a crash would lose."""
+        if not self.forked:
+            socket.send_fds(self._socket, [b"\n"], [1, 2])
+
+    def close(self) -> None:
+        self._lines.close()
+        self._socket.close()

@@ -1,0 +1,140 @@
+"""This worker's own collection, and how the supervisor's list of a file's tests maps onto it."""
+
+import gc
+import os
+from collections import defaultdict
+from collections.abc import Generator, Iterable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .channel import Channel
+from .listing import signature
+from .outcome import failure_of, skip_reason
+
+_NEVER = 2**30
+
+
+class FileDiffersError(Exception):
+    """Imported by itself, the file has other tests or marks than in the whole collection."""
+
+
+def _is_test_file(node: object) -> bool:
+    return isinstance(node, pytest.File) and not isinstance(node, pytest.Package)  # A file, in pytest 7.
+
+
+class Collection:
+    def __init__(self, channel: Channel, lazy: bool, unimportable: Iterable[str]) -> None:
+        self.entries: list[dict[str, Any]] = []  # Files and folders that failed to collect, or skipped.
+        self.files: dict[str, list[pytest.Item | None]] = {}  # In the order of the supervisor's list.
+        self._channel = channel
+        self._unimportable = set(unimportable)
+        self._deferring = lazy
+        self._deferred: dict[str, list[pytest.Collector]] = defaultdict(list)
+        self._items: dict[str, list[pytest.Item]] = defaultdict(list)
+        self._importing: str | None = None
+        self._paths: dict[str, str] = {}
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, None, None]:
+        config = session.config
+        self._directory = config.invocation_params.dir
+        if self._unimportable and config.args:
+            # pytest runs nothing at all if an argument names a test inside a file that it cannot collect.
+            config.args[:] = dict.fromkeys(self._whole_if_unimportable(arg) for arg in config.args)
+        self._named = {Path(arg.partition("::")[0]).name for arg in config.args if "::" in arg}
+        self._deferring &= not (self._named and config.option.pyargs)
+        # Collection makes many objects and frees few, so the garbage collector need never look at them.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(_NEVER, *thresholds[1:])
+        yield
+        if gc.get_threshold()[0] == _NEVER:
+            gc.set_threshold(*thresholds)
+        gc.collect()
+        gc.freeze()
+        self._deferring = False
+        self._announce(None)
+        for item in session.items:
+            self._items[str(item.path)].append(item)
+        session.testscollected = session.testscollected or len(self._deferred)
+
+    def _whole_if_unimportable(self, argument: str) -> str:
+        path = argument.partition("::")[0]
+        return path if os.path.normpath(self._directory / path) in self._unimportable else argument
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        file = collector.getparent(pytest.File)
+        path = str(collector.path)
+        self._paths[collector.nodeid] = path
+        if not _is_test_file(file):
+            self._announce(None)
+            return None
+        if path in self._unimportable:
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        if self._deferring and collector.path.name not in self._named:
+            self._deferred[path].append(collector)
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        assert file
+        self._announce(path, file.nodeid)
+        return None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.passed:
+            return
+        path = self._paths.get(report.nodeid, "")
+        entry: dict[str, Any] = {"id": report.nodeid, "path": path}
+        if report.skipped:
+            entry.update(outcome="skipped", message=skip_reason(report))
+        else:
+            entry.update(outcome="error", phase="import", **failure_of([report], self._directory))
+            if Path(path).name in self._named:
+                self._channel.send("uncollectable", entry=entry)
+        self.entries.append(entry)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self) -> Generator[None, None, None]:
+        self._announce(None)
+        yield
+
+    def open(self, session: pytest.Session, path: str, ids: list[str], expected: int) -> None:
+        """Finds this worker's item for each of the ids that the whole collection has in the file."""
+        if path in self._deferred:
+            items = [item for node in self._deferred.pop(path) for item in session.genitems(node)]
+            self._announce(None)
+            session.config.hook.pytest_collection_modifyitems(
+                session=session, config=session.config, items=items
+            )
+            if signature(items) != expected:
+                raise FileDiffersError
+            self._items[path] = items
+            session.items += items
+        self.files[path] = match(ids, self._items[path])
+
+    def _announce(self, path: str | None, name: str = "") -> None:
+        """So that a crash or a hang is blamed on the file that was being imported."""
+        if path != self._importing:
+            self._importing = path
+            self._channel.send("importing", path=path, id=name)
+
+
+def match(ids: list[str], items: list[pytest.Item]) -> list[pytest.Item | None]:
+    """By id and occurrence; but by position in a function whose ids differ from process to process."""
+    wanted: dict[str, list[int]] = defaultdict(list)
+    for position, test_id in enumerate(ids):
+        wanted[test_id.partition("[")[0]].append(position)
+    owned: dict[str, list[pytest.Item]] = defaultdict(list)
+    for item in items:
+        owned[item.nodeid.partition("[")[0]].append(item)
+    found: list[pytest.Item | None] = [None] * len(ids)
+    for function, positions in wanted.items():
+        by_id: dict[str, list[pytest.Item]] = defaultdict(list)
+        for item in reversed(owned[function]):
+            by_id[item.nodeid].append(item)
+        chosen = [by_id[ids[at]].pop() if by_id[ids[at]] else None for at in positions]
+        if None in chosen and len(owned[function]) == len(positions):
+            chosen = list(owned[function])
+        for position, choice in zip(positions, chosen, strict=True):
+            found[position] = choice
+    return found

@@ -1,0 +1,63 @@
+"""pytest-cov across workers: each only measures, and one last session combines, reports and judges."""
+
+import os
+import shutil
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from .channel import Channel
+
+
+def _measuring_plugin(config: pytest.Config) -> Any:
+    plugin: Any = config.pluginmanager.get_plugin("_cov")
+    return plugin if plugin and plugin.cov_controller else None
+
+
+class WorkerCoverage:
+    def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
+        self._channel = channel
+        self._file = spec["coverage_file"]
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, None, None]:
+        if getattr(early_config.known_args_namespace, "cov_source", None):
+            os.environ["COVERAGE_FILE"] = self._file
+        yield
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        if plugin := _measuring_plugin(session.config):
+            plugin.options.cov_report, plugin.options.cov_fail_under = {}, None
+            self._channel.send("measuring")
+
+
+class CoverageReport:
+    """Runs no test. pytest-cov finds the workers' data beside its own, and does the rest as it always does."""
+
+    def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
+        self._channel = channel
+        self._spec = spec
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> bool:
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        plugin = _measuring_plugin(session.config)
+        data_file = plugin.cov_controller.combining_cov.config.data_file
+        for number, path in enumerate(self._spec["coverage_files"]):
+            shutil.copyfile(path, f"{data_file}.rocm-ci-{number}")
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        plugin = _measuring_plugin(session.config)
+        self._channel.send(
+            "coverage",
+            table=plugin.cov_report.getvalue(),
+            total=plugin.cov_total,
+            required=plugin.options.cov_fail_under,
+            too_low=bool(session.testsfailed),
+        )

@@ -1,0 +1,29 @@
+"""The script that the project's interpreter runs. It loads this package without putting it on the path."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+PACKAGE = "_rocm_ci_worker"
+
+
+def launch() -> int:
+    here = Path(__file__).resolve().parent
+    if sys.path and Path(sys.path[0]).resolve() == here:
+        del sys.path[0]
+    spec = importlib.util.spec_from_file_location(PACKAGE, here / "__init__.py")
+    assert spec
+    sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+    channel = importlib.import_module(f"{PACKAGE}.channel").Channel(*map(int, sys.argv[1:]))
+    if not os.environ.get("PYTHONSAFEPATH"):
+        sys.path.insert(0, str(Path.cwd()))  # As `python -m pytest` does.
+    if importlib.util.find_spec("pytest") is None:
+        channel.send("no-pytest")
+        return 1
+    return int(importlib.import_module(f"{PACKAGE}.session").run(channel))
+
+
+if __name__ == "__main__":
+    raise SystemExit(launch())

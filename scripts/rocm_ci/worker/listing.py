@@ -1,0 +1,74 @@
+"""Describes the collected tests to the supervisor: ids, files, families and the marks that it honours."""
+
+import inspect
+import zlib
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+import pytest
+
+from .replaced import MULTI_GPU_MARK, reruns_of
+
+
+def list_tests(session: pytest.Session) -> list[dict[str, Any]]:
+    """Each run of neighbouring tests from one file, in pytest's order."""
+    origins: dict[tuple[object, str], tuple[int | None, int]] = {}
+    families: dict[tuple[object, str, int | None], int] = {}
+    runs = []
+    for path, neighbours in groupby(session.items, key=lambda item: item.path):
+        items = list(neighbours)
+        tests = []
+        for item in items:
+            function = (item.parent, getattr(item, "originalname", item.name))
+            if function not in origins:
+                stem, line = _origin(item, function[1])
+                origins[function] = line, families.setdefault((item.parent, stem, line), len(families))
+            tests.append([item.nodeid, *origins[function], _marks(item)])
+        runs.append({"path": str(path), "tests": tests, "signature": signature(items)})
+    return runs
+
+
+def signature(items: Iterable[pytest.Item]) -> int:
+    """A sum, so that it depends on no order. It covers marks, since a hook may skip what it keeps."""
+    return sum(
+        zlib.crc32(ascii([item.nodeid, sorted(mark.name for mark in item.iter_markers())]).encode())
+        for item in items
+    )
+
+
+def _origin(item: pytest.Item, name: str) -> tuple[str, int | None]:
+    """The name and line of the function in the source. absl makes `test_fft0`, `test_fft_f16` from one."""
+    try:
+        function = getattr(item, "function", None)
+        if function is None:
+            line = item.reportinfo()[1]
+            return name, None if line is None else line + 1
+        code = inspect.unwrap(function).__code__
+    except Exception:  # noqa: BLE001 - Any object can be a test.
+        return name, None
+    return code.co_name if name.startswith(code.co_name) else name.rstrip("0123456789"), code.co_firstlineno
+
+
+def _marks(item: pytest.Item) -> dict[str, Any] | None:
+    marks: dict[str, Any] = {}
+    for mark in item.iter_markers():  # The closest first.
+        if mark.name == MULTI_GPU_MARK:
+            marks["multi_gpu"] = True
+        elif mark.name == "xdist_group":
+            name = mark.args[0] if mark.args else mark.kwargs.get("name", "default")
+            marks.setdefault("groups", []).append(str(name))
+        elif mark.name == "timeout":
+            seconds = mark.args[0] if mark.args else mark.kwargs.get("timeout")
+            if seconds is not None:
+                marks.setdefault("timeout", _seconds(item, seconds))
+        elif mark.name == "flaky" and (reruns := reruns_of(item, mark)) is not None:
+            marks.setdefault("reruns", reruns)
+    return marks or None
+
+
+def _seconds(item: pytest.Item, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise pytest.UsageError(f"{item.nodeid}: the timeout mark takes seconds, not {value!r}") from None

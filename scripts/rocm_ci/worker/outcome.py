@@ -1,0 +1,143 @@
+"""Turns pytest's reports of one test into one result."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .channel import Channel, Phase
+from .replaced import may_rerun
+
+_HEAD, _TAIL = 64 * 1024, 192 * 1024
+
+Report = pytest.TestReport | pytest.CollectReport
+
+
+def _is_subtest(report: pytest.TestReport) -> bool:
+    return type(report).__name__ in ("SubtestReport", "SubTestReport")
+
+
+def skip_reason(report: Report) -> str:
+    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+    return str(reason).removeprefix("Skipped: ")[:2000]
+
+
+def head_and_tail(text: str) -> list[Any]:
+    """With the number of characters left out between them."""
+    if len(text) <= _HEAD + _TAIL:
+        return [text, 0, ""]
+    return [text[:_HEAD], len(text) - _HEAD - _TAIL, text[-_TAIL:]]
+
+
+def _message(report: Report) -> str:
+    crash = getattr(report.longrepr, "reprcrash", None)
+    if crash is not None:
+        return str(crash.message)[:4000]
+    lines = report.longreprtext.strip().splitlines() or [""]
+    return next((line[1:].strip() for line in reversed(lines) if line.startswith("E ")), lines[-1])[:4000]
+
+
+def _location(report: Report, directory: Path) -> list[Any] | None:
+    """The deepest line of the traceback that is the project's own."""
+    entries = getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", ())
+    places = [getattr(entry, "reprfileloc", None) for entry in entries]
+    for place in reversed([*places, getattr(report.longrepr, "reprcrash", None)]):
+        path = directory / place.path if place else None
+        if place and path and path.is_relative_to(directory) and "site-packages" not in path.parts:
+            return [str(path.relative_to(directory)), int(place.lineno)]
+    return None
+
+
+def failure_of(reports: Sequence[Report], directory: Path) -> dict[str, Any]:
+    """The message, place and log of the failures among these reports."""
+    failures = [report for report in reports if report.failed]
+    parts = [
+        f"--- {report.head_line or report.nodeid} ({report.when}) ---\n{report.longreprtext}"
+        for report in failures
+    ]
+    sections = dict.fromkeys(
+        tuple(section) for report in (*failures, reports[-1]) for section in report.sections
+    )
+    return {
+        "message": _message(failures[0]),
+        "location": _location(failures[0], directory),
+        "log": [
+            head_and_tail(part) for part in (*parts, *(f"--- {name} ---\n{text}" for name, text in sections))
+        ],
+    }
+
+
+class Recorder:
+    def __init__(self, channel: Channel, test_dir: str) -> None:
+        self._channel = channel
+        self._test_dir = test_dir
+        self._reports: list[pytest.TestReport] = []
+        self._listdir = os.listdir
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._directory = config.invocation_params.dir
+
+    def begin(self, item: pytest.Item) -> None:
+        self._item = item
+        self._reports = []
+        self._channel.enter(Phase.SETUP)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        fixtures = getattr(item, "fixturenames", ())
+        if "capfd" in fixtures or "capfdbinary" in fixtures:
+            self._channel.share_output()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._reports.append(report)
+        if not _is_subtest(report):
+            self._channel.enter(Phase.CALL if report.when == "setup" and report.passed else Phase.TEARDOWN)
+        if (report.sections or report.failed) and report.when != "teardown":
+            self._keep_for_a_crash(report)
+
+    def _keep_for_a_crash(self, report: pytest.TestReport) -> None:
+        """Capture starts afresh in each phase, so a later crash would lose what this one showed."""
+        texts = [text for name, text in report.sections if name.endswith(str(report.when))]
+        text = "\n".join([report.longreprtext, *texts] if report.failed else texts)
+        if text and not self._channel.forked:
+            self._channel.send("earlier", text=text[-_HEAD:])
+
+    def end(self) -> None:
+        result = self.result()
+        try:
+            left = self._listdir(self._test_dir)
+        except OSError:
+            left = [""]  # The supervisor makes it anew.
+        self._channel.enter(Phase.BETWEEN_TESTS)
+        self._channel.send("result", left_files=bool(left), **result)
+
+    def result(self) -> dict[str, Any]:
+        """From the reports so far."""
+        reports = self._reports
+        result: dict[str, Any] = {}
+        if self._item.user_properties:
+            result["properties"] = [
+                [str(name), str(value)[:2000]] for name, value in self._item.user_properties
+            ]
+        failure = next((report for report in reports if report.failed), None)
+        if failure:
+            result |= failure_of(reports, self._directory)
+            outcome = (
+                "failed" if any(report.failed and report.when == "call" for report in reports) else "error"
+            )
+            retry = may_rerun(self._item, result["message"])
+            return result | {"outcome": outcome, "phase": failure.when, "may_rerun": retry}
+        for report in reports:
+            if _is_subtest(report) or not (report.skipped or (report.passed and report.when == "call")):
+                continue
+            if hasattr(report, "wasxfail") and report.skipped:
+                return result | {"outcome": "xfailed", "message": report.wasxfail, "error": _message(report)}
+            if hasattr(report, "wasxfail"):
+                return result | {"outcome": "xpassed", "message": report.wasxfail}
+            if report.skipped:
+                return result | {"outcome": "skipped", "message": skip_reason(report)}
+            return result | {"outcome": "passed"}
+        return result | {"outcome": "not-run", "message": "pytest never called this test"}

@@ -1,0 +1,157 @@
+"""Takes over the flags and marks of xdist, timeout, rerunfailures and junitxml, and keeps those idle."""
+
+import os
+import platform
+import re
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from .channel import Channel
+
+MULTI_GPU_MARK = "multiaccelerator"
+
+_XDIST_FLAG = re.compile(
+    r"(-n)(\d+|auto|logical)?|(--numprocesses|--dist|--max-?[a-z-]*(?:processes|restart|chunk))(?:=(.*))?"
+)
+_XDIST_VALUE = re.compile(r"\d+|auto|logical|no|each|load|loadscope|loadfile|loadgroup|worksteal")
+# By the module of the plugin that has them. Where it is not installed, we accept them in its place.
+_OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
+    "pytest_timeout": {"--timeout": {"type": float}, "--timeout-method": {}},
+    "pytest_rerunfailures": {
+        "--reruns": {"type": int},
+        "--reruns-delay": {"type": float},
+        "--only-rerun": {"action": "append"},
+        "--rerun-except": {"action": "append"},
+    },
+}
+_MARKS = (
+    f"{MULTI_GPU_MARK}: the test needs more than one GPU",
+    "timeout(seconds): the test's time limit",
+    "flaky(reruns): how often a failure of the test is run again",
+    "xdist_group(name): tests that run in one process",
+)
+
+
+class ReplacedPlugins:
+    def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
+        self._channel = channel
+        self._spec = spec
+        self._ours: set[str] = set()  # A project's own --timeout is none of our business.
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+    ) -> Generator[None, None, None]:
+        early = early_config.known_args_namespace
+        values = {value for flag, value in zip(args, args[1:], strict=False) if _takes_value(flag)}  # noqa: RUF007
+        # Where a flag was unknown to pytest so far, it took the value for a path.
+        early.file_or_dir = [
+            path for path in early.file_or_dir if path not in values or os.path.lexists(path)
+        ]
+        self._xdist = _take_xdist_flags(args)
+        early.numprocesses, early.dist = None, "no"
+        workers = self._xdist.get("-n", "")
+        if workers.isdigit() and self._spec["workers"] not in (None, max(int(workers), 1)):
+            self._channel.send("workers", count=max(int(workers), 1))
+            self._channel.receive()  # The supervisor starts over, before any conftest has run.
+        yield
+        self._add_missing_options(early_config, parser)
+
+    def _add_missing_options(self, config: pytest.Config, parser: pytest.Parser) -> None:
+        groups = [*parser._groups, parser._anonymous]
+        known = {name for group in groups for option in group.options for name in option.names()}
+        for module, options in _OPTIONS.items():
+            installed = _plugin(config, module) is not None
+            for flag, settings in options.items():
+                if flag not in known:
+                    parser.addoption(flag, help="honoured by rocm-ci", **settings)
+                if installed or flag not in known:
+                    self._ours.add(flag)
+        for name in ("timeout", "reruns"):
+            if name not in parser._inidict:
+                parser.addini(name, "honoured by rocm-ci")
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
+        for module in _OPTIONS:
+            if plugin := _plugin(config, module):
+                config.pluginmanager.unregister(plugin)
+        for mark in _MARKS:
+            config.addinivalue_line("markers", mark)
+        option = config.option
+        self._channel.send(
+            "configured",
+            dist=self._xdist.get("--dist"),
+            maxfail=option.maxfail or 0,
+            junit=getattr(option, "xmlpath", None),
+            uncaptured=getattr(option, "capture", "no") in ("no", "tee-sys"),
+            collect_only=option.collectonly,
+            timeout=self._setting(config, "timeout", float, os.environ.get("PYTEST_TIMEOUT")),
+            reruns=self._setting(config, "reruns", int, None),
+        )
+        option.maxfail, option.xmlpath = 0, None
+        option.showcapture = "no"  # The supervisor has it already, and it may be huge.
+        yield
+
+    def _setting(self, config: pytest.Config, name: str, kind: type, variable: str | None) -> list[Any]:
+        """The flag's value, and the ini file's."""
+        if f"--{name}" not in self._ours:
+            return [None, None]
+        default = variable or config.getini(name)
+        try:
+            return [getattr(config.option, name, None), kind(default) if default not in ("", None) else None]
+        except (TypeError, ValueError):
+            raise pytest.UsageError(f"the setting `{name}` takes a number, not {default!r}") from None
+
+
+def _plugin(config: pytest.Config, module: str) -> object | None:
+    plugins = config.pluginmanager.get_plugins()
+    return next((plugin for plugin in plugins if getattr(plugin, "__name__", None) == module), None)
+
+
+def _takes_value(flag: str) -> bool:
+    return flag in ("-n", "--numprocesses", "--dist") or any(flag in flags for flags in _OPTIONS.values())
+
+
+def _take_xdist_flags(args: list[str]) -> dict[str, str]:
+    """Removes them from `args`, so that xdist never starts workers of its own."""
+    taken = {}
+    at = 0
+    while at < len(args) and args[at] != "--":
+        found = _XDIST_FLAG.fullmatch(args[at])
+        attached = (found[2] or found[4]) if found else None
+        value = attached or "".join(args[at + 1 : at + 2])
+        if found and _XDIST_VALUE.fullmatch(value):
+            taken["-n" if found[1] or found[3] == "--numprocesses" else found[3]] = value
+            del args[at : at + (1 if attached else 2)]
+        else:
+            at += 1
+    return taken
+
+
+def reruns_of(item: pytest.Item, mark: pytest.Mark) -> int | None:
+    if item.config.pluginmanager.has_plugin("flaky"):
+        return None  # That plugin has a mark of the same name, and runs its tests again by itself.
+    condition = mark.kwargs.get("condition", True)
+    if isinstance(condition, str):  # As for `skipif`.
+        names = {"os": os, "sys": sys, "platform": platform, "config": item.config}
+        condition = eval(condition, names | getattr(getattr(item, "obj", None), "__globals__", {}))
+    return int(mark.kwargs.get("reruns", mark.args[0] if mark.args else 1)) if condition else 0
+
+
+def may_rerun(item: pytest.Item, error: str) -> bool:
+    mark = item.get_closest_marker("flaky")
+
+    def matches(name: str) -> bool | None:
+        patterns = (mark and mark.kwargs.get(name)) or getattr(item.config.option, name, None)
+        if not patterns:
+            return None
+        listed = patterns if isinstance(patterns, list | tuple) else [patterns]
+        # pytest leaves the type out of a rewritten assertion's message.
+        text = f"AssertionError: {error}" if error.startswith("assert ") else error
+        return any(re.search(getattr(pattern, "__name__", pattern), text) for pattern in listed)
+
+    return matches("only_rerun") is not False and not matches("rerun_except")

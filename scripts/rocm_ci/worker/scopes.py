@@ -1,0 +1,65 @@
+"""Tears down modules, packages and the session apart from any test.
+
+pytest blames such a teardown on whichever test came last, and here that is a matter of scheduling.
+So the test keeps its outcome, and the failure is a problem of its own.
+"""
+
+import traceback
+from typing import Any
+
+import pytest
+from _pytest.warnings import catch_warnings_for_item
+
+from .channel import Channel
+from .outcome import Recorder, head_and_tail
+
+
+class Scopes:
+    def __init__(self, session: pytest.Session, channel: Channel, recorder: Recorder) -> None:
+        self._channel = channel
+        self._recorder = recorder
+        self._state: Any = session._setupstate
+        self._down_to = self._state.teardown_exact  # Keeps the given node's ancestors, and the node.
+        self._state.teardown_exact = self._after_test
+        self._last: pytest.Item | None = None
+        self._expected: pytest.Item | None = None
+
+    def prepare(self, item: pytest.Item, following: pytest.Item | None) -> None:
+        if item is not self._expected:  # A new file, or another worker took the expected test.
+            self._leave_between_tests(item)
+        self._last, self._expected = item, following
+
+    def leave_all(self) -> None:
+        self._leave_between_tests(None)
+        self._last = None
+
+    def _after_test(self, following: pytest.Item | None) -> None:
+        file = self._last.getparent(pytest.File) if self._last else None
+        if file is None or self._channel.forked or (following and following.getparent(pytest.File) is file):
+            self._down_to(following)
+            return
+        self._down_to(file)
+        if self._state.stack.get(file, [()])[0]:
+            self._channel.send("leaving", **self._recorder.result())
+        self._leave(following or file.parent)
+
+    def _leave_between_tests(self, keep: pytest.Item | None) -> None:
+        if last := self._last:
+            with catch_warnings_for_item(config=last.config, ihook=last.ihook, when="runtest", item=last):
+                self._leave(keep)
+
+    def _leave(self, keep: object) -> None:
+        try:
+            self._down_to(keep)
+        except (pytest.exit.Exception, KeyboardInterrupt):
+            raise
+        except pytest.skip.Exception:
+            return
+        except BaseException as error:  # noqa: BLE001 - Also pytest.fail's exception, and groups of them.
+            assert self._last
+            self._channel.send(
+                "teardown-failed",
+                after=self._last.nodeid,
+                message=f"{type(error).__name__}: {error}"[:4000],
+                log=[head_and_tail(traceback.format_exc())],
+            )

@@ -1,0 +1,113 @@
+"""One pytest session, in which the supervisor says which test runs next."""
+
+import gc
+import os
+import sys
+import traceback
+from collections.abc import Generator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .channel import Channel
+from .collection import Collection, FileDiffersError
+from .coverage import CoverageReport, WorkerCoverage
+from .listing import list_tests
+from .outcome import Recorder
+from .replaced import ReplacedPlugins
+from .scopes import Scopes
+from .sharing import SharedFolders
+
+_VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+
+
+def run(channel: Channel) -> int:
+    with closing(channel):
+        _, spec = channel.receive()
+        sys.argv = [str(Path(pytest.__file__).with_name("__main__.py")), *spec["args"]]
+        plugins: list[object] = [ReplacedPlugins(channel, spec)]
+        if "coverage_files" in spec:
+            plugins.append(CoverageReport(channel, spec))
+        else:
+            plugins += [Worker(channel, spec), SharedFolders(channel, spec), WorkerCoverage(channel, spec)]
+        try:
+            return int(pytest.main(list(spec["args"]), plugins))
+        finally:
+            gc.unfreeze()  # So that the interpreter ends, or crashes, as it would under pytest.
+
+
+class Worker:
+    def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
+        self._channel = channel
+        self._spec = spec
+        self._collection = Collection(channel, spec["lazy"], spec["unimportable"])
+        self._recorder = Recorder(channel, spec["test_dir"])
+        self._environ = os.environ
+        self._lease = os.environ.get(_VISIBILITY[0])
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
+        self._channel.share_output()  # As the innermost wrapper: capture has begun, and no conftest has.
+        outcome = yield
+        if outcome.excinfo and not isinstance(outcome.excinfo[1], pytest.UsageError):
+            self._channel.send("broken")
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.pluginmanager.register(self._collection)
+        config.pluginmanager.register(self._recorder)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if isinstance(excinfo.value, pytest.exit.Exception):
+            self._channel.send("halted", reason=f"pytest.exit was called ({excinfo.value})", red=False)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        scopes = Scopes(session, self._channel, self._recorder)
+        self._report_visibility()
+        self._channel.send(
+            "ready", failed_to_collect=any(e["outcome"] == "error" for e in self._collection.entries)
+        )
+        while True:
+            kind, order = self._channel.receive()
+            if kind == "list":
+                self._channel.send("listed", runs=list_tests(session), entries=self._collection.entries)
+            elif kind == "run":
+                self._run(session, scopes, order)
+            else:
+                break
+        scopes.leave_all()
+        return True
+
+    def _run(self, session: pytest.Session, scopes: Scopes, order: dict[str, Any]) -> None:
+        if "ids" in order:
+            try:
+                self._collection.open(session, order["path"], order["ids"], order["signature"])
+            except FileDiffersError:
+                self._channel.send("differs")
+                return
+            except Exception:  # noqa: BLE001 - Hooks that expect the whole collection may raise anything.
+                traceback.print_exc()
+                self._channel.send("differs")
+                return
+            if self._spec["lazy"]:
+                self._report_visibility()
+        items = self._collection.files[order["path"]]
+        item = items[order["test"]]
+        if item is None:
+            self._channel.send("missing")
+            return
+        following = None if order["next"] is None else items[order["next"]]
+        scopes.prepare(item, following)
+        self._recorder.begin(item)
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        if reason := session.shouldstop or session.shouldfail:
+            self._channel.send("halted", reason=f"a plugin stopped the session ({reason})", red=True)
+        if self._environ.get(_VISIBILITY[0]) != self._lease:
+            self._report_visibility()
+        self._recorder.end()
+
+    def _report_visibility(self) -> None:
+        self._lease = self._environ.get(_VISIBILITY[0])
+        self._channel.send("visible", variables={name: self._environ.get(name) for name in _VISIBILITY})
