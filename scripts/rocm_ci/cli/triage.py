@@ -1,0 +1,88 @@
+"""`rocm-ci triage`: sorts a result folder, or a folder of log folders, into causes. It writes nothing."""
+
+import argparse
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from rocm_ci.cli.common import flag_type, make_display
+from rocm_ci.report import console, data
+from rocm_ci.results.folder import is_result_folder
+from rocm_ci.results.model import Results
+from rocm_ci.results.reader import read_results
+from rocm_ci.results.whole import judge_whole
+from rocm_ci.triage.log_folders import read_log_folders
+from rocm_ci.triage.report import Report, analyse
+
+_MOST_PROCESSES_UNASKED = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "path",
+        type=Path,
+        metavar="PATH",
+        help="a result folder, or a folder of log folders in which error.txt or CRASH_MARKER marks a failure",
+    )
+    parser.add_argument(
+        "--rules", type=Path, metavar="F", help="known issues, in place of those that the run had"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "-j",
+        "--jobs",
+        type=flag_type(_positive),
+        default=min(len(os.sched_getaffinity(0)), _MOST_PROCESSES_UNASKED),
+        metavar="N",
+        help="processes that read logs (default: %(default)s)",
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    report = analyse(_read(args.path, args.rules, args.jobs), processes=args.jobs)
+    failing = sum(len(cause.tests) for cause in report.causes)
+    skipped = report.totals["skipped"]
+    passing = len(report.tests) - failing - skipped
+    if args.json:
+        # Spelled so, a test's `##[` is no command to a CI runner that reads this, and the same to a parser.
+        print(json.dumps(_as_json(report, passing, failing), indent=1).replace("##[", "#\\u0023["))
+    else:
+        make_display().say(console.triage_summary(report, passing, failing))
+    return report.exit_code
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError(f"{text!r} is not a number of processes. Give 1 or more.")
+    return int(text)
+
+
+def _read(path: Path, rules_file: Path | None, processes: int) -> Results:
+    rules = None
+    if rules_file:
+        from rocm_ci.config.rules import load_rules  # yaml is slow to import.
+
+        rules = load_rules(rules_file)
+    if not is_result_folder(path):
+        return read_log_folders(path, rules or [], processes)
+    results = read_results(path)
+    judge_whole(results)
+    for job in results.jobs:
+        job.rules = job.rules if rules is None else rules
+    return results
+
+
+def _as_json(report: Report, passing: int, failing: int) -> dict[str, Any]:
+    return {
+        "passing": passing,
+        "failing": failing,
+        "skipped": report.totals["skipped"],
+        "causes": [
+            {**data.cause_summary(cause), "tests": [test.id for test in cause.tests]}
+            for cause in report.causes
+        ],
+        **data.rule_upkeep(report),
+        "problems": [{"message": problem.message, "red": problem.red} for problem in report.problems],
+        "caveats": report.caveats,
+    }

@@ -1,0 +1,74 @@
+// The scripts of this folder are joined in the order of their names. Data reaches the page as text nodes only.
+"use strict";
+
+const byId = (id) => document.getElementById(id);
+const load = (name) => JSON.parse(byId(`${name}-data`).textContent);
+const overview = load("overview");
+const results = load("results");
+const { tests, attempts, outcomes } = results;
+const testCount = tests.id.length;
+const isRed = outcomes.map((outcome) => results.red.includes(outcome));
+
+// A test's attempts are those from firstAttempt[test] up to firstAttempt[test + 1].
+const firstAttempt = new Uint32Array(testCount + 1);
+const testMs = new Float64Array(testCount);
+for (let test = 0, attempt = 0; test < testCount; test++) {
+  firstAttempt[test + 1] = attempt + tests.attempts[test];
+  for (; attempt < firstAttempt[test + 1]; attempt++) testMs[test] += attempts.ms[attempt];
+}
+
+let logs = null;
+function logText(path) {
+  logs ??= new Map(Object.entries(load("logs")));
+  return logs.get(path);
+}
+
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children.flat().filter(Boolean));
+  return element;
+}
+
+const number = (value) => value.toLocaleString("en-US");
+const span = (className, ...children) => make("span", { className }, ...children);
+const paragraph = (className, text) => text && make("p", { className }, text);
+const pre = (text) => text && make("pre", { tabIndex: 0 }, text);
+const titled = (title, text) => (text ? [make("h3", {}, title), pre(text)] : []);
+
+function duration(ms) {
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (ms < 120e3) return `${(ms / 1e3).toFixed(1)} s`;
+  return ms < 7200e3 ? `${(ms / 60e3).toFixed(1)} min` : `${(ms / 3600e3).toFixed(1)} h`;
+}
+
+// What a fold holds is made when it first opens.
+function fold(summary, content, open = false) {
+  const element = make("details", { open }, make("summary", {}, summary));
+  const fill = () => element.children.length === 1 && element.append(make("div", {}, content()));
+  if (open) fill();
+  else element.addEventListener("toggle", fill, { once: true });
+  return element;
+}
+
+function paged(container, items, render, size = 100, from = 0) {
+  const page = Array.from(items.slice(from, from + size), (item, index) => render(item, from + index));
+  container.append(...page);
+  const left = items.length - from - size;
+  if (left > 0) {
+    const more = make("button", { className: "more" }, `Show more (${number(left)} left)`);
+    more.onclick = () => {
+      more.remove();
+      paged(container, items, render, size, from + size)[0].querySelector("summary")?.focus();
+    };
+    container.append(more);
+  }
+  return page;
+}
+
+function logView(path) {
+  if (!path) return [];
+  const text = logText(path);
+  const href = `./${path.split("/").map((part) => encodeURIComponent(part.toWellFormed?.() ?? part)).join("/")}`;
+  const missing = text === undefined && "The page had no room left for this log: ";
+  return [pre(text), make("p", { className: "muted" }, missing, make("a", { href }, path))];
+}

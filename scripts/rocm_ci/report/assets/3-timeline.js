@@ -1,0 +1,94 @@
+// A lane for each GPU of each job. Whatever no test covers is idle time, or a worker's start.
+
+const COLUMNS = 2000;
+const MARKS_A_LANE = 300;
+const JOBS_OPEN = 1;
+
+// For each job, a map from a lane's name to its [test, attempt] pairs, flattened.
+function lanesByJob() {
+  const jobs = results.jobs.map(() => new Map());
+  const targets = results.lanes.map(({ job, gpus, slot }) => {
+    const names = gpus.length ? gpus.map((gpu) => `GPU ${gpu}`) : [`CPU slot ${slot ?? 0}`];
+    return names.map((name) => jobs[job].get(name) ?? jobs[job].set(name, []).get(name));
+  });
+  for (let test = 0; test < testCount; test++) {
+    for (let attempt = firstAttempt[test]; attempt < firstAttempt[test + 1]; attempt++) {
+      if (attempts.start[attempt] >= 0) for (const lane of targets[attempts.lane[attempt]]) lane.push(test, attempt);
+    }
+  }
+  return jobs.map((lanes) => [...lanes].filter(([, pairs]) => pairs.length));
+}
+
+// The stretches in which at least one test ran: workers may share a GPU.
+function busyStretches(pairs) {
+  const inOrder = pairs.filter((_, index) => index % 2).sort((a, b) => attempts.start[a] - attempts.start[b]);
+  const stretches = [];
+  for (const attempt of inOrder) {
+    const [start, last] = [attempts.start[attempt], stretches.at(-1)];
+    const end = start + attempts.ms[attempt];
+    if (last && start <= last[1] + 1) last[1] = Math.max(last[1], end);
+    else stretches.push([start, end]);
+  }
+  return stretches;
+}
+
+function place(element, start, end, [from, to]) {
+  element.style.left = `${((start - from) / (to - from)) * 100}%`;
+  element.style.width = `${((end - start) / (to - from)) * 100}%`;
+  return element;
+}
+
+function mark(test, attempt, range) {
+  const outcome = outcomes[attempts.outcome[attempt]];
+  const title = `${outcome} after ${duration(attempts.ms[attempt])}: ${testId(test)}`;
+  const button = make("button", { className: outcome, title, ariaLabel: title, onclick: () => showTest(test) });
+  return place(button, attempts.start[attempt], attempts.start[attempt] + attempts.ms[attempt], range);
+}
+
+function laneView(name, pairs, stretches, range) {
+  const canvas = make("canvas", { width: COLUMNS, height: 1, ariaHidden: "true" });
+  const scale = COLUMNS / (range[1] - range[0]);
+  const marks = [];
+  const painted = [];
+  for (let index = 0; index < pairs.length; index += 2) {
+    const attempt = pairs[index + 1];
+    const outcome = outcomes[attempts.outcome[attempt]];
+    const grave = outcome === "crashed" || outcome === "timeout";
+    if (grave && marks.length < MARKS_A_LANE) marks.push(mark(pairs[index], attempt, range));
+    else if (isRed[attempts.outcome[attempt]]) painted.push([attempts.start[attempt], attempts.start[attempt] + attempts.ms[attempt]]);
+  }
+  const paint = () => {
+    const pen = canvas.getContext("2d");
+    pen.clearRect(0, 0, COLUMNS, 1);
+    for (const [colour, spans, least] of [["--busy", stretches, 0.25], ["--red", painted, 3]]) {
+      pen.fillStyle = getComputedStyle(document.documentElement).getPropertyValue(colour);
+      for (const [start, end] of spans) pen.fillRect((start - range[0]) * scale, 0, Math.max((end - start) * scale, least), 1);
+    }
+  };
+  paint();
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", paint);
+  const busy = stretches.reduce((sum, [start, end]) => sum + end - start, 0);
+  const idle = `${Math.round(100 - (100 * busy) / (range[1] - range[0]))}% idle`;
+  return make("div", { className: "lane" }, span("", name), make("div", { className: "track" }, canvas, marks), span("muted", idle));
+}
+
+function jobTimeline(job, lanes) {
+  lanes.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
+  const busy = lanes.map(([, pairs]) => busyStretches(pairs));
+  const from = Math.min(...busy.map((stretches) => stretches[0][0]), ...job.stages.map((stage) => stage.start));
+  const to = Math.max(from + 1, ...busy.map((stretches) => stretches.at(-1)[1]), ...job.stages.map((stage) => stage.end ?? 0));
+  const labels = job.stages.map(({ name, start, end }) =>
+    place(make("span", { title: name }, `${name}, ${duration((end ?? to) - start)}`), start, end ?? to, [from, to]));
+  return [
+    ...lanes.map(([name, pairs], index) => laneView(name, pairs, busy[index], [from, to])),
+    make("div", { className: "lane" }, span(""), make("div", { className: "axis" }, labels), span("muted", duration(to - from))),
+  ];
+}
+
+function drawTimeline() {
+  byId("gpu-time").textContent = overview.gpuTime ?? "";
+  const timed = lanesByJob().map((lanes, job) => [results.jobs[job], lanes]).filter(([, lanes]) => lanes.length);
+  const view = ([job, lanes], rank) => fold(span("main", job.title), () => jobTimeline(job, lanes), rank < JOBS_OPEN);
+  byId("timeline").append(...timed.map(view));
+  byId("timeline").hidden = !timed.length && !overview.gpuTime;
+}

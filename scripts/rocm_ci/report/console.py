@@ -1,0 +1,107 @@
+"""The final summary of a run, and the answer of `rocm-ci triage`, as plain text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rocm_ci.report import wording
+from rocm_ci.results.model import OUTCOMES
+from rocm_ci.text import one_line, printable
+from rocm_ci.triage.causes import Cause
+from rocm_ci.triage.report import Report
+
+CAUSES_SHOWN = 15
+PROBLEMS_SHOWN = 30
+ENTRIES_SHOWN = 100
+TESTS_SHOWN = 3
+
+
+def final_summary(report: Report) -> str:
+    """The verdict comes last, where a terminal leaves the eye."""
+    blocks = [
+        _causes(report.causes, CAUSES_SHOWN),
+        *map(_listing, wording.listings(report, ENTRIES_SHOWN)),
+        _problems(report),
+        [f"Note: {notice}" for notice in wording.notices(report)],
+        _table(report),
+        [*filter(None, [wording.gpu_time(report)]), *map(one_line, report.caveats), wording.headline(report)],
+    ]
+    return _joined(blocks)
+
+
+def triage_summary(report: Report, passing: int, failing: int) -> str:
+    skipped = [f"Skipped: {report.totals['skipped']}"] if report.totals["skipped"] else []
+    upkeep = ("Tolerated", "Rules")
+    blocks = [
+        _causes(report.causes, len(report.causes), with_rules=True),
+        *(
+            _listing(found)
+            for found in wording.listings(report, ENTRIES_SHOWN)
+            if found.title.startswith(upkeep)
+        ),
+        _problems(report),
+        [*map(one_line, report.caveats), *skipped, f"Passing: {passing}", f"Failing: {failing}"],
+    ]
+    return _joined(blocks)
+
+
+def _joined(blocks: list[list[str]]) -> str:
+    return printable("\n\n".join("\n".join(block) for block in blocks if block))
+
+
+def _causes(causes: Sequence[Cause], limit: int, with_rules: bool = False) -> list[str]:
+    lines = [line for cause in causes[:limit] for line in _cause(cause, with_rules)]
+    return ["Causes:", *lines, *_more(len(causes) - limit)] if causes else []
+
+
+def _cause(cause: Cause, with_rule: bool) -> Iterator[str]:
+    tags = wording.cause_tags(cause)
+    yield f"{len(cause.tests):>6}  {one_line(cause.name)}" + (f"  [{', '.join(tags)}]" if tags else "")
+    ids = list(dict.fromkeys(test.id for test in cause.tests))
+    details = [
+        one_line(wording.cause_facts(cause)),
+        *filter(None, [cause.issue and one_line(cause.issue), cause.advice]),
+        *(f"| {line}" for line in cause.lines),
+        *map(one_line, ids[:TESTS_SHOWN]),
+        *([f"and {len(ids) - TESTS_SHOWN:,} more"] if len(ids) > TESTS_SHOWN else []),
+    ]
+    if with_rule and cause.rule:
+        details += ["As a known issue:", *(f"  {line}" for line in cause.rule.split("\n"))]
+    yield from (f"        {line}" for line in details)
+
+
+def _listing(listing: wording.Listing) -> list[str]:
+    lines = [f"  {subject}  ({remark})" if remark else f"  {subject}" for subject, remark in listing.entries]
+    return [f"{listing.title}:", *lines, *_more(listing.size - len(lines))]
+
+
+def _problems(report: Report) -> list[str]:
+    problems = wording.problems_by_weight(report)
+    lines = ["Problems:"] if problems else []
+    for problem in problems[:PROBLEMS_SHOWN]:
+        lines.append(f"  {wording.problem_line(report, problem)}")
+        lines += [f"    | {line}" for line in report.problem_lines(problem)]
+    return lines + _more(len(problems) - PROBLEMS_SHOWN)
+
+
+def _table(report: Report) -> list[str]:
+    if len(report.by_stage) < 2:
+        return []
+    shown = [outcome for outcome in OUTCOMES if report.totals[outcome]]
+    rows = [["mode", "stage", "total", *shown]]
+    for (mode, stage), tests in report.by_stage.items():
+        counts = Counter(test.outcome for test in tests)
+        rows.append(
+            [one_line(mode), one_line(stage), f"{len(tests):,}", *(f"{counts[name]:,}" for name in shown)]
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(widths[index]) if index < 2 else cell.rjust(widths[index])
+            for index, cell in enumerate(row)
+        )
+        for row in rows
+    ]
+
+
+def _more(number: int) -> list[str]:
+    return [f"  and {number:,} more, in results.json and report.html"] if number > 0 else []

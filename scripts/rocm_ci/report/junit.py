@@ -1,0 +1,128 @@
+"""Writes JUnit XML that is always valid: one case for each test, and one for each red problem."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rocm_ci.results.importers.cases import junit_names
+from rocm_ci.results.model import FAILURES, Attempt, Problem, TestResult
+from rocm_ci.text import clip, printable
+from rocm_ci.triage.evidence import stored_text
+
+LOGS_BUDGET = 16 * 2**20
+LOG_LIMIT = 64 * 1024
+SHORTEST_LOG = 400
+
+_NEEDS_CARE = re.compile(r"""[^ -~]|[&<>"]""")
+_TEXT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_ATTRIBUTE = _TEXT | str.maketrans({'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
+_SKIPS = {"skipped": "pytest.skip", "xfailed": "pytest.xfail"}
+
+
+def write_junit(
+    tests: Sequence[TestResult],
+    problems: Sequence[Problem],
+    folder: Path,
+    path: Path,
+    notes: Sequence[str] = (),
+) -> None:
+    """`folder` holds the logs. `notes` become properties of every suite."""
+    suites: dict[str, list[TestResult]] = defaultdict(list)
+    for test in tests:
+        suites[f"{test.job.id.mode}/{test.stage}"].append(test)
+    # Tests that were not run already stand for the interruption that kept them from it.
+    cut_short = {id(test.job) for test in tests if test.outcome == "not-run"}
+    faults = [p for p in problems if p.red and not (p.interruption and id(p.job) in cut_short)]
+    logs = sum(attempt.outcome in FAILURES for test in tests for attempt in test.attempts)
+    writer = _Writer(folder, min(max(LOGS_BUDGET // (logs + len(faults) + 1), SHORTEST_LOG), LOG_LIMIT))
+    properties = _properties(("rocm-ci", note) for note in notes)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8") as file:
+        file.write('<?xml version="1.0" encoding="utf-8"?>\n')
+        file.write(f'<testsuites name="rocm-ci" {_counts(tests, len(faults), skips=False)}>\n')
+        for name, members in suites.items():
+            file.write(f'<testsuite name="{_attribute(name)}" {_counts(members)}>{properties}\n')
+            file.writelines(map(writer.case, members))
+            file.write("</testsuite>\n")
+        if faults:
+            file.write(f'<testsuite name="problems" {_counts([], len(faults))}>{properties}\n')
+            file.writelines(map(writer.problem, faults))
+            file.write("</testsuite>\n")
+        file.write("</testsuites>\n")
+
+
+def _attribute(text: str) -> str:
+    return printable(text).translate(_ATTRIBUTE) if _NEEDS_CARE.search(text) else text
+
+
+def _properties(pairs: Iterable[tuple[str, str]]) -> str:
+    items = "".join(
+        f'<property name="{_attribute(name)}" value="{_attribute(value)}"/>' for name, value in pairs
+    )
+    return f"<properties>{items}</properties>" if items else ""
+
+
+def _counts(tests: Sequence[TestResult], faults: int = 0, skips: bool = True) -> str:
+    outcomes = Counter(test.outcome for test in tests)
+    red_flakes = sum(test.red for test in tests if test.outcome == "flaky") if outcomes["flaky"] else 0
+    errors = outcomes["error"] + outcomes["crashed"] + outcomes["timeout"] + outcomes["not-run"] + faults
+    seconds = sum(test.attempts[-1].seconds for test in tests if test.attempts)
+    skipped = f' skipped="{outcomes["skipped"] + outcomes["xfailed"]}"' if skips else ""
+    failures = outcomes["failed"] + red_flakes
+    size = len(tests) + faults
+    return f'tests="{size}" failures="{failures}" errors="{errors}"{skipped} time="{seconds:.3f}"'
+
+
+def _case_start(classname: str, name: str, seconds: float) -> str:
+    return f'<testcase classname="{_attribute(classname)}" name="{_attribute(name)}" time="{seconds:.3f}"'
+
+
+class _Writer:
+    def __init__(self, folder: Path, log_limit: int) -> None:
+        self._folder = folder
+        self._log_limit = log_limit
+
+    def case(self, test: TestResult) -> str:
+        last = test.attempts[-1] if test.attempts else Attempt("not-run")
+        start = _case_start(*junit_names(test.id), last.seconds)
+        if test.outcome == "passed" and not last.properties:
+            return f"{start}/>\n"
+        extras = [("rocm-ci.cause", test.cause)] if test.cause else []
+        extras += [("rocm-ci.tolerated", "true")] * test.tolerated
+        return (
+            f"{start}>{_properties([*last.properties, *extras])}{''.join(self._results(test))}</testcase>\n"
+        )
+
+    def problem(self, problem: Problem) -> str:
+        where = "/".join(filter(None, [problem.job.id.mode if problem.job else "", problem.stage])) or "run"
+        detail = self._element("error", "rocm-ci.problem", problem.message, self._log(problem.log))
+        return f"{_case_start('rocm-ci', f'problem in {where}', 0)}>{detail}</testcase>\n"
+
+    def _results(self, test: TestResult) -> Iterator[str]:
+        decisive = test.decisive or Attempt("not-run")
+        if test.outcome in _SKIPS:
+            yield self._element("skipped", _SKIPS[test.outcome], decisive.message, "")
+        elif test.red:
+            tag = "failure" if test.outcome in ("failed", "flaky") else "error"
+            message = decisive.message or (
+                "The test was not run." if test.outcome == "not-run" else test.outcome
+            )
+            yield self._element(tag, f"rocm-ci.{test.outcome}", message, self._log(decisive.log) or message)
+        for attempt in test.attempts:
+            if attempt.outcome in FAILURES and not (
+                test.red and attempt is decisive
+            ):  # As Surefire writes them.
+                tag = ("rerun" if test.red else "flaky") + (
+                    "Failure" if attempt.outcome == "failed" else "Error"
+                )
+                log = self._log(attempt.log)
+                yield self._element(tag, f"rocm-ci.{attempt.outcome}", attempt.message, log, "stackTrace")
+
+    def _element(self, tag: str, kind: str, message: str, text: str, inner: str = "") -> str:
+        body = printable(text).translate(_TEXT)
+        body = f"<{inner}>{body}</{inner}>" if inner else body
+        return f'<{tag} type="{kind}" message="{_attribute(message)}">{body}</{tag}>'
+
+    def _log(self, relative: str | None) -> str:
+        return clip(stored_text(self._folder, relative), self._log_limit)

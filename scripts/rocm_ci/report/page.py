@@ -1,0 +1,204 @@
+"""Writes `report.html`: one file that works offline. Its script builds the page from the data in it.
+
+Results are stored as columns of numbers, which a browser parses many times faster than objects.
+"""
+
+import base64
+import hashlib
+import html
+import json
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rocm_ci.report import wording
+from rocm_ci.report.reproduce import reproduce
+from rocm_ci.results.model import OUTCOMES, RED, Attempt, Job, TestResult
+from rocm_ci.text import clip, printable
+from rocm_ci.triage.causes import Cause
+from rocm_ci.triage.evidence import stored_text
+from rocm_ci.triage.report import Report
+
+LOGS_BUDGET = 16 * 2**20
+LOG_LIMIT = 128 * 1024
+SHORTEST_LOG = 1024
+ENTRIES_SHOWN = 1000
+
+_ASSETS = Path(__file__).with_name("assets")
+_OUTCOME_NUMBERS = {outcome: number for number, outcome in enumerate(OUTCOMES)}
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def write_page(report: Report, path: Path) -> None:
+    style, script = (
+        "\n".join(file.read_text(encoding="utf-8") for file in sorted(_ASSETS.glob(pattern)))
+        for pattern in ("*.css", "*.js")
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    before, after = (_ASSETS / "page.html").read_text(encoding="utf-8").split("<!-- data -->")
+    facts = {"{digest}": digest, "{title}": html.escape(wording.headline(report)), "/* style */": style}
+    for mark, value in facts.items():
+        before = before.replace(mark, value)
+    table = _Table(report)
+    with path.open("w", encoding="utf-8") as file:
+        file.write(before)
+        for name, data in (
+            ("overview", _overview(report)),
+            ("results", table.data()),
+            ("logs", table.logs()),
+        ):
+            # With no `<` in it, nothing in the data can end its element.
+            encoded = json.dumps(data, separators=(",", ":"), check_circular=False).replace("<", "\\u003c")
+            file.writelines([f'<script type="application/json" id="{name}-data">', encoded, "</script>\n"])
+        file.write(f"<script>{script}</script>{after}")
+
+
+def _overview(report: Report) -> dict[str, Any]:
+    return {
+        "verdict": report.verdict,
+        "headline": wording.headline(report),
+        "caveats": report.caveats,
+        "gpuTime": wording.gpu_time(report),
+        "notices": wording.notices(report),
+        "problems": [
+            {
+                "text": wording.problem_line(report, problem),
+                "blocks": problem.blocks,
+                "lines": report.problem_lines(problem),
+                "log": problem.log,
+            }
+            for problem in wording.problems_by_weight(report)
+        ],
+        "causes": [_cause(cause) for cause in report.causes],
+        "listings": wording.listings(report, ENTRIES_SHOWN),
+    }
+
+
+def _cause(cause: Cause) -> dict[str, Any]:
+    return {
+        "name": cause.name,
+        "count": len(cause.tests),
+        "blocks": cause.blocks,
+        "tags": wording.cause_tags(cause),
+        "facts": wording.cause_facts(cause),
+        "issue": cause.issue,
+        "link": wording.link(cause.issue),
+        "advice": cause.advice,
+        "lines": cause.lines,
+        "reproduce": reproduce(cause.tests[0]),
+        "rule": cause.rule,
+    }
+
+
+def _numbering() -> dict[_Key, int]:
+    """Gives each new key the next number."""
+    numbers: dict[_Key, int] = defaultdict(lambda: len(numbers))
+    return numbers
+
+
+class _Table:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._executions: dict[str, list[Job]] = {}  # By the token of the first.
+        for job in report.jobs:
+            self._executions[job.token] = self._executions[job.continues] if job.continues else []
+            self._executions[job.token].append(job)
+        self._lanes: dict[tuple[str, tuple[str, ...], int | None], int] = _numbering()
+        self._messages: dict[str, int] = _numbering()
+        self._attempts: dict[str, list[int]] = {
+            name: [] for name in ("outcome", "ms", "start", "lane", "message")
+        }
+        self._attempt_notes: dict[int, dict[str, Any]] = {}
+
+    def data(self) -> dict[str, Any]:
+        report, tests = self._report, self._report.tests
+        ids: dict[str, int] = _numbering()
+        groups = {key: number for number, key in enumerate(report.by_stage)}
+        causes = {cause.name: number for number, cause in enumerate(report.causes)}
+        columns = {
+            "id": [ids[test.id] for test in tests],
+            "group": [groups[test.job.id.mode, test.stage] for test in tests],
+            "outcome": [_OUTCOME_NUMBERS[test.outcome] for test in tests],
+            "attempts": [len(test.attempts) for test in tests],
+        }
+        notes = {}
+        for number, test in enumerate(tests):
+            for attempt in test.attempts:
+                self._add(test, attempt)
+            if test.cause or test.finding or test.outcome == "flaky":
+                notes[number] = {
+                    "cause": causes.get(test.cause or ""),
+                    "finding": wording.finding(report, test),
+                    "tolerated": test.tolerated,
+                }
+        jobs = {job.token: number for number, job in enumerate(report.jobs)}
+        return {
+            "outcomes": OUTCOMES,
+            "red": sorted(RED),
+            "ids": [printable(name) for name in ids],
+            "groups": list(groups),
+            "tests": columns,
+            "testNotes": notes,
+            "attempts": self._attempts,
+            "attemptNotes": self._attempt_notes,
+            "messages": list(self._messages),
+            "lanes": [{"job": jobs[token], "gpus": gpus, "slot": slot} for token, gpus, slot in self._lanes],
+            "jobs": [_job(job) for job in report.jobs],
+        }
+
+    def _add(self, test: TestResult, attempt: Attempt) -> None:
+        job, executions = test.job, self._executions[test.job.token]
+        if len(executions) > 1:
+            job = executions[
+                max(bisect_right(executions, attempt.started, key=lambda job: job.started) - 1, 0)
+            ]
+        columns = self._attempts
+        if attempt.log or attempt.signal:
+            notes = {
+                "log": attempt.log,
+                "signal": attempt.signal,
+                "phase": attempt.phase,
+                "files": attempt.files,
+            }
+            self._attempt_notes[len(columns["outcome"])] = notes
+        columns["outcome"].append(_OUTCOME_NUMBERS[attempt.outcome])
+        columns["ms"].append(round(attempt.seconds * 1000))
+        columns["start"].append(
+            max(round((attempt.started - job.started) * 1000), 0) if attempt.started else -1
+        )
+        columns["lane"].append(
+            self._lanes[job.token, attempt.devices, None if attempt.devices else attempt.slot]
+        )
+        columns["message"].append(self._messages[attempt.message])
+
+    def logs(self) -> dict[str, str]:
+        """By path. Problems and the first test of each cause come first, in case the budget runs out."""
+        report = self._report
+        examples = [attempt.log for cause in report.causes for attempt in cause.tests[0].attempts]
+        others = [notes["log"] for notes in self._attempt_notes.values()]
+        paths = [
+            *filter(None, dict.fromkeys([*(problem.log for problem in report.problems), *examples, *others]))
+        ]
+        logs, room = {}, LOGS_BUDGET
+        for rank, path in enumerate(paths):
+            if room <= 0:
+                break
+            limit = min(max(room // (len(paths) - rank), SHORTEST_LOG), LOG_LIMIT)
+            logs[path] = clip(stored_text(report.folder, path), limit)
+            room -= len(logs[path])
+        return logs
+
+
+def _job(job: Job) -> dict[str, Any]:
+    stages = [
+        {
+            "name": stage.name,
+            "start": (stage.started - job.started) * 1000,
+            "end": stage.ended and (stage.ended - job.started) * 1000,
+        }
+        for stage in job.stages
+    ]
+    title = job.id.title + (", rerun" if job.continues else "") + (f" on {job.host}" if job.host else "")
+    return {"title": title, "stages": stages}

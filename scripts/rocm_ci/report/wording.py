@@ -1,0 +1,187 @@
+"""The sentences and lists that the terminal, the summary and the page share. All of it is plain text."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rocm_ci.results.model import FAILURES, OUTCOMES, RED, Notice, Problem, TestResult
+from rocm_ci.text import count, duration, one_line
+from rocm_ci.triage.causes import Cause
+from rocm_ci.triage.changes import Place
+from rocm_ci.triage.report import Report
+
+_RED_FIRST = sorted(OUTCOMES, key=lambda outcome: outcome not in RED)
+_NEIGHBOURS_NAMED = 3
+
+
+class Entry(NamedTuple):
+    subject: str  # An id, a path or a name.
+    remark: str
+
+
+class Listing(NamedTuple):
+    title: str
+    size: int
+    entries: list[Entry]  # The first few.
+
+
+def outcome_counts(counts: Mapping[Any, int]) -> str:
+    return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in _RED_FIRST if counts.get(outcome))
+
+
+def headline(report: Report) -> str:
+    """The verdict in one line. Its counts add up."""
+    totals = report.totals
+    parts = [count(totals["total"], "test") + (f": {outcome_counts(totals)}" if totals["total"] else "")]
+    if tolerated := sum(test.tolerated for cause in report.causes for test in cause.tests):
+        parts.append(f"{tolerated:,} tolerated")
+    if report.causes:
+        new = sum(bool(cause.new) for cause in report.causes)
+        parts.append(count(len(report.causes), "cause") + (f" ({new:,} new)" if new else ""))
+    if problems := sum(problem.red for problem in report.problems):
+        parts.append(count(problems, "problem"))
+    return f"{report.verdict.capitalize()}. {'; '.join(parts)}"
+
+
+def gpu_time(report: Report) -> str | None:
+    if not (used := report.gpu_time):
+        return None
+    uses = ", ".join(
+        f"{use} {duration(seconds)} ({seconds / used.total:.0%})" for use, seconds in used.seconds.items()
+    )
+    return f"GPU time{' (of CPU slots)' if used.on_cpu else ''}: {duration(used.total)}; {uses}."
+
+
+def cause_tags(cause: Cause) -> list[str]:
+    tags = []
+    if cause.new is not None and any(test.outcome != "not-run" for test in cause.tests):
+        tags.append(
+            "new" if cause.new == len(cause.tests) else f"{cause.new:,} new" if cause.new else "not new"
+        )
+    if cause.known:
+        tags.append("known issue")
+    if not cause.blocks:
+        tags.append("tolerated" if cause.tolerated else "allowed to fail")
+    return tags
+
+
+def cause_facts(cause: Cause) -> str:
+    outcomes = outcome_counts(Counter(test.outcome for test in cause.tests))
+    kind = cause.kind if cause.kind not in ("other", cause.name) else ""
+    return "; ".join(filter(None, [outcomes, kind, cause.where]))
+
+
+def link(issue: str | None) -> str | None:
+    """The issue, if it is an address that is safe to link to."""
+    return issue if issue and issue.startswith(("https://", "http://")) and " " not in issue else None
+
+
+def problem_line(report: Report, problem: Problem) -> str:
+    severity = problem.severity if problem.blocks or not problem.red else "allowed to fail"
+    shard = problem.job and problem.job.id.shard
+    origin = [problem.job and problem.job.id.mode, problem.stage, shard and f"shard {shard}"]
+    where = ", ".join(part for part in origin if part and part not in problem.message)
+    placed = where and len(report.by_stage) + len(report.jobs) > 2
+    return f"{severity.capitalize()}{f' in {where}' if placed else ''}: {one_line(problem.message, 2000)}"
+
+
+def problems_by_weight(report: Report) -> list[Problem]:
+    return sorted(report.problems, key=lambda problem: (not problem.blocks, problem.severity != "unsound"))
+
+
+def notices(report: Report) -> list[str]:
+    """A notice that several modes gave stands once."""
+    alike: dict[str, list[Notice]] = defaultdict(list)
+    for notice in report.notices:
+        alike[one_line(notice.message, 2000)].append(notice)
+    everywhere = {mode for mode, _ in report.by_stage}
+    lines = []
+    for message, group in alike.items():
+        modes = dict.fromkeys(notice.job.id.mode for notice in group if notice.job)
+        lines.append(f"{', '.join(modes)}: {message}" if 0 < len(modes) < len(everywhere) else message)
+    return lines
+
+
+def finding(report: Report, test: TestResult) -> str:
+    """What the retries of a test showed."""
+    parts = []
+    if found := test.finding:
+        parts.append(found.message if found.kind in found.message else f"{found.kind}: {found.message}")
+        for label, names in (
+            ("Shared its card", found.neighbours),
+            ("Ran before it", found.predecessors[::-1]),
+        ):
+            if names:
+                more = len(names) - _NEIGHBOURS_NAMED
+                parts.append(
+                    f"{label}: {', '.join(names[:_NEIGHBOURS_NAMED])}" + (f" and {more} more" * (more > 0))
+                )
+    elif test.outcome == "flaky" and test.decisive and test.decisive.message:
+        parts.append(f"At first: {test.decisive.message}")
+    parts.append(_flakiness(report, test).capitalize())
+    return " ".join(f"{one_line(part, 600).rstrip('.')}." for part in parts if part)
+
+
+def listings(report: Report, limit: int) -> list[Listing]:
+    """The lists of tests, files and rules that are not empty, each with at most `limit` entries."""
+
+    def listing(title: str, items: Sequence[Any], entry: Callable[[Any], Entry]) -> Listing:
+        entries = (entry(item) for item in items[:limit])
+        return Listing(
+            title, len(items), [Entry(one_line(name), one_line(text, 2000)) for name, text in entries]
+        )
+
+    return [listing(*found) for found in _lists(report) if found[1]]
+
+
+def _lists(report: Report) -> Iterator[tuple[str, Sequence[Any], Callable[[Any], Entry]]]:
+    several = len(report.by_stage) > 1
+
+    def entry(test: TestResult | Place, *remarks: str) -> Entry:
+        return Entry(test.id, "; ".join(filter(None, [f"{test.mode}, {test.stage}" * several, *remarks])))
+
+    red = [test for test in report.tests if test.outcome in FAILURES] if report.causes else []
+    for title, outcome in (("Crashed tests", "crashed"), ("Timed-out tests", "timeout")):
+        yield (
+            title,
+            [test for test in red if test.outcome == outcome],
+            lambda test: entry(test, _ending(test)),
+        )
+    files = list(report.failed_files.items())
+    yield "Files with failures", files, lambda file: Entry(file[0], outcome_counts(file[1]))
+    yield "Retried tests", report.retried, lambda test: entry(test, test.outcome, finding(report, test))
+    if changes := report.changes:
+        since = f"since {changes.source}"
+        yield (
+            f"New failures {since}",
+            changes.new,
+            lambda test: entry(test, test.outcome, _flakiness(report, test)),
+        )
+        yield f"Fixed {since}", changes.fixed, entry
+        yield f"Vanished {since}", changes.vanished, entry
+        yield (
+            f"Newly skipped {since}",
+            changes.newly_skipped,
+            lambda test: entry(test, test.attempts[-1].message),
+        )
+    yield "Tolerated tests that now pass", report.tolerated_but_passing, lambda pair: entry(*pair)
+    yield "Rules that matched nothing", report.unused_rules, lambda name: Entry(name, "")
+
+
+def _ending(test: TestResult) -> str:
+    attempt = test.decisive
+    assert attempt
+    parts = [
+        duration(attempt.seconds),
+        attempt.signal if test.outcome == "crashed" else None,
+        attempt.phase not in (None, "call") and f"in {attempt.phase}",
+        attempt.devices and f"GPU {','.join(attempt.devices)}",
+        attempt.shortened and "cut short, since its family hangs",
+        test.tolerated and "tolerated",
+    ]
+    return ", ".join(part for part in parts if isinstance(part, str))
+
+
+def _flakiness(report: Report, test: TestResult) -> str:
+    rate = report.flake_rate(test)
+    return f"flaky in {rate:.0%} of its recent runs" if rate else ""

@@ -1,0 +1,80 @@
+"""Writes loose JUnit files and crash logs to a journal, as one execution of their own."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from rocm_ci.errors import UsageError
+from rocm_ci.results.folder import is_result_folder
+from rocm_ci.results.identity import JobId
+from rocm_ci.results.importers.cases import Case, junit_names, record_cases
+from rocm_ci.results.importers.crash_log import read_crash_log
+from rocm_ci.results.journal import Journal
+from rocm_ci.results.model import Job, Severity, StageRecord
+from rocm_ci.results.reader import read_jobs
+from rocm_ci.text import count
+
+MODE = "imported"
+STAGE = "tests"
+_CRASH_LOG_SUFFIXES = (".jsonl", ".ndjson")
+
+
+def import_files(paths: Sequence[Path], out: Path) -> None:
+    """An unreadable file is a red problem. Files that `out` already holds, unchanged, are not added again."""
+    earlier = read_jobs(out) if is_result_folder(out) else []
+    token = f"{MODE}-{_digest(paths)}"
+    if any(job.token == token for job in earlier):
+        return
+    cases, faults = _read_all(paths)
+    # With nothing else to report, the empty stage is what says that nothing ran.
+    staged = bool(cases) or not (earlier or any(severity == "red" for _, severity in faults))
+    journal = Journal(out, Job(JobId("report", MODE, (STAGE,) if staged else ()), token))
+    for message, severity in faults:
+        journal.problem(message, severity)
+    if staged:
+        with journal.stage(StageRecord(STAGE, "imported")):
+            record_cases(journal, cases)
+    journal.end()
+
+
+def _digest(paths: Sequence[Path]) -> str:
+    marks = [(path.resolve(), path.exists() and path.stat().st_mtime_ns) for path in paths]
+    return hashlib.blake2b(ascii(marks).encode(), digest_size=4).hexdigest()
+
+
+def _read_all(paths: Sequence[Path]) -> tuple[list[Case], list[tuple[str, Severity]]]:
+    from rocm_ci.results.importers.junit import read_junit  # junitparser is slow to import.
+
+    cases: list[Case] = []
+    crashes: list[Case] = []
+    faults: list[tuple[str, Severity]] = []
+    for path in paths:
+        try:
+            if path.suffix.lower() in _CRASH_LOG_SUFFIXES:
+                found, lines = read_crash_log(path)
+                crashes += found
+                if lines:
+                    lost = f"{count(len(lines), 'line')} could not be read"
+                    faults.append((f"{path}:{lines[0]}: not a JSON record with a `nodeid`; {lost}.", "red"))
+            elif found := read_junit(path):
+                cases += found
+            else:
+                faults.append((f"{path} holds no test cases.", "warning"))
+        except UsageError as error:
+            faults.append((str(error), "red"))
+    return _with_crashes(cases, crashes), faults
+
+
+def _with_crashes(cases: list[Case], crashes: list[Case]) -> list[Case]:
+    """A crashed test may be in a JUnit file too, under its dotted name. It is one test, and it crashed."""
+    by_name = {junit_names(case.id): case for case in cases} if crashes else {}
+    for crash in crashes:
+        same = by_name.setdefault(junit_names(crash.id), crash)
+        if same is crash:
+            cases.append(crash)
+        elif same.outcome != "crashed":
+            # Its log is kept, since the crash record has none.
+            evidence = same.attempts[-1][1]
+            same.attempts += [(attempt, f"{text}\n{evidence}".strip()) for attempt, text in crash.attempts]
+            same.id, same.path = crash.id, crash.path
+    return cases

@@ -1,0 +1,119 @@
+"""Groups the red tests into causes, across tests, modes and shards."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from rocm_ci.results.model import Job, Problem, Results, TestResult
+from rocm_ci.triage import fingerprint
+from rocm_ci.triage.diagnosis import NOT_RUN, Diagnosis, diagnose, readable
+from rocm_ci.triage.evidence import Evidence
+from rocm_ci.triage.known_issues import Rulebook
+from rocm_ci.triage.parallel import in_parallel
+from rocm_ci.triage.patterns import on_budget
+from rocm_ci.triage.spread import Spread
+from rocm_ci.triage.suggestion import suggest_rule
+
+
+@dataclass
+class Cause:
+    name: str
+    kind: str
+    tests: list[TestResult]  # The first is the one whose evidence is shown.
+    known: bool = False
+    issue: str | None = None
+    advice: str = ""
+    lines: list[str] = field(default_factory=list)  # The decisive lines.
+    where: str = ""  # Such as "only asan, only GPU 2".
+    rule: str = ""  # YAML to paste into the known issues.
+    new: int | None = None  # How many of its tests were not red before. None: there is no baseline.
+
+    @property
+    def blocks(self) -> bool:
+        return any(test.blocks for test in self.tests)
+
+    @property
+    def tolerated(self) -> bool:
+        return all(test.tolerated for test in self.tests)
+
+
+class _Share(NamedTuple):
+    diagnoses: list[Diagnosis]
+    faults: list[str]
+
+
+_Member = tuple[TestResult, Diagnosis]
+
+
+def rulebooks(jobs: Sequence[Job]) -> dict[str, Rulebook]:
+    """By token. A rerun's rules stand for its first job's too, and jobs with equal rules share a book."""
+    firsts: dict[str, str] = {}
+    by_rules: dict[str, Rulebook] = {}
+    books = {}
+    for job in jobs:
+        first = firsts[job.token] = firsts[job.continues] if job.continues else job.token
+        if (key := repr(job.rules)) not in by_rules:
+            by_rules[key] = Rulebook(job.rules)
+        books[first] = by_rules[key]
+    return books
+
+
+def find_causes(results: Results, books: dict[str, Rulebook], processes: int = 1) -> list[Cause]:
+    """Sets each red test's `cause` and `tolerated`. A rule that could not be applied is a warning."""
+    red = [test for test in results.tests if test.red]
+    shares = in_parallel(partial(_diagnose_all, results.folder, books), red, processes)
+    faults = dict.fromkeys(fault for share in shares for fault in share.faults)
+    results.problems += [Problem(fault, "warning") for fault in faults]
+    groups: dict[tuple[str, bool, tuple[str, ...]], list[_Member]] = defaultdict(list)
+    for test, found in zip(red, (found for share in shares for found in share.diagnoses), strict=True):
+        groups[found.name, found.known, found.frames].append((test, found))
+    spread = Spread(results)
+    alike = Counter(name for name, _, _ in groups)
+    taken: Counter[str] = Counter()
+    causes = []
+    for (name, _, frames), members in sorted(groups.items(), key=lambda group: (not group[0][1], group[0])):
+        if frames and alike[name] > 1:
+            name = f"{name} in {frames[0]}"
+        taken[name] += 1
+        unique = name if taken[name] == 1 else f"{name} ({taken[name]})"
+        causes.append(_cause(unique, members, results.folder, spread))
+    return causes
+
+
+def _diagnose_all(folder: Path, books: dict[str, Rulebook], tests: Sequence[TestResult]) -> _Share:
+    diagnoses = []
+    undecoded: set[str] = set()
+    with on_budget():
+        for test in tests:
+            evidence = Evidence(folder, test)
+            diagnoses.append(diagnose(evidence, books[test.job.token]))
+            undecoded |= evidence.undecoded
+    faults = [
+        f"The known issue `{rule.name}` was switched off: {rule.fault}."
+        for book in books.values()
+        for rule in book.rules
+        if rule.fault
+    ]
+    faults += [
+        f"A rule needs the output of the decoder `{decoder}`, which is missing: "
+        "decoders run in the test job only."
+        for decoder in sorted(undecoded)
+    ]
+    return _Share(diagnoses, faults)
+
+
+def _cause(name: str, members: list[_Member], folder: Path, spread: Spread) -> Cause:
+    members.sort(key=lambda member: not member[0].blocks or member[1].tolerated)
+    for test, found in members:
+        test.cause, test.tolerated = name, found.tolerated
+    tests, (example, first) = [test for test, _ in members], members[0]
+    kind = Counter(found.kind for _, found in members).most_common(1)[0][0]
+    cause = Cause(name, kind, tests, first.known, first.issue, first.advice, where=spread.of(tests))
+    if first.known or first.name != NOT_RUN:
+        cause.lines = fingerprint.decisive_lines(readable(Evidence(folder, example)), first.position)
+        if not first.known:
+            cause.rule = suggest_rule(name, tests, [found.line for _, found in members])
+    return cause

@@ -1,0 +1,78 @@
+"""Runs the rules' decoders on what failed tests left behind. Only a test job may call this.
+
+The text is stored beside the kept file, so that no later report needs to run a command.
+"""
+
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from rocm_ci.config.conditions import leaves
+from rocm_ci.errors import UnsoundError
+from rocm_ci.results.journal import Journal
+from rocm_ci.results.logs import FILE_LIMIT, FILES_BUDGET
+from rocm_ci.results.model import Results
+from rocm_ci.results.reader import read_results
+from rocm_ci.supervisor.commands import run_command, shell
+from rocm_ci.supervisor.stop import Stop
+from rocm_ci.text import read_log
+from rocm_ci.triage.evidence import Evidence, decoded_path
+
+FILE_SECONDS = 60.0
+TOTAL_SECONDS = 600.0
+
+
+def run_decoders(
+    journal: Journal, folder: Path, *, env: Mapping[str, str], stop: Stop, results: Results | None = None
+) -> None:
+    readers = {
+        (file["name"], file["decoder"])
+        for rule in journal.job.rules
+        for key, file in leaves(rule["when"])
+        if key == "file" and file["decoder"]
+    }
+    if not readers:
+        return
+    ends, room, failed = time.monotonic() + TOTAL_SECONDS, FILES_BUDGET, set()
+    for file, decoder in _undecoded(results or read_results(folder), sorted(readers)):
+        if stop.reason or time.monotonic() > ends or room <= 0:
+            journal.notice("Not every kept file was decoded: the time or the space for that ran out.")
+            return
+        with tempfile.TemporaryDirectory(prefix="rocm-ci-decoder-") as scratch:
+            output = Path(scratch, "text")
+            script = f"exec > {shlex.quote(str(output))}\n{_with_input(decoder)}"
+            argv = [*shell(script), "decoder", str(file)]
+            done = run_command(argv, env=dict(env), stop=stop, limit=FILE_SECONDS)
+            if done.ok:
+                room -= _store(decoded_path(file, decoder), journal.scrub(read_log(output, FILE_LIMIT)))
+            elif decoder not in failed and not done.stopped:
+                failed.add(decoder)
+                journal.problem(
+                    f"The decoder `{decoder}` {done.ending} on {file.name}.", "warning", done.output
+                )
+
+
+def _with_input(decoder: str) -> str:
+    """The file's name comes from a test, so it reaches the shell as an argument and never as code."""
+    if "{}" not in decoder:
+        return f'exec < "$1"\n{decoder}'
+    return decoder.replace('"{}"', "{}").replace("'{}'", "{}").replace("{}", '"$1"')
+
+
+def _undecoded(results: Results, readers: list[tuple[str, str]]) -> Iterator[tuple[Path, str]]:
+    for test in results.tests:
+        if test.red and test.attempts:
+            evidence = Evidence(results.folder, test)
+            for name, decoder in readers:
+                if (file := evidence.last_file(name)) and not decoded_path(file, decoder).exists():
+                    yield file, decoder
+
+
+def _store(path: Path, text: str) -> int:
+    try:
+        return path.write_bytes(text.encode())
+    except OSError as error:
+        path.unlink(missing_ok=True)
+        raise UnsoundError(f"cannot write {path}: {error.strerror}. Free some space.") from error

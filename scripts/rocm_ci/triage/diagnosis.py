@@ -1,0 +1,97 @@
+"""Finds the cause of one red test: a known issue, else a built-in cause, else its fingerprint."""
+
+from typing import NamedTuple
+
+from rocm_ci.signatures import matcher
+from rocm_ci.signatures.matcher import Hit, Signature
+from rocm_ci.text import one_line
+from rocm_ci.triage import fingerprint
+from rocm_ci.triage.evidence import Evidence
+from rocm_ci.triage.known_issues import Rule, Rulebook
+
+NOT_RUN = "not run"
+_NOT_RUN_ADVICE = "The run ended before these tests did. The problems say why; `rocm-ci rerun` runs the rest."
+_NAME_LIMIT = 120
+_EXPLAINS_A_HANG = ("gpu-hang", "gpu-memory-fault", "collective", "sanitizer")
+_BY_SIGNAL = {"SIGSEGV": "segfault", "SIGABRT": "abort", "SIGBUS": "bus error"}
+
+
+class Diagnosis(NamedTuple):
+    name: str
+    kind: str
+    frames: tuple[str, ...] = ()  # Tell apart causes of one name.
+    advice: str = ""
+    known: bool = False  # A rule gave the name.
+    issue: str | None = None
+    tolerated: bool = False
+    line: str = ""  # The line that decided.
+    position: int | None = None  # Of that line, in `readable(evidence)`.
+
+
+def readable(evidence: Evidence) -> str:
+    return fingerprint.without_prefixes(evidence.log)
+
+
+def diagnose(evidence: Evidence, rulebook: Rulebook) -> Diagnosis:
+    if evidence.test.outcome == "not-run":  # No rule may tolerate what never ran.
+        return Diagnosis(NOT_RUN, "other", advice=_NOT_RUN_ADVICE)
+    rule = rulebook.first_match(evidence)
+    log = readable(evidence)
+    hit = _signature(evidence, log)
+    if rule:
+        return _known(rule, hit, log)
+    return _built_in(hit, evidence, log) if hit else _fingerprinted(evidence, log)
+
+
+def _signature(evidence: Evidence, log: str) -> Hit | None:
+    """What the supervisor saw outweighs a harmless message that happens to be in the output."""
+    hit, attempt = matcher.find(log), evidence.attempt
+    if attempt.outcome == "timeout" and not (hit and hit.signature.kind in _EXPLAINS_A_HANG):
+        return Hit(matcher.named("timeout"), 0)
+    if attempt.signal in _BY_SIGNAL and (
+        hit is None or hit.signature.weak or hit.signature.kind == "timeout"
+    ):
+        return Hit(matcher.named(_BY_SIGNAL[attempt.signal]), 0)
+    return hit
+
+
+def _known(rule: Rule, hit: Hit | None, log: str) -> Diagnosis:
+    position = rule.position(log)
+    return Diagnosis(
+        rule.name,
+        hit.signature.kind if hit else "other",
+        known=True,
+        issue=rule.issue,
+        tolerated=rule.action == "tolerate",
+        position=hit.position if hit and position is None else position,
+    )
+
+
+def _built_in(hit: Hit, evidence: Evidence, log: str) -> Diagnosis:
+    signature, line = hit.signature, fingerprint.line_at(log, hit.position)
+    name = signature.name + _what_sets_it_apart(signature, line, evidence, log)
+    return Diagnosis(
+        one_line(name, _NAME_LIMIT), signature.kind, advice=signature.advice, line=line, position=hit.position
+    )
+
+
+def _what_sets_it_apart(signature: Signature, line: str, evidence: Evidence, log: str) -> str:
+    if signature.apart == "frame" and (frames := fingerprint.top_frames(log, evidence.test.id)):
+        return f" in {frames[0]}"
+    if signature.apart == "line":
+        _, stamped, message = line.partition("] ")  # glog's date, process and place.
+        return f": {fingerprint.normalise(message if stamped and line[1:5].isdigit() else line)}"
+    return ""
+
+
+def _fingerprinted(evidence: Evidence, log: str) -> Diagnosis:
+    attempt, test_id = evidence.attempt, evidence.test.id
+    position = fingerprint.failure_position(log, attempt.message)
+    line = fingerprint.line_at(log, position)
+    if attempt.outcome == "crashed" and attempt.message:  # Its last output is rarely about its death.
+        line, position = attempt.message, 0
+    message = fingerprint.normalise(line.replace(test_id, "TEST") if len(test_id) > 8 else line)
+    if attempt.outcome == "crashed" and (attempt.signal or not message):
+        message = f"killed by {attempt.signal}" if attempt.signal else "crashed without a message"
+    name = one_line(message or f"{attempt.outcome} without a message", _NAME_LIMIT)
+    return Diagnosis(name, "other", fingerprint.top_frames(log, test_id), line=line, position=position)

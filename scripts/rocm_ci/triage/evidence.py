@@ -1,0 +1,113 @@
+"""What is known of one test when it is triaged: its log, and the files that it left behind."""
+
+import re
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from rocm_ci.results.logs import FILE_LIMIT, LEFT_OUT, evidence_path, natural_order
+from rocm_ci.results.model import Attempt, TestResult
+from rocm_ci.text import decode, read_log
+from rocm_ci.triage.fingerprint import opening
+
+DECODED = ".rocm-ci-decoded"
+_CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
+
+
+@cache
+def wildcard(pattern: str) -> Callable[[str], bool]:
+    """Only `*` is special, since ids are full of brackets."""
+    first, *rest = pattern.split("*")
+    if not rest:
+        return pattern.__eq__
+    *middle, last = rest
+
+    def matches(text: str) -> bool:
+        if not text.startswith(first):
+            return False
+        position = len(first)
+        for part in middle:
+            position = text.find(part, position)
+            if position < 0:
+                return False
+            position += len(part)
+        return text.endswith(last, position)
+
+    return matches
+
+
+def stored_text(folder: Path, relative: str | None) -> str:
+    """A log of a result folder. One that is gone reads as empty."""
+    path = evidence_path(folder, relative)
+    return text_of(path) if path else ""
+
+
+def text_of(path: Path) -> str:
+    with suppress(OSError):
+        if path.is_file():
+            return read_log(path, FILE_LIMIT)
+    return ""
+
+
+def decoded_path(file: Path, decoder: str) -> Path:
+    return file.with_name(f"{file.name}.{zlib.crc32(decoder.encode('utf-8', 'replace')):08x}{DECODED}")
+
+
+class Evidence:
+    """Reads each thing only when a rule asks for it, and only once."""
+
+    def __init__(self, folder: Path, test: TestResult) -> None:
+        self.test = test
+        self.attempt = test.decisive or Attempt("not-run")
+        self._folder = folder
+        self._log: str | None = None
+        self._files: list[tuple[str, Path]] | None = None
+        self._texts: dict[Path, str] = {}
+        self.undecoded: set[str] = set()  # Decoders whose output a rule needed, and did not find.
+
+    @property
+    def log(self) -> str:
+        if self._log is None:
+            text, message = stored_text(self._folder, self.attempt.log), self.attempt.message
+            self._log = text if opening(message) in text else f"{message}\n{text}"
+        return self._log
+
+    def last_file(self, name: str) -> Path | None:
+        """Of the files that match, the last by number."""
+        if self._files is None:
+            home = evidence_path(self._folder, self.attempt.files)
+            self._files = _files_under(home) if home else []
+        matches = wildcard(name)
+        return next((path for inner, path in self._files if matches(inner) or matches(path.name)), None)
+
+    def file_text(self, name: str, decoder: str | None) -> str | None:
+        """None when the test left no such file. Raises `LookupError` when its text cannot be had."""
+        path = self.last_file(name)
+        if path is None:
+            return None
+        decoded = decoded_path(path, decoder) if decoder else path
+        if decoder and (decoded.is_symlink() or not decoded.is_file()):
+            if _is_binary(path):
+                self.undecoded.add(decoder)
+                raise LookupError(decoder)
+            decoded = path
+        if decoded not in self._texts:
+            self._texts[decoded] = text_of(decoded)
+        return self._texts[decoded]
+
+
+def _is_binary(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_CONTROL.search(decode(file.read(4096))))
+    return True
+
+
+def _files_under(home: Path) -> list[tuple[str, Path]]:
+    files = [
+        (path.relative_to(home).as_posix(), path)
+        for path in home.rglob("*")
+        if path.name != LEFT_OUT and path.suffix != DECODED and not path.is_symlink() and path.is_file()
+    ]
+    return sorted(files, key=lambda file: natural_order(file[0]), reverse=True)

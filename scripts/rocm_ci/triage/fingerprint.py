@@ -1,0 +1,145 @@
+"""Reads a failure's log for what stays the same from test to test: its message and its top frames."""
+
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+
+from rocm_ci.signatures.matcher import own_text
+
+TOP_FRAMES = 2
+_LINE_LIMIT = 300
+_LINES_READ = 400
+
+# What CI systems and launchers put before each line.
+_PREFIXES = re.compile(r"(?m)^(?:\d{4}-\d\d-\d\dT[\d:.]+Z |\[rank\d+\]: ?)+")
+_EXCEPTION = re.compile(
+    r"(?:[A-Za-z_]\w*\.)*(?:[A-Z]\w*)?(?:Error|Exception|Exit|Warning|Failed|Interrupt)(?::|$)"
+)
+_PYTEST_MARK = re.compile(r" *E(?: |$)")
+_SAYS_NOTHING = re.compile(r"^failed:?$|\bexit(?:ed)? (?:with )?(?:error )?(?:code|status)", re.IGNORECASE)
+_COMPLAINT = re.compile(r"\b(?:error|fatal|failed|failure|cannot|not found|no such|denied|undefined)\b", re.I)
+_VARIABLE = re.compile(
+    r"""(?P<ADDR>\b0x[0-9a-fA-F]+)
+    | (?P<ID>\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b | \b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,}\b)
+    | (?P<PATH>(?<![\w.~+@-])(?:[\w.~+@-]*/[\w.~+@=-]+)+/? | \b[A-Za-z]:\\\S+)
+    | (?P<N>(?:(?<![\w)\]])[-+])?\d+(?:\.\d*(?!\w)|\.\d+)?(?:[eE][-+]?\d+)?)""",
+    re.VERBOSE,
+)
+_NUMBERS = re.compile(r"N(?:,? +N\b)+|N,(?=\))")
+
+_PYTHON_FRAME = re.compile(r'^ *File "([^"\n]+)", line \d+,? in (\S+)', re.MULTILINE)
+_PYTEST_FRAME = re.compile(
+    r"^(?:>? +(?:async )?def (\w+)\(|(\S+\.py):\d+:(?: in (\S+)| \w*|)$)", re.MULTILINE
+)
+_NATIVE_FRAME = re.compile(r"(?:#\d+ 0x[0-9a-f]+ in|@ +0x[0-9a-f]+) +([^\s(]+)")
+_NOT_THE_PLACE = re.compile(
+    r"__(?:asan|interceptor|sanitizer|libc|GI_|pthread)|absl::|google::|tsl::|operator$|"
+    r"(?:mem(?:cpy|set|move)|str(?:len|cpy)|malloc|free|abort|raise|gsignal)$"
+)
+_RUNNER = re.compile(r"/(?:_pytest|pluggy|rocm_ci)/|/unittest/case\.py|^<frozen |/importlib/")
+
+
+def without_prefixes(log: str) -> str:
+    return _PREFIXES.sub("", log) if "[rank" in log or _PREFIXES.match(log) else log
+
+
+def normalise(message: str) -> str:
+    """The message without its addresses, numbers and paths."""
+    plain = _VARIABLE.sub(lambda found: found.lastgroup or "", message[:_LINE_LIMIT])
+    return " ".join(_NUMBERS.sub("N", plain).split()).removeprefix("PATH:N: ").removeprefix("PATH:N:N: ")
+
+
+def fixed_parts(message: str) -> list[str]:
+    """The stretches of a message that `normalise` leaves alone."""
+    return [part.strip() for part in _VARIABLE.sub("\n", message[:_LINE_LIMIT]).split("\n") if part.strip()]
+
+
+def _line_start(log: str, position: int) -> int:
+    start = log.rfind("\n", 0, position) + 1
+    return start if position - start <= _LINE_LIMIT // 2 else position
+
+
+def line_at(log: str, position: int) -> str:
+    """The line around a position, without the marks of whatever printed it."""
+    start = _line_start(log, position)
+    return log[start : start + _LINE_LIMIT].partition("\n")[0].strip().removeprefix("E ").strip()
+
+
+def failure_position(log: str, message: str = "") -> int:
+    """Where the log tells its failure: its last exception, an error, its message, or else a complaint."""
+    lines = list(_last_lines(own_text(log)))
+    for index, (position, line) in enumerate(lines):
+        if _PYTEST_MARK.match(line):  # The first line of pytest's block has the exception.
+            return [*takewhile(lambda above: _PYTEST_MARK.match(above[1]), lines[index:])][-1][0]
+        if _EXCEPTION.match(line):
+            return position
+    errors = [position for position, line in lines if "error:" in line.lower()]
+    if not errors and message and not _SAYS_NOTHING.search(message):
+        return max(log.find(opening(message)), 0)
+    complaints = [position for position, line in lines if _COMPLAINT.search(line)]
+    telling = [position for position, line in lines if not _SAYS_NOTHING.search(line)]
+    return (errors or [found for found in complaints if found in telling] or telling[:1] or [0])[-1]
+
+
+def opening(message: str) -> str:
+    """Enough of a one-line message to find it in a log, where it may span lines."""
+    return " ".join(message.split(" ", 3)[:3])
+
+
+def _last_lines(log: str) -> Iterator[tuple[int, str]]:
+    """Lines that are not blank, with their positions, last first."""
+    end = len(log)
+    for line in reversed(log.rsplit("\n", _LINES_READ)[-_LINES_READ:]):
+        end -= len(line) + 1
+        if line.strip():
+            yield end + 1, line[:_LINE_LIMIT]
+
+
+def top_frames(log: str, test_id: str) -> tuple[str, ...]:
+    """The innermost functions, up to the test's own: that one differs where the cause does not."""
+    native = [name for name in _NATIVE_FRAME.findall(log)[:20] if not _NOT_THE_PLACE.match(name)]
+    if native:
+        return tuple(native[:1])
+    test_function = test_id.partition("[")[0].rpartition("::")[2]
+    frames: list[str] = []
+    for path, function in _python_frames(log):
+        if function == test_function or function.startswith("test") or _RUNNER.search(path):
+            break
+        if function not in ("<module>", "<lambda>", ""):
+            frames.append(f"{function} ({_short_path(path)})")
+    return tuple(frames[:TOP_FRAMES])
+
+
+def _python_frames(log: str) -> list[tuple[str, str]]:
+    """Path and function, innermost first."""
+    for header in ("Current thread ", "(most recent call first)"):
+        if (dump := log.find(header)) >= 0:
+            return _PYTHON_FRAME.findall(log[dump : dump + 20_000].partition("\n\n")[0])
+    own = own_text(log)[-20_000:]
+    frames, function = [], ""
+    for defined, path, named in _PYTEST_FRAME.findall(own):
+        if path:
+            frames.append((path, named or function))
+        function = function or defined if defined else ""
+    return (frames or _PYTHON_FRAME.findall(own.rpartition("Traceback (most recent call last)")[2]))[::-1]
+
+
+def _short_path(path: str) -> str:
+    parts = path.split("/")
+    return "/".join(parts[-2:]) if parts[-1] == "__init__.py" else parts[-1]
+
+
+def decisive_lines(log: str, position: int | None = None, after: int = 7) -> list[str]:
+    """A few lines around the place where the log tells its failure."""
+    position = failure_position(log) if position is None else position
+    start = _line_start(log, position)
+    above = log[max(0, start - 2000) : start].split("\n")[1 if start > 2000 else 0 : -1]
+    # pytest's failing line, or the last frame of a traceback.
+    marked = [line for line in above[-4:] if line.startswith(">")] or [
+        line for line in above[-2:] if line.strip()
+    ]
+    below = [line for line in log[start : start + 20_000].split("\n") if line.strip("E ")]
+    lines = [*marked, *below[: after + 1]]
+    while len(lines) > 1 and lines[-1].startswith(("---", "===", "_ _")):
+        lines.pop()
+    return [line.rstrip() if len(line) <= _LINE_LIMIT else line[:_LINE_LIMIT] + "…" for line in lines]

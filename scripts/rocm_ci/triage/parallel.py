@@ -1,0 +1,33 @@
+"""Spreads work over forked processes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_WORTH_A_PROCESS = 200
+_inherited: list[Callable[[], Any]] = []
+
+
+def in_parallel(
+    work: Callable[[Sequence[_Item]], _Result], items: Sequence[_Item], processes: int
+) -> list[_Result]:
+    """The results for consecutive shares of the items. Only results are pickled: the rest is inherited."""
+    processes = min(processes, len(items) // _WORTH_A_PROCESS)
+    if processes <= 1:
+        return [work(items)]
+    from concurrent.futures import ProcessPoolExecutor
+    from functools import partial
+    from multiprocessing import get_context
+
+    size = -(-len(items) // processes)
+    _inherited[:] = [partial(work, items[start : start + size]) for start in range(0, len(items), size)]
+    try:
+        with ProcessPoolExecutor(len(_inherited), get_context("fork")) as pool:
+            return list(pool.map(_run_share, range(len(_inherited))))
+    finally:
+        _inherited.clear()
+
+
+def _run_share(number: int) -> Any:
+    return _inherited[number]()

@@ -1,0 +1,91 @@
+"""Results with all that triage makes of them. Every report renders this."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from rocm_ci.errors import ExitCode
+from rocm_ci.results.history import History
+from rocm_ci.results.model import Problem, Results, TestResult, totals
+from rocm_ci.signatures import matcher
+from rocm_ci.triage import advice, fingerprint, rule_upkeep
+from rocm_ci.triage.causes import Cause, find_causes, rulebooks
+from rocm_ci.triage.changes import Baseline, Changes, compare
+from rocm_ci.triage.evidence import stored_text
+
+_VERDICTS = {ExitCode.GREEN: "green", ExitCode.RED: "red", ExitCode.UNSOUND: "unsound"}
+
+
+@dataclass
+class Report(Results):
+    causes: list[Cause] = field(default_factory=list)  # Those that fail the check first, new ones leading.
+    changes: Changes | None = None
+    history: History | None = None
+    caveats: list[str] = field(default_factory=list)
+    gpu_time: advice.GpuTime | None = None
+    unused_rules: list[str] = field(default_factory=list)
+    tolerated_but_passing: list[tuple[TestResult, str]] = field(default_factory=list)  # With the rule's name.
+
+    @property
+    def verdict(self) -> str:
+        return _VERDICTS[self.exit_code]
+
+    @property
+    def simulated(self) -> bool:
+        return any(job.simulated for job in self.jobs)
+
+    @cached_property
+    def totals(self) -> dict[str, int]:
+        return totals(self.tests)
+
+    @cached_property
+    def by_stage(self) -> dict[tuple[str, str], list[TestResult]]:
+        """By mode and stage, in the planned order, with the stages that selected nothing."""
+        stages: dict[tuple[str, str], list[TestResult]] = defaultdict(list)
+        stages.update(((job.id.mode, stage), []) for job in self.jobs for stage in job.id.stages)
+        for test in self.tests:
+            stages[test.job.id.mode, test.stage].append(test)
+        return dict(stages)
+
+    @cached_property
+    def retried(self) -> list[TestResult]:
+        return [test for test in self.tests if test.finding or test.outcome == "flaky"]
+
+    @cached_property
+    def failed_files(self) -> dict[str, Counter[str]]:
+        files: dict[str, Counter[str]] = defaultdict(Counter)
+        for cause in self.causes:
+            for test in cause.tests:
+                if test.outcome != "not-run":
+                    files[test.path or test.id.partition("::")[0]][test.outcome] += 1
+        return dict(sorted(files.items()))
+
+    def flake_rate(self, test: TestResult) -> float | None:
+        return self.history.flake_rate(test) if self.history else None
+
+    def problem_lines(self, problem: Problem) -> list[str]:
+        """The decisive lines of its log."""
+        log = fingerprint.without_prefixes(stored_text(self.folder, problem.log))
+        hit = matcher.find(log)
+        return fingerprint.decisive_lines(log, hit.position if hit else None, after=11)
+
+
+def analyse(
+    results: Results, *, baseline: Baseline | None = None, history: History | None = None, processes: int = 1
+) -> Report:
+    report = Report(results.folder, results.jobs, results.tests, list(results.problems), history=history)
+    books = rulebooks(results.jobs)
+    report.causes = find_causes(report, books, processes)
+    report.changes = changes = compare(results, baseline, history)
+    if changes:
+        new = set(map(id, changes.new))
+        for cause in report.causes:
+            cause.new = sum(id(test) in new for test in cause.tests)
+    report.causes.sort(key=lambda cause: (not cause.blocks, not cause.new, cause.known, -len(cause.tests)))
+    report.notices = [*results.notices, *advice.advice(results)]
+    report.caveats = advice.caveats(results)
+    report.gpu_time = advice.gpu_time(results)
+    report.unused_rules = rule_upkeep.unused_rules(results, books, report.causes)
+    fixed = changes.fixed if changes else []
+    report.tolerated_but_passing = rule_upkeep.tolerated_but_passing(results, books, report.causes, fixed)
+    return report
