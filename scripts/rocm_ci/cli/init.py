@@ -27,11 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     owner = re.search(r"[:/]([\w.-]+)/[\w.-]+/?$", _git("remote", "get-url", "origin"), re.ASCII)
     repository = args.repository or f"{owner[1] if owner else 'org'}/rocm-ci"
-    branch = _git("symbolic-ref", "--short", "refs/remotes/origin/HEAD").removeprefix("origin/")
-    branch = (
-        branch or _git("branch", "--list", "--format=%(refname:short)", "main", "master").partition("\n")[0]
-    )
-    files = {CALLER: starter.caller(repository, branch or "main"), DEFAULT_CONFIG: starter.config(Path())}
+    files = {CALLER: starter.caller(repository, _default_branch()), DEFAULT_CONFIG: starter.config(Path())}
     existing = {path: found for path in files if (found := yamlfile.find(path))}
     if len(existing) == len(files):
         names = " and ".join(map(str, existing.values()))
@@ -54,6 +50,16 @@ def _parse_repository(text: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", text, re.ASCII):
         raise ValueError(f"{quoted(text)} is not a repository. Write OWNER/NAME, such as my-org/rocm-ci.")
     return text
+
+
+def _default_branch() -> str:
+    """The remote's, else the usual one that exists here, else the current one."""
+    return (
+        _git("symbolic-ref", "--short", "refs/remotes/origin/HEAD").removeprefix("origin/")
+        or _git("branch", "--list", "--format=%(refname:short)", "main", "master").partition("\n")[0]
+        or _git("symbolic-ref", "--short", "HEAD")
+        or "main"
+    )
 
 
 def _git(*arguments: str) -> str:

@@ -1,6 +1,5 @@
 """Every key of `rocm-ci.yml`: the one source of its validation and of its JSON Schema."""
 
-import json
 from dataclasses import replace
 
 from rocm_ci.config import shapes, values
@@ -171,8 +170,3 @@ TOP_KEYS = {
     ),
 }
 CONFIG = shapes.record(TOP_KEYS, _HOMES)
-
-
-def json_schema() -> str:
-    heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "rocm-ci.yml"}
-    return json.dumps(heading | CONFIG.schema, indent=1)

@@ -29,6 +29,10 @@ class Key(NamedTuple):
     shape: Shape
     description: str
 
+    @property
+    def schema(self) -> Schema:
+        return {"description": self.description, **self.shape.schema}
+
 
 @dataclass(frozen=True)
 class Section:
@@ -81,7 +85,7 @@ def _limit(text: str) -> float:
 def _texts(node: Node) -> tuple[str, ...]:
     """Each line of a block counts as an item, so `|` serves as well as dashes do."""
     lines = (line.strip() for text in _bounded(node).texts() for line in text.split("\n"))
-    return tuple(line for line in lines if line)
+    return tuple(line for line in lines if line and not line.startswith("#"))
 
 
 def _arguments(node: Node) -> tuple[str, ...]:
@@ -124,10 +128,9 @@ def record(keys: Mapping[str, Key], misplaced: Mapping[str, str] | None = None) 
         }
         return Section({key: keys[key].shape.read(child) for key, child in given.items()}, node)
 
-    properties = {name: {"description": key.description, **key.shape.schema} for name, key in keys.items()}
     schema = {
         "type": ["object", "null"],
-        "properties": properties,
+        "properties": {name: key.schema for name, key in keys.items()},
         "patternProperties": {"^x-": {}},
         "additionalProperties": False,
     }

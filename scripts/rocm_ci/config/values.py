@@ -101,7 +101,8 @@ def parse_density(text: str) -> float | Literal["partitions"]:
 
 
 def parse_arguments(text: str) -> tuple[str, ...]:
-    """Splits as a shell would, and expands nothing."""
+    """Splits as a shell would, and expands nothing. Only a whole line can be a comment: ids may hold `#`."""
+    text = re.sub(r"(?m)^[ \t]*#.*$", "", text)
     try:
         return tuple(shlex.split(text.replace("\\\n", " ")))
     except ValueError as error:

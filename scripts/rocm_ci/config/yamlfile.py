@@ -29,6 +29,12 @@ _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udf
 _QUOTE_IT = (
     "Check the indentation and brackets; put a value in quotes if it holds ': ' or begins with a symbol."
 )
+_TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it."
+_CURES = {  # By how the faulty line begins.
+    r" *\t": "Indent with spaces, not tabs.",
+    "```": "Remove the ``` lines, which belong to Markdown.",
+    "<{7}|={7}|>{7}": "Resolve the merge conflict.",
+}
 
 
 @dataclass(frozen=True)
@@ -157,9 +163,11 @@ def _tidy(text: str) -> str:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> UsageError:
     lines = text.rstrip("\n").split("\n")
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and may meet its own limit first.
+        return Node("", file, line).error(_TOO_DEEP)
     began = error.context_mark.line + 1 if error.context_mark else line
     context = f" ({error.context} that begins on line {began})" if error.context and began < line else ""
-    cure = "Indent with spaces, not tabs." if re.match(r" *\t", lines[line - 1]) else _QUOTE_IT
+    cure = next((cure for start, cure in _CURES.items() if re.match(start, lines[line - 1])), _QUOTE_IT)
     return Node("", file, line).error(f"is not valid YAML: {error.problem}{context}. {cure}")
 
 
@@ -219,7 +227,7 @@ class _Builder:
         self._nodes += nodes
         self._characters += characters
         if len(self._open) + height > MAX_DEPTH:
-            raise self._error(f"is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+            raise self._error(_TOO_DEEP)
         if self._nodes > MAX_NODES or self._characters > MAX_CHARACTERS:
             raise self._error(
                 f"with its aliases expanded, this is past the limit of {MAX_NODES:,} values or "
