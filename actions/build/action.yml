@@ -1,0 +1,17 @@
+name: rocm-ci build
+description: Builds wheels once, for several test jobs.
+inputs:
+  settings:
+    description: The workflow's inputs, as a YAML or JSON mapping.
+    default: ""
+  job:
+    description: One entry of the plan action's `build`, as JSON. Without it, the settings must leave one job.
+    default: ""
+runs:
+  using: composite
+  steps:
+    - name: Build the wheels
+      shell: bash
+      env:
+        ROCM_CI_INPUTS: ${{ toJSON(inputs) }}
+      run: exec python3 -I "$GITHUB_ACTION_PATH/../../scripts/bootstrap.py" build

@@ -1,0 +1,43 @@
+name: rocm-ci report
+description: Merges the jobs' results, writes the summary and posts the verdict. It fails unless the run is green.
+inputs:
+  settings:
+    description: The workflow's inputs, as a YAML or JSON mapping.
+    default: ""
+  record:
+    description: The plan action's `record`. Without it, all results found are merged and nothing is posted.
+    default: ""
+  job-results:
+    description: Words such as `test=success`, for the plan, build, test and after jobs and for the download.
+    default: ""
+  token:
+    description: Posts the status if it has `statuses` write, and the comment if it has `pull-requests` write.
+    default: ${{ github.token }}
+outputs:
+  verdict:
+    description: green, red or unsound.
+    value: ${{ steps.report.outputs.verdict }}
+  totals:
+    description: A JSON object with the total and the count of each outcome.
+    value: ${{ steps.report.outputs.totals }}
+  artifact:
+    description: The name for the merged artifact.
+    value: ${{ steps.report.outputs.artifact }}
+  path:
+    description: The merged result folder.
+    value: ${{ steps.report.outputs.path }}
+  job-artifacts:
+    description: A JSON list of the names of the jobs' artifacts.
+    value: ${{ steps.report.outputs.job-artifacts }}
+  history-key:
+    description: The cache key to save the history under. Empty when it must not be saved.
+    value: ${{ steps.report.outputs.history-key }}
+runs:
+  using: composite
+  steps:
+    - name: Merge and judge
+      id: report
+      shell: bash
+      env:
+        ROCM_CI_INPUTS: ${{ toJSON(inputs) }}
+      run: exec python3 -I "$GITHUB_ACTION_PATH/../../scripts/bootstrap.py" report

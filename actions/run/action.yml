@@ -1,0 +1,25 @@
+name: rocm-ci run
+description: Runs one job. It prints the host, builds, installs, runs every stage and reports.
+inputs:
+  settings:
+    description: The workflow's inputs, as a YAML or JSON mapping.
+    default: ""
+  job:
+    description: One entry of the plan action's `test` or `after`, as JSON. Without it, the settings must leave one job.
+    default: ""
+outputs:
+  verdict:
+    description: green, red or unsound.
+    value: ${{ steps.run.outputs.verdict }}
+  totals:
+    description: A JSON object with the total and the count of each outcome.
+    value: ${{ steps.run.outputs.totals }}
+runs:
+  using: composite
+  steps:
+    - name: Build, install and test
+      id: run
+      shell: bash
+      env:
+        ROCM_CI_INPUTS: ${{ toJSON(inputs) }}
+      run: exec python3 -I "$GITHUB_ACTION_PATH/../../scripts/bootstrap.py" run

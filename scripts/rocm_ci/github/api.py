@@ -1,0 +1,130 @@
+"""A small client for one repository's part of GitHub's REST API."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+
+from rocm_ci import __version__
+from rocm_ci.errors import UnsoundError
+from rocm_ci.text import one_line
+
+TIMEOUT = 30.0
+TRIES = 4
+LONGEST_WAIT = 300.0
+WRITE_SPACING = 1.0
+MAX_PAGES = 50
+
+
+class ApiError(UnsoundError):
+    def __init__(self, message: str, status: int | None = None, denied: bool = False) -> None:
+        super().__init__(message)
+        self.status = status
+        self.denied = denied  # The token may not do this. GitHub also says so with a 404.
+
+
+def _rate_limit_wait(response: requests.Response, tries: int) -> float | None:
+    """How long GitHub asks us to wait, or None if this is no rate limit."""
+    headers = response.headers
+    if response.status_code not in (403, 429):
+        return None
+    if headers.get("retry-after", "").isdecimal():
+        return float(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
+        return max(float(headers["x-ratelimit-reset"]) - time.time(), 0) + 1
+    if response.status_code == 429 or "rate limit" in response.text.lower():
+        return 60.0 * 2.0 ** (tries - 1)
+    return None
+
+
+class _Session(requests.Session):
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        """Stricter than requests, which keeps the token across some changes of port and scheme."""
+        if urlsplit(prepared_request.url or "")[:2] != urlsplit(response.url)[:2]:
+            prepared_request.headers.pop("Authorization", None)
+
+
+class Api:
+    def __init__(self, repository: str, token: str, sleep: Callable[[float], None] = time.sleep) -> None:
+        root = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
+        self._base = f"{root.rstrip('/')}/repos/{repository}/"
+        self._token = token
+        self._sleep = sleep
+        self._next_write = 0.0
+        self._session = _Session()
+        self._session.auth = self._authorize  # As `auth`, so that no ~/.netrc takes its place.
+        self._session.headers.update(
+            {"Accept": "application/vnd.github+json", "User-Agent": f"rocm-ci/{__version__}"}
+        )
+
+    def get(self, path: str) -> Any:
+        return self._json(self._request("GET", self._base + path))
+
+    def pages(self, path: str, key: str | None = None) -> Iterator[Any]:
+        """The items of a list, which `key` names when GitHub wraps it in an object."""
+        url: str | None = f"{self._base}{path}{'&' if '?' in path else '?'}per_page=100"
+        for _ in range(MAX_PAGES):
+            if url is None:
+                return
+            if urlsplit(url)[:2] != urlsplit(self._base)[:2]:
+                raise ApiError(f"GitHub's next page of {path} is on another host, which gets no token.")
+            response = self._request("GET", url)
+            yield from self._json(response)[key] if key else self._json(response)
+            url = dict(response.links.get("next", {})).get("url")
+        if url:
+            raise ApiError(f"GitHub's list of {path} has over {MAX_PAGES} pages.")
+
+    def write(self, method: str, path: str, body: dict[str, Any], repeatable: bool = True) -> None:
+        """A write that is not `repeatable` is never sent again once it may have arrived."""
+        if (wait := self._next_write - time.monotonic()) > 0:
+            self._sleep(wait)
+        self._request(method, self._base + path, body, repeatable)
+        self._next_write = time.monotonic() + WRITE_SPACING
+
+    def download(self, path: str, target: Path, limit: int) -> None:
+        with self._request("GET", self._base + path, stream=True) as response, target.open("wb") as file:
+            try:
+                for chunk in response.iter_content(2**16):
+                    if file.tell() + len(chunk) > limit:
+                        raise ApiError(f"The download of {path} is over the limit of {limit:,} bytes.")
+                    file.write(chunk)
+            except requests.RequestException as error:
+                raise ApiError(f"The download of {path} broke off ({type(error).__name__}).") from error
+
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {self._token}"
+        return request
+
+    def _request(
+        self, method: str, url: str, body: Any = None, repeatable: bool = True, stream: bool = False
+    ) -> requests.Response:
+        what = f"{method} {url.removeprefix(self._base)}"
+        for tries in range(1, TRIES + 1):
+            backoff = 2.0 ** (tries - 1) if repeatable else None
+            try:
+                response = self._session.request(method, url, json=body, timeout=TIMEOUT, stream=stream)
+            except requests.RequestException as fault:
+                # Its text may hold the signed address of a download, so only its kind is shown.
+                error, wait = ApiError(f"GitHub did not answer {what} ({type(fault).__name__})."), backoff
+            else:
+                if response.ok:
+                    return response
+                status, limited = response.status_code, _rate_limit_wait(response, tries)
+                message = f"GitHub answered {what} with {status}: {one_line(response.text, 200)}"
+                error = ApiError(message, status, denied=limited is None and status in (401, 403, 404))
+                wait = backoff if status >= 500 else limited
+            if wait is None or wait > LONGEST_WAIT or tries == TRIES:
+                break
+            self._sleep(wait)
+        raise error
+
+    @staticmethod
+    def _json(response: requests.Response) -> Any:
+        try:
+            return response.json()
+        except ValueError as error:
+            raise ApiError(f"GitHub's answer is not JSON: {one_line(response.text, 200)}") from error

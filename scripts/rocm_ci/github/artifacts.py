@@ -1,0 +1,70 @@
+"""The names of a call's artifacts, and finding them once they are downloaded.
+
+A name is a stem and the run's attempt, since GitHub cannot be trusted to replace an artifact. Downloading
+drops the name when only one matches, so each artifact but the report holds a folder of its own name.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from rocm_ci.results.identity import JobId, artifact_prefix
+from rocm_ci.text import slug
+
+HISTORY_FILE = "history.json"
+# The cache keys on this path, so it must be the same on every runner: relative to the workspace.
+HISTORY_CACHE = Path(".rocm-ci-history")
+
+
+def job_stem(job: JobId) -> str:
+    return job.artifact.removesuffix(str(job.attempt))
+
+
+def plan_stem(name: str) -> str:
+    """It holds the history that all shards share and, for a rerun, each job's earlier results."""
+    return f"{artifact_prefix(name)}plan-"
+
+
+def wheels_stem(name: str, key: str) -> str:
+    return f"{artifact_prefix(name)}wheels-{slug(key, 60)}+"
+
+
+def carried_wheels_stem(name: str) -> str:
+    return f"{artifact_prefix(name)}carried-wheels-"
+
+
+def report_stem(name: str) -> str:
+    return f"{artifact_prefix(name)}report-"
+
+
+def history_key_stem(name: str) -> str:
+    return f"{artifact_prefix(name)}history-"
+
+
+def newest(names: Iterable[str], stem: str, since: int = 0) -> str | None:
+    attempts = {
+        int(attempt): name
+        for name in names
+        if name.startswith(stem) and (attempt := name.removeprefix(stem)).isdecimal()
+    }
+    return attempts[max(attempts)] if attempts and max(attempts) >= since else None
+
+
+def newest_folder(inbox: Path, stem: str, since: int = 0) -> Path | None:
+    name = newest((path.name for path in inbox.glob("*")), stem, since)
+    return inbox / name if name else None
+
+
+def earlier_results(handover: Path, job: JobId) -> Path:
+    """Where, in the plan's artifact, a rerun finds the job's results from the run before."""
+    return handover / "earlier" / job.planned.artifact
+
+
+def latest_results(inbox: Path, job: JobId, plan_attempt: int) -> Path | None:
+    """Those of the job's newest attempt in this run or, failing that, of the run that this one reruns."""
+    carried = earlier_results(inbox / f"{plan_stem(job.name)}{plan_attempt}", job)
+    return newest_folder(inbox, job_stem(job), plan_attempt) or (carried if carried.is_dir() else None)
+
+
+def wheels_in(folder: Path) -> Path | None:
+    """A wheel-building job's folder holds its wheels or, if it failed, is a result folder."""
+    return folder / "wheels" if any(folder.glob("wheels/*.whl")) else None

@@ -1,0 +1,86 @@
+"""What the plan job decided. It reaches the gate as a job output, and later runs in the report artifact."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from rocm_ci.errors import UsageError
+from rocm_ci.github.step import Step, dig
+from rocm_ci.results.identity import JobId
+
+RECORD_FILE = "run.json"
+
+# "after" needs a stage of a "test" job. "carried" is not started, since its earlier results stand.
+Wave = Literal["test", "after", "carried"]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a run tests, and where its verdict belongs."""
+
+    commit: str  # For a pull request, the merge commit.
+    head: str
+    pull_request: int | None
+    origin: int  # The run whose event chose the commit. Reruns inherit it.
+
+    @classmethod
+    def of_event(cls, step: Step) -> "Subject":
+        pull = step.event.get("pull_request")
+        head = dig(pull, "head", "sha") or dig(step.event, "merge_group", "head_sha") or step.sha
+        return cls(step.sha, head, dig(pull, "number"), step.run.id)
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    id: JobId
+    wave: Wave
+    allow_failure: bool
+    settings: str  # A digest of its plan.
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    name: str
+    attempt: int  # Of the plan job. "Re-run all jobs" raises it, and so disowns older artifacts.
+    subject: Subject
+    narrowed: bool
+    jobs: tuple[PlannedJob, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(self.to_json()))
+
+    @classmethod
+    def parse(cls, text: str | bytes) -> "RunRecord":
+        try:
+            data = json.loads(text)
+            subject = data["subject"]
+            return cls(
+                str(data["name"]),
+                int(data["attempt"]),
+                Subject(
+                    _sha(subject["commit"]),
+                    _sha(subject["head"]),
+                    int(subject["pull_request"]) if subject["pull_request"] else None,
+                    int(subject["origin"]),
+                ),
+                bool(data["narrowed"]),
+                tuple(
+                    PlannedJob(JobId.from_json(job["id"]), job["wave"], job["allow_failure"], job["settings"])
+                    for job in data["jobs"]
+                ),
+            )
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+            raise UsageError(
+                f"The record of the run's plan is damaged ({error!r}). Start a new run."
+            ) from error
+
+
+def _sha(text: str) -> str:
+    if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", text):
+        raise ValueError("not a commit")
+    return text

@@ -1,0 +1,40 @@
+"""Reads the `settings` input: the workflow's inputs, as one mapping."""
+
+import json
+from dataclasses import dataclass
+
+from rocm_ci.config import yamlfile
+from rocm_ci.config.inputs import INPUTS, Inputs
+from rocm_ci.config.plan import DEFAULT_NAME
+from rocm_ci.github.step import Step
+
+NAMES = (*INPUTS, "control-runner", "registry-username", "rerun-of")
+
+
+@dataclass(frozen=True)
+class Settings:
+    values: dict[str, object]
+
+    @classmethod
+    def of(cls, step: Step) -> "Settings":
+        text = step.input("settings") or "{}"
+        try:
+            given = json.loads(text)  # From `toJSON(inputs)`, whose names GitHub has checked.
+        except ValueError:
+            given = None
+        if isinstance(given, dict):
+            return cls(given)
+        nodes = yamlfile.parse(text, "the input `settings`").mapping(NAMES)
+        return cls({name: "\n".join(node.texts()) for name, node in nodes.items()})
+
+    def get(self, name: str) -> str:
+        return str(self.values.get(name) or "").strip()
+
+    @property
+    def name(self) -> str:
+        """Readable even when another input is wrong, so that the gate can still report."""
+        return Inputs.from_strings({"name": self.get("name")}).name or DEFAULT_NAME
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs.from_strings(self.values)

@@ -1,0 +1,107 @@
+"""What the runner gives one step: its inputs, the event, a private folder, and files for its answers."""
+
+import json
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rocm_ci.errors import UsageError
+
+# These run with a write token and secrets on behalf of a stranger's pull request.
+PRIVILEGED_EVENTS = ("pull_request_target", "workflow_run")
+
+
+def _variable(name: str) -> str:
+    if not os.environ.get(name):
+        raise UsageError(f"${name} is not set. `rocm-ci github` is for rocm-ci's actions; use `rocm-ci run`.")
+    return os.environ[name]
+
+
+def dig(data: Any, *keys: str) -> Any:
+    """A value deep in GitHub's JSON, or None."""
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+@dataclass(frozen=True, order=True)
+class RunAttempt:
+    """Sorts older before newer."""
+
+    id: int
+    attempt: int
+
+
+@dataclass(frozen=True)
+class Step:
+    inputs: dict[str, str]
+    event_name: str
+    event: dict[str, Any]
+    repository: str
+    sha: str
+    ref: str
+    run: RunAttempt
+    workspace: Path
+    home: Path  # Made afresh for each job by scripts/bootstrap.py, and removed by the clean step.
+
+    @classmethod
+    def current(cls) -> "Step":
+        return cls(
+            # Taken out, so that the project's commands do not inherit them.
+            inputs=json.loads(os.environ.pop("ROCM_CI_INPUTS", "{}")),
+            event_name=_variable("GITHUB_EVENT_NAME"),
+            event=json.loads(Path(_variable("GITHUB_EVENT_PATH")).read_bytes()),
+            repository=_variable("GITHUB_REPOSITORY"),
+            sha=_variable("GITHUB_SHA"),
+            ref=os.environ.get("GITHUB_REF", ""),
+            run=RunAttempt(int(_variable("GITHUB_RUN_ID")), int(_variable("GITHUB_RUN_ATTEMPT"))),
+            workspace=Path(_variable("GITHUB_WORKSPACE")),
+            home=Path(_variable("ROCM_CI_JOB_HOME")),
+        )
+
+    def input(self, name: str) -> str:
+        return str(self.inputs.get(name) or "").strip()
+
+    @property
+    def inbox(self) -> Path:
+        """Artifacts are downloaded into it. Each holds folders that bear their own names."""
+        return self.home / "inbox"
+
+    @property
+    def outbox(self) -> Path:
+        return self.home / "outbox"
+
+    @property
+    def started(self) -> float:
+        """When the job's first step began."""
+        return float((self.home / "started").read_text())
+
+    def run_url(self, run: RunAttempt) -> str:
+        server = _variable("GITHUB_SERVER_URL")
+        return f"{server}/{self.repository}/actions/runs/{run.id}/attempts/{run.attempt}"
+
+    def refuse_privileged_events(self) -> None:
+        if self.event_name in PRIVILEGED_EVENTS:
+            raise UsageError(
+                f"rocm-ci does not test under `{self.event_name}`, where a fork's code would meet your "
+                "secrets. Use `pull_request`, and publish.yml to post the results of forks."
+            )
+
+
+def _append(variable: str, text: str) -> None:
+    with Path(_variable(variable)).open("a", encoding="utf-8", errors="replace") as file:
+        file.write(text)
+
+
+def set_outputs(outputs: dict[str, Any]) -> None:
+    """Lists and mappings go as JSON."""
+    for name, value in outputs.items():
+        text = value if isinstance(value, str | Path) else json.dumps(value, separators=(",", ":"))
+        delimiter = secrets.token_hex(16)
+        _append("GITHUB_OUTPUT", f"{name}<<{delimiter}\n{text}\n{delimiter}\n")
+
+
+def add_to_summary(markdown: str) -> None:
+    _append("GITHUB_STEP_SUMMARY", markdown)

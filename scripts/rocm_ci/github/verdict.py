@@ -1,0 +1,83 @@
+"""Tells GitHub a merged report: summary, annotations, status, comment, and the history to cache."""
+
+import os
+import shutil
+from pathlib import PurePosixPath
+
+from rocm_ci.github import artifacts
+from rocm_ci.github.api import Api
+from rocm_ci.github.log import annotate
+from rocm_ci.github.posting import COMMENT_TEXT_LIMIT, Poster, State
+from rocm_ci.github.publish import WORDS_FILE
+from rocm_ci.github.record import RunRecord, Subject
+from rocm_ci.github.step import Step, add_to_summary, dig
+from rocm_ci.report import markdown
+from rocm_ci.report.wording import headline
+from rocm_ci.results.model import TestResult
+from rocm_ci.text import count, one_line
+from rocm_ci.triage.report import Report
+
+SUMMARY_LIMIT = 1_000_000  # GitHub drops a summary of over 1 MiB whole, and masking may lengthen ours.
+ANNOTATIONS_LIMIT = 10  # Of one level in one step.
+CAUSES_IN_WORDS = 20
+
+_STATES: dict[str, State] = {"green": "success", "red": "failure", "unsound": "error"}
+
+
+def show(report: Report) -> None:
+    add_to_summary(markdown.render(report, limit_bytes=SUMMARY_LIMIT))
+    problems = [problem for problem in report.problems if problem.blocks]
+    causes = [cause for cause in report.causes if cause.blocks]
+    shown = max(ANNOTATIONS_LIMIT // 2, ANNOTATIONS_LIMIT - len(causes))
+    for problem in problems[:shown]:
+        annotate("error", problem.message, title=problem.job.id.title if problem.job else None)
+    for cause in causes[: ANNOTATIONS_LIMIT - len(problems[:shown])]:
+        test = next((test for test in cause.tests if test.blocks), cause.tests[0])
+        others = f" and {count(len(cause.tests) - 1, 'other test')}" if len(cause.tests) > 1 else ""
+        file, line = _place(test)
+        message = "\n".join([f"{one_line(test.id)} ({test.mode}){others}", *cause.lines])
+        annotate("error", message, file=file, line=line, title=one_line(cause.name, 255))
+
+
+def _place(test: TestResult) -> tuple[str | None, int | None]:
+    """The failing line, or else the test's own, as a path from the repository's root."""
+    failing = test.decisive.location if test.decisive else None
+    for path, line in (failing or (None, None), (test.path, test.line)):
+        if path and test.job.repository:
+            full = PurePosixPath(os.path.normpath(PurePosixPath(test.job.directory, path)))
+            if full.is_relative_to(test.job.repository):
+                return str(full.relative_to(test.job.repository)), line
+    return None, None
+
+
+def write_words(report: Report) -> None:
+    """Plain text for publish.yml, which may not trust Markdown."""
+    lines = [headline(report)]
+    lines += [f"\n{one_line(problem.message)}" for problem in report.problems if problem.red][
+        :CAUSES_IN_WORDS
+    ]
+    for cause in report.causes[:CAUSES_IN_WORDS]:
+        lines.append(f"\n{one_line(cause.name)}: {count(len(cause.tests), 'test')}")
+        lines += [f"  {one_line(line, 200)}" for line in (cause.tests[0].id, *cause.lines[:3])]
+    (report.folder / WORDS_FILE).write_text("\n".join(lines) + "\n", encoding="utf-8", errors="replace")
+
+
+def post(step: Step, api: Api, name: str, subject: Subject, report: Report) -> None:
+    poster = Poster(api, name, subject.head, step.run, step.run_url(step.run))
+    poster.status(_STATES[report.verdict], headline(report))
+    if subject.pull_request:
+        poster.comment(subject.pull_request, markdown.render(report, limit_bytes=COMMENT_TEXT_LIMIT))
+
+
+def stage_history(step: Step, record: RunRecord, report: Report) -> str:
+    """Returns the cache key to save it under, or nothing. Only the default branch may set the baseline."""
+    on_default_branch = step.ref == f"refs/heads/{dig(step.event, 'repository', 'default_branch')}"
+    trusted = step.event_name == "schedule" or (step.event_name == "push" and on_default_branch)
+    history = report.folder / artifacts.HISTORY_FILE
+    if not trusted or not history.is_file():
+        return ""
+    cache = step.workspace / artifacts.HISTORY_CACHE
+    shutil.rmtree(cache, ignore_errors=True)
+    cache.mkdir()
+    shutil.copyfile(history, cache / artifacts.HISTORY_FILE)
+    return f"{artifacts.history_key_stem(record.name)}{step.run.id}-{step.run.attempt}"

@@ -1,0 +1,265 @@
+"""The build, run, finish and clean steps, with real tests and real processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from rocm_ci.github.clean import give_back
+from rocm_ci.github.finish import end_supervisor
+from rocm_ci.results.folder import claim
+from rocm_ci.results.identity import JobId
+from rocm_ci.results.journal import Journal
+from rocm_ci.results.model import Job
+
+CONFIG = ".github/rocm-ci.yml"
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+# Each test notes that it ran, and fails while a file of its name lies in the folder above.
+SUITE = """
+import pathlib, pytest
+
+@pytest.mark.parametrize("name", ["x", "y", "z"])
+def test_it(name):
+    with open("../ran", "a") as ran:
+        ran.write(name)
+    assert not pathlib.Path("..", name).exists()
+"""
+
+WHEEL = """
+import zipfile
+with zipfile.ZipFile("tiny-1-py3-none-any.whl", "w") as wheel:
+    wheel.writestr("tiny.py", "")
+    wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n")
+    wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+    wheel.writestr("tiny-1.dist-info/RECORD", "")
+"""
+
+
+@pytest.fixture
+def configure(project, new_run, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+    def write(text="stages: {unit: {pytest: tests}}"):
+        common = f"require-gpus: false\nworkers: 1\nmodes: {{a: {{python: {PYTHON}}}}}\n"
+        project.write({CONFIG: common + text, "tests/test_a.py": SUITE, "make_wheel.py": WHEEL})
+
+    write()
+    return write
+
+
+def ran(tmp_path):
+    """The tests that ran since the last call."""
+    with (tmp_path / "ran").open("a+") as file:
+        file.seek(0)
+        names = "".join(sorted(file.read()))
+        file.truncate(0)
+    return names
+
+
+def test_rerun_failed_jobs_runs_only_the_red_tests(configure, new_run, tmp_path):
+    (tmp_path / "y").touch()
+    run = new_run()
+    [entry] = run.plan().json("test")
+    first = run.execute(entry)
+    assert (first.code, first.outputs["verdict"], first.json("totals")["failed"]) == (1, "red", 1)
+    assert ran(tmp_path) == "xyz"
+    (tmp_path / "y").unlink()
+    run.attempt = 2
+    assert (run.execute(entry).code, ran(tmp_path)) == (0, "y")
+    totals = run.report().json("totals")
+    assert (totals["total"], totals["passed"], totals["flaky"]) == (3, 2, 1)
+
+
+def test_shards_cover_the_suite_once_and_a_lost_one_is_rerun(configure, new_run, tmp_path):
+    run = new_run(shards=2)
+    first, second = run.plan().json("test")
+    run.execute(first)
+    assert run.report("test=cancelled").code == 3
+    again = new_run(number=2, event="workflow_dispatch", rerun_of="1", shards=2)
+    assert again.plan().json("test") == [second]
+    again.execute(second)
+    assert (again.report().code, ran(tmp_path)) == (0, "xyz")
+
+
+def test_a_stage_needs_one_on_another_runner(configure, new_run, tmp_path):
+    configure(
+        "stages:\n  one: {pytest: tests, runner: one-gpu}\n  all: {run: printf w >> ../ran, needs: one}"
+    )
+    (tmp_path / "x").touch()
+    run = new_run()
+    plan = run.plan()
+    [first], [second] = plan.json("test"), plan.json("after")
+    assert first["runner"] == ["one-gpu"] != second["runner"]
+    run.execute(first)
+    assert (run.execute(second).json("totals")["not-run"], ran(tmp_path)) == (1, "xyz")
+    assert run.report("test=failure after=failure").outputs["verdict"] == "red"
+    (tmp_path / "x").unlink()
+    run.attempt = 2
+    assert (run.execute(first).code, run.execute(second).code, ran(tmp_path)) == (0, 0, "wx")
+    run.attempt = 3  # A green dependant is started again too, and keeps its results.
+    assert (run.execute(second).code, ran(tmp_path)) == (0, "")
+    assert run.report("test=success after=success").code == 0
+
+
+def test_a_needed_job_that_delivered_nothing_counts_as_red(configure, new_run, tmp_path):
+    configure(
+        "stages:\n  one: {pytest: tests, runner: one-gpu}\n  all: {run: printf w >> ../ran, needs: one}"
+    )
+    run = new_run()
+    assert run.execute(run.plan().json("after")[0]).code != 0
+    assert ran(tmp_path) == ""
+
+
+def test_wheels_are_built_once_and_reruns_get_the_same(configure, new_run, project, tmp_path):
+    configure(
+        "build: {run: printf b >> ../ran; python make_wheel.py, wheels: '*.whl', runner: cpu}\n"
+        "stages: {unit: {run: python -I -c 'import tiny' && test -e ../mended}}"
+    )
+    run = new_run()
+    plan = run.plan()
+    [build], [test] = plan.json("build"), plan.json("test")
+    assert (build["runner"], "/dev/kfd" in build["options"]) == (["cpu"], False)
+    assert run.execute(build, "build").code == 0
+    next(project.path.glob("*.whl")).unlink()
+    assert run.execute(test).code == 1
+    run.report("build=success test=failure")
+    second = new_run(number=2, event="workflow_dispatch", rerun_of="1")
+    assert second.plan().json("build") == []
+    second.report("test=cancelled")
+    (tmp_path / "mended").touch()
+    third = new_run(number=3, event="workflow_dispatch", rerun_of="2")
+    assert third.execute(third.plan().json("test")[0]).code == 0
+    assert (third.report().code, ran(tmp_path)) == (0, "b")
+
+
+def test_a_failed_build_shows_its_decisive_lines_and_is_built_again(configure, new_run):
+    configure("build: {run: 'echo \"a.c:1:1: error: no such\" kernel; false', wheels: '*.whl', runner: cpu}")
+    run = new_run()
+    plan = run.plan()
+    assert run.execute(plan.json("build")[0], "build").code == 3
+    assert run.execute(plan.json("test")[0]).code == 3
+    result = run.report("build=failure test=failure")
+    assert result.code == 3 and "error: no such kernel" in result.summary
+    assert len(new_run(number=2, event="workflow_dispatch", rerun_of="1").plan().json("build")) == 1
+
+
+def test_the_run_action_works_alone_and_in_a_subfolder(configure, new_run, project, tmp_path):
+    project.write({"sub/tests/test_b.py": "def test_b(): pass"})
+    run = new_run()
+    run.new_job()
+    result = run.step("run", settings="working-directory: sub")
+    assert (result.code, result.json("totals")["total"]) == (0, 1)
+    assert "::group::" in result.log
+
+
+def test_alone_the_settings_must_leave_one_job(new_run):
+    run = new_run()
+    run.new_job()
+    assert "The settings leave 2 jobs" in run.step("run").log
+    assert "not in this config's matrix" in run.step("run", job='{"id": "other"}').log
+    assert run.step("finish").outputs == {}
+
+
+def test_a_job_near_its_time_limit_stops_and_reports(configure, new_run):
+    configure("stages: {unit: {run: sleep 600}}")
+    run = new_run(timeout_minutes=10)
+    inputs = run.begin(run.plan().json("test")[0])
+    (run.home / "started").write_text(str(time.time() - 7 * 60 + 2))
+    result = run.step("run", **inputs)
+    assert (result.code, result.json("totals")["not-run"]) == (3, 1) and "deadline" in result.log
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_finish_ends_a_supervisor_and_reports_from_its_journal(configure, new_run, project, tmp_path, killed):
+    hang = "import os, time\ndef test_a(): pass\ndef test_b():\n    os.mkdir(f'pid-{os.getpid()}'); time.sleep(600)"
+    configure("secrets: {secret-1: {file: key}}\nstages: {unit: {pytest: tests}}")
+    project.write({"tests/test_a.py": hang})
+    run = new_run()
+    environment = run.environment(**run.begin(run.plan().json("test")[0]))
+    supervisor = project.start("github", "run", env={**environment, "ROCM_CI_SECRET_1": "private"})
+    try:
+        while not list(project.path.glob("pid-*")):
+            assert supervisor.poll() is None, supervisor.communicate()
+            time.sleep(0.05)
+        assert (project.path / "key").exists()
+        if killed:
+            supervisor.kill()
+        finished = run.step("finish")
+        supervisor.communicate(timeout=60)
+    finally:
+        supervisor.kill()
+    results = json.loads(
+        Path(finished.outputs["path"], finished.outputs["artifact"], "results.json").read_text()
+    )
+    assert [test["outcome"] for test in results["tests"]] == ["passed", "not-run"]
+    assert supervisor.returncode == (-signal.SIGKILL if killed else 3)
+    worker = Path("/proc", next(project.path.glob("pid-*")).name.removeprefix("pid-"), "cwd")
+    while worker.exists() or (project.path / "key").exists():  # The test's time limit ends the wait.
+        time.sleep(0.05)
+
+
+def test_finish_kills_a_supervisor_that_does_not_listen(tmp_path):
+    script = """
+import os, pathlib, signal, sys, time
+from rocm_ci.results import folder, identity, journal, model
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+with folder.claim(pathlib.Path(sys.argv[1])):
+    journal.Journal(pathlib.Path(sys.argv[1]), model.Job(identity.JobId("n", "m", ()), "t", pid=os.getpid()))
+    print(flush=True)
+    time.sleep(60)
+"""
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path], stdout=subprocess.PIPE) as deaf:
+        deaf.stdout.readline()
+        assert end_supervisor(tmp_path, grace=2)
+    assert deaf.returncode == -signal.SIGKILL
+
+
+def test_finish_spares_a_process_that_only_has_the_recorded_pid(tmp_path):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander, claim(tmp_path):
+        Journal(tmp_path, Job(JobId("n", "m", ()), "t", pid=bystander.pid)).end()
+        assert not end_supervisor(tmp_path, grace=0.2)
+    assert bystander.returncode == 0
+
+
+def test_clean_leaves_nothing_of_ours(new_run, project):
+    project.write({".rocm-ci-history/history.json": "{}"})
+    run = new_run()
+    run.plan()
+    assert run.step("clean").code == 0
+    assert not run.home.exists() and [path.name for path in project.path.iterdir()] == [".github"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+def test_clean_gives_roots_files_to_the_runners_user(new_run, project, tmp_path, monkeypatch):
+    project.write({"build/deep/a.o": "", "theirs": "", "../outside/file": "", "../source/a.pyc": ""})
+    os.chown(project.path / "theirs", 999, 999)
+    (project.path / "link").symlink_to(tmp_path / "outside")
+    monkeypatch.setattr("rocm_ci.__file__", str(tmp_path / "source/__init__.py"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run = new_run()
+    run.new_job()
+    (tmp_path / "temp").mkdir()
+    os.chown(tmp_path / "temp", 1001, 1002)
+    run.home = run.home.rename(tmp_path / "temp/home")
+    assert run.step("clean").code == 0
+    ours = ["project", "project/build/deep", "project/build/deep/a.o", "project/link", "source/a.pyc"]
+    assert {(tmp_path / name).lstat()[4:6] for name in ours} == {(1001, 1002)}
+    assert [(tmp_path / name).stat().st_uid for name in ("project/theirs", "outside", "outside/file")] == [
+        999,
+        0,
+        0,
+    ]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+def test_a_volume_inside_the_workspace_keeps_its_owner(project, monkeypatch):
+    project.write({"data/set": "", "mine": ""})
+    monkeypatch.setattr("rocm_ci.github.clean._mount_points", lambda: {str(project.path / "data")})
+    give_back([project.path], 1001, 1001)
+    assert [(project.path / name).stat().st_uid for name in ("data", "data/set", "mine")] == [0, 0, 1001]

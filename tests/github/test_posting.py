@@ -1,0 +1,97 @@
+import pytest
+
+from rocm_ci.github.posting import Poster
+from rocm_ci.github.step import RunAttempt
+from support.fake_github import Answer
+
+HEAD = "a" * 40
+
+
+@pytest.fixture
+def poster(github, api):
+    github.add_pull(7, HEAD)
+
+    def make(run=1, attempt=1, name="unit-tests"):
+        return Poster(
+            api,
+            name,
+            HEAD,
+            RunAttempt(run, attempt),
+            f"https://x.invalid/actions/runs/{run}/attempts/{attempt}",
+        )
+
+    return make
+
+
+def test_a_status_fits_githubs_limits(github, poster):
+    poster().status("failure", "😀 long\nline " * 50)
+    assert github.states(HEAD) == ["failure"]
+
+
+@pytest.mark.parametrize(("older", "newer"), [((9, 5), (10, 1)), ((10, 1), (10, 2))])
+def test_an_older_run_never_overwrites_a_newer_one(github, poster, older, newer):
+    poster(*newer).status("pending", "")
+    poster(*newer).comment(7, "newer")
+    poster(*older).status("success", "")
+    poster(*older).comment(7, "older")
+    assert github.states(HEAD) == ["pending"]
+    assert ["newer" in comment["body"] for comment in github.comments] == [True]
+
+
+def test_a_newer_run_that_posts_in_between_has_the_last_word(github, poster):
+    def interleave(method, path):
+        if method == "POST":
+            github.before = lambda method, path: None
+            poster(2).status("failure", "newer")
+
+    github.before = interleave
+    poster(1).status("success", "older")
+    assert github.states(HEAD) == ["failure", "success", "failure"]
+
+
+def test_each_call_keeps_one_comment_up_to_date(github, poster):
+    github.comments += [
+        {"id": number, "pull": 7, "user": {"type": "User"}, "body": "hm"} for number in range(120)
+    ]
+    for run, name in enumerate(["unit", "unit-tests", "unit", "unit-tests"], 1):
+        poster(run, name=name).comment(7, f"words of run {run}")
+    assert [comment["body"].splitlines()[1] for comment in github.comments[120:]] == [
+        "words of run 3",
+        "words of run 4",
+    ]
+
+
+def test_a_persons_copy_of_the_comment_is_left_alone(github, poster):
+    poster(99).comment(7, "copied")
+    github.comments[0]["user"] = {"type": "User"}
+    poster(1).comment(7, "ours")
+    assert [comment["body"].splitlines()[1] for comment in github.comments] == ["copied", "ours"]
+
+
+def test_no_comment_about_a_commit_that_is_no_longer_the_head(github, poster):
+    github.add_pull(7, "b" * 40)
+    poster().comment(7, "stale")
+    assert github.comments == []
+
+
+def test_a_long_comment_is_cut_to_fit(github, poster):
+    poster().comment(7, "é" * 100_000)
+    assert len(github.comments) == 1
+
+
+def test_a_missing_permission_is_a_notice_that_names_it(github, poster, capsys):
+    github.permissions.clear()
+    poster().status("success", "")
+    poster().comment(7, "")
+    status, comment = capsys.readouterr().out.splitlines()
+    assert status.startswith("::notice::") and "`statuses: write`" in status
+    assert comment.startswith("::notice::") and "`pull-requests: write`" in comment
+
+
+def test_an_outage_is_a_warning(github, poster, capsys):
+    def down(method, path):
+        raise Answer(503, {})
+
+    github.before = down
+    poster().status("success", "")
+    assert capsys.readouterr().out.startswith("::warning::rocm-ci could not post the status")

@@ -1,0 +1,69 @@
+"""Stands in for GitHub's checkout, artifact and cache actions, over the folder $STAND_IN_STORE.
+
+It keeps the rules of theirs that the workflow relies on. It tests our wiring, not their service.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+FORBIDDEN = re.compile(r'[":<>|*?\r\n]')
+
+
+def upload_artifact(store, run, inputs):
+    name, source = inputs["name"], Path(inputs["path"])
+    if FORBIDDEN.search(name) or re.search(r"[/\\]", name) or not name:
+        sys.exit(f"the artifact name {name!r} is not valid")
+    if fnmatchcase(name, os.environ.get("STAND_IN_LOSES", "")):
+        return
+    files = [path.relative_to(source) for path in source.rglob("*") if path.is_file()]
+    files = [path for path in files if not any(part.startswith(".") for part in path.parts)]
+    if not files:
+        sys.exit("no files were found" if inputs.get("if-no-files-found") == "error" else 0)
+    (store / run / name).mkdir(parents=True)  # A name can be used once.
+    for path in files:
+        if FORBIDDEN.search(str(path)):
+            sys.exit(f"the path {path} is not valid")
+        (store / run / name / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / path, store / run / name / path)
+
+
+def download_artifact(store, run, inputs):
+    name, pattern = inputs.get("name"), inputs.get("pattern") or "*"
+    found = [path for path in (store / run).glob("*") if fnmatchcase(path.name, name or pattern)]
+    if name and not found:
+        sys.exit(f"the artifact {name} was not found")
+    flat = name or inputs.get("merge-multiple") == "true" or len(found) == 1
+    for artifact in found:
+        shutil.copytree(artifact, Path(inputs["path"], "" if flat else artifact.name), dirs_exist_ok=True)
+
+
+def save(store, run, inputs):
+    shutil.copytree(inputs["path"], store / "cache" / inputs["key"] / inputs["path"])
+
+
+def restore(store, run, inputs):
+    found = [path for path in store.glob("cache/*") if path.name.startswith(inputs["restore-keys"])]
+    if found:
+        shutil.copytree(max(found, key=os.path.getmtime) / inputs["path"], inputs["path"], dirs_exist_ok=True)
+
+
+def checkout(store, run, inputs):
+    if inputs["persist-credentials"] != "false":
+        sys.exit("the token would be left in the checkout")
+    git = ["git", "-c", "safe.directory=*"]
+    subprocess.run([*git, "init", "--quiet"], check=True)
+    subprocess.run([*git, "fetch", "--quiet", store / "origin.bundle", "+refs/*:refs/origin/*"], check=True)
+    subprocess.run(
+        [*git, "checkout", "--quiet", "--force", inputs["ref"] or os.environ["GITHUB_SHA"]], check=True
+    )
+
+
+if __name__ == "__main__":
+    action = globals()[sys.argv[1]]
+    action(Path(os.environ["STAND_IN_STORE"]), os.environ["GITHUB_RUN_ID"], json.loads(os.environ["INPUTS"]))
