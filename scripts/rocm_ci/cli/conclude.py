@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -17,9 +17,11 @@ from rocm_ci.results.model import Problem
 from rocm_ci.results.reader import read_results
 from rocm_ci.results.whole import judge_whole
 from rocm_ci.triage.changes import Baseline, load_baseline
+from rocm_ci.triage.parallel import in_parallel, usable_processes
 from rocm_ci.triage.report import Report, analyse
 
 CRASH_LOG_VARIABLE = "PYTEST_ABORT_CRASHED_TESTS_LOG"
+_WORTH_FORKING = 100_000  # Tests.
 
 
 def conclude(
@@ -36,7 +38,9 @@ def conclude(
         judge_whole(results, expect_all_shards)
         earlier = load_baseline(baseline) if isinstance(baseline, Path) else baseline
         report = analyse(results, baseline=earlier, history=history)
-        written = _write_files(report)
+        # Only a merge forks: a test job's memory belongs to its tests.
+        forks = expect_all_shards and len(report.tests) >= _WORTH_FORKING
+        written = _write_files(report, min(usable_processes(), 3) if forks else 1)
         pointer = f"\nReport: {folder / 'report.html'}" if written else ""
         display.say(f"\n{console.final_summary(report)}{pointer}")
     return report
@@ -54,7 +58,7 @@ def _without_collector() -> Iterator[None]:
             gc.enable()
 
 
-def _write_files(report: Report) -> bool:
+def _write_files(report: Report, processes: int) -> bool:
     """Whether all were written. None is left with a better verdict than a failure to write gives."""
     crashes = list(data.crash_records(report))
     if path := os.environ.get(CRASH_LOG_VARIABLE):
@@ -70,15 +74,16 @@ def _write_files(report: Report) -> bool:
         writers["history.json"] = lambda path: (
             (report.history or History.load(None)).updated(report).save(path)
         )
-    faults = {
-        name: fault for name, write in writers.items() if (fault := _replace(report.folder / name, write))
-    }
+
+    def write_all(names: Sequence[str]) -> dict[str, str]:
+        return {name: fault for name in names if (fault := _replace(report.folder / name, writers[name]))}
+
+    shares = in_parallel(write_all, list(writers), processes, least=1)
+    faults = {name: fault for share in shares for name, fault in share.items()}
     if faults:
         message = f"Cannot write {', '.join(faults)} in {report.folder}: {next(iter(faults.values()))}."
         report.problems.append(Problem(f"{message} Free some space, or choose another --out.", "unsound"))
-        for name, write in writers.items():
-            if name not in faults:
-                _replace(report.folder / name, write)
+        write_all([name for name in writers if name not in faults])
     return not faults
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,8 @@ from rocm_ci.results.model import Results
 from rocm_ci.results.reader import read_results
 from rocm_ci.results.whole import judge_whole
 from rocm_ci.triage.log_folders import read_log_folders
+from rocm_ci.triage.parallel import usable_processes
 from rocm_ci.triage.report import Report, analyse
-
-_MOST_PROCESSES_UNASKED = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-j",
         "--jobs",
         type=flag_type(_positive),
-        default=min(len(os.sched_getaffinity(0)), _MOST_PROCESSES_UNASKED),
+        default=usable_processes(),
         metavar="N",
         help="processes that read logs (default: %(default)s)",
     )

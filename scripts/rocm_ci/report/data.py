@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rocm_ci.report.reproduce import reproduce
-from rocm_ci.results.model import FORMAT, Attempt, Job, Problem, TestResult
+from rocm_ci.results.model import FAILURES, FORMAT, Attempt, Job, Problem, TestResult
 from rocm_ci.triage.advice import used_cpu_slots
 from rocm_ci.triage.causes import Cause
 from rocm_ci.triage.changes import Changes, Place
@@ -47,7 +47,7 @@ def write_results(report: Report, path: Path) -> None:
         file.write(',"tests":[')
         for start in range(0, len(report.tests), _BATCH):
             batch = [_test(report, test, new) for test in report.tests[start : start + _BATCH]]
-            file.write(("," if start else "") + "\n" + _encode(batch)[1:-1].replace('},{"id":', '},\n{"id":'))
+            file.write(("," if start else "") + "\n" + _encode(batch)[1:-1])
         file.write("\n]}\n")
 
 
@@ -68,7 +68,7 @@ def _test(report: Report, test: TestResult, new: set[int] | None) -> Json:
         entry["finding"] = asdict(test.finding)
     if new is not None and test.cause:
         entry["new"] = id(test) in new
-    if rate := report.flake_rate(test):
+    if report.history and (rate := report.flake_rate(test)):
         entry["flake_rate"] = round(rate, 3)
     return entry
 
@@ -82,7 +82,7 @@ def _attempt(attempt: Attempt) -> Json:
         "message": attempt.message,
         "log": attempt.log,
     }
-    if attempt.outcome != "passed" or attempt.properties or attempt.experiment:
+    if attempt.outcome in FAILURES or attempt.properties or attempt.experiment:
         for name in ("phase", "files", "location", "properties", "shortened", "experiment"):
             if value := getattr(attempt, name):
                 entry[name] = value

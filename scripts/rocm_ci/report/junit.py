@@ -1,8 +1,8 @@
 """Writes JUnit XML that is always valid: one case for each test, and one for each red problem."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from rocm_ci.results.importers.cases import junit_names
@@ -14,9 +14,7 @@ LOGS_BUDGET = 16 * 2**20
 LOG_LIMIT = 64 * 1024
 SHORTEST_LOG = 400
 
-_NEEDS_CARE = re.compile(r"""[^ -~]|[&<>"]""")
-_TEXT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-_ATTRIBUTE = _TEXT | str.maketrans({'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
+_NOT_RUN = Attempt("not-run")
 _SKIPS = {"skipped": "pytest.skip", "xfailed": "pytest.xfail"}
 
 
@@ -52,8 +50,15 @@ def write_junit(
         file.write("</testsuites>\n")
 
 
+def _text(text: str) -> str:
+    """Takes printable text."""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
 def _attribute(text: str) -> str:
-    return printable(text).translate(_ATTRIBUTE) if _NEEDS_CARE.search(text) else text
+    if text.isprintable():
+        return _text(text).replace('"', "&quot;")
+    return _text(printable(text)).replace('"', "&quot;").replace("\n", "&#10;").replace("\t", "&#9;")
 
 
 def _properties(pairs: Iterable[tuple[str, str]]) -> str:
@@ -74,8 +79,13 @@ def _counts(tests: Sequence[TestResult], faults: int = 0, skips: bool = True) ->
     return f'tests="{size}" failures="{failures}" errors="{errors}"{skipped} time="{seconds:.3f}"'
 
 
+_class_attribute = lru_cache(maxsize=64)(_attribute)
+
+
 def _case_start(classname: str, name: str, seconds: float) -> str:
-    return f'<testcase classname="{_attribute(classname)}" name="{_attribute(name)}" time="{seconds:.3f}"'
+    return (
+        f'<testcase classname="{_class_attribute(classname)}" name="{_attribute(name)}" time="{seconds:.3f}"'
+    )
 
 
 class _Writer:
@@ -84,10 +94,13 @@ class _Writer:
         self._log_limit = log_limit
 
     def case(self, test: TestResult) -> str:
-        last = test.attempts[-1] if test.attempts else Attempt("not-run")
+        last = test.attempts[-1] if test.attempts else _NOT_RUN
         start = _case_start(*junit_names(test.id), last.seconds)
-        if test.outcome == "passed" and not last.properties:
-            return f"{start}/>\n"
+        if not last.properties:
+            if test.outcome == "passed":
+                return f"{start}/>\n"
+            if test.outcome == "skipped":
+                return f"{start}>{self._element('skipped', 'pytest.skip', last.message, '')}</testcase>\n"
         extras = [("rocm-ci.cause", test.cause)] if test.cause else []
         extras += [("rocm-ci.tolerated", "true")] * test.tolerated
         return (
@@ -100,7 +113,7 @@ class _Writer:
         return f"{_case_start('rocm-ci', f'problem in {where}', 0)}>{detail}</testcase>\n"
 
     def _results(self, test: TestResult) -> Iterator[str]:
-        decisive = test.decisive or Attempt("not-run")
+        decisive = test.decisive or _NOT_RUN
         if test.outcome in _SKIPS:
             yield self._element("skipped", _SKIPS[test.outcome], decisive.message, "")
         elif test.red:
@@ -108,7 +121,9 @@ class _Writer:
             message = decisive.message or (
                 "The test was not run." if test.outcome == "not-run" else test.outcome
             )
-            yield self._element(tag, f"rocm-ci.{test.outcome}", message, self._log(decisive.log) or message)
+            yield self._element(
+                tag, f"rocm-ci.{test.outcome}", message, self._log(decisive.log) or printable(message)
+            )
         for attempt in test.attempts:
             if attempt.outcome in FAILURES and not (
                 test.red and attempt is decisive
@@ -120,7 +135,7 @@ class _Writer:
                 yield self._element(tag, f"rocm-ci.{attempt.outcome}", attempt.message, log, "stackTrace")
 
     def _element(self, tag: str, kind: str, message: str, text: str, inner: str = "") -> str:
-        body = printable(text).translate(_TEXT)
+        body = _text(text)
         body = f"<{inner}>{body}</{inner}>" if inner else body
         return f'<{tag} type="{kind}" message="{_attribute(message)}">{body}</{tag}>'
 

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from rocm_ci.report import wording
 from rocm_ci.report.reproduce import reproduce
-from rocm_ci.results.model import OUTCOMES, RED, Attempt, Job, TestResult
+from rocm_ci.results.model import OUTCOMES, RED, Attempt, Job
 from rocm_ci.text import clip, printable
 from rocm_ci.triage.causes import Cause
 from rocm_ci.triage.evidence import stored_text
@@ -86,6 +86,7 @@ def _cause(cause: Cause) -> dict[str, Any]:
         "issue": cause.issue,
         "link": wording.link(cause.issue),
         "advice": cause.advice,
+        "line": cause.line,
         "lines": cause.lines,
         "reproduce": reproduce(cause.tests[0]),
         "rule": cause.rule,
@@ -105,11 +106,6 @@ class _Table:
         for job in report.jobs:
             self._executions[job.token] = self._executions[job.continues] if job.continues else []
             self._executions[job.token].append(job)
-        self._lanes: dict[tuple[str, tuple[str, ...], int | None], int] = _numbering()
-        self._messages: dict[str, int] = _numbering()
-        self._attempts: dict[str, list[int]] = {
-            name: [] for name in ("outcome", "ms", "start", "lane", "message")
-        }
         self._attempt_notes: dict[int, dict[str, Any]] = {}
 
     def data(self) -> dict[str, Any]:
@@ -123,55 +119,63 @@ class _Table:
             "outcome": [_OUTCOME_NUMBERS[test.outcome] for test in tests],
             "attempts": [len(test.attempts) for test in tests],
         }
-        notes = {}
-        for number, test in enumerate(tests):
-            for attempt in test.attempts:
-                self._add(test, attempt)
-            if test.cause or test.finding or test.outcome == "flaky":
-                notes[number] = {
-                    "cause": causes.get(test.cause or ""),
-                    "finding": wording.finding(report, test),
-                    "tolerated": test.tolerated,
-                }
-        jobs = {job.token: number for number, job in enumerate(report.jobs)}
+        notes = {
+            number: {
+                "cause": causes.get(test.cause or ""),
+                "finding": wording.finding(report, test),
+                "tolerated": test.tolerated,
+            }
+            for number, test in enumerate(tests)
+            if test.cause or test.finding or test.outcome == "flaky"
+        }
         return {
             "outcomes": OUTCOMES,
             "red": sorted(RED),
-            "ids": [printable(name) for name in ids],
+            "ids": [name if name.isprintable() else printable(name) for name in ids],
             "groups": list(groups),
             "tests": columns,
             "testNotes": notes,
-            "attempts": self._attempts,
-            "attemptNotes": self._attempt_notes,
-            "messages": list(self._messages),
-            "lanes": [{"job": jobs[token], "gpus": gpus, "slot": slot} for token, gpus, slot in self._lanes],
+            **self._attempts(),
             "jobs": [_job(job) for job in report.jobs],
         }
 
-    def _add(self, test: TestResult, attempt: Attempt) -> None:
-        job, executions = test.job, self._executions[test.job.token]
-        if len(executions) > 1:
-            job = executions[
-                max(bisect_right(executions, attempt.started, key=lambda job: job.started) - 1, 0)
-            ]
-        columns = self._attempts
-        if attempt.log or attempt.signal:
-            notes = {
-                "log": attempt.log,
-                "signal": attempt.signal,
-                "phase": attempt.phase,
-                "files": attempt.files,
-            }
-            self._attempt_notes[len(columns["outcome"])] = notes
-        columns["outcome"].append(_OUTCOME_NUMBERS[attempt.outcome])
-        columns["ms"].append(round(attempt.seconds * 1000))
-        columns["start"].append(
-            max(round((attempt.started - job.started) * 1000), 0) if attempt.started else -1
-        )
-        columns["lane"].append(
-            self._lanes[job.token, attempt.devices, None if attempt.devices else attempt.slot]
-        )
-        columns["message"].append(self._messages[attempt.message])
+    def _attempts(self) -> dict[str, Any]:
+        tests = self._report.tests
+        attempts = [attempt for test in tests for attempt in test.attempts]
+        jobs = [test.job for test in tests for _ in test.attempts]
+        if any(job.continues for job in self._report.jobs):
+            jobs = list(map(self._execution, jobs, attempts))
+        self._attempt_notes = {
+            number: {name: getattr(attempt, name) for name in ("log", "signal", "phase", "files")}
+            for number, attempt in enumerate(attempts)
+            if attempt.log or attempt.signal
+        }
+        lanes: dict[tuple[str, tuple[str, ...], int | None], int] = _numbering()
+        messages: dict[str, int] = _numbering()
+        columns = {
+            "outcome": [_OUTCOME_NUMBERS[attempt.outcome] for attempt in attempts],
+            "ms": [int(attempt.seconds * 1000 + 0.5) for attempt in attempts],
+            "start": [
+                int((attempt.started - job.started) * 1000) if attempt.started else -1
+                for job, attempt in zip(jobs, attempts, strict=True)
+            ],
+            "lane": [
+                lanes[job.token, one.devices, one.slot] for job, one in zip(jobs, attempts, strict=True)
+            ],
+            "message": [messages[attempt.message] for attempt in attempts],
+        }
+        numbers = {job.token: number for number, job in enumerate(self._report.jobs)}
+        return {
+            "attempts": columns,
+            "attemptNotes": self._attempt_notes,
+            "messages": list(messages),
+            "lanes": [{"job": numbers[token], "gpus": gpus, "slot": slot} for token, gpus, slot in lanes],
+        }
+
+    def _execution(self, first: Job, attempt: Attempt) -> Job:
+        """Which of a job and its reruns made the attempt."""
+        executions = self._executions[first.token]
+        return executions[max(bisect_right(executions, attempt.started, key=lambda job: job.started) - 1, 0)]
 
     def logs(self) -> dict[str, str]:
         """By path. Problems and the first test of each cause come first, in case the budget runs out."""

@@ -27,6 +27,7 @@ class Cause:
     issue: str | None = None
     advice: str = ""
     lines: list[str] = field(default_factory=list)  # The decisive lines.
+    line: str = ""  # The most telling of them.
     where: str = ""  # Such as "only asan, only GPU 2".
     rule: str = ""  # YAML to paste into the known issues.
     new: int | None = None  # How many of its tests were not red before. None: there is no baseline.
@@ -113,7 +114,12 @@ def _cause(name: str, members: list[_Member], folder: Path, spread: Spread) -> C
     kind = Counter(found.kind for _, found in members).most_common(1)[0][0]
     cause = Cause(name, kind, tests, first.known, first.issue, first.advice, where=spread.of(tests))
     if first.known or first.name != NOT_RUN:
-        cause.lines = fingerprint.decisive_lines(readable(Evidence(folder, example)), first.position)
+        log = readable(Evidence(folder, example))
+        position = fingerprint.failure_position(log) if first.position is None else first.position
+        cause.lines, cause.line = (
+            fingerprint.decisive_lines(log, position),
+            fingerprint.line_at(log, position),
+        )
         if not first.known:
             cause.rule = suggest_rule(name, tests, [found.line for _, found in members])
     return cause

@@ -1,15 +1,16 @@
 """What is known of one test when it is triaged: its log, and the files that it left behind."""
 
+import os
 import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from rocm_ci.results.logs import FILE_LIMIT, LEFT_OUT, evidence_path, natural_order
 from rocm_ci.results.model import Attempt, TestResult
-from rocm_ci.text import decode, read_log
+from rocm_ci.text import decode, read_descriptor
 from rocm_ci.triage.fingerprint import opening
 
 DECODED = ".rocm-ci-decoded"
@@ -39,16 +40,39 @@ def wildcard(pattern: str) -> Callable[[str], bool]:
 
 
 def stored_text(folder: Path, relative: str | None) -> str:
-    """A log of a result folder. One that is gone reads as empty."""
-    path = evidence_path(folder, relative)
-    return text_of(path) if path else ""
+    """A log of a result folder. One that is gone, or lies outside the folder, reads as empty."""
+    if not relative:
+        return ""
+    inner, _, name = relative.rpartition("/")
+    try:
+        return _read_plain_file(f"{_resolved(folder.absolute(), inner)}/{name}")
+    except (OSError, ValueError):
+        path = evidence_path(folder, relative)  # It may be a link that stays inside.
+        return _text_of(path) if path else ""
 
 
-def text_of(path: Path) -> str:
-    with suppress(OSError):
-        if path.is_file():
-            return read_log(path, FILE_LIMIT)
-    return ""
+@lru_cache(maxsize=64)
+def _resolved(folder: Path, inner: str) -> str:
+    """Thousands of logs share a folder, and resolving its links costs more than reading one of them."""
+    path = evidence_path(folder, inner or ".")
+    if path is None:
+        raise FileNotFoundError(inner)
+    return str(path)
+
+
+def _read_plain_file(path: str | Path) -> str:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        return read_descriptor(descriptor, limit=FILE_LIMIT)
+    finally:
+        os.close(descriptor)
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return _read_plain_file(path)
+    except OSError:
+        return ""
 
 
 def decoded_path(file: Path, decoder: str) -> Path:
@@ -94,7 +118,7 @@ class Evidence:
                 raise LookupError(decoder)
             decoded = path
         if decoded not in self._texts:
-            self._texts[decoded] = text_of(decoded)
+            self._texts[decoded] = _text_of(decoded)
         return self._texts[decoded]
 
 

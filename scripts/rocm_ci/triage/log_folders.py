@@ -7,7 +7,7 @@ from typing import Any
 
 from rocm_ci.errors import UsageError
 from rocm_ci.results.identity import JobId
-from rocm_ci.results.model import Attempt, Job, Results, TestResult
+from rocm_ci.results.model import Attempt, Job, Outcome, Results, TestResult
 from rocm_ci.triage.parallel import in_parallel
 
 ERROR_LOG = "error.txt"
@@ -25,15 +25,17 @@ def read_log_folders(folder: Path, rules: list[dict[str, Any]], processes: int) 
     if not names:
         raise UsageError(f"{folder} has no journal.jsonl and no log folders. Name a folder that has either.")
 
+    home = str(folder.resolve())
+
     def look(share: Sequence[str]) -> dict[str, Attempt]:
-        return {name: failure for name in share if (failure := _failure(str(folder), name))}
+        return {name: failure for name in share if (failure := _failure(home, name))}
 
     failures = {name: found for share in in_parallel(look, names, processes) for name, found in share.items()}
     job = Job(JobId("triage", "logs", ("logs",)), "logs", rules=rules, ended=0.0)
     passed = Attempt("passed")
     attempts = ((name, failures.get(name, passed)) for name in names)
     tests = [TestResult(name, job, "logs", attempts=[one], outcome=one.outcome) for name, one in attempts]
-    return Results(folder, [job], tests)
+    return Results(Path("/"), [job], tests)  # The user's own links may lead anywhere, as Bazel's do.
 
 
 def _failure(folder: str, name: str) -> Attempt | None:
@@ -44,4 +46,5 @@ def _failure(folder: str, name: str) -> Attempt | None:
     log = next((file for file in (ERROR_LOG, CRASH_MARKER) if file in files), None)
     if log is None:
         return None
-    return Attempt("crashed" if CRASH_MARKER in files else "failed", log=f"{name}/{log}", files=name)
+    outcome: Outcome = "crashed" if CRASH_MARKER in files else "failed"
+    return Attempt(outcome, log=f"{folder}/{name}/{log}", files=f"{folder}/{name}")

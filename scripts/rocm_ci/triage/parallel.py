@@ -1,19 +1,24 @@
 """Spreads work over forked processes."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_WORTH_A_PROCESS = 200
+_MOST_PROCESSES = 8
 _inherited: list[Callable[[], Any]] = []
 
 
+def usable_processes() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)
+
+
 def in_parallel(
-    work: Callable[[Sequence[_Item]], _Result], items: Sequence[_Item], processes: int
+    work: Callable[[Sequence[_Item]], _Result], items: Sequence[_Item], processes: int, least: int = 200
 ) -> list[_Result]:
-    """The results for consecutive shares of the items. Only results are pickled: the rest is inherited."""
-    processes = min(processes, len(items) // _WORTH_A_PROCESS)
+    """The results for consecutive shares of `least` items or more. Only results are pickled."""
+    processes = min(processes, len(items) // least)
     if processes <= 1:
         return [work(items)]
     from concurrent.futures import ProcessPoolExecutor

@@ -36,6 +36,7 @@ function causeView(cause, rank) {
     make("b", { className: `count ${cause.blocks ? "red" : "muted"}` }, number(cause.count)),
     make("b", { className: "main" }, cause.name, tags),
     span("muted", cause.facts),
+    cause.line && cause.line !== cause.name && make("code", { className: "evidence muted" }, cause.line),
   ];
   const issue = cause.link ? make("a", { href: cause.link, rel: "noreferrer" }, cause.issue) : cause.issue;
   const recipes = [...titled("Reproduce its first test", cause.reproduce), ...titled("As a known issue", cause.rule)];

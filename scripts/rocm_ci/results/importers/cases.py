@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from rocm_ci.errors import UsageError
@@ -66,9 +67,12 @@ def seconds_from(value: object) -> float:
 def junit_names(node_id: str) -> tuple[str, str]:
     """The class and name under which pytest writes a node id to JUnit."""
     address, bracket, parameters = node_id.partition("[")
-    *above, name = address.split("::")
-    if not above:
-        return "", node_id
-    if not above[0].startswith("//"):  # A Bazel label stays as it is.
-        above[0] = above[0].removesuffix(".py").replace("/", ".")
-    return ".".join(above), name + bracket + parameters
+    above, separator, name = address.rpartition("::")
+    return (_dotted(above), name + bracket + parameters) if separator else ("", node_id)
+
+
+@lru_cache(maxsize=64)
+def _dotted(address: str) -> str:
+    file, *classes = address.split("::")
+    is_bazel_label = file.startswith("//")
+    return ".".join([file if is_bazel_label else file.removesuffix(".py").replace("/", "."), *classes])
