@@ -2,9 +2,9 @@
 
 import argparse
 import os
-import platform
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,9 +16,10 @@ from rocm_ci.environments import wheels
 from rocm_ci.environments.prepare import build_wheels
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.errors import ExitCode, UnsoundError, UsageError
+from rocm_ci.gpus.topology import discover
 from rocm_ci.results.folder import claim
-from rocm_ci.results.journal import JOURNAL, Journal, new_token
-from rocm_ci.results.model import Job
+from rocm_ci.results.journal import JOURNAL, Journal
+from rocm_ci.stages.job import new_job
 from rocm_ci.supervisor.stop import Stop
 from rocm_ci.text import count
 
@@ -46,13 +47,14 @@ def build_plan(
     """Only a build that failed leaves results in `out`."""
     if not plan.wheels:
         raise UsageError(
-            f"mode {plan.mode} builds no wheels. Name them, as in `build: {{run: COMMAND, wheels: dist/*.whl}}`."
+            f"mode {plan.mode} builds no wheels. "
+            "Name them, as in `build: {run: COMMAND, wheels: dist/*.whl}`."
         )
     plan = replace(plan, stages=())
     scrub = scrubber(plan, os.environ)
     display = make_display(scrub)
     with Stop(deadline) as stop, claim(out), tempfile.TemporaryDirectory(prefix="rocm-ci-") as scratch:
-        journal = Journal(out, _job(plan, attempt, commit), scrub)
+        journal = Journal(out, new_job(plan, discover(os.environ), attempt, commit), scrub)
         try:
             wheels.withdraw(out / "wheels")
             with build_wheels(
@@ -66,20 +68,9 @@ def build_plan(
             return conclude(out, display).exit_code or ExitCode.UNSOUND
         journal.end()
         (out / JOURNAL).unlink()
+        with suppress(OSError):
+            (out / "logs").rmdir()
     display.say(
         "\n  ".join([f"Built {count(len(built), 'wheel')} into {out / 'wheels'}:", *(w.name for w in built)])
     )
     return ExitCode.GREEN
-
-
-def _job(plan: JobPlan, attempt: int, commit: str | None) -> Job:
-    return Job(
-        plan.job_id(attempt),
-        new_token(plan.mode),
-        commit=commit,
-        image=plan.image,
-        directory=str(Path.cwd()),
-        host=platform.node(),
-        pid=os.getpid(),
-        allow_failure=plan.allow_failure,
-    )

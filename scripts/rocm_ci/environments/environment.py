@@ -20,6 +20,10 @@ class Environment:
     def time_factor(self) -> float:
         return TIME_FACTOR if self.sanitized else 1.0
 
+    @property
+    def instrumented(self) -> bool:
+        return bool(self.sanitizer and self.sanitizer.instrumented)
+
     def test_env(self, reports: Path, env: Mapping[str, str] | None = None) -> dict[str, str]:
         """What only test processes get, on top of `env`. Sanitizer reports go under `reports`."""
         return self.sanitizer.test_env(reports, self.env if env is None else env) if self.sanitizer else {}

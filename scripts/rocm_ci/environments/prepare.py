@@ -100,7 +100,9 @@ class _Preparation:
             with self._section("Setup"):
                 self._run_setup()
         if plan.sanitizer and not self._only_bazel:
-            sanitizer = self.environment.sanitizer = find_sanitizer(plan, self._env(), self._steps)
+            sanitizer = self.environment.sanitizer = find_sanitizer(
+                plan, self._env(), self._steps, self._home / "asan"
+            )
             env["ROCM_CI_ASAN_RUNTIME"] = sanitizer.runtime
 
     def build(self) -> list[Path]:

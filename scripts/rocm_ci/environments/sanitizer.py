@@ -24,29 +24,35 @@ _COMPILE_FLAGS = "-fsanitize=address -fno-omit-frame-pointer -g"
 _COMPILERS = ("cc", "gcc", "clang", "amdclang", "/opt/rocm/llvm/bin/clang")
 # CPython leaks on purpose. An abort, unlike ASAN's exit status 1, cannot pass for an ordinary failure.
 # Frameworks probe for memory with huge allocations, and bundle the same globals in several libraries.
-_OPTIONS = "detect_leaks=0:abort_on_error=1:allocator_may_return_null=1:detect_odr_violation=0"
+_OPTIONS = (
+    "detect_leaks=0:abort_on_error=1:allocator_may_return_null=1:detect_odr_violation=0"
+    ":verify_asan_link_order=0"  # For the witness, in a program that has default options of its own.
+)
 _REPORT = re.compile(r"ERROR: (\w+Sanitizer: .*)")
 _FAULT = re.compile(r"ERROR: |Sanitizer:|runtime does not come first")
 
-# Every instrumented module calls this function as it loads.
+# Every instrumented module calls the first function as it loads. To hear that, the witness is preloaded
+# ahead of the runtime, which is safe since it defines nothing that the runtime intercepts.
 _WITNESS = """
-#include <stdlib.h>
-#include <sys/stat.h>
-void __asan_version_mismatch_check_v8(void) {
-  const char *mark = getenv("ROCM_CI_ASAN_WITNESS");
-  if (mark) mkdir(mark, 0700);
-}
+int mkdir(const char *, unsigned);
+void __asan_version_mismatch_check_v8(void) { mkdir(MARK, 0700); }
+const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 """
 
 
 @dataclass(frozen=True)
 class Sanitizer:
-    compiler: tuple[str, ...]
     clang: bool
     runtime: str
-    preload: tuple[str, ...]
+    libstdcxx: str | None
+    witness: Path  # The library; it makes a folder beside itself.
     asan_suppressions: Path | None
     lsan_suppressions: Path | None
+
+    @property
+    def instrumented(self) -> bool:
+        """Whether any test process has loaded code that was built with the sanitizer."""
+        return _mark(self.witness).exists()
 
     def build_env(self, env: Mapping[str, str]) -> dict[str, str]:
         link = "-fsanitize=address"
@@ -60,8 +66,10 @@ class Sanitizer:
 
     def test_env(self, reports: Path, env: Mapping[str, str]) -> dict[str, str]:
         """Later options win, so the user's follow ours. Only the reports' place is not theirs to choose."""
+        # LD_PRELOAD cannot hold a path with a space, but the loader's search path can.
+        witness = self.witness.name if " " in str(self.witness) else str(self.witness)
         added = {
-            "LD_PRELOAD": _join(*self.preload, env.get("LD_PRELOAD")),
+            "LD_PRELOAD": _join(witness, self.runtime, self.libstdcxx, env.get("LD_PRELOAD")),
             "ASAN_OPTIONS": _join(
                 _OPTIONS,
                 _option("suppressions", self.asan_suppressions),
@@ -71,30 +79,15 @@ class Sanitizer:
             # Python's own allocator would hide overflows of small buffers.
             "PYTHONMALLOC": env.get("PYTHONMALLOC", "malloc"),
         }
+        if witness == self.witness.name:
+            added["LD_LIBRARY_PATH"] = _join(env.get("LD_LIBRARY_PATH"), str(self.witness.parent))
         if self.lsan_suppressions:
             ours = _option("suppressions", self.lsan_suppressions)
             added["LSAN_OPTIONS"] = _join(ours, env.get("LSAN_OPTIONS"))
         return added
 
-    def witness_env(self, mark: Path, env: Mapping[str, str], steps: Steps) -> dict[str, str]:
-        """Added to `test_env`, it makes any process that loads instrumented code create `mark`."""
-        source, library = mark.with_suffix(".c"), mark.with_suffix(".so")
-        source.write_text(_WITNESS)
-        plain = {name: value for name, value in env.items() if name != "LD_PRELOAD"}
-        build = [*self.compiler, "-x", "c", "-shared", "-fPIC", str(source), "-o", str(library)]
-        steps.run("Compiling the check for instrumented code", build, plain)
-        # LD_PRELOAD cannot hold a path with a space, but the loader's search path can.
-        added = {"LD_LIBRARY_PATH": _join(env.get("LD_LIBRARY_PATH"), str(library.parent))}
-        by_name = " " in str(library)
-        return {
-            **(added if by_name else {}),
-            "LD_PRELOAD": _join(library.name if by_name else str(library), env["LD_PRELOAD"]),
-            "ASAN_OPTIONS": _join("verify_asan_link_order=0", env["ASAN_OPTIONS"]),
-            "ROCM_CI_ASAN_WITNESS": str(mark),
-        }
 
-
-def find_sanitizer(plan: JobPlan, env: Mapping[str, str], steps: Steps) -> Sanitizer:
+def find_sanitizer(plan: JobPlan, env: Mapping[str, str], steps: Steps, folder: Path) -> Sanitizer:
     """The runtime must be that of the compiler which builds the project."""
     chosen = env.get("CC") or env.get("CXX")
     compilers = [tuple(shlex.split(chosen))] if chosen else [(name,) for name in _COMPILERS]
@@ -107,9 +100,10 @@ def find_sanitizer(plan: JobPlan, env: Mapping[str, str], steps: Steps) -> Sanit
         )
         if runtime := next(_libraries(compiler, names, env, steps), None):
             # ASAN looks for C++'s throw once, at start-up, and Python has not loaded it by then.
-            preload = (runtime, *_libraries(compiler, ["libstdc++.so.6"], env, steps))
+            libstdcxx = next(_libraries(compiler, ["libstdc++.so.6"], env, steps), None)
+            witness = _compile_witness(compiler, folder, env, steps)
             asan, lsan = _suppressions(plan.asan_suppressions), _suppressions(plan.lsan_suppressions)
-            return Sanitizer(compiler, clang, runtime, preload, asan, lsan)
+            return Sanitizer(clang, runtime, libstdcxx, witness, asan, lsan)
     raise UnsoundError(
         f"Mode {plan.mode} needs AddressSanitizer's shared runtime, and found none through "
         f"{chosen or ', '.join(_COMPILERS)}. Install gcc's libasan or clang's compiler-rt in the image, "
@@ -164,6 +158,20 @@ def _libraries(
         path = Path(output.strip().rpartition("\n")[2])
         if path.is_absolute() and path.is_file():
             yield os.path.realpath(path)
+
+
+def _compile_witness(compiler: tuple[str, ...], folder: Path, env: Mapping[str, str], steps: Steps) -> Path:
+    folder.mkdir()
+    source, library = folder / "witness.c", folder / "librocm-ci-witness.so"
+    mark = "".join(f"\\{byte:03o}" for byte in os.fsencode(_mark(library)))
+    source.write_text(_WITNESS.replace("MARK", f'"{mark}"'))
+    command = [*compiler, "-x", "c", "-shared", "-fPIC", str(source), "-o", str(library)]
+    steps.run("Compiling the check for instrumented code", command, env)
+    return library
+
+
+def _mark(witness: Path) -> Path:
+    return witness.with_name("instrumented")
 
 
 def _suppressions(name: str | None) -> Path | None:

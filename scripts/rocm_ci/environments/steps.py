@@ -13,6 +13,7 @@ from rocm_ci.supervisor.stop import Stop
 from rocm_ci.text import Scrubber, one_line
 
 QUESTION_LIMIT = 60.0
+DECISIVE_LINES = 3
 _ANSWER = "rocm-ci-answer:"
 # `-c` puts the project's folder on the path, where a file may be named like a standard module.
 _QUESTION = """
@@ -45,9 +46,14 @@ class Steps:
     def run(self, what: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
         """Shows the output as it comes. A failure ends the job."""
         done = self._start(what, argv, env, on_output=self.display.say)
-        if not done.ok:
-            line = one_line(decisive_line(self.scrub(done.output)))
-            raise UnsoundError(f"{what} failed ({done.ending}){line and ': '}{line}", log=done.output)
+        if done.ok:
+            return
+        log = self.scrub(done.output).rstrip()
+        line = decisive_line(log)
+        rest = log[log.find(line) :].splitlines()
+        if len(rest) > DECISIVE_LINES:  # Reports quote a log's end, where a parallel build has only noise.
+            log = "\n".join([log, "", "--- the first error, again ---", *rest[:DECISIVE_LINES]])
+        raise UnsoundError(f"{what} failed ({done.ending}){line and ': '}{one_line(line)}", log=log)
 
     def output(self, argv: Sequence[str], env: Mapping[str, str]) -> str | None:
         """What a quick command prints; None if it fails."""

@@ -12,7 +12,7 @@ from rocm_ci.environments.steps import Steps, decisive_line
 from rocm_ci.environments.variables import expand
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.lease import lease_environment
-from rocm_ci.results.model import Attempt
+from rocm_ci.results.model import Attempt, Severity
 from rocm_ci.stages import bazel_slots, bazel_targets
 from rocm_ci.stages.bazel_events import Events, plain_label
 from rocm_ci.stages.bazel_results import record_target
@@ -27,7 +27,7 @@ _ALWAYS = (
 )
 # Under --keep_going, a package that does not load takes its tests with it and leaves no build event.
 _BROKEN_PACKAGE = re.compile(
-    r"^(?:ERROR|WARNING): (.*(?:package contains errors|[Ee]rror loading package|Target pattern parsing failed).*)",
+    r"^(?:ERROR|WARNING): (.*(?:package contains errors|rror loading package|pattern parsing failed).*)",
     re.MULTILINE,
 )
 _SANITIZER_OPTION = re.compile(r"asan(?![a-z])|sanitize=address", re.IGNORECASE)
@@ -58,7 +58,8 @@ class _Run:
         context.scratch.mkdir(parents=True, exist_ok=True)
         if not shutil.which(self._bazel[0], path=self._env.get("PATH")):
             raise UnsoundError(
-                f"Stage {stage.name} cannot run {self._bazel[0]}. Install it in the image, or make it executable."
+                f"Stage {stage.name} cannot run {self._bazel[0]}. "
+                "Install it in the image, or make it executable."
             )
         options, patterns = bazel_targets.split_arguments(stage.args)
         selection = self._select(patterns)
@@ -184,9 +185,12 @@ class _Run:
                 log=output,
             )
         if lost := events.bad_patterns or self._broken_packages:
-            raise UnsoundError(f"Bazel could not load some targets: {one_line(lost[0])}", log=output)
+            first_error = next(
+                iter(re.findall(r"^ERROR: (.+)", output, re.MULTILINE)), journal.scrub(lost[0])
+            )
+            raise UnsoundError(f"Bazel could not load some targets: {one_line(first_error)}", log=output)
         if done.status in (_BUILD_FAILED, _TESTS_FAILED) and all(self._green.values()):
-            severity = "unsound" if done.status == _BUILD_FAILED else "red"
+            severity: Severity = "unsound" if done.status == _BUILD_FAILED else "red"
             journal.problem(f"No target failed, but {ending}", severity, output)
 
 

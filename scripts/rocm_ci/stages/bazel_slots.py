@@ -81,7 +81,7 @@ def _slot(context: StageContext, lease: Lease) -> dict[str, object]:
 
 
 def brings_run_under(stage: Stage, env: Mapping[str, str]) -> bool:
-    """Bazel keeps only the last --run_under, so ours would silently replace one in an rc file or a wrapper."""
+    """Bazel keeps only the last --run_under, so ours would replace one in an rc file or a wrapper."""
     given = " ".join((*stage.bazel.command, *stage.bazel.startup, *stage.args, _wrapper_text(stage)))
     by_config: dict[str | None, str] = {None: given}
     for line in _rc_lines(stage, env):

@@ -7,7 +7,7 @@ from pathlib import Path
 from rocm_ci.config.plan import Stage
 from rocm_ci.environments.outputs import Outputs
 from rocm_ci.environments.sanitizer import summary, take_reports
-from rocm_ci.environments.steps import Steps, decisive_line
+from rocm_ci.environments.steps import decisive_line
 from rocm_ci.errors import UsageError
 from rocm_ci.results.importers.cases import Case
 from rocm_ci.results.importers.junit import read_junit
@@ -59,10 +59,6 @@ def _is_named(test_id: str, only: tuple[str, ...]) -> bool:
 def _attempt(stage: Stage, context: StageContext, program: Program, folder: Path) -> bool:
     lease, files, reports = context.leases[0], folder / "files", folder / "reports"
     env = context.environment(lease, files, reports)
-    witness = folder / "instrumented"
-    if context.project.sanitizer and not context.facts.instrumented:
-        steps = Steps(context.display, context.stop, context.journal.scrub)
-        env |= context.project.sanitizer.witness_env(witness, env, steps)
     outputs = Outputs(stage.junit, env)
     started = time.time()
     done = run_command(
@@ -73,7 +69,6 @@ def _attempt(stage: Stage, context: StageContext, program: Program, folder: Path
         on_output=context.display.say,
         core_dumps=context.plan.core_dumps,
     )
-    context.facts.instrumented |= witness.exists()
     report = take_reports(reports)
     cases, faults = _read_cases(outputs)
     ending = _ending(done, report, faults, context.journal.scrub(done.output))

@@ -1,0 +1,219 @@
+"""Against real Bazel. Each start of it costs seconds, so one run covers many cases."""
+
+import json
+import signal
+
+import pytest
+
+from support.builds import bazel_environment, bazel_workspace, configure, is_alive, wait_for, write_program
+
+UNBUILDABLE = """
+def _broken(ctx):
+    out = ctx.actions.declare_file(ctx.label.name + ".o")
+    ctx.actions.run_shell(outputs = [out], command = "echo 'fft.cc:3:9: error: no hipfft' >&2; exit 1")
+    return [DefaultInfo(files = depset([out]))]
+
+broken = rule(_broken)
+"""
+
+
+@pytest.fixture
+def env(tool, tmp_path):
+    return bazel_environment(tool, tmp_path / "bazel")
+
+
+def xml(*cases):
+    """A name that begins with `bad` fails."""
+    body = "".join(
+        f'<testcase classname="S" name="{name}">{"<failure/>" * name.startswith("bad")}</testcase>'
+        for name in cases
+    )
+    return f"echo '<testsuite>{body}</testsuite>' > $XML_OUTPUT_FILE"
+
+
+def test_every_way_that_a_target_can_end_and_then_a_rerun(project, env):
+    here = project.path
+    local = {"tags": ["local"]}  # Outside the sandbox, where they can share files.
+    # Two tests on one GPU at once would find each other's folder.
+    hold = f'cd "{here}"; mkdir "gpu$ROCR_VISIBLE_DEVICES" && sleep 0.5 && rmdir "gpu$ROCR_VISIBLE_DEVICES"'
+    tests = {
+        "passes": 'test "$SETTING $EXPORTED $HIP_VISIBLE_DEVICES" = "a b yes 0" && test -d "$DUMPS"',
+        "fails": {
+            "script": f'echo kept > $DUMPS/1.txt; echo "error: off by one"; test -e "{here}/mended"',
+            **local,
+        },
+        "dies": "kill -SEGV $$",
+        "hangs": {"script": "sleep 600", "timeout": "short"},
+        "flaky": {
+            "script": f'test -e "{here}/tried" || {{ touch "{here}/tried"; kill -ABRT $$; }}; {xml("a")}',
+            **local,
+        },
+        "cases": f"{xml('good', 'bad')}; exit 1",
+        "hides": xml("bad"),
+        "dies_late": f"{xml('good')}; kill -BUS $$",
+        "fails_late": f"{xml('good')}; exit 1",
+        "torn": "echo '<testsuite' > $XML_OUTPUT_FILE",
+        "sharded": {"script": "touch $TEST_SHARD_STATUS_FILE; test $TEST_SHARD_INDEX != 1", "shard_count": 2},
+        "unbuilt": {"script": "true", "data": [":library"]},
+        "filtered": {"script": "false", "tags": ["multiaccelerator"]},
+        **dict.fromkeys(["excluded", "in_file", "in_command"], "false"),
+        **{f"holds{number}": {"script": hold, **local} for number in range(4)},
+    }
+    bazel_workspace(project, tests, 'load(":broken.bzl", "broken")\nbroken(name = "library")')
+    project.write({"broken.bzl": UNBUILDABLE, "ignored": "# Too slow.\n-//:in_file  # Since June.\n"})
+    stage = {
+        "bazel": "--test_tag_filters=-multiaccelerator --test_timeout=2,60,60,60 --local_test_jobs=4 //...",
+        "exclude": "//:excluded",
+        "ignore-file": "ignored",
+        "ignore-command": "echo //:in_command; echo 'not a target' >&2",
+        "reruns": 1,
+        "workers": 2,
+        "env": {"SETTING": "a b", "DUMPS": "$ROCM_CI_TEST_DIR"},
+    }
+    configure(project, {"targets": stage}, {"python": "3.99"}, setup="export EXPORTED=yes")
+    env["ROCR_VISIBLE_DEVICES"] = "1,3"
+    run = project.cli("run", "--out", "first", env=env)
+    expected = {
+        "//:passes": "passed",
+        "//:fails": "failed",
+        "//:dies": "crashed",
+        "//:hangs": "timeout",
+        "//:flaky": "flaky",
+        "//:flaky::S::a": "passed",
+        "//:cases::S::good": "passed",
+        "//:cases::S::bad": "failed",
+        "//:hides::S::bad": "failed",
+        "//:dies_late::S::good": "passed",
+        "//:dies_late": "crashed",
+        "//:fails_late::S::good": "passed",
+        "//:fails_late": "failed",
+        "//:torn": "error",
+        "//:sharded::shard 1": "passed",
+        "//:sharded::shard 2": "failed",
+        "//:unbuilt": "error",
+        "//:library": "error",
+        **{f"//:holds{number}": "passed" for number in range(4)},
+    }
+    assert (run.code, run.outcomes, run.red_problems) == (1, expected, []), run
+    assert [run.test(name)["attempts"][0]["signal"] for name in (":dies", ":dies_late")] == [
+        "SIGSEGV",
+        "SIGBUS",
+    ]
+    assert "off by one" in run.log(":fails") and "no hipfft" in run.log(":unbuilt")
+    assert [path.read_text() for path in run.folder.glob("logs/*/*fails*/1.txt")] == ["kept\n"] * 2
+    devices = {tuple(attempt["devices"]) for test in run.results["tests"] for attempt in test["attempts"]}
+    assert devices == {("1",), ("3",), ()}
+    assert not list(here.glob(".rocm-ci*"))
+
+    again = project.write({"mended": ""}).cli("rerun", "first", "--out", "second", env=env)
+    assert again.outcomes == {**expected, "//:fails": "flaky"}, again
+    assert len(again.test(":passes")["attempts"]) == 1
+
+
+@pytest.mark.full
+def test_a_second_run_is_served_from_the_cache(project, env):
+    configure(bazel_workspace(project, {"passes": "true"}), {"targets": {"bazel": "//..."}})
+    assert project.cli("run", env=env).code == 0
+    run = project.cli("run", env=env)
+    assert (run.code, run.outcomes) == (0, {"//:passes": "passed"})
+    assert "(cached) PASSED" in run.stdout and "cached" in (run.folder / "journal.jsonl").read_text()
+
+
+@pytest.mark.full
+def test_a_users_run_under_gets_the_whole_grant_and_nothing_is_preloaded(project, env):
+    script = 'test "$THEIRS $ROCR_VISIBLE_DEVICES $LD_PRELOAD" = "yes 0,1,2,3 "'
+    bazel_workspace(project, {"passes": script})
+    project.write({"ci.rc": "test --config=gpu\ntest:gpu --run_under='env THEIRS=yes'\n"})
+    stage = {"bazel": "//...", "startup": "--bazelrc=ci.rc", "workers": 4}
+    run = configure(project, {"targets": stage}, {"sanitizer": "address"}).cli("run", env=env)
+    assert (run.code, run.outcomes) == (0, {"//:passes": "passed"}), run
+    assert "no Bazel option" in (run.folder / "summary.md").read_text()
+
+
+@pytest.mark.full
+def test_narrowing_and_known_issues_choose_targets(project, env):
+    bazel_workspace(project, {"wanted": "true", "sick": "false", "other": "false"})
+    configure(project, {"targets": {"bazel": "//..."}})
+    project.write({".github/known-issues.yml": "- {name: sick, test: '//:sick', skip: true}"})
+    run = project.cli("run", "--test", "//:wanted::S::a", "--test", "//:sick", env=env)
+    assert (run.code, run.outcomes) == (0, {"//:wanted": "passed", "//:sick": "skipped"}), run
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("arguments", "files", "words"),
+    [
+        ("//... //:nowhere", {}, "no such target"),
+        ("//...", {"sub/BUILD": "oops("}, "could not load"),
+        ("--no_such_flag //...", {}, "no_such_flag"),
+        ("--test_tag_filters=none //...", {}, "Nothing ran"),
+    ],
+)
+def test_a_run_that_loses_targets_is_unsound(project, env, arguments, files, words):
+    configure(bazel_workspace(project, {"passes": "true"}), {"targets": {"bazel": arguments}}).write(files)
+    run = project.cli("run", env=env)
+    assert run.code == 3 and words in run.red_problems[0], run
+
+
+@pytest.mark.full
+def test_a_cancelled_run_keeps_what_finished_and_leaves_no_process(project, env):
+    long = {"script": f'echo $$ > "{project.path}/pid"; exec sleep 600', "tags": ["local", "exclusive"]}
+    configure(bazel_workspace(project, {"quick": "true", "long": long}), {"targets": {"bazel": "//..."}})
+    process = project.start("run", env=env)
+    wait_for(lambda: (project.path / "pid").exists() and (project.path / "pid").read_text())
+    process.send_signal(signal.SIGTERM)
+    run = project.finish(process)
+    assert (run.code, run.outcomes) == (3, {"//:quick": "passed", "//:long": "not-run"}), run
+    assert not is_alive((project.path / "pid").read_text().strip())
+    assert not list(project.path.glob(".rocm-ci*"))
+
+
+def replay(project, events, status=0, mode=None, **stage):
+    """A wrapper that records its arguments, and answers with events that local Bazel cannot give."""
+    lines = "".join(json.dumps(event) + "\n" for event in events)
+    script = f"""#!/bin/sh
+        printf '%s\\n' "$@" > arguments
+        for word; do case $word in --build_event_json_file=*) cp events "${{word#*=}}";; esac; done
+        exit {status}
+    """
+    write_program(project.path / "wrapper", script)
+    configure(project, {"targets": {"bazel": "//...", "wrapper": "./wrapper", **stage}}, mode)
+    return project.write({"events": lines}).cli("run")
+
+
+LAST = {"id": {"buildToolLogs": {}}, "lastMessage": True}
+REMOTE_PASS = {
+    "id": {"testResult": {"label": "//:a"}},
+    "testResult": {"status": "PASSED", "testActionOutput": [{"name": "test.xml", "uri": "bytestream://x"}]},
+}
+
+
+def test_a_pass_without_its_xml_is_an_error_and_remote_tests_are_not_pinned(project):
+    mode = {"python": "3.13", "bazel-args": "--config=new"}
+    run = replay(
+        project, [REMOTE_PASS, LAST], mode=mode, remote=True, startup="--bazelrc=ci.rc", timeout="1m"
+    )
+    assert (run.code, run.outcomes) == (1, {"//:a": "error"})
+    arguments = (project.path / "arguments").read_text().split()
+    assert arguments[:3] == ["--bazelrc=ci.rc", "test", "--keep_going"]
+    assert arguments[-3:] == ["--config=new", "--", "//..."]
+    assert {"--repo_env=HERMETIC_PYTHON_VERSION=3.13", "--test_timeout=60"} <= set(arguments)
+    assert not [word for word in arguments if "run_under" in word or "local_test_jobs" in word]
+
+
+@pytest.mark.parametrize(
+    ("events", "status", "words"),
+    [
+        ([], 0, "events are missing"),
+        (["text", LAST], 0, "events are missing"),
+        ([LAST], 1, "No target failed"),
+    ],
+)
+def test_an_exit_status_alone_is_never_believed(project, events, status, words):
+    run = replay(project, events, status)
+    assert run.code == 3 and words in run.red_problems[0], run
+
+
+def test_a_missing_bazel_is_named(project):
+    run = configure(project, {"targets": {"bazel": "//...", "wrapper": "ci/gone.sh"}}).cli("run")
+    assert run.code == 3 and "cannot run ci/gone.sh" in run.red_problems[0]

@@ -1,0 +1,126 @@
+import signal
+
+import pytest
+
+from support.builds import FOUR_GPUS, configure, is_alive, wait_for
+from support.project import Project
+
+PASSING = '<testsuite><testcase classname="s" name="{0}"/></testsuite>'
+FAILING = '<testsuite><testcase classname="s" name="{0}"><failure message="3 != 4"/></testcase></testsuite>'
+
+
+def writes(name, xml, then="true"):
+    return {"run": f"echo '{xml.format(name)}' > {name}.xml; {then}", "junit": f"{name}.xml"}
+
+
+STAGES = {
+    "passes": "true",
+    "fails": "echo 'error: rank 3 disagrees'; echo bye; exit 4",
+    "dies": "kill -SEGV $$",
+    "child-dies": "sh -c 'kill -ABRT $$' | cat",
+    "hangs": {"run": "setsid sleep 600 & echo $! > daemon; sleep 600", "timeout": 0.5},
+    "one-gpu": 'test "$ROCR_VISIBLE_DEVICES" = 0',
+    "all-gpus": {"run": 'test "$ROCR_VISIBLE_DEVICES $A" = "0,1,2,3 b"', "gpus": "all", "env": {"A": "b"}},
+    "flaky": {"run": "test -e tried || { touch tried; false; }", "reruns": 2},
+    "needy": {"run": "touch needy", "needs": "fails"},
+    "good-xml": writes("good", PASSING),
+    "bad-xml": writes("bad", FAILING, "exit 8"),
+    "bad-xml-exit-0": writes("quiet", FAILING),
+    "good-xml-exit-1": writes("loud", PASSING, "exit 1"),
+    "good-xml-crash": writes("late", PASSING, "kill -BUS $$"),
+    "torn-xml": writes("torn", "<testsuite><testcase"),
+    "stale-xml": {"run": "true", "junit": "stale.xml"},
+    "no-xml": {"run": "true", "junit": "out/**/*.xml"},
+    "one-of-two-xml": {**writes("half", PASSING), "junit": ["half.xml", "other.xml"]},
+}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    project = configure(Project(tmp_path_factory.mktemp("commands") / "my prøject"), STAGES)
+    return project.write({"stale.xml": PASSING.format("stale")}).cli("run", env=FOUR_GPUS)
+
+
+def test_every_way_that_a_command_can_end(run):
+    assert run.outcomes == {
+        "passes": "passed",
+        "fails": "failed",
+        "dies": "crashed",
+        "child-dies": "crashed",
+        "hangs": "timeout",
+        "one-gpu": "passed",
+        "all-gpus": "passed",
+        "flaky": "flaky",
+        "needy": "not-run",
+        "s::good": "passed",
+        "s::bad": "failed",
+        "s::quiet": "failed",
+        "s::loud": "passed",
+        "good-xml-exit-1": "failed",
+        "s::late": "passed",
+        "good-xml-crash": "crashed",
+        "torn-xml": "error",
+        "stale-xml": "error",
+        "no-xml": "error",
+        "s::half": "passed",
+        "one-of-two-xml": "error",
+    }, run
+    assert run.code == 1
+
+    def first(name):
+        return next(test for test in run.results["tests"] if test["id"] == name)["attempts"][0]
+
+    assert [first(name)["signal"] for name in ("dies", "child-dies")] == ["SIGSEGV", "SIGABRT"]
+    assert first("all-gpus")["devices"] == ["0", "1", "2", "3"]
+    assert "rank 3 disagrees" in first("fails")["message"] and "bye" in run.log("fails")
+    assert "earlier run" in first("stale-xml")["message"]
+    assert not is_alive((run.folder.parent / "daemon").read_text().strip())
+
+
+def test_ctest(project, tool):
+    ctest = tool("ctest")
+    tests = 'add_test(adds true)\nadd_test(divides sh -c "echo wrong quotient && false")\nadd_test(lost ./no)'
+    stage = {"run": f"{ctest} --output-junit ctest.xml", "junit": "ctest.xml"}
+    run = configure(project, {"native": stage}).write({"CTestTestfile.cmake": tests}).cli("run")
+    assert (run.code, run.outcomes) == (1, {"adds": "passed", "divides": "failed", "lost": "error"})
+    assert "wrong quotient" in run.log("divides")
+
+
+def test_junit_with_no_cases_means_that_nothing_ran(project):
+    run = configure(project, {"native": writes("empty", "<testsuite/>")}).cli("run")
+    assert run.code == 3 and "Nothing ran" in run.red_problems[0]
+
+
+def test_a_rerun_runs_the_red_commands_whole(project):
+    stages = {
+        "green": "echo ran >> green",
+        "native": writes("case", PASSING, "test -e mended || kill -SEGV $$"),
+    }
+    assert configure(project, stages).cli("run", "--out", "first").code == 1
+    run = project.write({"mended": ""}).cli("rerun", "first", "--out", "second")
+    assert (run.code, run.outcomes) == (0, {"green": "passed", "s::case": "passed", "native": "flaky"}), run
+    assert (project.path / "green").read_text() == "ran\n"
+
+
+def test_narrowing_to_a_stages_name_or_to_a_case(project):
+    xml = '<testsuite><testcase name="wanted"/><testcase name="other"><failure/></testcase></testsuite>'
+    configure(project, {"plain": "true", "native": writes("cases", xml, "touch ran; exit 1")})
+    assert project.cli("run", "--test", "tests/test_a.py::test_b").code == 3
+    assert not (project.path / "ran").exists()
+    run = project.cli("run", "--test", "wanted", "--test", "plain")
+    assert (run.code, run.outcomes) == (0, {"plain": "passed", "wanted": "passed"})
+
+
+def test_a_known_issue_skips_a_command(project):
+    configure(project, {"sick": {"run": "false", "allow-empty": True}, "well": "true"})
+    project.write({".github/known-issues.yml": "- {name: sick, test: sick, skip: true}"})
+    run = project.cli("run")
+    assert (run.code, run.outcomes) == (0, {"sick": "skipped", "well": "passed"}), run
+
+
+def test_a_cancelled_command_is_not_run(project):
+    process = configure(project, {"long": "touch began; sleep 600", "next": "true"}).start("run")
+    wait_for((project.path / "began").exists)
+    process.send_signal(signal.SIGINT)
+    run = project.finish(process)
+    assert (run.code, run.outcomes) == (3, {"long": "not-run", "next": "not-run"})
