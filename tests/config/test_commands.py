@@ -130,7 +130,7 @@ def test_the_published_schema_is_current_and_accepts_the_projects_own_configs(pr
 
 
 def test_the_manual_names_every_key():
-    page = (ROOT / "docs/configuration.md").read_text()
+    page = (ROOT / "docs/configuration.md").read_text().partition("\n## Modes")[0]
     documented = {
         key for row in re.findall(r"(?m)^\| (`.*?) \|", page) for key in re.findall(r"`(.*?)`", row)
     }

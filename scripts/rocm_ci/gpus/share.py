@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from rocm_ci.gpus.sysroot import Folder, Sysroot, is_number, read_or_empty
 
-_CGROUPS = "sys/fs/cgroup"
+CGROUPS = "sys/fs/cgroup"
 _SCALES = {
     "": 1.0,
     "m": 0.001,
@@ -34,16 +34,16 @@ def measure_share(files: Sysroot, environ: Mapping[str, str]) -> Share:
     if files == Folder():
         cpus.append(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
         memory.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for group in _cgroups(files):
-        cpus.append(_ratio(*read_or_empty(files, f"{_CGROUPS}{group}/cpu.max").partition(" ")[::2]))
-        old_cpu = f"{_CGROUPS}/cpu{group}/cpu.cfs"
+    for group in cgroups(files):
+        cpus.append(_ratio(*read_or_empty(files, f"{CGROUPS}{group}/cpu.max").partition(" ")[::2]))
+        old_cpu = f"{CGROUPS}/cpu{group}/cpu.cfs"
         cpus.append(_ratio(*(read_or_empty(files, f"{old_cpu}_{part}_us") for part in ("quota", "period"))))
-        memory.append(_quantity(read_or_empty(files, f"{_CGROUPS}{group}/memory.max")))
-        memory.append(_quantity(read_or_empty(files, f"{_CGROUPS}/memory{group}/memory.limit_in_bytes")))
+        memory.append(_quantity(read_or_empty(files, f"{CGROUPS}{group}/memory.max")))
+        memory.append(_quantity(read_or_empty(files, f"{CGROUPS}/memory{group}/memory.limit_in_bytes")))
     return Share(min(cpus), min(memory))
 
 
-def _cgroups(files: Sysroot) -> Iterator[str]:
+def cgroups(files: Sysroot) -> Iterator[str]:
     """The root, this process's groups and those above them: a limit on any of them holds."""
     own = {
         PurePosixPath(line.split(":", 2)[-1])
