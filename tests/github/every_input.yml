@@ -21,7 +21,7 @@ jobs:
         tests/test_a.py::test_secrets
       build: echo built > built.txt
       install: echo installed > installed.txt
-      pytest-args: -o 'markers=given: by an input'
+      pytest-args: -o 'markers=given by an input'
       shards: 1
       timeout-minutes: 30
       require-gpus: true

@@ -117,7 +117,7 @@ def test_a_caller_that_uses_every_input(caller):
 
     def test_inputs(pytestconfig):
         assert os.path.exists("built.txt") and os.path.exists("installed.txt")
-        assert "given: by an input" in pytestconfig.getini("markers")
+        assert "given by an input" in pytestconfig.getini("markers")
         assert not [name for name, value in os.environ.items() if "token-of" in value or "registry-pw" in value
                     if name != "GITHUB_TOKEN"]  # act sets that one, and GitHub does not.
 

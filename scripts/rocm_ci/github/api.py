@@ -11,6 +11,7 @@ import requests
 
 from rocm_ci import __version__
 from rocm_ci.errors import UnsoundError
+from rocm_ci.github.step import Step
 from rocm_ci.text import one_line
 
 TIMEOUT = 30.0
@@ -60,6 +61,10 @@ class Api:
         self._session.headers.update(
             {"Accept": "application/vnd.github+json", "User-Agent": f"rocm-ci/{__version__}"}
         )
+
+    @classmethod
+    def of(cls, step: Step) -> "Api":
+        return cls(step.repository, step.input("token"))
 
     def get(self, path: str) -> Any:
         return self._json(self._request("GET", self._base + path))

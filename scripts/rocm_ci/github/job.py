@@ -40,10 +40,6 @@ def deadline(started: float, timeout_minutes: float) -> float:
     return started + (timeout_minutes - reserve) * 60
 
 
-def results_root(step: Step) -> Path:
-    return step.outbox / "job"
-
-
 def build_assignment(step: Step) -> Assignment:
     matrix = _matrix(step)
     build = entries.find_job({build.key: build for build in matrix.builds}, step.input("job"))
@@ -95,7 +91,7 @@ def _matrix(step: Step) -> Matrix:
 def _assignment(step: Step, matrix: Matrix, job: MatrixJob, name: str, commit: str) -> Assignment:
     directory = Path(matrix.working_directory).absolute()
     ends = deadline(step.started, job.timeout_minutes)
-    return Assignment(job.plan, directory, results_root(step) / name, ends, commit)
+    return Assignment(job.plan, directory, step.results / name, ends, commit)
 
 
 def _narrowed_to_red(assignment: Assignment, earlier: Path, has_prerequisite: bool) -> Assignment:

@@ -22,15 +22,15 @@ from rocm_ci.results.reader import read_results
 from rocm_ci.text import count
 
 
-def resolve(step: Step, api: Api) -> None:
-    settings = Settings.of(step)
+def resolve(step: Step) -> None:
+    settings, api = Settings.of(step), Api.of(step)
     before = _earlier_run(step, api, settings)
     commit = before.record.subject.commit if before else step.sha
     set_outputs({"commit": commit, "history-key": artifacts.history_key_stem(settings.name)})
 
 
-def plan(step: Step, api: Api) -> None:
-    settings = Settings.of(step)
+def plan(step: Step) -> None:
+    settings, api = Settings.of(step), Api.of(step)
     before = _earlier_run(step, api, settings)
     if bool(settings.get("registry-username")) != (step.input("has-registry-password") == "true"):
         raise UsageError(

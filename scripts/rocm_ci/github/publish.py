@@ -12,6 +12,7 @@ from rocm_ci.github import archives, artifacts
 from rocm_ci.github.api import Api
 from rocm_ci.github.log import annotate
 from rocm_ci.github.posting import Poster, State, optional
+from rocm_ci.github.settings import Settings
 from rocm_ci.github.step import RunAttempt, Step, dig
 from rocm_ci.text import one_line, printable
 
@@ -19,7 +20,8 @@ WORDS_FILE = "causes.txt"
 WORDS_LIMIT = 12_000
 
 
-def publish(step: Step, api: Api, name: str, workflow: str) -> None:
+def publish(step: Step) -> None:
+    api, name, workflow = Api.of(step), Settings(dict(step.inputs)).name, step.input("workflow")
     run_id = dig(step.event, "workflow_run", "id")
     if step.event_name != "workflow_run" or not run_id:
         raise UsageError(

@@ -74,6 +74,15 @@ class Step:
         return self.home / "outbox"
 
     @property
+    def results(self) -> Path:
+        """Holds the folder that a build or test job writes."""
+        return self.outbox / "job"
+
+    def concluded(self, folder: Path) -> Path:
+        """Exists once that folder's reports are all written."""
+        return self.home / f"concluded-{folder.name}"
+
+    @property
     def started(self) -> float:
         """When the job's first step began."""
         return float((self.home / "started").read_text())
@@ -101,6 +110,11 @@ def set_outputs(outputs: dict[str, Any]) -> None:
         text = value if isinstance(value, str | Path) else json.dumps(value, separators=(",", ":"))
         delimiter = secrets.token_hex(16)
         _append("GITHUB_OUTPUT", f"{name}<<{delimiter}\n{text}\n{delimiter}\n")
+
+
+def announce(step: Step) -> None:
+    """All that is left for the setup action once the bootstrap has run."""
+    set_outputs({"command": step.home / "rocm-ci", "inbox": step.inbox})
 
 
 def add_to_summary(markdown: str) -> None:

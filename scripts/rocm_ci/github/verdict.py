@@ -62,8 +62,8 @@ def write_words(report: Report) -> None:
     (report.folder / WORDS_FILE).write_text("\n".join(lines) + "\n", encoding="utf-8", errors="replace")
 
 
-def post(step: Step, api: Api, name: str, subject: Subject, report: Report) -> None:
-    poster = Poster(api, name, subject.head, step.run, step.run_url(step.run))
+def post(step: Step, name: str, subject: Subject, report: Report) -> None:
+    poster = Poster(Api.of(step), name, subject.head, step.run, step.run_url(step.run))
     poster.status(_STATES[report.verdict], headline(report))
     if subject.pull_request:
         poster.comment(subject.pull_request, markdown.render(report, limit_bytes=COMMENT_TEXT_LIMIT))
