@@ -3,6 +3,7 @@
 import functools
 import http.server
 import json
+import os
 import platform
 import shutil
 import subprocess
@@ -79,6 +80,18 @@ def test_a_python_without_pip_or_ensurepip_still_gets_pip(project, image, tmp_pa
     check = "python -c 'import mine' && ! python -m ensurepip --version"
     configure(project, {"check": check}, install="pip install --no-index *.whl")
     run = project.cli("run", env={"PATH": f"{image / 'bin'}:{bare_path}"})
+    assert run.code == 0, run
+
+
+@pytest.mark.full
+def test_an_editable_install_wins_over_the_images_copy(project, image):
+    """pip downloads setuptools for this."""
+    project.write(
+        {"pyproject.toml": "[project]\nname='torch'\nversion='2.9'", "torch/__init__.py": "ORIGIN = 'here'"}
+    )
+    check = "cd / && python -c 'import torch; assert torch.ORIGIN == \"here\"'"
+    configure(project, {"check": check}, install="pip install -e .")
+    run = project.cli("run", env={"PATH": f"{image / 'bin'}:{os.environ['PATH']}"})
     assert run.code == 0, run
 
 

@@ -18,13 +18,18 @@ PROGRAM = """
 COMPILE = "cc $CFLAGS -fno-builtin name.c -o name $LDFLAGS"
 
 
-def test_an_overflow_is_crashed_even_where_the_command_hides_it_or_a_rerun_would_pass(project):
+def test_an_overflow_is_crashed_even_where_the_command_hides_it_or_a_rerun_would_pass(project, tmp_path):
+    (tmp_path / "témp, 1").mkdir()
     stages = {
         "fits": "./name abc",
         "hidden": "./name abcdef || true",
         "once": {"run": "test -e again || { touch again; ./name abcdef; }", "reruns": 1},
     }
-    run = configure(project, stages, ASAN, build=COMPILE).write({"name.c": PROGRAM}).cli("run")
+    run = (
+        configure(project, stages, ASAN, build=COMPILE)
+        .write({"name.c": PROGRAM})
+        .cli("run", env={"TMPDIR": tmp_path / "témp, 1"})
+    )
     assert run.outcomes == {"fits": "passed", "hidden": "crashed", "once": "crashed"}, run
     assert "heap-buffer-overflow" in run.test("hidden")["attempts"][0]["message"]
     assert "name.c:5" in run.log("hidden")

@@ -161,6 +161,7 @@ def test_a_cancelled_run_keeps_what_finished_and_leaves_no_process(project, env)
     configure(bazel_workspace(project, {"quick": "true", "long": long}), {"targets": {"bazel": "//..."}})
     process = project.start("run", env=env)
     wait_for(lambda: (project.path / "pid").exists() and (project.path / "pid").read_text())
+    wait_for(lambda: "//:quick" in (project.path / "rocm-ci-results/journal.jsonl").read_text())
     process.send_signal(signal.SIGTERM)
     run = project.finish(process)
     assert (run.code, run.outcomes) == (3, {"//:quick": "passed", "//:long": "not-run"}), run

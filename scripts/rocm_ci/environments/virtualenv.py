@@ -21,6 +21,14 @@ from {module} import {name}
 if __name__ == "__main__":
     sys.exit({function}())
 """
+# --system-site-packages would skip over a base that is itself a venv, as ROCm's /opt/venv is.
+_INHERIT = """import site, sys
+
+# setuptools puts an editable install's finder last, where the image's copy of the project would win.
+sys.meta_path.sort(key=lambda finder: not getattr(finder, "__module__", "").startswith("__editable__"))
+for folder in {folders!a}:
+    site.addsitedir(folder)
+"""
 
 
 def create(base: Interpreter, folder: Path, env: Mapping[str, str], steps: Steps) -> Path:
@@ -28,9 +36,8 @@ def create(base: Interpreter, folder: Path, env: Mapping[str, str], steps: Steps
     steps.run("Making the environment", [base.path, "-I", "-m", "venv", "--without-pip", str(folder)], env)
     python = folder / "bin" / "python"
     packages = next(folder.glob("lib/*/site-packages"))
-    # --system-site-packages would skip over a base that is itself a venv, as ROCm's /opt/venv is.
-    lines = [f"import site; site.addsitedir({inherited!a})\n" for inherited in base.package_folders]
-    (packages / "zz-rocm-ci-image.pth").write_text("".join(lines))
+    (packages / "_rocm_ci_image.py").write_text(_INHERIT.format(folders=base.package_folders))
+    (packages / "zz-rocm-ci-image.pth").write_text("import _rocm_ci_image\n")  # After every other .pth file.
     if not base.has_pip and steps.output([str(python), "-I", "-m", "ensurepip"], env) is None:
         _copy_our_pip(packages)
     # The image's own `pip` or `torchrun` would start the image's Python, which has not got the project.

@@ -22,7 +22,8 @@ from rocm_ci.stages.context import StageContext
 from rocm_ci.text import read_log
 
 # Stands for $ROCM_CI_TEST_DIR in the tests' variables until a test starts, and has a folder of its own.
-TEST_DIR = "/rocm-ci-test-dir"
+# It is relative, so that under a user's own --run_under nothing is written outside Bazel's folders.
+TEST_DIR = "rocm-ci-test-dir"
 
 _RC_LINE = re.compile(r"\s*(?:common|always|build|test)(?::(\S+))?\s(.*)")
 _RC_IMPORT = re.compile(r"\s*(?:try-)?import\s+(.*\S)")
