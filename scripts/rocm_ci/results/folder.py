@@ -78,7 +78,7 @@ def _refuse_strangers(folder: Path) -> None:
     for name in (JOURNAL, *REPORTS):
         if os.path.lexists(folder / name):
             raise UsageError(
-                f"{folder / name} would be overwritten, and no rocm-ci journal beside it says that it is ours. "
+                f"{folder / name} would be overwritten, and no journal says that rocm-ci wrote it. "
                 "Move it, or choose another --out."
             )
 

@@ -115,13 +115,14 @@ def _converter(hint: Any) -> Callable[[Any], Any]:
 
 
 @cache
-def _converters(model: type[Any]) -> dict[str, Callable[[Any], Any]]:
+def _converters(model: type) -> dict[str, Callable[[Any], Any]]:
     hints = get_type_hints(model)
     return {field.name: _converter(hints[field.name]) for field in fields(model)}
 
 
 def _build(model: type[_Model], record: Record) -> _Model:
-    convert = _converters(model)
+    kind: type = model
+    convert = _converters(kind)
     return model(**{name: convert[name](value) for name, value in record.items() if name in convert})
 
 

@@ -52,7 +52,7 @@ def _shard_faults(parts: list[_Part], missing: list[str]) -> Iterator[str]:
     where = f"{parts[0][0].id.mode}, {parts[0][1].name}"
     doubled = [str(shard) for shard, times in Counter(shard for shard, _ in sharded).items() if times > 1]
     if missing:
-        yield f"{where}: shard {', '.join(missing)} is missing, and its tests with it. Report all shards together."
+        yield f"{where}: shard {', '.join(missing)} is missing. Report all shards together."
     if doubled:
         yield f"{where}: shard {', '.join(doubled)} is here more than once. Report each shard once."
     if len({shard.of for shard, _ in sharded}) > 1:
@@ -68,9 +68,9 @@ def _coverage_faults(where: str, stages: list[StageRecord]) -> Iterator[str]:
     size = sum(stage.share[0] for stage in stages)
     digest = sum(stage.share[1] for stage in stages) % DIGEST_RANGE
     if len(collections) > 1:
-        yield f"{where}: the shards collected different tests. Run them on one commit, with the same arguments."
+        yield f"{where}: the shards collected different tests. Give them the same commit and arguments."
     elif collections != {(size, digest)}:
-        yield f"{where}: the shards do not cover the collection exactly once. Give all of them the same history."
+        yield f"{where}: the shards do not cover the collection exactly once. Give them the same history."
 
 
 def _nothing_ran(mode: str, stages: dict[str, list[_Part]], idle: set[str]) -> Iterator[Problem]:

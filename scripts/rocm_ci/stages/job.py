@@ -179,8 +179,8 @@ class JobRun:
         if any(attempt.started >= self.journal.job.started - 1 for attempt in fresh):
             self.journal.problem(
                 f"The stage {stage.name} held GPUs, but no process opened /dev/kfd, so its tests ran on the "
-                "CPU or skipped. Check that the ROCm build of the framework is installed. For a CPU stage set "
-                "`gpus: 0`; to turn this check off, `check-gpu-use: false` (or --no-check-gpu-use)."
+                "CPU or skipped. Check that the ROCm build of the framework is installed. For a CPU stage "
+                "set `gpus: 0`; to turn this check off, `check-gpu-use: false` (or --no-check-gpu-use)."
             )
 
     def _wind_up(self, project: Environment) -> None:

@@ -34,7 +34,7 @@ def continue_from(earlier: Results, first: Job, job: Job) -> dict[str, Redo]:
 
 def _difference(first: Job, job: Job) -> str | None:
     if job.commit != first.commit:
-        return f"the rerun tested commit {(job.commit or 'unknown')[:12]}, not {(first.commit or 'unknown')[:12]}"
+        return f"the rerun tested commit {job.commit or 'unknown'}, not {first.commit or 'unknown'}"
     if job.image != first.image:
         return f"the rerun used the image {job.image}, not {first.image}"
     if (job.arch, job.simulated) != (first.arch, first.simulated):

@@ -255,7 +255,7 @@ class Scheduler:
         return self.halted or (self.unsettled is not None and not busy)
 
     def _reserve_retry(self, slot: Slot) -> None:
-        # A retry needs a fresh process. Only news of a card is worth giving up a warm one while there is work.
+        # A retry needs a fresh process. While there is work, only news of a card is worth a warm one.
         free = not self._work_for(slot)
         for trial in self.retries.waiting:
             if self._suits(slot, trial, free):

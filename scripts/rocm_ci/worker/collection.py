@@ -20,8 +20,11 @@ class FileDiffersError(Exception):
     """Imported by itself, the file has other tests or marks than in the whole collection."""
 
 
-def _is_test_file(node: object) -> bool:
-    return isinstance(node, pytest.File) and not isinstance(node, pytest.Package)  # A file, in pytest 7.
+def file_of(node: Any) -> pytest.File | None:
+    """The test file that holds this node, or is it."""
+    while node is not None and not isinstance(node, pytest.File):
+        node = node.parent
+    return None if isinstance(node, pytest.Package) else node  # In pytest 7 a package is a file too.
 
 
 class Collection:
@@ -65,10 +68,10 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
-        file = collector.getparent(pytest.File)
+        file = file_of(collector)
         path = str(collector.path)
         self._paths[collector.nodeid] = path
-        if not _is_test_file(file):
+        if file is None:
             self._announce(None)
             return None
         if path in self._unimportable:
@@ -76,7 +79,6 @@ class Collection:
         if self._deferring and collector.path.name not in self._named:
             self._deferred[path].append(collector)
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
-        assert file
         self._announce(path, file.nodeid)
         return None
 

@@ -33,7 +33,7 @@ class WorkerCoverage:
 
 
 class CoverageReport:
-    """Runs no test. pytest-cov finds the workers' data beside its own, and does the rest as it always does."""
+    """Runs no test. pytest-cov finds the workers' data beside its own, and does the rest as usual."""
 
     def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
         self._channel = channel

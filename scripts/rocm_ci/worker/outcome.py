@@ -111,8 +111,8 @@ class Recorder:
             left = self._listdir(self._test_dir)
         except OSError:
             left = [""]  # The supervisor makes it anew.
-        self._channel.enter(Phase.BETWEEN_TESTS)
         self._channel.send("result", left_files=bool(left), **result)
+        self._channel.enter(Phase.BETWEEN_TESTS)
 
     def result(self) -> dict[str, Any]:
         """From the reports so far."""

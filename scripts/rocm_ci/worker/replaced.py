@@ -152,6 +152,6 @@ def may_rerun(item: pytest.Item, error: str) -> bool:
         listed = patterns if isinstance(patterns, list | tuple) else [patterns]
         # pytest leaves the type out of a rewritten assertion's message.
         text = f"AssertionError: {error}" if error.startswith("assert ") else error
-        return any(re.search(getattr(pattern, "__name__", pattern), text) for pattern in listed)
+        return any(re.search(str(getattr(pattern, "__name__", pattern)), text) for pattern in listed)
 
     return matches("only_rerun") is not False and not matches("rerun_except")

@@ -5,12 +5,13 @@ So the test keeps its outcome, and the failure is a problem of its own.
 """
 
 import traceback
-from typing import Any
+from typing import Any, cast
 
 import pytest
 from _pytest.warnings import catch_warnings_for_item
 
 from .channel import Channel
+from .collection import file_of
 from .outcome import Recorder, head_and_tail
 
 
@@ -18,7 +19,7 @@ class Scopes:
     def __init__(self, session: pytest.Session, channel: Channel, recorder: Recorder) -> None:
         self._channel = channel
         self._recorder = recorder
-        self._state: Any = session._setupstate
+        self._state = cast(Any, session._setupstate)
         self._down_to = self._state.teardown_exact  # Keeps the given node's ancestors, and the node.
         self._state.teardown_exact = self._after_test
         self._last: pytest.Item | None = None
@@ -34,8 +35,8 @@ class Scopes:
         self._last = None
 
     def _after_test(self, following: pytest.Item | None) -> None:
-        file = self._last.getparent(pytest.File) if self._last else None
-        if file is None or self._channel.forked or (following and following.getparent(pytest.File) is file):
+        file = file_of(self._last) if self._last else None
+        if file is None or self._channel.forked or (following and file_of(following) is file):
             self._down_to(following)
             return
         self._down_to(file)

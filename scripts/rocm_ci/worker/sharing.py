@@ -48,6 +48,7 @@ class SharedFolders:
                     write(key, value)
 
         cache.get, cache.set = get, set_
+        set_("cache/rocm-ci", True)  # Makes pytest create its folder, which a crash would keep it from.
         self._channel.send("cache", folder=str(cache._cachedir))
 
     @contextmanager

@@ -209,7 +209,7 @@ class Driver:
 
     def _on_ready(self, worker: Worker, fields: dict[str, Any]) -> None:
         worker.saw_red = fields["failed_to_collect"]
-        if self._suite is None and not worker.lazy and self._lister not in self._crew:
+        if self._suite is None and not worker.lazy and self._lister not in list(self._crew):
             self._lister, worker.clock = worker, time.monotonic()
             worker.link.send("list")
         else:
@@ -222,7 +222,6 @@ class Driver:
 
     def _on_listed(self, worker: Worker, fields: dict[str, Any]) -> None:
         entries = [*self._start_up.collected_by(worker), *map(entry_from, fields["entries"])]
-        entries = list({entry.id: entry for entry in entries}.values())
         suite = self._suite = Suite(self._context, self._settings, fields["runs"], entries)
         self.tally.total = len(suite.cases) + len(suite.entries)
         for entry in suite.entries:

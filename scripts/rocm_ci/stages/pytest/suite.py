@@ -46,6 +46,9 @@ class Suite:
         self.files: dict[str, File] = {}
         self._multi_gpu: set[Case] = set()
         collected = self._read(runs, settings)
+        # Doctests and tests can each report one file. It stands once, and a failure wins.
+        failures_last = sorted(entries, key=lambda entry: entry.attempt.outcome != "skipped")
+        entries = list({entry.id: entry for entry in failures_last}.values())
         cases, self.entries = self._narrowed(collected, entries)
         if context.only is not None:
             cases, self.entries = self._outstanding(cases, self.entries, context.only)

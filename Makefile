@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/conda/bin:$(PATH)
+
+.PHONY: demo test test-full lint bench tools clean
+
+demo: .venv/.demo
+	$(BIN)/python examples/demo/demo.py
+
+test: lint
+	$(BIN)/pytest -n 3 --dist worksteal
+
+test-full: lint
+	$(BIN)/python tests/support/install_tools.py --pythons
+	$(BIN)/pytest -n 2 --dist worksteal -m "full or not full" --timeout 1800
+
+lint: tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/zizmor --offline --quiet .github actions examples
+	$(BIN)/python tests/support/install_tools.py --run actionlint
+
+bench: .venv/.dev
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/replay.py
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/reports.py
+
+tools: .venv/.dev
+	$(BIN)/python tests/support/install_tools.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable . pytest
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ .venv/.demo
+
+clean:
+	rm -rf .venv .tools rocm-ci-results

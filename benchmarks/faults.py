@@ -1,0 +1,180 @@
+"""The fault table: 17 faults, each among 28 healthy tests, on rocm-ci and its peers.
+
+The peers get an environment of their own, since pytest-forked does not work on the newest pytest.
+"""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import xml.etree.ElementTree as ElementTree
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import workloads
+
+PATIENCE = 35
+PEER_PACKAGES = "pytest==9.1.1 pytest-xdist pytest-timeout pytest-rerunfailures pytest-forked pytest-abort"
+PLAIN = "-q -p no:cacheprovider --junitxml=j.xml"
+TIMEOUT = "-p pytest_timeout --timeout 3"
+TOOLS = {
+    "rocm-ci": f"{sys.executable} -m rocm_ci test --python python --workers 4 --timeout 3 --reruns 1 -- {PLAIN}",
+    "xdist, tuned": f"pytest {PLAIN} {TIMEOUT} -p xdist.plugin -p pytest_rerunfailures -n 4 --reruns 1 "
+    "--dist worksteal --max-worker-restart 1000 -o timeout_func_only=true -o faulthandler_timeout=5 "
+    "-o faulthandler_exit_on_timeout=true",
+    "pytest-abort with xdist": f"pytest-abort-retry --clear-crash-log -- pytest {PLAIN} {TIMEOUT} "
+    "-p pytest_abort.plugin -p xdist.plugin -n 4 --max-worker-restart 50 --timeout-method thread",
+    "pytest-forked": f"pytest {PLAIN} {TIMEOUT} -p pytest_forked --forked -o timeout_func_only=true",
+    "pytest": f"pytest {PLAIN}",
+}
+HEAD = "import atexit, ctypes, os, pathlib, signal, subprocess, time, pytest\n"
+SEGV = "ctypes.string_at(0)"
+HEALTHY = "assert 'POISON' not in os.environ; time.sleep(0.02)"
+
+
+@dataclass
+class Fault:
+    source: str
+    red: int = 1  # Cases of the faulty file that the JUnit file must show as red.
+    green: bool = False  # The right exit code is 0.
+    files: dict = field(default_factory=dict)
+    signal: int | None = None
+
+
+def test(body):
+    return f"def test_fault():\n    {body}\n"
+
+
+def fixture(before, after):
+    return (
+        f"@pytest.fixture(autouse=True)\ndef around():\n    {before}\n    yield\n    {after}\n{test('pass')}"
+    )
+
+
+WAITS = test("pathlib.Path('waiting').touch(); time.sleep(2.5)")
+FAULTS = {
+    "segfault in a test": Fault(test(SEGV)),
+    "abort in setup": Fault(fixture("os.abort()", "pass")),
+    "segfault in teardown": Fault(fixture("pass", SEGV)),
+    "`os._exit(0)`": Fault(test("os._exit(0)")),
+    "SIGKILL of the test's process": Fault(test("os.kill(os.getpid(), 9)")),
+    "hang in `time.sleep`": Fault(test("time.sleep(999)")),
+    "native hang, GIL held, signals blocked": Fault(
+        test(
+            "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); ctypes.PyDLL(None).sleep(999)"
+        )
+    ),
+    "segfault at import": Fault(SEGV),
+    "hang at import": Fault("time.sleep(999)"),
+    "segfault at exit": Fault(f"atexit.register(lambda: {SEGV})\n{test('pass')}", red=0),
+    "a child keeps the output": Fault(test("os.fork() or (time.sleep(999), os._exit(0))"), red=0, green=True),
+    "poisoned process": Fault(
+        test(
+            "os.environ['POISON'] = '1'; raise OSError('HIP error: an illegal memory access was encountered')"
+        )
+    ),
+    "flaky": Fault(test("assert os.path.exists('once') or pathlib.Path('once').touch()"), red=0, green=True),
+    "30 crashes in one file": Fault(workloads.functions(30, lambda n: SEGV), red=30),
+    "a conftest forces exit 0": Fault(
+        test("assert 0"),
+        files={"conftest.py": "def pytest_sessionfinish(session):\n    session.exitstatus = 0"},
+    ),
+    "SIGTERM to the runner": Fault(WAITS, signal=signal.SIGTERM),
+    "SIGKILL to the runner": Fault(WAITS, signal=signal.SIGKILL),
+}
+
+
+def end_leftovers(folder):
+    """Kills what the run that we started left in its own folder. Returns how many that were."""
+    left = 0
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "cwd").readlink() == folder:
+                os.kill(int(process.name), signal.SIGKILL)
+                left += 1
+    return left
+
+
+def execute(command, fault, folder, env):
+    """Returns the exit code, or None for a run that does not end."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder, "env": env}
+    process = subprocess.Popen(command.split(), **quiet)
+    while fault.signal and process.poll() is None and not (folder / "waiting").exists():
+        time.sleep(0.01)
+    if fault.signal:
+        process.send_signal(fault.signal)
+    try:
+        return process.wait(PATIENCE)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+        return None
+
+
+def judge(fault, code, left, xml):
+    if code is None:
+        return "never ends"
+    if code == 0 and not fault.green:
+        return "**wrongly green**"
+    if not xml.exists():
+        return "results lost"
+    cases = {
+        (case.get("classname"), case.get("name")): case for case in ElementTree.parse(xml).iter("testcase")
+    }
+    red = {key for key, case in cases.items() if any(child.tag in ("failure", "error") for child in case)}
+    healthy = {key for key in cases if key[0] in ("test_a", "test_z")}
+    if len(healthy) != 28:
+        return "tests lost"
+    if not fault.signal and (red & healthy or sum("test_m" in str(key) for key in red) != fault.red):
+        return "wrong results"
+    return "process left" if left else "ok" if (code == 0) == fault.green else "wrong exit code"
+
+
+def try_fault(command, fault, programs):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name).resolve()
+        sizes = {"test_a.py": 12, "test_z.py": 16}
+        healthy = {file: HEAD + workloads.functions(size, lambda n: HEALTHY) for file, size in sizes.items()}
+        workloads.write({**healthy, "test_m.py": HEAD + fault.source, **fault.files}, folder)
+        env = {
+            **os.environ,
+            "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            "PYTEST_ABORT_LAST_RUNNING_DIR": str(folder / "running"),
+            "PYTEST_ABORT_CRASHED_TESTS_LOG": str(folder / "crashed.jsonl"),
+        }
+        code = execute(command, fault, folder, env)
+        time.sleep(1)
+        left, xml = end_leftovers(folder), folder / "j.xml"
+        if fault.signal == signal.SIGKILL and (folder / "rocm-ci-results").exists():
+            report = [sys.executable, "-m", "rocm_ci", "report", "rocm-ci-results"]
+            subprocess.run(report, cwd=folder, capture_output=True, check=False)
+            xml = folder / "rocm-ci-results/junit.xml"
+        return judge(fault, code, left, xml)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tools", nargs="*", default=list(TOOLS), help=f"of {', '.join(TOOLS)}")
+    tools = parser.parse_args().tools
+    with tempfile.TemporaryDirectory() as peers, ThreadPoolExecutor(2) as threads:
+        subprocess.check_call([sys.executable, "-m", "venv", peers])
+        subprocess.check_call([f"{peers}/bin/pip", "install", "--quiet", *PEER_PACKAGES.split()])
+        print(f"| Fault | {' | '.join(tools)} |\n|{'---|' * (len(tools) + 1)}")
+        rows = []
+        for name, fault in FAULTS.items():
+            rows.append(
+                list(threads.map(lambda tool, f=fault: try_fault(TOOLS[tool], f, f"{peers}/bin"), tools))
+            )
+            print(f"| {name} | {' | '.join(rows[-1])} |", flush=True)
+    scores = [f"**{column.count('ok')}**" for column in zip(*rows, strict=True)]
+    print(f"| **ok, of {len(FAULTS)}** | {' | '.join(scores)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""Drives the real scheduler on a simulated clock, with simulated workers."""
+
+import heapq
+import itertools
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from rocm_ci.supervisor.orders import Abandon, Drain, Finish, Probe, Run, Settle, Start
+from rocm_ci.supervisor.retries import Verdict
+from rocm_ci.supervisor.scheduler import Policy, Scheduler
+from rocm_ci.supervisor.slot import State
+
+
+@dataclass
+class Simulation:
+    leases: list  # The cards of each slot.
+    cases: list
+    behave: object  # (trial, slot) -> its Verdict. A "timeout" hangs until the scheduler's limit.
+    policy: Policy = field(default_factory=Policy)
+    start_seconds: float = 1.0
+    starts: object = lambda slot: True  # Whether a worker gets as far as being ready.
+    healthy: object = lambda card: True
+    halt_at: float | None = None
+    watch: object = lambda simulation, command: None
+    tick: float = 0.25
+
+    def run(self):
+        self.now = 0.0
+        self.scheduler = Scheduler(self.leases)
+        self.attempts = defaultdict(list)  # By case: (trial, verdict, slot).
+        self.settled = Counter()
+        self.drained = set()
+        self.hang_seconds = 0.0
+        self._events, self._order = [], itertools.count()
+        self._hanging = {}  # By slot: the trial, and when it began.
+        self._generation = Counter()
+        self._obey(self.scheduler.tick(0.0))
+        while not self.scheduler.finished:
+            self._step()
+            assert self.now < 1e7, "the run never ends"
+        return self
+
+    def _step(self):
+        waiting = self._hanging or any(
+            slot.state in (State.IDLE, State.EMPTY) for slot in self.scheduler.slots
+        )
+        if self._events and (not waiting or self._events[0][0] <= self.now + self.tick):
+            self.now, _, action = heapq.heappop(self._events)
+            action()
+        else:
+            assert self._events or self._hanging, "the run is stuck"
+            self.now += self.tick
+            self._obey(self.scheduler.tick(self.now))
+        if self.halt_at is not None and self.now >= self.halt_at and not self.scheduler.halted:
+            self._obey(self.scheduler.halt(self.now))
+        for slot, (trial, began) in list(self._hanging.items()):
+            if self.now - began >= self.scheduler.limit(trial.case).seconds:
+                del self._hanging[slot]
+                self.hang_seconds += self.now - began
+                self._end_attempt(slot, trial, Verdict("timeout", self.now - began, spoiled=True))
+
+    def _later(self, seconds, action):
+        heapq.heappush(self._events, (self.now + seconds, next(self._order), action))
+
+    def _obey(self, commands):
+        for command in commands:
+            self.watch(self, command)
+            match command:
+                case Start(slot):
+                    self._later(
+                        self.start_seconds, lambda s=slot, g=self._generation[slot]: self._started(s, g)
+                    )
+                case Run(slot, trial):
+                    self._begin(slot, trial)
+                case Finish(slot) | Abandon(slot):
+                    self._generation[slot] += 1
+                    self._later(0.01, lambda s=slot: self._obey(self.scheduler.worker_ended(s, self.now)))
+                case Settle(case):
+                    self.settled[case] += 1
+                case Probe(card):
+                    self._later(
+                        1, lambda c=card: self._obey(self.scheduler.probed(c, self.healthy(c), self.now))
+                    )
+                case Drain(card):
+                    self.drained.add(card)
+
+    def _started(self, slot, generation):
+        if generation != self._generation[slot]:
+            return
+        if not self.starts(slot):
+            self._obey(self.scheduler.worker_ended(slot, self.now, faulty=True))
+            return
+        if self.scheduler.unsettled is None:
+            self._obey(self.scheduler.collected(self.cases, self.policy, self.now))
+        self._obey(self.scheduler.worker_ready(slot, self.now))
+
+    def _begin(self, slot, trial):
+        verdict = self.behave(trial, slot)
+        if verdict is None:  # The worker dies before it begins the test.
+            self._later(0.01, lambda: self._obey(self.scheduler.worker_ended(slot, self.now, faulty=True)))
+        elif verdict.outcome == "timeout":
+            self._hanging[slot] = (trial, self.now)
+        else:
+            self._later(verdict.seconds, lambda: self._end_attempt(slot, trial, verdict))
+
+    def _end_attempt(self, slot, trial, verdict):
+        if trial.kind != "control":
+            self.attempts[trial.case].append((trial, verdict, slot))
+        self._obey(self.scheduler.attempt_ended(slot, verdict, self.now))

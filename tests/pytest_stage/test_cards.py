@@ -1,0 +1,192 @@
+"""Leases, health and retries, with real workers on a simulated host."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from rocm_ci.gpus.simulated import write_host
+
+HOST = {"ROCM_CI_SYSROOT": "4xmi300x"}
+HEAD = """
+import os, pathlib, time, pytest
+GPU = os.environ["ROCR_VISIBLE_DEVICES"]
+def fault():
+    os.write(2, b"HW Exception by GPU node-3 (Agent handle: 0x1) reason :GPU Hang\\n")
+    os.abort()
+def first_time(name):
+    seen = os.path.exists(name)
+    pathlib.Path(name).touch()
+    return not seen
+def meet(workers):
+    pathlib.Path(f"here-{os.environ['ROCM_CI_WORKER']}").touch()
+    while len(list(pathlib.Path().glob("here-*"))) < workers: time.sleep(0.01)
+"""
+
+
+def devices(test):
+    return [",".join(attempt["devices"]) for attempt in test["attempts"]]
+
+
+def config(project, text):
+    return project.write({".github/rocm-ci.yml": text})
+
+
+def test_workers_and_their_replacements_stay_inside_the_grant(project):
+    source = f"""{HEAD}
+def test_dies(): meet(2); os._exit(1)
+def test_pinned(): assert GPU in ("0", "3") and os.environ["HIP_VISIBLE_DEVICES"] == "0"
+"""
+    project.write({"test_a.py": source, "test_b.py": source})
+    done = project.cli("test", env={**HOST, "ROCR_VISIBLE_DEVICES": "0,3"})
+    assert done.totals == {"crashed": 2, "passed": 2}
+    assert {device for test in done.results["tests"] for device in devices(test)} == {"0", "3"}
+
+
+@pytest.mark.parametrize(("gpus", "leases"), [("2", {"0,1", "2,3"}), ("all", {"0,1,2,3"})])
+def test_each_worker_collects_and_runs_under_a_lease_of_the_stage_s_size(project, gpus, leases):
+    source = f"{HEAD}assert GPU in {leases}\ndef test(): meet({len(leases)})"
+    project.write({"test_a.py": source, "test_b.py": source})
+    done = project.cli("test", "--gpus", gpus, "--", "-n", "2", env=HOST)
+    assert {device for test in done.results["tests"] for device in devices(test)} == leases
+
+
+@pytest.mark.parametrize("name", ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"])
+def test_a_conftest_that_leaves_its_lease_is_unsound(project, name):
+    project.write({"conftest.py": f"import os\nos.environ[{name!r}] = '3'", "test_a.py": "def test(): pass"})
+    done = project.cli("test", "--workers", "1", env=HOST)
+    assert done.code == 3
+    assert "outside its lease" in done.red_problems[0]
+
+
+def test_a_sick_card_is_drained_and_its_victims_are_flaky(project):
+    source = f"{HEAD}@pytest.mark.parametrize('n', range(20))\ndef test(n):\n    meet(4)\n    if GPU == '2': fault()"
+    done = project.write({f"test_{n}.py": source for n in range(4)}).cli("test", env=HOST)
+    assert done.code == 0
+    assert set(done.totals) == {"passed", "flaky"}
+    assert done.totals["flaky"] <= 5
+    [problem] = done.results["problems"]
+    assert "GPU 2" in problem["message"]
+    assert not problem["red"]
+    assert {test["finding"]["kind"] for test in done.results["tests"] if test["outcome"] == "flaky"} == {
+        "device"
+    }
+
+
+def test_a_pass_on_another_card_alone_excuses_nothing(project):
+    source = f"""{HEAD}
+def test_before(): pass
+def test_once():
+    if first_time("once"): fault()
+def test_always(): fault()
+"""
+    done = project.write({"test_a.py": source}).cli(
+        "test", "--workers", "2", "--", "--dist=loadfile", env=HOST
+    )
+    assert (done.code, done.totals, done.results["problems"]) == (1, {"passed": 1, "crashed": 2}, [])
+    once, always = done.test("test_once"), done.test("test_always")
+    assert len(set(devices(once))) == len(set(devices(always))) == 2
+    assert once["attempts"][1]["outcome"] == "passed"
+    assert once["finding"]["predecessors"] == ["test_a.py::test_before"]
+    assert always["finding"]["kind"] == "reproducible"
+
+
+@pytest.mark.parametrize(("workers", "outcome"), [(2, "flaky"), (1, "failed")])
+def test_contention_is_retried_alone_and_excused_only_on_a_shared_card(project, workers, outcome):
+    project.write(
+        {
+            "test_a.py": f"""{HEAD}
+def test_hungry():
+    meet({workers})
+    if first_time("hungry"): raise RuntimeError("CUDA error: HIPBLAS_STATUS_ALLOC_FAILED")
+    assert not os.path.exists("/proc/" + pathlib.Path("pid").read_text())
+""",
+            "test_b.py": f"""{HEAD}
+def test_beside():
+    pathlib.Path("pid").write_text(str(os.getpid()))
+    assert ("XLA_PYTHON_CLIENT_PREALLOCATE" in os.environ) == ({workers} > 1)
+    meet({workers})
+""",
+        }
+    )
+    done = project.cli("test", "--workers", workers, env={**HOST, "ROCR_VISIBLE_DEVICES": "1"})
+    assert done.totals == {outcome: 1, "passed": 1}
+    hungry = done.test("test_hungry")
+    assert [attempt["outcome"] for attempt in hungry["attempts"]] == ["failed", "passed"]
+    assert hungry["finding"]["neighbours"] == ["test_b.py::test_beside"] * (workers - 1)
+
+
+def test_a_sanitizer_report_is_never_retried(project):
+    report = "==7==ERROR: AddressSanitizer: heap-buffer-overflow on address 0x602000000014"
+    source = f"{HEAD}def test():\n    if first_time('x'): os.write(2, b'{report}'); os.abort()"
+    done = project.write({"test_a.py": source}).cli("test", "--workers", "1", "--reruns", "2", env=HOST)
+    assert (done.totals, len(done.test("test")["attempts"])) == ({"crashed": 1}, 1)
+
+
+def test_a_card_whose_probe_fails_gets_no_test_and_sinks_a_stage_that_needs_all(project):
+    project.write({"test_a.py": f"{HEAD}def test(): assert GPU != '0'"})
+    config(
+        project,
+        """
+        probe: if [ $ROCR_VISIBLE_DEVICES = 0 ]; then sleep 999; fi
+        probe-timeout: 3
+        stages:
+          single: {pytest: ., workers: 1}
+          multi: {pytest: ., gpus: all}
+        """,
+    )
+    done = project.cli("run", "--python", "python", env=HOST)
+    assert (done.code, done.outcomes) == (3, {"test_a.py::test": "passed", "multi": "not-run"})
+    assert "its probe timed out" in done.results["problems"][0]["message"]
+
+
+def test_a_card_is_probed_again_after_a_fault(project):
+    source = f"{HEAD}def test():\n    if first_time('broken-' + GPU) and first_time('any'): fault()"
+    probe = 'test ! -e "broken-$ROCR_VISIBLE_DEVICES"'
+    done = project.write({"test_a.py": source}).cli("test", "--workers", "2", "--probe", probe, env=HOST)
+    assert (done.code, done.totals) == (0, {"flaky": 1})
+    assert "its probe exited with status 1" in done.results["problems"][0]["message"]
+
+
+def test_a_hanging_family_is_cut_short_until_it_is_rerun(project):
+    source = f"""{HEAD}
+def make(n):
+    def test_fft(): time.sleep(0 if os.path.exists("mended") and n < 2 else 0.6 if os.path.exists("mended") else 999)
+    return test_fft
+globals().update({{f"test_fft_{{kind}}": make(n) for n, kind in enumerate(["f16", "f32", "c64", "c128"])}})
+def test_other(): time.sleep(0.6)
+"""
+    done = project.write({"test_a.py": source}).cli("test", "--workers", "1", "--timeout", "2", env=HOST)
+    assert done.totals == {"timeout": 4, "passed": 1}
+    cut_short = ["cut short" in test["attempts"][0]["message"] for test in done.results["tests"][:4]]
+    assert cut_short == [False, False, True, True]
+    project.write({"mended": ""})
+    assert project.cli("rerun", "rocm-ci-results", env=HOST).totals == {"flaky": 4, "passed": 1}
+
+
+@pytest.mark.parametrize(
+    ("body", "flags", "code"),
+    [
+        ("pass", [], 1),
+        ("pass", ["--no-check-gpu-use"], 0),
+        ("pass", ["--gpus", "0"], 0),
+        ("os.system('true < /dev/kfd')", [], 0),
+    ],
+)
+def test_a_green_run_used_the_gpu(project, tmp_path, body, flags, code):
+    """The simulated host is mounted where a real one would be, so rocm-ci takes it for real."""
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.call([*unshare, "true"]):
+        pytest.skip("a private mount namespace is not allowed here")
+    host = write_host("4xmi300x", tmp_path / "host")
+    script = f"""
+        touch {host}/dev/null; mount --bind /dev/null {host}/dev/null
+        mount --rbind {host}/dev /dev; mount --bind {host}/sys/class /sys/class
+        exec rocm-ci test --workers 1 "$@"
+    """
+    project.write({"test_a.py": f"import os\ndef test(): {body}"})
+    command = [*unshare, "sh", "-ec", script, "sh", *flags]
+    assert subprocess.call(command, cwd=project.path, env=project.environment()) == code
+    problems = json.loads((project.path / "rocm-ci-results/results.json").read_text())["problems"]
+    assert ["`gpus: 0`" in problem["message"] for problem in problems] == [True] * code
