@@ -67,7 +67,9 @@ def cause_tags(cause: Cause) -> list[str]:
 
 def cause_facts(cause: Cause) -> str:
     outcomes = outcome_counts(Counter(test.outcome for test in cause.tests))
-    kind = cause.kind if cause.kind not in ("other", cause.name) else ""
+    kind = (
+        cause.kind if cause.kind != "other" and cause.kind.replace("-", " ") not in cause.name.lower() else ""
+    )
     return "; ".join(filter(None, [outcomes, kind, cause.where]))
 
 
@@ -149,7 +151,7 @@ def _lists(report: Report) -> Iterator[tuple[str, Sequence[Any], Callable[[Any],
         )
     files = list(report.failed_files.items())
     yield "Files with failures", files, lambda file: Entry(file[0], outcome_counts(file[1]))
-    yield "Retried tests", report.retried, lambda test: entry(test, test.outcome, finding(report, test))
+    yield "Retried tests", report.retried, lambda test: entry(test, test.outcome, _retries(report, test))
     if changes := report.changes:
         since = f"since {changes.source}"
         yield (
@@ -168,11 +170,19 @@ def _lists(report: Report) -> Iterator[tuple[str, Sequence[Any], Callable[[Any],
     yield "Rules that matched nothing", report.unused_rules, lambda name: Entry(name, "")
 
 
+def _retries(report: Report, test: TestResult) -> str:
+    """Where a failure is reproducible, the tests around it are beside the point."""
+    found = test.finding
+    return (
+        f"reproducible: {found.message}" if found and found.kind == "reproducible" else finding(report, test)
+    )
+
+
 def _ending(test: TestResult) -> str:
     attempt = test.decisive
     assert attempt
     parts = [
-        duration(attempt.seconds),
+        f"{attempt.seconds:.2f} s" if attempt.seconds < 1 else duration(attempt.seconds),
         attempt.signal if test.outcome == "crashed" else None,
         attempt.phase not in (None, "call") and f"in {attempt.phase}",
         attempt.devices and f"GPU {','.join(attempt.devices)}",

@@ -16,6 +16,8 @@ _LINES_TRIED = 300
 _SOURCE_REACH = 20_000
 _ONLY_WORDS = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256))
 _OUTPUT_RULER = re.compile(r"\n-{3,} (?:captured|(?:last )?output)", re.IGNORECASE)
+_ABOUT_THE_TEST = re.compile(r"""--- .* ---$|_{3,} |\w+ = ['"<]|(?:e +)?failed: did not raise""")
+_TEST_NAME = re.compile(r"\btest\w*\[?$")
 _FRAME_HEADER = re.compile(r'", line \d+, in \S+$|:\d+: in \S+$')
 _UP_TO_FAILING_LINE = re.compile(r"(?:    [^\n]*\n|\n)*>   ")
 
@@ -125,7 +127,7 @@ def _locate(phrase: _Phrase, lower: str, end: int) -> int | None:
         reach = max(0, position - _LINE_REACH)
         start = lower.rfind("\n", reach, position) + 1 or reach
         line = lower[start : position + _LINE_REACH].partition("\n")[0]
-        if _holds(line, phrase.parts) and not _is_quoted_source(lower, start):
+        if _holds(line, phrase.parts) and not _only_mentions(phrase, line, lower, start):
             return position
         position = start + len(line)
     return None
@@ -141,8 +143,12 @@ def _holds(line: str, parts: list[str]) -> bool:
     return not (parts[-1][-1].isalnum() and line[position : position + 1].isalnum())
 
 
-def _is_quoted_source(lower: str, start: int) -> bool:
-    """A traceback quotes code, and a test that mentions "out of memory" has not run out of it."""
+def _only_mentions(phrase: _Phrase, line: str, lower: str, start: int) -> bool:
+    """A traceback quotes names, arguments and code: a test of "out of memory" has not run out of it."""
+    if _ABOUT_THE_TEST.match(line):
+        return True
+    if " " not in phrase.longest and _TEST_NAME.search(line.rpartition(phrase.longest)[0][-80:]):
+        return True
     if not lower.startswith(("    ", ">   "), start):
         return False
     before = lower[max(0, start - 200) : max(0, start - 1)]

@@ -101,7 +101,7 @@ def _density(results: Results) -> Iterator[Notice]:
     for stage, times in Counter(test.stage for test in contended).items():
         if times >= REPEATED_CONTENTION:
             yield Notice(
-                f"{count(times, 'test')} of {stage} failed from contention, and passed alone on a card. "
+                f"{count(times, 'test')} of the stage `{stage}` passed only when alone on a card. "
                 "Use a lower density: lower `workers-per-card`, or give fewer `--workers`.",
                 stage=stage,
             )
@@ -118,7 +118,7 @@ def _lazy(results: Results) -> Iterator[Notice]:
     for name, seconds in restarts.items():
         if seconds >= max(DEAR_RESTART_SECONDS, DEAR_RESTART_SHARE * whole[name]):
             yield Notice(
-                f"Restarting workers cost {name} {duration(seconds)}. With `lazy: true` (or `--lazy`), "
-                "a new worker imports only the files that it runs.",
+                f"Restarting workers took {duration(seconds)} in the stage `{name}`. "
+                "With `lazy: true` (or `--lazy`), a new worker imports only the files that it runs.",
                 stage=name,
             )

@@ -1,5 +1,6 @@
 """Groups the red tests into causes, across tests, modes and shards."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocm_ci.results.model import Job, Problem, Results, TestResult
+from rocm_ci.text import one_line
 from rocm_ci.triage import fingerprint
 from rocm_ci.triage.diagnosis import NOT_RUN, Diagnosis, diagnose, readable
 from rocm_ci.triage.evidence import Evidence
@@ -76,34 +78,37 @@ def find_causes(results: Results, books: dict[str, Rulebook], processes: int = 1
     taken: Counter[str] = Counter()
     causes = []
     for (name, _, frames), members in sorted(groups.items(), key=lambda group: (not group[0][1], group[0])):
-        if frames and alike[name] > 1:
-            name = f"{name} in {frames[0]}"
+        suffix = f" in {frames[0]}" if frames and alike[name] > 1 else ""
+        name = _most_exact(members) + suffix
         taken[name] += 1
         unique = name if taken[name] == 1 else f"{name} ({taken[name]})"
         causes.append(_cause(unique, members, results.folder, spread))
     return causes
 
 
+def _most_exact(members: list[_Member]) -> str:
+    """A fingerprint's name keeps its numbers where all its tests have the same."""
+    name, line = members[0][1].name, members[0][1].line
+    if members[0][1].advice or fingerprint.normalise(line) != name or re.search("ADDR|PATH|ID", name):
+        return name
+    return one_line(line) if all(found.line == line for _, found in members) else name
+
+
 def _diagnose_all(folder: Path, books: dict[str, Rulebook], tests: Sequence[TestResult]) -> _Share:
     diagnoses = []
-    undecoded: set[str] = set()
+    gaps: set[str] = set()
     with on_budget():
         for test in tests:
             evidence = Evidence(folder, test)
             diagnoses.append(diagnose(evidence, books[test.job.token]))
-            undecoded |= evidence.undecoded
+            gaps |= evidence.gaps
     faults = [
         f"The known issue `{rule.name}` was switched off: {rule.fault}."
         for book in books.values()
         for rule in book.rules
         if rule.fault
     ]
-    faults += [
-        f"A rule needs the output of the decoder `{decoder}`, which is missing: "
-        "decoders run in the test job only."
-        for decoder in sorted(undecoded)
-    ]
-    return _Share(diagnoses, faults)
+    return _Share(diagnoses, [*faults, *sorted(gaps)])
 
 
 def _cause(name: str, members: list[_Member], folder: Path, spread: Spread) -> Cause:

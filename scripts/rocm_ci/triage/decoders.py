@@ -24,9 +24,7 @@ FILE_SECONDS = 60.0
 TOTAL_SECONDS = 600.0
 
 
-def run_decoders(
-    journal: Journal, folder: Path, *, env: Mapping[str, str], stop: Stop, results: Results | None = None
-) -> None:
+def run_decoders(journal: Journal, folder: Path, *, env: Mapping[str, str], stop: Stop) -> None:
     readers = {
         (file["name"], file["decoder"])
         for rule in journal.job.rules
@@ -36,7 +34,7 @@ def run_decoders(
     if not readers:
         return
     ends, room, failed = time.monotonic() + TOTAL_SECONDS, FILES_BUDGET, set()
-    for file, decoder in _undecoded(results or read_results(folder), sorted(readers)):
+    for file, decoder in _undecoded(read_results(folder), sorted(readers)):
         if stop.reason or time.monotonic() > ends or room <= 0:
             journal.notice("Not every kept file was decoded: the time or the space for that ran out.")
             return
@@ -66,7 +64,8 @@ def _undecoded(results: Results, readers: list[tuple[str, str]]) -> Iterator[tup
         if test.red and test.attempts:
             evidence = Evidence(results.folder, test)
             for name, decoder in readers:
-                if (file := evidence.last_file(name)) and not decoded_path(file, decoder).exists():
+                file = evidence.last_file(name)
+                if file and file.exists() and not decoded_path(file, decoder).exists():
                     yield file, decoder
 
 

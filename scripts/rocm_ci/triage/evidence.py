@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rocm_ci.results.logs import FILE_LIMIT, LEFT_OUT, evidence_path, natural_order
 from rocm_ci.results.model import Attempt, TestResult
-from rocm_ci.text import decode, read_descriptor
+from rocm_ci.text import decode, read_descriptor, slug
 from rocm_ci.triage.fingerprint import opening
 
 DECODED = ".rocm-ci-decoded"
@@ -89,7 +89,7 @@ class Evidence:
         self._log: str | None = None
         self._files: list[tuple[str, Path]] | None = None
         self._texts: dict[Path, str] = {}
-        self.undecoded: set[str] = set()  # Decoders whose output a rule needed, and did not find.
+        self.gaps: set[str] = set()  # What rules needed, and did not find.
 
     @property
     def log(self) -> str:
@@ -111,10 +111,13 @@ class Evidence:
         path = self.last_file(name)
         if path is None:
             return None
+        if not path.exists():
+            self.gaps.add(f"A rule could not read a file `{name}`: it was over the limits on kept files.")
+            raise LookupError(name)
         decoded = decoded_path(path, decoder) if decoder else path
         if decoder and (decoded.is_symlink() or not decoded.is_file()):
             if _is_binary(path):
-                self.undecoded.add(decoder)
+                self.gaps.add(f"A rule lacks the output of `{decoder}`: decoders run in the test job only.")
                 raise LookupError(decoder)
             decoded = path
         if decoded not in self._texts:
@@ -134,4 +137,7 @@ def _files_under(home: Path) -> list[tuple[str, Path]]:
         for path in home.rglob("*")
         if path.name != LEFT_OUT and path.suffix != DECODED and not path.is_symlink() and path.is_file()
     ]
+    # An earlier file must not pass for the last, only because the last was too large to keep.
+    left_out = _text_of(home / LEFT_OUT).split("\n")[1:]
+    files += [(inner, home / LEFT_OUT / slug(inner.rpartition("/")[2], 200)) for inner in left_out]
     return sorted(files, key=lambda file: natural_order(file[0]), reverse=True)

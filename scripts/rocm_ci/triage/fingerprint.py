@@ -36,7 +36,8 @@ _NOT_THE_PLACE = re.compile(
     r"__(?:asan|interceptor|sanitizer|libc|GI_|pthread)|absl::|google::|tsl::|operator$|"
     r"(?:mem(?:cpy|set|move)|str(?:len|cpy)|malloc|free|abort|raise|gsignal)$"
 )
-_RUNNER = re.compile(r"/(?:_pytest|pluggy|rocm_ci)/|/unittest/case\.py|^<frozen |/importlib/")
+_FILLER = re.compile(r"-{3}|={3}|_ _|Process \d+\b|Python v\d|Extension modules:")
+_RUNNER = re.compile(r"/(?:_pytest|pluggy|rocm_ci/worker)/|/unittest/case\.py|^<frozen |/importlib/")
 
 
 def without_prefixes(log: str) -> str:
@@ -129,17 +130,23 @@ def _short_path(path: str) -> str:
     return "/".join(parts[-2:]) if parts[-1] == "__init__.py" else parts[-1]
 
 
-def decisive_lines(log: str, position: int | None = None, after: int = 7) -> list[str]:
+def decisive_lines(log: str, position: int | None = None, after: int = 6) -> list[str]:
     """A few lines around the place where the log tells its failure."""
-    position = failure_position(log) if position is None else position
-    start = _line_start(log, position)
-    above = log[max(0, start - 2000) : start].split("\n")[1 if start > 2000 else 0 : -1]
-    # pytest's failing line, or the last frame of a traceback.
-    marked = [line for line in above[-4:] if line.startswith(">")] or [
-        line for line in above[-2:] if line.strip()
+    start = _line_start(log, failure_position(log) if position is None else position)
+    if start == 0 and "\nE   " in own_text(
+        log
+    ):  # The message, on the first line, only sums up pytest's block.
+        start = _line_start(log, failure_position(log))
+    above = _telling(log[max(0, start - 2000) : start].split("\n")[1 if start > 2000 else 0 : -1])
+    below = log[start : start + 20_000]
+    first, *rest = (own_text(below) if below.startswith("E ") else below).split("\n")
+    # pytest's failing line, or else whatever came just before.
+    lead = [line for line in above[-3:] if line.startswith(">")] or above[-2:]
+    lines = dict.fromkeys([*lead, first, *_telling(rest)[:after]])
+    return [line.rstrip() if len(line) <= _LINE_LIMIT else line[:_LINE_LIMIT] + "…" for line in lines if line]
+
+
+def _telling(lines: list[str]) -> list[str]:
+    return [
+        line for line in lines if line.strip("E ^~") and not _FILLER.match(line) and not _RUNNER.search(line)
     ]
-    below = [line for line in log[start : start + 20_000].split("\n") if line.strip("E ")]
-    lines = [*marked, *below[: after + 1]]
-    while len(lines) > 1 and lines[-1].startswith(("---", "===", "_ _")):
-        lines.pop()
-    return [line.rstrip() if len(line) <= _LINE_LIMIT else line[:_LINE_LIMIT] + "…" for line in lines]

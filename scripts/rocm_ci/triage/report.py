@@ -49,7 +49,8 @@ class Report(Results):
 
     @cached_property
     def retried(self) -> list[TestResult]:
-        return [test for test in self.tests if test.finding or test.outcome == "flaky"]
+        retried = [test for test in self.tests if test.finding or test.outcome == "flaky"]
+        return sorted(retried, key=lambda test: bool(test.finding and test.finding.kind == "reproducible"))
 
     @cached_property
     def failed_files(self) -> dict[str, Counter[str]]:

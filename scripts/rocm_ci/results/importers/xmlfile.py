@@ -1,6 +1,7 @@
 """Parses XML as test tools really write it, within limits."""
 
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -14,16 +15,15 @@ DEPTH_LIMIT = 100
 ELEMENT_LIMIT = 2_000_000
 
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]{0,100}encoding\s*=\s*["']([\w.-]+)""")
-_CONTROL_REFERENCE = re.compile(r"&#(?:[xX]0*(1?[0-9a-fA-F])|0*([12]?[0-9]|3[01]));")
+_REFERENCE = re.compile(r"&#(?:[xX]([0-9a-fA-F]{1,6})|([0-9]{1,7}));")
 _BARE_AMPERSAND = re.compile(
     r"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!(?:amp|lt|gt|quot|apos|#[0-9]+|#x[0-9a-fA-F]+);)", re.DOTALL
 )
 
 
 def read_xml(path: Path) -> Element:
-    text = printable(_CONTROL_REFERENCE.sub(_control_character, _decoded(read_bounded(path)))).lstrip(
-        "\ufeff"
-    )
+    text = _decoded(read_bounded(path)).rstrip("\0\x1a").lstrip("\ufeff")
+    text = printable(_REFERENCE.sub(_unless_allowed, text))
     if not text or text.isspace():
         raise UsageError(f"{path} is empty: whatever wrote it probably died first.")
     try:
@@ -32,9 +32,9 @@ def read_xml(path: Path) -> Element:
         with suppress(expat.ExpatError):
             return _Builder(path).parse(_BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", text.lstrip()))
         line = error.lineno + text.count("\n", 0, len(text) - len(text.lstrip()))
+        fault = expat.ErrorString(error.code).removeprefix("not well-formed (").removesuffix(")")
         raise UsageError(
-            f"{path}:{line}: not well-formed XML ({expat.ErrorString(error.code)}). "
-            "If it is cut off, whatever wrote it died first."
+            f"{path}:{line}: not well-formed XML ({fault}). If it is cut off, whatever wrote it died first."
         ) from error
 
 
@@ -49,10 +49,12 @@ def _decoded(data: bytes) -> str:
     return decode(data)
 
 
-def _control_character(found: re.Match[str]) -> str:
-    """XML forbids most of them even as references. `printable` deals with the characters themselves."""
-    character = chr(int(found[1], 16) if found[1] else int(found[2]))
-    return found[0].lower() if character in "\t\n\r" else character
+def _unless_allowed(reference: re.Match[str]) -> str:
+    """XML forbids some characters even as references. `printable` deals with the characters themselves."""
+    number = int(reference[1], 16) if reference[1] else int(reference[2])
+    character = chr(number) if number <= sys.maxunicode else "\ufffd"
+    allowed = character == "\r" or (character != "\ufffd" and printable(character) == character)
+    return reference[0].lower() if allowed else character
 
 
 class _Builder:

@@ -1,0 +1,135 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rocm_ci.triage.fingerprint import normalise
+from support.journals import MEMORY_FAULT, Concluded, Ran, rules_of, write_job
+
+
+def traceback(test, helper, message):
+    return (
+        f'Traceback (most recent call last):\n  File "/src/test_a.py", line 4, in {test}\n    {helper}()\n'
+        f'  File "/src/ops.py", line 9, in {helper}\n    raise error\n{message}\n'
+    )
+
+
+def dump(test, function):
+    return (
+        "Fatal Python error: Segmentation fault\n\nThread 0x01 (most recent call first):\n"
+        '  File "/lib/threading.py", line 1 in wait\n\nCurrent thread 0x02 (most recent call first):\n'
+        f'  File "/src/ops.py", line 3 in {function}\n  File "/src/test_a.py", line 8 in {test}\n'
+    )
+
+
+def groups(done):
+    return sorted(sorted({test.id for test in cause.tests}) for cause in done.report.causes)
+
+
+def test_addresses_numbers_and_paths_do_not_part_a_cause_but_words_and_frames_do(tmp_path):
+    tests = [
+        Ran(
+            "a",
+            "failed",
+            traceback("test_a", "lower", "ValueError: bad shape (3, 4) at 0x7f12 in /tmp/x1/a.bin"),
+        ),
+        Ran("b", "failed", traceback("test_b", "lower", "ValueError: bad shape (-1,) at 0xab in /var/b.bin")),
+        Ran("c", "failed", traceback("test_c", "lower", "ValueError: bad dtype")),
+        Ran("d", "failed", traceback("test_d", "parse", "ValueError: bad dtype")),
+        Ran("e", "failed", traceback("test_e", "parse", "TypeError: bad dtype")),
+    ]
+    done = Concluded(write_job(tmp_path, tests))
+    assert groups(done) == [["a", "b"], ["c"], ["d"], ["e"]]
+    assert done.causes["a"] == "ValueError: bad shape (N) at ADDR in PATH"
+    assert done.causes["d"] == "ValueError: bad dtype in parse (ops.py)"
+
+
+def test_segfaults_are_told_apart_by_where_they_happen(tmp_path):
+    places = {"a": "fft", "b": "fft", "c": "conv"}
+    done = Concluded(
+        write_job(tmp_path, [Ran(name, "crashed", dump(f"test_{name}", places[name])) for name in places])
+    )
+    assert groups(done) == [["a", "b"], ["c"]]
+    assert [(cause.name, cause.kind) for cause in done.report.causes] == [
+        ("segfault in fft (ops.py)", "segfault"),
+        ("segfault in conv (ops.py)", "segfault"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("test", "kind"),
+    [
+        (Ran("t", "timeout", "Stacks:\nFatal Python error: Aborted"), "timeout"),
+        (Ran("t", "timeout", "Watchdog caught collective operation timeout"), "collective"),
+        (Ran("t", "crashed", "ImportError: optional", attempt={"signal": "SIGSEGV"}), "segfault"),
+        (Ran("t", "crashed", MEMORY_FAULT, attempt={"signal": "SIGABRT"}), "gpu-memory-fault"),
+        (Ran("t", "crashed", attempt={"signal": "SIGKILL"}), "other"),
+        (Ran("t", "error"), "other"),
+        (Ran("t", ""), "other"),
+    ],
+)
+def test_every_red_test_has_a_cause_of_the_right_kind(tmp_path, test, kind):
+    done = Concluded(write_job(tmp_path, [test]))
+    assert [(cause["kind"], cause["name"]) for cause in done.results["causes"]] == [(kind, done.causes["t"])]
+
+
+def test_a_cause_says_where_it_shows(tmp_path):
+    for mode, arch in (("py3.12", "gfx942"), ("py3.13", "gfx942"), ("asan", "gfx90a")):
+        tests = [Ran(f"sick{n}", "crashed", MEMORY_FAULT, attempt={"devices": ("2",)}) for n in range(2)]
+        tests += [Ran(f"any{n}", "failed", "KeyError: 1", attempt={"devices": (str(n),)}) for n in range(2)]
+        tests += [Ran("leak", "crashed", "ERROR: LeakSanitizer: leaks")] * (mode == "asan")
+        write_job(tmp_path, tests, mode, arch=arch)
+    done = Concluded(tmp_path)
+    assert {cause.name: cause.where for cause in done.report.causes} == {
+        "GPU memory fault": "all 3 modes, only GPU 2",
+        "KeyError: 1": "all 3 modes",
+        "sanitizer report": "only asan, only gfx90a",
+    }
+    assert all("only GPU 2" in text and "only asan" in text for text in done.for_people)
+
+
+def test_decisive_lines_leave_out_noise(tmp_path):
+    runner = '  File "/venv/_pytest/python.py", line 1 in pytest_pyfunc_call\n'
+    log = "step\n" * 500 + MEMORY_FAULT + "\n--- Last output ---\n" + runner * 30 + "the end"
+    [cause] = Concluded(write_job(tmp_path, [Ran("t", "crashed", log)])).report.causes
+    assert cause.lines == ["step", MEMORY_FAULT, "the end"]
+
+
+LINES = st.sampled_from(
+    [
+        "E   KeyError: 'a'",
+        "E",
+        "ValueError: 3 of /a/b",
+        MEMORY_FAULT,
+        "--- Output ---",
+        "",
+        'x.c:1: error: "no"',
+    ]
+) | st.text(max_size=30)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(
+        st.tuples(
+            st.text(min_size=1, max_size=12),
+            st.sampled_from(["failed", "crashed", "timeout"]),
+            st.lists(LINES, max_size=4),
+        ),
+        min_size=1,
+        max_size=4,
+        unique_by=lambda test: test[0],
+    )
+)
+def test_the_offered_rule_matches_the_tests_of_its_cause(tmp_path_factory, drawn):
+    home = tmp_path_factory.mktemp("rules")
+    tests = [Ran(f"t.py::t{name}x", outcome, "\n".join(lines)) for name, outcome, lines in drawn]
+    causes = Concluded(write_job(home / "before", tests)).report.causes
+    assert len({cause.name for cause in causes}) == len(causes)
+    after = Concluded(write_job(home / "after", tests, rules=rules_of(home, causes[0].rule)))
+    known = {test.id for cause in after.report.causes if cause.known for test in cause.tests}
+    assert known >= {test.id for test in causes[0].tests}
+
+
+@given(st.integers(), st.floats(allow_nan=False, allow_infinity=False), st.integers(0))
+def test_no_number_changes_a_fingerprint(whole, real, address):
+    assert normalise(f"got {whole} and {real} at {address:#x}") == "got N and N at ADDR"

@@ -1,0 +1,150 @@
+"""report.html in Chromium, alone in a folder and with no network."""
+
+import shutil
+import time
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from rocm_ci.report import page as page_writer
+from support.journals import MEMORY_FAULT, Concluded, Ran, rules_of, write_job
+
+ODD = "</script><img src=x onerror=\"document.title='run'\"><!--{digest}"
+
+
+@pytest.fixture(scope="module")
+def browser(tool):
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=tool("chromium"))
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a folder's page. The test fails if the page logs an error or asks for anything."""
+    tab, complaints = browser.new_page(offline=True), []
+    alone = tmp_path / "alone.html"
+    tab.on("pageerror", complaints.append)
+    tab.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+    tab.on("request", lambda request: request.url != alone.as_uri() and complaints.append(request.url))
+
+    def open_page(folder):
+        shutil.copy(Concluded(folder).folder / "report.html", alone)
+        tab.goto(alone.as_uri())
+        return tab
+
+    yield open_page
+    tab.close()
+    assert complaints == []
+
+
+@pytest.fixture
+def tab(show, tmp_path):
+    start = time.time()
+
+    def on(gpu, at, seconds):
+        return {"devices": (str(gpu),), "started": start + at, "seconds": seconds}
+
+    for mode in ("py3.12", "asan"):
+        tests = [
+            Ran("t.py::test_crash", "crashed", MEMORY_FAULT, attempt=on(0, 20, 5)),
+            Ran("t.py::test_hang", "timeout", "stuck in wait", attempt=on(1, 0, 100)),
+            Ran("t.py::test_shaky", "failed passed", "KeyError: first try", attempt=on(0, 30, 1)),
+            *(Ran(f"t.py::test_fine[{n}]", attempt=on(0, n / 3, 1 / 3)) for n in range(60)),
+        ]
+        write_job(tmp_path / "out", tests, mode, started=start)
+    return show(tmp_path / "out")
+
+
+def rows(tab):
+    return tab.locator("#rows > details")
+
+
+def test_the_first_screen_has_the_verdict_and_the_causes_with_evidence(tab):
+    expect(tab.locator("h1")).to_contain_text(
+        "Red 126 tests: 2 crashed, 2 timeout, 120 passed, 2 flaky; 2 causes"
+    )
+    for evidence in (MEMORY_FAULT, "stuck in wait"):
+        expect(tab.locator("#causes").get_by_text(evidence)).to_be_in_viewport()
+
+
+def test_search_and_filters_narrow_the_list(tab):
+    expect(rows(tab)).to_have_count(50)
+    tab.click("#rows .more")
+    expect(rows(tab)).to_have_count(100)
+    tab.fill("#search", "FINE 59]")
+    expect(tab.locator("#shown")).to_have_text("2 of 126 tests")
+    tab.fill("#search", "memory fault")
+    tab.select_option("#mode", label="asan")
+    expect(rows(tab)).to_contain_text(["test_crash"])
+    tab.locator("#matrix").get_by_text("1 flaky").first.click()
+    expect(tab.locator("#shown")).to_have_text("1 of 126 tests")
+    tab.select_option("#outcome", "red")
+    expect(rows(tab)).to_contain_text(["test_crash", "test_hang"])
+
+
+def test_the_keyboard_reaches_each_attempts_log(tab):
+    tab.keyboard.press("/")
+    tab.keyboard.type("shaky")
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        tab.keyboard.press(key)
+    opened = tab.locator("#rows > details[open]")
+    expect(opened.locator("summary")).to_contain_text("asan")
+    expect(opened.locator("h3")).to_contain_text(["Attempt 1: failed", "Attempt 2: passed"])
+    expect(opened.locator("pre")).to_have_text("KeyError: first try")
+
+
+def test_the_timeline_shows_idle_time_crashes_and_hangs(tab):
+    lanes = tab.locator("#timeline details[open] .lane:has(canvas)")
+    expect(lanes).to_have_text(["GPU 074% idle", "GPU 10% idle"])
+    track, crash, hang = (
+        tab.locator(part).first.bounding_box() for part in (".track", ".track .crashed", ".track .timeout")
+    )
+    assert (crash["x"] - track["x"]) / track["width"] == pytest.approx(0.2, abs=0.01)
+    assert hang["width"] == pytest.approx(track["width"], abs=2)
+    inked = "(canvas) => [100, 1500].map((x) => canvas.getContext('2d').getImageData(x, 0, 1, 1).data[3] > 0)"
+    assert tab.locator("canvas").first.evaluate(inked) == [True, False]
+    tab.locator(".track .timeout").press("Enter")
+    expect(tab.locator("#rows pre")).to_have_text("stuck in wait")
+
+
+def test_the_slowest_tests_are_listed_slowest_first(tab):
+    assert tab.locator("#slowest .time").all_inner_texts()[:6:2] == ["100.0 s", "5.0 s", "2.0 s"]
+
+
+def test_dark_mode_follows_the_system(tab):
+    def brightness(scheme):
+        tab.emulate_media(color_scheme=scheme)
+        return tab.evaluate(
+            "['color', 'backgroundColor'].map((name) => +getComputedStyle(document.body)[name].match(/\\d+/))"
+        )
+
+    (dark_ink, light_page), (light_ink, dark_page) = brightness("light"), brightness("dark")
+    assert max(dark_ink, dark_page) < 50 and min(light_ink, light_page) > 200
+
+
+def test_ids_messages_and_logs_stay_text(show, tmp_path):
+    rules = rules_of(tmp_path, "- {name: k, test: known, issue: 'javascript:alert(1)'}")
+    tests = [Ran(ODD, "crashed", ODD, attempt={"message": ODD}), Ran("known", "failed", "x")]
+    tab = show(
+        write_job(
+            tmp_path / "out", {ODD: tests}, ODD, rules=rules, during=lambda log: log.problem(ODD, "red", ODD)
+        )
+    )
+    tab.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
+    expect(rows(tab).first.locator("pre")).to_have_text(ODD)
+    expect(rows(tab).first.locator("code")).to_have_text(ODD)
+    expect(tab.locator("#causes")).to_contain_text("javascript:alert(1)")
+    assert tab.locator("img, a[href^=javascript]").count() == 0
+
+
+def test_logs_past_the_budget_are_cut_or_linked_and_say_so(show, tmp_path, monkeypatch):
+    monkeypatch.setattr(page_writer, "LOGS_BUDGET", 2000)
+    tab = show(write_job(tmp_path / "out", [Ran(f"t{n}", "failed", "word " * 2000) for n in range(5)]))
+    for row in (rows(tab).first, rows(tab).last):
+        row.locator("summary").click()
+    expect(rows(tab).first).to_contain_text("rocm-ci cut about")
+    expect(rows(tab).last).to_contain_text("no room left for this log: logs/")
+
+
+def test_a_run_with_no_tests_still_has_a_page(show, tmp_path):
+    expect(show(write_job(tmp_path / "out", [])).locator("#problems")).to_contain_text("Nothing ran")
