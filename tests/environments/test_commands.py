@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from rocm_ci.environments.steps import decisive_line
 from rocm_ci.environments.variables import expand
-from support.builds import FOUR_GPUS, OUR_VERSION, configure, is_alive, wait_for
+from support.builds import FOUR_GPUS, OUR_VERSION, configure, is_alive
+from support.processes import wait_until
 
 
 def test_commands_run_in_order_with_the_modes_facts(project):
@@ -63,14 +64,14 @@ def test_a_job_that_is_ended_during_its_build_leaves_nothing(project, tmp_path, 
     build = 'echo "$VIRTUAL_ENV" > venv; sleep 600 & echo $! > pid.new; mv pid.new pid; wait'
     configure(project, {"unit": "true"}, build=build, secrets={"secret-1": {"file": "rbe.key"}})
     process = project.start("run", env={"ROCM_CI_SECRET_1": "the key itself", "TMPDIR": tmp_path})
-    wait_for((project.path / "pid").exists)
+    wait_until((project.path / "pid").exists)
     venv = tmp_path / (project.path / "venv").read_text().strip()
     assert venv.is_dir() and (project.path / "rbe.key").exists()
     process.send_signal(ending)
     run = project.finish(process)
     assert run.code == (3 if ending == signal.SIGTERM else -ending)
-    wait_for(lambda: not venv.exists() and not (project.path / "rbe.key").exists(), 10)
-    wait_for(lambda: not is_alive((project.path / "pid").read_text().strip()), 10)
+    wait_until(lambda: not venv.exists() and not (project.path / "rbe.key").exists(), 10)
+    wait_until(lambda: not is_alive((project.path / "pid").read_text().strip()), 10)
 
 
 def test_a_finished_job_leaves_only_its_results(project, tmp_path):
@@ -81,6 +82,7 @@ def test_a_finished_job_leaves_only_its_results(project, tmp_path):
     assert {path.name for path in project.path.iterdir()} == {".github", "rocm-ci-results"}
 
 
+@pytest.mark.full
 def test_a_project_file_named_like_a_standard_module_does_no_harm(project, tool):
     configure(project, {"unit": "true"}).write({"json.py": "1 / 0", "venv.py": "1 / 0"})
     command = [tool("rocm-ci"), "run"]  # `python -m rocm_ci` would itself import them.

@@ -72,6 +72,7 @@ def test_the_environment_sees_the_packages_of_an_image_that_is_a_venv(project, i
     assert not list(image.rglob("mine*")), "the image must stay as it was"
 
 
+@pytest.mark.full
 def test_a_python_without_pip_or_ensurepip_still_gets_pip(project, image, tmp_path, bare_path):
     # What Debian's python3 does without python3-venv, whatever the flags.
     [packages] = image.glob("lib/*/site-packages")
@@ -109,6 +110,7 @@ def test_the_tools_own_packages_are_not_the_projects(project, bare_path):
     assert project.cli("run", env={"PATH": bare_path}).code == 0
 
 
+@pytest.mark.full
 def test_the_tools_private_environment_is_passed_over_even_on_path(project, image, bare_path):
     (image / "rocm-ci-private").touch()
     configure(project, {"check": "python -c 'import importlib.util as u; assert not u.find_spec(\"torch\")'"})

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from rocm_ci.environments.sanitizer import take_reports
 from support.builds import configure, write_program
 
@@ -52,6 +54,7 @@ def test_the_runtime_is_for_tests_only_and_the_users_options_win(project):
     assert "(Current Value: false)" in options.partition("\tabort_on_error\n")[2].splitlines()[0]
 
 
+@pytest.mark.full
 def test_leak_suppressions_apply_once_leaks_are_looked_for(project):
     stages = {"leaks": "ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=1 ./leak"}
     project.write({"leak.c": "void *malloc(unsigned long);\nint main() { malloc(9); return !malloc(9); }\n"})
@@ -70,6 +73,7 @@ def test_a_configured_mode_that_loads_no_instrumented_code_is_red(project):
     assert "no instrumented code was loaded" in run.red_problems[0]
 
 
+@pytest.mark.full
 def test_the_built_in_mode_that_loads_no_instrumented_code_is_only_labelled(project):
     project.write({"test_pure.py": "def test_pure(): assert 1 + 1 == 2"})
     run = project.cli("run", "--mode", "asan", "--python", sys.executable)
@@ -77,6 +81,7 @@ def test_the_built_in_mode_that_loads_no_instrumented_code_is_only_labelled(proj
     assert "no instrumented code was loaded" in (run.folder / "summary.md").read_text()
 
 
+@pytest.mark.full
 def test_a_missing_runtime_or_suppression_file_is_named(project):
     write_program(project.path / "cc", "#!/bin/sh\necho libasan.so\n")
     run = configure(project, {"unit": "true"}, ASAN, env={"CC": "./cc"}).cli("run")
@@ -85,6 +90,7 @@ def test_a_missing_runtime_or_suppression_file_is_named(project):
     assert run.code in (2, 3) and "gone.supp" in run.stdout + run.stderr
 
 
+@pytest.mark.full
 def test_clang_is_asked_for_its_shared_runtime(project):
     # A stand-in that answers as clang does, and has gcc's runtime under clang's name.
     clang = """#!/bin/sh

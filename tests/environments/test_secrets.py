@@ -1,3 +1,5 @@
+import pytest
+
 from support.builds import configure
 
 KEY = "-----BEGIN KEY-----\nc2VjcmV0IGxpbmUgb25l\nc2VjcmV0IGxpbmUgdHdv\n-----END KEY-----\n"
@@ -50,6 +52,7 @@ def test_a_file_of_the_projects_is_never_overwritten(project):
     assert (project.path / "keys/rbe.key").read_text() == "mine"
 
 
+@pytest.mark.full
 def test_the_secret_file_of_a_killed_container_is_taken_over(project):
     configure(project, {"unit": "true"}, secrets=SECRETS).write({"keys/rbe.key": KEY})
     assert project.cli("run", env=SLOTS).code == 0

@@ -30,6 +30,7 @@ def test_wheels_are_built_once_and_the_one_that_fits_replaces_the_images_copy(pr
     assert (project.path / "builds").read_text() == "built\n"
 
 
+@pytest.mark.full
 def test_a_job_that_the_wheels_do_not_fit_builds_its_own(project):
     write_wheel(project.path / "handed", "mine", FOREIGN)
     write_wheel(project.path / "made", "mine", origin="here")
@@ -37,6 +38,7 @@ def test_a_job_that_the_wheels_do_not_fit_builds_its_own(project):
     assert run.code == 0 and "does not fit" in run.stdout, run
 
 
+@pytest.mark.full
 def test_a_build_whose_wheels_do_not_fit_is_unsound(project):
     write_wheel(project.path / "made", "mine", FOREIGN)
     run = configure(project, {"unit": "true"}, build=BUILD).cli("run")

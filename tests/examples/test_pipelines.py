@@ -31,9 +31,10 @@ def test_a_caller_and_its_config_are_short_and_fit_the_workflow(name, tool):
     ("mode", "secret", "message"),
     [
         ("asan", "a key for remote execution", "(remote, sanitized: yes)"),
-        pytest.param("py3.14", "", "(local, sanitized: no)", marks=pytest.mark.full),
+        ("py3.14", "", "(local, sanitized: no)"),
     ],
 )
+@pytest.mark.full
 def test_bazel_matrix(project, tool, tmp_path, mode, secret, message):
     env = bazel_environment(tool, tmp_path / "bazel") | {
         "ROCM_CI_SECRET_1": secret,
@@ -50,6 +51,7 @@ def test_bazel_matrix(project, tool, tmp_path, mode, secret, message):
     assert not list(project.path.glob("plugin/rbe.*"))
 
 
+@pytest.mark.full
 def test_staged_pytest(project):
     copy_example("staged-pytest", project)
     ours = f"py3.{sys.version_info.minor}"  # A mode with an environment of its own, to install the wheel in.
@@ -63,6 +65,7 @@ def test_staged_pytest(project):
     assert "chips 1.0" in run.stdout and "gfx942" in run.stdout
 
 
+@pytest.mark.full
 def test_crash_heavy_jax(project):
     run = copy_example("crash-heavy-jax", project).cli("run", *AS_IT_IS, env=FOUR_GPUS)
     assert (run.code, run.totals) == (1, {"passed": 5, "crashed": 1, "timeout": 2, "failed": 1}), run
@@ -78,6 +81,7 @@ def test_crash_heavy_jax(project):
     assert "tests/fft_test.py::test_fft[f16]" in [json.loads(line)["nodeid"] for line in crashes]
 
 
+@pytest.mark.full
 def test_partitioned_cards(project):
     copy_example("partitioned-cards", project)
     run = project.cli(

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from support.builds import bazel_environment, bazel_workspace, configure, is_alive, wait_for, write_program
+from support.builds import bazel_environment, bazel_workspace, configure, is_alive, write_program
+from support.processes import wait_until
 
 UNBUILDABLE = """
 def _broken(ctx):
@@ -31,7 +32,7 @@ def xml(*cases):
     return f"echo '<testsuite>{body}</testsuite>' > $XML_OUTPUT_FILE"
 
 
-def test_every_way_that_a_target_can_end_and_then_a_rerun(project, env):
+def test_every_way_that_a_target_can_end(project, env):
     here = project.path
     local = {"tags": ["local"]}  # Outside the sandbox, where they can share files.
     # Two tests on one GPU at once would find each other's folder.
@@ -39,7 +40,7 @@ def test_every_way_that_a_target_can_end_and_then_a_rerun(project, env):
     tests = {
         "passes": 'test "$SETTING $EXPORTED $HIP_VISIBLE_DEVICES" = "a b yes 0" && test -d "$DUMPS"',
         "fails": {
-            "script": f'echo kept > $DUMPS/1.txt; echo "error: off by one"; test -e "{here}/mended"',
+            "script": 'echo kept > $DUMPS/1.txt; echo "error: off by one"; false',
             **local,
         },
         "dies": "kill -SEGV $$",
@@ -72,7 +73,7 @@ def test_every_way_that_a_target_can_end_and_then_a_rerun(project, env):
     }
     configure(project, {"targets": stage}, {"python": "3.99"}, setup="export EXPORTED=yes")
     env["ROCR_VISIBLE_DEVICES"] = "1,3"
-    run = project.cli("run", "--out", "first", env=env)
+    run = project.cli("run", env=env)
     expected = {
         "//:passes": "passed",
         "//:fails": "failed",
@@ -105,9 +106,21 @@ def test_every_way_that_a_target_can_end_and_then_a_rerun(project, env):
     assert devices == {("1",), ("3",), ()}
     assert not list(here.glob(".rocm-ci*"))
 
-    again = project.write({"mended": ""}).cli("rerun", "first", "--out", "second", env=env)
-    assert again.outcomes == {**expected, "//:fails": "flaky"}, again
-    assert len(again.test(":passes")["attempts"]) == 1
+
+@pytest.mark.full
+def test_a_rerun_runs_only_the_red_targets_and_clears_their_own_entries(project, env):
+    sharded = {"script": f"touch $TEST_SHARD_STATUS_FILE; {xml('a')}", "shard_count": 2}
+    tests = {"passes": "true", "dies": "kill -SEGV $$", "unbuilt": {**sharded, "data": [":gone"]}}
+    configure(bazel_workspace(project, tests), {"targets": {"bazel": "//..."}})
+    run = project.cli("run", "--out", "first", env=env)
+    assert (run.code, run.outcomes) == (
+        1,
+        {"//:passes": "passed", "//:dies": "crashed", "//:unbuilt": "error"},
+    )
+    bazel_workspace(project, {"passes": "false", "dies": xml("a"), "unbuilt": sharded})
+    run = project.cli("rerun", "first", "--out", "second", env=env)
+    assert (run.code, run.totals) == (0, {"passed": 4, "flaky": 2}), run
+    assert run.outcomes["//:dies"] == run.outcomes["//:unbuilt"] == "flaky"
 
 
 @pytest.mark.full
@@ -160,8 +173,8 @@ def test_a_cancelled_run_keeps_what_finished_and_leaves_no_process(project, env)
     long = {"script": f'echo $$ > "{project.path}/pid"; exec sleep 600', "tags": ["local", "exclusive"]}
     configure(bazel_workspace(project, {"quick": "true", "long": long}), {"targets": {"bazel": "//..."}})
     process = project.start("run", env=env)
-    wait_for(lambda: (project.path / "pid").exists() and (project.path / "pid").read_text())
-    wait_for(lambda: "//:quick" in (project.path / "rocm-ci-results/journal.jsonl").read_text())
+    wait_until(lambda: (project.path / "pid").exists() and (project.path / "pid").read_text())
+    wait_until(lambda: "//:quick" in (project.path / "rocm-ci-results/journal.jsonl").read_text())
     process.send_signal(signal.SIGTERM)
     run = project.finish(process)
     assert (run.code, run.outcomes) == (3, {"//:quick": "passed", "//:long": "not-run"}), run

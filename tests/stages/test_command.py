@@ -2,7 +2,8 @@ import signal
 
 import pytest
 
-from support.builds import FOUR_GPUS, configure, is_alive, wait_for
+from support.builds import FOUR_GPUS, configure, is_alive
+from support.processes import wait_until
 from support.project import Project
 
 PASSING = '<testsuite><testcase classname="s" name="{0}"/></testsuite>'
@@ -102,6 +103,7 @@ def test_a_rerun_runs_the_red_commands_whole(project):
     assert (project.path / "green").read_text() == "ran\n"
 
 
+@pytest.mark.full
 def test_narrowing_to_a_stages_name_or_to_a_case(project):
     xml = '<testsuite><testcase name="wanted"/><testcase name="other"><failure/></testcase></testsuite>'
     configure(project, {"plain": "true", "native": writes("cases", xml, "touch ran; exit 1")})
@@ -111,6 +113,7 @@ def test_narrowing_to_a_stages_name_or_to_a_case(project):
     assert (run.code, run.outcomes) == (0, {"plain": "passed", "wanted": "passed"})
 
 
+@pytest.mark.full
 def test_a_known_issue_skips_a_command(project):
     configure(project, {"sick": {"run": "false", "allow-empty": True}, "well": "true"})
     project.write({".github/known-issues.yml": "- {name: sick, test: sick, skip: true}"})
@@ -120,7 +123,7 @@ def test_a_known_issue_skips_a_command(project):
 
 def test_a_cancelled_command_is_not_run(project):
     process = configure(project, {"long": "touch began; sleep 600", "next": "true"}).start("run")
-    wait_for((project.path / "began").exists)
+    wait_until((project.path / "began").exists)
     process.send_signal(signal.SIGINT)
     run = project.finish(process)
     assert (run.code, run.outcomes) == (3, {"long": "not-run", "next": "not-run"})

@@ -5,7 +5,6 @@ import os
 import shlex
 import shutil
 import sys
-import time
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -55,13 +54,6 @@ def copy_example(name, project):
     leftovers = shutil.ignore_patterns("rocm-ci-results", "dist", "__pycache__", ".pytest_cache", "*.so")
     shutil.copytree(ROOT / "examples" / name, project.path, dirs_exist_ok=True, ignore=leftovers)
     return project
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
 
 
 def is_alive(pid):
