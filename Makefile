@@ -8,6 +8,7 @@ demo: .venv/.demo
 	$(BIN)/python examples/demo/demo.py
 
 test: lint
+	$(BIN)/python -m compileall -q scripts
 	$(BIN)/pytest -n 3 --dist worksteal
 
 test-full: lint

@@ -23,7 +23,8 @@ PEER_PACKAGES = "pytest==9.1.1 pytest-xdist pytest-timeout pytest-rerunfailures 
 PLAIN = "-q -p no:cacheprovider --junitxml=j.xml"
 TIMEOUT = "-p pytest_timeout --timeout 3"
 TOOLS = {
-    "rocm-ci": f"{sys.executable} -m rocm_ci test --python python --workers 4 --timeout 3 --reruns 1 -- {PLAIN}",
+    "rocm-ci": f"{sys.executable} -m rocm_ci test --python python --workers 4 --timeout 3 --reruns 1 "
+    f"-- {PLAIN}",
     "xdist, tuned": f"pytest {PLAIN} {TIMEOUT} -p xdist.plugin -p pytest_rerunfailures -n 4 --reruns 1 "
     "--dist worksteal --max-worker-restart 1000 -o timeout_func_only=true -o faulthandler_timeout=5 "
     "-o faulthandler_exit_on_timeout=true",

@@ -61,7 +61,12 @@ def test_a_conftest_that_leaves_its_lease_is_unsound(project, name):
 
 
 def test_a_sick_card_is_drained_and_its_victims_are_flaky(project):
-    source = f"{HEAD}@pytest.mark.parametrize('n', range(20))\ndef test(n):\n    meet(4)\n    if GPU == '2': fault()"
+    source = f"""{HEAD}
+@pytest.mark.parametrize("n", range(20))
+def test(n):
+    meet(4)
+    if GPU == "2": fault()
+"""
     done = project.write({f"test_{n}.py": source for n in range(4)}).cli("test", env=HOST)
     assert done.code == 0
     assert set(done.totals) == {"passed", "flaky"}
@@ -152,7 +157,7 @@ def test_a_card_is_probed_again_after_a_fault(project):
 def test_a_hanging_family_is_cut_short_until_it_is_rerun(project):
     source = f"""{HEAD}
 def make(n):
-    def test_fft(): time.sleep(0 if os.path.exists("mended") and n < 2 else 0.6 if os.path.exists("mended") else 999)
+    def test_fft(): time.sleep(0.2 * n if os.path.exists("mended") else 999)
     return test_fft
 globals().update({{f"test_fft_{{kind}}": make(n) for n, kind in enumerate(["f16", "f32", "c64", "c128"])}})
 def test_other(): time.sleep(0.6)

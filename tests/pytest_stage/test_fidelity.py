@@ -193,7 +193,11 @@ def test_lazy_falls_back_when_one_file_shapes_another(project, run_lazily):
         {
             "shared.py": "KINDS = ['f32']",
             "test_a.py": "import shared\nshared.KINDS.append('f16')",
-            "test_b.py": "import pytest, shared\n@pytest.mark.parametrize('k', shared.KINDS)\ndef test(k): pass",
+            "test_b.py": """
+                import pytest, shared
+                @pytest.mark.parametrize("k", shared.KINDS)
+                def test(k): pass
+            """,
         }
     )
     assert run_lazily().outcomes == {"test_b.py::test[f32]": "passed", "test_b.py::test[f16]": "passed"}
@@ -263,7 +267,7 @@ def test_taken(): note("taken")
 
 
 def test_maxfail_counts_over_all_workers(project, run):
-    source = "import pytest, time\n@pytest.mark.parametrize('n', range(20))\ndef test(n): time.sleep(0.05); assert 0"
+    source = f"{NOTE}@pytest.mark.parametrize('n', range(20))\ndef test(n): time.sleep(0.05); assert 0"
     project.write({"test_a.py": source, "test_b.py": source})
     done = run("--", "--maxfail=3", workers=2)
     assert done.code == 1

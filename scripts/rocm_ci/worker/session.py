@@ -16,6 +16,7 @@ from .collection import Collection, FileDiffersError
 from .coverage import CoverageReport, WorkerCoverage
 from .listing import list_tests
 from .outcome import Recorder
+from .quiet import quieten
 from .replaced import ReplacedPlugins
 from .scopes import Scopes
 from .sharing import SharedFolders
@@ -64,6 +65,7 @@ class Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        quieten(session.config)
         scopes = Scopes(session, self._channel, self._recorder)
         self._report_visibility()
         self._channel.send(
