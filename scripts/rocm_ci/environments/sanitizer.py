@@ -26,6 +26,7 @@ _COMPILERS = ("cc", "gcc", "clang", "amdclang", "/opt/rocm/llvm/bin/clang")
 # Frameworks probe for memory with huge allocations, and bundle the same globals in several libraries.
 _OPTIONS = (
     "detect_leaks=0:abort_on_error=1:allocator_may_return_null=1:detect_odr_violation=0"
+    ":handle_segv=2"  # Else Python's faulthandler comes first, and the report is of its raising the signal.
     ":verify_asan_link_order=0"  # For the witness, in a program that has default options of its own.
 )
 _REPORT = re.compile(r"ERROR: (\w+Sanitizer: .*)")
