@@ -5,6 +5,8 @@ import resource
 
 import pytest
 
+from rocm_ci.cli import conclude
+from rocm_ci.results.folder import REPORTS
 from rocm_ci.results.journal import JOURNAL
 from support.journals import MEMORY_FAULT, Concluded, Ran, write_job
 
@@ -210,3 +212,15 @@ def test_a_real_run_skips_tolerates_and_decodes_in_the_test_job_only(project):
     assert (again.code, again.test("test_dies")["tolerated"]) == (0, True)
     assert project.cli("triage", "merged", "--rules", "known.yml").code == 0
     assert (project.path / "decoded").read_text() == "\n"
+
+
+def test_a_merge_that_forks_writes_the_same_reports(tmp_path, monkeypatch):
+    folder = write_job(tmp_path, [Ran("a::t", "crashed", MEMORY_FAULT), Ran("a::u")])
+    alone = Concluded(folder, expect_all_shards=True)
+    expected = {name: alone.read(name) for name in REPORTS}
+    for name in REPORTS:
+        (folder / name).unlink()
+    monkeypatch.setattr(conclude, "_WORTH_FORKING", 1)
+    monkeypatch.setattr(conclude, "usable_processes", lambda: 3)
+    forked = Concluded(folder, expect_all_shards=True)
+    assert {name: forked.read(name) for name in REPORTS} == expected

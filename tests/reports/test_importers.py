@@ -187,6 +187,13 @@ def test_a_crash_log_needs_only_node_ids_and_names_its_bad_lines(tmp_path):
     assert (second.id, second.attempts[0][0].devices, bad) == ("b.py::t", (), [4, 6])
 
 
+@pytest.mark.parametrize("form", ["{0}\r{1}\r", "[\n{0},\n{1}\n]", "# Crashes\n{0},\n{1},\n"])
+def test_a_crash_log_may_have_been_through_an_editor(tmp_path, form):
+    (tmp_path / "c.jsonl").write_text(form.format('{"nodeid": "a"}', '{"nodeid": "b"}'))
+    cases, bad = read_crash_log(tmp_path / "c.jsonl")
+    assert ([case.id for case in cases], bad) == (["a", "b"], [])
+
+
 PIECES = st.sampled_from(
     [
         b"<testcase>",
@@ -214,7 +221,7 @@ SCALARS = st.none() | st.floats() | st.integers() | st.text(max_size=5) | st.lis
 RECORDS = st.dictionaries(st.sampled_from(["nodeid", "duration", "gpu_id", "reason", "signal"]), SCALARS)
 
 
-@given(st.lists(RECORDS.map(json.dumps) | st.text('{}[]"a:', min_size=1), max_size=4))
+@given(st.lists(RECORDS.map(json.dumps) | st.text('{}]"a:', min_size=1), max_size=4))
 def test_every_line_of_a_crash_log_is_a_crash_or_is_named(tmp_path, lines):
     (tmp_path / "c.jsonl").write_text("\n".join(lines))
     cases, bad = read_crash_log(tmp_path / "c.jsonl")

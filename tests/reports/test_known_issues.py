@@ -71,6 +71,11 @@ def test_conditions(tmp_path, condition, matches):
     assert done.results["unused_rules"] == ([] if matches else ["fft"])
 
 
+@pytest.mark.parametrize(("typed", "logged"), [("caf\xe9", "cafe\u0301"), ("cafe\u0301", "caf\xe9")])
+def test_an_accent_matches_however_it_is_written(tmp_path, typed, logged):
+    assert run(tmp_path, f"- {{name: k, log: {typed}}}", [Ran("t", "failed", logged)]).causes == {"t": "k"}
+
+
 def test_the_first_match_wins_and_a_known_issue_is_still_red(tmp_path):
     rules = """
         - {name: first, issue: "https://example.com/1", log: rocfft}
@@ -145,8 +150,9 @@ def test_a_runaway_pattern_is_switched_off_and_tolerates_nothing(tmp_path, monke
     assert "`slow` was switched off" in problem["message"] and not problem["red"]
 
 
-def test_a_pattern_that_is_slow_on_every_log_runs_out_of_budget(tmp_path, monkeypatch):
-    monkeypatch.setattr(patterns, "TOTAL_SECONDS", 0.1)
+@pytest.mark.parametrize("budget", ["TOTAL_SECONDS", "ALL_PATTERNS_SECONDS"])
+def test_a_pattern_that_is_slow_on_every_log_runs_out_of_budget(tmp_path, monkeypatch, budget):
+    monkeypatch.setattr(patterns, budget, 0.1)
     done = run(
         tmp_path,
         "- {name: slow, pattern: '(a+)+$'}",

@@ -82,7 +82,7 @@ def find_causes(results: Results, books: dict[str, Rulebook], processes: int = 1
         name = _most_exact(members) + suffix
         taken[name] += 1
         unique = name if taken[name] == 1 else f"{name} ({taken[name]})"
-        causes.append(_cause(unique, members, results.folder, spread))
+        causes.append(_cause(unique, members, results.folder, spread, books))
     return causes
 
 
@@ -111,7 +111,9 @@ def _diagnose_all(folder: Path, books: dict[str, Rulebook], tests: Sequence[Test
     return _Share(diagnoses, [*faults, *sorted(gaps)])
 
 
-def _cause(name: str, members: list[_Member], folder: Path, spread: Spread) -> Cause:
+def _cause(
+    name: str, members: list[_Member], folder: Path, spread: Spread, books: dict[str, Rulebook]
+) -> Cause:
     members.sort(key=lambda member: not member[0].blocks or member[1].tolerated)
     for test, found in members:
         test.cause, test.tolerated = name, found.tolerated
@@ -120,7 +122,7 @@ def _cause(name: str, members: list[_Member], folder: Path, spread: Spread) -> C
     cause = Cause(name, kind, tests, first.known, first.issue, first.advice, where=spread.of(tests))
     if first.known or first.name != NOT_RUN:
         log = readable(Evidence(folder, example))
-        position = fingerprint.failure_position(log) if first.position is None else first.position
+        position = _decisive_position(log, first, books[example.job.token])
         cause.lines, cause.line = (
             fingerprint.decisive_lines(log, position),
             fingerprint.line_at(log, position),
@@ -128,3 +130,17 @@ def _cause(name: str, members: list[_Member], folder: Path, spread: Spread) -> C
         if not first.known:
             cause.rule = suggest_rule(name, tests, [found.line for _, found in members])
     return cause
+
+
+def _decisive_position(log: str, found: Diagnosis, book: Rulebook) -> int:
+    """Where the rule or the signature matched, unless that is only in quoted source."""
+    with on_budget():
+        by_rules = [
+            rule.position(log)
+            for rule in book.rules
+            if found.known and rule.name == found.name and not rule.fault
+        ]
+    for position in (*by_rules, found.position):
+        if position is not None and not log.startswith((">", "    "), log.rfind("\n", 0, position) + 1):
+            return position
+    return fingerprint.failure_position(log) if found.position is None else found.position

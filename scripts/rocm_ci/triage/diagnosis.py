@@ -39,7 +39,7 @@ def diagnose(evidence: Evidence, rulebook: Rulebook) -> Diagnosis:
     log = readable(evidence)
     hit = _signature(evidence, log)
     if rule:
-        return _known(rule, hit, log)
+        return _known(rule, hit)
     return _built_in(hit, evidence, log) if hit else _fingerprinted(evidence, log)
 
 
@@ -55,15 +55,14 @@ def _signature(evidence: Evidence, log: str) -> Hit | None:
     return hit
 
 
-def _known(rule: Rule, hit: Hit | None, log: str) -> Diagnosis:
-    position = rule.position(log)
+def _known(rule: Rule, hit: Hit | None) -> Diagnosis:
     return Diagnosis(
         rule.name,
         hit.signature.kind if hit else "other",
         known=True,
         issue=rule.issue,
         tolerated=rule.action == "tolerate",
-        position=hit.position if hit and position is None else position,
+        position=hit.position if hit else None,
     )
 
 

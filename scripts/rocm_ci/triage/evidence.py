@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -39,6 +40,11 @@ def wildcard(pattern: str) -> Callable[[str], bool]:
     return matches
 
 
+def composed(text: str) -> str:
+    """An accent can be written in two ways, and a rule must find either."""
+    return unicodedata.normalize("NFC", text)
+
+
 def stored_text(folder: Path, relative: str | None) -> str:
     """A log of a result folder. One that is gone, or lies outside the folder, reads as empty."""
     if not relative:
@@ -63,7 +69,7 @@ def _resolved(folder: Path, inner: str) -> str:
 def _read_plain_file(path: str | Path) -> str:
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
-        return read_descriptor(descriptor, limit=FILE_LIMIT)
+        return composed(read_descriptor(descriptor, limit=FILE_LIMIT))
     finally:
         os.close(descriptor)
 
@@ -94,7 +100,7 @@ class Evidence:
     @property
     def log(self) -> str:
         if self._log is None:
-            text, message = stored_text(self._folder, self.attempt.log), self.attempt.message
+            text, message = stored_text(self._folder, self.attempt.log), composed(self.attempt.message)
             self._log = text if opening(message) in text else f"{message}\n{text}"
         return self._log
 

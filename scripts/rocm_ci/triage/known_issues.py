@@ -9,7 +9,7 @@ from typing import Any
 
 from rocm_ci.config.conditions import Condition, leaves
 from rocm_ci.results.model import Job
-from rocm_ci.triage.evidence import Evidence, wildcard
+from rocm_ci.triage.evidence import Evidence, composed, wildcard
 from rocm_ci.triage.patterns import Pattern, TooSlowError
 
 # Gets the evidence, and the text to search: a file's, or None for the log.
@@ -141,7 +141,7 @@ def _search(condition: Condition) -> _Search:
         # Plain text leads the search, being the quickest to find.
         leader, *others = [_search(part) for part in sorted(value, key=lambda part: "text" not in part)]
         return lambda text: _line_with(text, leader, others)
-    wanted = _string(value)
+    wanted = composed(_string(value))
     return Pattern(wanted).search if key == "pattern" else lambda text: text.find(wanted)
 
 

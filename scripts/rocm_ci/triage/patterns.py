@@ -10,6 +10,7 @@ from typing import ClassVar
 
 SEARCH_SECONDS = 1.0
 TOTAL_SECONDS = 20.0
+ALL_PATTERNS_SECONDS = 60.0
 _TICK = 0.05
 
 
@@ -19,6 +20,7 @@ class TooSlowError(Exception):
 
 class Pattern:
     _running: ClassVar["Pattern | None"] = None
+    spent_by_all: ClassVar[float] = 0.0
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -45,7 +47,9 @@ class Pattern:
         if pattern := Pattern._running:
             pattern._in_search += _TICK
             pattern._in_all += _TICK
-            if pattern._in_search > SEARCH_SECONDS or pattern._in_all > TOTAL_SECONDS:
+            Pattern.spent_by_all += _TICK
+            own_is_spent = pattern._in_search > SEARCH_SECONDS or pattern._in_all > TOTAL_SECONDS
+            if own_is_spent or Pattern.spent_by_all > ALL_PATTERNS_SECONDS:
                 Pattern._running = None
                 raise TooSlowError(pattern._source)
 
@@ -56,6 +60,7 @@ def on_budget() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield  # Signals reach the main thread only.
         return
+    Pattern.spent_by_all = 0.0
     handler = signal.signal(signal.SIGVTALRM, Pattern.charge_tick)
     signal.setitimer(signal.ITIMER_VIRTUAL, _TICK, _TICK)
     try:

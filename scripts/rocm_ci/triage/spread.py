@@ -18,7 +18,7 @@ class Spread:
     def of(self, tests: Sequence[TestResult]) -> str:
         parts = [self._in_modes(sorted({test.mode for test in tests}))]
         if len(stages := {test.stage for test in tests}) == 1 and len(self._stages) > 1:
-            parts.append(f"only {stages.pop()}")
+            parts.append(f"in {stages.pop()}")
         if len(arches := {test.job.arch for test in tests}) == 1 and arches < self._arches:
             parts.append(f"only {arches.pop()}")
         return ", ".join(filter(None, [*parts, self._on_gpu(tests)]))

@@ -19,7 +19,8 @@ def suggest_rule(name: str, tests: Sequence[TestResult], lines: Sequence[str]) -
         for part in fixed_parts(lines[0])
         if len(part) > 3 and part.isprintable() and all(part in line for line in distinct)
     ]
-    parts = sorted(dict.fromkeys(shared), key=len, reverse=True)[:2]
+    longest = sorted(dict.fromkeys(shared), key=len, reverse=True)[:2]
+    parts = [part.lstrip(".,:) ") or part for part in sorted(longest, key=shared.index)]
     outcomes = sorted({test.outcome for test in tests})
     rule = [f"- name: {_quoted(name)}"]
     if parts:

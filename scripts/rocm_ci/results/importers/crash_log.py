@@ -1,6 +1,8 @@
 """Reads pytest-abort's `crashed_tests.jsonl`."""
 
 import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from rocm_ci.results.importers.cases import Case, read_bounded, seconds_from
@@ -12,19 +14,31 @@ def read_crash_log(path: Path) -> tuple[list[Case], list[int]]:
     """The crashed tests, and the numbers of the lines that hold no record. A repeated id crashed again."""
     cases: dict[str, Case] = {}
     unreadable = []
-    for number, line in enumerate(decode(read_bounded(path)).split("\n"), 1):
-        if not (line := line.strip("\ufeff \t\r\x1a")):
-            continue
-        try:
-            record = json.loads(line, strict=False)
-        except (ValueError, RecursionError):
-            record = None
+    for number, record in _records(decode(read_bounded(path))):
         if isinstance(record, dict) and isinstance(node_id := record.get("nodeid"), str) and node_id:
             case = cases.setdefault(node_id, Case(node_id, [], node_id.partition("::")[0]))
             case.attempts.append(_attempt(record))
         else:
             unreadable.append(number)
     return list(cases.values()), unreadable
+
+
+def _records(text: str) -> Iterator[tuple[int, object]]:
+    """Each with its line. A file that some tool made into one JSON list is read too."""
+    if text.lstrip().startswith("[") and isinstance(whole := _parsed(text), list):
+        yield from ((1, record) for record in whole)
+        return
+    for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
+        line = line.strip("\ufeff \t\x1a,")
+        if line and not line.startswith(("#", "//")):
+            yield number, _parsed(line)
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _attempt(record: dict[str, object]) -> tuple[Attempt, str]:
