@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from rocm_ci.github.api import Api
-from support.act import Caller
+from support.act import Caller, make_bundle
 from support.fake_github import REPOSITORY, TOKEN, FakeGitHub
 from support.steps import COMMIT, HEAD, Run, without_our_variables
 
@@ -26,9 +26,14 @@ def api(github, waits):
     return Api(REPOSITORY, TOKEN, sleep=waits.append)
 
 
+@pytest.fixture(scope="session")
+def bundle(tmp_path_factory):
+    return make_bundle(tmp_path_factory.mktemp("bundle"))
+
+
 @pytest.fixture
-def caller(tmp_path, tool, github):
-    return Caller(tmp_path, tool("act"), github)
+def caller(tmp_path, tool, github, bundle):
+    return Caller(tmp_path, tool("act"), github, bundle)
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from support.act import package_index_variables
+from support.project import ROOT
+from support.steps import MAKE_WHEEL
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 CONFIG = ".github/rocm-ci.yml"
@@ -118,8 +120,8 @@ def test_a_caller_that_uses_every_input(caller):
     def test_inputs(pytestconfig):
         assert os.path.exists("built.txt") and os.path.exists("installed.txt")
         assert "given by an input" in pytestconfig.getini("markers")
-        assert not [name for name, value in os.environ.items() if "token-of" in value or "registry-pw" in value
-                    if name != "GITHUB_TOKEN"]  # act sets that one, and GitHub does not.
+        visible = str({**os.environ, "GITHUB_TOKEN": "act sets this, and GitHub does not"})
+        assert "token-of-the-run" not in visible and "registry-pw" not in visible
 
     def test_secrets():
         assert os.environ["ONE"] == os.environ["FOUR"] and "THREE" not in os.environ
@@ -144,16 +146,24 @@ def test_a_caller_that_uses_every_input(caller):
 def test_a_build_job_and_two_waves(caller):
     config = f"""
     modes: {{a: {{python: {PYTHON}}}}}
-    build: {{run: touch tiny-1-py3-none-any.whl, wheels: "*.whl", runner: cpu}}
-    install: ls "$ROCM_CI_WHEELS"/tiny-1-py3-none-any.whl
+    build: {{run: python make_wheel.py, wheels: "*.whl", runner: cpu}}
     stages:
-      one: {{run: "true", runner: one-gpu}}
+      one: {{run: python -I -c "import tiny", runner: one-gpu}}
       all: {{run: "true", gpus: all, needs: one}}
     """
-    caller.commit({WORKFLOW: CALLER, CONFIG: config})
+    caller.commit({WORKFLOW: CALLER, CONFIG: config, "make_wheel.py": MAKE_WHEEL})
     run = caller.run()
     assert (run.code, run.started) == (0, {"build a", "a (one)", "a (all)"}), run
     assert run.results["totals"]["passed"] == 2
+
+
+def test_the_manuals_workflow_of_single_actions(caller):
+    manual = (ROOT / "docs/workflows.md").read_text()
+    workflow = manual.split("# .github/workflows/own.yml")[1].split("```")[0].replace("3.12", PYTHON)
+    caller.commit({WORKFLOW: workflow, "tests/test_a.py": HEALTHY})
+    run = caller.run()
+    assert run.code == 0 and "2 passed" in run.summary, run
+    assert len(list(run.artifacts.glob("*/*/report.html"))) == 1
 
 
 def test_publish(caller, github):

@@ -61,7 +61,7 @@ def test_each_limit_is_a_clear_refusal(api, artifact, tmp_path, monkeypatch, lim
 
 def test_refuses_a_compression_that_cannot_be_bounded(api, artifact):
     with pytest.raises(UsageError, match="not compressed as"):
-        archives.read_member(api, artifact(zipped({"a": "x"}, zipfile.ZIP_BZIP2)), "a")
+        archives.read_members(api, artifact(zipped({"a": "x"}, zipfile.ZIP_BZIP2)), "a")
 
 
 def test_a_huge_member_is_refused_within_little_memory(artifact):
@@ -73,7 +73,7 @@ def test_a_huge_member_is_refused_within_little_memory(artifact):
     artifact(buffer.getvalue())
     script = f"""
 from rocm_ci.github import api, archives
-archives.read_member(api.Api({REPOSITORY!r}, {TOKEN!r}), archives.Artifact(0, "a", False), "a")
+archives.read_members(api.Api({REPOSITORY!r}, {TOKEN!r}), archives.Artifact(0, "a", False), "a")
 """
 
     def cap():

@@ -16,6 +16,7 @@ from rocm_ci.results.folder import claim
 from rocm_ci.results.identity import JobId
 from rocm_ci.results.journal import Journal
 from rocm_ci.results.model import Job
+from support.steps import MAKE_WHEEL
 
 CONFIG = ".github/rocm-ci.yml"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -31,15 +32,6 @@ def test_it(name):
     assert not pathlib.Path("..", name).exists()
 """
 
-WHEEL = """
-import zipfile
-with zipfile.ZipFile("tiny-1-py3-none-any.whl", "w") as wheel:
-    wheel.writestr("tiny.py", "")
-    wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n")
-    wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
-    wheel.writestr("tiny-1.dist-info/RECORD", "")
-"""
-
 
 @pytest.fixture
 def configure(project, new_run, monkeypatch):
@@ -47,7 +39,7 @@ def configure(project, new_run, monkeypatch):
 
     def write(text="stages: {unit: {pytest: tests}}"):
         common = f"require-gpus: false\nworkers: 1\nmodes: {{a: {{python: {PYTHON}}}}}\n"
-        project.write({CONFIG: common + text, "tests/test_a.py": SUITE, "make_wheel.py": WHEEL})
+        project.write({CONFIG: common + text, "tests/test_a.py": SUITE, "make_wheel.py": MAKE_WHEEL})
 
     write()
     return write
@@ -123,11 +115,11 @@ def test_wheels_are_built_once_and_reruns_get_the_same(configure, new_run, proje
     )
     run = new_run()
     plan = run.plan()
-    [build], [test] = plan.json("build"), plan.json("test")
+    [build] = plan.json("build")
     assert (build["runner"], "/dev/kfd" in build["options"]) == (["cpu"], False)
     assert run.execute(build, "build").code == 0
     next(project.path.glob("*.whl")).unlink()
-    assert run.execute(test).code == 1
+    run.deliver(run.jobs[0], "failed")
     run.report("build=success test=failure")
     second = new_run(number=2, event="workflow_dispatch", rerun_of="1")
     assert second.plan().json("build") == []
@@ -156,6 +148,7 @@ def test_the_run_action_works_alone_and_in_a_subfolder(configure, new_run, proje
     result = run.step("run", settings="working-directory: sub")
     assert (result.code, result.json("totals")["total"]) == (0, 1)
     assert "::group::" in result.log
+    assert "1 passed" in run.step("report").summary
 
 
 def test_alone_the_settings_must_leave_one_job(new_run):
@@ -177,7 +170,11 @@ def test_a_job_near_its_time_limit_stops_and_reports(configure, new_run):
 
 @pytest.mark.parametrize("killed", [False, True])
 def test_finish_ends_a_supervisor_and_reports_from_its_journal(configure, new_run, project, tmp_path, killed):
-    hang = "import os, time\ndef test_a(): pass\ndef test_b():\n    os.mkdir(f'pid-{os.getpid()}'); time.sleep(600)"
+    hang = """
+    import os, time
+    def test_a(): pass
+    def test_b(): os.mkdir(f"pid-{os.getpid()}"); time.sleep(600)
+    """
     configure("secrets: {secret-1: {file: key}}\nstages: {unit: {pytest: tests}}")
     project.write({"tests/test_a.py": hang})
     run = new_run()

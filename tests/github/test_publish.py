@@ -49,9 +49,7 @@ def test_the_artifact_supplies_inert_text_alone(github, publish):
     assert "@everyone" in quoted and "Red" in before and "@" not in before + after
 
 
-@pytest.mark.parametrize(
-    "artifact", [b"no archive", zipped({}), zipped({"causes.txt": "x" * 2**21})], ids=range(3)
-)
+@pytest.mark.parametrize("artifact", [b"no archive", zipped({"causes.txt": "x" * 2**21})], ids=range(2))
 def test_a_bad_artifact_costs_only_the_words(github, publish, artifact):
     github.runs[1]["conclusion"] = "success"
     assert "::warning::The comment lacks the causes" in publish(artifact).log
@@ -96,3 +94,12 @@ def test_a_missing_permission_is_a_notice(github, publish):
 
 def test_other_events_are_refused(publish):
     assert publish(event="push").code == 2
+
+
+def test_a_narrowed_run_gets_no_status_this_way_either(new_run, github, publish):
+    narrowed = new_run(event="pull_request", payload=PULL_REQUEST, modes="a")
+    narrowed.plan()
+    narrowed.deliver(narrowed.jobs[0])
+    assert narrowed.report().code == 0
+    github.add_run(1, HEAD, "pull_request", FORK, conclusion="success")
+    assert (publish().code, github.statuses, github.comments) == (0, [], [])

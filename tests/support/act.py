@@ -1,5 +1,6 @@
 """A caller's repository, and this repository's workflows run on it under act, offline."""
 
+import compileall
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from py_compile import PycInvalidationMode
 
 import yaml
 
@@ -64,13 +66,13 @@ class ActRun:
 
 
 class Caller(Project):
-    def __init__(self, folder, act, github):
+    def __init__(self, folder, act, github, bundle):
         super().__init__(folder / "caller")
         self.folder, self.act, self.github = folder, act, github
         self.programs = [Path(sys.executable).parent]
         self.git("init", "--quiet", "--initial-branch=main")
         self.git("remote", "add", "origin", f"https://github.com/{REPOSITORY}")
-        self._mappings = [f"org/rocm-ci@v1={_bundle(folder / 'bundle')}", *_stand_ins(folder / "stand-ins")]
+        self._mappings = [f"org/rocm-ci@v1={bundle}", *_stand_ins(folder / "stand-ins")]
 
     def git(self, *args):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
@@ -119,7 +121,9 @@ class Caller(Project):
         lines = [
             json.loads(line) if line.startswith("{") else {"msg": line} for line in done.stdout.splitlines()
         ]
-        return ActRun(done.returncode, lines, self.github.store / str(run))
+        result = ActRun(done.returncode, lines, self.github.store / str(run))
+        print(result)  # pytest shows it whole if the test fails.
+        return result
 
 
 def package_index_variables():
@@ -128,12 +132,16 @@ def package_index_variables():
     return {name: value for name, value in os.environ.items() if wanted.match(name)}
 
 
-def _bundle(folder):
+def make_bundle(folder):
     """act does not know `$/`, so its copy of this repository names the actions in full."""
     for name in (".github", "actions", "scripts"):
-        shutil.copytree(ROOT / name, folder / name)
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for path in folder.glob(".github/workflows/*.yml"):
         path.write_text(re.sub(r"uses: \$/(\S+)", r"uses: org/rocm-ci/\1@v1", path.read_text()))
+    # act copies the bundle for each action, with new dates, and every step would compile it again.
+    compileall.compile_dir(
+        folder / "scripts", quiet=1, force=True, invalidation_mode=PycInvalidationMode.CHECKED_HASH
+    )
     return folder
 
 

@@ -19,6 +19,15 @@ from support.fake_github import REPOSITORY, TOKEN
 COMMIT, HEAD = "c" * 40, "a" * 40
 PULL_REQUEST = {"pull_request": {"number": 7, "head": {"sha": HEAD}}}
 
+MAKE_WHEEL = r"""
+import zipfile
+with zipfile.ZipFile("tiny-1-py3-none-any.whl", "w") as wheel:
+    wheel.writestr("tiny.py", "")
+    wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+    wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+    wheel.writestr("tiny-1.dist-info/RECORD", "")
+"""
+
 
 @dataclass
 class StepResult:

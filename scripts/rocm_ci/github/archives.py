@@ -51,15 +51,16 @@ def unpack(api: Api, artifact: Artifact, target: Path) -> None:
                 shutil.copyfileobj(source, file)
 
 
-def read_member(api: Api, artifact: Artifact, name: str) -> bytes:
-    """One small file, with nothing unpacked."""
+def read_members(api: Api, artifact: Artifact, *names: str) -> dict[str, bytes]:
+    """Those of these small files that it holds, with nothing unpacked."""
+    contents = {}
     with _open(api, artifact) as archive:
-        if name not in archive.namelist():
-            raise _refusal(artifact, f"it holds no {name}")
-        if archive.getinfo(name).file_size > MEMBER_LIMIT:
-            raise _refusal(artifact, f"its {name} is over {MEMBER_LIMIT:,} bytes")
-        with archive.open(name) as member:
-            return member.read(MEMBER_LIMIT)
+        for name in set(names).intersection(archive.namelist()):
+            if archive.getinfo(name).file_size > MEMBER_LIMIT:
+                raise _refusal(artifact, f"its {name} is over {MEMBER_LIMIT:,} bytes")
+            with archive.open(name) as member:
+                contents[name] = member.read(MEMBER_LIMIT)
+    return contents
 
 
 class _BoundedReads(io.FileIO):

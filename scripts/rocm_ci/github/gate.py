@@ -11,6 +11,7 @@ from pathlib import Path
 from rocm_ci.github import artifacts
 from rocm_ci.github.judging import judged
 from rocm_ci.github.record import PlannedJob, RunRecord
+from rocm_ci.github.step import Step
 from rocm_ci.results.folder import is_result_folder
 from rocm_ci.results.identity import JobId
 from rocm_ci.results.journal import JOURNAL, Journal, new_token
@@ -38,16 +39,17 @@ def job_states(words: str) -> JobStates:
 
 
 def gather(
-    inbox: Path, out: Path, name: str, record: RunRecord | None, states: JobStates
+    step: Step, out: Path, name: str, record: RunRecord | None, states: JobStates
 ) -> tuple[list[str], Path | None]:
     """Returns the names of the jobs' artifacts that count, and the history that those jobs had."""
+    inbox = step.inbox
     if record:
         history = inbox / f"{artifacts.plan_stem(name)}{record.attempt}" / artifacts.HISTORY_FILE
         return _merge_planned(inbox, out, record, states), history if history.is_file() else None
     if "plan" in states:
         _record_no_plan(out, name, states["plan"])
         return [], None
-    return _merge_found(inbox, out, name, states), None
+    return _merge_found([inbox, step.results], out, name, states), None
 
 
 def _merge_planned(inbox: Path, out: Path, record: RunRecord, states: JobStates) -> list[str]:
@@ -64,9 +66,9 @@ def _merge_planned(inbox: Path, out: Path, record: RunRecord, states: JobStates)
     return [folder.name for folder in usable.values() if folder.parent == inbox]
 
 
-def _merge_found(inbox: Path, out: Path, name: str, states: JobStates) -> list[str]:
+def _merge_found(places: list[Path], out: Path, name: str, states: JobStates) -> list[str]:
     """With no plan to hold them against, all result folders count."""
-    folders = sorted(journal.parent for journal in inbox.glob(f"**/{JOURNAL}"))
+    folders = sorted(journal.parent for place in places for journal in place.glob(f"**/{JOURNAL}"))
     merge(folders, out)
     faults = [
         f"The {wave} job {_ENDINGS[state]}; see its log."

@@ -52,8 +52,7 @@ def run_assignment(step: Step) -> Assignment:
     job = entries.find_job({job.plan.job_id().artifact: job for job in matrix.jobs}, step.input("job"))
     name = job.plan.job_id(step.run.attempt).artifact
     handover = artifacts.newest_folder(step.inbox, artifacts.plan_stem(job.plan.name))
-    if handover is None and not (job.build or entries.needed_jobs(job, matrix)):
-        return _assignment(step, matrix, job, name, step.sha)  # The action is used alone.
+    # There is none when the action is used alone.
     record = RunRecord.parse((handover / RECORD_FILE).read_bytes()) if handover else None
     since = record.attempt if record else 0
     assignment = _assignment(step, matrix, job, name, record.subject.commit if record else step.sha)

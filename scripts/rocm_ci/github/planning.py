@@ -49,7 +49,7 @@ def plan(step: Step) -> None:
         settings.name, step.run.attempt, subject, narrowed, tuple(_planned(*job) for job in jobs)
     )
     record.save(handover / RECORD_FILE)
-    started = [(job, wave) for job, wave in jobs if wave != "carried"]
+    started: list[tuple[MatrixJob, Wave]] = [(job, wave) for job, wave in jobs if wave != "carried"]
     set_outputs(
         {
             **_matrices(step, api, before, matrix, started),
@@ -82,8 +82,10 @@ def _narrows(step: Step, matrix: Matrix, settings: Settings) -> bool:
     if step.event_name != "workflow_dispatch":
         return matrix.narrowed
     typed = [str(value).strip() for value in (step.event.get("inputs") or {}).values()]
-    typed_arguments = any(value and value in settings.get("pytest-args") for value in typed)
-    return matrix.narrowed or matrix.fewer_modes or typed_arguments
+    chosen = any(
+        value and value in settings.get(name) for value in typed for name in ("pytest-args", "config")
+    )
+    return matrix.narrowed or matrix.fewer_modes or chosen
 
 
 def _narrows_rerun(matrix: Matrix, settings: Settings, before: RunRecord) -> bool:

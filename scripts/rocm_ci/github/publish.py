@@ -12,6 +12,7 @@ from rocm_ci.github import archives, artifacts
 from rocm_ci.github.api import Api
 from rocm_ci.github.log import annotate
 from rocm_ci.github.posting import Poster, State, optional
+from rocm_ci.github.record import RECORD_FILE, RunRecord
 from rocm_ci.github.settings import Settings
 from rocm_ci.github.step import RunAttempt, Step, dig
 from rocm_ci.text import one_line, printable
@@ -53,6 +54,10 @@ def _publish_run(step: Step, api: Api, name: str, workflow: str, run: Any) -> No
 def _post_verdict(poster: Poster, run: Any) -> None:
     listed = archives.list_artifacts(poster.api, run["id"])
     report = artifacts.newest(listed, artifacts.report_stem(poster.name))
+    files = _read(poster.api, listed[report]) if report else {}
+    if _says_narrowed(files.get(RECORD_FILE, b"")):
+        annotate("notice", f"Run {run['id']} was narrowed, so nothing is posted for it.")
+        return
     state: State
     if run["conclusion"] == "failure":
         state, verdict = "failure", "Red: the run failed"
@@ -63,7 +68,7 @@ def _post_verdict(poster: Poster, run: Any) -> None:
     else:
         state, verdict = "success", "Green: the run passed"
     poster.status(state, verdict)
-    words = _quoted_words(poster.api, listed[report]) if report else ""
+    words = _quoted(files.get(WORDS_FILE, b""))
     with optional("its comment", "pull-requests: write"):
         for pull in poster.api.pages("pulls?state=open"):  # The run's own list is empty for a fork.
             head = pull["head"]
@@ -72,12 +77,23 @@ def _post_verdict(poster: Poster, run: Any) -> None:
                 poster.comment(pull["number"], f"## {poster.context}\n\n**{verdict}.**\n{words}")
 
 
-def _quoted_words(api: Api, report: archives.Artifact) -> str:
-    """In a code block, a stranger's text can hold no link, mention or verdict of ours."""
+def _read(api: Api, report: archives.Artifact) -> dict[str, bytes]:
     try:
-        words = archives.read_member(api, report, WORDS_FILE).decode(errors="replace")
+        return archives.read_members(api, report, WORDS_FILE, RECORD_FILE)
     except FatalError as error:
         annotate("warning", f"The comment lacks the causes. {error}")
-        return ""
-    words = re.sub("`{3,}", "``", printable(words)[:WORDS_LIMIT])
-    return f"\nAs the run tells it:\n\n```text\n{words.rstrip()}\n```"
+        return {}
+
+
+def _says_narrowed(record: bytes) -> bool:
+    """Safe to believe, since it can only withhold a verdict."""
+    try:
+        return RunRecord.parse(record).narrowed
+    except UsageError:
+        return False
+
+
+def _quoted(text: bytes) -> str:
+    """In a code block, a stranger's text can hold no link, mention or verdict of ours."""
+    words = re.sub("`{3,}", "``", printable(text.decode(errors="replace"))[:WORDS_LIMIT]).rstrip()
+    return f"\nAs the run tells it:\n\n```text\n{words}\n```" if words else ""

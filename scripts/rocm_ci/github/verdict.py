@@ -17,7 +17,6 @@ from rocm_ci.results.model import TestResult
 from rocm_ci.text import count, one_line
 from rocm_ci.triage.report import Report
 
-SUMMARY_LIMIT = 1_000_000  # GitHub drops a summary of over 1 MiB whole, and masking may lengthen ours.
 ANNOTATIONS_LIMIT = 10  # Of one level in one step.
 CAUSES_IN_WORDS = 20
 
@@ -25,7 +24,7 @@ _STATES: dict[str, State] = {"green": "success", "red": "failure", "unsound": "e
 
 
 def show(report: Report) -> None:
-    add_to_summary(markdown.render(report, limit_bytes=SUMMARY_LIMIT))
+    add_to_summary(markdown.render(report))
     problems = [problem for problem in report.problems if problem.blocks]
     causes = [cause for cause in report.causes if cause.blocks]
     shown = max(ANNOTATIONS_LIMIT // 2, ANNOTATIONS_LIMIT - len(causes))

@@ -15,7 +15,7 @@ def report(step: Step) -> int:
     record = RunRecord.parse(step.input("record")) if step.input("record") else None
     out = step.outbox / "report"
     with claim(out):
-        delivered, history = gate.gather(step.inbox, out, name, record, states)
+        delivered, history = gate.gather(step, out, name, record, states)
         merged = conclude(out, make_display(), expect_all_shards=True, history=History.load(history))
     verdict.write_words(merged)
     if record:
