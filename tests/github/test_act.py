@@ -143,6 +143,7 @@ def test_a_caller_that_uses_every_input(caller):
     assert "*** ***" in stored and "first-secret" not in stored and "second-secret" not in stored
 
 
+@pytest.mark.full
 def test_a_build_job_and_two_waves(caller):
     config = f"""
     modes: {{a: {{python: {PYTHON}}}}}
@@ -157,6 +158,7 @@ def test_a_build_job_and_two_waves(caller):
     assert run.results["totals"]["passed"] == 2
 
 
+@pytest.mark.full
 def test_the_manuals_workflow_of_single_actions(caller):
     manual = (ROOT / "docs/workflows.md").read_text()
     workflow = manual.split("# .github/workflows/own.yml")[1].split("```")[0].replace("3.12", PYTHON)

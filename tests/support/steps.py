@@ -134,7 +134,7 @@ class Run:
         self.upload(finished.outputs["artifact"], finished.outputs["path"])
         return result
 
-    def deliver(self, job, outcome="passed", **fields):
+    def deliver(self, job, outcome="passed", test="test_a.py::test_a", **fields):
         """Results as a test job would have uploaded them, with one test in each stage."""
         job = JobId(job.name, job.mode, job.stages, job.shard, self.attempt)
         folder = self.github.store / str(self.number) / job.artifact / job.artifact
@@ -143,7 +143,7 @@ class Run:
         journal = Journal(folder, Job(job, new_token(job.mode), **fields))
         for stage in job.stages:
             with journal.stage(StageRecord(stage)):
-                journal.attempt(("test_a.py::test_a", 0), Attempt(outcome, message="ValueError: no"))
+                journal.attempt((test, 0), Attempt(outcome, message="ValueError: no"))
         journal.end()
         return folder
 

@@ -28,13 +28,12 @@ JobStates = dict[str, str]  # By wave: success, or one of _ENDINGS.
 
 def job_states(words: str) -> JobStates:
     """Of the two jobs that stand for a wave one is always skipped, so the other one speaks."""
+    worst_first = ("failure", "cancelled", "success", "skipped")
     seen = defaultdict(set)
     for word in words.split():
         wave, _, state = word.partition("=")
-        seen[wave].add(
-            state if state in ("success", "cancelled", "skipped") else "failure" if state else "skipped"
-        )
-    worst_first = ("failure", "cancelled", "success", "skipped")
+        state = state or "skipped"  # As act leaves it.
+        seen[wave].add(state if state in worst_first else "failure")
     return {wave: min(states, key=worst_first.index) for wave, states in seen.items()}
 
 
