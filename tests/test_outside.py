@@ -13,7 +13,7 @@ from support.project import ROOT, Run
 def environment(tool, folder, python, *packages):
     uv = [tool("uv"), "--quiet", "--system-certs"]
     subprocess.check_call([*uv, "venv", "--python", python, folder])
-    subprocess.check_call([*uv, "pip", "install", "--python", folder, *packages])
+    subprocess.check_call([*uv, "pip", "install", "--compile-bytecode", "--python", folder, *packages])
     return folder / "bin/python"
 
 

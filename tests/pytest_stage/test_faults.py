@@ -92,6 +92,18 @@ def test_hangs(): time.sleep(999)
     assert "timeout mark" in done.test("test_hangs")["attempts"][0]["message"]
 
 
+def test_a_test_that_ends_while_its_stacks_are_taken_has_timed_out(run):
+    source = """
+def test_late():
+    py_spy_s_last_words = f"--pid {os.getpid()} ".encode()
+    while py_spy_s_last_words not in subprocess.run(
+        "cat /proc/[0-9]*/cmdline | tr -c '[:graph:]' ' '", shell=True, capture_output=True
+    ).stdout: pass
+"""
+    done = run(source, "--timeout", "1")
+    assert (done.totals, done.red_problems) == ({"timeout": 1, "passed": 4}, [])
+
+
 def test_native_output_survives_capfd_and_earlier_phases(run):
     source = """
 @pytest.fixture

@@ -76,6 +76,14 @@ def test_a_red_problem_takes_its_whole_stage_to_clear(project):
     assert (done.code, done.totals, ran(project)) == (0, {"passed": 2}, ["test_a", "test_b"])
 
 
+def test_a_stage_that_never_collected_leaves_no_entry_behind(project):
+    project.write({"conftest.py": f"{HEAD}assert MENDED", "tests/test_a.py": "def test(): pass"})
+    assert project.cli("test", "--workers", "1").outcomes == {"tests": "not-run"}
+    mend(project)
+    done = project.cli("rerun", OUT)
+    assert (done.code, done.outcomes) == (0, {"tests/test_a.py::test": "passed"})
+
+
 def test_a_failed_build_is_run_again_whole(project):
     project.write({"test_a.py": "def test(): pass", ".github/rocm-ci.yml": "build: test -e mended"})
     assert project.cli("run", "--python", "python").code == 3

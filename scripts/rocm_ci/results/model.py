@@ -116,6 +116,7 @@ class TestResult:
     attempts: list[Attempt] = field(default_factory=list)
     outcome: Outcome = "not-run"
     finding: Finding | None = None
+    unreached: bool = False  # It stands for a whole stage that never listed its tests.
     # Filled in by triage.
     cause: str | None = None
     tolerated: bool = False

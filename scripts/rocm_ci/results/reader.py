@@ -194,7 +194,7 @@ class _Reader:
             if not tests and not any(stage.name == name and stage.ended for stage in records):
                 reason = self._abandoned.get((first.token, name))
                 attempts = [Attempt("not-run", message=one_line(reason))] if reason else []
-                self._results.tests.append(TestResult(name, first, name, attempts=attempts))  # Never reached.
+                self._results.tests.append(TestResult(name, first, name, attempts=attempts, unreached=True))
             for test in tests.values():
                 test.outcome = final_outcome(test.attempts, bool(test.finding and test.finding.excused))
             self._results.tests.extend(tests.values())

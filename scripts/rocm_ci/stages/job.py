@@ -111,6 +111,8 @@ class JobRun:
                 self._wind_up(project)
         except UnsoundError as error:
             self._record(error)
+        except OSError as error:  # Such as a full temporary folder.
+            self._record(UnsoundError(f"The job could not go on: {error}"))
         finally:
             leftovers.remove()
         self.journal.end()
@@ -189,9 +191,7 @@ class JobRun:
                 self.facts.coverage()
         redone = {name for name, redo in (self.redo or {}).items() if redo.whole}
         if self.redo is None or redone.issuperset(self.journal.job.id.stages):
-            judge_instrumentation(
-                self.plan, self.facts.instrumented or getattr(project, "instrumented", False), self.journal
-            )
+            judge_instrumentation(self.plan, self.facts.instrumented or project.instrumented, self.journal)
         self.after_stages(project.env)
 
     def _cut_short(self) -> CutShortError:

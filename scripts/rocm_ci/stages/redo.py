@@ -24,10 +24,11 @@ def continue_from(earlier: Results, first: Job, job: Job) -> dict[str, Redo]:
     redo = {}
     for stage, only in outstanding(earlier).get(first.token, {}).items():
         tests = [test for test in earlier.tests if test.job is first and test.stage == stage]
+        tests = [test for test in tests if not test.unreached]
         red = frozenset((test.id, test.occurrence) for test in tests if test.outcome in RED)
         keys = {(test.id, test.occurrence) for test in tests}
         # A shard keeps the tests that it was dealt: another history would deal it others.
-        dealt = keys if stage in split and (stage, 0) not in keys else None
+        dealt = keys if stage in split and keys else None
         redo[stage] = Redo(dealt if only is None else only, only is None, red)
     return redo
 

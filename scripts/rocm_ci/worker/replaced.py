@@ -93,6 +93,8 @@ class ReplacedPlugins:
             reruns=self._setting(config, "reruns", int, None),
         )
         option.maxfail, option.xmlpath = 0, None
+        if _plugin(config, "xdist.plugin"):  # Its flags may also come as `-vn4`, or in an argument file.
+            option.numprocesses, option.dist, option.distload, option.tx = None, "no", False, []
         option.showcapture = "no"  # The supervisor has it already, and it may be huge.
         yield
 
@@ -102,7 +104,10 @@ class ReplacedPlugins:
             return [None, None]
         default = variable or config.getini(name)
         try:
-            return [getattr(config.option, name, None), kind(default) if default not in ("", None) else None]
+            return [
+                getattr(config.option, name, None),
+                kind(default) if default not in ("", None, []) else None,
+            ]
         except (TypeError, ValueError):
             raise pytest.UsageError(f"the setting `{name}` takes a number, not {default!r}") from None
 

@@ -55,7 +55,7 @@ class Crew:
         if worker.dump is None:
             waited = time.monotonic() - worker.clock if worker.clock else 0.0
             if limit and waited > limit.seconds and worker.link.process.status is None:
-                worker.overdue, worker.ran_for = limit, waited
+                worker.overdue, worker.ran_for, worker.overdue_in = limit, waited, worker.phase
                 worker.dump = StackDump(worker.link.process.pid)
         elif worker.asked_for_stack:
             worker.link.process.kill()

@@ -300,7 +300,7 @@ class Driver:
             self._problem(worker, f"in a module's teardown, after {worker.trial.case.key[0]}")
             attempt, verdict = self._evidence.reported(worker, worker.provisional)
             self._attempt_ended(worker, attempt, verdict._replace(spoiled=True))
-        elif worker.trial and worker.link.phase is not Phase.BETWEEN_TESTS:
+        elif worker.trial and worker.phase is not Phase.BETWEEN_TESTS:
             attempt, verdict = self._evidence.died(worker)
             self._attempt_ended(worker, attempt, verdict._replace(spoiled=True))
         elif not worker.finishing:

@@ -60,14 +60,12 @@ class Evidence:
         return self._record(worker, attempt, log, result)
 
     def died(self, worker: Worker) -> tuple[Attempt, Verdict]:
-        attempt, log = self.ending(worker)
-        attempt.phase = worker.link.phase.name.lower()
-        attempt.message = attempt.message.replace("{when}", f"in {attempt.phase}")
-        return self._record(
-            worker, attempt, log.replace("{when}", f"in {attempt.phase}", 1), {"left_files": True}
-        )
+        phase = worker.phase.name.lower()
+        attempt, log = self.ending(worker, f"in {phase}")
+        attempt.phase = phase
+        return self._record(worker, attempt, log, {"left_files": True})
 
-    def ending(self, worker: Worker, when: str = "{when}") -> tuple[Attempt, str]:
+    def ending(self, worker: Worker, when: str) -> tuple[Attempt, str]:
         """How the worker's process ended, and all that it left."""
         status = worker.link.process.status
         report = take_reports(worker.reports) if self._context.project.sanitizer else ""

@@ -14,6 +14,7 @@ from rocm_ci.supervisor.limits import Limit
 from rocm_ci.supervisor.retries import Trial
 from rocm_ci.supervisor.stacks import StackDump
 from rocm_ci.supervisor.worker_process import WorkerProcess
+from rocm_ci.worker.channel import Phase
 
 
 @dataclass(eq=False)
@@ -44,11 +45,16 @@ class Worker:
     saw_red: bool = False
     overdue: Limit | None = None
     ran_for: float = 0.0  # When it became overdue.
+    overdue_in: Phase | None = None  # It may move on while its stacks are taken.
     dump: StackDump | None = None
     asked_for_stack: bool = False
 
     def __post_init__(self) -> None:
         self.devices = tuple(map(str, self.lease.devices))
+
+    @property
+    def phase(self) -> Phase:
+        return self.link.phase if self.overdue_in is None else self.overdue_in
 
     @property
     def place(self) -> str:
