@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rocm_ci.report import data
 from rocm_ci.results.history import History
 from rocm_ci.results.importers.junit import read_junit
 from rocm_ci.results.model import OUTCOMES, Finding
@@ -52,6 +53,14 @@ def test_results_json_follows_the_contract(done):
     assert MEMORY_FAULT in done.read(log)
     red = {"failed", "error", "crashed", "timeout", "not-run"}
     assert all((test["cause"] is not None) == (test["outcome"] in red) for test in results["tests"])
+
+
+def test_the_quick_encoding_of_plain_tests_equals_the_general_one(tmp_path, monkeypatch):
+    odd = Ran('a"é\ud800', "skipped", attempt={"message": "\\ü", "devices": ("0", "1"), "seconds": 1e-7})
+    folder = write_job(tmp_path, [*ONE_OF_EACH, odd, Ran("p", attempt={"properties": (("k", "v"),)})])
+    quick = Concluded(folder).read("results.json")
+    monkeypatch.setattr(data, "_plain", lambda *_: None)
+    assert Concluded(folder).read("results.json") == quick
 
 
 def test_the_final_summary_has_totals_crashes_hangs_and_files(done):

@@ -54,6 +54,7 @@ def _without_collector() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # Or the first collection afterwards, and the one at exit, would scan them after all.
         if collecting:
             gc.enable()
 

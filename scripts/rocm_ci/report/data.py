@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import datetime, timezone
+from functools import lru_cache
+from json.encoder import encode_basestring_ascii as _string
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +48,36 @@ def write_results(report: Report, path: Path) -> None:
         )
         file.write(',"tests":[')
         for start in range(0, len(report.tests), _BATCH):
-            batch = [_test(report, test, new) for test in report.tests[start : start + _BATCH]]
-            file.write(("," if start else "") + "\n" + _encode(batch)[1:-1])
+            batch = [
+                _plain(report, test) or _encode(_test(report, test, new))
+                for test in report.tests[start : start + _BATCH]
+            ]
+            file.write(("," if start else "") + "\n" + ",\n".join(batch))
         file.write("\n]}\n")
+
+
+def _plain(report: Report, test: TestResult) -> str | None:
+    """`_test`, encoded, for the many that have nothing to add. It takes a third of the time."""
+    if len(test.attempts) != 1 or test.cause or test.occurrence or test.finding:
+        return None
+    attempt = test.attempts[0]
+    if attempt.log or attempt.signal or attempt.properties or attempt.experiment:
+        return None
+    if report.history and report.flake_rate(test):
+        return None
+    before, after = _around(test.job.id.mode, test.stage, test.outcome, attempt.devices)
+    message = _string(attempt.message)
+    return f'{{"id":{_string(test.id)}{before}{attempt.seconds!r}{after}{message},"log":null}}]}}'
+
+
+@lru_cache(maxsize=1024)
+def _around(mode: str, stage: str, outcome: str, devices: tuple[str, ...]) -> tuple[str, str]:
+    """What stands before and after the seconds."""
+    return (
+        f',"mode":{_string(mode)},"stage":{_string(stage)},"outcome":"{outcome}","cause":null,'
+        f'"attempts":[{{"outcome":"{outcome}","seconds":',
+        f',"devices":{_encode(devices)},"signal":null,"message":',
+    )
 
 
 def _test(report: Report, test: TestResult, new: set[int] | None) -> Json:

@@ -12,7 +12,7 @@ _REFERENCE = re.compile(rf"(\$(?:{_NAME.pattern}|\{{{_NAME.pattern}\}}))")
 def reproduce(test: TestResult) -> str:
     """Empty for a test that another tool ran."""
     stage = next((stage for stage in test.job.stages if stage.name == test.stage), None)
-    if stage is None or not stage.reproduce or (not test.attempts and test.id == test.stage):
+    if stage is None or not stage.reproduce or test.unreached:
         return ""
     target = test.id.partition("::")[0] if stage.kind == "bazel" else test.id
     words = [shlex.quote(target if word == "{test}" else word) for word in stage.reproduce]

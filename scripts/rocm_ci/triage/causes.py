@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rocm_ci.results.model import Job, Problem, Results, TestResult
 from rocm_ci.text import one_line
 from rocm_ci.triage import fingerprint
-from rocm_ci.triage.diagnosis import NOT_RUN, Diagnosis, diagnose, readable
+from rocm_ci.triage.diagnosis import Diagnosis, diagnose, readable
 from rocm_ci.triage.evidence import Evidence
 from rocm_ci.triage.known_issues import Rulebook
 from rocm_ci.triage.parallel import in_parallel
@@ -120,15 +120,11 @@ def _cause(
     tests, (example, first) = [test for test, _ in members], members[0]
     kind = Counter(found.kind for _, found in members).most_common(1)[0][0]
     cause = Cause(name, kind, tests, first.known, first.issue, first.advice, where=spread.of(tests))
-    if first.known or first.name != NOT_RUN:
-        log = readable(Evidence(folder, example))
-        position = _decisive_position(log, first, books[example.job.token])
-        cause.lines, cause.line = (
-            fingerprint.decisive_lines(log, position),
-            fingerprint.line_at(log, position),
-        )
-        if not first.known:
-            cause.rule = suggest_rule(name, tests, [found.line for _, found in members])
+    log = readable(Evidence(folder, example))
+    position = _decisive_position(log, first, books[example.job.token])
+    cause.lines, cause.line = fingerprint.decisive_lines(log, position), fingerprint.line_at(log, position)
+    if not first.known and example.outcome != "not-run":
+        cause.rule = suggest_rule(name, tests, [found.line for _, found in members])
     return cause
 
 

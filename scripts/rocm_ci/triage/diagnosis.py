@@ -9,8 +9,7 @@ from rocm_ci.triage import fingerprint
 from rocm_ci.triage.evidence import Evidence
 from rocm_ci.triage.known_issues import Rule, Rulebook
 
-NOT_RUN = "not run"
-_NOT_RUN_ADVICE = "The run ended before these tests did. The problems say why; `rocm-ci rerun` runs the rest."
+_NOT_RUN_ADVICE = "The run never reached these tests, or cut them off. `rocm-ci rerun` runs what is left."
 _NAME_LIMIT = 120
 _EXPLAINS_A_HANG = ("gpu-hang", "gpu-memory-fault", "collective", "sanitizer")
 _BY_SIGNAL = {"SIGSEGV": "segfault", "SIGABRT": "abort", "SIGBUS": "bus error"}
@@ -34,7 +33,7 @@ def readable(evidence: Evidence) -> str:
 
 def diagnose(evidence: Evidence, rulebook: Rulebook) -> Diagnosis:
     if evidence.test.outcome == "not-run":  # No rule may tolerate what never ran.
-        return Diagnosis(NOT_RUN, "other", advice=_NOT_RUN_ADVICE)
+        return Diagnosis("not run", "other", advice=_NOT_RUN_ADVICE)
     rule = rulebook.first_match(evidence)
     log = readable(evidence)
     hit = _signature(evidence, log)
