@@ -260,3 +260,21 @@ def test_a_volume_inside_the_workspace_keeps_its_owner(project, monkeypatch):
     monkeypatch.setattr("rocm_ci.github.clean._mount_points", lambda: {str(project.path / "data")})
     give_back([project.path], 1001, 1001)
     assert [(project.path / name).stat().st_uid for name in ("data", "data/set", "mine")] == [0, 0, 1001]
+
+
+@pytest.mark.parametrize("in_container", [True, False])
+def test_git_trusts_the_checkout_in_a_container_only(
+    configure, new_run, project, monkeypatch, tmp_path, in_container
+):
+    configure("stages: {version: {run: git status}}")
+    subprocess.run(["git", "init", "--quiet", project.path], check=True)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    for name in ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_COUNT", "XDG_CONFIG_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    if in_container:
+        monkeypatch.setattr("rocm_ci.github.container.HOME", tmp_path)
+    run = new_run()
+    result = run.execute(*run.plan().json("test"))
+    assert (result.code, "dubious ownership" in result.log) == ((0, False) if in_container else (1, True))

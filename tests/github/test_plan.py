@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rocm_ci.github import job
+from rocm_ci.github.settings import Settings
 from rocm_ci.github.step import Step
 from support.steps import COMMIT, HEAD, PULL_REQUEST
 
@@ -154,3 +155,15 @@ def test_settings_may_be_yaml_and_a_wrong_name_is_refused(new_run):
 def test_outside_actions_the_command_says_what_it_is_for(project):
     result = project.cli("github", "plan")
     assert result.code == 2 and "rocm-ci run" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['{"tests": ["t.py"], "pytest-args": ["-k", "a or b"]}', "{tests: [t.py], pytest-args: [-k, a or b]}"],
+)
+def test_a_list_in_the_settings_means_what_it_does_in_the_config(new_run, text):
+    run = new_run()
+    run.new_job()
+    run.enter(settings=text)
+    inputs = Settings.of(Step.current()).inputs
+    assert (inputs.tests, inputs.pytest_args) == (("t.py",), ("-k", "a or b"))

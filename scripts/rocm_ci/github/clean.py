@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import rocm_ci
+from rocm_ci.github import container
 from rocm_ci.github.artifacts import HISTORY_CACHE
 from rocm_ci.github.step import Step
-
-CONTAINER_HOME = Path("/github/home")
 
 
 def clean(step: Step) -> None:
@@ -23,8 +22,8 @@ def clean(step: Step) -> None:
         folders = [step.workspace, temporary, Path(rocm_ci.__file__).parent]
         if os.environ.get("RUNNER_WORKSPACE") == str(step.workspace.parent):
             folders[0] = step.workspace.parent
-        if os.environ.get("HOME") == str(CONTAINER_HOME):
-            folders.append(CONTAINER_HOME)
+        if container.in_container():
+            folders.append(container.HOME)
         give_back(folders, runner.st_uid, runner.st_gid)
 
 

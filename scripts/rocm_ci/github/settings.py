@@ -1,6 +1,7 @@
 """Reads the `settings` input: the workflow's inputs, as one mapping."""
 
 import json
+import shlex
 from dataclasses import dataclass
 
 from rocm_ci.config import yamlfile
@@ -22,10 +23,10 @@ class Settings:
             given = json.loads(text)  # From `toJSON(inputs)`, whose names GitHub has checked.
         except ValueError:
             given = None
-        if isinstance(given, dict):
-            return cls(given)
-        nodes = yamlfile.parse(text, "the input `settings`").mapping(NAMES)
-        return cls({name: "\n".join(node.texts()) for name, node in nodes.items()})
+        if not isinstance(given, dict):
+            nodes = yamlfile.parse(text, "the input `settings`").mapping(NAMES)
+            given = {name: list(node.texts()) for name, node in nodes.items()}
+        return cls({name: _as_input(name, value) for name, value in given.items()})
 
     def get(self, name: str) -> str:
         return str(self.values.get(name) or "").strip()
@@ -38,3 +39,11 @@ class Settings:
     @property
     def inputs(self) -> Inputs:
         return Inputs.from_strings(self.values)
+
+
+def _as_input(name: str, value: object) -> object:
+    """A list means what it does in the config."""
+    if not isinstance(value, list):
+        return value
+    items = [str(item) for item in value]
+    return shlex.join(items) if name == "pytest-args" and len(items) > 1 else "\n".join(items)

@@ -9,6 +9,7 @@ from rocm_ci.cli.conclude import conclude
 from rocm_ci.cli.jobs import run_plan
 from rocm_ci.errors import ExitCode
 from rocm_ci.github import job
+from rocm_ci.github.container import trust_checkout
 from rocm_ci.github.log import annotate
 from rocm_ci.github.step import Step, set_outputs
 from rocm_ci.results.folder import claim
@@ -17,7 +18,7 @@ from rocm_ci.results.merge import merge
 
 def build(step: Step) -> int:
     task = job.build_assignment(step)
-    os.chdir(task.directory)
+    _enter(step, task)
     code = build_plan(task.plan, out=task.out, deadline=task.deadline, attempt=step.run.attempt)
     step.concluded(task.out).touch()
     return code
@@ -25,12 +26,17 @@ def build(step: Step) -> int:
 
 def run(step: Step) -> int:
     task = job.run_assignment(step)
-    os.chdir(task.directory)
+    _enter(step, task)
     code = _without_running(step, task) if task.stands or task.unbuilt else _running(step, task)
     totals = json.loads((task.out / "results.json").read_bytes())["totals"]
     step.concluded(task.out).touch()
     set_outputs({"verdict": ExitCode(code).name.lower(), "totals": totals})
     return code
+
+
+def _enter(step: Step, task: job.Assignment) -> None:
+    trust_checkout(step.workspace)
+    os.chdir(task.directory)
 
 
 def _running(step: Step, task: job.Assignment) -> int:
