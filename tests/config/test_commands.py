@@ -178,6 +178,8 @@ def test_init_writes_a_caller_that_fits_the_workflow(project, tool):
         {"branches": ["master"]},
     )
     workflow = yaml.load((ROOT / ".github/workflows/unit-tests.yml").read_text(), yaml.BaseLoader)
+    # A shared group holds one waiting run, so a push would cancel a rerun that waits on the same branch.
+    assert "github.run_id" in caller["concurrency"]["group"] and "merge_group" in caller["on"]
     assert job["with"].keys() <= workflow["on"]["workflow_call"]["inputs"].keys()
     assert project.cli("plan").stdout.startswith(".github/rocm-ci.yml: 4 jobs")
     subprocess.run([tool("actionlint"), path], cwd=project.path, check=True)

@@ -1,7 +1,6 @@
 import pytest
 
 from rocm_ci.github.posting import Poster
-from rocm_ci.github.step import RunAttempt
 from support.fake_github import Answer
 
 HEAD = "a" * 40
@@ -12,13 +11,7 @@ def poster(github, api):
     github.add_pull(7, HEAD)
 
     def make(run=1, attempt=1, name="unit-tests"):
-        return Poster(
-            api,
-            name,
-            HEAD,
-            RunAttempt(run, attempt),
-            f"https://x.invalid/actions/runs/{run}/attempts/{attempt}",
-        )
+        return Poster(api, name, HEAD, f"https://x.invalid/actions/runs/{run}/attempts/{attempt}")
 
     return make
 

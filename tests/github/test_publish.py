@@ -63,6 +63,7 @@ def test_a_bad_artifact_costs_only_the_words(github, publish, artifact):
         ({"conclusion": "cancelled"}, ["error"]),
         ({"conclusion": "skipped"}, ["error"]),
         ({"status": "in_progress", "conclusion": None}, ["pending"]),
+        ({"conclusion": "action_required"}, ["pending"]),
         ({"event": "workflow_dispatch"}, []),
     ],
 )

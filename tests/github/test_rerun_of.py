@@ -119,6 +119,26 @@ def test_other_settings_are_refused(red, rerun, change):
     assert "are not those of the run" in refusal(rerun(**change))
 
 
+def test_other_settings_are_refused_for_a_caller_that_names_its_modes(red, rerun):
+    assert "are not those of the run" in refusal(rerun(modes="a, b", image="other"))
+
+
+def test_a_rerun_of_an_older_run_leaves_a_newer_runs_verdict_alone(new_run, rerun, github):
+    for number, outcome in ((1, "passed"), (2, "failed")):
+        run = new_run(number=number, event="pull_request", payload=PULL_REQUEST)
+        run.plan()
+        for job in run.jobs:
+            run.deliver(job, outcome)
+        run.report()
+    comment = github.comments[0]["body"]
+    older = rerun("1", number=3)
+    older.plan()
+    assert "A newer run has posted" in older.report("test=skipped").log
+    assert (github.states(HEAD)[-1], github.comments[0]["body"]) == ("failure", comment)
+    rerun("2", number=4).plan()
+    assert github.states(HEAD)[-1] == "pending"
+
+
 def test_runner_and_options_come_from_the_caller(red, rerun):
     [entry] = rerun(runner="other", container_options="--init").plan().json("test")
     assert (entry["runner"], entry["options"]) == (["other"], "--init")

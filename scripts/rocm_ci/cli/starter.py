@@ -15,6 +15,7 @@ on:
   push:
     branches: [$branch]
   pull_request:
+  merge_group:
   workflow_dispatch:
     inputs:
       rerun-of:
@@ -23,8 +24,8 @@ permissions:
   contents: read
   actions: read  # For reruns. Add `statuses: write` and `pull-requests: write` for a status and a comment.
 concurrency:
-  group: $${{ github.workflow }}-$${{ github.ref }}
-  cancel-in-progress: $${{ github.event_name == 'pull_request' }}
+  group: $${{ github.workflow }}-$${{ github.event.pull_request.number || github.run_id }}
+  cancel-in-progress: true
 jobs:
   unit-tests:
     uses: $repository/.github/workflows/unit-tests.yml@v1

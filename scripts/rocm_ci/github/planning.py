@@ -65,7 +65,7 @@ def plan(step: Step) -> None:
     if narrowed:
         annotate("notice", "This run is narrowed, so it posts no status and no comment.")
     else:
-        poster = Poster(api, record.name, subject.head, step.run, step.run_url(step.run))
+        poster = Poster(api, record.name, subject.head, step.run_url(step.run, subject.origin))
         poster.status("pending", f"Running {count(len(started), 'job')}")
 
 
@@ -90,14 +90,16 @@ def _narrows(step: Step, matrix: Matrix, settings: Settings) -> bool:
 
 def _narrows_rerun(matrix: Matrix, settings: Settings, before: RunRecord) -> bool:
     now = {(job.plan.job_id(), entries.settings_digest(job.plan)) for job in matrix.jobs}
-    changed = now ^ {(job.id, job.settings) for job in before.jobs}
-    if changed and not any(settings.get(name) for name in ("modes", "stages", "tests")):
+    then = {(job.id, job.settings) for job in before.jobs}
+    # Leaving modes out changes nothing for the others, whereas `stages` and `tests` change every job.
+    changed = now - then if settings.get("modes") else now ^ then
+    if changed and not (settings.get("stages") or settings.get("tests")):
         raise UsageError(
             f"The image or settings of {min(job.title for job, _ in changed)} are not those of the run "
             "that rerun-of names, so the two would not make one verdict. Give the dispatch the same inputs, "
             f"or start a new run. Or else: {earlier.RERUN_INSTEAD}"
         )
-    return bool(changed) or before.narrowed or matrix.narrowed
+    return now != then or before.narrowed or matrix.narrowed
 
 
 def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) -> None:

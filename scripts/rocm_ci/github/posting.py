@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from rocm_ci.github.api import Api, ApiError
 from rocm_ci.github.log import annotate
-from rocm_ci.github.step import RunAttempt, dig
+from rocm_ci.github.step import dig
 from rocm_ci.text import one_line, slug
 
 DESCRIPTION_LIMIT = 140
@@ -16,12 +16,13 @@ COMMENT_TEXT_LIMIT = 64_000  # In bytes. GitHub takes 65,536 characters, with ou
 
 State = Literal["pending", "success", "failure", "error"]
 
-_RUN_URL = re.compile(r"/actions/runs/(\d+)(?:/attempts/(\d+))?")
+_RUN_URL = re.compile(r"/actions/runs/(\d+)(?:/attempts/(\d+))?(?:\?rerun-of=(\d+))?")
 
 
-def _run_in(text: str | None) -> RunAttempt:
+def _rank(text: str | None) -> tuple[int, int, int]:
+    """Of the first run that the text links to: older before newer. A rerun's results are its origin's age."""
     found = _RUN_URL.search(text or "")
-    return RunAttempt(int(found[1]), int(found[2] or 1)) if found else RunAttempt(0, 0)
+    return (int(found[3] or found[1]), int(found[1]), int(found[2] or 1)) if found else (0, 0, 0)
 
 
 @contextmanager
@@ -46,7 +47,6 @@ class Poster:
     api: Api
     name: str
     head: str
-    run: RunAttempt
     url: str
 
     @property
@@ -60,12 +60,14 @@ class Poster:
             for status in self.api.pages(f"commits/{self.head}/statuses")
             if status["context"].lower() == self.context.lower()
         )
-        return max(ours, key=lambda status: _run_in(status.get("target_url")), default=None)
+        return max(ours, key=lambda status: _rank(status.get("target_url")), default=None)
 
     def has_concluded(self) -> bool:
         """Whether this run, or a newer one, has posted its verdict."""
         status = self.newest_status()
-        return bool(status and status["state"] != "pending" and _run_in(status.get("target_url")) >= self.run)
+        return bool(
+            status and status["state"] != "pending" and _rank(status.get("target_url")) >= _rank(self.url)
+        )
 
     def status(self, state: State, description: str) -> None:
         with optional(f"the status {self.context}", "statuses: write"):
@@ -93,12 +95,12 @@ class Poster:
             )
             if (existing := next(ours, None)) is None:
                 self.api.write("POST", f"issues/{pull_request}/comments", body, repeatable=False)
-            elif _run_in(existing["body"]) <= self.run:
+            elif _rank(existing["body"]) <= _rank(self.url):
                 self.api.write("PATCH", f"issues/comments/{existing['id']}", body)
 
     def _newer_status(self) -> dict[str, Any] | None:
         status = self.newest_status()
-        return status if status and _run_in(status.get("target_url")) > self.run else None
+        return status if status and _rank(status.get("target_url")) > _rank(self.url) else None
 
     def _post_status(self, fields: dict[str, str]) -> None:
         self.api.write("POST", f"statuses/{self.head}", {**fields, "context": self.context})

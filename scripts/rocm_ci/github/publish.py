@@ -41,12 +41,14 @@ def _publish_run(step: Step, api: Api, name: str, workflow: str, run: Any) -> No
             "If that file does call rocm-ci, name it in the input `workflow`."
         )
     attempt = RunAttempt(run["id"], run["run_attempt"])
-    poster = Poster(api, name, run["head_sha"], attempt, step.run_url(attempt))
+    poster = Poster(api, name, run["head_sha"], step.run_url(attempt, attempt.id))
     with optional(f"the status {poster.context}", "statuses: write"):
         if run["event"] != "pull_request" or poster.has_concluded():
             annotate("notice", f"Run {run['id']} is no pull request's, or its verdict is posted already.")
         elif run["status"] != "completed":
             poster.status("pending", "Running")
+        elif run["conclusion"] == "action_required":
+            poster.status("pending", "Waiting for a maintainer to approve the run")
         else:
             _post_verdict(poster, run)
 

@@ -26,10 +26,8 @@ def dig(data: Any, *keys: str) -> Any:
     return data
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class RunAttempt:
-    """Sorts older before newer."""
-
     id: int
     attempt: int
 
@@ -87,9 +85,11 @@ class Step:
         """When the job's first step began."""
         return float((self.home / "started").read_text())
 
-    def run_url(self, run: RunAttempt) -> str:
+    def run_url(self, run: RunAttempt, origin: int) -> str:
+        """A status has no other field that could tell later runs whose results it stands for."""
         server = _variable("GITHUB_SERVER_URL")
-        return f"{server}/{self.repository}/actions/runs/{run.id}/attempts/{run.attempt}"
+        query = f"?rerun-of={origin}" if origin != run.id else ""
+        return f"{server}/{self.repository}/actions/runs/{run.id}/attempts/{run.attempt}{query}"
 
     def refuse_privileged_events(self) -> None:
         if self.event_name in PRIVILEGED_EVENTS:

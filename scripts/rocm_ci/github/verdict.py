@@ -62,7 +62,7 @@ def write_words(report: Report) -> None:
 
 
 def post(step: Step, name: str, subject: Subject, report: Report) -> None:
-    poster = Poster(Api.of(step), name, subject.head, step.run, step.run_url(step.run))
+    poster = Poster(Api.of(step), name, subject.head, step.run_url(step.run, subject.origin))
     poster.status(_STATES[report.verdict], headline(report))
     if subject.pull_request:
         poster.comment(subject.pull_request, markdown.render(report, limit_bytes=COMMENT_TEXT_LIMIT))
