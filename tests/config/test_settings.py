@@ -109,6 +109,27 @@ def test_a_modes_name_implies_its_python_and_sanitizer():
     assert list(plans("python: 3.10")) == ["py3.10"]
 
 
+@pytest.mark.parametrize(
+    ("name", "python", "sanitizer"),
+    [
+        ("py3.12-asan", "3.12", "address"),
+        ("asan_py3.13t", "3.13t", "address"),
+        ("ASAN", "3.11", "address"),
+        ("py312", "3.12", None),
+        ("py3.12-no-asan", "3.12", None),
+        ("rocm-3.10", None, None),
+    ],
+)
+def test_every_word_of_a_modes_name_keeps_its_promise(name, python, sanitizer):
+    plan = plans(f"modes: [{name}]")[name]
+    assert (plan.python, plan.sanitizer) == (python, sanitizer)
+
+
+def test_a_mistyped_version_in_a_modes_name_is_refused():
+    assert "rocm-ci.yml:1: modes: 'py3.1O' names no Python" in refusal("modes: [py3.1O]")
+    assert plans("modes: {py3.x: {python: 3.14}}")["py3.x"].python == "3.14"
+
+
 def test_a_mode_changes_single_stages():
     found = plans("""
         modes:

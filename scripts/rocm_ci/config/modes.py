@@ -77,12 +77,28 @@ def resolve_mode(source: Source, name: str, section: Section, configured: bool) 
 
 def _implied(source: Source, name: str, section: Section) -> Section:
     """What a mode's name promises, so that `py3.12` never runs another Python in silence."""
-    if found := re.fullmatch(rf"{_NAMED_FOR_PYTHON}(?:[-_ ].*)?", name):
-        return Section({"python": found[1]})
-    if name != "asan":
-        return Section()
-    bare = not section.settings and "python" not in source.top.settings
-    return Section({"sanitizer": "address", **({"python": ASAN_PYTHON} if bare else {})})
+    words = re.split("[-_ ]", name.lower())
+    implied = {}
+    if "python" not in section.settings and (version := _python_in(source, name, words)):
+        implied["python"] = version
+    if "asan" in words and not re.search(r"(no|non|without)[-_ ]asan", name.lower()):
+        implied["sanitizer"] = "address"
+    if words == ["asan"] and not section.settings and "python" not in source.top.settings:
+        implied["python"] = ASAN_PYTHON
+    return Section(implied)
+
+
+def _python_in(source: Source, name: str, words: list[str]) -> str | None:
+    for place, word in enumerate(words):
+        dotted = re.sub(r"^(py|python)3(?=[0-9])", r"\g<0>.", word)  # tox writes py312.
+        # After the first word, a bare version may be another thing's, as in rocm-3.10.
+        if (found := re.fullmatch(_NAMED_FOR_PYTHON, dotted)) and (place == 0 or word.startswith("py")):
+            return found[1]
+        if re.match(r"(py|python)3\.", dotted):
+            raise source.top.place("modes").error(
+                f"{quoted(name)} names no Python version. Write one such as py3.12, or give it `python`."
+            )
+    return None
 
 
 def _check_build(build: Layers) -> None:
