@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support.builds import bazel_environment, bazel_workspace, configure, is_alive, write_program
+from support.builds import FOUR_GPUS, bazel_environment, bazel_workspace, configure, is_alive, write_program
 from support.processes import wait_until
 
 UNBUILDABLE = """
@@ -192,7 +192,7 @@ def replay(project, events, status=0, mode=None, **stage):
     """
     write_program(project.path / "wrapper", script)
     configure(project, {"targets": {"bazel": "//...", "wrapper": "./wrapper", **stage}}, mode)
-    return project.write({"events": lines}).cli("run")
+    return project.write({"events": lines}).cli("run", env=FOUR_GPUS)
 
 
 LAST = {"id": {"buildToolLogs": {}}, "lastMessage": True}
@@ -200,6 +200,12 @@ REMOTE_PASS = {
     "id": {"testResult": {"label": "//:a"}},
     "testResult": {"status": "PASSED", "testActionOutput": [{"name": "test.xml", "uri": "bytestream://x"}]},
 }
+
+
+def test_under_a_users_run_under_a_test_holds_all_gpus(project):
+    """Only tests that hold GPUs are checked for having used one."""
+    run = replay(project, [REMOTE_PASS, LAST], args="--run_under=theirs")
+    assert run.results["tests"][0]["attempts"][0]["devices"] == ["0", "1", "2", "3"]
 
 
 def test_a_pass_without_its_xml_is_an_error_and_remote_tests_are_not_pinned(project):

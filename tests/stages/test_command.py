@@ -1,7 +1,9 @@
 import signal
+import sys
 
 import pytest
 
+from rocm_ci.cli.main import main
 from support.builds import FOUR_GPUS, configure, is_alive
 from support.processes import wait_until
 from support.project import Project
@@ -90,6 +92,16 @@ def test_ctest(project, tool):
 def test_junit_with_no_cases_means_that_nothing_ran(project):
     run = configure(project, {"native": writes("empty", "<testsuite/>")}).cli("run")
     assert run.code == 3 and "Nothing ran" in run.red_problems[0]
+
+
+def test_passing_cases_that_never_used_their_gpu_are_red(project, monkeypatch, capsys):
+    configure(project, {"native": writes("case", PASSING)})
+    monkeypatch.chdir(project.path)
+    for name, value in FOUR_GPUS.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("rocm_ci.gpus.usage.KfdWatch.opened", lambda _: False)  # As on a real host.
+    assert main(["run", "--python", sys.executable]) == 1
+    assert "no process opened /dev/kfd" in capsys.readouterr().out
 
 
 def test_a_rerun_runs_the_red_commands_whole(project):

@@ -13,6 +13,7 @@ from rocm_ci.results.importers.junit import read_junit
 from rocm_ci.results.model import Attempt
 from rocm_ci.stages.bazel_events import Target, Try
 from rocm_ci.stages.bazel_pin import DIED_MARK, GPUS_MARK
+from rocm_ci.stages.bazel_slots import whole_lease
 from rocm_ci.stages.context import StageContext
 from rocm_ci.stages.programs import Program, signal_behind
 from rocm_ci.text import LOG_LIMIT, duration, read_log
@@ -74,12 +75,11 @@ def _record_try(context: StageContext, program: Program, attempt: Try) -> bool:
     code = _EXIT_CODE.search(opening) if generated else None
     died = re.search(f"^{DIED_MARK}(\\d+)$", log, re.MULTILINE)
     signal = signal_behind(-int(died[1])) if died else signal_behind(int(code[1])) if code else None
-    gpus = re.search(f"^{GPUS_MARK}([\\d,]+)$", log, re.MULTILINE)
     ending = replace(
         _ending(attempt, signal, fault, context.journal.scrub(log)),
         seconds=attempt.seconds,
         started=0 if attempt.cached else attempt.started,
-        devices=tuple(gpus[1].split(",")) if gpus else (),
+        devices=_devices(context, log),
         properties=(("cached", "true"),) if attempt.cached else (),
     )
     if ending.outcome == "passed" and cases == []:
@@ -88,6 +88,13 @@ def _record_try(context: StageContext, program: Program, attempt: Try) -> bool:
         return True
     files = attempt.files.get("test.outputs")
     return program.record(ending, "\n".join(filter(None, [log, fault])), cases, files)
+
+
+def _devices(context: StageContext, log: str) -> tuple[str, ...]:
+    """Under the user's own --run_under, a local test is given all of the stage's GPUs."""
+    if pinned := re.search(f"^{GPUS_MARK}([\\d,]+)$", log, re.MULTILINE):
+        return tuple(pinned[1].split(","))
+    return () if context.stage.bazel.remote else tuple(map(str, whole_lease(context.leases).devices))
 
 
 def _ending(attempt: Try, signal: str | None, fault: str | None, log: str) -> Attempt:

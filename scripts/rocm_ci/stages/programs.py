@@ -54,6 +54,7 @@ class Program:
 
     def _record_cases(self, cases: Sequence[Case], ending: Attempt, log: str) -> None:
         seen: Counter[str] = Counter()
+        elapsed = 0.0  # JUnit has no start times, so the cases are taken to follow each other.
         for case in cases:
             key = self._key_of(case.id, seen[case.id])
             seen[case.id] += 1
@@ -63,6 +64,9 @@ class Program:
                 attempt = replace(
                     attempt, devices=ending.devices, properties=attempt.properties + ending.properties
                 )
+                if ending.started:  # A cached result has none, and so need not have used a GPU now.
+                    attempt.started = ending.started + max(min(elapsed, ending.seconds - attempt.seconds), 0)
+                    elapsed += attempt.seconds
                 if attempt.outcome in FAILURES:
                     attempt.log = self._journal.logs.save(key[0], text or log)
                     attempt.files = ending.files
