@@ -58,8 +58,7 @@ def test_a_job_that_delivered_nothing_is_red_and_stays_so(run, github, project, 
     ],
 )
 def test_a_bad_end_with_nothing_red_is_red_and_stays_so(run, project, states):
-    for job in run.jobs:
-        run.deliver(job)
+    run.deliver_all()
     result = run.report(states)
     assert result.code == 3 and "nothing in its results is red" in result.problems
     assert reported_again(project, result) == 3
@@ -114,8 +113,7 @@ def test_each_jobs_newest_attempt_counts_beside_the_jobs_not_rerun(run):
 
 
 def test_rerunning_all_jobs_disowns_the_older_artifacts(run):
-    for job in run.jobs:
-        run.deliver(job)
+    run.deliver_all()
     run.attempt = 2
     run.plan()
     run.deliver(run.jobs[0])
@@ -144,8 +142,7 @@ def test_read_permission_alone_is_enough(new_run, github):
     github.permissions.clear()
     run = new_run(event="pull_request", payload=PULL_REQUEST)
     assert run.plan().code == 0
-    for job in run.jobs:
-        run.deliver(job)
+    run.deliver_all()
     result = run.report()
     assert result.code == 0 and result.log.count("::notice::") == 2 and "::error" not in result.log
 
@@ -184,15 +181,13 @@ def test_only_the_default_branch_saves_history(new_run, project, event, ref, sav
 def test_the_saved_history_tells_a_pull_requests_new_failures(new_run, project):
     main = new_run()
     main.plan()
-    for job in main.jobs:
-        main.deliver(job)
+    main.deliver_all()
     main.report()
     summaries = []
     for number in (2, 3):
         pull = new_run(number=number, event="pull_request", payload=PULL_REQUEST)
         pull.plan()
-        for job in pull.jobs:
-            pull.deliver(job, "failed")
+        pull.deliver_all("failed")
         result = pull.report("test=failure")
         assert result.code == 1
         summaries.append(result.summary.lower())

@@ -31,8 +31,7 @@ def test_posts_what_a_forks_run_could_not(new_run, github, publish):
     granted, github.permissions = github.permissions, set()
     fork = new_run(event="pull_request", payload=PULL_REQUEST)
     fork.plan()
-    for job in fork.jobs:
-        fork.deliver(job, "failed")
+    fork.deliver_all("failed")
     fork.report("test=failure")
     github.add_run(1, HEAD, "pull_request", FORK)
     github.permissions = granted

@@ -80,8 +80,7 @@ def test_a_job_that_was_missing_runs_afresh_with_its_siblings_history(new_run, r
 def test_a_failure_that_no_results_explain_reruns_every_job(new_run, rerun):
     first = new_run()
     first.plan()
-    for job in first.jobs:
-        first.deliver(job)
+    first.deliver_all()
     first.report("test=failure")
     second = rerun()
     second.plan()
@@ -91,8 +90,7 @@ def test_a_failure_that_no_results_explain_reruns_every_job(new_run, rerun):
 def test_rerunning_a_green_run_starts_nothing(new_run, rerun):
     first = new_run()
     first.plan()
-    for job in first.jobs:
-        first.deliver(job)
+    first.deliver_all()
     first.report()
     second = rerun()
     assert second.plan().json("test") == []
@@ -127,8 +125,7 @@ def test_a_rerun_of_an_older_run_leaves_a_newer_runs_verdict_alone(new_run, reru
     for number, outcome in ((1, "passed"), (2, "failed")):
         run = new_run(number=number, event="pull_request", payload=PULL_REQUEST)
         run.plan()
-        for job in run.jobs:
-            run.deliver(job, outcome)
+        run.deliver_all(outcome)
         run.report()
     comment = github.comments[0]["body"]
     older = rerun("1", number=3)

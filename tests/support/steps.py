@@ -147,6 +147,10 @@ class Run:
         journal.end()
         return folder
 
+    def deliver_all(self, outcome="passed"):
+        for job in self.jobs:
+            self.deliver(job, outcome)
+
     def report(self, results="test=success"):
         self.new_job()
         plan = self.planned.outputs
