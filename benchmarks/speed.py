@@ -56,7 +56,7 @@ WORKLOADS = {
 
 def timed(command, folder):
     started = time.perf_counter()
-    subprocess.run(command, cwd=folder, env=ENV, stdout=subprocess.DEVNULL, check=False)
+    subprocess.run(command, cwd=folder, env=ENV, capture_output=True, check=False)
     return time.perf_counter() - started
 
 

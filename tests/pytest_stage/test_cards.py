@@ -195,3 +195,15 @@ def test_a_green_run_used_the_gpu(project, tmp_path, body, flags, code):
     assert subprocess.call(command, cwd=project.path, env=project.environment()) == code
     problems = json.loads((project.path / "rocm-ci-results/results.json").read_text())["problems"]
     assert ["`gpus: 0`" in problem["message"] for problem in problems] == [True] * code
+
+
+def test_an_import_error_on_one_card_only_is_not_lost(project):
+    source = f"""{HEAD}
+if GPU == "1":
+    while not os.path.exists("running"): time.sleep(0.01)
+    raise OSError("only here")
+def test(): first_time("running")
+"""
+    done = project.write({"test_a.py": source}).cli("test", "--workers", "2", env=HOST)
+    assert (done.code, done.totals) == (1, {"passed": 1})
+    assert "only here" in done.red_problems[0]

@@ -228,6 +228,7 @@ def test_thirty_crashes_in_one_file_are_all_reported(run, tmp_path):
     done = run(source, workers=2, env={"PYTEST_ABORT_CRASHED_TESTS_LOG": log})
     assert done.totals == {"crashed": 30, "passed": 6}
     assert log.read_text() == (done.folder / "crashed_tests.jsonl").read_text()
+    assert all(json.loads(line)["pid"].isdigit() for line in log.read_text().splitlines())
     assert len({json.loads(line)["nodeid"] for line in log.read_text().splitlines()}) == 30
 
 
@@ -240,6 +241,7 @@ def test_crashes_once():
     if first_time("crash"): os.abort()
 def test_fails_once(): assert not first_time("fail")
 """
+FLAKY_ONE = FLAKY + "del test_crashes_once"
 
 
 @pytest.mark.parametrize(("flags", "code"), [([], 0), (["--flaky-is-red"], 1)])
@@ -257,11 +259,20 @@ def test_a_skip_on_a_rerun_launders_nothing(run):
 
 @pytest.mark.parametrize(
     ("status", "source", "totals", "problems"),
-    [(0, "def test_bad(): assert 0", {"failed": 1, "passed": 4}, 0), (1, "", {"passed": 4}, 1)],
+    [
+        (0, "def test_bad(): assert 0", {"failed": 1, "passed": 4}, 0),
+        (1, "", {"passed": 4}, 1),
+        (5, "", {"passed": 4}, 1),
+        (1, FLAKY_ONE, {"passed": 4, "flaky": 1}, 1),
+    ],
 )
 def test_a_forced_exit_status_decides_nothing(run, status, source, totals, problems):
-    conftest = f"def pytest_sessionfinish(session): session.exitstatus = {status}"
-    done = run(source, files={"conftest.py": conftest})
+    conftest = f"""
+        import os
+        def pytest_sessionfinish(session):
+            if os.environ["ROCM_CI_WORKER"] == "0": session.exitstatus = {status}
+    """
+    done = run(source, "--reruns", "1", files={"conftest.py": conftest})
     assert (done.code, done.totals, len(done.red_problems)) == (1, totals, problems)
 
 

@@ -393,3 +393,42 @@ def test_wrong_pytest_arguments_are_wrong_usage(project, run, args):
     done = run("--", *args)
     assert done.code == 2
     assert args[0] in done.stderr
+
+
+def test_hooks_and_fixtures_see_what_they_would_under_pytest(project, run):
+    conftest = f"""{NOTE}
+def pytest_addoption(parser): parser.addoption("--max-chunk")
+def pytest_runtest_teardown(item, nextitem):
+    note([item.config.option.max_chunk, item.execution_count, nextitem is None])
+"""
+    source = """
+        import os, pytest, unittest.mock
+        @pytest.fixture(scope="module")
+        def bare():
+            with unittest.mock.patch.dict(os.environ, clear=True): yield
+        def test_a(bare): pass
+        def test_b(bare): pass
+    """
+    project.write({"conftest.py": conftest, "test_a.py": source, "test_b.py": "def test(): pass"})
+    assert run("--", "--max-chunk=8", env={"ROCM_CI_SYSROOT": "4xmi300x"}).code == 0
+    assert notes(project) == ["['8', 1, False]", "['8', 1, False]", "['8', 1, True]"]
+
+
+def test_the_temporary_folder_and_the_cache_are_cleared_once(project, run):
+    source = f"""{NOTE}
+def test(tmp_path_factory, cache):
+    shared = tmp_path_factory.getbasetemp().parent / "shared"
+    note([shared.exists(), cache.get("seen", False)])
+    shared.touch(); cache.set("seen", True)
+"""
+    project.write({"test_a.py": source, "test_b.py": source})
+    for _ in range(2):
+        run("--isolate", "file", "--", "--basetemp=base", "--cache-clear")
+    assert notes(project) == ["[False, False]", "[True, True]"] * 2
+
+
+def test_warnings_are_counted_over_all_workers(project, python, run):
+    if b"--max-warnings" not in subprocess.check_output([python, "-m", "pytest", "--help"], cwd=project.path):
+        pytest.skip("this pytest has no --max-warnings")
+    project.write({f"test_{n}.py": "import warnings\ndef test(): warnings.warn('x')" for n in "ab"})
+    assert [run("--isolate", "file", "--", "--max-warnings", limit).code for limit in (1, 2)] == [1, 0]

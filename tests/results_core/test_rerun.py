@@ -146,3 +146,38 @@ class TestShards:
         project.write({"test_a.py": "import pytest\ndef test(): pytest.skip()"})
         assert [self.shard(project, number).code for number in (1, 2)] == [0, 0]
         assert project.cli("report", "s1", "s2", "--out", "whole").code == 3
+
+    def test_a_rerun_never_makes_up_for_a_missing_shard(self, project):
+        project.write({"test_a.py": "def test_a(): pass\ndef test_b(): pass"})
+        self.shard(project, 1)
+        assert project.cli("rerun", "s1", "--out", "alone").code == 0
+        assert project.cli("report", "s1", "--out", "whole").code == 3
+        assert project.cli("rerun", "whole", "--out", "again").code == 3
+
+
+def test_a_rerun_that_skips_the_stage_clears_no_problem(project):
+    first_run(
+        project, "import atexit\nMENDED or atexit.register(os.abort)\ndef test(): MENDED and pytest.skip()"
+    )
+    mend(project)
+    done = project.cli("rerun", OUT)
+    assert done.code != 0
+    assert "SIGABRT" in done.red_problems[0]
+
+
+def test_a_rerun_judges_coverage_again(project):
+    project.write({"lib.py": "def unused():\n    return 1"})
+    args = ["--", "-p", "pytest_cov", "--cov=lib", "--cov-fail-under=95"]
+    assert first_run(project, "import lib\ndef test(): MENDED and lib.unused()", *args).code == 1
+    assert project.cli("rerun", OUT).code == 1
+    mend(project)
+    assert project.cli("rerun", OUT).code == 0
+
+
+def test_a_rerun_keeps_the_history_of_earlier_runs(project):
+    first_run(project, "def test(): assert MENDED")
+    project.cli("test", "--workers", "1", "--history", OUT)
+    mend(project)
+    project.cli("rerun", OUT)
+    [stage] = json.loads((project.path / OUT / "history.json").read_text())["stages"]
+    assert stage["tests"]["test_a.py::test"][1] == "fk"

@@ -184,3 +184,10 @@ def test_hangs_in_a_run_like_jax_s_cost_at_most_two_gpu_hours():
 @pytest.mark.parametrize(("workers", "shards"), [(4, 1), (8, 1), (64, 1), (4, 16)])
 def test_the_simulated_makespan_is_near_its_bound(workers, shards):
     assert replay.excess_over_bound(workers, shards, with_crashes=False) <= 0.05
+
+
+def test_reruns_do_not_put_maxfail_off():
+    run = Simulation(
+        cards("0"), make_cases(30, reruns=1), lambda *_: Verdict("failed"), Policy(maxfail=2)
+    ).run()
+    assert len(run.attempts) == 2

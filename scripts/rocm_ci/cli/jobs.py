@@ -59,7 +59,7 @@ def run_plan(
     rules = _load_rules(plan)
     out = out.absolute()
     with Stop(deadline) as stop:
-        sitting = Sitting(out, stop, history, [plan])  # First, since the history may lie in `out`.
+        sitting = Sitting(out, stop, History.load(history), [plan])  # First, since it may lie in `out`.
         with claim(out):
             earlier = None
             if rerun_of:
@@ -79,12 +79,12 @@ def _load_rules(plan: JobPlan) -> list[dict[str, Any]]:
 
 
 class Sitting:
-    def __init__(self, out: Path, stop: Stop, history: Path | None, plans: Sequence[JobPlan]) -> None:
+    def __init__(self, out: Path, stop: Stop, history: History, plans: Sequence[JobPlan]) -> None:
         self._scrub = scrubber(JobPlan(secrets=tuple(s for plan in plans for s in plan.secrets)), os.environ)
         self.display = make_display(self._scrub)
         self._out = out
         self._stop = stop
-        self._history = History.load(history)
+        self._history = history
         self._runs: list[JobRun] = []
         self._unwritten: UnsoundError | None = None
 

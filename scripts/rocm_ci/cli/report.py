@@ -12,7 +12,7 @@ from rocm_ci.results.folder import REPORTS, claim, is_result_folder
 from rocm_ci.results.history import History
 from rocm_ci.results.importers.files import import_files
 from rocm_ci.results.journal import JOURNAL
-from rocm_ci.results.merge import merge
+from rocm_ci.results.merge import mark_as_whole, merge
 from rocm_ci.results.reader import read_jobs
 from rocm_ci.triage.changes import load_baseline
 
@@ -49,20 +49,13 @@ def main(args: argparse.Namespace) -> int:
     if not in_place and is_result_folder(out):
         _refuse_to_clear(files, out)
     with claim(out, keep=in_place):
-        _gather(folders, files, out)
+        merge(folders, out)
+        if files:
+            import_files(files, out)
+        if not in_place:
+            mark_as_whole(out)
         report = conclude(out, display, expect_all_shards=True, baseline=baseline, history=history)
     return report.exit_code
-
-
-def gather(paths: Sequence[Path], out: Path) -> None:
-    """Adds whatever the paths hold to the journal of `out`, which the caller has claimed."""
-    _gather(*_find_inputs(paths, out), out)
-
-
-def _gather(folders: list[Path], files: list[Path], out: Path) -> None:
-    merge(folders, out)
-    if files:
-        import_files(files, out)
 
 
 def _result_folder(path: Path) -> Path | None:

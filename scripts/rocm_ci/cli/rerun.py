@@ -8,6 +8,7 @@ from rocm_ci.cli.jobs import Sitting
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.errors import UsageError
 from rocm_ci.results.folder import claim, is_being_written
+from rocm_ci.results.history import History
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Job
 from rocm_ci.results.outstanding import executions, outstanding
@@ -30,10 +31,11 @@ def main(args: argparse.Namespace) -> int:
     earlier = read_results(source)
     work = outstanding(earlier)
     jobs = [(job, _plan_of(job, source)) for job in earlier.jobs if job.token in work and job.plan]
+    history = History.load(args.history) if args.history else History.load(source).before(earlier)
     in_place = out.exists() and out.samefile(source)
     start = Path.cwd()
     with Stop() as stop, claim(out, keep=in_place):
-        sitting = Sitting(out, stop, args.history, [plan for _, plan in jobs])
+        sitting = Sitting(out, stop, history, [plan for _, plan in jobs])
         if not in_place:
             merge([source], out)
         if not jobs:

@@ -192,7 +192,7 @@ def crash_records(report: Report) -> Iterator[str]:
                 "crash_time": crashed_at,
                 "duration": attempt.seconds,
                 "gpu_id": ",".join(attempt.devices) or "unknown",
-                "pid": "unknown",
+                "pid": str(attempt.pid or "unknown"),
                 "source": "rocm-ci",
                 "logged_at": crashed_at,
                 "signal": attempt.signal,

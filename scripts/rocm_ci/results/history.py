@@ -70,6 +70,15 @@ class History:
             room -= len(older)
         return History({key: tests for key, tests in fresh.items() if tests})
 
+    def before(self, results: Results) -> "History":
+        """Without this run, which a rerun will add anew."""
+        stages = {key: dict(tests) for key, tests in self._stages.items()}
+        for test in results.tests:
+            tests = stages.get((test.mode, test.stage), {})
+            if test.outcome != "not-run" and (past := tests.pop(test.id, None)) and len(past.outcomes) > 1:
+                tests[test.id] = Past(past.seconds, past.outcomes[:-1])
+        return History({key: tests for key, tests in stages.items() if tests})
+
     def for_stage(self, mode: str, stage: str) -> dict[str, Past]:
         """For scheduling. Another mode's or stage's record is a better guess than none."""
         if (mode, stage) in self._stages:

@@ -52,6 +52,11 @@ def merge(sources: Sequence[Path], out: Path, wanted: Callable[[JobId], bool] = 
         journal.end()
 
 
+def mark_as_whole(folder: Path) -> None:
+    with (folder / JOURNAL).open("ab") as journal:
+        journal.write(b'\n{"event":"merged"}\n')
+
+
 def _parts(folder: Path) -> list[_Part]:
     if not is_result_folder(folder):
         raise UsageError(f"{folder} has no {JOURNAL}. Name a folder that rocm-ci wrote.")

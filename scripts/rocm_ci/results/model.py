@@ -30,6 +30,7 @@ class Attempt:
     worker: int | None = None  # Counts the stage's processes from 0.
     slot: int | None = None  # The lane that this worker and its replacements ran in.
     signal: str | None = None
+    pid: int | None = None  # Of a process that crashed or hung.
     phase: str | None = None  # import, setup, call or teardown.
     message: str = ""  # One line. For a skip, its reason.
     log: str | None = None  # Relative to the result folder, as `files` is.
@@ -184,6 +185,7 @@ class Results:
     tests: list[TestResult] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    merged: bool = False  # It was reported as a whole once, so no rerun may pass it off as one shard.
 
     @property
     def partial(self) -> str | None:

@@ -129,6 +129,10 @@ def _build(model: type[_Model], record: Record) -> _Model:
 _text, _number = _exactly(str), _exactly(int)
 
 
+def _ran(attempt: Attempt) -> bool:
+    return attempt.outcome not in ("skipped", "not-run") and attempt.phase != "import"
+
+
 class _Reader:
     def __init__(self, folder: Path) -> None:
         self._results = Results(folder)
@@ -153,6 +157,7 @@ class _Reader:
             "stage-end": self._on_stage_end,
             "stage-abandoned": self._on_stage_abandoned,
             "end": self._on_end,
+            "merged": self._on_merged,
         }
 
     def read(self, number: int, line: bytes) -> None:
@@ -169,7 +174,7 @@ class _Reader:
                 self._torn = number  # No damage if it proves to be the last line of a killed execution.
             else:
                 self._damaged.append(number)
-        if torn and event != "job":
+        if torn and event not in ("job", "merged"):
             self._damaged.append(torn)
 
     def finish(self) -> Results:
@@ -243,7 +248,9 @@ class _Reader:
         self._stage = _build(StageRecord, record)
         self._job.stages.append(self._stage)
         self._stage_tests = self._tests.setdefault((first.token, self._stage.name), {})
-        self._waiting: set[TestKey] = set()  # In a rerun: selected, and not yet run.
+        self._waiting: set[TestKey] = set()  # In a rerun: selected, and not yet settled.
+        # A pass from before must not stand in for a test that is now skipped or gone.
+        self._ran_before = {key for key, test in self._stage_tests.items() if any(map(_ran, test.attempts))}
 
     def _on_selected(self, record: Record) -> None:
         stage = self._open_stage()
@@ -266,6 +273,8 @@ class _Reader:
         test.attempts.append(attempt)
         if attempt.outcome != "not-run":
             self._waiting.discard((test.id, test.occurrence))
+        if self._ran_before and _ran(attempt):
+            self._ran_before.discard((test.id, test.occurrence))
 
     def _on_finding(self, record: Record) -> None:
         self._test(*record["test"]).finding = _build(Finding, record)
@@ -291,7 +300,7 @@ class _Reader:
     def _on_stage_end(self, record: Record) -> None:
         stage = self._open_stage()
         stage.ended = _seconds(record["ended"])
-        whole = stage.whole and not self._waiting
+        whole = stage.whole and not self._waiting and not (stage.kind == "pytest" and self._ran_before)
         if whole:
             self._redone.add(stage.name)
         self._clear(stage.name, whole)
@@ -306,6 +315,9 @@ class _Reader:
         assert self._job
         self._job.ended = _seconds(record["ended"])
         self._clear(None, whole=self._redone.issuperset(first.id.stages))
+
+    def _on_merged(self, record: Record) -> None:
+        self._results.merged = True
 
     def _clear(self, stage: str | None, whole: bool) -> None:
         """A rerun makes up for an interruption by finishing, and for other problems by running it all."""

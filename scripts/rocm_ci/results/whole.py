@@ -16,7 +16,7 @@ def judge_whole(results: Results, expect_all_shards: bool = False) -> None:
         complete = set()
         for stage, parts in stages.items():
             missing = _missing_shards(parts)
-            faults = list(_shard_faults(parts, missing if expect_all_shards else []))
+            faults = list(_shard_faults(parts, missing if expect_all_shards or results.merged else []))
             results.problems += [Problem(fault, "unsound", job=parts[0][0], stage=stage) for fault in faults]
             if not missing and not faults:
                 complete.add(stage)
@@ -70,7 +70,8 @@ def _coverage_faults(where: str, stages: list[StageRecord]) -> Iterator[str]:
     if len(collections) > 1:
         yield f"{where}: the shards collected different tests. Give them the same commit and arguments."
     elif collections != {(size, digest)}:
-        yield f"{where}: the shards do not cover the collection exactly once. Give them the same history."
+        cure = "Give them the same history, and tests in a fixed order."
+        yield f"{where}: the shards do not cover the collection exactly once. {cure}"
 
 
 def _nothing_ran(mode: str, stages: dict[str, list[_Part]], idle: set[str]) -> Iterator[Problem]:

@@ -30,7 +30,7 @@ class JobFacts:
     probed: set[str] = field(default_factory=set)  # Cards that passed their probe before this stage.
     instrumented: bool = False  # Code built with the sanitizer was loaded.
     coverage_files: list[Path] = field(default_factory=list)  # From pytest-cov, one for each worker.
-    coverage: Callable[[], None] | None = None  # Combines and judges what pytest-cov measured.
+    coverage: Callable[[bool], None] | None = None  # Reports pytest-cov's figure; judges it if told to.
     junit_paths: dict[str, Path] = field(default_factory=dict)  # By stage: pytest's --junitxml.
     misused: bool = False  # pytest refused its arguments.
 

@@ -186,11 +186,13 @@ class JobRun:
             )
 
     def _wind_up(self, project: Environment) -> None:
+        planned = self.journal.job.id.stages
+        whole = self.redo is None or all(name in self.redo and self.redo[name].whole for name in planned)
         if self.facts.coverage:
+            part_of_mode = self.plan.shard or self.plan.narrowed or set(self.plan.mode_stages) - set(planned)
             with self.display.section("Coverage"):
-                self.facts.coverage()
-        redone = {name for name, redo in (self.redo or {}).items() if redo.whole}
-        if self.redo is None or redone.issuperset(self.journal.job.id.stages):
+                self.facts.coverage(whole and not part_of_mode)
+        if whole:
             judge_instrumentation(self.plan, self.facts.instrumented or project.instrumented, self.journal)
         self.after_stages(project.env)
 

@@ -14,6 +14,7 @@ class Run(NamedTuple):
     slot: int
     trial: Trial
     following: Case | None  # Likely, not promised: it tells pytest which fixtures to keep.
+    last: bool  # No ordinary work is left for any worker to take.
 
 
 class Finish(NamedTuple):

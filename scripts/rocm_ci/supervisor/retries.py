@@ -43,12 +43,12 @@ class Trial:
     kind: Literal["first", "rerun", "device", "contention", "control"] = "first"
     cards: frozenset[str] = frozenset()
     extra: bool = False  # Beyond the reruns that the user asked for.
+    number: int = 1
 
 
 @dataclass(slots=True)
 class _Story:
     scene: Scene  # Of the failure that the finding is about.
-    retries: int = 0
     experiment: Trial | None = None
     last: tuple[Trial, Outcome, frozenset[str]] | None = None  # The latest retry, its outcome and its cards.
 
@@ -67,11 +67,10 @@ class Retries:
         kind: Literal["rerun", "device", "contention"] = "rerun"
         if verdict.blame in ("device", "contention"):
             kind = "device" if verdict.blame == "device" else "contention"
-        asked = verdict.may_rerun and story.retries < trial.case.reruns
+        asked = verdict.may_rerun and trial.number <= trial.case.reruns
         if not asked and (kind == "rerun" or story.experiment):
             return False
-        retry = Trial(trial.case, kind, scene.cards, extra=not asked)
-        story.retries += 1
+        retry = Trial(trial.case, kind, scene.cards, extra=not asked, number=trial.number + 1)
         if kind != "rerun" and not story.experiment:
             story.experiment, story.scene = retry, scene
         if kind == "device":

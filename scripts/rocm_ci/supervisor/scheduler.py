@@ -205,7 +205,9 @@ class Scheduler:
         else:
             slot.trial = trial = slot.trial or Trial(slot.next_case(now))
             following = slot.queue[0] if slot.queue and trial.kind == "first" else None
-            self._command(slot, State.RUNNING, Run(slot.number, trial, following), now)
+            self._command(
+                slot, State.RUNNING, Run(slot.number, trial, following, not self._work_for(slot)), now
+            )
 
     def _isolated(self, last: Case, case: Case) -> bool:
         isolate = self._policy.isolate
@@ -255,7 +257,7 @@ class Scheduler:
         return self.halted or (self.unsettled is not None and not busy)
 
     def _reserve_retry(self, slot: Slot) -> None:
-        # A retry needs a fresh process. While there is work, only news of a card is worth a warm one.
+        # A retry needs a fresh process. While there is work, only urgent news is worth a warm one.
         free = not self._work_for(slot)
         for trial in self.retries.waiting:
             if self._suits(slot, trial, free):
@@ -272,7 +274,8 @@ class Scheduler:
             return False
         if trial.kind == "contention" and slot.mates:
             return free and all(mate.state is State.EMPTY and not mate.trial for mate in slot.mates)
-        return free or not slot.ran
+        may_end_the_stage = 0 < self._policy.maxfail <= self._failures + len(self.retries.waiting)
+        return free or not slot.ran or may_end_the_stage
 
     def _rank(self, slot: Slot, trial: Trial) -> tuple[bool, bool]:
         """Lowest for another card that is itself beyond suspicion."""

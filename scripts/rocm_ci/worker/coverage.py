@@ -39,6 +39,11 @@ class CoverageReport:
         self._channel = channel
         self._spec = spec
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
+        config.option.cacheclear = False
+        yield
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> bool:
         return True

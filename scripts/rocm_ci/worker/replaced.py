@@ -14,7 +14,7 @@ from .channel import Channel
 MULTI_GPU_MARK = "multiaccelerator"
 
 _XDIST_FLAG = re.compile(
-    r"(-n)(\d+|auto|logical)?|(--numprocesses|--dist|--max-?[a-z-]*(?:processes|restart|chunk))(?:=(.*))?"
+    r"(-n)(\d+|auto|logical)?|(--(?:numprocesses|dist|maxprocesses|max-worker-restart|maxschedchunk))(?:=(.*))?"
 )
 _XDIST_VALUE = re.compile(r"\d+|auto|logical|no|each|load|loadscope|loadfile|loadgroup|worksteal")
 # By the module of the plugin that has them. Where it is not installed, we accept them in its place.
@@ -53,9 +53,8 @@ class ReplacedPlugins:
         ]
         self._xdist = _take_xdist_flags(args)
         early.numprocesses, early.dist = None, "no"
-        workers = self._xdist.get("-n", "")
-        if workers.isdigit() and self._spec["workers"] not in (None, max(int(workers), 1)):
-            self._channel.send("workers", count=max(int(workers), 1))
+        if (usual := self._spec["workers"]) and (asked := _workers_asked(self._xdist, usual)) != usual:
+            self._channel.send("workers", count=asked)
             self._channel.receive()  # The supervisor starts over, before any conftest has run.
         yield
         self._add_missing_options(early_config, parser)
@@ -135,6 +134,12 @@ def _take_xdist_flags(args: list[str]) -> dict[str, str]:
         else:
             at += 1
     return taken
+
+
+def _workers_asked(flags: dict[str, str], usual: int) -> int:
+    asked, most = flags.get("-n", ""), flags.get("--maxprocesses", "")
+    workers = int(asked) if asked.isdigit() else usual
+    return max(min(workers, int(most)) if most.isdigit() else workers, 1)
 
 
 def reruns_of(item: pytest.Item, mark: pytest.Mark) -> int | None:

@@ -34,7 +34,8 @@ class Scopes:
         self._leave_between_tests(None)
         self._last = None
 
-    def _after_test(self, following: pytest.Item | None) -> None:
+    def _after_test(self, announced: pytest.Item | None) -> None:
+        following = announced and self._expected
         file = file_of(self._last) if self._last else None
         if file is None or self._channel.forked or (following and file_of(following) is file):
             self._down_to(following)

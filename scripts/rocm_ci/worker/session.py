@@ -14,6 +14,7 @@ import pytest
 from .channel import Channel
 from .collection import Collection, FileDiffersError
 from .coverage import CoverageReport, WorkerCoverage
+from .ending import Ending
 from .listing import list_tests
 from .outcome import Recorder
 from .quiet import quieten
@@ -33,6 +34,7 @@ def run(channel: Channel) -> int:
             plugins.append(CoverageReport(channel, spec))
         else:
             plugins += [Worker(channel, spec), SharedFolders(channel, spec), WorkerCoverage(channel, spec)]
+            plugins.append(Ending(channel))
         try:
             return int(pytest.main(list(spec["args"]), plugins))
         finally:
@@ -68,13 +70,11 @@ class Worker:
         quieten(session.config)
         scopes = Scopes(session, self._channel, self._recorder)
         self._report_visibility()
-        self._channel.send(
-            "ready", failed_to_collect=any(e["outcome"] == "error" for e in self._collection.entries)
-        )
+        self._channel.send("ready", entries=self._collection.entries)
         while True:
             kind, order = self._channel.receive()
             if kind == "list":
-                self._channel.send("listed", runs=list_tests(session), entries=self._collection.entries)
+                self._channel.send("listed", runs=list_tests(session))
             elif kind == "run":
                 self._run(session, scopes, order)
             else:
@@ -103,10 +103,15 @@ class Worker:
         following = None if order["next"] is None else items[order["next"]]
         scopes.prepare(item, following)
         self._recorder.begin(item)
-        item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        setattr(item, "execution_count", order["attempt"])  # noqa: B010 - As pytest-rerunfailures does.
+        # To a hook, no next item means that the session ends. So any other stands in for an unknown one.
+        others = (other for other in reversed(session.items) if other is not item)
+        announced = following or (None if order["last"] else next(others, None))
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=announced)
         if reason := session.shouldstop or session.shouldfail:
             self._channel.send("halted", reason=f"a plugin stopped the session ({reason})", red=True)
-        if self._environ.get(_VISIBILITY[0]) != self._lease:
+        # A fixture may clear the environment for a while, which pins nothing.
+        if self._environ.get(_VISIBILITY[0], self._lease) != self._lease:
             self._report_visibility()
         self._recorder.end()
 

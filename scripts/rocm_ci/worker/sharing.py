@@ -2,8 +2,10 @@
 
 import fcntl
 import os
+import shutil
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -27,6 +29,14 @@ class SharedFolders:
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
         # As under xdist, the parent of each worker's folder is common to all.
         parent = config.invocation_params.dir / (config.option.basetemp or self._spec["temporary"])
+        cleared = Path(self._spec["scratch"], "cleared")
+        with self._turn():
+            if not cleared.exists():  # Plain pytest would do this once, before any test.
+                cleared.touch()
+                shutil.rmtree(parent, ignore_errors=True)
+                if getattr(config.option, "cacheclear", False):
+                    pytest.Cache.for_config(config, _ispytest=True)
+        config.option.cacheclear = False
         parent.mkdir(parents=True, exist_ok=True)
         config.option.basetemp = str(parent / self._spec["name"])
         yield

@@ -10,7 +10,7 @@ from rocm_ci.stages.pytest.workers import Launcher
 from rocm_ci.supervisor.commands import TICK
 
 
-def report(context: StageContext) -> None:
+def report(context: StageContext, judge: bool) -> None:
     journal = context.journal
     files = [str(path) for path in context.facts.coverage_files if path.exists()]
     figure, output = _combine(context, files)
@@ -23,8 +23,7 @@ def report(context: StageContext) -> None:
     if figure["total"] is None:
         return
     verdict = f"Coverage is {figure['total']:.2f}%"
-    job = journal.job
-    if job.id.shard or job.continues or context.plan.narrowed or set(job.mode_stages) - set(job.id.stages):
+    if not judge:
         journal.notice(f"{verdict} for this part of the tests, on which --cov-fail-under is not judged.")
     elif figure["too_low"]:
         journal.problem(f"{verdict}, below --cov-fail-under={figure['required']:g}.", log=figure["table"])

@@ -14,6 +14,7 @@ from rocm_ci.stages import gpu_guard
 from rocm_ci.stages.context import CutShortError, StageContext
 from rocm_ci.stages.pytest import coverage
 from rocm_ci.stages.pytest.crew import Crew
+from rocm_ci.stages.pytest.endings import Endings
 from rocm_ci.stages.pytest.evidence import Evidence, entry_from, log_of
 from rocm_ci.stages.pytest.settings import Settings
 from rocm_ci.stages.pytest.startup import StartUp
@@ -27,8 +28,6 @@ from rocm_ci.supervisor.retries import Verdict
 from rocm_ci.supervisor.scheduler import Scheduler
 from rocm_ci.text import count
 from rocm_ci.worker.channel import Phase
-
-_TESTS_FAILED, _NO_TESTS = 1, 5  # pytest's exit statuses.
 
 
 class OtherWorkerCountError(Exception):
@@ -47,6 +46,7 @@ class Driver:
         self._crew = Crew()
         self._evidence = Evidence(context)
         self._start_up = StartUp(context, self._evidence)
+        self._endings = Endings(context, self._evidence)
         self._settings = Settings(context)
         self._suite: Suite | None = None
         self._lister: Worker | None = None
@@ -104,6 +104,7 @@ class Driver:
         if self._suite is None:
             raise self._start_up.error()
         self._start_up.record()
+        self._endings.record(any_test_red=bool(self.tally.red))
         left, scheduler = self._scheduler.unsettled or 0, self._scheduler
         if left and self._halted_by:
             raise CutShortError(f"The stage was cut short: {self._halted_by}.")
@@ -145,6 +146,7 @@ class Driver:
         same_file = following is not None and following.path == case.path
         order: dict[str, Any] = {"path": case.path, "test": case.position}
         order["next"] = following.position if following and same_file else None
+        order["last"], order["attempt"] = command.last, command.trial.number
         if case.path not in worker.opened:
             worker.opened.add(case.path)
             order |= vars(self._suite.files[case.path])
@@ -208,7 +210,9 @@ class Driver:
             )
 
     def _on_ready(self, worker: Worker, fields: dict[str, Any]) -> None:
-        worker.saw_red = fields["failed_to_collect"]
+        worker.entries = [entry_from(entry) for entry in fields["entries"]]
+        worker.saw_red = bool(worker.errors)
+        self._start_up.ready(worker)
         if self._suite is None and not worker.lazy and self._lister not in list(self._crew):
             self._lister, worker.clock = worker, time.monotonic()
             worker.link.send("list")
@@ -221,7 +225,7 @@ class Driver:
         self._obey(self._scheduler.worker_ready(worker.slot, time.monotonic()))
 
     def _on_listed(self, worker: Worker, fields: dict[str, Any]) -> None:
-        entries = [*self._start_up.collected_by(worker), *map(entry_from, fields["entries"])]
+        entries = self._start_up.collected_by(worker)
         suite = self._suite = Suite(self._context, self._settings, fields["runs"], entries)
         self.tally.total = len(suite.cases) + len(suite.entries)
         for entry in suite.entries:
@@ -253,6 +257,12 @@ class Driver:
     def _on_teardown_failed(self, worker: Worker, fields: dict[str, Any]) -> None:
         message = f"A module or session teardown failed after {fields['after']}: {fields['message']}"
         self._journal.problem(message.partition("\n")[0], log=log_of(fields))
+
+    def _on_warnings(self, worker: Worker, fields: dict[str, Any]) -> None:
+        self._endings.count_warnings(**fields)
+
+    def _on_status(self, worker: Worker, fields: dict[str, Any]) -> None:
+        worker.own_status = fields["own"]
 
     def _on_halted(self, worker: Worker, fields: dict[str, Any]) -> None:
         if fields["red"] and not self._halted_by:
@@ -297,23 +307,15 @@ class Driver:
     def _judge_ending(self, worker: Worker) -> bool:
         """Returns whether it died with no test to blame."""
         if worker.trial and worker.provisional:
-            self._problem(worker, f"in a module's teardown, after {worker.trial.case.key[0]}")
+            self._endings.blame_none(worker, f"in a module's teardown, after {worker.trial.case.key[0]}")
             attempt, verdict = self._evidence.reported(worker, worker.provisional)
             self._attempt_ended(worker, attempt, verdict._replace(spoiled=True))
         elif worker.trial and worker.phase is not Phase.BETWEEN_TESTS:
             attempt, verdict = self._evidence.died(worker)
             self._attempt_ended(worker, attempt, verdict._replace(spoiled=True))
         elif not worker.finishing:
-            self._problem(worker, "between tests")
+            self._endings.blame_none(worker, "between tests")
             return True
-        elif worker.overdue or worker.link.process.status not in (
-            0,
-            _NO_TESTS,
-            _TESTS_FAILED * worker.saw_red,
-        ):
-            self._problem(worker, "at the end of its session, and no test explains that")
+        else:
+            self._endings.judge_status(worker)
         return False
-
-    def _problem(self, worker: Worker, when: str) -> None:
-        attempt, log = self._evidence.ending(worker, when)
-        self._journal.problem(f"{attempt.message} (worker on {worker.place}).", log=log)

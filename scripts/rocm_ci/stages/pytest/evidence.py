@@ -70,6 +70,7 @@ class Evidence:
         status = worker.link.process.status
         report = take_reports(worker.reports) if self._context.project.sanitizer else ""
         attempt = Attempt("crashed", devices=worker.devices, worker=worker.number, slot=worker.slot)
+        attempt.pid = worker.link.process.pid
         if worker.overdue:
             attempt.outcome, attempt.seconds, attempt.shortened = (
                 "timeout",

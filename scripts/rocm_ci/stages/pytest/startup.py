@@ -19,6 +19,8 @@ class StartUp:
         self._context = context
         self._evidence = evidence
         self._collected = False
+        self._listed: set[str] = set()  # The collection's own errors.
+        self._entries: dict[str, tuple[Entry, tuple[str, ...]]] = {}  # Every worker's, with its GPUs.
         self._faults: dict[str, tuple[Attempt, str]] = {}  # By message.
 
     def failed(self, worker: Worker) -> bool:
@@ -53,10 +55,18 @@ class StartUp:
         for path in self.unimportable.keys() - lister.unimportable:
             entry = self.unimportable.pop(path)
             self._faults.setdefault(entry.attempt.message, (entry.attempt, entry.log))
-        return list(self.unimportable.values())
+        self._listed = {entry.id for entry in lister.errors}
+        return [*self.unimportable.values(), *lister.entries]
+
+    def ready(self, worker: Worker) -> None:
+        self._entries |= {entry.id: (entry, worker.devices) for entry in worker.errors}
 
     def record(self) -> None:
         """Faults that other workers got past."""
+        for entry, devices in self._entries.values():
+            if entry.id not in self._listed:
+                message = f"It could not collect {entry.id}: {entry.attempt.message}"
+                self._faults[message] = (Attempt("error", devices=devices, message=message), entry.log)
         for attempt, log in self._faults.values():
             signature = match(log)
             # The card failed, not the project, and no test was on it.

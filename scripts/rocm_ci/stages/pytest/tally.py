@@ -19,7 +19,7 @@ class Tally:
         self.failed_by_id: dict[str, bool] = {}
         self._context = context
         self._began = time.monotonic()
-        self._done = self._red = self._shown = 0
+        self._done = self.red = self._shown = 0
         holders = Counter(device for lease in context.leases for device in lease.devices)
         # Workers that share a GPU share its time. A CPU slot counts as one.
         self._shares = [
@@ -55,7 +55,7 @@ class Tally:
 
     def settled(self, test_id: str, failed: bool) -> None:
         self._done += 1
-        self._red += failed
+        self.red += failed
         self.failed_by_id[test_id] = failed or self.failed_by_id.get(test_id, False)
 
     def progress(self, workers: Iterable[Worker]) -> None:
@@ -69,7 +69,7 @@ class Tally:
                 now - (worker.clock or now),
             )
         self._context.display.progress(
-            Progress(self._done, self._red, self.total, now - self._began, activity)
+            Progress(self._done, self.red, self.total, now - self._began, activity)
         )
 
     def record(self) -> None:

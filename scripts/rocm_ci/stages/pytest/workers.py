@@ -10,6 +10,7 @@ from typing import Any
 
 from rocm_ci.gpus.slots import Lease
 from rocm_ci.stages.context import StageContext
+from rocm_ci.stages.pytest.suite import Entry
 from rocm_ci.supervisor.limits import Limit
 from rocm_ci.supervisor.retries import Trial
 from rocm_ci.supervisor.stacks import StackDump
@@ -29,6 +30,7 @@ class Worker:
     launched: float = field(default_factory=time.monotonic)
     clock: float | None = field(default_factory=time.monotonic)  # When its wait began; None while it is idle.
     ready: bool = False
+    entries: list[Entry] = field(default_factory=list)  # What it could not collect, or skipped.
     importing: tuple[str, str] | None = None  # A file's path and id.
     opened: set[str] = field(default_factory=set)  # Files whose tests it has been told.
     # The attempt under way.
@@ -43,6 +45,7 @@ class Worker:
     broken: bool = False  # A conftest or a plugin raised.
     halted: bool = False
     saw_red: bool = False
+    own_status: int | None = None  # pytest's, where no hook replaced it.
     overdue: Limit | None = None
     ran_for: float = 0.0  # When it became overdue.
     overdue_in: Phase | None = None  # It may move on while its stacks are taken.
@@ -51,6 +54,10 @@ class Worker:
 
     def __post_init__(self) -> None:
         self.devices = tuple(map(str, self.lease.devices))
+
+    @property
+    def errors(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.attempt.outcome == "error"]
 
     @property
     def phase(self) -> Phase:
