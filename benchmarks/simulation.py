@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rocm_ci.supervisor.orders import Abandon, Drain, Finish, Probe, Run, Settle, Start
 from rocm_ci.supervisor.retries import Verdict
-from rocm_ci.supervisor.scheduler import Policy, Scheduler
+from rocm_ci.supervisor.scheduler import LEAD_SECONDS, Policy, Scheduler
 from rocm_ci.supervisor.slot import State
 
 
@@ -33,7 +33,7 @@ class Simulation:
         self.hang_seconds = 0.0
         self._events, self._order = [], itertools.count()
         self._hanging = {}  # By slot: the trial, and when it began.
-        self._generation = Counter()
+        self._generation, self._permits, self._ordered = Counter(), Counter(), {}
         self._obey(self.scheduler.tick(0.0))
         while not self.scheduler.finished:
             self._step()
@@ -53,6 +53,8 @@ class Simulation:
             self._obey(self.scheduler.tick(self.now))
         if self.halt_at is not None and self.now >= self.halt_at and not self.scheduler.halted:
             self._obey(self.scheduler.halt(self.now))
+        for slot in [slot for slot in +self._permits if self.now > self._ordered[slot] + 2 * LEAD_SECONDS]:
+            self.scheduler.recalled(slot, self._permits.pop(slot))
         for slot, (trial, began) in list(self._hanging.items()):
             if self.now - began >= self.scheduler.limit(trial.case).seconds:
                 del self._hanging[slot]
@@ -70,7 +72,8 @@ class Simulation:
                     self._later(
                         self.start_seconds, lambda s=slot, g=self._generation[slot]: self._started(s, g)
                     )
-                case Run(slot, trial):
+                case Run(slot, trial, _, permits):
+                    self._permits[slot], self._ordered[slot] = permits, self.now
                     self._begin(slot, trial)
                 case Finish(slot) | Abandon(slot):
                     self._generation[slot] += 1
@@ -97,6 +100,7 @@ class Simulation:
     def _begin(self, slot, trial):
         verdict = self.behave(trial, slot)
         if verdict is None:  # The worker dies before it begins the test.
+            self._permits[slot] = 0
             self._later(0.01, lambda: self._obey(self.scheduler.worker_ended(slot, self.now, faulty=True)))
         elif verdict.outcome == "timeout":
             self._hanging[slot] = (trial, self.now)
@@ -106,4 +110,8 @@ class Simulation:
     def _end_attempt(self, slot, trial, verdict):
         if trial.kind != "control":
             self.attempts[trial.case].append((trial, verdict, slot))
-        self._obey(self.scheduler.attempt_ended(slot, verdict, self.now))
+        goes_on = verdict.outcome in ("passed", "skipped") and self._permits[slot] > 0
+        self._permits[slot] = self._permits[slot] - 1 if goes_on else 0
+        self._obey(self.scheduler.attempt_ended(slot, verdict, self.now, goes_on))
+        if goes_on:
+            self._begin(slot, self.scheduler.slots[slot].trial)

@@ -96,7 +96,7 @@ def measure(workload, folder, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(WORKLOADS)}; by default all")
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=1)
     args = parser.parse_args()
     print("| Workload | Workers | xdist | rocm-ci | Share | Target |\n|---|--:|--:|--:|--:|--:|")
     for workload in map(WORKLOADS.get, args.names or WORKLOADS):

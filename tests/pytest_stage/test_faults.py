@@ -411,3 +411,21 @@ def test_crashes(): flood("crashes"); os.abort()
     for name in ("fails", "crashes"):
         assert all(words in done.log(name) for words in (f"{name} begins", "rocm-ci cut", f"{name} ends"))
     assert sum(path.stat().st_size for path in done.folder.rglob("*")) < 5_000_000
+
+
+def test_faults_amid_quick_tests_are_blamed_rightly_and_no_test_runs_twice(run, project):
+    """Workers run ahead through quick tests, and give back the rest when one turns out slow."""
+    source = """
+@pytest.mark.parametrize("n", range(900))
+def test(n):
+    with open("ran", "a") as ran: ran.write(f"{n}\\n")
+    if n == 200: os.write(2, b"last words"); os.abort()
+    assert n != 400
+    while n == 100 and "101" not in open("ran").read().split(): time.sleep(0.01)
+"""
+    done = run(source, workers=2)
+    assert done.totals == {"passed": 902, "crashed": 1, "failed": 1}
+    assert done.test("test[400]")["outcome"] == "failed"
+    assert "last words" in done.log("test[200]")
+    assert "Fatal Python error" in done.log("test[200]")
+    assert sorted(map(int, (project.path / "ran").read_text().split())) == list(range(900))

@@ -13,7 +13,8 @@ class Start(NamedTuple):
 class Run(NamedTuple):
     slot: int
     trial: Trial
-    following: Case | None  # Likely, not promised: it tells pytest which fixtures to keep.
+    following: tuple[Case, ...]  # Next in line from the same file. They tell pytest which fixtures to keep.
+    permits: int  # How many of those it may go on to unasked, while they pass.
     last: bool  # No ordinary work is left for any worker to take.
 
 

@@ -16,6 +16,9 @@ from rocm_ci.supervisor.work import Case, Unit, in_running_order, weigh
 
 MAX_BARREN_STARTS = 2
 WORTH_SHARING = 0.25  # Seconds. A shorter wait does not pay for splitting a file.
+# A worker that waits for each order runs quick tests at a third of its speed, so it gets this much ahead.
+LEAD_SECONDS = 0.1
+MAX_LEAD = 256
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Policy:
     isolate: str = "worker"
     maxfail: int = 0
     probes: bool = False
+    lead: bool = True
 
 
 class Scheduler:
@@ -57,7 +61,7 @@ class Scheduler:
         """Also the first event."""
         self._plan_controls()
         for slot in self.slots:
-            if slot.queue and (slot.retired or self._held(slot)):
+            if slot.queue and not slot.promised and (slot.retired or self._held(slot)):
                 self._pool.appendleft(list(slot.queue))
                 slot.take([])
         for slot in self.slots:  # Workers that are up go first, so that none starts in vain.
@@ -85,13 +89,21 @@ class Scheduler:
             slot.state, slot.since = State.IDLE, now
         return self.tick(now)
 
-    def attempt_ended(self, number: int, verdict: Verdict, now: float) -> list[Command]:
+    def attempt_ended(
+        self, number: int, verdict: Verdict, now: float, goes_on: bool = False
+    ) -> list[Command]:
+        """With `goes_on`, the worker has used a permit, and the slot's `trial` is then its next test."""
         slot = self.slots[number]
         trial, slot.trial = slot.trial, None
         assert trial
         self._judge(slot, trial, verdict)
         slot.ran.append((trial.case, now))
         slot.state, slot.since, slot.barren_starts = State.IDLE, now, 0
+        slot.promised = slot.promised - 1 if goes_on else 0
+        slot.pace = max(verdict.seconds, slot.pace * 0.8)
+        if goes_on:
+            slot.state, slot.trial = State.RUNNING, Trial(slot.next_case(now))
+            return self._issued()
         if verdict.spoiled:
             self._command(slot, State.ENDING, Finish(number), now)
         elif verdict.outcome not in FAILURES and trial.kind == "first" and slot.queue:
@@ -113,8 +125,13 @@ class Scheduler:
         if slot.retired or slot.state is State.RUNNING:
             slot.trial = None
         slot.ran.clear()
+        slot.promised = 0
         slot.state, slot.since = State.EMPTY, now
         return self.tick(now)
+
+    def recalled(self, number: int, permits: int) -> None:
+        """The worker can no longer use these."""
+        self.slots[number].promised -= permits
 
     def probed(self, card: str, healthy: bool, now: float) -> list[Command]:
         self._probing.discard(card)
@@ -203,11 +220,17 @@ class Scheduler:
         elif slot.ran and (slot.trial or self._isolated(slot.ran[-1][0], slot.queue[0])):
             self._command(slot, State.ENDING, Finish(slot.number), now)
         else:
-            slot.trial = trial = slot.trial or Trial(slot.next_case(now))
-            following = slot.queue[0] if slot.queue and trial.kind == "first" else None
-            self._command(
-                slot, State.RUNNING, Run(slot.number, trial, following, not self._work_for(slot)), now
-            )
+            self._run_next(slot, now)
+
+    def _run_next(self, slot: Slot, now: float) -> None:
+        slot.trial = trial = slot.trial or Trial(slot.next_case(now))
+        path, lead = trial.case.path, 0
+        if self._policy.lead and slot.ran and slot.ran[-1][0].path == path:
+            lead = int(LEAD_SECONDS / max(slot.pace, LEAD_SECONDS / MAX_LEAD))
+        following = slot.line_up(path, lead + 1) if trial.kind == "first" else ()
+        slot.promised = max(len(following) - 1, 0)  # The last of a file is always asked for.
+        last = not self._work_for(slot)
+        self._command(slot, State.RUNNING, Run(slot.number, trial, following, slot.promised, last), now)
 
     def _isolated(self, last: Case, case: Case) -> bool:
         isolate = self._policy.isolate
@@ -227,7 +250,7 @@ class Scheduler:
             restarting = warm and slot.state is not State.RUNNING
             return slot.backlog(now, self._timed) + (self._start_seconds + worth) * restarting
 
-        slots = [slot for slot in self.slots if slot is not thief and slot.can_share()]
+        slots = [slot for slot in self.slots if slot is not thief and slot.can_share(slot.promised)]
         busiest = max(slots, key=backlog, default=None)
         return busiest if busiest and backlog(busiest) >= worth else None
 

@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import islice, takewhile
 
 from rocm_ci.supervisor.retries import Trial
 from rocm_ci.supervisor.work import Case, Unit, weight
@@ -32,6 +33,8 @@ class Slot:
     ran: deque[tuple[Case, float]] = field(default_factory=lambda: deque(maxlen=REMEMBERED_TESTS))
     last_passed: Case | None = None
     queue: deque[Case] = field(default_factory=deque)
+    pace: float = 0.0  # About the seconds of its slowest recent test.
+    promised: int = 0  # So many at the front of the queue are its worker's for sure.
     _queued_weight: float = 0.0
     _begun_weight: float = 0.0
     _unit_began: float | None = None
@@ -47,10 +50,14 @@ class Slot:
         self._unit_began = now if self._unit_began is None else self._unit_began
         return case
 
-    def can_share(self) -> bool:
+    def line_up(self, path: str, most: int) -> tuple[Case, ...]:
+        return tuple(takewhile(lambda case: case.path == path, islice(self.queue, most)))
+
+    def can_share(self, kept: int = 0) -> bool:
+        """Whether it could give up any of its queue but the first `kept`."""
         if self.state is not State.RUNNING:
             return bool(self.queue)
-        return any(not case.glued for case in reversed(self.queue))
+        return any(not case.glued for case in islice(reversed(self.queue), len(self.queue) - kept))
 
     def backlog(self, now: float, timed: bool) -> float:
         """The seconds for which the last of its queue is likely to wait. Without history, by its pace."""
@@ -64,7 +71,7 @@ class Slot:
         cases = list(self.queue)
         current = self.trial.case.weight if self.trial else 0.0
         excess, best, least = -(self._queued_weight + current) / 2, 0, float("inf")
-        for position in reversed(range(len(cases))):
+        for position in reversed(range(self.promised, len(cases))):
             excess += cases[position].weight
             if not cases[position].glued and abs(excess) < least:
                 best, least = position, abs(excess)

@@ -11,6 +11,7 @@ from typing import Any
 
 from rocm_ci import worker
 from rocm_ci.supervisor.output import Output
+from rocm_ci.supervisor.permits import Permits
 from rocm_ci.supervisor.process import Process
 from rocm_ci.text import read_descriptor
 from rocm_ci.worker.channel import STACK_SIGNAL, Phase
@@ -23,10 +24,10 @@ _decode = json.JSONDecoder().decode
 
 
 class WorkerProcess:
-    def __init__(
-        self, python: str, env: Mapping[str, str], spec: Mapping[str, Any], core_dumps: bool
-    ) -> None:
+    def __init__(self, python: str, env: Mapping[str, str], core_dumps: bool) -> None:
+        """It imports pytest, and then waits for the message `spec`."""
         self.output = Output()
+        self.permits = Permits()
         self.hung_up = False
         self._captures: list[int] = []  # pytest's capture files: the session's two, then a capfd's.
         self._inbox: list[bytes] = []
@@ -36,10 +37,9 @@ class WorkerProcess:
         self.connection, far_end = socket.socketpair()
         self.connection.setblocking(False)
         with far_end:
-            passed = [far_end.fileno(), self._phase.fileno()]
+            passed = [far_end.fileno(), self._phase.fileno(), self.permits.reading_end]
             argv = [python, _SCRIPT, *map(str, passed)]
             self.process = Process(argv, env, self.output.fileno(), pass_fds=passed, core_dumps=core_dumps)
-        self.send("spec", spec)
 
     def send(self, kind: str, fields: Mapping[str, Any] | None = None) -> None:
         self._outbox += (_encode([kind, fields]) + "\n").encode()
@@ -97,7 +97,7 @@ class WorkerProcess:
     def close(self) -> None:
         for descriptor in self._captures:
             os.close(descriptor)
-        for resource in (self.connection, self._phase, self.output, self.process):
+        for resource in (self.connection, self._phase, self.permits, self.output, self.process):
             resource.close()
 
 

@@ -1,4 +1,4 @@
-"""The worker's end of its line to the supervisor: JSON lines on a socket, and one shared byte."""
+"""The worker's end of its line to the supervisor: JSON lines on a socket, one shared byte, and permits."""
 
 import faulthandler
 import fcntl
@@ -28,12 +28,14 @@ def _out_of_the_way(descriptor: int) -> int:
 
 
 class Channel:
-    def __init__(self, connection: int, phase_file: int) -> None:
+    def __init__(self, connection: int, phase_file: int, permits: int) -> None:
         self._socket = socket.socket(fileno=_out_of_the_way(connection))
         self._lines = self._socket.makefile("rb")
         self._phase = mmap.mmap(_out_of_the_way(phase_file), 1)
-        os.close(connection)
-        os.close(phase_file)
+        self._permits = _out_of_the_way(permits)
+        for descriptor in (connection, phase_file, permits):
+            os.close(descriptor)
+        self._read, self._seek = os.read, os.lseek
         self._encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
         self._decode = json.JSONDecoder().decode
         self._write, self._getpid, self._exit = os.write, os.getpid, os._exit
@@ -64,6 +66,16 @@ class Channel:
             self._exit(1)
         kind, fields = self._decode(line.decode())
         return kind, fields
+
+    def take_permit(self) -> bool:
+        """To run the next test without waiting to be told."""
+        try:
+            return not self.forked and bool(self._read(self._permits, 1))
+        except OSError:
+            return False
+
+    def output_size(self) -> int:
+        return self._seek(self.stderr, 0, os.SEEK_END)
 
     def share_output(self) -> None:
         """Hands over the files that pytest's capture has put behind fds 1 and 2, which a crash would lose."""

@@ -1,6 +1,7 @@
 """Turns pytest's reports of one test into one result."""
 
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,7 @@ class Recorder:
         self._channel = channel
         self._test_dir = test_dir
         self._reports: list[pytest.TestReport] = []
-        self._listdir = os.listdir
+        self._listdir, self._clock = os.listdir, time.perf_counter
 
     def pytest_configure(self, config: pytest.Config) -> None:
         self._directory = config.invocation_params.dir
@@ -82,6 +83,7 @@ class Recorder:
     def begin(self, item: pytest.Item) -> None:
         self._item = item
         self._reports = []
+        self._began = self._clock()
         self._channel.enter(Phase.SETUP)
 
     @pytest.hookimpl(tryfirst=True)
@@ -105,14 +107,22 @@ class Recorder:
         if text and not self._channel.forked:
             self._channel.send("earlier", text=text[-_HEAD:])
 
-    def end(self) -> None:
+    def end(self, may_go_on: bool) -> bool:
+        """Returns whether it goes on to the next test. Anything unusual waits for the supervisor's word."""
         result = self.result()
         try:
             left = self._listdir(self._test_dir)
         except OSError:
             left = [""]  # The supervisor makes it anew.
-        self._channel.send("result", left_files=bool(left), **result)
+        plain = may_go_on and not left and result["outcome"] in ("passed", "skipped")
+        if left:
+            result["left_files"] = True
+        goes_on = plain and self._channel.take_permit()
+        if goes_on:
+            result["goes_on"], result["output_size"] = True, self._channel.output_size()
+        self._channel.send("result", seconds=round(self._clock() - self._began, 6), **result)
         self._channel.enter(Phase.BETWEEN_TESTS)
+        return goes_on
 
     def result(self) -> dict[str, Any]:
         """From the reports so far."""

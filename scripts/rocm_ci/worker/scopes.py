@@ -32,7 +32,11 @@ class Scopes:
 
     def leave_all(self) -> None:
         self._leave_between_tests(None)
-        self._last = None
+        self.give_back()
+
+    def give_back(self) -> None:
+        """The session ends, and pytest tears down whatever is left."""
+        self._last = self._expected = None
 
     def _after_test(self, announced: pytest.Item | None) -> None:
         following = announced and self._expected

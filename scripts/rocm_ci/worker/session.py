@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Generator
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def run(channel: Channel) -> int:
         try:
             return int(pytest.main(list(spec["args"]), plugins))
         finally:
-            gc.unfreeze()  # So that the interpreter ends, or crashes, as it would under pytest.
+            gc.unfreeze()
 
 
 class Worker:
@@ -96,24 +97,39 @@ class Worker:
             if self._spec["lazy"]:
                 self._report_visibility()
         items = self._collection.files[order["path"]]
-        item = items[order["test"]]
-        if item is None:
-            self._channel.send("missing")
-            return
-        following = None if order["next"] is None else items[order["next"]]
+        lined_up = [*(items[position] for position in order["tests"]), None]
+        for item, following in pairwise(lined_up):
+            if item is None:
+                self._channel.send("missing")
+                break
+            if not self._run_one(session, scopes, order, item, following):
+                break
+
+    def _run_one(
+        self,
+        session: pytest.Session,
+        scopes: Scopes,
+        order: dict[str, Any],
+        item: pytest.Item,
+        following: pytest.Item | None,
+    ) -> bool:
         scopes.prepare(item, following)
         self._recorder.begin(item)
         setattr(item, "execution_count", order["attempt"])  # noqa: B010 - As pytest-rerunfailures does.
         # To a hook, no next item means that the session ends. So any other stands in for an unknown one.
         others = (other for other in reversed(session.items) if other is not item)
         announced = following or (None if order["last"] else next(others, None))
-        item.config.hook.pytest_runtest_protocol(item=item, nextitem=announced)
+        try:
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=announced)
+        except BaseException:
+            scopes.give_back()
+            raise
         if reason := session.shouldstop or session.shouldfail:
             self._channel.send("halted", reason=f"a plugin stopped the session ({reason})", red=True)
         # A fixture may clear the environment for a while, which pins nothing.
         if self._environ.get(_VISIBILITY[0], self._lease) != self._lease:
             self._report_visibility()
-        self._recorder.end()
+        return self._recorder.end(may_go_on=not reason)
 
     def _report_visibility(self) -> None:
         self._lease = self._environ.get(_VISIBILITY[0])

@@ -2,12 +2,13 @@
 
 import select
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from rocm_ci.stages.pytest.workers import Worker
 from rocm_ci.supervisor.commands import STOP_GRACE
 from rocm_ci.supervisor.limits import Limit
 from rocm_ci.supervisor.stacks import StackDump
+from rocm_ci.supervisor.worker_process import WorkerProcess
 
 
 class Crew:
@@ -63,11 +64,14 @@ class Crew:
             worker.link.ask_for_stack()
             worker.asked_for_stack = True
 
-    def disband(self) -> None:
-        for worker in self:
-            worker.link.process.kill()
+    def disband(self, standbys: Sequence[WorkerProcess] = ()) -> None:
+        processes = [link.process for link in (*standbys, *(worker.link for worker in self))]
+        for process in processes:
+            process.kill()
         deadline = time.monotonic() + STOP_GRACE
-        while time.monotonic() < deadline and not all(worker.link.process.finished() for worker in self):
+        while time.monotonic() < deadline and not all(process.finished() for process in processes):
             time.sleep(0.005)
         for worker in self:
             self.remove(worker)
+        for link in standbys:
+            link.close()

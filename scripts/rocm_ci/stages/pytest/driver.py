@@ -25,9 +25,11 @@ from rocm_ci.supervisor.commands import TICK, Completed
 from rocm_ci.supervisor.limits import Limit
 from rocm_ci.supervisor.orders import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start
 from rocm_ci.supervisor.retries import Verdict
-from rocm_ci.supervisor.scheduler import Scheduler
+from rocm_ci.supervisor.scheduler import LEAD_SECONDS, Scheduler
 from rocm_ci.text import count
 from rocm_ci.worker.channel import Phase
+
+_AMPLE_LEAD, _NAP = 16, 0.005
 
 
 class OtherWorkerCountError(Exception):
@@ -59,7 +61,7 @@ class Driver:
             try:
                 self._loop()
             finally:
-                self._crew.disband()
+                self._crew.disband(self._launcher.unused())
                 for case, finding in self._scheduler.retries.findings():
                     self._journal.finding(case.key, finding)
         self.tally.record()
@@ -70,6 +72,8 @@ class Driver:
         self._obey(self._scheduler.tick(time.monotonic()))
         next_round = 0.0
         while not self._scheduler.finished and not self._context.stop.reason:
+            if all(self._scheduler.slots[slot].promised > _AMPLE_LEAD for slot in self._crew.by_slot):
+                time.sleep(_NAP)  # Nobody waits for us, and results are cheaper to take in by the handful.
             news = self._crew.listen(TICK, self._on_message)
             if news or time.monotonic() >= next_round:
                 self._make_round()
@@ -82,6 +86,8 @@ class Driver:
             else:
                 self._crew.enforce(worker, self._limit(worker))
                 self._relay(worker)
+                if self._scheduler.halted or time.monotonic() > worker.ordered + 2 * LEAD_SECONDS:
+                    self._scheduler.recalled(worker.slot, worker.link.permits.recall())
         for card, probe in list(self._probes.items()):
             if probe.done():
                 healthy = gpu_guard.judge_probe(self._context, card, self._probes.pop(card).result())
@@ -127,6 +133,8 @@ class Driver:
                     lister = self._suite is None and slot == 0
                     lazy = self._context.stage.lazy and not lister and slot not in self._eager_slots
                     self._crew.add(self._launcher.launch(slot, lazy, self._start_up.unimportable))
+                    if self._scheduler.slots[slot].starts > 1:  # One restart is seldom the last.
+                        self._launcher.stand_by(slot)
                 case Finish(slot):
                     self._finish(self._crew.by_slot[slot])
                 case Abandon(slot):
@@ -139,19 +147,20 @@ class Driver:
 
     def _run_test(self, worker: Worker, command: Run) -> None:
         assert self._suite
-        case, following = command.trial.case, command.following
+        case = command.trial.case
         if case.path in worker.unimportable:  # It crashed one worker, but another imported it.
             self._finish(worker)
             return
-        same_file = following is not None and following.path == case.path
-        order: dict[str, Any] = {"path": case.path, "test": case.position}
-        order["next"] = following.position if following and same_file else None
+        order: dict[str, Any] = {"path": case.path}
+        order["tests"] = [case.position, *(later.position for later in command.following)]
         order["last"], order["attempt"] = command.last, command.trial.number
         if case.path not in worker.opened:
             worker.opened.add(case.path)
             order |= vars(self._suite.files[case.path])
         worker.trial, worker.output_mark = command.trial, worker.link.output.size()
-        worker.began = worker.clock = time.monotonic()
+        worker.ordered = worker.began = worker.clock = time.monotonic()
+        worker.link.permits.recall()
+        worker.link.permits.grant(command.permits)
         worker.link.send("run", order)
 
     def _finish(self, worker: Worker) -> None:
@@ -272,14 +281,21 @@ class Driver:
             self._obey(self._scheduler.halt(time.monotonic()))
 
     def _on_result(self, worker: Worker, fields: dict[str, Any]) -> None:
-        self._attempt_ended(worker, *self._evidence.reported(worker, fields))
+        attempt, verdict = self._evidence.reported(worker, fields)
+        goes_on = "goes_on" in fields
+        self._attempt_ended(worker, attempt, verdict, goes_on)
+        if goes_on:
+            worker.trial, worker.output_mark = self._scheduler.slots[worker.slot].trial, fields["output_size"]
+            worker.began, worker.clock = worker.began + attempt.seconds, time.monotonic()
 
-    def _attempt_ended(self, worker: Worker, attempt: Attempt, verdict: Verdict) -> None:
+    def _attempt_ended(
+        self, worker: Worker, attempt: Attempt, verdict: Verdict, goes_on: bool = False
+    ) -> None:
         self.tally.attempted(worker, attempt)
         worker.saw_red |= attempt.outcome in FAILURES
         worker.trial = worker.clock = worker.provisional = None
         worker.earlier = []
-        self._obey(self._scheduler.attempt_ended(worker.slot, verdict, time.monotonic()))
+        self._obey(self._scheduler.attempt_ended(worker.slot, verdict, time.monotonic(), goes_on))
 
     # How workers end.
 

@@ -50,7 +50,8 @@ class Evidence:
     def reported(self, worker: Worker, result: dict[str, Any]) -> tuple[Attempt, Verdict]:
         """Records an attempt that its worker saw to the end."""
         attempt, log = _attempt_from(result), ""
-        attempt.seconds = time.monotonic() - worker.began
+        at_most = time.monotonic() - worker.began  # A test may have tampered with the worker's clock.
+        attempt.seconds = min(max(result.get("seconds", at_most), 0), at_most)
         if attempt.outcome in FAILURES:
             log = f"{log_of(result)}\n{_section('Output', worker.link.output.text(worker.output_mark))}"
         if self._context.project.sanitizer and (report := take_reports(worker.reports)):

@@ -43,7 +43,8 @@ class Settings:
         flag, stage = self._flag_and_stage(context.stage.timeout, self.timeout)
         shorten = context.stage.shorten_hangs and not context.red_before
         limits = LimitSettings(flag, stage, context.project.time_factor, shorten)
-        return Policy(limits, context.stage.isolate, self.maxfail, probes=bool(context.plan.probe))
+        lead = not context.project.sanitizer  # Its reports are looked for between one test and the next.
+        return Policy(limits, context.stage.isolate, self.maxfail, bool(context.plan.probe), lead)
 
     @property
     def import_limit(self) -> float:

@@ -1,12 +1,11 @@
 """Starts a stage's workers, and holds what is known of each."""
 
-import os
 import time
 import uuid
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rocm_ci.gpus.slots import Lease
 from rocm_ci.stages.context import StageContext
@@ -35,6 +34,7 @@ class Worker:
     opened: set[str] = field(default_factory=set)  # Files whose tests it has been told.
     # The attempt under way.
     trial: Trial | None = None
+    ordered: float = 0.0  # When it was last told what to run.
     began: float = 0.0
     output_mark: int = 0
     earlier: list[str] = field(default_factory=list)  # What its finished phases showed.
@@ -76,28 +76,25 @@ class Worker:
         return self.home / "reports"
 
 
+class _Spawned(NamedTuple):
+    number: int
+    home: Path
+    link: WorkerProcess
+
+
 class Launcher:
     def __init__(self, context: StageContext, follow_flag: bool = False) -> None:
         self._context = context
         self._follow_flag = follow_flag
         self._run_id = uuid.uuid4().hex
-        self._launched = 0
+        self._spawned = 0
+        self._standbys: dict[int, _Spawned] = {}  # By slot.
 
     def launch(
         self, slot: int, lazy: bool = False, unimportable: Collection[str] = (), **extra: Any
     ) -> Worker:
-        context, number = self._context, self._launched
-        self._launched += 1
-        home = context.scratch / f"{self._run_id[:6]}-gw{number}"
-        env = context.environment(context.leases[slot], home / "files", home / "reports")
-        # Real conftests pin GPUs by xdist's variables, which a surrounding run may have set.
-        env = {name: value for name, value in env.items() if not name.startswith("PYTEST_XDIST_")}
-        if not env.get("PYTHONHASHSEED", "").isdigit() or env["PYTHONHASHSEED"] == os.environ.get(
-            "PYTHONHASHSEED"
-        ):
-            env["PYTHONHASHSEED"] = str(context.journal.job.hash_seed)
-        env["ROCM_CI_WORKER"] = str(number)
-        env.setdefault("PYTHONUNBUFFERED", "1")  # A crash would lose the buffer.
+        context = self._context
+        number, home, link = self._standbys.pop(slot) if slot in self._standbys else self._spawn(slot)
         spec = {
             "args": context.stage.args,
             "name": f"gw{number}",
@@ -109,7 +106,26 @@ class Launcher:
             "temporary": str(context.scratch / "tmp"),
             "test_dir": str(home / "files"),
             "coverage_file": str(home / "coverage"),
-            **extra,
         }
-        link = WorkerProcess(context.project.python, env, spec, context.plan.core_dumps)
+        link.send("spec", spec | extra)
         return Worker(number, slot, context.leases[slot], link, home, lazy, frozenset(unimportable))
+
+    def stand_by(self, slot: int) -> None:
+        """Starts the slot's next interpreter early. It loads nothing of the project's, so opens no GPU."""
+        self._standbys[slot] = self._spawn(slot)
+
+    def unused(self) -> list[WorkerProcess]:
+        return [standby.link for standby in self._standbys.values()]
+
+    def _spawn(self, slot: int) -> _Spawned:
+        context, number = self._context, self._spawned
+        self._spawned += 1
+        home = context.scratch / f"{self._run_id[:6]}-gw{number}"
+        env = context.environment(context.leases[slot], home / "files", home / "reports")
+        # Real conftests pin GPUs by xdist's variables, which a surrounding run may have set.
+        env = {name: value for name, value in env.items() if not name.startswith("PYTEST_XDIST_")}
+        if not context.stage.env.get("PYTHONHASHSEED", "").isdigit():
+            env["PYTHONHASHSEED"] = str(context.journal.job.hash_seed)
+        env["ROCM_CI_WORKER"] = str(number)
+        env.setdefault("PYTHONUNBUFFERED", "1")  # A crash would lose the buffer.
+        return _Spawned(number, home, WorkerProcess(context.project.python, env, context.plan.core_dumps))
