@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rocm_ci.supervisor.orders import Abandon, Drain, Finish, Probe, Run, Settle, Start
 from rocm_ci.supervisor.retries import Verdict
-from rocm_ci.supervisor.scheduler import LEAD_SECONDS, Policy, Scheduler
+from rocm_ci.supervisor.scheduler import Policy, Scheduler
 from rocm_ci.supervisor.slot import State
 
 
@@ -33,7 +33,7 @@ class Simulation:
         self.hang_seconds = 0.0
         self._events, self._order = [], itertools.count()
         self._hanging = {}  # By slot: the trial, and when it began.
-        self._generation, self._permits, self._ordered = Counter(), Counter(), {}
+        self._generation, self._permits = Counter(), Counter()
         self._obey(self.scheduler.tick(0.0))
         while not self.scheduler.finished:
             self._step()
@@ -53,7 +53,7 @@ class Simulation:
             self._obey(self.scheduler.tick(self.now))
         if self.halt_at is not None and self.now >= self.halt_at and not self.scheduler.halted:
             self._obey(self.scheduler.halt(self.now))
-        for slot in [slot for slot in +self._permits if self.now > self._ordered[slot] + 2 * LEAD_SECONDS]:
+        for slot in [slot for slot in +self._permits if self.scheduler.outstays_lead(slot, self.now)]:
             self.scheduler.recalled(slot, self._permits.pop(slot))
         for slot, (trial, began) in list(self._hanging.items()):
             if self.now - began >= self.scheduler.limit(trial.case).seconds:
@@ -73,7 +73,7 @@ class Simulation:
                         self.start_seconds, lambda s=slot, g=self._generation[slot]: self._started(s, g)
                     )
                 case Run(slot, trial, _, permits):
-                    self._permits[slot], self._ordered[slot] = permits, self.now
+                    self._permits[slot] = permits
                     self._begin(slot, trial)
                 case Finish(slot) | Abandon(slot):
                     self._generation[slot] += 1

@@ -139,8 +139,9 @@ def test_a_users_run_under_gets_the_whole_grant_and_nothing_is_preloaded(project
     project.write({"ci.rc": "test --config=gpu\ntest:gpu --run_under='env THEIRS=yes'\n"})
     stage = {"bazel": "//...", "startup": "--bazelrc=ci.rc", "workers": 4}
     run = configure(project, {"targets": stage}, {"sanitizer": "address"}).cli("run", env=env)
-    assert (run.code, run.outcomes) == (0, {"//:passes": "passed"}), run
-    assert "no Bazel option" in (run.folder / "summary.md").read_text()
+    assert (run.code, run.outcomes) == (1, {"//:passes": "passed"}), run
+    [problem] = run.red_problems
+    assert "no Bazel option" in problem
 
 
 @pytest.mark.full

@@ -136,17 +136,12 @@ def judge_instrumentation(plan: JobPlan, seen: bool, journal: Journal) -> None:
     """A sanitizer that had nothing to check must not look like one that found nothing."""
     if not plan.sanitizer or seen:
         return
+    cure = "Make `build` or `install` compile afresh with $CFLAGS, $CXXFLAGS and $LDFLAGS."
     if all(stage.kind == "bazel" for stage in plan.stages):
         # What Bazel's tests load cannot be seen from here: its options are all the evidence.
-        journal.label("no Bazel option asked for the sanitizer")
-        message = f"Mode {plan.mode} has a sanitizer, but no Bazel option names it. Add --config=asan."
-        journal.problem(message, "warning")
-        return
+        cure = "As no Bazel option names the sanitizer, add --config=asan to the mode's `bazel-args`."
     journal.label(UNINSTRUMENTED)
-    message = (
-        f"In mode {plan.mode}, {UNINSTRUMENTED}, so AddressSanitizer checked none of the project's. "
-        "Make `build` or `install` compile afresh with $CFLAGS, $CXXFLAGS and $LDFLAGS."
-    )
+    message = f"In mode {plan.mode}, {UNINSTRUMENTED}, so AddressSanitizer checked nothing of yours. {cure}"
     (journal.problem if plan.sanitizer_required else journal.notice)(message)
 
 

@@ -17,7 +17,8 @@ from rocm_ci.supervisor.work import Case, Unit, in_running_order, weigh
 MAX_BARREN_STARTS = 2
 WORTH_SHARING = 0.25  # Seconds. A shorter wait does not pay for splitting a file.
 # A worker that waits for each order runs quick tests at a third of its speed, so it gets this much ahead.
-LEAD_SECONDS = 0.1
+LEAD_SECONDS = 0.3
+SLOW_TEST = 0.1  # Seconds. Once a test has run this long, the lead is taken back.
 MAX_LEAD = 256
 
 
@@ -129,6 +130,12 @@ class Scheduler:
         slot.state, slot.since = State.EMPTY, now
         return self.tick(now)
 
+    def outstays_lead(self, number: int, now: float) -> bool:
+        """Whether its worker should lose its permits, so that others can share what is lined up."""
+        slot = self.slots[number]
+        late = now > slot.since + SLOW_TEST or now > slot.ordered + 2 * LEAD_SECONDS
+        return bool(slot.promised) and (late or self.halted or slot.retired)
+
     def recalled(self, number: int, permits: int) -> None:
         """The worker can no longer use these."""
         self.slots[number].promised -= permits
@@ -225,11 +232,13 @@ class Scheduler:
     def _run_next(self, slot: Slot, now: float) -> None:
         slot.trial = trial = slot.trial or Trial(slot.next_case(now))
         path, lead = trial.case.path, 0
-        if self._policy.lead and slot.ran and slot.ran[-1][0].path == path:
+        if self._policy.lead and self._policy.isolate != "test" and slot.ran and slot.pace < SLOW_TEST / 2:
             lead = int(LEAD_SECONDS / max(slot.pace, LEAD_SECONDS / MAX_LEAD))
         following = slot.line_up(path, lead + 1) if trial.kind == "first" else ()
-        slot.promised = max(len(following) - 1, 0)  # The last of a file is always asked for.
-        last = not self._work_for(slot)
+        # pytest must know what follows a test: another of this file, or else another file.
+        ends_file = len(following) <= lead and bool(self._pool)
+        slot.promised = len(following) if ends_file else max(len(following) - 1, 0)
+        slot.ordered, last = now, not self._work_for(slot)
         self._command(slot, State.RUNNING, Run(slot.number, trial, following, slot.promised, last), now)
 
     def _isolated(self, last: Case, case: Case) -> bool:

@@ -33,6 +33,7 @@ class Slot:
     ran: deque[tuple[Case, float]] = field(default_factory=lambda: deque(maxlen=REMEMBERED_TESTS))
     last_passed: Case | None = None
     queue: deque[Case] = field(default_factory=deque)
+    ordered: float = 0.0  # When its worker was last told what to run.
     pace: float = 0.0  # About the seconds of its slowest recent test.
     promised: int = 0  # So many at the front of the queue are its worker's for sure.
     _queued_weight: float = 0.0

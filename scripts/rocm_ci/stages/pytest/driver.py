@@ -25,11 +25,11 @@ from rocm_ci.supervisor.commands import TICK, Completed
 from rocm_ci.supervisor.limits import Limit
 from rocm_ci.supervisor.orders import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start
 from rocm_ci.supervisor.retries import Verdict
-from rocm_ci.supervisor.scheduler import LEAD_SECONDS, Scheduler
+from rocm_ci.supervisor.scheduler import Scheduler
 from rocm_ci.text import count
 from rocm_ci.worker.channel import Phase
 
-_AMPLE_LEAD, _NAP = 16, 0.005
+_NAP = 0.005
 
 
 class OtherWorkerCountError(Exception):
@@ -72,7 +72,8 @@ class Driver:
         self._obey(self._scheduler.tick(time.monotonic()))
         next_round = 0.0
         while not self._scheduler.finished and not self._context.stop.reason:
-            if all(self._scheduler.slots[slot].promised > _AMPLE_LEAD for slot in self._crew.by_slot):
+            slots = [self._scheduler.slots[number] for number in self._crew.by_slot]
+            if all(slot.promised * slot.pace > 4 * _NAP for slot in slots):
                 time.sleep(_NAP)  # Nobody waits for us, and results are cheaper to take in by the handful.
             news = self._crew.listen(TICK, self._on_message)
             if news or time.monotonic() >= next_round:
@@ -86,7 +87,7 @@ class Driver:
             else:
                 self._crew.enforce(worker, self._limit(worker))
                 self._relay(worker)
-                if self._scheduler.halted or time.monotonic() > worker.ordered + 2 * LEAD_SECONDS:
+                if self._scheduler.outstays_lead(worker.slot, time.monotonic()):
                     self._scheduler.recalled(worker.slot, worker.link.permits.recall())
         for card, probe in list(self._probes.items()):
             if probe.done():
@@ -158,7 +159,7 @@ class Driver:
             worker.opened.add(case.path)
             order |= vars(self._suite.files[case.path])
         worker.trial, worker.output_mark = command.trial, worker.link.output.size()
-        worker.ordered = worker.began = worker.clock = time.monotonic()
+        worker.began = worker.clock = time.monotonic()
         worker.link.permits.recall()
         worker.link.permits.grant(command.permits)
         worker.link.send("run", order)

@@ -34,7 +34,6 @@ class Worker:
     opened: set[str] = field(default_factory=set)  # Files whose tests it has been told.
     # The attempt under way.
     trial: Trial | None = None
-    ordered: float = 0.0  # When it was last told what to run.
     began: float = 0.0
     output_mark: int = 0
     earlier: list[str] = field(default_factory=list)  # What its finished phases showed.
