@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -30,6 +31,8 @@ def tool():
 
     def find(name):
         found = shutil.which(name, path=path)
+        if found and name.startswith("python") and subprocess.call([found, "-c", ""]):
+            found = None  # A version manager's shim for a Python that is not switched on.
         if not found:
             give_up = pytest.fail if os.environ.get("ROCM_CI_REQUIRE_TOOLS") else pytest.skip
             give_up(f"{name} is not installed")

@@ -72,9 +72,12 @@ def bazel_environment(tool, folder):
         f"--output_user_root={prefix / 'share/bazel'}",  # Elsewhere, its helpers miss their libraries.
         f"--output_base={folder / 'output'}",
         "--nohome_rc",
+        f"--bazelrc={folder / 'bazelrc'}",
         "--host_jvm_args=-XX:TieredStopAtLevel=1",
     ]
     write_program(folder / "bin/bazel", f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    # The sandbox hides /tmp, and with it a Bazel that is installed there.
+    (folder / "bazelrc").write_text("build --noincompatible_sandbox_hermetic_tmp\n")
     path = os.pathsep.join([str(folder / "bin"), os.environ["PATH"]])
     return {"PATH": path, "JAVA_HOME": prefix / "lib/jvm", **FOUR_GPUS}
 

@@ -48,14 +48,13 @@ def run_if_installed(program):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pythons", action="store_true", help="install every supported Python too")
     parser.add_argument("--run", metavar="PROGRAM", help="install nothing, and run this linter")
     args = parser.parse_args()
     if args.run:
         return run_if_installed(args.run)
     from_conda_forge(TOOLS / "conda", PROGRAMS, PROGRAMS.values())
     browser()
-    for version in PYTHONS if args.pythons else ():
+    for version in PYTHONS:
         from_conda_forge(TOOLS / f"py{version}", ["python"], [f"python={version}"])
     return 0
 
