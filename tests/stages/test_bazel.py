@@ -238,3 +238,12 @@ def test_an_exit_status_alone_is_never_believed(project, events, status, words):
 def test_a_missing_bazel_is_named(project):
     run = configure(project, {"targets": {"bazel": "//...", "wrapper": "ci/gone.sh"}}).cli("run")
     assert run.code == 3 and "cannot run ci/gone.sh" in run.red_problems[0]
+
+
+@pytest.mark.full
+def test_tests_that_bazel_gave_up_on_come_with_its_output(project, env):
+    bazel_workspace(project, {f"fails{number}": "false" for number in range(6)})
+    stage = {"bazel": "//... --nokeep_going --notest_keep_going --local_test_jobs=1", "workers": 1}
+    run = configure(project, {"targets": stage}).cli("run", env=env)
+    assert (run.code, set(run.totals)) == (1, {"failed", "not-run"}), run
+    assert "never ran" in run.red_problems[0]

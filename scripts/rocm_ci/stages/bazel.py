@@ -192,6 +192,8 @@ class _Run:
         if done.status in (_BUILD_FAILED, _TESTS_FAILED) and all(self._green.values()):
             severity: Severity = "unsound" if done.status == _BUILD_FAILED else "red"
             journal.problem(f"No target failed, but {ending}", severity, output)
+        if any(not tries for target in events.targets.values() for tries in target.parts.values()):
+            journal.problem(f"Some tests never ran. {ending}", log=output, interruption=True)
 
 
 def _is_build_option(option: str) -> bool:
