@@ -22,6 +22,7 @@ from rocm_ci.triage.evidence import Evidence, decoded_path
 
 FILE_SECONDS = 60.0
 TOTAL_SECONDS = 600.0
+OUTPUT_LIMIT = 2**30  # On disk, before it is cut to its head and tail.
 
 
 def run_decoders(journal: Journal, folder: Path, *, env: Mapping[str, str], stop: Stop) -> None:
@@ -40,8 +41,8 @@ def run_decoders(journal: Journal, folder: Path, *, env: Mapping[str, str], stop
             return
         with tempfile.TemporaryDirectory(prefix="rocm-ci-decoder-") as scratch:
             output = Path(scratch, "text")
-            script = f"exec > {shlex.quote(str(output))}\n{_with_input(decoder)}"
-            argv = [*shell(script), "decoder", str(file)]
+            opening = f"ulimit -f {OUTPUT_LIMIT // 1024} || true\nexec > {shlex.quote(str(output))}"
+            argv = [*shell(f"{opening}\n{_with_input(decoder)}"), "decoder", str(file)]
             done = run_command(argv, env=dict(env), stop=stop, limit=FILE_SECONDS)
             if done.ok:
                 room -= _store(decoded_path(file, decoder), journal.scrub(read_log(output, FILE_LIMIT)))
