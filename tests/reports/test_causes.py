@@ -133,3 +133,40 @@ def test_the_offered_rule_matches_the_tests_of_its_cause(tmp_path_factory, drawn
 @given(st.integers(), st.floats(allow_nan=False, allow_infinity=False), st.integers(0))
 def test_no_number_changes_a_fingerprint(whole, real, address):
     assert normalise(f"got {whole} and {real} at {address:#x}") == "got N and N at ADDR"
+
+
+def test_a_fraction_is_no_path():
+    assert normalise("1/2 clients joined in /run/2") == "N/N clients joined in PATH"
+
+
+def test_the_offered_rule_takes_no_other_cause(tmp_path):
+    wordings = ("HIP out of memory. Tried 2 GiB", "call failed: HIPBLAS_STATUS_ALLOC_FAILED")
+    tests = [Ran(f"{n}.py::oom", "failed", f"RuntimeError: {wordings[n % 2]}") for n in range(8)]
+    tests += [Ran(f"{n}.py::less", "failed", f"E   AssertionError: assert {n} < 0") for n in range(3)]
+    tests += [Ran(f"{n}.py::dies", "crashed", attempt={"signal": "SIGKILL"}) for n in range(8)]
+    tests += [
+        Ran("x.py::equal", "failed", "E   AssertionError: assert a == b"),
+        Ran("y", "crashed", "SIGBUS"),
+    ]
+    for number, cause in enumerate(Concluded(write_job(tmp_path / "before", tests)).report.causes):
+        after = Concluded(write_job(tmp_path / str(number), tests, rules=rules_of(tmp_path, cause.rule)))
+        [known] = [found for found in after.report.causes if found.known]
+        assert [test.id for test in known.tests] == [test.id for test in cause.tests]
+
+
+def test_googletest_failures_are_told_apart_by_message_and_place(tmp_path):
+    equal = "Expected equality of these values:\n  status\n    Which is: 709"
+    logs = {
+        "a": f"/src/a_test.cpp:88: Failure\n{equal}",
+        "b": f"/src/a_test.cpp:88\n{equal}",
+        "c": f"/src/b_test.cpp:7: Failure\n{equal}",
+        "d": "/src/b_test.cpp:12: Failure\nValue of: file.exists()\n  Actual: false",
+    }
+    done = Concluded(write_job(tmp_path, [Ran(name, "failed", log) for name, log in logs.items()]))
+    assert groups(done) == [["a", "b"], ["c"], ["d"]]
+    assert done.causes["d"] == "Value of: file.exists()"
+
+
+def test_of_equal_causes_a_crash_comes_first(tmp_path):
+    done = Concluded(write_job(tmp_path, [Ran("a", "failed", "AError"), Ran("b", "crashed", "SIGSEGV")]))
+    assert [cause.kind for cause in done.report.causes] == ["segfault", "other"]

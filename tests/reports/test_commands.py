@@ -2,6 +2,8 @@
 
 import json
 import resource
+import subprocess
+import sys
 
 import pytest
 
@@ -62,10 +64,31 @@ def test_a_lone_folder_is_reported_in_place_finished_or_not(project):
 def test_reporting_into_a_source_loses_nothing_and_doubles_nothing(project):
     Concluded(write_job(project.write({"a.xml": GREEN}).path / "rocm-ci-results", [Ran("a::t", "crashed")]))
     for _ in range(2):
+        (project.path / "a.xml").touch()
         run = project.cli("report", "rocm-ci-results", "rocm-ci-results/crashed_tests.jsonl", "a.xml")
         assert run.totals == {"crashed": 1, "passed": 1}
     refused = project.cli("report", "rocm-ci-results/junit.xml")
     assert (refused.code, refused.totals) == (2, run.totals), refused
+
+
+def test_files_beside_a_result_folder_count_but_its_own_crashes_only_once(project):
+    folder = Concluded(write_job(project.path / "in/job", [Ran("a::t", "crashed")]))
+    project.write({"in/a.xml": JUNIT, "in/crashed_tests.jsonl": folder.read("crashed_tests.jsonl")})
+    assert project.cli("report", "in").totals == {"crashed": 1, "error": 1, "passed": 1}
+
+
+def test_reruns_are_joined_whatever_pytest_calls_its_suite(project):
+    project.write({"test_a.py": "def test_a(): assert 0"})
+    flags = ["-p", "pytest_rerunfailures", "--reruns", "2", "-o", "junit_suite_name=jax", "--junitxml=a.xml"]
+    subprocess.run([sys.executable, "-m", "pytest", *flags], cwd=project.path, env=project.environment())
+    written = project.path / "a.xml"
+    written.write_text(written.read_text().replace(' name="pytest tests"', ""))  # As older versions do.
+    assert project.cli("report", "a.xml").totals == {"failed": 1}
+
+
+def test_a_baseline_of_other_tests_is_pointed_out(project):
+    write_job(project.write({"a.xml": JUNIT}).path / "before", [Ran("a::t")])
+    assert "The baseline has none of these" in project.cli("report", "a.xml", "--baseline", "before").stdout
 
 
 def test_a_newer_format_is_refused_before_the_output_is_cleared(project):
@@ -136,6 +159,20 @@ def test_triage_reads_a_plain_folder_of_log_folders_alike_in_parallel(project):
         "KeyError: N": ("other", None, 210),
         "fft": ("other", "https://example.com/7", 1),
     }
+
+
+def test_triage_finds_failures_under_ids_with_slashes(project):
+    files = ("t/a.py::x/error.txt", "t/a.py::y/out.txt", "fine/dumps/1.txt", "fine/more/2.txt")
+    run = project.write({f"logs/{file}": "" for file in files}).cli("triage", "logs", "--json")
+    answer = json.loads(run.stdout)
+    assert (run.code, answer["passing"], answer["causes"][0]["tests"]) == (1, 2, ["t/a.py::x"])
+
+
+def test_triage_does_not_take_other_results_for_passing_tests(project):
+    write_job(project.write({"xml/a/junit.xml": JUNIT}).path / "artifacts/a", [Ran("a::t", "failed")])
+    refused = project.cli("triage", "artifacts")
+    assert (refused.code, "merge with `rocm-ci report`" in refused.stderr) == (2, True)
+    assert "No folder holds error.txt" in project.cli("triage", "xml").stdout
 
 
 def test_triage_prints_causes_then_passing_and_failing_and_writes_nothing(project):

@@ -228,3 +228,12 @@ def test_any_rule_in_a_journal_still_gives_a_report(tmp_path_factory, when):
 @given(st.text("ab*[", max_size=6), st.text("ab[", max_size=6))
 def test_wildcards_agree_with_a_regular_expression(pattern, text):
     assert wildcard(pattern)(text) == bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text))
+
+
+def test_words_that_stand_only_in_quoted_source_tolerate_nothing(tmp_path):
+    source = (
+        '    def test():\n        if odd:\n            raise OSError("no plan")\n\n>       call()\nE       {}'
+    )
+    tests = [Ran(name, "failed", source.format(name)) for name in ("KeyError: 1", "OSError: no plan")]
+    done = run(tmp_path, "- {name: fft, tolerate: true, log: no plan}", tests)
+    assert [test.tolerated for test in done.report.tests] == [False, True]

@@ -95,7 +95,7 @@ def test_the_keyboard_reaches_each_attempts_log(tab):
 
 def test_the_timeline_shows_idle_time_crashes_and_hangs(tab):
     lanes = tab.locator("#timeline details[open] .lane:has(canvas)")
-    expect(lanes).to_have_text(["GPU 074% idle", "GPU 10% idle"])
+    expect(lanes).to_have_text(["GPU 026% in tests", "GPU 1100% in tests"])
     track, crash, hang = (
         tab.locator(part).first.bounding_box() for part in (".track", ".track .crashed", ".track .timeout")
     )

@@ -32,6 +32,12 @@ KINDS = {
     "E   ModuleNotFoundError: No module named 'triton'": "import",
     "E   Failed: Timeout >30.0s": "timeout",
     "RuntimeError: miopenStatusInternalError": "other",
+    "INTERNAL: Failed to load HSACO: HIP_ERROR_NoBinaryForGpu": "missing-kernel",
+    "cudaErrorLaunchFailure": "gpu-memory-fault",
+    "E   AssertionError: assert 'done' in 'HIP error: an illegal memory access'": "gpu-memory-fault",
+    'AssertionError: "too big" does not match "HIP out of memory"': "out-of-memory",
+    "NCCL error: unhandled system error (run with NCCL_DEBUG=INFO for details)": "collective",
+    "rank 1 exited on signal 11": "segfault",
 }
 HARMLESS = [
     "",
@@ -43,6 +49,20 @@ HARMLESS = [
     "text = 'HIP out of memory'\n\nE   KeyError: 1",
     "E   Failed: DID NOT RAISE <class 'MemoryError'>",
     "E   KeyError: 1\n--- Captured stderr call ---\nImportError: an optional backend is missing",
+    "E   KeyError: 1\n--- Captured stderr call ---\nMIOpen(HIP): Error [Evaluate] one solver is unfit",
+    "a.py:1: UserWarning: Attempting to use hipBLASLt on an unsupported architecture!",
+    "Allocator ran out of memory trying to allocate 2GiB. The caller indicates that this is not a failure",
+    "INFO:jax:Unable to initialize backend 'rocm'",
+    "2026-01-01 10:00:00,1 [DEBUG] handlers for SIGSEGV and SIGBUS are set",
+    "I0101 00:00:00.1 7 run.cc:9] will retry on hipErrorOutOfMemory",
+    "host:1:1 [0] NCCL INFO librccl-net.so: cannot open shared object file",
+    "E   AssertionError: assert 'illegal memory access' in 'invalid argument'",
+    "E     Expected regex: 'HIP out of memory'",
+    "AssertionError: MemoryError not raised",
+    'AssertionError: "HIP out of memory" does not match "too big"',
+    "ValueError: Shape check failed: 2 dimensions",
+    "AssertionError: expected signal 6 to have 128 samples",
+    '  File "a.py", line 3 in on_sigsegv',
 ]
 
 

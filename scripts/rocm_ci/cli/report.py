@@ -83,11 +83,8 @@ def _is_plain_folder(path: Path) -> bool:
 
 
 def _search(top: Path, out: Path) -> list[Path]:
-    """Result folders, as downloaded artifacts are; where there are none, the files of other tools."""
-    found = list(_walk(top, out.resolve()))
-    if not found:
-        return [top / JOURNAL]  # A job that delivered nothing is named as missing, and red.
-    return [path for path in found if path.is_dir()] or found
+    """Result folders, as downloaded artifacts are, and the files of other tools beside them."""
+    return list(_walk(top, out.resolve())) or [top / JOURNAL]  # What delivered nothing is missing, and red.
 
 
 def _walk(top: Path, out: Path) -> Iterator[Path]:

@@ -77,6 +77,8 @@ def _coverage_faults(where: str, stages: list[StageRecord]) -> Iterator[str]:
 def _nothing_ran(mode: str, stages: dict[str, list[_Part]], idle: set[str]) -> Iterator[Problem]:
     job = next(iter(stages.values()))[0][0]
     advice = "every test was skipped or deselected."
+    if all(stage.kind == "imported" for parts in stages.values() for _, stage in parts):
+        advice = "the files hold no test, or only skipped ones."
     if idle.issuperset([*stages, *job.mode_stages]):
         yield Problem(
             f"Nothing ran in {mode}: {advice} Check the arguments and the skips.", "unsound", job=job

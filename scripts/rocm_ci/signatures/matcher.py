@@ -16,7 +16,16 @@ _LINES_TRIED = 300
 _SOURCE_REACH = 20_000
 _ONLY_WORDS = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256))
 _OUTPUT_RULER = re.compile(r"\n-{3,} (?:captured|(?:last )?output)", re.IGNORECASE)
-_ABOUT_THE_TEST = re.compile(r"""--- .* ---$|_{3,} |\w+ = ['"<]|(?:e +)?failed: did not raise""")
+_ABOUT_THE_TEST = re.compile(
+    r"""--- .* ---$|_{3,} |\w+ = ['"<]|(?:e +)?failed: did not raise| *file ".*", line \d"""
+)
+_EXPECTATION = re.compile(
+    r"""assert (['"]).*?\1 in |regex(?: pattern)?:? ['"].*?(?:does not match|$)"""
+    r"""|assertionerror: (?:\w+ not raised|(['"]).*\2 (?:does not match|not found in))"""
+)
+_ONLY_INFORMS = re.compile(
+    r"^[\W\d]*(?:info\b|debug\b|i\d{4} |i \S+:\d+\])| nccl info |this is not a failure"
+)
 _TEST_NAME = re.compile(r"\btest\w*\[?$")
 _FRAME_HEADER = re.compile(r'", line \d+, in \S+$|:\d+: in \S+$')
 _UP_TO_FAILING_LINE = re.compile(r"(?:    [^\n]*\n|\n)*>   ")
@@ -93,11 +102,18 @@ def load() -> Sequence[tuple[Signature, list[str]]]:
                 section["weak"] == "yes",
                 section["apart"],
             ),
-            section["text"].strip().splitlines(),
+            [spelling for text in section["text"].strip().splitlines() for spelling in _spellings(text)],
         )
         for name, section in parser.items()
         if name != parser.default_section
     ]
+
+
+def _spellings(phrase: str) -> list[str]:
+    name = phrase.removeprefix("hipError")
+    return (
+        [phrase, f"cudaError{name}", f"HIP_ERROR_{name}"] if name != phrase and name.isalpha() else [phrase]
+    )
 
 
 def _words(lower: str) -> list[bytes]:
@@ -145,7 +161,9 @@ def _holds(line: str, parts: list[str]) -> bool:
 
 def _only_mentions(phrase: _Phrase, line: str, lower: str, start: int) -> bool:
     """A traceback quotes names, arguments and code: a test of "out of memory" has not run out of it."""
-    if _ABOUT_THE_TEST.match(line):
+    if _ABOUT_THE_TEST.match(line) or _ONLY_INFORMS.search(line):
+        return True
+    if not _holds(_EXPECTATION.sub("", line), phrase.parts):
         return True
     if " " not in phrase.longest and _TEST_NAME.search(line.rpartition(phrase.longest)[0][-80:]):
         return True

@@ -21,7 +21,7 @@ _COMPLAINT = re.compile(r"\b(?:error|fatal|failed|failure|cannot|not found|no su
 _VARIABLE = re.compile(
     r"""(?P<ADDR>\b0x[0-9a-fA-F]+)
     | (?P<ID>\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b | \b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,}\b)
-    | (?P<PATH>(?<![\w.~+@-])(?:[\w.~+@-]*/[\w.~+@=-]+)+/? | \b[A-Za-z]:\\\S+)
+    | (?P<PATH>(?<![\w.~+@-])(?!/?\d+(?:/\d+)?(?![\w./]))(?:[\w.~+@-]*/[\w.~+@=-]+)+/? | \b[A-Za-z]:\\\S+)
     | (?P<N>(?:(?<![\w)\]])[-+])?\d+(?:\.\d*(?!\w)|\.\d+)?(?:[eE][-+]?\d+)?)""",
     re.VERBOSE,
 )
@@ -32,6 +32,9 @@ _PYTEST_FRAME = re.compile(
     r"^(?:>? +(?:async )?def (\w+)\(|(\S+\.py):\d+:(?: in (\S+)| \w*|)$)", re.MULTILINE
 )
 _NATIVE_FRAME = re.compile(r"(?:#\d+ 0x[0-9a-f]+ in|@ +0x[0-9a-f]+) +([^\s(]+)")
+_GTEST_PLACE = re.compile(
+    r"^(\S+\.(?:c|cc|cpp|cxx|cu|hip|h|hpp):\d+)(?:: Failure)?\n(?:Failed\n)?(?=\S)", re.M
+)
 _NOT_THE_PLACE = re.compile(
     r"__(?:asan|interceptor|sanitizer|libc|GI_|pthread)|absl::|google::|tsl::|operator$|"
     r"(?:mem(?:cpy|set|move)|str(?:len|cpy)|malloc|free|abort|raise|gsignal)$"
@@ -42,6 +45,17 @@ _RUNNER = re.compile(r"/(?:_pytest|pluggy|rocm_ci/worker)/|/unittest/case\.py|^<
 
 def without_prefixes(log: str) -> str:
     return _PREFIXES.sub("", log) if "[rank" in log or _PREFIXES.match(log) else log
+
+
+def without_quoted_source(log: str) -> str:
+    """Without the lines of a function that pytest shows above the one that failed."""
+    *befores, last = log.split("\n>   ")
+    for index, before in enumerate(befores):
+        lines = before.split("\n")
+        while lines and not lines[-1][:4].strip():
+            lines.pop()
+        befores[index] = "\n".join(lines)
+    return "\n>   ".join([*befores, last])
 
 
 def normalise(message: str) -> str:
@@ -74,6 +88,8 @@ def failure_position(log: str, message: str = "") -> int:
             return [*takewhile(lambda above: _PYTEST_MARK.match(above[1]), lines[index:])][-1][0]
         if _EXCEPTION.match(line):
             return position
+    if place := _GTEST_PLACE.search(log):
+        return place.end()
     errors = [position for position, line in lines if "error:" in line.lower()]
     if not errors and message and not _SAYS_NOTHING.search(message):
         return max(log.find(opening(message)), 0)
@@ -101,6 +117,8 @@ def top_frames(log: str, test_id: str) -> tuple[str, ...]:
     native = [name for name in _NATIVE_FRAME.findall(log)[:20] if not _NOT_THE_PLACE.match(name)]
     if native:
         return tuple(native[:1])
+    if place := _GTEST_PLACE.search(log):  # Its messages are few and alike, so the place tells them apart.
+        return (_short_path(place[1]),)
     test_function = test_id.partition("[")[0].rpartition("::")[2]
     frames: list[str] = []
     for path, function in _python_frames(log):

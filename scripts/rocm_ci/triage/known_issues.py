@@ -10,6 +10,7 @@ from typing import Any
 from rocm_ci.config.conditions import Condition, leaves
 from rocm_ci.results.model import Job
 from rocm_ci.triage.evidence import Evidence, composed, wildcard
+from rocm_ci.triage.fingerprint import without_quoted_source
 from rocm_ci.triage.patterns import Pattern, TooSlowError
 
 # Gets the evidence, and the text to search: a file's, or None for the log.
@@ -29,6 +30,12 @@ class Rule:
     @cached_property
     def test_names(self) -> list[str]:
         return [name for key, names in leaves(self.when) if key == "test" for name in names]
+
+    def matches(self, evidence: Evidence) -> bool:
+        """A test that only has the words in its source must not turn green."""
+        return self.check(evidence, None) and (
+            self.action != "tolerate" or self.check(evidence, without_quoted_source(evidence.log))
+        )
 
     def position(self, log: str) -> int | None:
         """Where in the log the first of its texts stands."""
@@ -50,7 +57,7 @@ class Rulebook:
     def first_match(self, evidence: Evidence) -> Rule | None:
         for rule in self.rules:
             try:
-                if not rule.fault and rule.check(evidence, None):
+                if not rule.fault and rule.matches(evidence):
                     return rule
             except TooSlowError as error:
                 rule.fault = (

@@ -7,11 +7,14 @@ from typing import Any
 
 from rocm_ci.errors import UsageError
 from rocm_ci.results.identity import JobId
+from rocm_ci.results.journal import JOURNAL
 from rocm_ci.results.model import Attempt, Job, Outcome, Results, TestResult
 from rocm_ci.triage.parallel import in_parallel
 
 ERROR_LOG = "error.txt"
 CRASH_MARKER = "CRASH_MARKER"
+
+_Tests = list[tuple[str, Attempt | None]]  # By name. None for one that passed.
 
 
 def read_log_folders(folder: Path, rules: list[dict[str, Any]], processes: int) -> Results:
@@ -27,24 +30,34 @@ def read_log_folders(folder: Path, rules: list[dict[str, Any]], processes: int) 
 
     home = str(folder.resolve())
 
-    def look(share: Sequence[str]) -> dict[str, Attempt]:
-        return {name: failure for name in share if (failure := _failure(home, name))}
+    def look(share: Sequence[str]) -> dict[str, _Tests]:
+        return {name: tests for name in share if (tests := _unless_passed(home, name))}
 
-    failures = {name: found for share in in_parallel(look, names, processes) for name, found in share.items()}
+    failing = {name: tests for share in in_parallel(look, names, processes) for name, tests in share.items()}
     job = Job(JobId("triage", "logs", ("logs",)), "logs", rules=rules, ended=0.0)
     passed = Attempt("passed")
-    attempts = ((name, failures.get(name, passed)) for name in names)
+    attempts = ((test, one or passed) for name in names for test, one in failing.get(name, [(name, None)]))
     tests = [TestResult(name, job, "logs", attempts=[one], outcome=one.outcome) for name, one in attempts]
+    if not failing:
+        job.labels.append(f"No folder holds {ERROR_LOG} or {CRASH_MARKER}. JUnit is for `rocm-ci report`.")
     return Results(Path("/"), [job], tests)  # The user's own links may lead anywhere, as Bazel's do.
 
 
-def _failure(folder: str, name: str) -> Attempt | None:
+def _unless_passed(home: str, name: str) -> _Tests:
+    """The folder's own failure, or all the tests below it if one of them failed."""
+    folder = f"{home}/{name}"
     try:
-        files = os.listdir(f"{folder}/{name}")  # noqa: PTH208 - a Path for each of 50,000 doubles the time.
+        with os.scandir(folder) as entries:
+            inside = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
     except OSError as error:
-        return Attempt("error", message=f"Its log folder cannot be read: {error.strerror}.")
-    log = next((file for file in (ERROR_LOG, CRASH_MARKER) if file in files), None)
-    if log is None:
-        return None
-    outcome: Outcome = "crashed" if CRASH_MARKER in files else "failed"
-    return Attempt(outcome, log=f"{folder}/{name}/{log}", files=f"{folder}/{name}")
+        return [(name, Attempt("error", message=f"Its log folder cannot be read: {error.strerror}."))]
+    if log := next((file for file in (ERROR_LOG, CRASH_MARKER) if file in inside), None):
+        outcome: Outcome = "crashed" if CRASH_MARKER in inside else "failed"
+        return [(name, Attempt(outcome, log=f"{folder}/{log}", files=folder))]
+    if JOURNAL in inside:
+        raise UsageError(f"{folder} is a result folder. Name it alone, or merge with `rocm-ci report` first.")
+    below = [f"{name}/{inner}" for inner in sorted(inside) if inside[inner] and inner[0] != "."]
+    found = {inner: _unless_passed(home, inner) for inner in below}
+    if not any(found.values()):
+        return []
+    return [test for inner, tests in found.items() for test in tests or [(inner, None)]]

@@ -71,6 +71,11 @@ class Report(Results):
         return fingerprint.decisive_lines(log, hit.position if hit else None, after=11)
 
 
+def _weight(cause: Cause) -> tuple[int, ...]:
+    ordinary = cause.tests[0].outcome not in ("crashed", "timeout")
+    return (not cause.blocks, not cause.new, cause.known, -len(cause.tests), ordinary)
+
+
 def analyse(
     results: Results, *, baseline: Baseline | None = None, history: History | None = None, processes: int = 1
 ) -> Report:
@@ -82,9 +87,11 @@ def analyse(
         new = set(map(id, changes.new))
         for cause in report.causes:
             cause.new = sum(id(test) in new for test in cause.tests)
-    report.causes.sort(key=lambda cause: (not cause.blocks, not cause.new, cause.known, -len(cause.tests)))
+    report.causes.sort(key=_weight)
     report.notices = [*results.notices, *advice.advice(results)]
     report.caveats = advice.caveats(results)
+    if baseline and changes and report.tests and len(changes.vanished) == len(baseline):
+        report.caveats.append("The baseline has none of these tests: it has other modes, stages or ids.")
     report.gpu_time = advice.gpu_time(results)
     report.unused_rules = rule_upkeep.unused_rules(results, books, report.causes)
     fixed = changes.fixed if changes else []

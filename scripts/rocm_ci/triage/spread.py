@@ -44,7 +44,7 @@ class Spread:
         host, devices = places.pop()
         if len(devices) != 1 or len(self._gpus[host]) < 2:
             return ""
-        word = "only" if len(tests) > 1 else "on"  # One test shows no pattern.
+        word = "only" if len({test.id for test in tests}) > 1 else "on"  # One test shows no pattern.
         return f"{word} GPU {devices[0]}" + (f" of {host}" if host and len(self._gpus) > 1 else "")
 
     @cached_property

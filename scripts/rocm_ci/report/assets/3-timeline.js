@@ -68,8 +68,8 @@ function laneView(name, pairs, stretches, range) {
   paint();
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", paint);
   const busy = stretches.reduce((sum, [start, end]) => sum + end - start, 0);
-  const idle = `${Math.round(100 - (100 * busy) / (range[1] - range[0]))}% idle`;
-  return make("div", { className: "lane" }, span("", name), make("div", { className: "track" }, canvas, marks), span("muted", idle));
+  const share = `${Math.round((100 * busy) / (range[1] - range[0]))}% in tests`;
+  return make("div", { className: "lane" }, span("", name), make("div", { className: "track" }, canvas, marks), span("muted", share));
 }
 
 function jobTimeline(job, lanes) {

@@ -2,22 +2,25 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from rocm_ci.results.importers.cases import Case, read_bounded, seconds_from
 from rocm_ci.results.model import Attempt
 from rocm_ci.text import decode, one_line
 
+Place = tuple[str, str, str]  # Mode, stage and id.
 
-def read_crash_log(path: Path) -> tuple[list[Case], list[int]]:
-    """The crashed tests, and the numbers of the lines that hold no record. A repeated id crashed again."""
+
+def read_crash_log(path: Path, known: Container[Place] = ()) -> tuple[list[Case], list[int]]:
+    """The crashes that are not `known`, and the lines that hold no record. A repeated id crashed again."""
     cases: dict[str, Case] = {}
     unreadable = []
     for number, record in _records(decode(read_bounded(path))):
         if isinstance(record, dict) and isinstance(node_id := record.get("nodeid"), str) and node_id:
-            case = cases.setdefault(node_id, Case(node_id, [], node_id.partition("::")[0]))
-            case.attempts.append(_attempt(record))
+            if (str(record.get("mode")), str(record.get("stage")), node_id) not in known:
+                case = cases.setdefault(node_id, Case(node_id, [], node_id.partition("::")[0]))
+                case.attempts.append(_attempt(record))
         else:
             unreadable.append(number)
     return list(cases.values()), unreadable

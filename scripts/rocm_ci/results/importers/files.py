@@ -2,16 +2,17 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rocm_ci.errors import UsageError
 from rocm_ci.results.folder import is_result_folder
 from rocm_ci.results.identity import JobId
-from rocm_ci.results.importers.cases import Case, junit_names, record_cases
-from rocm_ci.results.importers.crash_log import read_crash_log
+from rocm_ci.results.importers.cases import Case, junit_names, read_bounded, record_cases
+from rocm_ci.results.importers.crash_log import Place, read_crash_log
 from rocm_ci.results.journal import Journal
 from rocm_ci.results.model import Job, Severity, StageRecord
-from rocm_ci.results.reader import read_jobs
+from rocm_ci.results.reader import read_jobs, read_results
 from rocm_ci.text import count
 
 MODE = "imported"
@@ -25,7 +26,9 @@ def import_files(paths: Sequence[Path], out: Path) -> None:
     token = f"{MODE}-{_digest(paths)}"
     if any(job.token == token for job in earlier):
         return
-    cases, faults = _read_all(paths)
+    cases, faults = _read_all(
+        paths, _crashes_in(out) if earlier and any(map(_is_crash_log, paths)) else set()
+    )
     # With nothing else to report, the empty stage is what says that nothing ran.
     staged = bool(cases) or not (earlier or any(severity == "red" for _, severity in faults))
     journal = Journal(out, Job(JobId("report", MODE, (STAGE,) if staged else ()), token))
@@ -38,11 +41,25 @@ def import_files(paths: Sequence[Path], out: Path) -> None:
 
 
 def _digest(paths: Sequence[Path]) -> str:
-    marks = [(path.resolve(), path.exists() and path.stat().st_mtime_ns) for path in paths]
-    return hashlib.blake2b(ascii(marks).encode(), digest_size=4).hexdigest()
+    digest = hashlib.blake2b(digest_size=4)
+    for path in sorted(path.resolve() for path in paths):
+        digest.update(bytes(path))
+        with suppress(UsageError):
+            digest.update(read_bounded(path) if path.is_file() else b"")
+    return digest.hexdigest()
 
 
-def _read_all(paths: Sequence[Path]) -> tuple[list[Case], list[tuple[str, Severity]]]:
+def _is_crash_log(path: Path) -> bool:
+    return path.suffix.lower() in _CRASH_LOG_SUFFIXES
+
+
+def _crashes_in(folder: Path) -> set[Place]:
+    """A run's crash log repeats what its result folder says."""
+    tests = read_results(folder).tests
+    return {(test.mode, test.stage, test.id) for test in tests if test.outcome == "crashed"}
+
+
+def _read_all(paths: Sequence[Path], known: set[Place]) -> tuple[list[Case], list[tuple[str, Severity]]]:
     from rocm_ci.results.importers.junit import read_junit  # junitparser is slow to import.
 
     cases: list[Case] = []
@@ -50,8 +67,8 @@ def _read_all(paths: Sequence[Path]) -> tuple[list[Case], list[tuple[str, Severi
     faults: list[tuple[str, Severity]] = []
     for path in paths:
         try:
-            if path.suffix.lower() in _CRASH_LOG_SUFFIXES:
-                found, lines = read_crash_log(path)
+            if _is_crash_log(path):
+                found, lines = read_crash_log(path, known)
                 crashes += found
                 if lines:
                     lost = f"{count(len(lines), 'line')} could not be read"

@@ -18,6 +18,8 @@ from rocm_ci.text import clip, one_line
 __all__ = ["Case", "read_junit", "record_cases"]
 
 _SUITES = ("testsuites", "testsuite")
+# `junit_suite_name` can rename pytest's suite, but no other writer has these in this order.
+_PYTEST_ATTRIBUTES = ("name", "errors", "failures", "skipped", "tests", "time", "timestamp", "hostname")
 _EARLIER_ATTEMPTS: dict[str, Outcome] = {
     "flakyFailure": "failed",
     "flakyError": "error",
@@ -45,7 +47,7 @@ def read_junit(path: Path) -> list[Case]:
 
 
 def _suite_cases(suite: Element, from_pytest: bool) -> Iterator[Case]:
-    from_pytest = from_pytest or suite.get("name") == "pytest"
+    from_pytest = from_pytest or suite.get("name") == "pytest" or tuple(suite.attrib) == _PYTEST_ATTRIBUTES
     cases = [_case(element, suite, from_pytest) for element in suite.iterfind("testcase")]
     if suite.tag in _SUITES and (suite.find("error") is not None or suite.find("failure") is not None):
         cases.append(_case(suite, suite, from_pytest))  # The suite's own set-up failed.
