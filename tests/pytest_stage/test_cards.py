@@ -60,6 +60,17 @@ def test_a_conftest_that_leaves_its_lease_is_unsound(project, name):
     assert "outside its lease" in done.red_problems[0]
 
 
+def test_nothing_runs_after_a_test_has_left_its_lease(project):
+    source = f"""{HEAD}
+@pytest.mark.parametrize("n", range(200))
+def test(n):
+    pathlib.Path("last").write_text(str(n))
+    if n == 100: os.environ["ROCR_VISIBLE_DEVICES"] = "3"
+"""
+    done = project.write({"test_a.py": source}).cli("test", "--workers", "1", env=HOST)
+    assert (done.code, (project.path / "last").read_text()) == (3, "100")
+
+
 def test_a_sick_card_is_drained_and_its_victims_are_flaky(project):
     source = f"""{HEAD}
 @pytest.mark.parametrize("n", range(20))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -174,6 +175,31 @@ def test_a_fault_after_the_tests_leaves_their_passes_and_a_red_problem(run, scop
     assert (done.code, done.totals) == (1, {"passed": 6})
     [problem] = done.red_problems
     assert words in problem
+
+
+def package(teardown):
+    fixture = f"@pytest.fixture(scope='package', autouse=True)\ndef wide():\n    yield\n    {teardown}\n"
+    return {"pack/__init__.py": "", "pack/conftest.py": IMPORTS + fixture, "pack/test_p.py": HEALTHY}
+
+
+def test_a_package_s_teardown_does_not_count_towards_the_next_test_s_limit(run):
+    source = "@pytest.mark.timeout(2)\ndef test(): pass"
+    done = run(source, "--", "pack", "test_m.py", files=package("time.sleep(2.5)"))
+    assert (done.code, done.totals) == (0, {"passed": 3})
+
+
+def test_a_hang_in_a_package_s_teardown_loses_no_test(run):
+    done = run(HEALTHY, "--import-timeout", "4", "--", "pack", "test_m.py", files=package("time.sleep(999)"))
+    assert (done.code, done.totals) == (1, {"passed": 4})
+    assert "Timed out between tests" in done.red_problems[0]
+
+
+@pytest.mark.parametrize("scope", ["module", "package"])
+def test_a_teardown_that_poisons_its_process_harms_no_test(run, scope):
+    files = package("os.environ['POISON'] = '1'; raise OSError('HIP error: an illegal memory access')")
+    files["pack/conftest.py"] = files["pack/conftest.py"].replace("package", scope)
+    done = run("def test(): assert 'POISON' not in os.environ", "--", "pack", "test_m.py", files=files)
+    assert (done.code, done.totals, len(done.red_problems)) == (1, {"passed": 3}, 1)
 
 
 def test_children_are_ended_and_never_waited_for(run):
@@ -429,3 +455,73 @@ def test(n):
     assert "last words" in done.log("test[200]")
     assert "Fatal Python error" in done.log("test[200]")
     assert sorted(map(int, (project.path / "ran").read_text().split())) == list(range(900))
+
+
+def test_a_worker_past_its_limit_does_not_run_on_unheard(run, project):
+    source = """
+short = [pytest.mark.timeout(0.02)]
+@pytest.mark.parametrize("n", [pytest.param(n, marks=short * (n % 50 == 40)) for n in range(200)])
+def test(n):
+    with open("ran", "a") as ran: ran.write(f"{n}\\n")
+    if n % 50 == 40: time.sleep(0.085)
+"""
+    done = run(source, "--", "test_m.py")
+    ran = (project.path / "ran").read_text().split()
+    assert len(ran) == len(set(ran))
+    assert done.totals["passed"] >= 196
+
+
+def test_a_stalled_reader_of_the_output_times_no_test_out(project):
+    loud = "def test(): pathlib.Path('loud').touch(); print('x' * 99, *['x' * 99] * 3000, sep='\\n')"
+    quick = "@pytest.mark.parametrize('n', range(200))\ndef test(n): time.sleep(0.01)"
+    waits = "def test_waits():\n    while not os.path.exists('quick'): time.sleep(0.01)\n"
+    marks = "def test_marks(): pathlib.Path('quick').touch()\n"
+    project.write({"test_a.py": IMPORTS + waits + loud, "test_b.py": IMPORTS + marks + quick})
+    process = project.start("test", "--workers", 2, "--timeout", 4, "--", "-s", "--dist", "loadfile")
+    wait_until((project.path / "loud").exists)
+    time.sleep(4.5)
+    done = project.finish(process)
+    assert (done.code, done.totals) == (0, {"passed": 203})
+
+
+def test_an_interpreter_that_died_standing_by_is_replaced(project):
+    source = """
+def test_first(): os.abort()
+def test_second():
+    pathlib.Path("waiting").touch()
+    while not os.path.exists("go"): time.sleep(0.01)
+    os.abort()
+def test_third(): pass
+"""
+    process = project.write({"test_a.py": IMPORTS + source}).start("test", "--workers", 1)
+
+    def standing_by():
+        third = b"ROCM_CI_WORKER=2\0"
+        return [pid for pid in running_in(project.path) if third in Path(f"/proc/{pid}/environ").read_bytes()]
+
+    wait_until((project.path / "waiting").exists)
+    wait_until(standing_by)
+    before = len(running_in(project.path))
+    os.kill(standing_by()[0], signal.SIGKILL)
+    wait_until(lambda: len(running_in(project.path)) <= before - 2)  # It and its keeper.
+    (project.path / "go").touch()
+    done = project.finish(process)
+    assert (done.totals, done.red_problems) == ({"crashed": 2, "passed": 1}, [])
+
+
+def test_many_open_files_stop_no_worker(project):
+    def use_up_the_usual_limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        for _ in range(1100):
+            os.set_inheritable(os.dup(0), True)
+
+    project.write({"test_a.py": HEALTHY})
+    assert project.cli("test", preexec_fn=use_up_the_usual_limit, close_fds=False).totals == {"passed": 2}
+
+
+def test_the_limit_on_open_files_grows_with_the_workers(project):
+    def lower():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (24, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+    done = project.write({"test_a.py": HEALTHY}).cli("test", "--workers", 3, preexec_fn=lower)
+    assert (done.code, done.totals) == (0, {"passed": 2})

@@ -107,14 +107,22 @@ def test_each_test_is_settled_once_and_the_run_ends(
         assert all(verdict.outcome in FAILURES for _, verdict, _ in attempts[:-1])
 
 
+@settings(max_examples=300)
 @given(cases=suites(), workers=st.integers(1, 5), seed=st.integers(0, 99))
-def test_a_group_runs_on_one_worker_in_its_order(cases, workers, seed):
+def test_a_group_runs_in_one_process_in_its_order_though_tests_fail(cases, workers, seed):
     draw = random.Random(seed)
-    run = Simulation([frozenset()] * workers, cases, lambda *_: Verdict("passed", draw.random())).run()
+    processes = {}
+
+    def behave(trial, slot):
+        processes.setdefault(trial.case, (slot, run.scheduler.slots[slot].starts))
+        return Verdict(draw.choice(["passed", "passed", "failed"]), draw.random())
+
+    run = Simulation([frozenset()] * workers, cases, behave, Policy(maxfail=draw.choice([0, 4])))
+    run.run()
     for group in "ab":
         members = [case for case in run.attempts if group in case.groups]
-        assert members == [case for case in cases if group in case.groups]
-        assert len({run.attempts[case][0][2] for case in members}) <= 1
+        assert members == [case for case in cases if group in case.groups][: len(members)]
+        assert len({processes[case] for case in members}) <= 1
 
 
 @given(cases=suites(), shards=st.integers(1, 7))

@@ -64,6 +64,8 @@ def run_command(
         seconds = 0.0
         stacks: StackDump | None = None
         stopped_at: float | None = None
+        poll = select.poll()
+        poll.register(process, select.POLLIN)
         while not process.finished() and not (stopped_at and time.monotonic() > stopped_at + STOP_GRACE):
             if process.status is None and not stacks and not stopped_at:
                 seconds = time.monotonic() - started
@@ -74,7 +76,7 @@ def run_command(
                 process.kill()
             if on_output and (lines := output.new_lines()):
                 on_output(lines)
-            select.select([process], [], [], TICK)
+            poll.poll(TICK * 1000)
         if on_output and (lines := output.new_lines(final=True)):
             on_output(lines)
         if stacks:

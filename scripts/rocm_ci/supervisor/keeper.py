@@ -65,8 +65,11 @@ class _Keeper:
         self._tell(command)
 
     def wait(self, wake: int) -> None:
+        poll = select.poll()
+        for descriptor in (self._control, wake):
+            poll.register(descriptor, select.POLLIN)
         while self._reap() and self._running:
-            if self._control in select.select([self._control, wake], [], [])[0]:
+            if self._control in dict(poll.poll()):
                 return
             if any(number != signal.SIGCHLD for number in os.read(wake, 4096)):
                 return

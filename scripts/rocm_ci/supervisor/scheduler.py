@@ -134,7 +134,7 @@ class Scheduler:
         """Whether its worker should lose its permits, so that others can share what is lined up."""
         slot = self.slots[number]
         late = now > slot.since + SLOW_TEST or now > slot.ordered + 2 * LEAD_SECONDS
-        return bool(slot.promised) and (late or self.halted or slot.retired)
+        return bool(slot.promised) and (late or self.halted or slot.retired or self._held(slot))
 
     def recalled(self, number: int, permits: int) -> None:
         """The worker can no longer use these."""
@@ -219,7 +219,7 @@ class Scheduler:
             return
         if self.unsettled is None or not self._probing.isdisjoint(slot.cards):
             return
-        if self.retries.waiting and not slot.trial:
+        if self.retries.waiting and not slot.trial and not slot.amid_group:
             self._reserve_retry(slot)
         if not slot.trial and (self._held(slot) or not self._find_work(slot, now)):
             if not self._work_for(slot):
@@ -256,7 +256,7 @@ class Scheduler:
         """A warm worker relieves at once a slot whose worker must first be replaced."""
 
         def backlog(slot: Slot) -> float:
-            restarting = warm and slot.state is not State.RUNNING
+            restarting = warm and not slot.warm
             return slot.backlog(now, self._timed) + (self._start_seconds + worth) * restarting
 
         slots = [slot for slot in self.slots if slot is not thief and slot.can_share(slot.promised)]

@@ -54,9 +54,18 @@ class Slot:
     def line_up(self, path: str, most: int) -> tuple[Case, ...]:
         return tuple(takewhile(lambda case: case.path == path, islice(self.queue, most)))
 
+    @property
+    def warm(self) -> bool:
+        return self.state in (State.IDLE, State.RUNNING)
+
+    @property
+    def amid_group(self) -> bool:
+        """Whether its next test must run in the process that it has now."""
+        return self.warm and bool(self.ran and self.queue) and self.queue[0].glued
+
     def can_share(self, kept: int = 0) -> bool:
         """Whether it could give up any of its queue but the first `kept`."""
-        if self.state is not State.RUNNING:
+        if not self.warm:
             return bool(self.queue)
         return any(not case.glued for case in islice(reversed(self.queue), len(self.queue) - kept))
 
@@ -68,7 +77,7 @@ class Slot:
         return self._queued_weight * (now - self._unit_began) / self._begun_weight + waited
 
     def give_tail(self) -> Unit:
-        """About the later half of the work that it has left. A slot with no running worker may give all."""
+        """About the later half of the work that it has left. A slot with no live worker may give all."""
         cases = list(self.queue)
         current = self.trial.case.weight if self.trial else 0.0
         excess, best, least = -(self._queued_weight + current) / 2, 0, float("inf")

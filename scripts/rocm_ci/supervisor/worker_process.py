@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import socket
 import tempfile
 from collections.abc import Mapping
@@ -19,8 +20,17 @@ from rocm_ci.worker.channel import STACK_SIGNAL, Phase
 Message = tuple[str, dict[str, Any]]
 
 _SCRIPT = str(Path(worker.__file__).with_name("launch.py"))
+_DESCRIPTORS = 20  # For a slot: its worker's, and those of the interpreter that stands by.
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _decode = json.JSONDecoder().decode
+
+
+def make_room_for(slots: int) -> None:
+    """The usual limit of 1,024 open files is too low for a worker on each of 64 partitions."""
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = min(256 + _DESCRIPTORS * slots, most)
+    if allowed < needed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, most))
 
 
 class WorkerProcess:
@@ -97,8 +107,8 @@ class WorkerProcess:
     def close(self) -> None:
         for descriptor in self._captures:
             os.close(descriptor)
-        for resource in (self.connection, self._phase, self.permits, self.output, self.process):
-            resource.close()
+        for part in (self.connection, self._phase, self.permits, self.output, self.process):
+            part.close()
 
 
 def _parse(line: bytes) -> Message | None:

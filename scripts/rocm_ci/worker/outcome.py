@@ -120,8 +120,8 @@ class Recorder:
         goes_on = plain and self._channel.take_permit()
         if goes_on:
             result["goes_on"], result["output_size"] = True, self._channel.output_size()
+        self._channel.enter(Phase.BETWEEN_TESTS)  # First, or a death now would be blamed on the next test.
         self._channel.send("result", seconds=round(self._clock() - self._began, 6), **result)
-        self._channel.enter(Phase.BETWEEN_TESTS)
         return goes_on
 
     def result(self) -> dict[str, Any]:

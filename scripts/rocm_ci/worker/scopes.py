@@ -17,6 +17,7 @@ from .outcome import Recorder, head_and_tail
 
 class Scopes:
     def __init__(self, session: pytest.Session, channel: Channel, recorder: Recorder) -> None:
+        self.spoiled = False  # A teardown's error has left this process unfit for more tests.
         self._channel = channel
         self._recorder = recorder
         self._state = cast(Any, session._setupstate)
@@ -27,7 +28,9 @@ class Scopes:
 
     def prepare(self, item: pytest.Item, following: pytest.Item | None) -> None:
         if item is not self._expected:  # A new file, or another worker took the expected test.
+            self._channel.send("tearing-down", now=True)
             self._leave_between_tests(item)
+            self._channel.send("tearing-down", now=False)
         self._last, self._expected = item, following
 
     def leave_all(self) -> None:
@@ -69,3 +72,4 @@ class Scopes:
                 message=f"{type(error).__name__}: {error}"[:4000],
                 log=[head_and_tail(traceback.format_exc())],
             )
+            self.spoiled |= self._channel.receive()[0] == "spoiled"

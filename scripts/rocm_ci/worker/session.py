@@ -114,6 +114,9 @@ class Worker:
         following: pytest.Item | None,
     ) -> bool:
         scopes.prepare(item, following)
+        if scopes.spoiled:
+            self._channel.send("spoiled")
+            return False
         self._recorder.begin(item)
         setattr(item, "execution_count", order["attempt"])  # noqa: B010 - As pytest-rerunfailures does.
         # To a hook, no next item means that the session ends. So any other stands in for an unknown one.
@@ -127,9 +130,9 @@ class Worker:
         if reason := session.shouldstop or session.shouldfail:
             self._channel.send("halted", reason=f"a plugin stopped the session ({reason})", red=True)
         # A fixture may clear the environment for a while, which pins nothing.
-        if self._environ.get(_VISIBILITY[0], self._lease) != self._lease:
+        if moved := self._environ.get(_VISIBILITY[0], self._lease) != self._lease:
             self._report_visibility()
-        return self._recorder.end(may_go_on=not reason)
+        return self._recorder.end(may_go_on=not (reason or moved or scopes.spoiled))
 
     def _report_visibility(self) -> None:
         self._lease = self._environ.get(_VISIBILITY[0])

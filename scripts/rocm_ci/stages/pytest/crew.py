@@ -50,15 +50,14 @@ class Crew:
                 self._forget(descriptor)
         return news
 
-    def enforce(self, worker: Worker, limit: Limit | None) -> None:
-        """Past its limit: stacks from outside, then from inside, then the kill. One step for each call."""
-        worker.link.flush()
-        if worker.dump is None:
-            waited = time.monotonic() - worker.clock if worker.clock else 0.0
-            if limit and waited > limit.seconds and worker.link.process.status is None:
-                worker.overdue, worker.ran_for, worker.overdue_in = limit, waited, worker.phase
-                worker.dump = StackDump(worker.link.process.pid)
-        elif worker.asked_for_stack:
+    def declare_overdue(self, worker: Worker, limit: Limit) -> None:
+        worker.overdue, worker.ran_for, worker.overdue_in = limit, worker.waited, worker.phase
+        worker.dump = StackDump(worker.link.process.pid)
+
+    def end_overdue(self, worker: Worker) -> None:
+        """Stacks from outside, then from inside, then the kill. One step for each call."""
+        assert worker.dump
+        if worker.asked_for_stack:
             worker.link.process.kill()
         elif worker.dump.done:
             worker.link.ask_for_stack()

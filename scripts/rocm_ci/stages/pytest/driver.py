@@ -10,6 +10,7 @@ from rocm_ci.environments.versions import no_pytest
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.lease import escape
 from rocm_ci.results.model import FAILURES, Attempt
+from rocm_ci.signatures.matcher import match
 from rocm_ci.stages import gpu_guard
 from rocm_ci.stages.context import CutShortError, StageContext
 from rocm_ci.stages.pytest import coverage
@@ -85,23 +86,51 @@ class Driver:
             if worker.link.process.finished():
                 self._on_ended(worker)
             else:
-                self._crew.enforce(worker, self._limit(worker))
+                self._watch(worker)
                 self._relay(worker)
-                if self._scheduler.outstays_lead(worker.slot, time.monotonic()):
-                    self._scheduler.recalled(worker.slot, worker.link.permits.recall())
         for card, probe in list(self._probes.items()):
             if probe.done():
                 healthy = gpu_guard.judge_probe(self._context, card, self._probes.pop(card).result())
                 self._obey(self._scheduler.probed(card, healthy, time.monotonic()))
+        self._recall_leads()
         if self._suite is None and all(worker.ready for worker in self._crew):
             self._obey(self._scheduler.halt(time.monotonic()))  # Nobody is left who could collect.
         self._obey(self._scheduler.tick(time.monotonic()))
         self.tally.progress(self._crew)
 
+    def _watch(self, worker: Worker) -> None:
+        """A worker that seems late may have gone on to other tests, which must not run unheard."""
+        worker.link.flush()
+        if worker.overdue:
+            self._crew.end_overdue(worker)
+        elif worker.waited > (limit := self._limit(worker)).seconds and worker.link.process.status is None:
+            clock = worker.clock
+            self._recall(worker)
+            self._hear_out(worker)
+            # A permit that is gone was taken, and the result that says so is on its way.
+            went_on = (
+                self._scheduler.slots[worker.slot].promised and worker.waited < self._settings.import_limit
+            )
+            if worker.clock == clock and not went_on:
+                self._crew.declare_overdue(worker, limit)
+
     def _limit(self, worker: Worker) -> Limit:
-        if worker.trial and not worker.importing and not worker.provisional:
+        if worker.trial and not (worker.importing or worker.provisional or worker.tearing_down):
             return self._scheduler.limit(worker.trial.case)
         return Limit(self._settings.import_limit, "the import-timeout")
+
+    def _recall_leads(self) -> None:
+        for worker in self._crew:
+            if self._scheduler.outstays_lead(worker.slot, time.monotonic()):
+                self._recall(worker)
+
+    def _recall(self, worker: Worker) -> None:
+        self._scheduler.recalled(worker.slot, worker.link.permits.recall())
+
+    def _hear_out(self, worker: Worker) -> None:
+        while (messages := worker.link.receive()) is not None:
+            for kind, fields in messages:
+                self._on_message(worker, kind, fields)
 
     def _relay(self, worker: Worker, final: bool = False) -> None:
         if self._settings.uncaptured and (lines := worker.link.output.new_lines(final)):
@@ -267,6 +296,14 @@ class Driver:
     def _on_teardown_failed(self, worker: Worker, fields: dict[str, Any]) -> None:
         message = f"A module or session teardown failed after {fields['after']}: {fields['message']}"
         self._journal.problem(message.partition("\n")[0], log=log_of(fields))
+        signature = match(log_of(fields))
+        worker.link.send("spoiled" if signature and signature.effect != "ok" else "unharmed")
+
+    def _on_tearing_down(self, worker: Worker, fields: dict[str, Any]) -> None:
+        worker.tearing_down, worker.clock = fields["now"], time.monotonic()
+
+    def _on_spoiled(self, worker: Worker, fields: dict[str, Any]) -> None:
+        self._finish(worker)
 
     def _on_warnings(self, worker: Worker, fields: dict[str, Any]) -> None:
         self._endings.count_warnings(**fields)
@@ -280,6 +317,7 @@ class Driver:
         worker.halted, self._halted_by = not fields["red"], fields["reason"]
         if worker.ready:
             self._obey(self._scheduler.halt(time.monotonic()))
+            self._recall_leads()
 
     def _on_result(self, worker: Worker, fields: dict[str, Any]) -> None:
         attempt, verdict = self._evidence.reported(worker, fields)
@@ -297,13 +335,13 @@ class Driver:
         worker.trial = worker.clock = worker.provisional = None
         worker.earlier = []
         self._obey(self._scheduler.attempt_ended(worker.slot, verdict, time.monotonic(), goes_on))
+        if attempt.outcome in FAILURES:  # It may have stopped the stage, or put a card in doubt.
+            self._recall_leads()
 
     # How workers end.
 
     def _on_ended(self, worker: Worker) -> None:
-        while (messages := worker.link.receive()) is not None:
-            for kind, fields in messages:
-                self._on_message(worker, kind, fields)
+        self._hear_out(worker)
         self._relay(worker, final=True)
         faulty = False
         if not worker.ready:
@@ -318,8 +356,9 @@ class Driver:
             message = f"A process on {worker.place} could not be killed, so the stage went on without it."
             self._journal.problem(f"{message} It is likely stuck in the driver.", "warning")
         self._crew.remove(worker)
-        lost = stuck or (faulty and worker.overdue is not None)  # A second hang would cost as much again.
-        self._obey(self._scheduler.worker_ended(worker.slot, time.monotonic(), faulty, lost))
+        # A second hang before any test would cost as much again.
+        hopeless = faulty and worker.overdue is not None and not self._scheduler.slots[worker.slot].ran
+        self._obey(self._scheduler.worker_ended(worker.slot, time.monotonic(), faulty, stuck or hopeless))
 
     def _judge_ending(self, worker: Worker) -> bool:
         """Returns whether it died with no test to blame."""

@@ -13,7 +13,7 @@ from rocm_ci.stages.pytest.suite import Entry
 from rocm_ci.supervisor.limits import Limit
 from rocm_ci.supervisor.retries import Trial
 from rocm_ci.supervisor.stacks import StackDump
-from rocm_ci.supervisor.worker_process import WorkerProcess
+from rocm_ci.supervisor.worker_process import WorkerProcess, make_room_for
 from rocm_ci.worker.channel import Phase
 
 
@@ -31,6 +31,7 @@ class Worker:
     ready: bool = False
     entries: list[Entry] = field(default_factory=list)  # What it could not collect, or skipped.
     importing: tuple[str, str] | None = None  # A file's path and id.
+    tearing_down: bool = False  # What earlier tests shared, before its next test begins.
     opened: set[str] = field(default_factory=set)  # Files whose tests it has been told.
     # The attempt under way.
     trial: Trial | None = None
@@ -63,6 +64,10 @@ class Worker:
         return self.link.phase if self.overdue_in is None else self.overdue_in
 
     @property
+    def waited(self) -> float:
+        return time.monotonic() - self.clock if self.clock else 0.0
+
+    @property
     def place(self) -> str:
         return f"GPU {','.join(self.devices)}" if self.devices else f"CPU slot {self.slot}"
 
@@ -88,11 +93,14 @@ class Launcher:
         self._run_id = uuid.uuid4().hex
         self._spawned = 0
         self._standbys: dict[int, _Spawned] = {}  # By slot.
+        make_room_for(len(context.leases))
 
     def launch(
         self, slot: int, lazy: bool = False, unimportable: Collection[str] = (), **extra: Any
     ) -> Worker:
         context = self._context
+        if slot in self._standbys and self._standbys[slot].link.process.finished():
+            self._standbys.pop(slot).link.close()
         number, home, link = self._standbys.pop(slot) if slot in self._standbys else self._spawn(slot)
         spec = {
             "args": context.stage.args,
