@@ -472,16 +472,23 @@ def test(n):
 
 
 def test_a_stalled_reader_of_the_output_times_no_test_out(project):
-    loud = "def test(): pathlib.Path('loud').touch(); print('x' * 99, *['x' * 99] * 3000, sep='\\n')"
-    quick = "@pytest.mark.parametrize('n', range(200))\ndef test(n): time.sleep(0.01)"
-    waits = "def test_waits():\n    while not os.path.exists('quick'): time.sleep(0.01)\n"
-    marks = "def test_marks(): pathlib.Path('quick').touch()\n"
-    project.write({"test_a.py": IMPORTS + waits + loud, "test_b.py": IMPORTS + marks + quick})
-    process = project.start("test", "--workers", 2, "--timeout", 4, "--", "-s", "--dist", "loadfile")
+    source = """
+@pytest.mark.parametrize("n", range(100))
+def test(n):
+    if os.environ["ROCM_CI_WORKER"] != "0":
+        if n == 10: pathlib.Path("busy").touch()
+        time.sleep(0.01)
+    elif n == 0:
+        while not os.path.exists("busy"): time.sleep(0.01)
+        pathlib.Path("loud").touch()
+        print(("x" * 99 + "\\n") * 3000)
+"""
+    project.write({"test_a.py": IMPORTS + source, "test_b.py": IMPORTS + source})
+    process = project.start("test", "--workers", 2, "--timeout", 6, "--", "-s", "--dist", "loadfile")
     wait_until((project.path / "loud").exists)
-    time.sleep(4.5)
+    time.sleep(6.5)
     done = project.finish(process)
-    assert (done.code, done.totals) == (0, {"passed": 203})
+    assert (done.code, done.totals) == (0, {"passed": 200})
 
 
 def test_an_interpreter_that_died_standing_by_is_replaced(project):
@@ -512,8 +519,8 @@ def test_third(): pass
 def test_many_open_files_stop_no_worker(project):
     def use_up_the_usual_limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-        for _ in range(1100):
-            os.set_inheritable(os.dup(0), True)
+        for descriptor in range(3, 1100):
+            os.dup2(0, descriptor)
 
     project.write({"test_a.py": HEALTHY})
     assert project.cli("test", preexec_fn=use_up_the_usual_limit, close_fds=False).totals == {"passed": 2}
