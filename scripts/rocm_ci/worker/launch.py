@@ -1,5 +1,6 @@
 """The script that the project's interpreter runs. It loads this package without putting it on the path."""
 
+import gc
 import importlib
 import importlib.util
 import os
@@ -10,6 +11,7 @@ PACKAGE = "_rocm_ci_worker"
 
 
 def launch() -> int:
+    gc.disable()  # Importing pytest makes many objects and next to no garbage.
     here = Path(__file__).resolve().parent
     if sys.path and Path(sys.path[0]).resolve() == here:
         del sys.path[0]
@@ -22,7 +24,10 @@ def launch() -> int:
     if importlib.util.find_spec("pytest") is None:
         channel.send("no-pytest")
         return 1
-    return int(importlib.import_module(f"{PACKAGE}.session").run(channel))
+    session = importlib.import_module(f"{PACKAGE}.session")
+    gc.freeze()
+    gc.enable()
+    return int(session.run(channel))
 
 
 if __name__ == "__main__":
