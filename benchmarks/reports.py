@@ -127,7 +127,9 @@ def page(work: Path) -> None:
 
 
 def large(work: Path) -> None:
-    measure("all reports of 500,000 tests", "report", write_mode(work / "large", MODES[0], 500_000))
+    folders = [write_mode(work / f"large-{mode}", mode, 500_000) for mode in MODES]
+    measure("all reports of 500,000 tests", "report", folders[0])
+    measure("merge of five modes of 500,000 tests", "report", *folders, "--out", work / "large")
 
 
 def main() -> None:
