@@ -31,15 +31,63 @@ def test_an_older_run_never_overwrites_a_newer_one(github, poster, older, newer)
     assert ["newer" in comment["body"] for comment in github.comments] == [True]
 
 
-def test_a_newer_run_that_posts_in_between_has_the_last_word(github, poster):
-    def interleave(method, path):
-        if method == "POST":
-            github.before = lambda method, path: None
-            poster(2).status("failure", "newer")
+def cross(github, *others):
+    """Lets each of the others post just before one of our writes arrives."""
+    waiting = list(others)
 
-    github.before = interleave
+    def before(method, path):
+        if method == "POST" and waiting:
+            github.before = lambda method, path: None
+            waiting.pop(0)()
+            github.before = before
+
+    github.before = before
+
+
+def test_a_newer_run_that_posts_in_between_has_the_last_word(github, poster):
+    cross(github, lambda: poster(2).status("failure", "newer"))
     poster(1).status("success", "older")
     assert github.states(HEAD) == ["failure", "success", "failure"]
+
+
+def test_a_late_pending_leaves_its_own_verdict_but_a_new_attempt_goes_pending(github, poster):
+    poster().status("failure", "")
+    poster().status("pending", "")
+    assert github.states(HEAD) == ["failure"]
+    poster(attempt=2).status("pending", "")
+    assert github.states(HEAD) == ["failure", "pending"]
+
+
+def test_a_pending_that_crosses_its_own_verdict_puts_it_back(github, poster):
+    cross(github, lambda: poster().status("failure", "2 failed"))
+    poster().status("pending", "")
+    assert github.states(HEAD) == ["failure", "pending", "failure"]
+    assert github.statuses[-1] == github.statuses[0]
+
+
+def test_a_repair_that_crosses_a_verdict_is_repaired_too(github, poster):
+    cross(github, lambda: poster(2).status("pending", ""), lambda: poster(2).status("failure", ""))
+    poster(1).status("success", "")
+    assert github.states(HEAD) == ["pending", "success", "failure", "pending", "failure"]
+
+
+@pytest.mark.parametrize("context", ["ROCM-CI/Unit-Tests", "another"])
+def test_a_status_takes_three_requests_however_many_the_commit_has(github, poster, context):
+    github.statuses += [{"sha": HEAD, "context": context, "state": "pending"}] * 900
+    poster().status("success", "")
+    assert github.states(HEAD) == ["success"]
+    assert [path.replace(HEAD, "SHA") for _, path in github.requests] == [
+        "commits/SHA/status",
+        "statuses/SHA",
+        "commits/SHA/statuses",
+    ]
+
+
+def test_a_newer_verdict_is_found_among_many_contexts_in_any_case(github, poster):
+    github.statuses += [{"sha": HEAD, "context": f"c{number}", "state": "success"} for number in range(150)]
+    poster(2, name="Unit-Tests").status("failure", "")
+    poster(1).status("success", "")
+    assert github.states(HEAD) == []
 
 
 def test_each_call_keeps_one_comment_up_to_date(github, poster):

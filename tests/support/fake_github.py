@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 REPOSITORY = "acme/widget"
+BRANCH = "fix/a+b&c#1"
 TOKEN = "token-of-the-run"
 ALL_PERMISSIONS = {"statuses", "pull-requests", "actions"}
 
@@ -86,12 +87,17 @@ class FakeGitHub:
             "conclusion": "failure",
             "path": ".github/workflows/ci.yml",
             "head_sha": head,
+            "head_branch": BRANCH,
             "head_repository": {"full_name": source},
             **fields,
         }
 
-    def add_pull(self, number, head, source=REPOSITORY):
-        self.pulls[number] = {"number": number, "head": {"sha": head, "repo": {"full_name": source}}}
+    def add_pull(self, number, head, source=REPOSITORY, branch=BRANCH):
+        label = f"{source.partition('/')[0]}:{branch}"
+        self.pulls[number] = {
+            "number": number,
+            "head": {"sha": head, "ref": branch, "label": label, "repo": {"full_name": source}},
+        }
 
     def states(self, sha, context="rocm-ci/unit-tests"):
         return [
@@ -112,12 +118,14 @@ class FakeGitHub:
         routes = [
             ("POST", r"statuses/(\w+)", "statuses", lambda sha: self._add_status(sha, body)),
             ("GET", r"commits/(\w+)/statuses", "statuses", lambda sha: self._page(url, self._statuses(sha))),
-            ("GET", r"pulls", "pull-requests", lambda: self._page(url, list(self.pulls.values()))),
+            ("GET", r"commits/(\w+)/status", "statuses", lambda sha: self._combined_status(url, sha)),
+            ("GET", r"pulls", "pull-requests", lambda: self._list_pulls(url)),
             ("GET", r"pulls/(\d+)", "pull-requests", lambda number: _found(self.pulls.get(int(number)))),
             ("GET", r"issues/(\d+)/comments", "pull-requests", lambda pull: self._page(url, self._of(pull))),
             ("POST", r"issues/(\d+)/comments", "pull-requests", lambda pull: self._add_comment(pull, body)),
             ("PATCH", r"issues/comments/(\d+)", "pull-requests", lambda number: self._edit(number, body)),
             ("GET", r"git/commits/(\w+)", None, self._commit),
+            ("GET", r"actions/runs", "actions", lambda: self._list_runs(url)),
             ("GET", r"actions/runs/(\d+)", "actions", lambda number: _found(self.runs.get(int(number)))),
             ("GET", r"actions/runs/(\d+)/artifacts", "actions", lambda run: self._list_artifacts(url, run)),
             ("GET", r"actions/artifacts/(\d+)/zip", "actions", self._redirect),
@@ -130,7 +138,7 @@ class FakeGitHub:
         raise Answer(404, {"message": "Not Found"})
 
     def _page(self, url, items, key=None):
-        query = {name: values[0] for name, values in parse_qs(url.query).items()}
+        query = _query(url)
         size, page = min(int(query.get("per_page", 30)), 100), int(query.get("page", 1))
         headers = {}
         if page * size < len(items):
@@ -140,10 +148,26 @@ class FakeGitHub:
         return Answer(200, {"total_count": len(items), key: shown} if key else shown, headers)
 
     def _statuses(self, sha):
-        return [status for status in reversed(self.statuses) if status["sha"] == sha]
+        numbered = [{"id": number, **status} for number, status in enumerate(self.statuses, 1)]
+        return [status for status in reversed(numbered) if status["sha"] == sha]
+
+    def _combined_status(self, url, sha):
+        """Only the latest of each context, and the oldest of those first."""
+        latest = {status["context"].lower(): status for status in reversed(self._statuses(sha))}
+        return self._page(url, sorted(latest.values(), key=lambda status: status["id"]), "statuses")
+
+    def _list_pulls(self, url):
+        head = _query(url).get("head", "")  # GitHub ignores one that lacks `OWNER:`.
+        pulls = [pull for pull in self.pulls.values() if ":" not in head or pull["head"]["label"] == head]
+        return self._page(url, pulls)
+
+    def _list_runs(self, url):
+        head = _query(url).get("head_sha")
+        runs = [run for _, run in sorted(self.runs.items(), reverse=True) if head in (None, run["head_sha"])]
+        return self._page(url, runs, "workflow_runs")
 
     def _add_status(self, sha, body):
-        description = body.get("description", "")
+        description = body.get("description") or ""
         _validate(
             body["state"] in ("error", "failure", "pending", "success"), "state is not included in the list"
         )
@@ -193,6 +217,10 @@ class FakeGitHub:
             return Answer(200, path.read_bytes())
         files = {str(file.relative_to(path)): file.read_bytes() for file in path.rglob("*") if file.is_file()}
         return Answer(200, zipped(files))
+
+
+def _query(url):
+    return {name: values[0] for name, values in parse_qs(url.query).items()}
 
 
 def _found(item):

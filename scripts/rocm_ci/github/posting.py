@@ -1,9 +1,10 @@
 """The commit status and the pull request's comment. Failing to post never fails a run."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Literal
 
 from rocm_ci.github.api import Api, ApiError
@@ -13,8 +14,10 @@ from rocm_ci.text import one_line, slug
 
 DESCRIPTION_LIMIT = 140
 COMMENT_TEXT_LIMIT = 64_000  # In bytes. GitHub takes 65,536 characters, with our marker and link.
+MAX_REPAIRS = 4  # Of a status, after writes that crossed.
 
 State = Literal["pending", "success", "failure", "error"]
+Status = dict[str, Any]
 
 _RUN_URL = re.compile(r"/actions/runs/(\d+)(?:/attempts/(\d+))?(?:\?rerun-of=(\d+))?")
 
@@ -23,6 +26,15 @@ def _rank(text: str | None) -> tuple[int, int, int]:
     """Of the first run that the text links to: older before newer. A rerun's results are its origin's age."""
     found = _RUN_URL.search(text or "")
     return (int(found[3] or found[1]), int(found[1]), int(found[2] or 1)) if found else (0, 0, 0)
+
+
+def _precedence(status: Status) -> tuple[tuple[int, int, int], bool]:
+    """The highest must stand: the newest run's, and its verdict above its own "pending"."""
+    return _rank(status.get("target_url")), status["state"] != "pending"
+
+
+def _is_pending_for(status: Status, runs: Collection[int]) -> bool:
+    return status["state"] == "pending" and _rank(status.get("target_url"))[1] in runs
 
 
 @contextmanager
@@ -48,37 +60,32 @@ class Poster:
     name: str
     head: str
     url: str
+    skipped: Collection[int] = ()  # Runs whose "pending" will get no verdict, and so counts for nothing.
 
     @property
     def context(self) -> str:
         return f"rocm-ci/{self.name}"
 
-    def newest_status(self) -> dict[str, Any] | None:
-        """The last word of the newest run that has posted. GitHub lists the latest first."""
-        ours = (
-            status
-            for status in self.api.pages(f"commits/{self.head}/statuses")
-            if status["context"].lower() == self.context.lower()
-        )
-        return max(ours, key=lambda status: _rank(status.get("target_url")), default=None)
-
     def has_concluded(self) -> bool:
         """Whether this run, or a newer one, has posted its verdict."""
-        status = self.newest_status()
-        return bool(
-            status and status["state"] != "pending" and _rank(status.get("target_url")) >= _rank(self.url)
-        )
+        shown, _ = self._look()
+        return bool(shown and shown["state"] != "pending" and _precedence(shown) > (_rank(self.url), False))
+
+    def shows_pending(self) -> bool:
+        """Whether the commit shows "pending" for this run, in whichever attempt."""
+        shown, _ = self._look()
+        return bool(shown and _is_pending_for(shown, [_rank(self.url)[1]]))
 
     def status(self, state: State, description: str) -> None:
+        # GitHub refuses characters of four bytes in a description.
+        description = re.sub("[^\0-\uffff]", "?", one_line(description, DESCRIPTION_LIMIT))
         with optional(f"the status {self.context}", "statuses: write"):
-            if self._newer_status():
-                annotate("notice", f"A newer run has posted {self.context}, so this run leaves it alone.")
-                return
-            # GitHub refuses characters of four bytes in a description.
-            description = re.sub("[^\0-\uffff]", "?", one_line(description, DESCRIPTION_LIMIT))
-            self._post_status({"state": state, "description": description, "target_url": self.url})
-            if newer := self._newer_status():  # It posted between our look and our write.
-                self._post_status({key: newer[key] for key in ("state", "description", "target_url")})
+            self._offer({"state": state, "description": description, "target_url": self.url})
+
+    def restore(self) -> None:
+        """Shows again what the skipped runs have covered, since a status cannot be deleted."""
+        if covered := self._highest_since(()):
+            self._offer(covered)
 
     def comment(self, pull_request: int, markdown: str) -> None:
         marker = f"<!-- rocm-ci {slug(self.name.lower())} "
@@ -98,9 +105,39 @@ class Poster:
             elif _rank(existing["body"]) <= _rank(self.url):
                 self.api.write("PATCH", f"issues/comments/{existing['id']}", body)
 
-    def _newer_status(self) -> dict[str, Any] | None:
-        status = self.newest_status()
-        return status if status and _rank(status.get("target_url")) > _rank(self.url) else None
+    def _offer(self, status: Status) -> None:
+        shown, seen = self._look()
+        if shown and self._counts(shown) and _precedence(shown) > _precedence(status):
+            who = "This run" if _precedence(shown)[0] == _precedence(status)[0] else "A newer run"
+            annotate("notice", f"{who} has posted {self.context} already, so it is left alone.")
+            return
+        # GitHub has no conditional write, so we put back whatever came between our look and our write.
+        for _ in range(1 + MAX_REPAIRS):
+            fields = {key: status.get(key) for key in ("state", "description", "target_url")}
+            self.api.write("POST", f"statuses/{self.head}", {**fields, "context": self.context})
+            highest = self._highest_since(seen)
+            if highest is None or _precedence(highest) <= _precedence(status):
+                return
+            status = highest
 
-    def _post_status(self, fields: dict[str, str]) -> None:
-        self.api.write("POST", f"statuses/{self.head}", {**fields, "context": self.context})
+    def _look(self) -> tuple[Status | None, set[int]]:
+        """Our status as the commit shows it, and the ids of statuses that are known to be there already."""
+        seen = set()
+        for status in self.api.pages(f"commits/{self.head}/status", "statuses"):
+            seen.add(status["id"])
+            if self._is_ours(status):
+                return status, seen
+        return None, seen
+
+    def _highest_since(self, seen: Collection[int]) -> Status | None:
+        """The combined status hides what was overwritten. This list has it, with the latest first."""
+        since = takewhile(
+            lambda each: each["id"] not in seen, self.api.pages(f"commits/{self.head}/statuses")
+        )
+        return max(filter(self._counts, since), key=_precedence, default=None)
+
+    def _is_ours(self, status: Status) -> bool:
+        return str(status["context"]).lower() == self.context.lower()
+
+    def _counts(self, status: Status) -> bool:
+        return self._is_ours(status) and not _is_pending_for(status, self.skipped)
