@@ -21,6 +21,7 @@ lint: tools
 	$(BIN)/mypy
 	$(BIN)/zizmor --offline --quiet .github actions examples
 	$(BIN)/python tests/support/install_tools.py --run actionlint
+	$(BIN)/python tests/support/validator.py
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/speed.py

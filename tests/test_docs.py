@@ -10,6 +10,7 @@ import yaml
 
 from rocm_ci.cli.main import COMMANDS, parse
 from rocm_ci.config.rules import load_rules
+from support import validator
 from support.project import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -44,6 +45,7 @@ def test_yaml(text, project, tool, monkeypatch, capsys):
         assert args.command_main(args) == 0
         assert json.loads(capsys.readouterr().out)
     else:
+        assert validator.faults(path) == []
         # As local calls, actionlint checks their inputs, secrets and outputs too.
         subprocess.check_call(["git", "init", "-q"])
         (project.path / "actions").symlink_to(ROOT / "actions")
@@ -65,6 +67,28 @@ def test_yaml(text, project, tool, monkeypatch, capsys):
         ]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout
+
+
+def test_githubs_validator_can_fail(project):
+    call = "on: push\njobs:\n  a:\n    uses: org/rocm-ci/.github/workflows/"
+    steps = "on: push\njobs:\n  a:\n    runs-on: x\n    steps:\n      - "
+    wrong_id = "{id: one, shell: sh, run: 'echo ${{ steps.two.outputs.x }}'}"
+    action = "name: a\ndescription: b\nruns:\n  using: composite\n  steps:\n    - "
+    cases = {
+        "input.yml": (call + "unit-tests.yml@v1\n    with: {imagee: x}", "imagee is not defined"),
+        "required.yml": (call + "publish.yml@v1", "workflow is required"),
+        "absent.yml": (call + "absent.yml@v1", "Unable to find"),
+        "step.yml": (steps + wrong_id, "invalid: two"),
+        "theirs.yml": (steps + "{uses: org/rocm-ci/actions/plan@v1, with: {nope: x}}", "input 'nope'"),
+        "ours.yml": (steps + "{uses: $/actions/clean, with: {nope: x}}", "input 'nope'"),
+        "key/action.yml": (action + "{run: x, shell: sh, timeout-minutes: 1}", "timeout-minutes"),
+        "step/action.yml": (action + wrong_id, "invalid: two"),
+        "input/action.yml": (action + "{shell: sh, run: 'echo ${{ inputs.nope }}'}", "invalid: nope"),
+    }
+    project.write({name: text for name, (text, _) in cases.items()})
+    found = validator.faults(*(project.path / name for name in cases))
+    for name, (_, words) in cases.items():
+        assert any(line.startswith(f"{project.path / name}:") and words in line for line in found), name
 
 
 @pytest.mark.parametrize("text", snippets("sh"))

@@ -10,6 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import validator
+
 TOOLS = Path(__file__).parents[2] / ".tools"
 PROGRAMS = {"actionlint": "actionlint=1.7.12", "act": "act=0.2.87", "bazel-real": "bazel=7.7.1"}
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
@@ -39,6 +41,14 @@ def browser():
         )
 
 
+def github_validator():
+    if validator.is_installed():
+        return
+    if not validator.has_node():
+        from_conda_forge(validator.NODE_FOLDER, ["node", "npm"], ["nodejs=22"])
+    validator.install()
+
+
 def run_if_installed(program):
     if shutil.which(program):
         return subprocess.call([program])
@@ -53,6 +63,7 @@ def main():
     if args.run:
         return run_if_installed(args.run)
     from_conda_forge(TOOLS / "conda", PROGRAMS, PROGRAMS.values())
+    github_validator()
     browser()
     for version in PYTHONS:
         from_conda_forge(TOOLS / f"py{version}", ["python"], [f"python={version}"])
