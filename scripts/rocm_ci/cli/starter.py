@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 from string import Template
 
@@ -35,8 +36,14 @@ jobs:
 _HEAD = f"""\
 # Every key is optional. `rocm-ci plan` checks this file, and `rocm-ci run` runs one mode of it.
 runner: {DEFAULT_RUNNER[0]}
-image: rocm/dev-ubuntu-24.04
 """
+_IMAGE = "image: rocm/dev-ubuntu-24.04\n"
+_TORCH = """\
+# If the project pins torch, choose the tag that has that version, or pip replaces it with a CUDA build.
+image: rocm/pytorch:rocm7.2_ubuntu24.04_py3.12_pytorch_release_2.9.1
+modes: [py3.12]  # The image has torch for this Python only.
+"""
+_HISTORY = "fetch-depth: 0  # The whole history and its tags, from which the build takes its version.\n"
 _PYTEST_STAGES = """\
 # With no `stages`, tests marked `multiaccelerator` get all GPUs, and the others one each.
 # stages:
@@ -56,6 +63,14 @@ stages:
     run: ctest --test-dir build --output-on-failure --output-junit ctest.xml
     junit: build/ctest.xml
 """
+_SCM = re.compile(r"(?i)setuptools[-_]scm|hatch[-_]vcs|use_scm_version")
+_USES_TORCH = re.compile(r"\b(import|from)\s+torch\b|(?i:find_package)\(\s*Torch\b")
+_TORCH_REQUIREMENT = re.compile(r"(?i)\s*torch(?![\w.-])")
+_REQUIREMENTS = re.compile(r"(?:^|[/_-])requirements[/_.-]")
+# A list whose path has any other word, such as docs, lint or cuda, is not for these tests.
+_LIST_WORDS = {"requirements", "base", "common", "core", "main", "default", "runtime", "build", "rocm", "amd"}
+_TEST_WORDS = ("test", "tests", "testing", "dev")
+_STRING = r'"(?:[^"\\\n]|\\.)*"' + r"|'[^'\n]*'"
 
 
 def caller(repository: str, branch: str) -> str:
@@ -66,28 +81,83 @@ def config(folder: Path) -> str:
     def has(*names: str) -> bool:
         return any((folder / name).is_file() for name in names)
 
-    packaged = has("setup.py") or bool(re.search(r"(?m)^\[(project|build-system)\]", _pyproject(folder)))
+    pyproject = _read(folder / "pyproject.toml")
+    packaged = has("setup.py") or bool(re.search(r"(?m)^\s*\[\s*(project|build-system)\s*\]", pyproject))
     if has("MODULE.bazel", "WORKSPACE", "WORKSPACE.bazel") and not packaged:
-        return _HEAD + _BAZEL
+        return _HEAD + _IMAGE + _BAZEL
     if has("CMakeLists.txt") and not packaged:
-        return _HEAD + _CMAKE
-    lists = ("requirements.txt", "requirements-test.txt", "requirements-dev.txt", "test-requirements.txt")
-    wanted = [*(f"-r {name}" for name in lists if has(name)), *([_editable(folder)] if packaged else [])]
-    # A mode that the config lists must load instrumented code, which pure Python never does.
-    plain = ", ".join(mode for mode in BUILT_IN_MODES if mode != "asan")
-    lines = [
-        f"modes: [{plain}]  # Add asan if the build compiles C, C++ or HIP.",
-        f"install: pip install {' '.join([*wanted, 'pytest'])}",
+        return _HEAD + _IMAGE + _CMAKE
+    return _HEAD + _python_settings(folder, pyproject, packaged) + _PYTEST_STAGES
+
+
+def _python_settings(folder: Path, pyproject: str, packaged: bool) -> str:
+    setup = _read(folder / "setup.py") + _read(folder / "setup.cfg")
+    lists = _requirements_files(folder)
+    to_build = _strings(pyproject, "build-system", "requires")
+    extension = any(map(_TORCH_REQUIREMENT.match, to_build)) or bool(
+        _USES_TORCH.search(setup + _read(folder / "CMakeLists.txt"))
+    )
+    needed = [
+        *_strings(pyproject, "project", "dependencies"),
+        *re.findall(r"""[^'"\n]+""", setup),
+        *(line for name in lists for line in _read(folder / name).splitlines()),
     ]
-    return _HEAD + "\n".join(lines) + "\n" + _PYTEST_STAGES
+    wanted = [f"-r {name}" for name in lists]
+    if packaged and extension:
+        # An isolated build would fetch its own torch, so what else it would fetch is installed first.
+        tools = [shlex.quote(tool) for tool in to_build if not _TORCH_REQUIREMENT.match(tool)]
+        if not to_build and _SCM.search(setup):
+            tools.append("setuptools-scm")
+        install = (
+            "install: |  # Without isolation, so that it builds against the image's torch.\n"
+            f"  pip install {' '.join([*tools, *wanted, 'pytest'])}\n"
+            f"  pip install --no-build-isolation {_editable(pyproject)}\n"
+        )
+    else:
+        wanted += [_editable(pyproject)] if packaged else []
+        install = f"install: pip install {' '.join([*wanted, 'pytest'])}\n"
+    if extension or any(map(_TORCH_REQUIREMENT.match, needed)):
+        environment = _TORCH
+    else:
+        # A mode that the config lists must load instrumented code, which pure Python never does.
+        plain = ", ".join(mode for mode in BUILT_IN_MODES if mode != "asan")
+        environment = f"{_IMAGE}modes: [{plain}]  # Add asan if the build compiles C, C++ or HIP.\n"
+    return environment + (_HISTORY if _SCM.search(pyproject + setup) else "") + install
 
 
-def _pyproject(folder: Path) -> str:
-    return read_log(folder / "pyproject.toml") if (folder / "pyproject.toml").is_file() else ""
+def _requirements_files(folder: Path) -> list[str]:
+    paths = (
+        path for place in (".", "requirements", "tests", "test") for path in folder.glob(f"{place}/*.txt")
+    )
+    names = (path.relative_to(folder).as_posix() for path in paths if path.is_file())
+    return sorted(
+        name
+        for name in names
+        if _REQUIREMENTS.search(name)
+        and set(re.split(r"[/_-]", name.removesuffix(".txt"))) <= {*_LIST_WORDS, *_TEST_WORDS}
+    )
 
 
-def _editable(folder: Path) -> str:
-    table = re.search(r"(?ms)^\[project\.optional-dependencies\](.*?)(?=^\[|\Z)", _pyproject(folder))
-    extras = re.findall(r"(?m)^\"?([\w-]+)\"?\s*=", table[1] if table else "")
-    extra = next((name for name in ("test", "tests", "testing", "dev") if name in extras), None)
+def _editable(pyproject: str) -> str:
+    extras = re.findall(
+        r"""(?m)^\s*["']?([\w-]+)["']?\s*=""", _table(pyproject, "project.optional-dependencies")
+    )
+    extra = next((name for name in _TEST_WORDS if name in extras), None)
     return f'-e ".[{extra}]"' if extra else "-e ."
+
+
+def _read(path: Path) -> str:
+    """Without its comments. Empty if there is no such file."""
+    text = read_log(path) if path.is_file() else ""
+    return re.sub(rf"({_STRING})|#.*", lambda found: found[1] or "", text) + "\n"
+
+
+def _table(toml: str, name: str) -> str:
+    """Python 3.10 has no TOML parser, and a first guess needs only tables and arrays of strings."""
+    found = re.search(rf"(?ms)^[ \t]*\[ *{re.escape(name)} *\](.*?)(?=^[ \t]*\[|\Z)", toml)
+    return found[1] if found else ""
+
+
+def _strings(toml: str, table: str, key: str) -> list[str]:
+    array = re.search(rf"""(?m)^\s*["']?{key}["']?\s*=\s*\[((?:{_STRING}|[\s,])*)\]""", _table(toml, table))
+    return [text[1:-1].replace('\\"', '"') for text in re.findall(_STRING, array[1] if array else "")]
