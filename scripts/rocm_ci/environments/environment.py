@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rocm_ci.environments.caches import Caches
 from rocm_ci.environments.sanitizer import TIME_FACTOR, Sanitizer
 
 
@@ -15,6 +16,7 @@ class Environment:
     sanitizer: Sanitizer | None = None  # None in a job that has only Bazel stages, too.
     sanitized: bool = False
     exported: set[str] = field(default_factory=set)  # The variables that `setup` set.
+    caches: Caches | None = None  # None where there is no mode, or only Bazel.
 
     @property
     def time_factor(self) -> float:
@@ -25,5 +27,10 @@ class Environment:
         return bool(self.sanitizer and self.sanitizer.instrumented)
 
     def test_env(self, reports: Path, env: Mapping[str, str] | None = None) -> dict[str, str]:
-        """What only test processes get, on top of `env`. Sanitizer reports go under `reports`."""
-        return self.sanitizer.test_env(reports, self.env if env is None else env) if self.sanitizer else {}
+        """What test processes get, on top of `env`. Sanitizer reports go under `reports`."""
+        env = self.env if env is None else env
+        return self.cache_env(env) | (self.sanitizer.test_env(reports, env) if self.sanitizer else {})
+
+    def cache_env(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Goes on top of `env`, last of all, since `setup` and the config may move a cache."""
+        return self.caches.variables(env) if self.caches else {}

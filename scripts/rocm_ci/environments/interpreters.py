@@ -1,6 +1,7 @@
 """Finds the mode's Python in the image, or has uv download it. It never settles for another version."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
@@ -29,6 +30,7 @@ answer = {
     "prefix": sys.prefix,
     "scripts": sysconfig.get_path("scripts"),
     "package_folders": folders,
+    "user_folder": site.getusersitepackages(),
     "commands": commands,
     "has_pip": importlib.util.find_spec("pip") is not None,
 }
@@ -43,6 +45,7 @@ class Interpreter:
     prefix: str
     scripts: str
     package_folders: list[str]
+    user_folder: str | None  # Where `pip install --user` writes.
     commands: dict[str, str]  # Its packages' console scripts: name -> "module:function".
     has_pip: bool
 
@@ -88,6 +91,23 @@ def find_or_install(
         ) from error
 
 
+def every_python(env: Mapping[str, str]) -> list[str]:
+    """The image's interpreters of any version, each once, in the places where a mode would find them."""
+    folders = [path.parent for path in _candidates(None, env)]
+    folders += [folder for root in _roots(env) for folder in sorted(root.glob("python/*/bin"))]
+    found: dict[tuple[str, str], str] = {}
+    for folder in dict.fromkeys(folders):
+        for path in sorted(folder.glob("python*")) if os.access(folder, os.R_OK | os.X_OK) else ():
+            if re.fullmatch(r"python(3(\.\d+t?)?)?", path.name) and os.access(path, os.X_OK):
+                # A venv's Python is a link to its base, but has other packages.
+                found.setdefault((os.path.realpath(folder), os.path.realpath(path)), str(path))
+    return list(found.values())
+
+
+def _roots(env: Mapping[str, str]) -> list[Path]:
+    return [Path(root, "opt") for root in (env.get("ROCM_CI_SYSROOT"), "/") if root]
+
+
 def _candidates(version: str | None, env: Mapping[str, str]) -> Iterator[Path]:
     """The image's own Python comes first, since that one has its torch."""
     short = ".".join((version or "3").removesuffix("t").split(".")[:2])
@@ -95,7 +115,7 @@ def _candidates(version: str | None, env: Mapping[str, str]) -> Iterator[Path]:
     exact = f"python{short}{suffix}"
     for folder in filter(None, env.get("PATH", os.defpath).split(os.pathsep)):
         yield from (Path(folder, name) for name in ("python3", "python", exact))
-    roots = [Path(root, "opt") for root in (env.get("ROCM_CI_SYSROOT"), "/") if root]
+    roots = _roots(env)
     tag = f"cp{short.replace('.', '')}"
     for root in roots:
         yield root / "python" / f"{tag}-{tag}{suffix}" / "bin" / "python"
@@ -120,7 +140,16 @@ def _conda_prefixes(roots: list[Path], env: Mapping[str, str]) -> Iterator[Path]
 def _download(version: str, env: Mapping[str, str], steps: Steps, downloads: Path) -> Interpreter:
     """Into the job's own folder, unless the runner keeps downloads in UV_PYTHON_INSTALL_DIR."""
     folder = Path(env.get("UV_PYTHON_INSTALL_DIR") or downloads)
-    install = [_uv(env), "python", "install", "--no-bin", "--no-cache", "--install-dir", str(folder), version]
+    install = [
+        find_uv(env),
+        "python",
+        "install",
+        "--no-bin",
+        "--no-cache",
+        "--install-dir",
+        str(folder),
+        version,
+    ]
     steps.run(f"uv python install {version}", install, env)
     for python in sorted(folder.glob("cpython-*/bin/python3"), reverse=True):
         if (found := describe(str(python), env, steps)) and found.is_version(version):
@@ -128,7 +157,7 @@ def _download(version: str, env: Mapping[str, str], steps: Steps, downloads: Pat
     raise UnsoundError(f"uv left no working Python {version} in {folder}.")
 
 
-def _uv(env: Mapping[str, str]) -> str:
+def find_uv(env: Mapping[str, str]) -> str:
     if in_image := shutil.which("uv", path=env.get("PATH")):
         return in_image
     try:

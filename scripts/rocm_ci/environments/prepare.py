@@ -8,7 +8,8 @@ from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.display import Display
-from rocm_ci.environments import interpreters, secrets, virtualenv, wheels
+from rocm_ci.environments import interpreters, missing, secrets, stale, virtualenv, wheels
+from rocm_ci.environments.caches import Caches
 from rocm_ci.environments.environment import Environment
 from rocm_ci.environments.leftovers import Leftovers
 from rocm_ci.environments.outputs import Outputs
@@ -39,10 +40,13 @@ def prepare(
     """`wheels` is a folder that `rocm-ci build` filled."""
     with _preparation(plan, journal, display, stop, scratch) as job:
         if not plan.standalone:
-            job.set_up()
-            job.install(job.handed_wheels(wheels) or job.fitting(job.build()))
+            with job.explaining():
+                job.set_up()
+                job.install(job.handed_wheels(wheels) or job.fitting(job.build()))
             job.check()
         yield job.environment
+        if not plan.standalone:
+            job.explain_failed_imports()
 
 
 @contextmanager
@@ -51,8 +55,10 @@ def build_wheels(
 ) -> Iterator[list[Path]]:
     """The wheels may lie in the job's temporary folder, which goes when the context ends."""
     with _preparation(plan, journal, display, stop, scratch) as job:
-        job.set_up()
-        yield job.build()
+        with job.explaining():
+            job.set_up()
+            built = job.build()
+        yield built
 
 
 @contextmanager
@@ -76,6 +82,7 @@ class _Preparation:
         self._home = home
         self._commands: Path | None = None  # The folder whose `python` and `pip` are the mode's.
         self._only_bazel = bool(plan.stages) and all(stage.kind == "bazel" for stage in plan.stages)
+        self._recompile: dict[str, str] = {}
         self.leftovers = Leftovers()
         self.environment = Environment(
             plan.interpreter or "", dict(os.environ), dict(plan.env), sanitized=bool(plan.sanitizer)
@@ -99,6 +106,11 @@ class _Preparation:
         if plan.setup:
             with self._section("Setup"):
                 self._run_setup()
+            self._locate_caches()
+        if plan.build or plan.install:
+            self._recompile = stale.recompile(self._env(), self._home / "setuptools.cfg")
+            for message in stale.cmake_notices(plan.mode, bool(plan.sanitizer)):
+                self.notice(message)
         if plan.sanitizer and not self._only_bazel:
             sanitizer = self.environment.sanitizer = find_sanitizer(
                 plan, self._env(), self._steps, self._home / "asan"
@@ -161,13 +173,46 @@ class _Preparation:
             )
             self._steps.display.say(str(versions))
         if stage and not versions.has_pytest:
-            raise no_pytest(self._plan.interpreter or f"mode {self._plan.mode} (Python {versions.python})")
+            error = no_pytest(self._plan.interpreter or f"mode {self._plan.mode} (Python {versions.python})")
+            raise UnsoundError(" ".join([str(error), *self._for_other_versions({"pytest"})]))
 
-    def _env(self) -> dict[str, str]:
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Adds the cure to a step that failed for want of a package which the image has."""
+        try:
+            yield
+        except UnsoundError as error:
+            python = self.environment.python
+            if not python or self._steps.stop.reason:
+                raise
+            cures = self._for_other_versions(missing.named_in(error.log))
+            cures += missing.hidden_by_isolation(error.log, python, self._env(), self._steps)
+            if not cures:
+                raise
+            raise UnsoundError(" ".join([f"{str(error).rstrip('.')}.", *cures]), log=error.log) from error
+
+    def explain_failed_imports(self) -> None:
+        if self.environment.python and not self._steps.stop.reason:
+            names = missing.named_in_results(self._journal._path.parent, self._journal.job.token)
+            for cure in self._for_other_versions(names):
+                self.notice(f"Tests of mode {self._plan.mode} could not import a package. {cure}")
+
+    def _for_other_versions(self, names: set[str]) -> list[str]:
+        return missing.for_other_versions(names, self.environment.python, self._env(), self._steps)
+
+    def _configured_env(self) -> dict[str, str]:
         return self.environment.env | expand(self.environment.configured, self.environment.env)
 
+    def _env(self) -> dict[str, str]:
+        env = self._configured_env()
+        return env | self.environment.cache_env(env)
+
+    def _locate_caches(self) -> None:
+        if self.environment.caches:
+            self.environment.caches.locate_uv(self._configured_env(), self._steps)
+
     def _build_env(self) -> dict[str, str]:
-        env, sanitizer = self._env(), self.environment.sanitizer
+        env, sanitizer = self._env() | self._recompile, self.environment.sanitizer
         return env | sanitizer.build_env(env) if sanitizer else env
 
     def _choose_python(self) -> None:
@@ -192,6 +237,9 @@ class _Preparation:
         if not self._only_bazel or not plan.python:
             env["ROCM_CI_PYTHON_VERSION"] = base.short_version
         self._activate()
+        prefix = Path(base.prefix) if plan.interpreter else self._home / "venv"
+        self.environment.caches = Caches(plan.mode, bool(plan.sanitizer), prefix)
+        self._locate_caches()
 
     def _activate(self) -> None:
         if self._commands:

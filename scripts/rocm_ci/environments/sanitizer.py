@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan
+from rocm_ci.environments.compilers import Compilers
 from rocm_ci.environments.steps import Steps
 from rocm_ci.errors import UnsoundError
 from rocm_ci.results.journal import Journal
@@ -70,6 +71,8 @@ class Sanitizer:
         # LD_PRELOAD cannot hold a path with a space, but the loader's search path can.
         witness = self.witness.name if " " in str(self.witness) else str(self.witness)
         added = {
+            **self.build_env(env),  # Tests compile too.
+            **Compilers(self.runtime, self.witness.parent).variables(env),
             "LD_PRELOAD": _join(witness, self.runtime, self.libstdcxx, env.get("LD_PRELOAD")),
             "ASAN_OPTIONS": _join(
                 _OPTIONS,

@@ -16,18 +16,28 @@ _LAUNCHER = """#!/bin/sh
 '''exec' {python} "$0" "$@"
 '''
 import sys
+import _rocm_ci_image
+
+_rocm_ci_image.show()  # An isolated build may start the image's cmake, like any program on PATH.
 from {module} import {name}
 
 if __name__ == "__main__":
     sys.exit({function}())
 """
 # --system-site-packages would skip over a base that is itself a venv, as ROCm's /opt/venv is.
-_INHERIT = """import site, sys
+_INHERIT = """import os, re, site, sys
+
+def show():
+    for folder in {folders!a}:
+        if folder not in sys.path and not (sys.flags.no_user_site and folder == {user_folder!a}):
+            site.addsitedir(folder)
 
 # setuptools puts an editable install's finder last, where the image's copy of the project would win.
 sys.meta_path.sort(key=lambda finder: not getattr(finder, "__module__", "").startswith("__editable__"))
-for folder in {folders!a}:
-    site.addsitedir(folder)
+# pip isolates a build within this environment, and hides only the folders that it knows of.
+# Other tools make a new environment, which never reads this file.
+if not re.search(r"/pip-build-env-[^/]+/site(:|$)", os.environ.get("PYTHONPATH", "")):
+    show()
 """
 
 
@@ -36,7 +46,8 @@ def create(base: Interpreter, folder: Path, env: Mapping[str, str], steps: Steps
     steps.run("Making the environment", [base.path, "-I", "-m", "venv", "--without-pip", str(folder)], env)
     python = folder / "bin" / "python"
     packages = next(folder.glob("lib/*/site-packages"))
-    (packages / "_rocm_ci_image.py").write_text(_INHERIT.format(folders=base.package_folders))
+    inherit = _INHERIT.format(folders=base.package_folders, user_folder=base.user_folder)
+    (packages / "_rocm_ci_image.py").write_text(inherit)
     (packages / "zz-rocm-ci-image.pth").write_text("import _rocm_ci_image\n")  # After every other .pth file.
     if not base.has_pip and steps.output([str(python), "-I", "-m", "ensurepip"], env) is None:
         _copy_our_pip(packages)
@@ -52,7 +63,7 @@ def create_aliases(interpreter: Interpreter, folder: Path) -> None:
     folder.mkdir()
     for name in ("python", "python3", "pip", "pip3"):
         module = " -m pip" if name.startswith("pip") else ""
-        _write_program(folder / name, f'#!/bin/sh\nexec {shlex.quote(interpreter.path)}{module} "$@"\n')
+        write_program(folder / name, f'#!/bin/sh\nexec {shlex.quote(interpreter.path)}{module} "$@"\n')
 
 
 def _copy_our_pip(packages: Path) -> None:
@@ -72,9 +83,9 @@ def _write_launcher(path: Path, python: Path, entry_point: str) -> None:
     if found := _ENTRY_POINT.match(entry_point):
         module, function = found.groups()
         names = {"module": module, "name": function.partition(".")[0], "function": function}
-        _write_program(path, _LAUNCHER.format(python=shlex.quote(str(python)), **names))
+        write_program(path, _LAUNCHER.format(python=shlex.quote(str(python)), **names))
 
 
-def _write_program(path: Path, text: str) -> None:
+def write_program(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8")
     path.chmod(0o755)

@@ -1,0 +1,100 @@
+"""Gives each mode its own part of every cache that holds binaries, so that none loads another's."""
+
+import configparser
+import getpass
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocm_ci.environments.interpreters import find_uv
+from rocm_ci.environments.steps import Steps
+from rocm_ci.errors import UnsoundError
+from rocm_ci.text import slug
+
+# Unless its variable is set, each of these is off, or tells versions and options apart by itself.
+_ONLY_IF_SET = (
+    "JAX_COMPILATION_CACHE_DIR",
+    "NUMBA_CACHE_DIR",
+    "MIOPEN_CUSTOM_CACHE_DIR",
+    "AMD_COMGR_CACHE_DIR",
+)
+
+
+@dataclass
+class Caches:
+    mode: str
+    sanitized: bool
+    prefix: Path  # Of the mode's Python.
+    uv_place: str | None = None
+
+    def locate_uv(self, env: Mapping[str, str], steps: Steps) -> None:
+        """uv has many settings files, and says in milliseconds what they come to."""
+        with suppress(UnsoundError):
+            said = (steps.output([find_uv(env), "cache", "dir", "--color=never"], env) or "").splitlines()
+            self.uv_place = str(Path(said[-1]).absolute()) if said else None
+
+    def variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Each names a subfolder of the place that `env` leads to, so whatever keeps that place keeps it."""
+        own = f"rocm-ci-{'sanitized' if self.sanitized else 'mode'}-{slug(self.mode)}"
+        places = {name: env.get(name) or usual for name, usual in self._usual_places(env).items()}
+        return {
+            name: f"{str(place).rstrip('/')}/{own}"  # JAX's may be a URL.
+            for name, place in places.items()
+            if place and Path(place).name != own and not self._stays(name, env)
+        }
+
+    def _stays(self, name: str, env: Mapping[str, str]) -> bool:
+        if not env.get(name):
+            return False
+        place = Path(env[name])
+        if place.name == self.mode or place.is_relative_to(env.get("ROCM_CI_TEMP", os.devnull)):
+            return True
+        # A config that places a JIT's folder may also fill it or read it, by that path.
+        from_config = env[name] != os.environ.get(name)
+        return from_config and not self.sanitized and name not in ("PIP_CACHE_DIR", "UV_CACHE_DIR")
+
+    def _usual_places(self, env: Mapping[str, str]) -> dict[str, Path | str | None]:
+        home = Path(env.get("HOME") or os.path.expanduser("~"))  # noqa: PTH111 - Path's may raise.
+        shared = Path(env.get("XDG_CACHE_HOME") or home / ".cache")
+        return {
+            "PIP_CACHE_DIR": _pip_place(env, home, self.prefix, shared / "pip"),
+            "UV_CACHE_DIR": self.uv_place or shared / "uv",
+            "TORCH_EXTENSIONS_DIR": shared / "torch_extensions",
+            "TORCHINDUCTOR_CACHE_DIR": Path(env.get("TMPDIR") or "/tmp", f"torchinductor_{_user()}"),
+            "TRITON_CACHE_DIR": Path(env.get("TRITON_HOME") or home, ".triton/cache"),
+            "CUPY_CACHE_DIR": home / ".cupy/kernel_cache",
+            "FLASHINFER_WORKSPACE_BASE": home / ".cache/flashinfer",
+            "VLLM_CACHE_ROOT": shared / "vllm",
+            # Its usual place is its own package, whose prebuilt kernels take hours to compile again.
+            "AITER_JIT_DIR": home / ".aiter" if self.sanitized else None,
+            **dict.fromkeys(_ONLY_IF_SET),
+        }
+
+
+def _pip_place(env: Mapping[str, str], home: Path, prefix: Path, usual: Path) -> Path | str | None:
+    """None if the cache is turned off. Asking pip would cost every job half a second, twice."""
+    named = env.get("PIP_CONFIG_FILE", "")
+    system = [Path(folder, "pip/pip.conf") for folder in env.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
+    user = [home / ".pip/pip.conf", Path(env.get("XDG_CONFIG_HOME") or home / ".config", "pip/pip.conf")]
+    files = [*system, "/etc/pip.conf", *([] if Path(named).is_file() else user), prefix / "pip.conf", named]
+    parser = configparser.RawConfigParser()
+    with suppress(configparser.Error, UnicodeError):  # pip will say what is wrong with the file.
+        parser.read([] if named == os.devnull else [str(file) for file in files])
+    settings = {
+        name.replace("_", "-"): value
+        for section in ("global", "wheel", "install")
+        if parser.has_section(section)
+        for name, value in parser.items(section)
+    }
+    if env.get("PIP_NO_CACHE_DIR") or settings.get("no-cache-dir"):
+        return None
+    return settings.get("cache-dir") or usual
+
+
+def _user() -> str:
+    try:
+        return slug(getpass.getuser())
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"uid_{os.getuid()}"
