@@ -138,6 +138,7 @@ def test_a_failed_install_names_the_python_that_has_the_package(project, two_pyt
     assert f'`python: "{version}"`, or install {name} for {OUR_VERSION}' in run.red_problems[0]
 
 
+@pytest.mark.full
 def test_tests_that_cannot_import_a_package_get_the_cure(project, two_pythons):
     version, path = two_pythons
     tests = """
