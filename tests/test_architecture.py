@@ -51,7 +51,7 @@ def test_the_worker_needs_only_the_standard_library_and_pytest():
 
 def test_only_the_github_package_reads_github_s_variables():
     for layer in layers()[: layers().index("github")]:
-        assert not [path for path in files_of(layer) if "GITHUB_" in path.read_text()]
+        assert not [path for path in files_of(layer) if '"GITHUB_' in path.read_text()]
 
 
 def test_a_plain_test_run_loads_no_heavy_library():

@@ -40,7 +40,10 @@ def test_every_input_has_a_flag_that_means_the_same():
     assert [field.name.replace("_", "-") for field in fields(Inputs)] == list(INPUTS)
     assert settings.inputs_from(parse()) == Inputs()
     for name in INPUTS:
-        assert settings.inputs_from(parse(f"--{name}=1")) == Inputs.from_strings({name: "1"}) != Inputs()
+        value = "A=1" if name == "env" else "1"
+        assert (
+            settings.inputs_from(parse(f"--{name}={value}")) == Inputs.from_strings({name: value}) != Inputs()
+        )
     repeated = parse("--stage", "a", "--stage", "b,c", "--test", "t.py::x[1, 2]", "--require-gpus")
     assert settings.inputs_from(repeated) == Inputs(
         stages=("a", "b", "c"), tests=("t.py::x[1, 2]",), require_gpus=True

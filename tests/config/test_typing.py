@@ -163,7 +163,7 @@ def test_shards_count_from_one(text):
         ("stages:\n  a: {timeout: 5}", 2, "exactly one of pytest, run and bazel, but this has none"),
         ("stages:\n  a: {pytest: t, run: x}", 2, "this has pytest and run"),
         ('stages:\n  a: {run: ""}', 2, "Say what the stage runs"),
-        ("stages:\n  a:\n    run: x\n    shards: 2", 4, "means nothing to a `run` stage"),
+        ("stages:\n  a:\n    run: x\n    args: -x", 4, "means nothing to a `run` stage"),
         ("stages:\n  a: {pytest: t, gpus: most}", 2, "or all"),
         ('stages:\n  a:\n    pytest: -m "not slow', 3, "no closing quotation"),
         ("stages:\n  unit: {run: x}\n  b: {run: x, needs: unti}", 3, "Did you mean 'unit'?"),

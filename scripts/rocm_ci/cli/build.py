@@ -13,6 +13,7 @@ from rocm_ci.cli.common import DEFAULT_OUT, make_display
 from rocm_ci.cli.conclude import conclude
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.environments import wheels
+from rocm_ci.environments.artifacts import keep_artifacts
 from rocm_ci.environments.prepare import build_wheels
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.errors import ExitCode, UnsoundError, UsageError
@@ -63,6 +64,7 @@ def build_plan(
                 wheels.publish(built, out / "wheels")
         except UnsoundError as error:
             journal.problem(str(error), "unsound", error.log)
+            keep_artifacts(plan.artifacts, journal, out)
             journal.end()
             print(f"rocm-ci: {scrub(str(error))}", file=sys.stderr)
             return conclude(out, display).exit_code or ExitCode.UNSOUND

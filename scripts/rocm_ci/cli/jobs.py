@@ -138,7 +138,7 @@ class Sitting:
             for path in set(run.facts.junit_paths.values()):
                 stages = {name for name, asked in run.facts.junit_paths.items() if asked == path}
                 tests = [test for test in report.tests if test.stage in stages and test.mode == run.plan.mode]
-                target = Path(run.journal.job.directory, os.path.expandvars(path.expanduser()))
+                target = Path(run.journal.job.directory, path)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 write_junit(tests, report.problems, self._out, target)
         if self._unwritten:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shlex
 from typing import Any
 
@@ -23,7 +24,7 @@ def main(args: argparse.Namespace) -> int:
     if args.schema:
         print(json_schema())
         return ExitCode.GREEN
-    matrix = load_matrix(inputs_from(args))
+    matrix = load_matrix(inputs_from(args)).with_images_from(os.environ)
     print(json.dumps(_as_json(matrix), indent=2) if args.json else printable(_as_text(matrix)))
     return ExitCode.GREEN
 
@@ -37,12 +38,14 @@ def _as_json(matrix: Matrix) -> dict[str, Any]:
             "container_options": job.container_options,
             "volumes": job.volumes,
             "timeout_minutes": job.timeout_minutes,
+            "cache": job.cache and {"paths": job.cache.paths, "key_files": job.cache.key_files},
             "plan": job.plan.to_json(),
         }
 
     return {
         "working_directory": matrix.working_directory,
         "narrowed": matrix.narrowed,
+        "notices": matrix.notices,
         "builds": [{"key": job.key, **entry(job)} for job in matrix.builds],
         "jobs": [{"title": job.plan.job_id().title, "build": job.build, **entry(job)} for job in matrix.jobs],
     }
@@ -57,7 +60,9 @@ def _as_text(matrix: Matrix) -> str:
         lines += ["", f"build {job.key}", _where(job), f"  {one_line(job.plan.build)}"]
     for job in matrix.jobs:
         lines += ["", job.plan.job_id().title, _where(job), *map(_stage_line, job.plan.stages)]
-    return "\n".join(lines)
+    return "\n".join(
+        [*lines, *[""] * bool(matrix.notices), *(f"Note: {notice}" for notice in matrix.notices)]
+    )
 
 
 def _where(job: MatrixJob) -> str:
@@ -68,13 +73,15 @@ def _where(job: MatrixJob) -> str:
         plan.python and f"Python {plan.python}",
         plan.sanitizer and f"{plan.sanitizer} sanitizer",
         job.build and f"wheels of build {job.build}",
+        job.cache and f"caches {', '.join(job.cache.paths)}",
         plan.allow_failure and "allowed to fail",
     ]
     return f"  {'; '.join(fact for fact in facts if fact)}"
 
 
 def _stage_line(stage: Stage) -> str:
-    program = ["pytest"] if stage.kind == "pytest" else [*stage.bazel.command, *stage.bazel.startup, "test"]
+    verb = [] if stage.bazel.wrapper_adds_verb else ["test"]
+    program = ["pytest"] if stage.kind == "pytest" else [*stage.bazel.command, *stage.bazel.startup, *verb]
     command = stage.command if stage.kind == "run" else shlex.join([*program, *stage.args])
     marked = {True: f"marked {MULTI_GPU_MARK}", False: f"not marked {MULTI_GPU_MARK}", None: ""}
     facts = [
@@ -82,5 +89,8 @@ def _stage_line(stage: Stage) -> str:
         marked[stage.multi_gpu_marked],
         f"{len(stage.exclude):,} excluded" if stage.exclude else "",
         f"needs {', '.join(stage.needs)}" if stage.needs else "",
+        f"in {stage.directory}" if stage.directory else "",
+        "skipped with too few GPUs" if stage.skip_if_few_gpus and stage.gpus else "",
+        "allowed to fail" if stage.may_fail else "",
     ]
     return f"  {stage.name}: {one_line(command)}  [{'; '.join(fact for fact in facts if fact)}]"

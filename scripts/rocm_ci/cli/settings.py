@@ -10,7 +10,7 @@ from typing import Any
 
 from rocm_ci.cli.common import flag_type
 from rocm_ci.config.inputs import INPUTS, Inputs
-from rocm_ci.config.matrix import build_job
+from rocm_ci.config.matrix import build_job, image_of
 from rocm_ci.config.modes import Mode
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.config.selection import select
@@ -33,6 +33,8 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
             options |= {"action": "extend", "dest": name, "help": f"{known.description}; may be repeated"}
         elif name == "pytest-args":
             options |= {"action": "extend", "help": f"{known.description}, as in --pytest-args='-x -q'"}
+        elif name == "env":
+            options |= {"action": "extend", "help": f"{known.description}; may be repeated"}
         elif name == "require-gpus":
             options |= {"nargs": "?", "const": True}
         flags = [_LISTS[name], f"--{name}"] if name in _LISTS else [f"--{name}"]
@@ -69,13 +71,14 @@ def job_plan(args: argparse.Namespace) -> JobPlan:
         raise UsageError(
             f"--shard splits only pytest stages, and {others[0]} is not one. Choose the stages with --stage."
         )
-    return replace(plan, interpreter=interpreter, shard=shard)
+    return replace(plan, interpreter=interpreter, shard=shard, image=image_of(plan, os.environ))
 
 
 def build_plan(args: argparse.Namespace) -> JobPlan:
     """The job that builds one mode's wheels. This changes into the working directory."""
     interpreter = _interpreter(args)
-    return replace(build_job(_enter_mode(inputs_from(args), interpreter)).plan, interpreter=interpreter)
+    plan = build_job(_enter_mode(inputs_from(args), interpreter)).plan
+    return replace(plan, interpreter=interpreter, image=image_of(plan, os.environ))
 
 
 def _interpreter(args: argparse.Namespace) -> str | None:

@@ -27,12 +27,13 @@ INPUTS = {
     "name": Input(_line, "NAME", "the call's name, which keeps two calls in one run apart"),
     "config": Input(_line, "FILE", "the config (default: .github/rocm-ci.yml, if it exists)"),
     "runner": Input(values.parse_names, "LABELS", "the labels of the runner"),
-    "image": Input(_line, "IMAGE", "the container image"),
+    "image": Input(values.parse_image, "IMAGE", "the container image"),
     "container-options": Input(_line, "OPTIONS", "options for the container, in place of the usual ones"),
     "working-directory": Input(_line, "DIR", "the folder in which commands run"),
     "modes": Input(values.parse_names, "MODE", "only this mode"),
     "stages": Input(values.parse_names, "STAGE", "only this stage"),
     "tests": Input(values.parse_lines, "ID", "only this test, class or file"),
+    "env": Input(values.parse_variables, "NAME=VALUE", "a variable for the build and the tests"),
     "build": Input(str.strip, "SCRIPT", "the command that builds the project"),
     "install": Input(str.strip, "SCRIPT", "the command that installs the project"),
     "pytest-args": Input(values.parse_arguments, "ARGS", "arguments added to every pytest stage"),
@@ -55,6 +56,7 @@ class Inputs:
     modes: tuple[str, ...] = ()
     stages: tuple[str, ...] = ()
     tests: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
     build: str = ""
     install: str = ""
     pytest_args: tuple[str, ...] = ()

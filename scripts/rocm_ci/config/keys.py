@@ -2,16 +2,20 @@
 
 from dataclasses import replace
 
-from rocm_ci.config import shapes, values
+from rocm_ci.config import shapes, values, variables
 from rocm_ci.config.shapes import ARGUMENTS, BOOLEAN, LIMIT, LINE, NAMES, SCRIPT, TEXTS, Key
 from rocm_ci.config.values import MAX_JOBS, MAX_MINUTES
 
 MAX_STAGES = 64
+MAX_AXES = 8
+MAX_NAME = 60
 PYTHON_VERSION = r"3\.[0-9]{1,2}(?:\.[0-9]{1,3})?t?"
 SECRET_SLOTS = {f"secret-{number}": f"ROCM_CI_SECRET_{number}" for number in range(1, 5)}
 
-_NAME = shapes.matching(r"[^,\x00-\x1f]{1,60}", "A name has 1 to 60 characters and no comma.")
-_VARIABLE = shapes.matching(r"[A-Za-z_][A-Za-z0-9_]*", "A variable's name has letters, digits and _.")
+_NAME = shapes.matching(
+    rf"[^,\x00-\x1f]{{1,{MAX_NAME}}}", f"A name has 1 to {MAX_NAME} characters and no comma."
+)
+_VARIABLE = shapes.matching(variables.NAME, "A variable's name has letters, digits and _.")
 _PYTHON = shapes.matching(
     PYTHON_VERSION, "Write one version, such as 3.12; for several, use `modes`.", ("string", "number")
 )
@@ -20,6 +24,8 @@ _ENV = Key(
     "Variables. $NAME stands for another variable, and $$ for a dollar sign.",
 )
 _RUNNER = Key(NAMES, "The labels of the runner.")
+_ALLOW_FAILURE = Key(BOOLEAN, "It runs and is reported, but never fails the check.")
+_IMAGE = shapes.parsed(values.parse_image, {"type": "string"})
 
 _PYTEST_KEYS = {
     "lazy": Key(BOOLEAN, "Workers but the first import only the files that they are handed."),
@@ -50,10 +56,12 @@ STAGE_DEFAULTS = {
         "Use only GPUs of this architecture, and fail without them.",
     ),
     "min-gpus": Key(shapes.count(0, 1024), "Fail on a runner with fewer GPUs."),
+    "too-few-gpus": Key(shapes.choice("fail", "skip"), "What a stage does on a runner with too few GPUs."),
     **_PYTEST_KEYS,
 }
 _BAZEL_KEYS = {
     "wrapper": Key(ARGUMENTS, "A command to call in place of `bazel`, with Bazel's arguments."),
+    "wrapper-adds-verb": Key(BOOLEAN, "The wrapper says `test` itself, and gets only what follows it."),
     "startup": Key(ARGUMENTS, "Bazel's start-up options, which go before `test`."),
     "ignore-file": Key(LINE, "A file that lists targets to leave out."),
     "ignore-command": Key(SCRIPT, "A command that prints targets to leave out."),
@@ -69,9 +77,9 @@ KINDS = {
     "run": Key(SCRIPT, "Makes this a command stage, with this shell script."),
     "bazel": Key(ARGUMENTS, "Makes this a Bazel stage, with these targets and options."),
 }
-# The keys that mean nothing to other kinds of stage.
+# The keys that other kinds of stage refuse.
 KEYS_OF_KIND = {
-    "pytest": {*_PYTEST_KEYS, *_SELECTION_KEYS},
+    "pytest": {*_SELECTION_KEYS},
     "run": {*_JUNIT_KEY},
     "bazel": {*_BAZEL_KEYS, *_SELECTION_KEYS},
 }
@@ -81,6 +89,8 @@ STAGE_KEYS = {
     "env": _ENV,
     "needs": Key(NAMES, "Earlier stages. If one of them is red, this stage is not run."),
     "allow-empty": Key(BOOLEAN, "It is no fault when this stage runs no test."),
+    "allow-failure": _ALLOW_FAILURE,
+    "working-directory": Key(LINE, "The folder in which this stage runs, from the top-level one."),
     "runner": _RUNNER,
     "gpus": Key(
         shapes.parsed(values.parse_gpus, {"anyOf": [{"type": "integer", "minimum": 0}, {"const": "all"}]}),
@@ -94,7 +104,7 @@ BUILD_KEYS = {
     "run": Key(SCRIPT, "The shell script that builds the project."),
     "wheels": Key(TEXTS, "Glob patterns for the wheels that it makes, which are then installed."),
     "runner": Key(NAMES, "Build the wheels in a job of their own on this runner, for test jobs to share."),
-    "image": Key(LINE, "That job's image. By default, the mode's."),
+    "image": Key(_IMAGE, "That job's image. By default, the mode's."),
     "container-options": Key(LINE, "That job's container options. By default, none."),
     "python": Key(_PYTHON, "That job's Python, when one build makes the wheels for every version."),
 }
@@ -103,13 +113,20 @@ SECRET_KEYS = {
     "file": Key(LINE, "The file that gets the secret, with mode 600. It is removed afterwards."),
 }
 _SECRET = shapes.shorthand(shapes.record(SECRET_KEYS), "env")
+CACHE_KEYS = {
+    "paths": Key(TEXTS, "Folders and files to keep between runs. ~ is the home folder."),
+    "key-files": Key(TEXTS, "Glob patterns. When one of these files changes, the cache starts empty."),
+}
 # The top level has these, and a mode can override each.
 JOB_KEYS = {
     "runner": _RUNNER,
-    "image": Key(LINE, "The container image. With none, jobs run on the runner itself."),
+    "image": Key(_IMAGE, "The container image, which may hold $VARIABLES. With none, jobs use no container."),
     "container-options": Key(LINE, "Options for `docker create`, in place of the usual ones for AMD GPUs."),
     "volumes": Key(TEXTS, "Container volumes, each as SOURCE:TARGET."),
     "timeout-minutes": Key(shapes.count(1, MAX_MINUTES), "The time limit for a whole job."),
+    "fetch-depth": Key(shapes.count(0, 1_000_000), "How many commits to check out. 0 is all, with the tags."),
+    "cache": Key(shapes.shorthand(shapes.record(CACHE_KEYS), "paths"), "What each mode keeps between runs."),
+    "artifacts": Key(TEXTS, "Glob patterns for files to copy into the result folder, green or red."),
     "python": Key(_PYTHON, "The Python version."),
     "env": _ENV,
     "setup": Key(SCRIPT, "A shell script that runs first. What it exports reaches every later step."),
@@ -134,14 +151,17 @@ JOB_KEYS = {
 _SKIP_KEY = {"skip": Key(BOOLEAN, "Leave this stage out of this mode.")}
 _MODE_ONLY = {
     "sanitizer": Key(shapes.choice("address", "none"), "Build and test with this sanitizer."),
-    "allow-failure": Key(BOOLEAN, "This mode runs and is reported, but never fails the check."),
+    "allow-failure": _ALLOW_FAILURE,
 }
 _HOMES = {
     **dict.fromkeys(STAGE_KEYS, "Move it into a stage, under `stages`."),
     **dict.fromkeys(JOB_KEYS, "Move it to the top level, or into a mode."),
     **dict.fromkeys(_MODE_ONLY, "Move it into a mode, under `modes`."),
     **dict.fromkeys(_SKIP_KEY, "Move it under `stages` in a mode, or use `exclude` for single tests."),
-    **dict.fromkeys(("modes", "stages", "working-directory"), "Move it to the top level."),
+    **dict.fromkeys(("modes", "matrix", "stages"), "Move it to the top level."),
+    "working-directory": "Move it to the top level, or into a stage.",
+    "allow-failure": "Move it into a mode, under `modes`, or into a stage.",
+    "key-files": "Move it under `cache`, beside `paths`.",
     "wheels": "Move it under `build`, beside `run`.",
     "pytest-args": "A stage takes its arguments in `pytest`.",
     "bazel-args": "A stage takes its arguments in `bazel`.",
@@ -156,13 +176,19 @@ MODE_KEYS = {
         "Changes to single stages in this mode.",
     ),
 }
+_MODES = shapes.named(shapes.record(MODE_KEYS, _HOMES), _NAME, MAX_JOBS)
 TOP_KEYS = {
     **JOB_KEYS,
     **STAGE_DEFAULTS,
     "working-directory": Key(LINE, "The folder in which commands run, and to which paths are relative."),
     "modes": Key(
-        shapes.or_names(shapes.named(shapes.record(MODE_KEYS, _HOMES), _NAME, MAX_JOBS)),
+        shapes.or_names(_MODES),
         "The modes by name, each with what it overrides. Each mode runs every stage.",
+    ),
+    "matrix": Key(
+        shapes.named(shapes.mapping_or(_MODES, NAMES), _VARIABLE, MAX_AXES),
+        "A mode for each combination: of `python` versions, of a variable's values, or of named settings. "
+        "`exclude` lists names to leave out.",
     ),
     "stages": Key(
         replace(shapes.named(shapes.record(STAGE_KEYS, _HOMES), _NAME, MAX_STAGES), reads_empty=True),

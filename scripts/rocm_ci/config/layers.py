@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rocm_ci.config.shapes import MAX_TEXT, Section
+from rocm_ci.config.variables import REFERENCE, references
 from rocm_ci.config.yamlfile import Node
-
-_REFERENCE = re.compile(r"\$\$|\$(\w+)|\$\{(\w+)\}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Layers:
             for name, value in layer.items():
                 if name in merged:
                     value = _fill(value, name, merged[name])
-                    if _references(value) & layer.keys() - {name}:
+                    if set(references(value)) & layer.keys() - {name}:
                         del merged[name]  # It must come after the variables that it refers to.
                 if len(value) > MAX_TEXT:
                     raise self.place("env").error(f"{name} is past {MAX_TEXT:,} characters. Shorten it.")
@@ -45,13 +44,9 @@ class Layers:
         return merged
 
 
-def _references(value: str) -> set[str]:
-    return {found[1] or found[2] for found in _REFERENCE.finditer(value)}
-
-
 def _fill(value: str, name: str, earlier: str) -> str:
     # Braces keep a reference at the end of the earlier value from running into the text after it.
-    braced = _REFERENCE.sub(lambda found: f"${{{found[1]}}}" if found[1] else found[0], earlier)
+    braced = REFERENCE.sub(lambda found: f"${{{found[1]}}}" if found[1] else found[0], earlier)
     budget = MAX_TEXT
 
     def replacement(found: re.Match[str]) -> str:
@@ -61,4 +56,4 @@ def _fill(value: str, name: str, earlier: str) -> str:
         budget -= len(braced)
         return braced
 
-    return _REFERENCE.sub(replacement, value)
+    return REFERENCE.sub(replacement, value)

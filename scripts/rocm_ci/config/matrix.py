@@ -1,21 +1,35 @@
 """The jobs that a workflow run starts: for each mode one per runner and shard, and the shared builds."""
 
 import json
+import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rocm_ci.config.inputs import Inputs
+from rocm_ci.config.layers import Layers
 from rocm_ci.config.modes import Mode
 from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.config.selection import Selection, select
 from rocm_ci.config.stages import Place
-from rocm_ci.config.values import MAX_JOBS
+from rocm_ci.config.values import MAX_JOBS, quoted
+from rocm_ci.config.variables import expand, fill, references
+from rocm_ci.config.yamlfile import Node
+from rocm_ci.errors import UsageError
 from rocm_ci.results.identity import Shard
 from rocm_ci.text import slug
 
 DEVICE_OPTIONS = "--device=/dev/kfd --device=/dev/dri --group-add video"
 PROCESS_OPTIONS = "--cap-add=SYS_PTRACE --security-opt seccomp=unconfined --shm-size 16G"
 DEFAULT_MINUTES = 360
+
+
+@dataclass(frozen=True)
+class Cache:
+    paths: tuple[str, ...]  # From the repository's root, or from `~` or `/`.
+    key_files: tuple[str, ...]  # Glob patterns, from the working directory.
+    place: Node
 
 
 @dataclass(frozen=True)
@@ -27,11 +41,26 @@ class MatrixJob:
     timeout_minutes: int = DEFAULT_MINUTES
     build: str | None = None  # Of a test job: the key of the job that builds its wheels.
     key: str = ""  # Of a wheel-building job.
+    fetch_depth: int | None = None  # None: as the project needs.
+    cache: Cache | None = None
 
     @property
     def image(self) -> str:
         """Empty when the job runs on the runner itself."""
         return self.plan.image or ""
+
+    @property
+    def may_fail(self) -> bool:
+        return self.plan.allow_failure or all(stage.may_fail for stage in self.plan.stages)
+
+    def with_image_from(self, variables: Mapping[str, str]) -> "MatrixJob":
+        image = image_of(self.plan, variables)
+        if unset := references(image or ""):
+            raise UsageError(
+                f"mode {self.plan.mode}: image: {quoted(self.image)} needs ${unset[0]}, which is not set. "
+                "Set it under `env`, in the workflow's input `env`, or where this command runs."
+            )
+        return replace(self, plan=replace(self.plan, image=image))
 
 
 @dataclass(frozen=True)
@@ -42,6 +71,22 @@ class Matrix:
     config: Path | None = None
     narrowed: bool = False  # Inputs left out tests, stages or modes that the config has.
     fewer_modes: bool = False  # Inputs left out modes, be they the config's or the built-in ones.
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        return self.jobs[0].plan.notices
+
+    def with_images_from(self, variables: Mapping[str, str]) -> "Matrix":
+        jobs, builds = (
+            tuple(job.with_image_from(variables) for job in some) for some in (self.jobs, self.builds)
+        )
+        return replace(self, jobs=jobs, builds=builds)
+
+
+def image_of(plan: JobPlan, variables: Mapping[str, str]) -> str | None:
+    """With `variables` and the plan's `env` filled in. A reference to an unset variable stays."""
+    known = {**variables, **expand(plan.env, variables, keep_unset=True)}
+    return plan.image and fill(plan.image, known, keep_unset=True)
 
 
 def load_matrix(inputs: Inputs) -> Matrix:
@@ -91,7 +136,7 @@ def _recipe(build: MatrixJob) -> str:
     facts = [
         plan[name] for name in ("python", "image", "env", "setup", "build", "wheels", "sanitizer", "secrets")
     ]
-    return json.dumps([facts, build.runner, build.container_options, build.volumes])
+    return json.dumps([facts, build.runner, build.container_options, build.volumes, build.fetch_depth])
 
 
 def _test_jobs(mode: Mode, plan: JobPlan) -> list[MatrixJob]:
@@ -109,8 +154,32 @@ def _test_jobs(mode: Mode, plan: JobPlan) -> list[MatrixJob]:
 def _job(mode: Mode, plan: JobPlan, runner: tuple[str, ...], options: str) -> MatrixJob:
     settings = mode.settings
     return MatrixJob(
-        plan, runner, options, settings.get("volumes", ()), settings.get("timeout-minutes", DEFAULT_MINUTES)
+        plan,
+        runner,
+        options,
+        settings.get("volumes", ()),
+        settings.get("timeout-minutes", DEFAULT_MINUTES),
+        fetch_depth=settings.get("fetch-depth"),
+        cache=_cache(mode),
     )
+
+
+def _cache(mode: Mode) -> Cache | None:
+    cache, place = Layers(tuple(mode.settings.all("cache"))), mode.settings.place("cache")
+    if cache.get("key-files") and not cache.all("paths"):
+        raise place.error("has `key-files`, but nothing to keep. Add `paths`.")
+    paths = []
+    for given in cache.get("paths", ()):
+        sign, path = "!" * given.startswith("!"), re.sub(r"^\$(HOME|\{HOME\})(?=/)", "~", given.lstrip("!"))
+        folder = Path() if path.startswith("~") else Path(mode.settings.get("working-directory") or ".")
+        path = os.path.normpath(folder / path)
+        if "$" in path or path.split("/")[0] in (".", ".."):
+            raise place.error(
+                f"{quoted(given)} cannot be cached. Write a path inside the repository, or from ~ or /, "
+                "with no variable."
+            )
+        paths.append(sign + path)
+    return Cache(tuple(paths), cache.get("key-files", ()), place) if paths else None
 
 
 def _by_place(mode: Mode) -> dict[Place, list[Stage]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rocm_ci.config import keys
 from rocm_ci.config.layers import Layers
 from rocm_ci.config.plan import JobPlan, Secret
+from rocm_ci.config.product import combinations
 from rocm_ci.config.shapes import Section
 from rocm_ci.config.source import Source
 from rocm_ci.config.stages import PlacedStage, resolve_stages
@@ -14,11 +15,12 @@ from rocm_ci.config.values import quoted
 BUILT_IN_MODES = ("py3.11", "py3.12", "py3.13", "py3.14", "asan")
 ASAN_PYTHON = "3.11"
 MAX_MODE_STAGES = 2048
+NO_OVERRIDES = Layers((Section(),))
 
 _NAMED_FOR_PYTHON = rf"(?:py|python)?({keys.PYTHON_VERSION})"
 _PLAN_FIELDS = (
     *("setup", "install", "asan-suppressions", "lsan-suppressions", "core-dumps", "require-gpus"),
-    *("check-gpu-use", "probe-timeout", "flaky-is-red", "allow-failure"),
+    *("check-gpu-use", "probe-timeout", "flaky-is-red", "allow-failure", "artifacts"),
 )
 
 
@@ -30,19 +32,22 @@ class Mode:
     build: Layers
 
 
-def configured_modes(source: Source) -> dict[str, Section] | None:
-    """None when the config leaves the modes open."""
+def configured_modes(source: Source) -> dict[str, Layers] | None:
+    """What each mode overrides. None when the config leaves the modes open."""
     top = source.top.settings
-    if "modes" not in top:
-        return {f"py{top['python']}": Section()} if "python" in top else None
-    modes: dict[str, Section] = top["modes"]
-    if not modes:
-        raise source.top.place("modes").error("the matrix is empty. Add a mode, or leave this key out.")
-    if len(modes) * len(top.get("stages", ())) > MAX_MODE_STAGES:
-        raise source.top.place("modes").error(
+    if "modes" not in top and "matrix" not in top:
+        return {f"py{top['python']}": NO_OVERRIDES} if "python" in top else None
+    parts = combinations(source.top) if "matrix" in top else {}
+    for name, section in top.get("modes", {}).items():
+        parts[name] = (*parts.get(name, ()), section)
+    place = source.top.place("matrix" if "matrix" in top else "modes")
+    if not parts:
+        raise place.error("the matrix is empty. Add a mode, or leave this key out.")
+    if len(parts) * len(top.get("stages", ())) > MAX_MODE_STAGES:
+        raise place.error(
             f"modes times stages is past the limit of {MAX_MODE_STAGES:,}. Split the config in two."
         )
-    return modes
+    return {name: Layers(sections) for name, sections in parts.items()}
 
 
 def needs_no_config(name: str) -> bool:
@@ -50,11 +55,12 @@ def needs_no_config(name: str) -> bool:
     return name == "asan" or bool(re.fullmatch(_NAMED_FOR_PYTHON, name))
 
 
-def resolve_mode(source: Source, name: str, section: Section, configured: bool) -> Mode:
-    settings = Layers((source.top, source.inputs, _implied(source, name, section), section))
+def resolve_mode(source: Source, name: str, own: Layers, configured: bool) -> Mode:
+    settings = Layers((source.top, source.inputs, _implied(source, name, own), *own.sections))
     build = Layers(tuple(settings.all("build")))
     _check_build(build)
-    stages = resolve_stages(source, section)
+    _check_artifacts(settings)
+    stages = resolve_stages(source, own)
     sanitized = settings.get("sanitizer") == "address"
     plan = JobPlan(
         mode=name,
@@ -75,15 +81,19 @@ def resolve_mode(source: Source, name: str, section: Section, configured: bool) 
     return Mode(plan, stages, settings, build)
 
 
-def _implied(source: Source, name: str, section: Section) -> Section:
+def _implied(source: Source, name: str, own: Layers) -> Section:
     """What a mode's name promises, so that `py3.12` never runs another Python in silence."""
     words = re.split("[-_ ]", name.lower())
     implied = {}
-    if "python" not in section.settings and (version := _python_in(source, name, words)):
+    if not own.all("python") and (version := _python_in(source, name, words)):
         implied["python"] = version
     if "asan" in words and not re.search(r"(no|non|without)[-_ ]asan", name.lower()):
         implied["sanitizer"] = "address"
-    if words == ["asan"] and not section.settings and "python" not in source.top.settings:
+    if (
+        words == ["asan"]
+        and not any(part.settings for part in own.sections)
+        and "python" not in source.top.settings
+    ):
         implied["python"] = ASAN_PYTHON
     return Section(implied)
 
@@ -113,6 +123,15 @@ def _check_build(build: Layers) -> None:
                 raise build.place(key).error(
                     "is for a build in a job of its own. Add `runner`, or remove it."
                 )
+
+
+def _check_artifacts(settings: Layers) -> None:
+    for pattern in settings.get("artifacts", ()):
+        if pattern.startswith(("/", "~", "!")) or "$" in pattern or re.search(r"[^/]\*\*|\*\*[^/]", pattern):
+            raise settings.place("artifacts").error(
+                f"{quoted(pattern)} does not fit. Write a path from the working directory, with no variable "
+                "and with ** only between slashes, such as logs/**/*.txt."
+            )
 
 
 def _secrets(settings: Layers) -> tuple[Secret, ...]:

@@ -13,6 +13,9 @@ DEFAULT_TIMEOUT = 600.0
 DEFAULT_NAME = "unit-tests"
 MULTI_GPU_MARK = "multiaccelerator"
 
+# A rerun compares stored plans, so a field that format 1 lacks is stored only where it is set.
+_STORED_IF_SET = {"wrapper_adds_verb", "directory", "may_fail", "skip_if_few_gpus", "artifacts"}
+
 
 @dataclass(frozen=True)
 class BazelOptions:
@@ -21,6 +24,7 @@ class BazelOptions:
     ignore_file: str | None = None
     ignore_command: str | None = None
     remote: bool = False
+    wrapper_adds_verb: bool = False  # `command` says `test` itself.
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Stage:
     env: dict[str, str] = field(default_factory=dict)  # Values may refer to $OTHER variables.
     needs: tuple[str, ...] = ()
     allow_empty: bool = False
+    may_fail: bool = False
+    directory: str = ""  # Where it runs, from the job's working directory.
     timeout: float | None = None  # For a test, or for a whole command. None: not set by the user.
     reruns: int | None = None
     # GPUs
@@ -40,6 +46,7 @@ class Stage:
     workers_per_card: float | Literal["partitions"] | None = None  # 0.5 is one worker for two cards.
     arch: str | None = None
     min_gpus: int = 0
+    skip_if_few_gpus: bool = False
     # pytest
     multi_gpu_marked: bool | None = None  # The built-in stages keep only tests with, or without, the mark.
     lazy: bool = False
@@ -73,7 +80,7 @@ class JobPlan:
     # The environment
     python: str | None = None  # A version.
     interpreter: str | None = None  # From --python: used as it is.
-    image: str | None = None
+    image: str | None = None  # It may refer to $VARIABLES until the job is placed.
     env: dict[str, str] = field(default_factory=dict)  # Values may refer to $OTHER variables.
     setup: str = ""
     build: str = ""
@@ -94,12 +101,14 @@ class JobPlan:
     known_issues: str | None = None  # A path.
     flaky_is_red: bool = False
     allow_failure: bool = False
+    artifacts: tuple[str, ...] = ()  # Glob patterns.
+    notices: tuple[str, ...] = field(default=(), compare=False)  # About the config; not stored.
 
     def job_id(self, attempt: int = 1) -> JobId:
         return JobId(self.name, self.mode, tuple(stage.name for stage in self.stages), self.shard, attempt)
 
     def to_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = json.loads(json.dumps(asdict(self)))
+        data: dict[str, Any] = json.loads(json.dumps(asdict(self, dict_factory=_stored)))
         return data
 
     @classmethod
@@ -113,6 +122,12 @@ class JobPlan:
             secrets=tuple(_build(Secret, secret) for secret in data["secrets"]),
             shard=Shard(*data["shard"]) if data["shard"] else None,
         )
+
+
+def _stored(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {
+        name: value for name, value in pairs if name != "notices" and (value or name not in _STORED_IF_SET)
+    }
 
 
 _Record = TypeVar("_Record", BazelOptions, Stage, Secret, JobPlan)

@@ -3,12 +3,18 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
+from rocm_ci.config.idle_keys import idle_keys
 from rocm_ci.config.inputs import Inputs
-from rocm_ci.config.modes import BUILT_IN_MODES, Mode, configured_modes, needs_no_config, resolve_mode
+from rocm_ci.config.modes import (
+    BUILT_IN_MODES,
+    NO_OVERRIDES,
+    Mode,
+    configured_modes,
+    needs_no_config,
+    resolve_mode,
+)
 from rocm_ci.config.plan import DEFAULT_NAME
-from rocm_ci.config.shapes import Section
 from rocm_ci.config.source import Source, read_source
-from rocm_ci.config.stages import PlacedStage
 from rocm_ci.config.values import MAX_JOBS, quoted, suggest
 from rocm_ci.errors import UsageError
 
@@ -24,17 +30,20 @@ class Selection:
 def select(inputs: Inputs) -> Selection:
     source = read_source(inputs)
     configured = configured_modes(source)
-    sections = configured or dict.fromkeys(BUILT_IN_MODES, Section())
+    sections = configured or dict.fromkeys(BUILT_IN_MODES, NO_OVERRIDES)
     names = _pick("mode", inputs.modes, sections, lambda name: not configured and needs_no_config(name))
     # The modes that are left out are resolved too, so that a fault in them shows at once.
     modes = {
-        name: resolve_mode(source, name, sections.get(name, Section()), bool(configured))
+        name: resolve_mode(source, name, sections.get(name, NO_OVERRIDES), bool(configured))
         for name in dict.fromkeys([*sections, *names])
     }
     source.check_rules({mode.plan.known_issues for mode in modes.values()})
     known_stages = dict.fromkeys(stage for name in names for stage in modes[name].stages)
     stages = _pick("stage", inputs.stages, known_stages)
-    chosen = [_narrow(modes[name], stages, inputs) for name in names if modes[name].stages.keys() & stages]
+    notices = idle_keys(modes.values())
+    chosen = [
+        _narrow(modes[name], stages, inputs, notices) for name in names if modes[name].stages.keys() & stages
+    ]
     left_out = tuple(name for name in sections if name not in {mode.plan.mode for mode in chosen})
     return Selection(source, chosen, left_out, bool(configured))
 
@@ -55,21 +64,23 @@ def _pick(
     return list(dict.fromkeys(names or known))
 
 
-def _narrow(mode: Mode, names: list[str], inputs: Inputs) -> Mode:
+def _narrow(mode: Mode, names: list[str], inputs: Inputs, notices: tuple[str, ...]) -> Mode:
     kept = {}
     for name, placed in mode.stages.items():
         if name in names:
             stage = replace(placed.stage, needs=tuple(need for need in placed.stage.needs if need in names))
-            kept[name] = PlacedStage(stage, placed.place)
+            kept[name] = replace(placed, stage=stage)
             if inputs.tests:
                 # A few tests are not worth several runners, and most stages will hold none of them.
-                kept[name] = PlacedStage(replace(stage, allow_empty=True), placed.place._replace(shards=1))
+                stage, place = replace(stage, allow_empty=True), placed.place._replace(shards=1)
+                kept[name] = replace(placed, stage=stage, place=place)
     plan = replace(
         mode.plan,
         name=inputs.name or DEFAULT_NAME,
         stages=tuple(placed.stage for placed in kept.values()),
         mode_stages=tuple(kept),
         only=inputs.tests,
+        notices=notices,
         narrowed=bool(inputs.tests) or len(kept) < len(mode.stages),
     )
     return replace(mode, plan=plan, stages=kept)

@@ -163,6 +163,13 @@ def shorthand(shape: Shape, key: str) -> Shape:
     return Shape(read, {"anyOf": [shape.schema["properties"][key], shape.schema]})
 
 
+def mapping_or(mapping: Shape, other: Shape) -> Shape:
+    def read(node: Node) -> Any:
+        return (mapping if node.is_mapping else other).read(node)
+
+    return Shape(read, {"anyOf": [mapping.schema, other.schema]})
+
+
 def or_names(shape: Shape) -> Shape:
     """A named mapping that may be written as a list of its names."""
 

@@ -71,6 +71,7 @@ def _as_settings(inputs: Inputs) -> Section:
     settings |= {
         "modes": None,
         "stages": None,
+        "env": dict(inputs.env) or None,
         "build": inputs.build and Section({"run": inputs.build}, place),
     }
     return Section({key: value for key, value in settings.items() if value not in (None, "", ())}, place)

@@ -43,31 +43,34 @@ class Place(NamedTuple):
 class PlacedStage:
     stage: Stage
     place: Place
+    own: Layers  # What the stage itself sets, and what its mode changes in it.
 
 
-def resolve_stages(source: Source, mode: Section) -> dict[str, PlacedStage]:
+def resolve_stages(source: Source, mode: Layers) -> dict[str, PlacedStage]:
     """The mode's stages in order, less those that it skips."""
     defined: dict[str, Section] = source.top.settings.get("stages", _BUILT_IN)
     if not defined:
         raise source.top.place("stages").error("there is no stage. Add one, or leave this key out.")
-    changes: dict[str, Section] = mode.settings.get("stages", {})
-    for name, change in changes.items():
-        if name not in defined:
-            raise change.node.error(f"there is no such stage to change. {suggest(name, defined)}")
+    changes: dict[str, list[Section]] = {name: [] for name in defined}
+    for changed in mode.all("stages"):
+        for name, change in changed.items():
+            if name not in defined:
+                raise change.node.error(f"there is no such stage to change. {suggest(name, defined)}")
+            changes[name].append(change)
     resolved: dict[str, PlacedStage] = {}
     for position, (name, section) in enumerate(defined.items()):
-        change = changes.get(name, Section())
-        own = Layers((section, change))
+        own, overrides = Layers((section, *changes[name])), (*mode.sections, *changes[name])
         _check_needs(own, list(defined)[:position], list(defined))
-        kind = _kind(section, change)
+        kind = _kind(own)
         if not own.get("skip"):
             needs = tuple(need for need in own.get("needs", ()) if need in resolved)
             # A stage names its runner for the hardware that it needs, so only a mode overrules that.
-            runner = Layers((source.top, source.inputs, section, mode, change)).get("runner")
-            layers = Layers((source.top, section, source.inputs, mode, change))
+            runner = Layers((source.top, source.inputs, section, *overrides)).get("runner")
+            layers = Layers((source.top, section, source.inputs, *overrides))
             place = Place(runner or DEFAULT_RUNNER, layers.get("shards", 1) if kind == "pytest" else 1)
             stage = replace(_stage(name, kind, layers, own), needs=needs)
-            resolved[name] = PlacedStage(stage, _after(place, [resolved[need].place for need in needs], own))
+            place = _after(place, [resolved[need].place for need in needs], own)
+            resolved[name] = PlacedStage(stage, place, own)
     if not resolved:
         raise mode.place("stages").error("this mode skips every stage. Keep one, or remove the mode.")
     return resolved
@@ -81,14 +84,15 @@ def _check_needs(own: Layers, earlier: list[str], everything: list[str]) -> None
             raise own.place("needs").error(f"stages run in order, so move {quoted(need)} above this one.")
 
 
-def _kind(section: Section, change: Section) -> str:
+def _kind(own: Layers) -> str:
+    section = own.sections[0]
     kinds = [kind for kind in keys.KINDS if kind in section.settings]
     if len(kinds) != 1:
         found = " and ".join(kinds) or "none"
         raise section.node.error(f"a stage needs exactly one of pytest, run and bazel, but this has {found}.")
     [kind] = kinds
     foreign = {*keys.KINDS}.union(*keys.KEYS_OF_KIND.values()) - {kind, *keys.KEYS_OF_KIND[kind]}
-    for layer in (section, change):
+    for layer in own.sections:
         for key in layer.settings:
             if key in foreign:
                 raise layer.place(key).error(f"means nothing to a `{kind}` stage. Remove it.")
@@ -98,7 +102,13 @@ def _kind(section: Section, change: Section) -> str:
 
 
 def _stage(name: str, kind: str, layers: Layers, own: Layers) -> Stage:
-    common: dict[str, Any] = {"env": own.env(), **layers.fields(_COMMON_FIELDS)}
+    common: dict[str, Any] = {
+        "env": own.env(),
+        "may_fail": own.get("allow-failure", False),
+        "directory": own.get("working-directory", ""),
+        "skip_if_few_gpus": layers.get("too-few-gpus") == "skip",
+        **layers.fields(_COMMON_FIELDS),
+    }
     if kind == "run":
         # A limit that was set for single tests would cut a whole command short.
         common["timeout"] = own.get("timeout")
@@ -112,7 +122,7 @@ def _stage(name: str, kind: str, layers: Layers, own: Layers) -> Stage:
         return Stage(name, args=join_pytest_arguments(lists), **layers.fields(_PYTEST_FIELDS), **common)
     bazel = BazelOptions(
         command=own.get("wrapper") or BazelOptions.command,
-        **own.fields(("startup", "ignore-file", "ignore-command", "remote")),
+        **own.fields(("startup", "ignore-file", "ignore-command", "remote", "wrapper-adds-verb")),
     )
     return Stage(name, "bazel", args=join_arguments(lists), bazel=bazel, **common)
 

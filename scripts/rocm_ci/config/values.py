@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from rocm_ci.config.variables import NAME
 from rocm_ci.results.identity import Shard
 from rocm_ci.text import one_line
 
@@ -98,6 +99,35 @@ def parse_density(text: str) -> float | Literal["partitions"]:
             "0.5 for one worker on every second card, or partitions."
         )
     return density
+
+
+def parse_image(text: str) -> str:
+    image = " ".join(text.strip().split("\n"))
+    if "${{" in image:
+        raise ValueError(
+            f"{quoted(image)} holds an expression, which only a workflow can have. Write a variable, "
+            "such as $GITHUB_SHA for the commit under test, or give the workflow's input `image`."
+        )
+    return image
+
+
+def parse_variables(text: str) -> tuple[tuple[str, str], ...]:
+    """Names and values, from NAME=VALUE or NAME: VALUE on each line, or from a JSON object."""
+    pairs = {}
+    if text.lstrip().startswith("{"):
+        try:
+            given = json.loads(text, parse_float=str, parse_int=str).items()
+        except (ValueError, RecursionError):
+            raise ValueError(f"{quoted(text)} is not JSON. Write NAME=VALUE, one on a line.") from None
+        lines = [f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in given]
+    else:
+        lines = [line.strip() for line in text.split("\n") if line.strip()[:1] not in ("", "#")]
+    for line in lines:
+        if not (found := re.fullmatch(rf"({NAME})(?:=|: +)([^\0]*)", line)):
+            raise ValueError(f"{quoted(line)} sets no variable. Write NAME=VALUE, one on a line.")
+        in_quotes = re.fullmatch(r"'([^']*)'|\"([^\"]*)\"", found[2])
+        pairs[found[1]] = in_quotes[0][1:-1] if in_quotes else found[2]
+    return tuple(pairs.items())
 
 
 def parse_arguments(text: str) -> tuple[str, ...]:

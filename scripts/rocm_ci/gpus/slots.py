@@ -37,6 +37,25 @@ def plan_leases(host: Host, stage: Stage, drained: Collection[str], require_gpus
     ]
 
 
+def shortage(host: Host, stage: Stage) -> str | None:
+    """Words for how the runner falls short of the stage, drained cards aside. None if it has enough."""
+    fitting = sum(stage.arch in (None, gpu.arch) for gpu in host.gpus)
+    needed = _needed(stage, fitting)
+    return (
+        f"it needs {_wanted(stage, needed)}, and the runner has {fitting}"
+        if stage.gpus and fitting < needed
+        else None
+    )
+
+
+def _needed(stage: Stage, fitting: int) -> int:
+    return max(stage.min_gpus, 1, fitting if stage.gpus == "all" else stage.gpus)
+
+
+def _wanted(stage: Stage, needed: int) -> str:
+    return count(needed, f"{stage.arch} GPU" if stage.arch else "GPU")
+
+
 def _cards(gpus: list[Gpu]) -> frozenset[str]:
     return frozenset(gpu.card for gpu in gpus)
 
@@ -44,7 +63,7 @@ def _cards(gpus: list[Gpu]) -> frozenset[str]:
 def _usable(host: Host, stage: Stage, drained: Collection[str]) -> list[Gpu]:
     fitting = [gpu for gpu in host.gpus if stage.arch in (None, gpu.arch)]
     healthy = [gpu for gpu in fitting if gpu.card not in drained]
-    needed = max(stage.min_gpus, 1, len(fitting) if stage.gpus == "all" else stage.gpus)
+    needed = _needed(stage, len(fitting))
     if len(healthy) >= needed:
         return healthy
     if not host.gpus:
@@ -54,10 +73,9 @@ def _usable(host: Host, stage: Stage, drained: Collection[str]) -> list[Gpu]:
         found = f"has {len(healthy)} left after draining card {sick}. Have that card looked at."
     else:
         kinds = ", ".join(f"{n} {arch}" for arch, n in Counter(gpu.arch for gpu in host.gpus).items())
-        cure = "Choose another runner, or change the stage's gpus, min-gpus or arch."
+        cure = "Choose another runner, or change the stage's gpus, min-gpus, arch or too-few-gpus."
         found = " ".join((f"has {kinds}.", *host.notes, cure))
-    wanted = count(needed, f"{stage.arch} GPU" if stage.arch else "GPU")
-    raise UnsoundError(f"Stage {stage.name} needs {wanted}, but runner {host.name} {found}")
+    raise UnsoundError(f"Stage {stage.name} needs {_wanted(stage, needed)}, but runner {host.name} {found}")
 
 
 def _workers(host: Host, stage: Stage, gpus: list[Gpu]) -> int:

@@ -43,6 +43,7 @@ class Journal:
         self.job = job
         self.scrub = scrub or Scrubber()
         self.logs = LogStore(folder, job.token, self.scrub)
+        self._directory = ""
         self._path = folder / JOURNAL
         self._file = self._path.open("a+b", buffering=0)
         size = self._file.tell()
@@ -52,8 +53,9 @@ class Journal:
         self._write({"event": "job", "format": FORMAT, **_set_fields(job)})
 
     @contextmanager
-    def stage(self, record: StageRecord) -> Iterator[None]:
-        """A stage that is left by an exception has no end record, and so reads as cut short."""
+    def stage(self, record: StageRecord, directory: str = "") -> Iterator[None]:
+        """Opens a stage, whose paths are from `directory`. Left by an exception, it reads as cut short."""
+        self._directory = directory
         record.started = time.time()
         self._write({"event": "stage", **_set_fields(record)})
         yield
@@ -69,6 +71,7 @@ class Journal:
 
     def select_files(self, files: list[tuple[str | None, list[Selected]]]) -> None:
         """One record, so that a killed run lists all of these tests or none."""
+        files = [(path and self._from_job(path), tests) for path, tests in files]
         self._write({"event": "selected", "files": files})
 
     def collection(self, size: int, digest: int) -> None:
@@ -83,6 +86,8 @@ class Journal:
         for name, default in _ATTEMPT_DEFAULTS:
             if (value := getattr(attempt, name)) != default:
                 record[name] = value
+        if attempt.location:
+            record["location"] = (self._from_job(attempt.location[0]), attempt.location[1])
         self._write(record)
 
     def finding(self, test: TestKey, finding: Finding) -> None:
@@ -110,6 +115,9 @@ class Journal:
         """An execution with no end record reads as cut short."""
         self._write({"event": "end", "ended": time.time()})
         self._file.close()
+
+    def _from_job(self, path: str) -> str:
+        return os.path.normpath(Path(self._directory, path)) if self._directory else path
 
     def _write(self, record: dict[str, Any]) -> None:
         line = (_encode(self._scrubbed(record) if self.scrub else record) + "\n").encode()

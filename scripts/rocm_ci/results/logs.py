@@ -40,6 +40,7 @@ class LogStore:
     def __init__(self, folder: Path, token: str, scrub: Scrubber) -> None:
         self._folder = folder
         self._home = f"logs/{token}"
+        self.artifacts = f"{self._home}/artifacts"
         self._scrub = scrub
         self._entries = 0
         self._log_bytes = 0
@@ -63,7 +64,7 @@ class LogStore:
         relative = f"{self._new_entry(name)}.files"
         left_out = []
         for rank, path in enumerate(sorted(files, key=lambda file: natural_order(str(file)), reverse=True)):
-            inner = "/".join(slug(self._scrub(part), 200) for part in path.relative_to(source).parts)
+            inner = self._safe(path.relative_to(source))
             data = self._read_within_budget(path) if rank < FILES_PER_TEST else None
             if data is None:
                 left_out.append(inner)
@@ -73,6 +74,14 @@ class LogStore:
             note = "rocm-ci left out these files, being unreadable or over its limits:\n"
             self._write(f"{relative}/{LEFT_OUT}", clip(note + "\n".join(left_out), SHORT_LOG_LIMIT).encode())
         return relative
+
+    def keep_artifact(self, name: str, data: bytes) -> int:
+        """Returns its size."""
+        self._write(f"{self.artifacts}/{self._safe(Path(name))}", self._scrub.binary(data))
+        return len(data)
+
+    def _safe(self, path: Path) -> str:
+        return "/".join(slug(self._scrub(part), 200) for part in path.parts)
 
     def _read_within_budget(self, path: Path) -> bytes | None:
         try:

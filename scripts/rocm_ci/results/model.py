@@ -62,6 +62,7 @@ class StageRecord:
     reproduce: tuple[str, ...] = ()  # A command line; the argument "{test}" stands for a test's id.
     env: dict[str, str] = field(default_factory=dict)  # As configured, without secrets.
     whole: bool = True  # False when a rerun runs only some of its tests.
+    skipped: bool = False  # It was left out, since the runner has too few GPUs.
     started: float = 0.0
     # Filled in as the stage's later records are read.
     ended: float | None = None
@@ -97,11 +98,15 @@ class Job:
     mode_stages: tuple[str, ...] = ()  # All stages of the mode, those of other jobs included.
     flaky_is_red: bool = False
     allow_failure: bool = False
+    may_fail: tuple[str, ...] = ()  # The stages that are allowed to fail by themselves.
     partial: str | None = None  # Why this can never be a gate's verdict.
     # Filled in as the job's later records are read.
     stages: list[StageRecord] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # Qualifications that the verdict must carry.
     ended: float | None = None
+
+    def allows_failure(self, stage: str | None) -> bool:
+        return self.allow_failure or stage in self.may_fail
 
 
 @dataclass(slots=True)
@@ -134,7 +139,7 @@ class TestResult:
     @property
     def blocks(self) -> bool:
         """Whether it fails the check."""
-        return self.red and not self.tolerated and not self.job.allow_failure
+        return self.red and not self.tolerated and not self.job.allows_failure(self.stage)
 
     @property
     def decisive(self) -> Attempt | None:
@@ -166,7 +171,7 @@ class Problem:
 
     @property
     def blocks(self) -> bool:
-        return self.red and not (self.job and self.job.allow_failure)
+        return self.red and not (self.job and self.job.allows_failure(self.stage))
 
 
 @dataclass(slots=True)

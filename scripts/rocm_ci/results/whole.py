@@ -55,6 +55,8 @@ def _shard_faults(parts: list[_Part], missing: list[str]) -> Iterator[str]:
         yield f"{where}: shard {', '.join(missing)} is missing. Report all shards together."
     if doubled:
         yield f"{where}: shard {', '.join(doubled)} is here more than once. Report each shard once."
+    if 0 < sum(stage.skipped for _, stage in sharded) < len(sharded):
+        yield f"{where}: some shards had too few GPUs, so their tests never ran. Give them like runners."
     if len({shard.of for shard, _ in sharded}) > 1:
         yield f"{where}: these shards come from splits of different sizes. Report the shards of one run."
     elif not doubled and not _missing_shards(parts):

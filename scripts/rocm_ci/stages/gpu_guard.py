@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 from rocm_ci.gpus.health import evidence
 from rocm_ci.gpus.slots import Lease, plan_leases
@@ -32,7 +33,13 @@ def probe(context: StageContext, card: str) -> Completed:
     home = context.scratch / f"probe-{slug(card)}"
     env = context.environment(Lease((gpu.index,), frozenset({card}), shared=True), home, home)
     limit = context.plan.probe_timeout * context.project.time_factor
-    return run_command(shell(context.plan.probe), env=env, stop=context.stop, limit=limit)
+    return run_command(
+        shell(context.plan.probe),
+        env=env,
+        stop=context.stop,
+        limit=limit,
+        cwd=Path(context.journal.job.directory),
+    )
 
 
 def judge_probe(context: StageContext, card: str, done: Completed) -> bool:

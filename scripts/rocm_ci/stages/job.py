@@ -11,12 +11,13 @@ from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.display import Display
+from rocm_ci.environments.artifacts import keep_artifacts
 from rocm_ci.environments.leftovers import Leftovers
 from rocm_ci.environments.prepare import Environment, prepare
 from rocm_ci.environments.sanitizer import judge_instrumentation
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
-from rocm_ci.gpus.slots import plan_leases
+from rocm_ci.gpus.slots import plan_leases, shortage
 from rocm_ci.gpus.topology import Host
 from rocm_ci.gpus.usage import KfdWatch
 from rocm_ci.results.history import History
@@ -55,6 +56,7 @@ def new_job(plan: JobPlan, host: Host, attempt: int = 1, commit: str | None = No
         mode_stages=plan.mode_stages,
         flaky_is_red=plan.flaky_is_red,
         allow_failure=plan.allow_failure,
+        may_fail=tuple(stage.name for stage in plan.stages if stage.may_fail),
     )
 
 
@@ -96,28 +98,50 @@ class JobRun:
         leftovers.add(scratch)
         try:
             self._show_host()
-            for stage in stages:  # A short runner is refused before the build, not after it.
-                plan_leases(self.host, stage, (), self.plan.require_gpus)
-            with prepare(
-                self.plan,
-                journal=self.journal,
-                display=self.display,
-                stop=self.stop,
-                scratch=scratch,
-                wheels=self.wheels,
-            ) as project:
-                for number, stage in enumerate(stages):
-                    self._run_stage(stage, project, scratch / str(number))
-                self._wind_up(project)
+            kept = [stage for stage in stages if not self._left_out(stage)]
+            if kept or not stages:
+                self._run_stages(kept, scratch)
         except UnsoundError as error:
             self._record(error)
         except OSError as error:  # Such as a full temporary folder.
             self._record(UnsoundError(f"The job could not go on: {error}"))
         finally:
             leftovers.remove()
+        try:
+            keep_artifacts(self.plan.artifacts, self.journal, self.folder)
+        except UnsoundError as error:
+            self._record(error)
         self.journal.end()
 
+    def _run_stages(self, stages: list[Stage], scratch: Path) -> None:
+        for stage in stages:  # A short runner is refused before the build, not after it.
+            if not stage.may_fail:
+                plan_leases(self.host, stage, (), self.plan.require_gpus)
+        with prepare(
+            self.plan,
+            journal=self.journal,
+            display=self.display,
+            stop=self.stop,
+            scratch=scratch,
+            wheels=self.wheels,
+        ) as project:
+            for number, stage in enumerate(stages):
+                self._run_stage(stage, project, scratch / str(number))
+            self._wind_up(project)
+
+    def _left_out(self, stage: Stage) -> bool:
+        """Records a stage that `too-few-gpus` skips. A broken runner or a rerun may not shed tests so."""
+        broken = self.plan.require_gpus and not self.host.gpus
+        begun = self.redo and self.redo[stage.name].has_results
+        why = stage.skip_if_few_gpus and not (broken or begun) and shortage(self.host, stage)
+        if why:
+            with self.journal.stage(StageRecord(stage.name, stage.kind, allow_empty=True, skipped=True)):
+                self.journal.label(f"The stage {stage.name} was skipped: {why}.")
+        return bool(why)
+
     def _show_host(self) -> None:
+        for notice in self.plan.notices:
+            self.journal.notice(notice)
         if self.history.fault:
             self.journal.notice(f"The history was not used, which costs only speed: {self.history.fault}.")
         with self.display.section("Host"):
@@ -145,14 +169,14 @@ class JobRun:
             *(self.plan, stage, self.journal, self.display, self.stop, self.host, project, [], scratch),
             *(self.facts, self.history, set(redo.red), redo.only, self.skip),
         )
-        with self.display.section(f"Stage {stage.name}"), self._journalled(record):
+        with self.display.section(f"Stage {stage.name}"), self._journalled(record, stage):
             if needed := next(filter(self.is_red, stage.needs), None):
                 message = f"It needs the stage {needed}, which is red."
                 self.display.say(message)
                 raise _NotRunError(message)
             self.facts.probed.clear()
             context.leases = healthy_leases(context)
-            with KfdWatch(self.host) as watch:
+            with KfdWatch(self.host) as watch, _inside(stage):
                 importlib.import_module(f"rocm_ci.stages.{_RUNNERS[stage.kind]}").run(stage, context)
                 if self.stop.reason:
                     raise self._cut_short()
@@ -160,15 +184,17 @@ class JobRun:
                     self._judge_gpu_use(stage)
 
     @contextmanager
-    def _journalled(self, record: StageRecord) -> Iterator[None]:
+    def _journalled(self, record: StageRecord, stage: Stage) -> Iterator[None]:
         """A stage that is cut short has no end in the journal. Later stages still run."""
         try:
-            with self.journal.stage(record):
+            with self.journal.stage(record, stage.directory):
                 yield
         except _NotRunError as reason:
             self.journal.abandon_stage(str(reason))
         except UnsoundError as error:
             if self.stop.reason:
+                if stage.may_fail:  # The end of the job is not that stage's failure.
+                    self.journal.abandon_stage(str(error))
                 raise
             self._record(error)
             self.journal.abandon_stage(str(error))
@@ -202,6 +228,22 @@ class JobRun:
     def _record(self, error: UnsoundError) -> None:
         error = self._cut_short() if self.stop.reason else error
         self.journal.problem(str(error), "unsound", error.log, interruption=isinstance(error, CutShortError))
+
+
+@contextmanager
+def _inside(stage: Stage) -> Iterator[None]:
+    start = Path.cwd()
+    try:
+        os.chdir(stage.directory or start)
+    except OSError as error:
+        raise UnsoundError(
+            f"Stage {stage.name} cannot run in {stage.directory}: {error.strerror}. "
+            f"Give its `working-directory` from {start}."
+        ) from error
+    try:
+        yield
+    finally:
+        os.chdir(start)
 
 
 class _NotRunError(Exception):

@@ -13,6 +13,7 @@ class Redo:
     only: set[TestKey] | None = None  # None: all that the stage selects.
     whole: bool = True
     red: frozenset[TestKey] = frozenset()
+    has_results: bool = False
 
 
 def continue_from(earlier: Results, first: Job, job: Job) -> dict[str, Redo]:
@@ -29,7 +30,7 @@ def continue_from(earlier: Results, first: Job, job: Job) -> dict[str, Redo]:
         keys = {(test.id, test.occurrence) for test in tests}
         # A shard keeps the tests that it was dealt: another history would deal it others.
         dealt = keys if stage in split and keys else None
-        redo[stage] = Redo(dealt if only is None else only, only is None, red)
+        redo[stage] = Redo(dealt if only is None else only, only is None, red, bool(tests))
     return redo
 
 

@@ -34,7 +34,7 @@ def make_room_for(slots: int) -> None:
 
 
 class WorkerProcess:
-    def __init__(self, python: str, env: Mapping[str, str], core_dumps: bool) -> None:
+    def __init__(self, python: str, env: Mapping[str, str], core_dumps: bool, cwd: Path) -> None:
         """It imports pytest, and then waits for the message `spec`."""
         self.output = Output()
         self.permits = Permits()
@@ -49,7 +49,9 @@ class WorkerProcess:
         with far_end:
             passed = [far_end.fileno(), self._phase.fileno(), self.permits.reading_end]
             argv = [python, _SCRIPT, *map(str, passed)]
-            self.process = Process(argv, env, self.output.fileno(), pass_fds=passed, core_dumps=core_dumps)
+            self.process = Process(
+                argv, env, self.output.fileno(), cwd=cwd, pass_fds=passed, core_dumps=core_dumps
+            )
 
     def send(self, kind: str, fields: Mapping[str, Any] | None = None) -> None:
         self._outbox += (_encode([kind, fields]) + "\n").encode()

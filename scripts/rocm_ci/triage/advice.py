@@ -53,6 +53,8 @@ def _job_caveats(job: Job) -> Iterator[str]:
     yield from job.labels
     if job.allow_failure:
         yield "Allowed to fail."
+    for stage in job.may_fail:
+        yield f"The stage {stage} is allowed to fail."
 
 
 def used_cpu_slots(job: Job) -> bool:

@@ -1,5 +1,6 @@
 """Connects the scheduler to real workers: their messages become its events, and its commands their orders."""
 
+import os
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -217,7 +218,9 @@ class Driver:
         self._settings = Settings(self._context, **fields)
         worker.clock = time.monotonic()
         if self._settings.junit:
-            self._context.facts.junit_paths[self._context.stage.name] = Path(self._settings.junit)
+            self._context.facts.junit_paths[self._context.stage.name] = Path(
+                self._context.stage.directory, os.path.expandvars(Path(self._settings.junit).expanduser())
+            )
         if self._settings.collect_only:
             self._context.facts.misused = True
             raise UnsoundError("--collect-only runs no test. Use pytest itself to list the tests.")

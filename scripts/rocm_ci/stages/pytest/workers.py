@@ -135,4 +135,7 @@ class Launcher:
             env["PYTHONHASHSEED"] = str(context.journal.job.hash_seed)
         env["ROCM_CI_WORKER"] = str(number)
         env.setdefault("PYTHONUNBUFFERED", "1")  # A crash would lose the buffer.
-        return _Spawned(number, home, WorkerProcess(context.project.python, env, context.plan.core_dumps))
+        directory = Path(context.journal.job.directory, context.stage.directory)
+        return _Spawned(
+            number, home, WorkerProcess(context.project.python, env, context.plan.core_dumps, directory)
+        )
