@@ -114,7 +114,9 @@ def set_up() -> Path:
     try:
         (home / "started").write_text(str(time.time()))
         python = os.environ.get("ROCM_CI_TOOL_PYTHON") or install(home)
-        command = " ".join(map(shlex.quote, [python, "-I", "-c", LAUNCH.format(str(SCRIPTS))]))
+        # Bytecode that root wrote in the action's folder would keep the runner from starting any later job.
+        shutil.copytree(SCRIPTS / "rocm_ci", home / "source/rocm_ci")
+        command = " ".join(map(shlex.quote, [python, "-I", "-c", LAUNCH.format(str(home / "source"))]))
         (home / "rocm-ci").write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
         (home / "rocm-ci").chmod(0o755)
         with Path(os.environ["GITHUB_ENV"]).open("ab") as variables:

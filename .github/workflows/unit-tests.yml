@@ -36,6 +36,9 @@ on:
       tests:
         description: Narrows the run to these test ids, or to the files and classes above them.
         type: string
+      env:
+        description: Variables for the build and the tests, as NAME=VALUE on each line.
+        type: string
       build:
         description: Shell that builds the project.
         type: string
@@ -87,6 +90,8 @@ on:
 #
 # Each wave of jobs stands twice, with and without a registry login, because GitHub refuses empty
 # credentials. The anchors keep the two alike.
+#
+# A skipped job shows its name's expression as it is written, so each begins with words that say what it is.
 jobs:
   plan:
     runs-on: &control-runner >-
@@ -146,7 +151,7 @@ jobs:
   build:
     needs: plan
     if: needs.plan.outputs.build != '[]' && !inputs.registry-username
-    name: &title ${{ matrix.job.title }}
+    name: ${{ 'Wheel build' && matrix.job.title }}
     strategy: &build-matrix
       fail-fast: false
       matrix:
@@ -164,13 +169,26 @@ jobs:
         name: Set rocm-ci up
         id: setup
         uses: $/actions/setup
+        with:
+          install-git: ${{ matrix.job.image != '' }}
       - &checkout
         name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           ref: ${{ inputs.rerun-of && needs.plan.outputs.commit || '' }}
+          fetch-depth: ${{ matrix.job.fetch-depth }}
           persist-credentials: false
+      - &restore-cache
+        name: Restore the cache
+        if: matrix.job.cache-key
+        continue-on-error: true
+        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ matrix.job.cache-paths }}
+          key: ${{ matrix.job.cache-key }}
+          restore-keys: ${{ matrix.job.cache-key }}
       - name: Build the wheels
+        id: main
         uses: $/actions/build
         env: &secret-slots
           ROCM_CI_SECRET_1: ${{ secrets.secret-1 }}
@@ -192,12 +210,20 @@ jobs:
         with:
           name: ${{ steps.finish.outputs.artifact }}
           path: ${{ steps.finish.outputs.path }}
+      - &save-cache
+        name: Save the cache
+        if: ${{ !cancelled() && steps.main.outputs.cache-key }}
+        continue-on-error: true
+        uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ matrix.job.cache-paths }}
+          key: ${{ steps.main.outputs.cache-key }}
       - *clean
 
   build-with-login:
     needs: plan
     if: needs.plan.outputs.build != '[]' && inputs.registry-username
-    name: *title
+    name: ${{ 'Wheel build in a private image' && matrix.job.title }}
     strategy: *build-matrix
     runs-on: *runner
     timeout-minutes: *timeout
@@ -216,7 +242,7 @@ jobs:
     if: >-
       !cancelled() && needs.plan.result == 'success'
       && needs.plan.outputs.test != '[]' && !inputs.registry-username
-    name: *title
+    name: ${{ 'Tests' && matrix.job.title }}
     strategy: &test-matrix
       fail-fast: false
       matrix:
@@ -229,6 +255,7 @@ jobs:
     steps: &test-steps
       - *setup
       - *checkout
+      - *restore-cache
       - &fetch-plan
         name: Fetch the history and earlier results
         if: needs.plan.result == 'success'
@@ -250,11 +277,13 @@ jobs:
           path: ${{ steps.setup.outputs.inbox }}
           merge-multiple: true
       - name: Build, install and test
+        id: main
         uses: $/actions/run
         env: *secret-slots
         with: *job-inputs
       - *finish
       - *upload
+      - *save-cache
       - *clean
 
   test-with-login:
@@ -262,7 +291,7 @@ jobs:
     if: >-
       !cancelled() && needs.plan.result == 'success'
       && needs.plan.outputs.test != '[]' && inputs.registry-username
-    name: *title
+    name: ${{ 'Tests in a private image' && matrix.job.title }}
     strategy: *test-matrix
     runs-on: *runner
     timeout-minutes: *timeout
@@ -276,7 +305,7 @@ jobs:
     if: >-
       !cancelled() && needs.plan.result == 'success'
       && needs.plan.outputs.after != '[]' && !inputs.registry-username
-    name: *title
+    name: ${{ 'Later stages' && matrix.job.title }}
     strategy: &after-matrix
       fail-fast: false
       matrix:
@@ -293,7 +322,7 @@ jobs:
     if: >-
       !cancelled() && needs.plan.result == 'success'
       && needs.plan.outputs.after != '[]' && inputs.registry-username
-    name: *title
+    name: ${{ 'Later stages in a private image' && matrix.job.title }}
     strategy: *after-matrix
     runs-on: *runner
     timeout-minutes: *timeout
@@ -313,7 +342,9 @@ jobs:
       artifact: ${{ steps.report.outputs.artifact }}
       job-artifacts: ${{ steps.report.outputs.job-artifacts }}
     steps:
-      - *setup
+      - name: Set rocm-ci up
+        id: setup
+        uses: $/actions/setup
       - *fetch-plan
       - name: Fetch the jobs' results
         if: needs.plan.result == 'success'

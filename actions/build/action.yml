@@ -7,10 +7,15 @@ inputs:
   job:
     description: One entry of the plan action's `build`, as JSON. Without it, the settings must leave one job.
     default: ""
+outputs:
+  cache-key:
+    description: The key under which to save the config's `cache`. Empty when it must not be saved.
+    value: ${{ steps.build.outputs.cache-key }}
 runs:
   using: composite
   steps:
     - name: Build the wheels
+      id: build
       shell: bash
       env:
         ROCM_CI_INPUTS: ${{ toJSON(inputs) }}

@@ -14,6 +14,9 @@ outputs:
   totals:
     description: A JSON object with the total and the count of each outcome.
     value: ${{ steps.run.outputs.totals }}
+  cache-key:
+    description: The key under which to save the config's `cache`. Empty when it must not be saved.
+    value: ${{ steps.run.outputs.cache-key }}
 runs:
   using: composite
   steps:

@@ -1,5 +1,9 @@
 name: rocm-ci setup
 description: Sets rocm-ci up in a private environment, and starts the job's clock. Any other action does so too if it must.
+inputs:
+  install-git:
+    description: With `true`, installs git if the image lacks it, so that the checkout is no archive. For containers.
+    default: "false"
 outputs:
   command:
     description: The path of the `rocm-ci` command. It is not put on PATH.
@@ -13,4 +17,6 @@ runs:
     - name: Set rocm-ci up
       id: setup
       shell: bash
+      env:
+        ROCM_CI_INPUTS: ${{ toJSON(inputs) }}
       run: exec python3 -I "$GITHUB_ACTION_PATH/../../scripts/bootstrap.py" setup

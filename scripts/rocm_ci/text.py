@@ -1,6 +1,7 @@
 """Turns bytes that anyone may have written into bounded, printable text."""
 
 import codecs
+import mmap
 import os
 import re
 import zlib
@@ -132,6 +133,15 @@ class Scrubber:
         for part in self._parts:
             text = text.replace(part, "***")
         return text
+
+    def finds_in(self, path: Path) -> bool:
+        if not path.stat().st_size:
+            return False
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return any(
+                os.fsencode(part) in os.fsencode(path) or data.find(os.fsencode(part)) >= 0
+                for part in self._parts
+            )
 
     def binary(self, data: bytes) -> bytes:
         for part in self._parts:

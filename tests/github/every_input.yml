@@ -19,6 +19,7 @@ jobs:
       tests: |
         tests/test_a.py::test_inputs
         tests/test_a.py::test_secrets
+      env: GIVEN=by an input
       build: echo built > built.txt
       install: echo installed > installed.txt
       pytest-args: -o 'markers=given by an input'

@@ -45,8 +45,9 @@ def test_all():
 ONE_MODE = ["--var", f"MODES=py{PYTHON}"]
 
 
-def test_green_on_a_healthy_suite_and_the_next_run_gets_its_history(caller, github):
-    sha = caller.commit({WORKFLOW: CALLER, "tests/test_a.py": HEALTHY})
+def test_green_on_a_healthy_suite_and_the_next_run_gets_its_history_and_cache(caller, github):
+    config = "cache: deps\nsetup: mkdir -p deps; echo $GITHUB_RUN_ID >> deps/runs; echo runs $(cat deps/runs)"
+    sha = caller.commit({WORKFLOW: CALLER, CONFIG: config, "tests/test_a.py": HEALTHY})
     run = caller.run(flags=ONE_MODE)
     assert run.code == 0, run
     assert [(test["stage"], test["outcome"]) for test in run.results["tests"]] == [
@@ -54,10 +55,14 @@ def test_green_on_a_healthy_suite_and_the_next_run_gets_its_history(caller, gith
         ("multi-gpu", "passed"),
     ]
     assert github.states(sha) == ["pending", "success"]
+    assert f"py{PYTHON} (single-gpu, multi-gpu)" in {
+        line.get("job", "").split("/")[-1].strip() for line in run.lines
+    }
 
     # The second run also loses its job's results.
     lost = caller.run(run=2, flags=ONE_MODE, env={"STAND_IN_LOSES": "*+job-*"})
     assert "test_pinned" in next(lost.artifacts.glob("*+plan-1/*/history.json")).read_text()
+    assert "runs 1 2" in lost.log
     assert lost.code == 1 and "delivered no results" in lost.summary, lost
     assert github.states(sha)[-1] == "error"
 
@@ -120,6 +125,7 @@ def test_a_caller_that_uses_every_input(caller):
     def test_inputs(pytestconfig):
         assert os.path.exists("built.txt") and os.path.exists("installed.txt")
         assert "given by an input" in pytestconfig.getini("markers")
+        assert os.environ["GIVEN"] == "by an input"
         visible = str({**os.environ, "GITHUB_TOKEN": "act sets this, and GitHub does not"})
         assert "token-of-the-run" not in visible and "registry-pw" not in visible
 

@@ -76,6 +76,18 @@ def test_sets_up_once_for_a_job_and_afresh_for_the_next(tmp_path):
     assert run_setup(tmp_path, **common)[1] not in ({}, added)
 
 
+def test_nothing_is_written_under_the_actions_folder(tmp_path):
+    scripts = shutil.copytree(
+        ROOT / "scripts", tmp_path / "scripts", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    before = set(scripts.rglob("*"))
+    _, added = run_setup(tmp_path, scripts=scripts, ROCM_CI_TOOL_PYTHON=sys.executable)
+    (tmp_path / "test_a.py").write_text("def test_a(): pass")
+    command = [Path(added["ROCM_CI_JOB_HOME"], "rocm-ci"), "test", "--workers", "1", "--", "test_a.py"]
+    subprocess.run(command, cwd=tmp_path, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, check=True)
+    assert set(scripts.rglob("*")) == before
+
+
 def test_a_failed_install_says_so_and_leaves_nothing(tmp_path):
     done, added = run_setup(tmp_path, PIP_NO_INDEX="1", PIP_CONFIG_FILE=os.devnull)
     assert done.returncode == 3 and "::error::rocm-ci could not be set up: pip could not" in done.stdout

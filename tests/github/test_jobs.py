@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from rocm_ci.results.folder import claim
 from rocm_ci.results.identity import JobId
 from rocm_ci.results.journal import Journal
 from rocm_ci.results.model import Job
-from support.steps import MAKE_WHEEL
+from support.steps import MAKE_WHEEL, PULL_REQUEST
 
 CONFIG = ".github/rocm-ci.yml"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -155,7 +156,7 @@ def test_alone_the_settings_must_leave_one_job(new_run):
     run = new_run()
     run.new_job()
     assert "The settings leave 2 jobs" in run.step("run").log
-    assert "not in this config's matrix" in run.step("run", job='{"id": "other"}').log
+    assert "read other settings" in run.step("run", job='{"id": "other"}').log
     assert run.step("finish").outputs == {}
 
 
@@ -234,10 +235,9 @@ def test_clean_leaves_nothing_of_ours(new_run, project):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
 def test_clean_gives_roots_files_to_the_runners_user(new_run, project, tmp_path, monkeypatch):
-    project.write({"build/deep/a.o": "", "theirs": "", "../outside/file": "", "../source/a.pyc": ""})
+    project.write({"build/deep/a.o": "", "theirs": "", "../outside/file": ""})
     os.chown(project.path / "theirs", 999, 999)
     (project.path / "link").symlink_to(tmp_path / "outside")
-    monkeypatch.setattr("rocm_ci.__file__", str(tmp_path / "source/__init__.py"))
     monkeypatch.setenv("HOME", str(tmp_path))
     run = new_run()
     run.new_job()
@@ -245,7 +245,7 @@ def test_clean_gives_roots_files_to_the_runners_user(new_run, project, tmp_path,
     os.chown(tmp_path / "temp", 1001, 1002)
     run.home = run.home.rename(tmp_path / "temp/home")
     assert run.step("clean").code == 0
-    ours = ["project", "project/build/deep", "project/build/deep/a.o", "project/link", "source/a.pyc"]
+    ours = ["project", "project/build/deep", "project/build/deep/a.o", "project/link"]
     assert {(tmp_path / name).lstat()[4:6] for name in ours} == {(1001, 1002)}
     assert [(tmp_path / name).stat().st_uid for name in ("project/theirs", "outside", "outside/file")] == [
         999,
@@ -274,7 +274,112 @@ def test_git_trusts_the_checkout_in_a_container_only(
     for name in ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_COUNT", "XDG_CONFIG_HOME"):
         monkeypatch.delenv(name, raising=False)
     if in_container:
-        monkeypatch.setattr("rocm_ci.github.container.HOME", tmp_path)
+        monkeypatch.setattr("rocm_ci.github.checkout.CONTAINER_HOME", tmp_path)
     run = new_run()
     result = run.execute(*run.plan().json("test"))
     assert (result.code, "dubious ownership" in result.log) == ((0, False) if in_container else (1, True))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: (path / CONFIG).unlink(),
+        lambda path: (path / CONFIG).write_text((path / CONFIG).read_text().replace("tests}", "-k x tests}")),
+        lambda path: (path / ".github/known-issues.yml").write_text(
+            "- {name: b, test: tests, tolerate: true}"
+        ),
+    ],
+    ids=["no config", "other arguments", "other rules"],
+)
+def test_a_job_with_other_settings_than_the_plans_is_unsound(configure, new_run, project, tmp_path, change):
+    project.write({".github/known-issues.yml": "- {name: a, log: b}"})
+    run = new_run()
+    [entry] = run.plan().json("test")
+    change(project.path)
+    assert (run.execute(entry).code, ran(tmp_path)) == (3, "")
+    assert "read other settings" in run.report("test=failure").problems
+
+
+def test_variables_may_differ_between_runners_and_a_test_job_needs_no_event(configure, new_run, monkeypatch):
+    configure("image: ci:$GITHUB_SHA-$POOL\nenv: {A: $POOL}\nstages: {unit: {run: 'true'}}")
+    run = new_run()
+    monkeypatch.setenv("POOL", "seven")
+    [entry] = run.plan().json("test")
+    assert entry["image"] == f"ci:{run.sha}-seven"
+    assert "a (unit): waits for a runner with the labels linux-x86-64-4gpu-amd-gfx942" in run.planned.log
+    monkeypatch.delenv("POOL")
+    inputs = run.begin(entry)
+    (run.home / "event").unlink()
+    assert [run.step("setup").code, run.step("run", **inputs).code, run.step("finish").code] == [0, 0, 0]
+    assert "needs the event file" in run.step("plan").log
+
+
+def test_a_rerun_gets_the_image_of_the_commit_under_test(configure, new_run):
+    configure("image: ci:$GITHUB_SHA\nstages: {unit: {run: 'false'}}")
+    first = new_run()
+    first.execute(*first.plan().json("test"))
+    first.report("test=failure")
+    rerun = new_run(2, "workflow_dispatch", rerun_of="1")
+    rerun.sha = "d" * 40
+    assert [entry["image"] for entry in rerun.plan().json("test")] == [f"ci:{first.sha}"]
+
+
+@pytest.mark.parametrize("attributes", ["*.py text\n# a export-ignore", ".git* export-ignore"])
+def test_an_archive_is_named_and_refused_where_files_may_be_missing(configure, new_run, project, attributes):
+    project.write({".git/HEAD": "", "tests/.gitattributes": attributes})
+    run = new_run()
+    [entry] = run.plan().json("test")
+    shutil.rmtree(project.path / ".git")
+    (project.path / "tests/.gitattributes").unlink()
+    code, report = run.execute(entry).code, run.report()
+    if attributes.startswith(".git"):
+        assert code == 3 and "files that tests/.gitattributes marks `export-ignore`" in report.problems
+    else:
+        assert code == 0 and "The checkout has no .git" in report.summary.replace("`", "")
+
+
+@pytest.mark.parametrize(
+    ("files", "key", "depth"),
+    [
+        ({}, "", 1),
+        ({"pyproject.toml": 'requires = ["setuptools-scm>=8"]'}, "", 0),
+        ({"setup.py": "setup(use_scm_version=True)"}, "fetch-depth: 50", 50),
+    ],
+)
+def test_the_history_is_fetched_for_a_project_that_needs_it(configure, new_run, project, files, key, depth):
+    configure(key)
+    project.write(files)
+    assert new_run().plan().json("test")[0]["fetch-depth"] == depth
+
+
+def test_a_cache_is_for_one_mode_and_its_key_files_and_only_trusted_runs_save(new_run, project):
+    config = (
+        "cache: {paths: deps, key-files: '*.lock'}\nmodes: [a, a-2]\nstages: {u: {pytest: '', shards: 2}}"
+    )
+    project.write({CONFIG: config})
+    assert "matches '*.lock' in `key-files`" in new_run().plan().log
+    project.write({"a.lock": "1"})
+    main = new_run(2).plan().json("test")
+    assert [entry["saves-cache"] for entry in main] == [True, False, True, False]
+    keys = [entry["cache-key"] for entry in main]
+    assert keys[0] == keys[1] and not keys[2].startswith(keys[0])
+    branch = new_run(3)
+    branch.ref = "refs/heads/topic"
+    for run in (branch, new_run(4, "pull_request", PULL_REQUEST), new_run(5, "workflow_dispatch")):
+        assert [(one["cache-key"], one["saves-cache"]) for one in run.plan().json("test")] == [
+            (key, False) for key in keys
+        ]
+    project.write({"a.lock": "2"})
+    assert new_run(6).plan().json("test")[0]["cache-key"] not in keys
+
+
+@pytest.mark.parametrize("written", ["harmless", "$TOKEN"])
+def test_a_cache_that_holds_a_secret_is_not_saved(configure, new_run, monkeypatch, written):
+    stage = f"{{run: 'mkdir -p deps/.x; echo {written} > deps/.x/netrc; false'}}"
+    configure(f"cache: deps\nsecrets: {{secret-1: TOKEN}}\nstages: {{unit: {stage}}}")
+    run = new_run()
+    [entry] = run.plan().json("test")
+    monkeypatch.setenv("ROCM_CI_SECRET_1", "hunter2hunter2")
+    done = run.execute(entry)
+    assert done.outputs["cache-key"] == ("" if "$" in written else f"{entry['cache-key']}1-1")
+    assert ("netrc holds a secret" in done.log) == ("$" in written)

@@ -72,7 +72,8 @@ def test_outside_actions_are_pinned_and_get_inputs_that_they_have():
         assert re.fullmatch("[0-9a-f]{40}", pin)
         assert step["with"].keys() <= set(OUTSIDE_ACTIONS[action][1])
         assert action != "actions/checkout" or step["with"]["persist-credentials"] == "false"
-        assert "cache" not in action or step["with"]["path"] == str(artifacts.HISTORY_CACHE)
+        cached = (str(artifacts.HISTORY_CACHE), "${{ matrix.job.cache-paths }}")
+        assert "cache" not in action or step["with"]["path"] in cached
 
 
 def test_the_workflows_inputs_are_the_tools_and_the_compatibility_caller_uses_them_all():
@@ -118,7 +119,13 @@ def test_a_job_with_a_login_differs_in_nothing_else(wave):
     plain, private = JOBS[wave], JOBS[f"{wave}-with-login"]
     assert plain["if"] == private["if"].replace("inputs.registry-username", "!inputs.registry-username")
     assert {**plain["container"], "credentials": private["container"]["credentials"]} == private["container"]
-    assert {**private, "if": plain["if"], "container": plain["container"]} == plain
+    assert {**private, **{key: plain[key] for key in ("if", "container", "name")}} == plain
+
+
+def test_a_job_has_its_title_when_it_runs_and_words_of_its_own_when_it_is_skipped():
+    names = [job["name"] for job in JOBS.values() if "strategy" in job]
+    words = {re.fullmatch(r"\$\{\{ '([A-Z][a-z ]+)' && matrix\.job\.title \}\}", name)[1] for name in names}
+    assert len(words) == len(names) == 6
 
 
 def test_finishing_uploading_and_cleaning_outlast_a_failure():
@@ -126,7 +133,8 @@ def test_finishing_uploading_and_cleaning_outlast_a_failure():
         assert (job["steps"][-1]["uses"], job["steps"][-1]["if"]) == ("$/actions/clean", "always()")
         if "strategy" in job:
             assert job["steps"][0]["uses"] == "$/actions/setup", f"{name} would start its clock late"
-            assert all(step["if"].startswith("always()") for step in job["steps"][-3:])
+            last = [step for step in job["steps"] if step["name"] in ("Finish", "Upload")]
+            assert [step["if"].startswith("always()") for step in last] == [True, True]
 
 
 def reference_table(heading):

@@ -21,7 +21,7 @@ LABELS = ("ubuntu-latest", "linux-x86-64-4gpu-amd-gfx942", "one-gpu", "cpu")
 
 # The inputs that the real actions declare, of those that we use.
 OUTSIDE_ACTIONS = {
-    "actions/checkout": ("checkout", ["ref", "persist-credentials"]),
+    "actions/checkout": ("checkout", ["ref", "fetch-depth", "persist-credentials"]),
     "actions/upload-artifact": ("upload_artifact", ["name", "path", "if-no-files-found"]),
     "actions/download-artifact": ("download_artifact", ["name", "pattern", "path", "merge-multiple"]),
     "actions/cache/restore": ("restore", ["path", "key", "restore-keys"]),
@@ -87,6 +87,7 @@ class Caller(Project):
     def run(self, event="push", payload=None, run=1, attempt=1, env=None, flags=()):
         self.github.store.mkdir(exist_ok=True)
         self.git("bundle", "create", "--quiet", self.github.store / "origin.bundle", "--all")
+        self.git("archive", "--output", self.github.store / "origin.tar", "HEAD")
         payload = {"repository": {"default_branch": "main"}, **(payload or {})}
         (self.folder / "event.json").write_text(json.dumps(payload))
         variables = {

@@ -43,25 +43,37 @@ def download_artifact(store, run, inputs):
         shutil.copytree(artifact, Path(inputs["path"], "" if flat else artifact.name), dirs_exist_ok=True)
 
 
+def _cached(inputs):
+    """Each path, with the name under which the store holds it."""
+    return [(Path(path).expanduser(), path.replace("/", "%")) for path in inputs["path"].splitlines()]
+
+
 def save(store, run, inputs):
-    shutil.copytree(inputs["path"], store / "cache" / inputs["key"] / inputs["path"])
+    for path, name in _cached(inputs):
+        shutil.copytree(path, store / "cache" / inputs["key"] / name)
 
 
 def restore(store, run, inputs):
     found = [path for path in store.glob("cache/*") if path.name.startswith(inputs["restore-keys"])]
-    if found:
-        shutil.copytree(max(found, key=os.path.getmtime) / inputs["path"], inputs["path"], dirs_exist_ok=True)
+    for path, name in _cached(inputs) if found else ():
+        shutil.copytree(max(found, key=os.path.getmtime) / name, path, dirs_exist_ok=True)
 
 
 def checkout(store, run, inputs):
+    """As the real one, it has history and tags only at depth 0, and unpacks an archive without git."""
     if inputs["persist-credentials"] != "false":
         sys.exit("the token would be left in the checkout")
-    git = ["git", "-c", "safe.directory=*"]
+    if not shutil.which("git"):
+        shutil.unpack_archive(store / "origin.tar")
+        return
+    git, commit = ["git", "-c", "safe.directory=*"], inputs["ref"] or os.environ["GITHUB_SHA"]
+    whole = inputs["fetch-depth"] == "0"
+    fetch = ["fetch", "--quiet", "--tags" if whole else "--no-tags", store / "origin.bundle"]
     subprocess.run([*git, "init", "--quiet"], check=True)
-    subprocess.run([*git, "fetch", "--quiet", store / "origin.bundle", "+refs/*:refs/origin/*"], check=True)
-    subprocess.run(
-        [*git, "checkout", "--quiet", "--force", inputs["ref"] or os.environ["GITHUB_SHA"]], check=True
-    )
+    subprocess.run([*git, *fetch, "+refs/*:refs/origin/*"], check=True)
+    subprocess.run([*git, "checkout", "--quiet", "--force", commit], check=True)
+    if not whole:
+        Path(".git/shallow").write_text(f"{commit}\n")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from rocm_ci.github.step import Step
 
 # By name, so that a step loads only what it needs while a GPU runner waits.
 STEPS = {
-    "setup": "rocm_ci.github.step:announce",
+    "setup": "rocm_ci.github.checkout:set_up",
     "resolve": "rocm_ci.github.planning:resolve",
     "plan": "rocm_ci.github.planning:plan",
     "build": "rocm_ci.cli.steps.jobs:build",

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import rocm_ci
-from rocm_ci.github import container
+from rocm_ci.github import checkout
 from rocm_ci.github.artifacts import HISTORY_CACHE
 from rocm_ci.github.step import Step
 
@@ -18,12 +17,12 @@ def clean(step: Step) -> None:
     shutil.rmtree(step.workspace / HISTORY_CACHE, ignore_errors=True)
     shutil.rmtree(step.home, ignore_errors=True)
     if os.geteuid() == 0 and runner.st_uid != 0:
-        # The runner cannot delete what root wrote: above the checkout, or as bytecode beside our source.
-        folders = [step.workspace, temporary, Path(rocm_ci.__file__).parent]
+        # The runner cannot delete what root wrote, in the checkout or above it.
+        folders = [step.workspace, temporary]
         if os.environ.get("RUNNER_WORKSPACE") == str(step.workspace.parent):
             folders[0] = step.workspace.parent
-        if container.in_container():
-            folders.append(container.HOME)
+        if checkout.in_container():
+            folders.append(checkout.CONTAINER_HOME)
         give_back(folders, runner.st_uid, runner.st_gid)
 
 

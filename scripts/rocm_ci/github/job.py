@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
-from rocm_ci.config.plan import JobPlan
-from rocm_ci.github import artifacts, entries
+from rocm_ci.config.plan import JobPlan, Stage
+from rocm_ci.errors import FatalError, UnsoundError
+from rocm_ci.github import artifacts, checkout, entries
 from rocm_ci.github.judging import judged
 from rocm_ci.github.record import RECORD_FILE, RunRecord
 from rocm_ci.github.settings import Settings
 from rocm_ci.github.step import Step
 from rocm_ci.results.folder import is_result_folder
+from rocm_ci.results.identity import JobId
 from rocm_ci.results.journal import Journal, new_token
 from rocm_ci.results.logs import evidence_path
 from rocm_ci.results.model import Job
@@ -31,7 +33,7 @@ class Assignment:
     wheels: Path | None = None
     red_elsewhere: frozenset[str] = frozenset()
     stands: Path | None = None  # Earlier results that leave nothing to do.
-    unbuilt: tuple[str, str] | None = None  # Why it has no wheels, and the build's log.
+    refusal: tuple[str, str] | None = None  # Why it cannot run, such as for lack of wheels, and the evidence.
 
 
 def deadline(started: float, timeout_minutes: float) -> float:
@@ -42,18 +44,25 @@ def deadline(started: float, timeout_minutes: float) -> float:
 
 def build_assignment(step: Step) -> Assignment:
     matrix = _matrix(step)
-    build = entries.find_job({build.key: build for build in matrix.builds}, step.input("job"))
+    build = entries.find_job({build.key: build for build in matrix.builds}, step.entry, matrix)
     name = f"{artifacts.wheels_stem(build.plan.name, build.key)}{step.run.attempt}"
     return _assignment(step, matrix, build, name, step.sha)
 
 
 def run_assignment(step: Step) -> Assignment:
-    matrix = _matrix(step)
-    job = entries.find_job({job.plan.job_id().artifact: job for job in matrix.jobs}, step.input("job"))
-    name = job.plan.job_id(step.run.attempt).artifact
-    handover = artifacts.newest_folder(step.inbox, artifacts.plan_stem(job.plan.name))
+    handover = artifacts.newest_folder(step.inbox, artifacts.plan_stem(Settings.of(step).name))
     # There is none when the action is used alone.
     record = RunRecord.parse((handover / RECORD_FILE).read_bytes()) if handover else None
+    try:
+        matrix = _matrix(step)
+        job = entries.find_job({job.plan.job_id().artifact: job for job in matrix.jobs}, step.entry, matrix)
+    except FatalError as error:
+        # The plan job read these settings well, so the fault is this job's, and its report must say so.
+        for planned in record.jobs if record else ():
+            if record and planned.id.artifact == step.entry.get("id"):
+                return _refused(step, planned.id, record.subject.commit, str(error))
+        raise
+    name = job.plan.job_id(step.run.attempt).artifact
     since = record.attempt if record else 0
     assignment = _assignment(step, matrix, job, name, record.subject.commit if record else step.sha)
     if handover and (handover / artifacts.HISTORY_FILE).is_file():
@@ -67,9 +76,15 @@ def run_assignment(step: Step) -> Assignment:
     return assignment
 
 
-def record_unbuilt(assignment: Assignment, attempt: int) -> None:
-    assert assignment.unbuilt
-    plan, (message, log) = assignment.plan, assignment.unbuilt
+def _refused(step: Step, job: JobId, commit: str, why: str) -> Assignment:
+    plan = JobPlan(job.name, job.mode, tuple(map(Stage, job.stages)), shard=job.shard)
+    out = step.results / plan.job_id(step.run.attempt).artifact
+    return Assignment(plan, step.workspace, out, step.started, commit, refusal=(why, ""))
+
+
+def record_refusal(assignment: Assignment, attempt: int) -> None:
+    assert assignment.refusal
+    plan, (message, log) = assignment.plan, assignment.refusal
     job = Job(
         plan.job_id(attempt),
         new_token(plan.mode),
@@ -84,13 +99,16 @@ def record_unbuilt(assignment: Assignment, attempt: int) -> None:
 
 def _matrix(step: Step) -> Matrix:
     step.refuse_privileged_events()
+    if why := checkout.why_incomplete(step.workspace, step.entry.get("export-ignores", "")):
+        raise UnsoundError(why)
     return load_matrix(Settings.of(step).inputs)
 
 
 def _assignment(step: Step, matrix: Matrix, job: MatrixJob, name: str, commit: str) -> Assignment:
     directory = Path(matrix.working_directory).absolute()
     ends = deadline(step.started, job.timeout_minutes)
-    return Assignment(job.plan, directory, step.results / name, ends, commit)
+    plan = replace(job.plan, notices=(*job.plan.notices, *checkout.archive_notices(step.workspace)))
+    return Assignment(plan, directory, step.results / name, ends, commit)
 
 
 def _narrowed_to_red(assignment: Assignment, earlier: Path, has_prerequisite: bool) -> Assignment:
@@ -135,4 +153,4 @@ def _with_wheels(step: Step, assignment: Assignment, key: str) -> Assignment:
         for problem in read_results(folder).problems[:1]:
             log = evidence_path(folder, problem.log)
             unbuilt = (f"In the job `build {key}`: {problem.message}", read_log(log) if log else "")
-    return replace(assignment, unbuilt=unbuilt)
+    return replace(assignment, refusal=unbuilt)

@@ -1,12 +1,13 @@
 """The plan job's two steps: choosing the commit and, once that is checked out, the jobs."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import Any
 
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
-from rocm_ci.errors import UsageError
-from rocm_ci.github import artifacts, earlier, entries
+from rocm_ci.errors import UnsoundError, UsageError
+from rocm_ci.github import artifacts, checkout, earlier, entries
 from rocm_ci.github.api import Api
 from rocm_ci.github.earlier import EarlierRun
 from rocm_ci.github.gate import GATE_MODE
@@ -20,6 +21,17 @@ from rocm_ci.results.merge import merge
 from rocm_ci.results.outstanding import outstanding
 from rocm_ci.results.reader import read_results
 from rocm_ci.text import count
+
+_DEFINE_THE_CHECK = (
+    "pytest-args",
+    "config",
+    "env",
+    "image",
+    "build",
+    "install",
+    "require-gpus",
+    "working-directory",
+)
 
 
 def resolve(step: Step) -> None:
@@ -37,22 +49,29 @@ def plan(step: Step) -> None:
             "A private image needs both the input registry-username and the secret registry-password, "
             "and only one is here. A fork's pull request gets no secrets."
         )
-    matrix = load_matrix(settings.inputs)
+    if why := checkout.why_incomplete(step.workspace):
+        raise UnsoundError(why)
+    subject = before.record.subject if before else Subject.of_event(step)
+    written, variables = load_matrix(settings.inputs), {**os.environ, "GITHUB_SHA": subject.commit}
+    matrix = written.with_images_from(variables)
     handover = step.outbox / "plan" / f"{artifacts.plan_stem(settings.name)}{step.run.attempt}"
     handover.mkdir(parents=True)
     _hand_over_history(step, before, handover)
     narrowed = _narrows_rerun(matrix, settings, before.record) if before else _narrows(step, matrix, settings)
     done = _hand_over_results(before, matrix, handover) if before else set()
     jobs = [(job, _wave(job, matrix, done)) for job in matrix.jobs]
-    subject = before.record.subject if before else Subject.of_event(step)
     record = RunRecord(
         settings.name, step.run.attempt, subject, narrowed, tuple(_planned(*job) for job in jobs)
     )
     record.save(handover / RECORD_FILE)
-    started: list[tuple[MatrixJob, Wave]] = [(job, wave) for job, wave in jobs if wave != "carried"]
+    started: list[tuple[MatrixJob, Wave]] = [
+        (job, wave) for job, (_, wave) in zip(written.jobs, jobs, strict=True) if wave != "carried"
+    ]
+    maker = entries.Entries(written, variables, step.trusted, checkout.export_ignores(step.workspace))
+    matrices = _matrices(step, api, before, maker, started)
     set_outputs(
         {
-            **_matrices(step, api, before, matrix, started),
+            **matrices,
             "record": record.to_json(),
             "commit": subject.commit,
             "artifact": handover.name,
@@ -60,13 +79,22 @@ def plan(step: Step) -> None:
             "job-artifacts": f"{artifact_prefix(record.name)}job-*",
         }
     )
-    for job in record.jobs:
-        print(inert(f"{job.id.title}: {'its earlier results stand' if job.wave == 'carried' else 'planned'}"))
+    _show(record, matrices)
+    for notice in matrix.notices:
+        annotate("notice", notice)
     if narrowed:
         annotate("notice", "This run is narrowed, so it posts no status and no comment.")
     else:
         poster = Poster(api, record.name, subject.head, step.run_url(step.run, subject.origin))
         poster.status("pending", f"Running {count(len(started), 'job')}")
+
+
+def _show(record: RunRecord, matrices: dict[str, Any]) -> None:
+    lines = [f"{job.id.title}: its earlier results stand" for job in record.jobs if job.wave == "carried"]
+    for entry in (*matrices["build"], *matrices["test"], *matrices["after"]):
+        lines.append(f"{entry['title']}: waits for a runner with the labels {', '.join(entry['runner'])}")
+    lines.append("GitHub lets a job wait 24 hours for labels that no runner has. `runner` sets them.")
+    print(inert("\n".join(lines)))
 
 
 def _earlier_run(step: Step, api: Api, settings: Settings) -> EarlierRun | None:
@@ -82,9 +110,7 @@ def _narrows(step: Step, matrix: Matrix, settings: Settings) -> bool:
     if step.event_name != "workflow_dispatch":
         return matrix.narrowed
     typed = [str(value).strip() for value in (step.event.get("inputs") or {}).values()]
-    chosen = any(
-        value and value in settings.get(name) for value in typed for name in ("pytest-args", "config")
-    )
+    chosen = any(value and value in settings.get(name) for value in typed for name in _DEFINE_THE_CHECK)
     return matrix.narrowed or matrix.fewer_modes or chosen
 
 
@@ -149,17 +175,21 @@ def _wave(job: MatrixJob, matrix: Matrix, done: set[JobId]) -> Wave:
 
 
 def _planned(job: MatrixJob, wave: Wave) -> PlannedJob:
-    return PlannedJob(job.plan.job_id(), wave, job.plan.allow_failure, entries.settings_digest(job.plan))
+    return PlannedJob(job.plan.job_id(), wave, job.may_fail, entries.settings_digest(job.plan))
 
 
 def _matrices(
-    step: Step, api: Api, before: EarlierRun | None, matrix: Matrix, started: list[tuple[MatrixJob, Wave]]
+    step: Step,
+    api: Api,
+    before: EarlierRun | None,
+    maker: entries.Entries,
+    started: list[tuple[MatrixJob, Wave]],
 ) -> dict[str, Any]:
-    name = matrix.jobs[0].plan.name
+    name = maker.matrix.jobs[0].plan.name
     carried = step.outbox / "wheels"
     outputs: dict[str, Any] = {"build": [], "test": [], "after": []}
     stems: dict[str | None, str] = {}
-    for build in matrix.builds:
+    for build in maker.matrix.builds:
         if not any(job.build == build.key for job, _ in started):
             continue
         folder = earlier.download_wheels(api, before, build.key) if before else None
@@ -170,7 +200,7 @@ def _matrices(
             outputs |= {"wheels-artifact": f"{stems[build.key]}{step.run.attempt}", "wheels-path": carried}
         else:  # In a rerun, that build had failed.
             stems[build.key] = artifacts.wheels_stem(name, build.key)
-            outputs["build"].append(entries.build_entry(build, matrix))
+            outputs["build"].append(maker.of_build(build))
     for job, wave in started:
-        outputs[wave].append(entries.job_entry(job, matrix, stems.get(job.build)))
+        outputs[wave].append(maker.of_job(job, stems.get(job.build)))
     return outputs

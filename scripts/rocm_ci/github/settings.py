@@ -25,7 +25,9 @@ class Settings:
             given = None
         if not isinstance(given, dict):
             nodes = yamlfile.parse(text, "the input `settings`").mapping(NAMES)
-            given = {name: list(node.texts()) for name, node in nodes.items()}
+            given = {
+                name: _plain(node) if name == "env" else list(node.texts()) for name, node in nodes.items()
+            }
         return cls({name: _as_input(name, value) for name, value in given.items()})
 
     def get(self, name: str) -> str:
@@ -41,8 +43,18 @@ class Settings:
         return Inputs.from_strings(self.values)
 
 
+def _plain(node: yamlfile.Node) -> object:
+    return (
+        {name: child.text() for name, child in node.mapping().items()}
+        if node.is_mapping
+        else list(node.texts())
+    )
+
+
 def _as_input(name: str, value: object) -> object:
-    """A list means what it does in the config."""
+    """A list or a mapping means what it does in the config."""
+    if isinstance(value, dict):
+        return json.dumps(value)
     if not isinstance(value, list):
         return value
     items = [str(item) for item in value]

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,6 @@ class RunAttempt:
 class Step:
     inputs: dict[str, str]
     event_name: str
-    event: dict[str, Any]
     repository: str
     sha: str
     ref: str
@@ -50,7 +50,6 @@ class Step:
             # Taken out, so that the project's commands do not inherit them.
             inputs=json.loads(os.environ.pop("ROCM_CI_INPUTS", "{}")),
             event_name=_variable("GITHUB_EVENT_NAME"),
-            event=json.loads(Path(_variable("GITHUB_EVENT_PATH")).read_bytes()),
             repository=_variable("GITHUB_REPOSITORY"),
             sha=_variable("GITHUB_SHA"),
             ref=os.environ.get("GITHUB_REF", ""),
@@ -58,6 +57,35 @@ class Step:
             workspace=Path(_variable("GITHUB_WORKSPACE")),
             home=Path(_variable("ROCM_CI_JOB_HOME")),
         )
+
+    @cached_property
+    def event(self) -> dict[str, Any]:
+        """Read only when a step asks, since some runners give a container no such file."""
+        try:
+            event: dict[str, Any] = json.loads(Path(_variable("GITHUB_EVENT_PATH")).read_bytes())
+        except OSError as error:
+            raise UsageError(
+                f"This step needs the event file {error.filename}: {error.strerror}. "
+                "Run it outside a container, as on a `control-runner` that allows that."
+            ) from error
+        return event
+
+    @property
+    def trusted(self) -> bool:
+        """Whether this run tests the default branch, and so may save what later runs restore."""
+        default = self.event_name == "push" and dig(self.event, "repository", "default_branch")
+        return self.event_name == "schedule" or self.ref == f"refs/heads/{default or ''}"
+
+    @cached_property
+    def entry(self) -> dict[str, Any]:
+        """The input `job`: this job's entry of the matrix. Empty without the plan action."""
+        try:
+            entry = json.loads(self.input("job") or "{}")
+        except ValueError:
+            entry = None
+        if not isinstance(entry, dict) or (self.input("job") and not isinstance(entry.get("id"), str)):
+            raise UsageError("`job` is no entry of the plan action's matrix. Pass `toJSON(matrix.job)`.")
+        return entry
 
     def input(self, name: str) -> str:
         return str(self.inputs.get(name) or "").strip()
@@ -110,11 +138,6 @@ def set_outputs(outputs: dict[str, Any]) -> None:
         text = value if isinstance(value, str | Path) else json.dumps(value, separators=(",", ":"))
         delimiter = secrets.token_hex(16)
         _append("GITHUB_OUTPUT", f"{name}<<{delimiter}\n{text}\n{delimiter}\n")
-
-
-def announce(step: Step) -> None:
-    """All that is left for the setup action once the bootstrap has run."""
-    set_outputs({"command": step.home / "rocm-ci", "inbox": step.inbox})
 
 
 def add_to_summary(markdown: str) -> None:

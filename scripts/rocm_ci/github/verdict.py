@@ -10,7 +10,7 @@ from rocm_ci.github.log import annotate
 from rocm_ci.github.posting import COMMENT_TEXT_LIMIT, Poster, State
 from rocm_ci.github.publish import WORDS_FILE
 from rocm_ci.github.record import RunRecord, Subject
-from rocm_ci.github.step import Step, add_to_summary, dig
+from rocm_ci.github.step import Step, add_to_summary
 from rocm_ci.report import markdown
 from rocm_ci.report.wording import headline
 from rocm_ci.results.model import TestResult
@@ -70,10 +70,8 @@ def post(step: Step, name: str, subject: Subject, report: Report) -> None:
 
 def stage_history(step: Step, record: RunRecord, report: Report) -> str:
     """Returns the cache key to save it under, or nothing. Only the default branch may set the baseline."""
-    on_default_branch = step.ref == f"refs/heads/{dig(step.event, 'repository', 'default_branch')}"
-    trusted = step.event_name == "schedule" or (step.event_name == "push" and on_default_branch)
     history = report.folder / artifacts.HISTORY_FILE
-    if not trusted or not history.is_file():
+    if not step.trusted or not history.is_file():
         return ""
     cache = step.workspace / artifacts.HISTORY_CACHE
     shutil.rmtree(cache, ignore_errors=True)

@@ -1,0 +1,63 @@
+"""The config's `cache`: the keys under which GitHub keeps it, and the check that it holds no secret."""
+
+import glob
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rocm_ci.config.matrix import MatrixJob
+from rocm_ci.config.values import quoted
+from rocm_ci.github.log import annotate
+from rocm_ci.github.step import Step
+from rocm_ci.results.identity import artifact_prefix
+from rocm_ci.text import Scrubber, slug
+
+
+def entry(job: MatrixJob, directory: Path, trusted: bool) -> dict[str, Any]:
+    """The job's part of its matrix entry. All shards restore what the first one saved."""
+    if not job.cache:
+        return {"cache-paths": "", "cache-key": "", "saves-cache": False}
+    plan = job.plan
+    digest = hashlib.sha256(json.dumps([plan.job_id().stages, plan.python, plan.sanitizer]).encode())
+    for pattern in job.cache.key_files:
+        files = [path for path in _matches(pattern, directory) if path.is_file()]
+        if not files:
+            raise job.cache.place.error(
+                f"no file of the checkout matches {quoted(pattern)} in `key-files`. Correct it, or remove it."
+            )
+        for path in files:
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return {
+        "cache-paths": "\n".join(job.cache.paths),
+        "cache-key": f"{artifact_prefix(plan.name)}cache-{slug(plan.mode, 40)}+{digest.hexdigest()[:16]}+",
+        "saves-cache": trusted and (not plan.shard or plan.shard.number == 1),
+    }
+
+
+def key_to_save(step: Step, given: dict[str, Any], secrets: Scrubber) -> str:
+    """Empty unless the job is to save its cache. Pull requests can read one, so it may hold no secret."""
+    if not given.get("saves-cache"):
+        return ""
+    for path in _files(given["cache-paths"].split("\n"), step.workspace) if secrets else ():
+        with suppress(OSError):
+            if secrets.finds_in(path):
+                message = f"The cache is not saved, since {path} holds a secret. Leave it out of `cache`."
+                annotate("warning", secrets(message))
+                return ""
+    return f"{given['cache-key']}{step.run.id}-{step.run.attempt}"
+
+
+def _matches(pattern: str, folder: Path) -> list[Path]:
+    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]  # noqa: PTH207
+
+
+def _files(patterns: Iterable[str], workspace: Path) -> Iterator[Path]:
+    """Hidden ones too, as the cache action takes them."""
+    for pattern in patterns:
+        whole = Path(workspace, os.path.expanduser(pattern))  # noqa: PTH111 (Path raises on an unknown user.)
+        for match in Path("/").glob(str(whole.relative_to("/")).removesuffix("/**")):
+            yield from filter(Path.is_file, match.rglob("*") if match.is_dir() else [match])
