@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 
 import pytest
 
@@ -16,6 +17,7 @@ def _broken(ctx):
 
 broken = rule(_broken)
 """
+SKIP_RULE = {".github/known-issues.yml": "- {name: sick, test: '//:sick', skip: true}"}
 
 
 @pytest.fixture
@@ -148,7 +150,7 @@ def test_a_users_run_under_gets_the_whole_grant_and_nothing_is_preloaded(project
 def test_narrowing_and_known_issues_choose_targets(project, env):
     bazel_workspace(project, {"wanted": "true", "sick": "false", "other": "false"})
     configure(project, {"targets": {"bazel": "//..."}})
-    project.write({".github/known-issues.yml": "- {name: sick, test: '//:sick', skip: true}"})
+    project.write(SKIP_RULE)
     run = project.cli("run", "--test", "//:wanted::S::a", "--test", "//:sick", env=env)
     assert (run.code, run.outcomes) == (0, {"//:wanted": "passed", "//:sick": "skipped"}), run
 
@@ -159,6 +161,7 @@ def test_narrowing_and_known_issues_choose_targets(project, env):
     [
         ("//... //:nowhere", {}, "no such target"),
         ("//...", {"sub/BUILD": "oops("}, "could not load"),
+        ("--target_pattern_file=list", {"list": "//:passes\n//:nowhere", **SKIP_RULE}, "no such target"),
         ("--no_such_flag //...", {}, "no_such_flag"),
         ("--test_tag_filters=none //...", {}, "Nothing ran"),
     ],
@@ -183,17 +186,119 @@ def test_a_cancelled_run_keeps_what_finished_and_leaves_no_process(project, env)
     assert not list(project.path.glob(".rocm-ci*"))
 
 
-def replay(project, events, status=0, mode=None, **stage):
-    """A wrapper that records its arguments, and answers with events that local Bazel cannot give."""
-    lines = "".join(json.dumps(event) + "\n" for event in events)
+def external_suite(project, tests):
+    """`//:suite` has the tests of the repository `@jax`, and `targets.txt` names it."""
+    bazel_workspace(project, tests)
+    project.write({f"jax/{name}": (project.path / name).read_text() for name in ("BUILD.bazel", "defs.bzl")})
+    members = [f"@jax//:{name}" for name in tests]
+    bazel_workspace(project, {"outside": "false"}, f"test_suite(name = 'suite', tests = {members})")
+    repository = "local_repository(name = 'jax', path = 'jax')"
+    return project.write({"jax/WORKSPACE": "", "WORKSPACE": repository, "targets.txt": "//:suite\n"})
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("wrapper", "arguments"),
+    [
+        ('bazel test $@ --spawn_strategy=local --target_pattern_file="targets.txt"', "-k"),
+        (None, "--target_pattern_file targets.txt"),
+    ],
+)
+def test_external_members_of_a_suite_in_a_file_can_be_chosen(project, env, tmp_path, wrapper, arguments):
+    tests = {"passes": 'test "$FROM_RC" = yes', **dict.fromkeys(["fails", "known", "sick", "out"], "false")}
+    stage = {"bazel": arguments, "exclude": "@jax//:out", "startup": "--bazelrc=ci.rc"}
+    if wrapper:
+        write_program(project.path / "wrapper", f"#!/bin/sh\n{wrapper}\n")
+        stage |= {"wrapper": "./wrapper", "wrapper-adds-verb": True}
+    rules = [
+        {"name": "sick", "test": "@jax//:sick", "skip": True},
+        {"name": "known", "test": "@jax//:known", "tolerate": True},
+    ]
+    configure(external_suite(project, tests), {"targets": stage})
+    project.write({"ci.rc": "test --test_env=FROM_RC=yes", ".github/known-issues.yml": json.dumps(rules)})
+    run = project.cli("run", "--out", "first", env=env)
+    expected = {"passes": "passed", "fails": "failed", "known": "failed", "sick": "skipped"}
+    assert (run.code, run.outcomes) == (1, {f"@jax//:{name}": end for name, end in expected.items()}), run
+
+    assert (tmp_path / "bazel/output").is_dir()  # It was the first Bazel on PATH.
+
+    # Earlier releases stored labels as the events spell them.
+    journal = project.path / "first/journal.jsonl"
+    journal.write_text(journal.read_text().replace('["@jax//:fails"', '["@@jax//:fails"'))
+    external_suite(project, tests | {"fails": "true", "passes": "false"})
+    run = project.cli("rerun", "first", "--out", "second", env=env)
+    assert (run.code, run.outcomes["@@jax//:fails"], len(run.outcomes)) == (0, "flaky", 4), run
+
+    (project.path / ".github/known-issues.yml").unlink()
+    run = project.cli(
+        "run", *(f"--test={name}" for name in ("@@jax+//:fails", "@jax//:out", "//:outside")), env=env
+    )
+    assert (run.code, run.outcomes) == (0, {"@jax//:fails": "passed"}), run
+
+
+@pytest.mark.full
+def test_minimal_downloads_and_a_failed_upload_leave_passes_green(project, env, tmp_path):
+    bazel_workspace(project, {"passes": xml("a")})
+    options = f"//... --disk_cache={tmp_path / 'cache'} --remote_download_minimal"
+    run = configure(project, {"targets": {"bazel": options, "remote": True}}).cli("run", env=env)
+    assert run.code == 0 and "1 of its targets ran on this machine" in run.stdout, run
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        options += f" --bes_backend=grpc://127.0.0.1:{deaf.getsockname()[1]} --bes_timeout=2s"
+        stage = {"bazel": options, "remote": True, "startup": f"--output_base={tmp_path / 'fresh'}"}
+        run = configure(project, {"targets": stage}).cli("run", env=env)
+    assert (run.code, run.outcomes) == (0, {"//:passes::S::a": "passed"}), run
+    assert "(cached) PASSED" in run.stdout and "could not upload" in run.stdout
+    assert "ran on this machine" not in run.stdout
+
+
+def replay(project, events, status=0, mode=None, before=(), **stage):
+    """A wrapper that records its arguments, and answers with events that local Bazel cannot give.
+
+    `before` are the events of a first start, which stay until the journal has its target `//:seen`.
+    """
     script = f"""#!/bin/sh
         printf '%s\\n' "$@" > arguments
-        for word; do case $word in --build_event_json_file=*) cp events "${{word#*=}}";; esac; done
+        for word; do case $word in --build_event_json_file=*) file=${{word#*=}};; esac; done
+        if [ -s before ]; then
+            cp before "$file"
+            until grep -q //:seen rocm-ci-results/journal.jsonl; do echo waiting; sleep 0.05; done
+        fi
+        cp events "$file"
         exit {status}
     """
     write_program(project.path / "wrapper", script)
     configure(project, {"targets": {"bazel": "//...", "wrapper": "./wrapper", **stage}}, mode)
-    return project.write({"events": lines}).cli("run", env=FOUR_GPUS)
+    for name, stream in {"events": events, "before": before}.items():
+        project.write({name: "".join(json.dumps(event) + "\n" for event in stream)})
+    return project.cli("run", env=FOUR_GPUS)
+
+
+def started(uuid):
+    return {"id": {"started": {}}, "started": {"uuid": uuid}}
+
+
+def finished(code):
+    return {"id": {"buildFinished": {}}, "finished": {"exitCode": {"code": code} if code else {}}}
+
+
+def unbuilt(name):
+    return {"id": {"targetCompleted": {"label": f"//:{name}"}}, "completed": {}}
+
+
+def ran(project, name, status, files=(), **more):
+    project.write(
+        {"test.xml": "<testsuite><!-- Generated test.log (if the file is not UTF-8 --></testsuite>"}
+    )
+    outputs = [{"name": file, "uri": (project.path / file).as_uri()} for file in ("test.xml", *files)]
+    subject = {"label": f"//:{name}"}
+    return [
+        {
+            "id": {"testResult": subject},
+            "testResult": {"status": status, "testActionOutput": outputs, **more},
+        },
+        {"id": {"testSummary": subject}, "testSummary": {"overallStatus": status}},
+    ]
 
 
 LAST = {"id": {"buildToolLogs": {}}, "lastMessage": True}
@@ -233,6 +338,62 @@ def test_a_pass_without_its_xml_is_an_error_and_remote_tests_are_not_pinned(proj
 def test_an_exit_status_alone_is_never_believed(project, events, status, words):
     run = replay(project, events, status)
     assert run.code == 3 and words in run.red_problems[0], run
+
+
+def test_a_new_start_after_an_eviction_mends_builds_and_hides_no_failure(project):
+    before = [started("1"), unbuilt("evicted"), unbuilt("forgotten")]
+    for name, status in {"unsteady": "FAILED", "worse": "PASSED", "seen": "PASSED"}.items():
+        before += ran(project, name, status)
+    events = [started("2"), *ran(project, "seen", "PASSED", cachedLocally=True)]
+    for name, status in {"evicted": "PASSED", "unsteady": "PASSED", "worse": "FAILED"}.items():
+        events += ran(project, name, status)
+    run = replay(project, [*events, finished(3), LAST], 3, before=before)
+    expected = {
+        "evicted": "passed",
+        "forgotten": "error",
+        "unsteady": "flaky",
+        "worse": "failed",
+        "seen": "passed",
+    }
+    assert (run.outcomes, run.red_problems) == ({f"//:{name}": end for name, end in expected.items()}, [])
+    assert len(run.test(":seen")["attempts"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [
+        ([finished(0), LAST], 0),
+        ([finished(3), LAST], 1),
+        ([finished(8), LAST], 3),
+        ([finished(0)], 3),
+        ([LAST], 3),
+    ],
+)
+def test_after_a_failed_upload_the_local_events_decide(project, ending, code):
+    run = replay(project, [*ran(project, "a", "PASSED"), *ending], 38)
+    assert run.code == code, run
+
+
+def test_passes_of_a_first_start_do_not_excuse_a_second_that_fails(project):
+    configured = {"id": {"targetConfigured": {"label": "//:seen"}}, "configured": {"testSize": "SMALL"}}
+    before = [started("1"), *ran(project, "seen", "PASSED")]
+    run = replay(project, [started("2"), configured, finished(1), LAST], 1, before=before)
+    assert run.code == 3 and "No target failed" in run.red_problems[0], run
+
+
+def test_undeclared_outputs_that_are_listed_one_by_one_are_kept(project):
+    files = {"test.outputs/deep/1.txt": "one", "test.outputs/2.txt": "two"}
+    run = replay(project.write(files), [*ran(project, "a", "FAILED", files), LAST], 3)
+    kept = [*run.folder.glob("logs/*/*/deep/1.txt"), *run.folder.glob("logs/*/*/2.txt")]
+    assert [path.read_text() for path in kept] == ["one", "two"]
+
+
+def test_a_wrapper_that_adds_the_verb_gets_none_and_a_lost_startup_is_named(project):
+    stage = {"wrapper-adds-verb": True, "startup": "--batch"}
+    run = replay(project, [*ran(project, "a", "PASSED"), LAST], **stage)
+    arguments = (project.path / "arguments").read_text().split()
+    assert run.code == 0 and not {"test", "--batch"} & set(arguments)
+    assert "`startup` has no effect" in run.stdout
 
 
 def test_a_missing_bazel_is_named(project):

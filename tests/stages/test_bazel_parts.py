@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rocm_ci.config.plan import BazelOptions, Stage
-from rocm_ci.stages.bazel_events import Events
+from rocm_ci.stages.bazel_events import Events, Target, plain_label
 from rocm_ci.stages.bazel_slots import brings_run_under
 from rocm_ci.stages.bazel_targets import narrow, split_arguments
 
@@ -17,6 +17,7 @@ from rocm_ci.stages.bazel_targets import narrow, split_arguments
     [
         ("-c opt --config asan //a/... -//a:slow", "-c opt --config asan", "//a/... -//a:slow"),
         ("--run_under //tools:lock -k tests/... @x//:y", "--run_under //tools:lock -k", "tests/... @x//:y"),
+        ("--target_pattern_file ci/a:b //c", "--target_pattern_file ci/a:b", "//c"),
         ("-- unit -a:slow --config=asan", "--config=asan", "unit -a:slow"),
         ("--test_env A=b:c --nocache_test_results a:b", "--test_env A=b:c --nocache_test_results", "a:b"),
     ],
@@ -26,16 +27,25 @@ def test_options_are_told_from_targets(arguments, options, patterns):
 
 
 @pytest.mark.parametrize(
-    ("patterns", "only", "left"),
+    ("patterns", "listed", "only", "left"),
     [
-        ("//a/... -//a:slow", "//a/b:t::Suite::case //ab:t tests/test_a.py", "//a/b:t -//a:slow"),
-        ("//a:all //b", "//a:t //a/sub:t //b:b //b:c", "//a:t //b:b //b"),
-        ("//a:t //b:t", "//a/...", "//a:t"),
-        ("//a/... -//a:slow", "//b:t", ""),
+        ("//a/... -//a:slow", "//a/b:t //a:u", "//a/b:t::Suite::case //ab:t tests/test_a.py", "//a/b:t"),
+        ("//a:all -//a:slow", "//a:t", "//a:t //a:typo //a/sub:t", "//a:typo -//a:slow //a:t"),
+        ("//a:t //b:t", "//a:t //b:t", "//a/...", "//a:t"),
+        ("//a/... -//a:slow", "//a:t", "//b:t", ""),
+        ("//:suite", "@@jax+//:t //:u", "@jax//:t", "@@jax+//:t"),
     ],
 )
-def test_narrowing_never_adds_a_target_to_a_stage(patterns, only, left):
-    assert narrow(patterns.split(), only.split()) == left.split()
+def test_narrowing_never_adds_a_target_to_a_stage(tmp_path, patterns, listed, only, left):
+    listing = Events(tmp_path / "events.json")
+    listing.patterns, listing.targets = patterns.split(), {label: Target(label) for label in listed.split()}
+    assert narrow(listing, only.split()) == left.split()
+
+
+def test_every_spelling_of_a_repository_is_one():
+    names = ["@jax", "@@jax", "@@jax+", "@@jax~", "@@jax~1.0", "@@+local_repository+jax", "@@m++ext+jax"]
+    assert {plain_label(f"{name}//a:b+c") for name in names} == {"@jax//a:b+c"}
+    assert {plain_label(f"{name}//a:b") for name in ("", "@", "@@")} == {"//a:b"}
 
 
 @pytest.mark.parametrize(

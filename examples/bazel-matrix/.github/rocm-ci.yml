@@ -14,10 +14,12 @@ stages:
   single-gpu:
     bazel: --test_tag_filters=-multiaccelerator //...
     wrapper: ci/bazel.sh
+    wrapper-adds-verb: true
     ignore-file: ci/ignored_targets.txt
     remote: true
   multi-gpu:
     bazel: --test_tag_filters=multiaccelerator --strategy=TestRunner=local //...
     wrapper: ci/bazel.sh
+    wrapper-adds-verb: true
     ignore-file: ci/ignored_targets.txt
     gpus: all

@@ -1,6 +1,7 @@
 """Follows Bazel's build event file while Bazel writes it, and gathers what it says of each target."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,12 +25,13 @@ class Try:
     seconds: float
     started: float
     cached: bool
+    local: bool  # It ran on this machine, just now.
     files: dict[str, Path]  # By Bazel's name for each, such as test.xml. Only those on this machine.
 
 
 @dataclass
 class Target:
-    label: str
+    label: str  # As the events spell it, which Bazel also takes as a pattern.
     is_test: bool = False
     built: bool = False
     parts: dict[Part, list[Try]] = field(default_factory=dict)  # Empty if a filter left the test out.
@@ -38,16 +40,28 @@ class Target:
     fault_logs: list[Path] = field(default_factory=list)
     incompatible: bool = False
 
+    @property
+    def tries(self) -> list[Try]:
+        return [one for part in self.parts.values() for one in part]
+
+    @property
+    def cached(self) -> bool:
+        return all(one.cached for one in self.tries)
+
 
 class Events:
     def __init__(self, path: Path) -> None:
         self.targets: dict[str, Target] = {}
+        self.patterns: list[str] = []  # Those from a wrapper or a file too.
+        self.suites: dict[str, list[str]] = {}  # The tests of each test_suite.
         self.bad_patterns: list[str] = []
         self.options: list[str] = []  # Those from rc files too, in the order in which they apply.
+        self.status: int | None = None  # The build's own, whatever became of the upload of its events.
         self.complete = False
         self.damaged = False
         self._path = path
         self._offset = 0
+        self._first_line = b""  # It holds the invocation's UUID.
         self._action_logs: dict[str, Path] = {}
         self._handlers: dict[str, Callable[[Event, Event], None]] = {
             "optionsParsed": self._on_options,
@@ -60,23 +74,29 @@ class Events:
             "targetCompleted": self._on_completed,
             "testResult": self._on_result,
             "testSummary": self._on_summary,
+            "buildFinished": self._on_finished,
         }
         self._explanations: dict[str, str] = {}
 
-    def read(self) -> None:
-        """Takes in the whole lines that are new since the last call."""
-        if not self._path.exists():
-            return
-        with self._path.open("rb") as lines:
-            lines.seek(self._offset)
-            for line in lines:
-                if not line.endswith(b"\n"):
-                    break
-                self._offset += len(line)
-                try:
-                    self._take(json.loads(line.decode(errors="replace")))
-                except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
-                    self.damaged = True
+    def read(self) -> bool:
+        """Takes in the whole lines that are new. False if Bazel started again, and so rewrote the file."""
+        try:
+            with self._path.open("rb", buffering=0) as file:
+                file.seek(self._offset)
+                lines = file.readall().split(b"\n")[:-1]
+                file.seek(0)
+                if file.read(len(self._first_line)) != self._first_line:
+                    return False
+        except FileNotFoundError:
+            return True
+        for line in lines:
+            self._first_line = self._first_line or line
+            self._offset += len(line) + 1
+            try:
+                self._take(json.loads(line.decode(errors="replace")))
+            except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+                self.damaged = True
+        return True
 
     def _take(self, event: Event) -> None:
         self.complete |= bool(event.get("lastMessage"))
@@ -85,13 +105,20 @@ class Events:
                 self._handlers[kind](subject, event)
 
     def _target(self, subject: Event) -> Target:
-        label = plain_label(subject["label"])
+        label = re.sub(r"^@+//", "//", subject["label"])
         return self.targets.setdefault(label, Target(label))
 
     def _on_options(self, _: Event, event: Event) -> None:
         self.options = [str(option) for option in event.get("optionsParsed", {}).get("cmdLine", [])]
 
     def _on_pattern(self, subject: Event, event: Event) -> None:
+        if "expanded" in event:
+            self.patterns = [str(pattern) for pattern in subject.get("pattern", [])]
+            for suite in event["expanded"].get("testSuiteExpansions", []):
+                self.suites[suite["suiteLabel"]] = [str(label) for label in suite.get("testLabels", [])]
+            for child in event.get("children", []):
+                if "targetConfigured" in child:
+                    self._target(child["targetConfigured"])
         if event.get("aborted", {}).get("reason") == "LOADING_FAILURE":
             self.bad_patterns.append(str(event["aborted"].get("description") or subject["pattern"]))
 
@@ -134,14 +161,16 @@ class Events:
     def _on_result(self, subject: Event, event: Event) -> None:
         if (result := event.get("testResult")) is None:
             return
-        outputs = result.get("testActionOutput", [])
+        execution = result.get("executionInfo", {})
+        cached = bool(result.get("cachedLocally") or execution.get("cachedRemotely"))
         attempt = Try(
             int(subject.get("attempt", 1)),
             str(result.get("status", "NO_STATUS")),
             _seconds(result, "testAttemptDuration"),
             max(int(result.get("testAttemptStartMillisEpoch", 0)) / 1000, 0),
-            bool(result.get("cachedLocally") or result.get("executionInfo", {}).get("cachedRemotely")),
-            {output["name"]: path for output in outputs if (path := _local_path(output))},
+            cached,
+            not cached and bool(re.search("local|sandbox|standalone|worker", execution.get("strategy", ""))),
+            _files(result.get("testActionOutput", [])),
         )
         self._target(subject).parts.setdefault(_part(subject), []).append(attempt)
 
@@ -149,10 +178,28 @@ class Events:
         if "testSummary" in event:
             self._target(subject).verdict = str(event["testSummary"].get("overallStatus", "NO_STATUS"))
 
+    def _on_finished(self, _: Event, event: Event) -> None:
+        if "exitCode" in event.get("finished", {}):
+            self.status = int(event["finished"]["exitCode"].get("code", 0))
+
 
 def plain_label(label: str) -> str:
-    """The main repository is spelled `//`, `@//` or `@@//`, by version."""
-    return label.lstrip("@") if label.lstrip("@").startswith("//") else label
+    """A label as people write it. Events spell `@jax//` as `@@jax//`, `@@jax~//` or `@@jax+//`."""
+    if not (found := re.fullmatch(r"@@?([^/]*)(//.*)", label)):
+        return label
+    # A module's repository is MODULE+VERSION, and an extension's is MODULE+VERSION+EXTENSION+NAME.
+    words = re.split("[+~]", found[1])
+    name = words[-1 if len(words) > 2 else 0]
+    return f"@{name}{found[2]}" if name else found[2]
+
+
+def _files(outputs: list[Event]) -> dict[str, Path]:
+    files = {output["name"]: path for output in outputs if (path := _local_path(output))}
+    for name, path in list(files.items()):
+        # Bazel 9 lists the undeclared outputs one by one, in place of their folder.
+        if name.startswith("test.outputs/") and name.count("/") < len(path.parents):
+            files.setdefault("test.outputs", path.parents[name.count("/") - 1])
+    return files
 
 
 def _part(subject: Event) -> Part:

@@ -117,7 +117,7 @@ def _ending(attempt: Try, signal: str | None, fault: str | None, log: str) -> At
 
 def _read_cases(xml: Path | None) -> tuple[list[Case] | None, str | None]:
     if xml is None or not xml.is_file():
-        return None, "Its test.xml is missing. With remote execution, let Bazel download the tests' outputs."
+        return None, "Its test.xml is missing. Let your --remote_download_regex match `.*/testlogs/.*` too."
     try:
         return read_junit(xml), None
     except UsageError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 from rocm_ci.config.plan import Stage
 from rocm_ci.environments.steps import Steps
 from rocm_ci.errors import UnsoundError
-from rocm_ci.stages.bazel_events import plain_label
+from rocm_ci.stages.bazel_events import Events, plain_label
 from rocm_ci.supervisor.commands import shell
 from rocm_ci.text import decode
 
@@ -18,6 +18,7 @@ _TAKE_A_VALUE = frozenset(
         *("run_under", "platforms", "host_platform", "extra_toolchains", "extra_execution_platforms"),
         *("crosstool_top", "test_arg", "test_env", "test_filter", "action_env", "repo_env", "define"),
         *("remote_executor", "remote_cache", "bes_backend", "override_repository", "copt", "linkopt"),
+        "target_pattern_file",
     )
 )
 
@@ -68,23 +69,38 @@ def label_of(test_id: str) -> str:
     return test_id.partition("::")[0]
 
 
-def narrow(patterns: Sequence[str], only: Sequence[str]) -> list[str]:
-    """What both the stage's `patterns` and the ids in `only` name."""
+def narrow(listing: Events, only: Sequence[str]) -> list[str]:
+    """What both the stage, of which `listing` tells, and the ids in `only` name."""
     wanted = [plain_label(label_of(name)) for name in only if name.startswith(("//", "@"))]
-    included = [pattern for pattern in patterns if not pattern.startswith("-")]
-    both = [label for label in wanted if not included or any(_covers(pattern, label) for pattern in included)]
-    both += [
+    named = [*wanted]
+    for suite, members in listing.suites.items():
+        named += members if covered(wanted, suite) else []
+    listed = [label for label in listing.targets if covered(named, label)]
+    left_out = [pattern for pattern in listing.patterns if pattern.startswith("-")]
+    included = [pattern for pattern in listing.patterns if pattern not in left_out]
+    # These go to Bazel as they are, so that it reports one that is misspelt or does not load.
+    unlisted = [
+        name
+        for name in wanted
+        if name not in map(plain_label, listed)
+        and (listing.bad_patterns or any(_covers(pattern, name) for pattern in included))
+    ]
+    unlisted += [
         pattern
         for pattern in included
-        if pattern.startswith("//") and any(_covers(name, pattern) for name in wanted)
+        if pattern.startswith(("//", "@"))
+        and pattern not in (*listed, *unlisted)
+        and covered(wanted, pattern)
     ]
-    return (
-        [*dict.fromkeys(both), *(pattern for pattern in patterns if pattern.startswith("-"))] if both else []
-    )
+    return [*unlisted, *left_out, *listed] if unlisted else listed
+
+
+def covered(patterns: Sequence[str], label: str) -> bool:
+    return any(pattern.startswith(("//", "@")) and _covers(pattern, label) for pattern in patterns)
 
 
 def _covers(pattern: str, label: str) -> bool:
-    pattern = plain_label(pattern)
+    pattern, label = plain_label(pattern), plain_label(label)
     if not pattern.startswith(("//", "@")):
         return True  # Relative to the working directory: only Bazel can tell.
     package, _, name = pattern.partition(":")

@@ -1,7 +1,4 @@
 #!/bin/sh
-# Takes Bazel's arguments. A fork's pull request has no key, and runs its tests on the runner.
-verb=$1
-shift
+# Takes the arguments of `bazel test`. A fork's pull request has no key, and runs its tests on the runner.
 if [ -f rbe.key ]; then where=rbe; else where=fork; fi
-if [ "$verb" = test ]; then set -- "--config=$where" "$@"; fi
-exec bazel "$verb" "$@"
+exec bazel test "--config=$where" "$@"
