@@ -237,3 +237,11 @@ def test_words_that_stand_only_in_quoted_source_tolerate_nothing(tmp_path):
     tests = [Ran(name, "failed", source.format(name)) for name in ("KeyError: 1", "OSError: no plan")]
     done = run(tmp_path, "- {name: fft, tolerate: true, log: no plan}", tests)
     assert [test.tolerated for test in done.report.tests] == [False, True]
+
+
+@pytest.mark.parametrize("written", ["@jax", "@@jax", "@@jax+"])
+@pytest.mark.parametrize("stored", ["@jax", "@@jax"])
+def test_an_external_label_matches_in_any_spelling(tmp_path, written, stored):
+    rules = f"- {{name: known, test: '{written}//tests:fft', tolerate: true}}"
+    tests = [Ran(f"{stored}//tests:{name}::Case::a", "failed", "no") for name in ("fft", "fft2")]
+    assert [test.get("tolerated") for test in run(tmp_path, rules, tests).results["tests"]] == [True, None]

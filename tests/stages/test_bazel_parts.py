@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rocm_ci.config.plan import BazelOptions, Stage
-from rocm_ci.stages.bazel_events import Events, Target, plain_label
+from rocm_ci.results.names import plain_label
+from rocm_ci.stages.bazel_events import Events, Target
 from rocm_ci.stages.bazel_slots import brings_run_under
 from rocm_ci.stages.bazel_targets import narrow, split_arguments
 

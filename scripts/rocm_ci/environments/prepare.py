@@ -193,7 +193,7 @@ class _Preparation:
 
     def explain_failed_imports(self) -> None:
         if self.environment.python and not self._steps.stop.reason:
-            names = missing.named_in_results(self._journal._path.parent, self._journal.job.token)
+            names = missing.named_in_results(self._journal.folder, self._journal.job.token)
             for cure in self._for_other_versions(names):
                 self.notice(f"Tests of mode {self._plan.mode} could not import a package. {cure}")
 

@@ -41,6 +41,7 @@ class Journal:
 
     def __init__(self, folder: Path, job: Job, scrub: Scrubber | None = None) -> None:
         self.job = job
+        self.folder = folder
         self.scrub = scrub or Scrubber()
         self.logs = LogStore(folder, job.token, self.scrub)
         self._directory = ""

@@ -15,8 +15,9 @@ from rocm_ci.environments.variables import expand
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.lease import lease_environment
 from rocm_ci.results.model import Attempt, Severity
+from rocm_ci.results.names import plain_label
 from rocm_ci.stages import bazel_slots, bazel_targets, bazel_wrapper
-from rocm_ci.stages.bazel_events import Events, Target, plain_label
+from rocm_ci.stages.bazel_events import Events, Target
 from rocm_ci.stages.bazel_results import record_target
 from rocm_ci.stages.context import StageContext
 from rocm_ci.supervisor.commands import Completed, run_command

@@ -183,16 +183,6 @@ class Events:
             self.status = int(event["finished"]["exitCode"].get("code", 0))
 
 
-def plain_label(label: str) -> str:
-    """A label as people write it. Events spell `@jax//` as `@@jax//`, `@@jax~//` or `@@jax+//`."""
-    if not (found := re.fullmatch(r"@@?([^/]*)(//.*)", label)):
-        return label
-    # A module's repository is MODULE+VERSION, and an extension's is MODULE+VERSION+EXTENSION+NAME.
-    words = re.split("[+~]", found[1])
-    name = words[-1 if len(words) > 2 else 0]
-    return f"@{name}{found[2]}" if name else found[2]
-
-
 def _files(outputs: list[Event]) -> dict[str, Path]:
     files = {output["name"]: path for output in outputs if (path := _local_path(output))}
     for name, path in list(files.items()):

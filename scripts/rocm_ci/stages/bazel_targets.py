@@ -7,7 +7,8 @@ from pathlib import Path
 from rocm_ci.config.plan import Stage
 from rocm_ci.environments.steps import Steps
 from rocm_ci.errors import UnsoundError
-from rocm_ci.stages.bazel_events import Events, plain_label
+from rocm_ci.results.names import plain_label
+from rocm_ci.stages.bazel_events import Events
 from rocm_ci.supervisor.commands import shell
 from rocm_ci.text import decode
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from rocm_ci.config.conditions import Condition, leaves
 from rocm_ci.results.model import Job
+from rocm_ci.results.names import plain_label
 from rocm_ci.triage.evidence import Evidence, composed, wildcard
 from rocm_ci.triage.fingerprint import without_quoted_source
 from rocm_ci.triage.patterns import Pattern, TooSlowError
@@ -70,7 +71,7 @@ class Rulebook:
     def naming(self, action: str) -> Callable[[str], object] | None:
         """A quick first sieve for the ids that rules with this action may name. None if there are none."""
         names = [name for rule in self.rules if rule.action == action for name in rule.test_names]
-        parts = {re.escape(max(name.split("*"), key=len)) for name in names}
+        parts = {re.escape(max(plain_label(name).split("*"), key=len)) for name in names}
         return re.compile("|".join(parts)).search if parts else None
 
 
@@ -168,7 +169,7 @@ def _is_named(key: str, names: list[str], test_id: str, job: Job) -> bool:
     if key != "test":
         actual = job.id.mode if key == "mode" else job.arch
         return actual is not None and any(wildcard(name)(actual) for name in names)
-    return any(_with_members(name)(test_id) for name in names)
+    return any(_with_members(plain_label(name))(plain_label(test_id)) for name in names)
 
 
 @cache
