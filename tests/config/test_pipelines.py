@@ -48,6 +48,7 @@ def test_a_product_of_modes():
         ("matrix: {" + ", ".join(f"{axis}: [1, 2, 3, 4]" for axis in "ABCDE") + "}", "Use fewer values"),
         ('image: "ci:${{ github.sha }}"', "$GITHUB_SHA"),
         ("cache: [$CCACHE_DIR]", "with no variable"),
+        ("cache: [build/*.o]", "no pattern"),
         ("cache: [../outside]", "inside the repository"),
         ("cache: {key-files: a.lock}", "Add `paths`"),
         ("artifacts: /var/log/*", "from the working directory"),
@@ -77,12 +78,11 @@ def test_the_env_input_lies_between_the_top_level_and_a_mode(text):
 
 def test_cached_paths_are_from_the_repositorys_root(tmp_path):
     (tmp_path / "python").mkdir()
-    config = "working-directory: python\ncache: [build/, ../deps, $HOME/.ccache, '!build/tmp', /opt/x]"
+    config = "working-directory: python\ncache: [build/, ../deps, $HOME/.ccache, /opt/x]"
     assert matrix(config).jobs[0].cache.paths == (
         "python/build",
         "deps",
         "~/.ccache",
-        "!python/build/tmp",
         "/opt/x",
     )
 

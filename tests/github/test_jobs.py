@@ -383,3 +383,29 @@ def test_a_cache_that_holds_a_secret_is_not_saved(configure, new_run, monkeypatc
     done = run.execute(entry)
     assert done.outputs["cache-key"] == ("" if "$" in written else f"{entry['cache-key']}1-1")
     assert ("netrc holds a secret" in done.log) == ("$" in written)
+
+
+def test_a_cache_may_not_hold_files_of_the_commit(new_run, project):
+    project.write({CONFIG: "cache: [build, src]", "src/a.c": ""})
+    subprocess.run("git init -q && git add src", shell=True, cwd=project.path, check=True)
+    assert "holds 'src/a.c', which git tracks" in new_run().plan().log
+
+
+@pytest.mark.parametrize(
+    ("typed", "narrowed"),
+    [
+        ({"shards": "2", "debug": "false", "suite": "test"}, False),
+        ({"require-gpus": "false"}, True),
+        ({"rocm": "7.2"}, True),
+        ({"backend": "triton"}, True),
+    ],
+)
+def test_a_dispatch_that_changes_what_the_check_means_posts_nothing(new_run, typed, narrowed):
+    settings = {
+        "image": "dev-24:7.2",
+        "install": "pip install .[test]",
+        "require_gpus": "false",
+        "env": "B=triton",
+    }
+    run = new_run(1, "workflow_dispatch", {"inputs": typed}, **settings)
+    assert run.plan().json("record")["narrowed"] == narrowed

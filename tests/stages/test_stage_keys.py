@@ -119,3 +119,14 @@ def test_artifacts_are_bounded_and_never_hold_the_results_themselves(project, mo
     artifacts.keep_artifacts(["**"], journal, out)
     assert kept(out).keys() == {"b", "d"}
     assert "left out 2 paths, since the limits are" in Path(out, "journal.jsonl").read_text()
+
+
+def test_a_rerun_on_a_smaller_runner_does_not_skip_a_stage_that_was_broken(project):
+    configure(project, {"single": "true", "multi": {**MULTI, "allow-empty": True}})
+    done = run(project.write({"conftest.py": "assert 0"}))
+    assert (done.code, project.cli("rerun", done.folder, env=ONE_GPU).code) == (3, 3)
+
+
+def test_a_stage_that_may_fail_does_not_stand_in_for_a_skipped_one(project):
+    configure(project, {"multi": MULTI, "extra": {"run": "false", "allow-failure": True}})
+    assert run(project, env=ONE_GPU).code == 3

@@ -170,15 +170,15 @@ def _cache(mode: Mode) -> Cache | None:
         raise place.error("has `key-files`, but nothing to keep. Add `paths`.")
     paths = []
     for given in cache.get("paths", ()):
-        sign, path = "!" * given.startswith("!"), re.sub(r"^\$(HOME|\{HOME\})(?=/)", "~", given.lstrip("!"))
+        path = re.sub(r"^\$(HOME|\{HOME\})(?=/)", "~", given).removesuffix("/**")
         folder = Path() if path.startswith("~") else Path(mode.settings.get("working-directory") or ".")
         path = os.path.normpath(folder / path)
-        if "$" in path or path.split("/")[0] in (".", ".."):
+        if re.search(r"[$*?[]", path) or given.startswith("!") or path.split("/")[0] in (".", ".."):
             raise place.error(
-                f"{quoted(given)} cannot be cached. Write a path inside the repository, or from ~ or /, "
-                "with no variable."
+                f"{quoted(given)} cannot be cached. Name a file or a folder inside the repository, or from ~ "
+                "or /, with no variable and no pattern."
             )
-        paths.append(sign + path)
+        paths.append(path)
     return Cache(tuple(paths), cache.get("key-files", ()), place) if paths else None
 
 

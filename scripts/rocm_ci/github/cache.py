@@ -4,12 +4,14 @@ import glob
 import hashlib
 import json
 import os
+import shutil
+import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.config.matrix import MatrixJob
+from rocm_ci.config.matrix import Cache, MatrixJob
 from rocm_ci.config.values import quoted
 from rocm_ci.github.log import annotate
 from rocm_ci.github.step import Step
@@ -21,6 +23,7 @@ def entry(job: MatrixJob, directory: Path, trusted: bool) -> dict[str, Any]:
     """The job's part of its matrix entry. All shards restore what the first one saved."""
     if not job.cache:
         return {"cache-paths": "", "cache-key": "", "saves-cache": False}
+    _refuse_tracked_files(job.cache)
     plan = job.plan
     digest = hashlib.sha256(json.dumps([plan.job_id().stages, plan.python, plan.sanitizer]).encode())
     for pattern in job.cache.key_files:
@@ -55,9 +58,22 @@ def _matches(pattern: str, folder: Path) -> list[Path]:
     return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]  # noqa: PTH207
 
 
-def _files(patterns: Iterable[str], workspace: Path) -> Iterator[Path]:
-    """Hidden ones too, as the cache action takes them."""
-    for pattern in patterns:
-        whole = Path(workspace, os.path.expanduser(pattern))  # noqa: PTH111 (Path raises on an unknown user.)
-        for match in Path("/").glob(str(whole.relative_to("/")).removesuffix("/**")):
-            yield from filter(Path.is_file, match.rglob("*") if match.is_dir() else [match])
+def _files(paths: Iterable[str], workspace: Path) -> Iterator[Path]:
+    """Hidden ones too. The cache action stores a link inside a folder as a link."""
+    for given in paths:
+        path = Path(workspace, os.path.expanduser(given))  # noqa: PTH111 (Path raises on an unknown user.)
+        yield from filter(Path.is_file, path.rglob("*") if path.is_dir() else [path])
+
+
+def _refuse_tracked_files(cache: Cache) -> None:
+    """The cache is restored over the checkout, where it would put an older commit's files."""
+    inside = [path for path in cache.paths if not path.startswith(("/", "~"))]
+    if inside and shutil.which("git"):
+        listed = subprocess.run(
+            ["git", "ls-files", "--", *inside], capture_output=True, errors="replace"
+        ).stdout
+        if listed:
+            raise cache.place.error(
+                f"holds {quoted(listed.splitlines()[0])}, which git tracks, and would replace it with an "
+                "older copy. Cache only what is built or downloaded."
+            )

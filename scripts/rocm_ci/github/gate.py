@@ -68,6 +68,7 @@ def _merge_planned(inbox: Path, out: Path, record: RunRecord, states: JobStates)
 def _merge_found(places: list[Path], out: Path, name: str, states: JobStates) -> list[str]:
     """With no plan to hold them against, all result folders count."""
     folders = sorted(journal.parent for place in places for journal in place.glob(f"**/{JOURNAL}"))
+    folders = [folder for folder in folders if not set(folder.parents) & set(folders)]  # Not a kept file.
     merge(folders, out)
     faults = [
         f"The {wave} job {_ENDINGS[state]}; see its log."

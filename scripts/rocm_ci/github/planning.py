@@ -22,16 +22,7 @@ from rocm_ci.results.outstanding import outstanding
 from rocm_ci.results.reader import read_results
 from rocm_ci.text import count
 
-_DEFINE_THE_CHECK = (
-    "pytest-args",
-    "config",
-    "env",
-    "image",
-    "build",
-    "install",
-    "require-gpus",
-    "working-directory",
-)
+_DEFINE_THE_CHECK = ("env", "image", "build", "install", "require-gpus", "working-directory")
 
 
 def resolve(step: Step) -> None:
@@ -109,9 +100,19 @@ def _narrows(step: Step, matrix: Matrix, settings: Settings) -> bool:
     """What a caller always passes defines its check. What someone chose for one dispatch narrows it."""
     if step.event_name != "workflow_dispatch":
         return matrix.narrowed
-    typed = [str(value).strip() for value in (step.event.get("inputs") or {}).values()]
-    chosen = any(value and value in settings.get(name) for value in typed for name in _DEFINE_THE_CHECK)
+    typed = {name: str(value).strip() for name, value in (step.event.get("inputs") or {}).items()}
+    chosen = any(_reaches(name, value, settings) for name, value in typed.items() if value)
     return matrix.narrowed or matrix.fewer_modes or chosen
+
+
+def _reaches(name: str, value: str, settings: Settings) -> bool:
+    """Whether a dispatch's input decides what the check means. GitHub does not say where a value went."""
+    if value in settings.get("pytest-args") or value in settings.get("config"):
+        return True
+    if name in _DEFINE_THE_CHECK:
+        return value.lower() in settings.get(name).lower()
+    whole = [settings.get(other) for other in _DEFINE_THE_CHECK if other != "require-gpus"]
+    return value in (*whole, settings.get("image").rpartition(":")[2], *dict(settings.inputs.env).values())
 
 
 def _narrows_rerun(matrix: Matrix, settings: Settings, before: RunRecord) -> bool:

@@ -81,7 +81,9 @@ def _nothing_ran(mode: str, stages: dict[str, list[_Part]], idle: set[str]) -> I
     advice = "every test was skipped or deselected."
     if all(stage.kind == "imported" for parts in stages.values() for _, stage in parts):
         advice = "the files hold no test, or only skipped ones."
-    if idle.issuperset([*stages, *job.mode_stages]):
+    optional = {name for parts in stages.values() for part, _ in parts for name in part.may_fail}
+    every = {*stages, *job.mode_stages}
+    if idle.issuperset(every - optional or every):
         yield Problem(
             f"Nothing ran in {mode}: {advice} Check the arguments and the skips.", "unsound", job=job
         )

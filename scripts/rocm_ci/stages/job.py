@@ -132,7 +132,7 @@ class JobRun:
     def _left_out(self, stage: Stage) -> bool:
         """Records a stage that `too-few-gpus` skips. A broken runner or a rerun may not shed tests so."""
         broken = self.plan.require_gpus and not self.host.gpus
-        begun = self.redo and self.redo[stage.name].has_results
+        begun = self.redo and self.redo[stage.name].begun
         why = stage.skip_if_few_gpus and not (broken or begun) and shortage(self.host, stage)
         if why:
             with self.journal.stage(StageRecord(stage.name, stage.kind, allow_empty=True, skipped=True)):

@@ -13,7 +13,7 @@ class Redo:
     only: set[TestKey] | None = None  # None: all that the stage selects.
     whole: bool = True
     red: frozenset[TestKey] = frozenset()
-    has_results: bool = False
+    begun: bool = False
 
 
 def continue_from(earlier: Results, first: Job, job: Job) -> dict[str, Redo]:
@@ -22,6 +22,7 @@ def continue_from(earlier: Results, first: Job, job: Job) -> dict[str, Redo]:
     job.continues, job.hash_seed = chain[-1].token, first.hash_seed
     job.partial = _difference(first, job)
     split = {stage.name for execution in chain for stage in execution.stages if stage.collection}
+    begun = {stage.name for execution in chain for stage in execution.stages if not stage.skipped}
     redo = {}
     for stage, only in outstanding(earlier).get(first.token, {}).items():
         tests = [test for test in earlier.tests if test.job is first and test.stage == stage]
@@ -30,7 +31,7 @@ def continue_from(earlier: Results, first: Job, job: Job) -> dict[str, Redo]:
         keys = {(test.id, test.occurrence) for test in tests}
         # A shard keeps the tests that it was dealt: another history would deal it others.
         dealt = keys if stage in split and keys else None
-        redo[stage] = Redo(dealt if only is None else only, only is None, red, bool(tests))
+        redo[stage] = Redo(dealt if only is None else only, only is None, red, stage in begun)
     return redo
 
 
