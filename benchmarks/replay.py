@@ -6,10 +6,10 @@ The counts are that run's. The durations are drawn from a log-normal distributio
 import math
 import random
 
-from rocm_ci.supervisor.limits import LimitSettings
-from rocm_ci.supervisor.retries import Verdict
-from rocm_ci.supervisor.scheduler import Policy
-from rocm_ci.supervisor.work import Case, shard_of, weigh
+from rocm_ci.scheduling.cases import Case, shard_of, weigh
+from rocm_ci.scheduling.retries import AttemptFacts
+from rocm_ci.scheduling.scheduler import Policy
+from rocm_ci.scheduling.time_limits import LimitSettings
 from simulation import Simulation
 
 TESTS, FILES, CRASHES, HANG_FAMILIES = 35_287, 120, 54, (12, 10, 1)
@@ -42,7 +42,7 @@ def jax_shaped(history, seed=1):
 def simulate(cases, seconds, workers, crashes=(), hangs=(), limits=None):
     def behave(trial, slot):
         outcome = "timeout" if trial.case in hangs else "crashed" if trial.case in crashes else "passed"
-        return Verdict(outcome, seconds[trial.case], spoiled=outcome != "passed")
+        return AttemptFacts(outcome, seconds[trial.case], spoiled=outcome != "passed")
 
     leases = [frozenset({str(card)}) for card in range(workers)]
     return Simulation(leases, cases, behave, Policy(limits or LimitSettings()), START_SECONDS).run()

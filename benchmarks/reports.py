@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rocm_ci.results.identity import JobId
+from rocm_ci.config.identity import JobId
 from rocm_ci.results.journal import Journal, new_token
 from rocm_ci.results.model import Attempt, Job, StageRecord
 

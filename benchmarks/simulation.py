@@ -5,17 +5,17 @@ import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from rocm_ci.supervisor.orders import Abandon, Drain, Finish, Probe, Run, Settle, Start
-from rocm_ci.supervisor.retries import Verdict
-from rocm_ci.supervisor.scheduler import Policy, Scheduler
-from rocm_ci.supervisor.slot import State
+from rocm_ci.scheduling.commands import Abandon, Drain, Finish, Probe, Run, Settle, Start
+from rocm_ci.scheduling.retries import AttemptFacts
+from rocm_ci.scheduling.scheduler import Policy, Scheduler
+from rocm_ci.scheduling.slots import SlotState
 
 
 @dataclass
 class Simulation:
     leases: list  # The cards of each slot.
     cases: list
-    behave: object  # (trial, slot) -> its Verdict. A "timeout" hangs until the scheduler's limit.
+    behave: object  # (trial, slot) -> its AttemptFacts. A "timeout" hangs until the scheduler's limit.
     policy: Policy = field(default_factory=Policy)
     start_seconds: float = 1.0
     starts: object = lambda slot: True  # Whether a worker gets as far as being ready.
@@ -27,7 +27,7 @@ class Simulation:
     def run(self):
         self.now = 0.0
         self.scheduler = Scheduler(self.leases)
-        self.attempts = defaultdict(list)  # By case: (trial, verdict, slot).
+        self.attempts = defaultdict(list)  # By case: (trial, facts, slot).
         self.settled = Counter()
         self.drained = set()
         self.hang_seconds = 0.0
@@ -42,7 +42,7 @@ class Simulation:
 
     def _step(self):
         waiting = self._hanging or any(
-            slot.state in (State.IDLE, State.EMPTY) for slot in self.scheduler.slots
+            slot.state in (SlotState.IDLE, SlotState.EMPTY) for slot in self.scheduler.slots
         )
         if self._events and (not waiting or self._events[0][0] <= self.now + self.tick):
             self.now, _, action = heapq.heappop(self._events)
@@ -59,7 +59,7 @@ class Simulation:
             if self.now - began >= self.scheduler.limit(trial.case).seconds:
                 del self._hanging[slot]
                 self.hang_seconds += self.now - began
-                self._end_attempt(slot, trial, Verdict("timeout", self.now - began, spoiled=True))
+                self._end_attempt(slot, trial, AttemptFacts("timeout", self.now - began, spoiled=True))
 
     def _later(self, seconds, action):
         heapq.heappush(self._events, (self.now + seconds, next(self._order), action))
@@ -98,20 +98,20 @@ class Simulation:
         self._obey(self.scheduler.worker_ready(slot, self.now))
 
     def _begin(self, slot, trial):
-        verdict = self.behave(trial, slot)
-        if verdict is None:  # The worker dies before it begins the test.
+        facts = self.behave(trial, slot)
+        if facts is None:  # The worker dies before it begins the test.
             self._permits[slot] = 0
             self._later(0.01, lambda: self._obey(self.scheduler.worker_ended(slot, self.now, faulty=True)))
-        elif verdict.outcome == "timeout":
+        elif facts.outcome == "timeout":
             self._hanging[slot] = (trial, self.now)
         else:
-            self._later(verdict.seconds, lambda: self._end_attempt(slot, trial, verdict))
+            self._later(facts.seconds, lambda: self._end_attempt(slot, trial, facts))
 
-    def _end_attempt(self, slot, trial, verdict):
+    def _end_attempt(self, slot, trial, facts):
         if trial.kind != "control":
-            self.attempts[trial.case].append((trial, verdict, slot))
-        goes_on = verdict.outcome in ("passed", "skipped") and self._permits[slot] > 0
+            self.attempts[trial.case].append((trial, facts, slot))
+        goes_on = facts.outcome in ("passed", "skipped") and self._permits[slot] > 0
         self._permits[slot] = self._permits[slot] - 1 if goes_on else 0
-        self._obey(self.scheduler.attempt_ended(slot, verdict, self.now, goes_on))
+        self._obey(self.scheduler.attempt_ended(slot, facts, self.now, goes_on))
         if goes_on:
             self._begin(slot, self.scheduler.slots[slot].trial)

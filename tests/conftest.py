@@ -42,5 +42,11 @@ def tool():
 
 
 @pytest.fixture
+def in_empty_repository(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".github").mkdir()
+
+
+@pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")

@@ -37,7 +37,9 @@ def test_the_table_names_every_package():
 @pytest.mark.parametrize("layer", layers())
 def test_a_package_imports_only_those_above_it(layer):
     allowed = {*layers()[: layers().index(layer) + 1], "__version__"}
-    if layer in ("results", "signatures"):
+    if layer == "github":
+        allowed.add("cli")  # It still holds the application.
+    if layer == "signatures":
         allowed = {*BASE, layer}
     for path in files_of(layer):
         ours = {name.split(".")[1] for name in imports(path) if name.startswith("rocm_ci.")}

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from rocm_ci.cli import starter
+from rocm_ci.cli import init
 from support import validator
 from support.configs import CONFIG, matrix
 from support.project import ROOT
@@ -30,7 +30,7 @@ def first_plans(project, monkeypatch):
 
     def make(files):
         monkeypatch.chdir(project.write({".github/keep": "", **files}).path)
-        return [job.plan for job in matrix(starter.config(project.path)).jobs]
+        return [job.plan for job in matrix(init.config(project.path)).jobs]
 
     return make
 

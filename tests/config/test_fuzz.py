@@ -13,10 +13,12 @@ from hypothesis import strategies as st
 
 from rocm_ci.config import keys, yamlfile
 from rocm_ci.config.inputs import INPUTS
+from rocm_ci.config.keys import json_schema
 from rocm_ci.config.plan import JobPlan
-from rocm_ci.config.schema import json_schema
 from rocm_ci.errors import UsageError
 from support.configs import CONFIG, matrix
+
+pytestmark = pytest.mark.usefixtures("in_empty_repository")
 
 ROUNDS = int(os.environ.get("ROCM_CI_FUZZ_ROUNDS", "600"))
 SEED = """\

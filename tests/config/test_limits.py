@@ -6,6 +6,8 @@ import pytest
 
 from support.configs import matrix
 
+pytestmark = pytest.mark.usefixtures("in_empty_repository")
+
 
 def _cap():
     resource.setrlimit(resource.RLIMIT_AS, (400 * 2**20,) * 2)

@@ -7,6 +7,8 @@ import pytest
 from rocm_ci.github.entries import settings_digest
 from support.configs import matrix, plans, refusal
 
+pytestmark = pytest.mark.usefixtures("in_empty_repository")
+
 PRODUCT = """
 image: rocm/dev:$ROCM
 matrix:

@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocm_ci.config.arguments import join_pytest_arguments
 from rocm_ci.config.plan import BazelOptions, JobPlan, Secret
-from rocm_ci.environments.variables import expand
+from rocm_ci.config.stages import join_pytest_arguments
+from rocm_ci.config.variables import expand
 from support.configs import CONFIG, matrix, plans, refusal, stages, titles
+
+pytestmark = pytest.mark.usefixtures("in_empty_repository")
 
 RULES = "- {name: fft, log: some text}\n"
 

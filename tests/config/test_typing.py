@@ -8,6 +8,8 @@ import pytest
 from rocm_ci.config import values
 from support.configs import CONFIG, matrix, plans, refusal, stages
 
+pytestmark = pytest.mark.usefixtures("in_empty_repository")
+
 PLAIN = """\
 env: {PLACE: "café"}
 modes:

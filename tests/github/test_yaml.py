@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from rocm_ci.cli.github import STEPS
-from rocm_ci.github import artifacts, settings
+from rocm_ci.github import artifacts
+from rocm_ci.github.step import NAMES
 from support.act import OUTSIDE_ACTIONS
 from support.project import ROOT
 
@@ -78,7 +79,7 @@ def test_outside_actions_are_pinned_and_get_inputs_that_they_have():
 
 def test_the_workflows_inputs_are_the_tools_and_the_compatibility_caller_uses_them_all():
     call, caller = CALLS["unit-tests.yml"], load(EVERY_INPUT.read_text())["jobs"]
-    assert call["inputs"].keys() == set(settings.NAMES) == caller["gpu"]["with"].keys()
+    assert call["inputs"].keys() == set(NAMES) == caller["gpu"]["with"].keys()
     assert call["secrets"].keys() == caller["gpu"]["secrets"].keys()
     assert call["outputs"].keys() == set(re.findall(r"outputs\.([\w-]+)", str(caller["later"])))
     assert not any("default" in about for about in call["inputs"].values())

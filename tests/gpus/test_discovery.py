@@ -12,8 +12,7 @@ import pytest
 
 from rocm_ci.cli import devices, main
 from rocm_ci.errors import UsageError
-from rocm_ci.gpus.describe import describe
-from rocm_ci.gpus.health import evidence
+from rocm_ci.gpus.describe import card_evidence, describe
 from rocm_ci.gpus.simulated import HOSTS, NODES, write_host
 from rocm_ci.gpus.topology import RENDER_GRANT, VARIABLE_GRANT, discover
 
@@ -79,7 +78,7 @@ def test_real_memory_uuids_and_old_drivers(samples, tmp_path):
     host = find(_unpack(samples, tmp_path, "mi308x-cpx"))
     assert [gpu.vram_bytes for gpu in host.gpus[:4]] == [51539607552] * 3 + [51522830336]
     assert host.gpus[0].uuid == "GPU-084cafeae17e7696"
-    assert evidence(host, host.gpus[0].card) == "card 0000:0a:00: 2.7 GiB held"
+    assert card_evidence(host, host.gpus[0].card) == "card 0000:0a:00: 2.7 GiB held"
     old = find(_unpack(samples, tmp_path, "vega10-old-driver"))
     assert [(gpu.arch, gpu.vram_bytes) for gpu in old.gpus] == [("unknown", 17163091968)] * 2
 
@@ -207,7 +206,7 @@ def test_evidence_has_held_memory_and_error_counters(tmp_path):
     write(device / "mem_info_vram_used", str(50 * 2**30))
     write(device / "ras/aca_gfx", "ue: 2\nce: 0\n")
     host = find(root, **{ROCR: "0,11"})  # Of that card, only a later partition is ours.
-    assert [evidence(host, gpu.card) for gpu in host.gpus] == [
+    assert [card_evidence(host, gpu.card) for gpu in host.gpus] == [
         "card 0000:05:00: 284 MiB of 192 GiB held; 0% busy; errors: none",
         "card 0000:27:00: 50 GiB of 192 GiB held; 0% busy; errors: 2 uncorrectable in gfx",
     ]

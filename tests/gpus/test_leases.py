@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 
 from rocm_ci.config.plan import Stage
 from rocm_ci.errors import UnsoundError
-from rocm_ci.gpus.lease import escape, lease_environment
-from rocm_ci.gpus.share import Share
+from rocm_ci.gpus.cgroups import Share
+from rocm_ci.gpus.leases import Lease, escape, lease_environment, plan_leases
 from rocm_ci.gpus.simulated import write_host
-from rocm_ci.gpus.slots import Lease, plan_leases
 from rocm_ci.gpus.topology import Gpu, Host, discover
 from rocm_ci.gpus.usage import KfdWatch
 from rocm_ci.gpus.visibility import CUDA, HIP, ROCR, visible

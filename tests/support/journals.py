@@ -5,10 +5,10 @@ import json
 import textwrap
 from dataclasses import dataclass, field
 
-from rocm_ci.cli.conclude import conclude
+from rocm_ci.config.identity import JobId
 from rocm_ci.config.rules import load_rules
+from rocm_ci.jobs.conclude import conclude
 from rocm_ci.report.live import PlainDisplay
-from rocm_ci.results.identity import JobId
 from rocm_ci.results.journal import Journal, new_token
 from rocm_ci.results.model import Attempt, Finding, Job, StageRecord
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocm_ci.cli.main import main
-from rocm_ci.results.identity import JobId
+from rocm_ci.config.identity import JobId
 from rocm_ci.results.journal import Journal, new_token
 from rocm_ci.results.model import Attempt, Job, StageRecord
 from support import stand_in

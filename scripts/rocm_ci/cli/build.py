@@ -9,19 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.cli import settings
-from rocm_ci.cli.common import DEFAULT_OUT, make_display
-from rocm_ci.cli.conclude import conclude
+from rocm_ci.cli.flags import DEFAULT_OUT
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.environments import wheels
-from rocm_ci.environments.artifacts import keep_artifacts
+from rocm_ci.environments.outputs import keep_artifacts
 from rocm_ci.environments.prepare import build_wheels
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.errors import ExitCode, UnsoundError, UsageError
+from rocm_ci.github.log import choose_display
 from rocm_ci.gpus.topology import discover
+from rocm_ci.jobs.conclude import conclude
+from rocm_ci.jobs.run import new_job
+from rocm_ci.processes.stop import Stop
 from rocm_ci.results.folder import claim
 from rocm_ci.results.journal import JOURNAL, Journal
-from rocm_ci.stages.job import new_job
-from rocm_ci.supervisor.stop import Stop
 from rocm_ci.text import count
 
 
@@ -53,7 +54,7 @@ def build_plan(
         )
     plan = replace(plan, stages=())
     scrub = scrubber(plan, os.environ)
-    display = make_display(scrub)
+    display = choose_display(scrub)
     with Stop(deadline) as stop, claim(out), tempfile.TemporaryDirectory(prefix="rocm-ci-") as scratch:
         journal = Journal(out, new_job(plan, discover(os.environ), attempt, commit), scrub)
         try:

@@ -10,8 +10,8 @@ from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
 from rocm_ci.gpus.simulated import HOSTS
 from rocm_ci.gpus.sysroot import VARIABLE
 from rocm_ci.gpus.topology import discover
-from rocm_ci.supervisor.commands import run_command
-from rocm_ci.supervisor.stop import Stop
+from rocm_ci.processes.commands import run_command
+from rocm_ci.processes.stop import Stop
 from rocm_ci.text import printable
 
 

@@ -10,14 +10,14 @@ from rocm_ci.github.step import Step
 # By name, so that a step loads only what it needs while a GPU runner waits.
 STEPS = {
     "setup": "rocm_ci.github.checkout:set_up",
-    "resolve": "rocm_ci.github.planning:resolve",
-    "plan": "rocm_ci.github.planning:plan",
-    "build": "rocm_ci.cli.steps.jobs:build",
-    "run": "rocm_ci.cli.steps.jobs:run",
-    "finish": "rocm_ci.cli.steps.finish:finish",
-    "report": "rocm_ci.cli.steps.report:report",
-    "publish": "rocm_ci.github.publish:publish",
-    "clean": "rocm_ci.github.clean:clean",
+    "resolve": "rocm_ci.github.steps.plan:resolve",
+    "plan": "rocm_ci.github.steps.plan:plan",
+    "build": "rocm_ci.github.steps.job:build",
+    "run": "rocm_ci.github.steps.job:run",
+    "finish": "rocm_ci.github.steps.finish:finish",
+    "report": "rocm_ci.github.steps.report:report",
+    "publish": "rocm_ci.github.steps.publish:publish",
+    "clean": "rocm_ci.github.steps.finish:clean",
 }
 
 

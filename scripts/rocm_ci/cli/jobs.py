@@ -7,13 +7,16 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.cli.common import DEFAULT_OUT, make_display
-from rocm_ci.cli.conclude import conclude
+from rocm_ci.cli.flags import DEFAULT_OUT
 from rocm_ci.config.plan import JobPlan
+from rocm_ci.config.rules import load_rules
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.errors import ExitCode, UnsoundError
-from rocm_ci.github.log import in_actions
+from rocm_ci.github.log import choose_display, in_actions
 from rocm_ci.gpus.topology import discover
+from rocm_ci.jobs.conclude import conclude
+from rocm_ci.jobs.run import JobRun, new_job
+from rocm_ci.processes.stop import Stop
 from rocm_ci.report.junit import write_junit
 from rocm_ci.results.folder import claim
 from rocm_ci.results.history import History
@@ -21,9 +24,7 @@ from rocm_ci.results.journal import Journal
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Job, Results
 from rocm_ci.results.reader import read_results
-from rocm_ci.stages.job import JobRun, new_job
-from rocm_ci.stages.redo import continue_from
-from rocm_ci.supervisor.stop import Stop
+from rocm_ci.results.remaining import continue_from
 from rocm_ci.text import one_line
 from rocm_ci.triage.decoders import run_decoders
 from rocm_ci.triage.known_issues import skipper
@@ -73,15 +74,13 @@ def run_plan(
 def _load_rules(plan: JobPlan) -> list[dict[str, Any]]:
     if not plan.known_issues:
         return []
-    from rocm_ci.config.rules import load_rules  # Here, since YAML is slow to import.
-
     return load_rules(Path(plan.known_issues))
 
 
 class Sitting:
     def __init__(self, out: Path, stop: Stop, history: History, plans: Sequence[JobPlan]) -> None:
         self._scrub = scrubber(JobPlan(secrets=tuple(s for plan in plans for s in plan.secrets)), os.environ)
-        self.display = make_display(self._scrub)
+        self.display = choose_display(self._scrub)
         self._out = out
         self._stop = stop
         self._history = history

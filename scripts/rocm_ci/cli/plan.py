@@ -7,9 +7,9 @@ import shlex
 from typing import Any
 
 from rocm_ci.cli.settings import add_input_flags, inputs_from
+from rocm_ci.config.keys import json_schema
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.config.plan import MULTI_GPU_MARK, Stage
-from rocm_ci.config.schema import json_schema
 from rocm_ci.errors import ExitCode
 from rocm_ci.text import count, one_line, printable
 

@@ -5,9 +5,10 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rocm_ci.cli.common import DEFAULT_OUT, make_display
-from rocm_ci.cli.conclude import conclude
+from rocm_ci.cli.flags import DEFAULT_OUT
 from rocm_ci.errors import UsageError
+from rocm_ci.github.log import choose_display
+from rocm_ci.jobs.conclude import conclude
 from rocm_ci.results.folder import REPORTS, claim, is_result_folder
 from rocm_ci.results.history import History
 from rocm_ci.results.importers.files import import_files
@@ -42,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError(f"{args.paths[0]} {fault}. Name a result folder, a JUnit file or a crash log.")
     baseline = load_baseline(args.baseline) if args.baseline else None
     history = History.load(args.history) if args.history else None
-    display = make_display()
+    display = choose_display()
     if history and history.fault:
         display.say(f"The history is left out: {history.fault}.")
     in_place = any(folder.resolve() == out.resolve() for folder in folders)

@@ -7,13 +7,13 @@ from pathlib import Path
 from rocm_ci.cli.jobs import Sitting
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.errors import UsageError
+from rocm_ci.processes.stop import Stop
 from rocm_ci.results.folder import claim, is_being_written
 from rocm_ci.results.history import History
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Job
-from rocm_ci.results.outstanding import executions, outstanding
 from rocm_ci.results.reader import read_results
-from rocm_ci.supervisor.stop import Stop
+from rocm_ci.results.remaining import executions, outstanding
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.cli.common import flag_type
+from rocm_ci.cli.flags import flag_type
+from rocm_ci.config.choice import choose_modes
 from rocm_ci.config.inputs import INPUTS, Inputs
 from rocm_ci.config.matrix import build_job, image_of
 from rocm_ci.config.modes import Mode
 from rocm_ci.config.plan import JobPlan
-from rocm_ci.config.selection import select
 from rocm_ci.config.values import parse_shard
 from rocm_ci.errors import UsageError
 from rocm_ci.gpus import sysroot
@@ -88,20 +88,20 @@ def _interpreter(args: argparse.Namespace) -> str | None:
 
 
 def _enter_mode(inputs: Inputs, interpreter: str | None) -> Mode:
-    selection = select(inputs)
-    modes = selection.modes
+    chosen = choose_modes(inputs)
+    modes = chosen.modes
     if len(modes) > 1:
         if inputs.modes:
             raise UsageError("a job runs one mode. Give --mode once, and run the command again for the next.")
         version = _version(interpreter)
         plain = [mode for mode in modes if not mode.plan.sanitizer]
         fitting = [mode for mode in plain if (mode.plan.python or "").split(".")[:2] == version.split(".")]
-        if not fitting and version and not selection.configured:
-            fitting = select(replace(inputs, modes=(f"py{version}",))).modes
+        if not fitting and version and not chosen.configured:
+            fitting = choose_modes(replace(inputs, modes=(f"py{version}",))).modes
         modes = fitting or plain or modes
     if isinstance(files := sysroot.choose(os.environ), sysroot.Folder) and sysroot.VARIABLE in os.environ:
         os.environ[sysroot.VARIABLE] = str(files.root)  # A relative path would break in the next line.
-    os.chdir(selection.source.directory)
+    os.chdir(chosen.source.directory)
     return modes[0]
 
 

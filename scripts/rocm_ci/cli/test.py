@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from rocm_ci.cli.common import flag_type
+from rocm_ci.cli.flags import flag_type
 from rocm_ci.cli.jobs import add_run_flags, run_plan
 from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.config.values import parse_count, parse_density, parse_duration, parse_gpus, parse_shard

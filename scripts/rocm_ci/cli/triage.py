@@ -5,12 +5,14 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.cli.common import flag_type, make_display
+from rocm_ci.cli.flags import flag_type
+from rocm_ci.config.rules import load_rules
+from rocm_ci.github.log import choose_display
 from rocm_ci.report import console, data
+from rocm_ci.results.completeness import check_completeness
 from rocm_ci.results.folder import is_result_folder
 from rocm_ci.results.model import Results
 from rocm_ci.results.reader import read_results
-from rocm_ci.results.whole import judge_whole
 from rocm_ci.triage.log_folders import read_log_folders
 from rocm_ci.triage.parallel import usable_processes
 from rocm_ci.triage.report import Report, analyse
@@ -46,7 +48,7 @@ def main(args: argparse.Namespace) -> int:
         # Spelled so, a test's `##[` is no command to a CI runner that reads this, and the same to a parser.
         print(json.dumps(_as_json(report, passing, failing), indent=1).replace("##[", "#\\u0023["))
     else:
-        make_display().say(console.triage_summary(report, passing, failing))
+        choose_display().say(console.triage_summary(report, passing, failing))
     return report.exit_code
 
 
@@ -59,13 +61,11 @@ def _positive(text: str) -> int:
 def _read(path: Path, rules_file: Path | None, processes: int) -> Results:
     rules = None
     if rules_file:
-        from rocm_ci.config.rules import load_rules  # yaml is slow to import.
-
         rules = load_rules(rules_file)
     if not is_result_folder(path):
         return read_log_folders(path, rules or [], processes)
     results = read_results(path)
-    judge_whole(results)
+    check_completeness(results)
     for job in results.jobs:
         job.rules = job.rules if rules is None else rules
     return results

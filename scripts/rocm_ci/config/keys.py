@@ -1,6 +1,8 @@
 """Every key of `rocm-ci.yml`: the one source of its validation and of its JSON Schema."""
 
+import json
 from dataclasses import replace
+from typing import Any
 
 from rocm_ci.config import shapes, values, variables
 from rocm_ci.config.shapes import ARGUMENTS, BOOLEAN, LIMIT, LINE, NAMES, SCRIPT, TEXTS, Key
@@ -196,3 +198,21 @@ TOP_KEYS = {
     ),
 }
 CONFIG = shapes.record(TOP_KEYS, _HOMES)
+
+
+def json_schema() -> str:
+    # Most keys are allowed in several places, and are spelled out only once.
+    shared = {name: key.schema for name, key in (STAGE_KEYS | JOB_KEYS).items()}
+
+    def refer(part: Any) -> Any:
+        if isinstance(part, list):
+            return [refer(item) for item in part]
+        if not isinstance(part, dict):
+            return part
+        return {
+            name: {"$ref": f"#/definitions/{name}"} if shared.get(name) == child else refer(child)
+            for name, child in part.items()
+        }
+
+    heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "rocm-ci.yml"}
+    return json.dumps({**heading, **refer(CONFIG.schema), "definitions": shared}, indent=1)

@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rocm_ci.config.choice import ChosenModes, choose_modes
+from rocm_ci.config.identity import Shard
 from rocm_ci.config.inputs import Inputs
 from rocm_ci.config.layers import Layers
 from rocm_ci.config.modes import Mode
 from rocm_ci.config.plan import JobPlan, Stage
-from rocm_ci.config.selection import Selection, select
-from rocm_ci.config.stages import Place
+from rocm_ci.config.stages import Placement
 from rocm_ci.config.values import MAX_JOBS, quoted
 from rocm_ci.config.variables import expand, fill, references
 from rocm_ci.config.yamlfile import Node
 from rocm_ci.errors import UsageError
-from rocm_ci.results.identity import Shard
 from rocm_ci.text import slug
 
 DEVICE_OPTIONS = "--device=/dev/kfd --device=/dev/dri --group-add video"
@@ -91,28 +91,28 @@ def image_of(plan: JobPlan, variables: Mapping[str, str]) -> str | None:
 
 def load_matrix(inputs: Inputs) -> Matrix:
     """As the workflow sees it, so GPUs are required unless a setting says otherwise."""
-    selection = select(inputs)
-    _check_size(selection)
-    narrowed = any(mode.plan.narrowed for mode in selection.modes) or (
-        selection.configured and bool(selection.left_out)
+    chosen = choose_modes(inputs)
+    _check_size(chosen)
+    narrowed = any(mode.plan.narrowed for mode in chosen.modes) or (
+        chosen.configured and bool(chosen.left_out)
     )
     builds: dict[str, MatrixJob] = {}
     jobs: list[MatrixJob] = []
-    for mode in selection.modes:
+    for mode in chosen.modes:
         plan = replace(mode.plan, narrowed=narrowed, require_gpus=mode.settings.get("require-gpus", True))
         key = None
         if mode.build.get("runner"):
             build = build_job(mode)
             key = builds.setdefault(_recipe(build), build).key
         jobs += [replace(job, build=key) for job in _test_jobs(mode, plan)]
-    source = selection.source
+    source = chosen.source
     return Matrix(
         tuple(jobs),
         tuple(builds.values()),
         str(source.directory),
         source.path,
         narrowed,
-        bool(selection.left_out),
+        bool(chosen.left_out),
     )
 
 
@@ -182,17 +182,17 @@ def _cache(mode: Mode) -> Cache | None:
     return Cache(tuple(paths), cache.get("key-files", ()), place) if paths else None
 
 
-def _by_place(mode: Mode) -> dict[Place, list[Stage]]:
-    groups: dict[Place, list[Stage]] = {}
+def _by_place(mode: Mode) -> dict[Placement, list[Stage]]:
+    groups: dict[Placement, list[Stage]] = {}
     for placed in mode.stages.values():
         groups.setdefault(placed.place, []).append(placed.stage)
     return groups
 
 
-def _check_size(selection: Selection) -> None:
-    size = sum(place.shards for mode in selection.modes for place in _by_place(mode))
+def _check_size(chosen: ChosenModes) -> None:
+    size = sum(place.shards for mode in chosen.modes for place in _by_place(mode))
     if size > MAX_JOBS:
-        source = selection.source
+        source = chosen.source
         culprit = source.inputs if "shards" in source.inputs.settings or not source.path else source.top
         raise culprit.place("shards" if "shards" in culprit.settings else "modes").error(
             f"the matrix has {size:,} jobs, past GitHub's limit of {MAX_JOBS}. Use fewer modes or shards."

@@ -7,7 +7,7 @@ import json
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
-from rocm_ci.results.identity import JobId, Shard
+from rocm_ci.config.identity import JobId, Shard
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_NAME = "unit-tests"

@@ -1,14 +1,40 @@
-"""Reads the known-issues file into plain data, which travels in the journal to `triage.known_issues`."""
+"""Reads the known-issues file into plain data, which travels in the journal to `triage.known_issues`.
+
+A rule's condition is a mapping with one key:
+
+all, any                   a list of conditions
+not                        a condition
+text, pattern              a string to look for, in the log or in the enclosing `file`
+line                       a list of `text` and `pattern` conditions that hold on one line
+test, mode, arch, outcome  a list of alternatives
+file                       its `name`, its `decoder`, and the condition `when`
+"""
+
+from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rocm_ci.config import yamlfile
-from rocm_ci.config.conditions import Condition, leaves
-from rocm_ci.config.yamlfile import Node
 from rocm_ci.text import one_line
+
+if TYPE_CHECKING:
+    from rocm_ci.config.yamlfile import Node
+
+Condition = dict[str, Any]
+
+
+def leaves(condition: Condition) -> Iterator[tuple[str, Any]]:
+    """The keys and values under every `all`, `any` and `not`."""
+    for key, value in condition.items():
+        if key in ("all", "any", "not"):
+            for part in [value] if key == "not" else value:
+                yield from leaves(part)
+        else:
+            yield key, value
+
 
 MAX_RULES = 2000
 MAX_CONDITIONS = 20_000
@@ -22,6 +48,8 @@ _OUTCOMES = ("failed", "error", "crashed", "timeout", "flaky")
 
 
 def load_rules(path: Path) -> list[dict[str, Any]]:
+    from rocm_ci.config import yamlfile  # YAML is slow to import, and a stored rule does not need it.
+
     root = yamlfile.load(path)
     if isinstance(root.value, dict) and "name" not in root.value:
         lists = [child for key, child in root.value.items() if key in ("rules", "known-issues")]

@@ -7,6 +7,7 @@ from pathlib import Path
 from rocm_ci.config import keys, yamlfile
 from rocm_ci.config.inputs import Inputs
 from rocm_ci.config.layers import Layers
+from rocm_ci.config.rules import load_rules
 from rocm_ci.config.shapes import Section
 from rocm_ci.config.values import quoted
 from rocm_ci.config.yamlfile import Node
@@ -38,8 +39,6 @@ class Source:
 
     def check_rules(self, paths: set[str | None]) -> None:
         for path in sorted(filter(None, paths)):
-            from rocm_ci.config.rules import load_rules  # Most projects have none.
-
             load_rules(Path(os.path.relpath((self.directory / path).resolve())))
 
 

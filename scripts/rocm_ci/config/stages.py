@@ -1,10 +1,11 @@
-"""Resolves the stages of one mode, and decides which of them share a job."""
+"""Resolves the stages of one mode, with their arguments, and decides which of them share a job."""
 
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from rocm_ci.config import keys
-from rocm_ci.config.arguments import join_arguments, join_pytest_arguments
 from rocm_ci.config.layers import Layers
 from rocm_ci.config.plan import BazelOptions, Stage
 from rocm_ci.config.shapes import Section
@@ -31,7 +32,7 @@ _COMMON_FIELDS = (
 _PYTEST_FIELDS = ("lazy", "isolate", "import-timeout", "shorten-hangs", "multi-gpu-marked")
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Stages with the same place run in the same job, or in the same set of shards."""
 
     runner: tuple[str, ...]
@@ -42,7 +43,7 @@ class Place(NamedTuple):
 @dataclass(frozen=True)
 class PlacedStage:
     stage: Stage
-    place: Place
+    place: Placement
     own: Layers  # What the stage itself sets, and what its mode changes in it.
 
 
@@ -67,7 +68,7 @@ def resolve_stages(source: Source, mode: Layers) -> dict[str, PlacedStage]:
             # A stage names its runner for the hardware that it needs, so only a mode overrules that.
             runner = Layers((source.top, source.inputs, section, *overrides)).get("runner")
             layers = Layers((source.top, section, source.inputs, *overrides))
-            place = Place(runner or DEFAULT_RUNNER, layers.get("shards", 1) if kind == "pytest" else 1)
+            place = Placement(runner or DEFAULT_RUNNER, layers.get("shards", 1) if kind == "pytest" else 1)
             stage = replace(_stage(name, kind, layers, own), needs=needs)
             place = _after(place, [resolved[need].place for need in needs], own)
             resolved[name] = PlacedStage(stage, place, own)
@@ -127,9 +128,9 @@ def _stage(name: str, kind: str, layers: Layers, own: Layers) -> Stage:
     return Stage(name, "bazel", args=join_arguments(lists), bazel=bazel, **common)
 
 
-def _after(place: Place, needed: list[Place], own: Layers) -> Place:
+def _after(place: Placement, needed: list[Placement], own: Layers) -> Placement:
     """A job knows only its own results, so it waits for a stage that ran elsewhere or in shards."""
-    beside = Place(place.runner, 1) if place.shards == 1 else None
+    beside = Placement(place.runner, 1) if place.shards == 1 else None
     wave = max((other.wave + (other._replace(wave=0) != beside) for other in needed), default=0)
     if wave > LAST_WAVE:
         raise own.place("needs").error(
@@ -137,3 +138,48 @@ def _after(place: Place, needed: list[Place], own: Layers) -> Place:
             "Put two stages of the chain on the same runner, without shards."
         )
     return place._replace(wave=wave)
+
+
+# `-m slow`, `-mslow` and `-m=slow`, also after flags that take no value, as in `-qm slow`.
+_EXPRESSION_FLAG = re.compile(r"-([lqsvx]*)([km])=?(.*)", re.DOTALL)
+
+
+def join_arguments(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:
+    """Options stay options: whatever follows `--` in any list comes after all of them."""
+    options: list[str] = []
+    operands: list[str] = []
+    for arguments in lists:
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        options += arguments[:end]
+        operands += arguments[end + 1 :]
+    return (*options, "--", *operands) if operands else tuple(options)
+
+
+def join_pytest_arguments(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """pytest obeys only its last `-m` and `-k`, so those of different lists are combined with `and`."""
+    for letter in "mk":
+        split = [_take_expression(arguments, letter) for arguments in lists]
+        given = [expression for _, expression in split if expression is not None]
+        if len(given) > 1:
+            combined = " and ".join(f"({expression})" for expression in given if expression)
+            lists = [*(rest for rest, _ in split), (f"-{letter}", combined)]
+    return join_arguments(lists)
+
+
+def _take_expression(arguments: Sequence[str], letter: str) -> tuple[list[str], str | None]:
+    """The arguments without that flag, and its last expression."""
+    rest: list[str] = []
+    expression = None
+    remaining = iter(arguments)
+    for argument in remaining:
+        found = _EXPRESSION_FLAG.fullmatch(argument)
+        if argument == "--":
+            rest += [argument, *remaining]
+        elif not found or found[2] != letter:
+            rest.append(argument)
+        elif (value := found[3] or next(remaining, None)) is None:
+            rest.append(argument)  # pytest will say that its expression is missing.
+        else:
+            rest += [f"-{found[1]}"] if found[1] else []
+            expression = value.strip()
+    return rest, expression

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from rocm_ci.config.identity import Shard
 from rocm_ci.config.variables import NAME
-from rocm_ci.results.identity import Shard
 from rocm_ci.text import one_line
 
 # GitHub's limits: the jobs of one matrix, and five days for a job.

@@ -1,8 +1,10 @@
-"""References to variables in the config's values: `$NAME`, `${NAME}`, and `$$` for a dollar sign."""
+"""Environment variables: PATH, and the config's references, as `$NAME`, `${NAME}` or `$$` for a dollar."""
 
+import os
 import re
 from collections import ChainMap
 from collections.abc import Mapping
+from pathlib import Path
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 REFERENCE = re.compile(rf"\$(?:\$|({NAME})|\{{({NAME})\}})")
@@ -29,3 +31,8 @@ def expand(values: Mapping[str, str], env: Mapping[str, str], keep_unset: bool =
     for name, value in values.items():
         expanded[name] = fill(value, known, keep_unset)
     return expanded
+
+
+def path_with(first: Path | str, env: Mapping[str, str]) -> str:
+    others = [entry for entry in env.get("PATH", os.defpath).split(os.pathsep) if entry != str(first)]
+    return os.pathsep.join([str(first), *others])

@@ -1,17 +1,18 @@
-"""Gives each mode its own part of every cache that holds binaries, so that none loads another's."""
+"""Keeps one mode's binaries from another: those in caches, and those left in `build` folders."""
 
 import configparser
 import getpass
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rocm_ci.environments.interpreters import find_uv
-from rocm_ci.environments.steps import Steps
+from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
-from rocm_ci.text import slug
+from rocm_ci.text import read_log, slug
 
 # Unless its variable is set, each of these is off, or tells versions and options apart by itself.
 _ONLY_IF_SET = (
@@ -29,10 +30,10 @@ class Caches:
     prefix: Path  # Of the mode's Python.
     uv_place: str | None = None
 
-    def locate_uv(self, env: Mapping[str, str], steps: Steps) -> None:
+    def locate_uv(self, env: Mapping[str, str], shell: Shell) -> None:
         """uv has many settings files, and says in milliseconds what they come to."""
         with suppress(UnsoundError):
-            said = (steps.output([find_uv(env), "cache", "dir", "--color=never"], env) or "").splitlines()
+            said = (shell.output([find_uv(env), "cache", "dir", "--color=never"], env) or "").splitlines()
             self.uv_place = str(Path(said[-1]).absolute()) if said else None
 
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -98,3 +99,30 @@ def _user() -> str:
         return slug(getpass.getuser())
     except (KeyError, OSError):  # A container's user may have no name.
         return f"uid_{os.getuid()}"
+
+
+_SANITIZED = re.compile(r"^CMAKE_(C|CXX)_FLAGS:STRING=.*-fsanitize=address", re.MULTILINE)
+
+
+def recompile(env: Mapping[str, str], settings: Path) -> dict[str, str]:
+    """Variables that stop setuptools from reusing old objects: it compares their dates, not their flags."""
+    if env.get("DIST_EXTRA_CONFIG") or not _left("temp.*"):
+        return {}
+    settings.write_text("[build_ext]\nforce = 1\n")
+    return {"DIST_EXTRA_CONFIG": str(settings)}
+
+
+def cmake_notices(mode: str, sanitized: bool) -> Iterator[str]:
+    """CMake reads $CFLAGS only when it first configures a folder."""
+    for cache in _left("CMakeCache.txt"):
+        with suppress(OSError):
+            if bool(_SANITIZED.search(read_log(cache))) != sanitized:
+                yield (
+                    f"CMake configured {cache.parent} {'without' if sanitized else 'with'} AddressSanitizer "
+                    f"and keeps those flags, which are not those of mode {mode}. Remove the folder, or "
+                    "build in build/$ROCM_CI_MODE."
+                )
+
+
+def _left(pattern: str) -> list[Path]:
+    return [*Path().glob(f"build/{pattern}"), *Path().glob(f"*/build/{pattern}")]

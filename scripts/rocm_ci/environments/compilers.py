@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocm_ci.environments.variables import path_with
+from rocm_ci.config.variables import path_with
 from rocm_ci.environments.virtualenv import write_program
 
 _USUAL = ("cc", "c++", "gcc", "g++", "clang", "clang++", "amdclang", "amdclang++")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocm_ci.environments.steps import Steps
+from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 
 PRIVATE_MARK = "rocm-ci-private"  # In the prefix of the environment that the actions make for the tool.
@@ -59,18 +59,18 @@ class Interpreter:
         return same_build and f"{self.version}.".startswith(f"{wanted.removesuffix('t')}.")
 
 
-def describe(python: str, env: Mapping[str, str], steps: Steps) -> Interpreter | None:
-    answer = steps.ask(python, _DESCRIBE, env) if shutil.which(python, path=env.get("PATH")) else None
+def describe(python: str, env: Mapping[str, str], shell: Shell) -> Interpreter | None:
+    answer = shell.ask(python, _DESCRIBE, env) if shutil.which(python, path=env.get("PATH")) else None
     return Interpreter(**answer) if answer else None
 
 
 def find_or_install(
-    version: str | None, env: Mapping[str, str], steps: Steps, downloads: Path
+    version: str | None, env: Mapping[str, str], shell: Shell, downloads: Path
 ) -> Interpreter:
     """With no version, the image's own Python."""
     others: dict[str, None] = {}
     for candidate in dict.fromkeys(map(str, _candidates(version, env))):
-        found = describe(candidate, env, steps)
+        found = describe(candidate, env, shell)
         if found is None or Path(found.prefix, PRIVATE_MARK).exists():
             continue
         if version is None or found.is_version(version):
@@ -79,9 +79,9 @@ def find_or_install(
     if version is None:
         raise UnsoundError("There is no python3 on PATH. Give the mode a `python` version, or use --python.")
     try:
-        return _download(version, env, steps, downloads)
+        return _download(version, env, shell, downloads)
     except UnsoundError as error:
-        if steps.stop.reason:
+        if shell.stop.reason:
             raise
         raise UnsoundError(
             f"Python {version} is not on PATH, in /opt/python or in conda, and could not be downloaded "
@@ -137,7 +137,7 @@ def _conda_prefixes(roots: list[Path], env: Mapping[str, str]) -> Iterator[Path]
             yield from sorted(prefix.glob("envs/*"))
 
 
-def _download(version: str, env: Mapping[str, str], steps: Steps, downloads: Path) -> Interpreter:
+def _download(version: str, env: Mapping[str, str], shell: Shell, downloads: Path) -> Interpreter:
     """Into the job's own folder, unless the runner keeps downloads in UV_PYTHON_INSTALL_DIR."""
     folder = Path(env.get("UV_PYTHON_INSTALL_DIR") or downloads)
     install = [
@@ -150,9 +150,9 @@ def _download(version: str, env: Mapping[str, str], steps: Steps, downloads: Pat
         str(folder),
         version,
     ]
-    steps.run(f"uv python install {version}", install, env)
+    shell.run(f"uv python install {version}", install, env)
     for python in sorted(folder.glob("cpython-*/bin/python3"), reverse=True):
-        if (found := describe(str(python), env, steps)) and found.is_version(version):
+        if (found := describe(str(python), env, shell)) and found.is_version(version):
             return found
     raise UnsoundError(f"uv left no working Python {version} in {folder}.")
 

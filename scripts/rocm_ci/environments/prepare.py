@@ -7,20 +7,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan
+from rocm_ci.config.variables import expand, path_with
 from rocm_ci.display import Display
-from rocm_ci.environments import interpreters, missing, secrets, stale, virtualenv, wheels
+from rocm_ci.environments import caches, interpreters, packages, secrets, virtualenv, wheels
 from rocm_ci.environments.caches import Caches
 from rocm_ci.environments.environment import Environment
-from rocm_ci.environments.leftovers import Leftovers
 from rocm_ci.environments.outputs import Outputs
+from rocm_ci.environments.packages import no_pytest, read_versions
 from rocm_ci.environments.sanitizer import find_sanitizer
-from rocm_ci.environments.steps import Steps
-from rocm_ci.environments.variables import expand, path_with
-from rocm_ci.environments.versions import no_pytest, read_versions
+from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
+from rocm_ci.processes.commands import bash
+from rocm_ci.processes.leftovers import Leftovers
+from rocm_ci.processes.stop import Stop
 from rocm_ci.results.journal import Journal
-from rocm_ci.supervisor.commands import shell
-from rocm_ci.supervisor.stop import Stop
 
 __all__ = ["Environment", "build_wheels", "prepare"]
 
@@ -65,7 +65,7 @@ def build_wheels(
 def _preparation(
     plan: JobPlan, journal: Journal, display: Display, stop: Stop, scratch: Path
 ) -> Iterator["_Preparation"]:
-    job = _Preparation(plan, journal, Steps(display, stop, journal.scrub), scratch.absolute() / "environment")
+    job = _Preparation(plan, journal, Shell(display, stop, journal.scrub), scratch.absolute() / "environment")
     try:
         secrets.deliver(plan, job.environment.env, job.leftovers, job.notice)
         yield job
@@ -74,11 +74,11 @@ def _preparation(
 
 
 class _Preparation:
-    def __init__(self, plan: JobPlan, journal: Journal, steps: Steps, home: Path) -> None:
+    def __init__(self, plan: JobPlan, journal: Journal, shell: Shell, home: Path) -> None:
         self._plan = plan
         self._journal = journal
-        self._steps = steps
-        self._section = steps.display.section
+        self._shell = shell
+        self._section = shell.display.section
         self._home = home
         self._commands: Path | None = None  # The folder whose `python` and `pip` are the mode's.
         self._only_bazel = bool(plan.stages) and all(stage.kind == "bazel" for stage in plan.stages)
@@ -108,12 +108,12 @@ class _Preparation:
                 self._run_setup()
             self._locate_caches()
         if plan.build or plan.install:
-            self._recompile = stale.recompile(self._env(), self._home / "setuptools.cfg")
-            for message in stale.cmake_notices(plan.mode, bool(plan.sanitizer)):
+            self._recompile = caches.recompile(self._env(), self._home / "setuptools.cfg")
+            for message in caches.cmake_notices(plan.mode, bool(plan.sanitizer)):
                 self.notice(message)
         if plan.sanitizer and not self._only_bazel:
             sanitizer = self.environment.sanitizer = find_sanitizer(
-                plan, self._env(), self._steps, self._home / "asan"
+                plan, self._env(), self._shell, self._home / "asan"
             )
             env["ROCM_CI_ASAN_RUNTIME"] = sanitizer.runtime
 
@@ -123,7 +123,7 @@ class _Preparation:
         outputs = Outputs(self._plan.wheels, env)
         if self._plan.build:
             with self._section("Build"):
-                self._steps.run("The build", shell(self._plan.build), env)
+                self._shell.run("The build", bash(self._plan.build), env)
         return wheels.built_wheels(outputs)
 
     def handed_wheels(self, folder: Path | None) -> list[Path]:
@@ -157,9 +157,9 @@ class _Preparation:
                 folder = self._home / "wheels"
                 wheels.gather(chosen, folder)
                 self.environment.env["ROCM_CI_WHEELS"] = str(folder)
-                wheels.install(sorted(folder.iterdir()), self.environment.python, self._env(), self._steps)
+                wheels.install(sorted(folder.iterdir()), self.environment.python, self._env(), self._shell)
             if self._plan.install:
-                self._steps.run("The install", shell(self._plan.install), self._build_env())
+                self._shell.run("The install", bash(self._plan.install), self._build_env())
 
     def check(self) -> None:
         """Prints the versions, and makes sure that pytest stages can start."""
@@ -169,9 +169,9 @@ class _Preparation:
         env = self._env()
         with self._section("Versions"):
             versions = read_versions(
-                self.environment.python, env | expand(stage.env if stage else {}, env), self._steps
+                self.environment.python, env | expand(stage.env if stage else {}, env), self._shell
             )
-            self._steps.display.say(str(versions))
+            self._shell.display.say(str(versions))
         if stage and not versions.has_pytest:
             error = no_pytest(self._plan.interpreter or f"mode {self._plan.mode} (Python {versions.python})")
             raise UnsoundError(" ".join([str(error), *self._for_other_versions({"pytest"})]))
@@ -183,22 +183,22 @@ class _Preparation:
             yield
         except UnsoundError as error:
             python = self.environment.python
-            if not python or self._steps.stop.reason:
+            if not python or self._shell.stop.reason:
                 raise
-            cures = self._for_other_versions(missing.named_in(error.log))
-            cures += missing.hidden_by_isolation(error.log, python, self._env(), self._steps)
+            cures = self._for_other_versions(packages.named_in(error.log))
+            cures += packages.hidden_by_isolation(error.log, python, self._env(), self._shell)
             if not cures:
                 raise
             raise UnsoundError(" ".join([f"{str(error).rstrip('.')}.", *cures]), log=error.log) from error
 
     def explain_failed_imports(self) -> None:
-        if self.environment.python and not self._steps.stop.reason:
-            names = missing.named_in_results(self._journal.folder, self._journal.job.token)
+        if self.environment.python and not self._shell.stop.reason:
+            names = packages.named_in_results(self._journal.folder, self._journal.job.token)
             for cure in self._for_other_versions(names):
                 self.notice(f"Tests of mode {self._plan.mode} could not import a package. {cure}")
 
     def _for_other_versions(self, names: set[str]) -> list[str]:
-        return missing.for_other_versions(names, self.environment.python, self._env(), self._steps)
+        return packages.for_other_versions(names, self.environment.python, self._env(), self._shell)
 
     def _configured_env(self) -> dict[str, str]:
         return self.environment.env | expand(self.environment.configured, self.environment.env)
@@ -209,16 +209,16 @@ class _Preparation:
 
     def _locate_caches(self) -> None:
         if self.environment.caches:
-            self.environment.caches.locate_uv(self._configured_env(), self._steps)
+            self.environment.caches.locate_uv(self._configured_env(), self._shell)
 
     def _build_env(self) -> dict[str, str]:
         env, sanitizer = self._env() | self._recompile, self.environment.sanitizer
         return env | sanitizer.build_env(env) if sanitizer else env
 
     def _choose_python(self) -> None:
-        plan, steps, env = self._plan, self._steps, self.environment.env
+        plan, shell, env = self._plan, self._shell, self.environment.env
         if plan.interpreter:
-            base = interpreters.describe(plan.interpreter, self._env(), steps)
+            base = interpreters.describe(plan.interpreter, self._env(), shell)
             if base is None:
                 raise UnsoundError(f"--python {plan.interpreter} does not run. Name a Python 3 interpreter.")
             if plan.python and not base.is_version(plan.python):
@@ -228,11 +228,11 @@ class _Preparation:
             env["PATH"] = path_with(base.scripts, env)
             self.environment.python = base.path
         else:
-            base = interpreters.find_or_install(plan.python, self._env(), steps, self._home / "downloads")
-            python = virtualenv.create(base, self._home / "venv", self._env(), steps)
+            base = interpreters.find_or_install(plan.python, self._env(), shell, self._home / "downloads")
+            python = virtualenv.create(base, self._home / "venv", self._env(), shell)
             self._commands = python.parent
             self.environment.python = str(python)
-        steps.display.say(f"Python {base.version} at {base.path}")
+        shell.display.say(f"Python {base.version} at {base.path}")
         env["ROCM_CI_PYTHON"] = self.environment.python
         if not self._only_bazel or not plan.python:
             env["ROCM_CI_PYTHON_VERSION"] = base.short_version
@@ -253,7 +253,7 @@ class _Preparation:
         before = self._env()
         # The trap serves a script that calls `exit`; the last line, one that sets a trap of its own.
         script = f"trap {shlex.quote(save)} EXIT; eval {shlex.quote(self._plan.setup)}\n{save}"
-        self._steps.run("Setup", shell(script), before)
+        self._shell.run("Setup", bash(script), before)
         if not saved.exists():
             raise UnsoundError("Setup left its shell before its variables could be read. Remove its `exec`.")
         entries = (os.fsdecode(entry).partition("=") for entry in saved.read_bytes().split(b"\0") if entry)
@@ -270,7 +270,7 @@ class _Preparation:
 
     def _choose(self, candidates: list[Path]) -> wheels.Choice:
         return wheels.choose(
-            candidates, wheels.supported_tags(self.environment.python, self._env(), self._steps)
+            candidates, wheels.supported_tags(self.environment.python, self._env(), self._shell)
         )
 
     def _misfit(self, choice: wheels.Choice) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.environments.compilers import Compilers
-from rocm_ci.environments.steps import Steps
+from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 from rocm_ci.results.journal import Journal
 from rocm_ci.text import clip, read_log
@@ -91,21 +91,21 @@ class Sanitizer:
         return added
 
 
-def find_sanitizer(plan: JobPlan, env: Mapping[str, str], steps: Steps, folder: Path) -> Sanitizer:
+def find_sanitizer(plan: JobPlan, env: Mapping[str, str], shell: Shell, folder: Path) -> Sanitizer:
     """The runtime must be that of the compiler which builds the project."""
     chosen = env.get("CC") or env.get("CXX")
     compilers = [tuple(shlex.split(chosen))] if chosen else [(name,) for name in _COMPILERS]
     for compiler in compilers:
         if not compiler or not shutil.which(compiler[0], path=env.get("PATH")):
             continue
-        clang = "clang" in (steps.output([*compiler, "--version"], env) or "")
+        clang = "clang" in (shell.output([*compiler, "--version"], env) or "")
         names = (
             [f"libclang_rt.asan-{platform.machine()}.so", "libclang_rt.asan.so"] if clang else ["libasan.so"]
         )
-        if runtime := next(_libraries(compiler, names, env, steps), None):
+        if runtime := next(_libraries(compiler, names, env, shell), None):
             # ASAN looks for C++'s throw once, at start-up, and Python has not loaded it by then.
-            libstdcxx = next(_libraries(compiler, ["libstdc++.so.6"], env, steps), None)
-            witness = _compile_witness(compiler, folder, env, steps)
+            libstdcxx = next(_libraries(compiler, ["libstdc++.so.6"], env, shell), None)
+            witness = _compile_witness(compiler, folder, env, shell)
             asan, lsan = _suppressions(plan.asan_suppressions), _suppressions(plan.lsan_suppressions)
             return Sanitizer(clang, runtime, libstdcxx, witness, asan, lsan)
     raise UnsoundError(
@@ -149,23 +149,23 @@ def judge_instrumentation(plan: JobPlan, seen: bool, journal: Journal) -> None:
 
 
 def _libraries(
-    compiler: tuple[str, ...], names: list[str], env: Mapping[str, str], steps: Steps
+    compiler: tuple[str, ...], names: list[str], env: Mapping[str, str], shell: Shell
 ) -> Iterator[str]:
     for name in names:
         # A compiler that has no such file prints the bare name.
-        output = steps.output([*compiler, f"-print-file-name={name}"], env) or ""
+        output = shell.output([*compiler, f"-print-file-name={name}"], env) or ""
         path = Path(output.strip().rpartition("\n")[2])
         if path.is_absolute() and path.is_file():
             yield os.path.realpath(path)
 
 
-def _compile_witness(compiler: tuple[str, ...], folder: Path, env: Mapping[str, str], steps: Steps) -> Path:
+def _compile_witness(compiler: tuple[str, ...], folder: Path, env: Mapping[str, str], shell: Shell) -> Path:
     folder.mkdir()
     source, library = folder / "witness.c", folder / "librocm-ci-witness.so"
     mark = "".join(f"\\{byte:03o}" for byte in os.fsencode(_mark(library)))
     source.write_text(_WITNESS.replace("MARK", f'"{mark}"'))
     command = [*compiler, "-x", "c", "-shared", "-fPIC", str(source), "-o", str(library)]
-    steps.run("Compiling the check for instrumented code", command, env)
+    shell.run("Compiling the check for instrumented code", command, env)
     return library
 
 

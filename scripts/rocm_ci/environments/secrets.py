@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan
-from rocm_ci.environments.leftovers import Leftovers
 from rocm_ci.errors import UnsoundError
+from rocm_ci.processes.leftovers import Leftovers
 from rocm_ci.text import Scrubber
 
 SLOT_PREFIX = "ROCM_CI_SECRET_"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rocm_ci.environments.interpreters import Interpreter
-from rocm_ci.environments.steps import Steps
+from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 
 _ENTRY_POINT = re.compile(r"\s*([\w.]+)\s*:\s*([\w.]+)")
@@ -41,15 +41,15 @@ if not re.search(r"/pip-build-env-[^/]+/site(:|$)", os.environ.get("PYTHONPATH",
 """
 
 
-def create(base: Interpreter, folder: Path, env: Mapping[str, str], steps: Steps) -> Path:
+def create(base: Interpreter, folder: Path, env: Mapping[str, str], shell: Shell) -> Path:
     """Returns the environment's `python`."""
-    steps.run("Making the environment", [base.path, "-I", "-m", "venv", "--without-pip", str(folder)], env)
+    shell.run("Making the environment", [base.path, "-I", "-m", "venv", "--without-pip", str(folder)], env)
     python = folder / "bin" / "python"
     packages = next(folder.glob("lib/*/site-packages"))
     inherit = _INHERIT.format(folders=base.package_folders, user_folder=base.user_folder)
     (packages / "_rocm_ci_image.py").write_text(inherit)
     (packages / "zz-rocm-ci-image.pth").write_text("import _rocm_ci_image\n")  # After every other .pth file.
-    if not base.has_pip and steps.output([str(python), "-I", "-m", "ensurepip"], env) is None:
+    if not base.has_pip and shell.output([str(python), "-I", "-m", "ensurepip"], env) is None:
         _copy_our_pip(packages)
     # The image's own `pip` or `torchrun` would start the image's Python, which has not got the project.
     for name, entry_point in {"pip": "", "pip3": "", **base.commands}.items():

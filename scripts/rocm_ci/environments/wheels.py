@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocm_ci.environments.outputs import Outputs
-from rocm_ci.environments.steps import Steps
+from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 
 _PUBLISHED = "built-by-rocm-ci.txt"
@@ -84,18 +84,18 @@ def choose(wheels: Sequence[Path], supported: Sequence[str]) -> Choice:
     return choice
 
 
-def supported_tags(python: str, env: Mapping[str, str], steps: Steps) -> list[str]:
-    tags: list[str] | None = steps.ask(python, _TAGS, env)
+def supported_tags(python: str, env: Mapping[str, str], shell: Shell) -> list[str]:
+    tags: list[str] | None = shell.ask(python, _TAGS, env)
     if tags is None:
         raise UnsoundError(f"{python} has no pip, so it cannot install wheels. Install pip for it.")
     return tags
 
 
-def install(wheels: Sequence[Path], python: str, env: Mapping[str, str], steps: Steps) -> None:
+def install(wheels: Sequence[Path], python: str, env: Mapping[str, str], shell: Shell) -> None:
     pip = [python, "-m", "pip", "install", *(str(wheel.absolute()) for wheel in wheels)]
     # Unless forced, pip would keep the image's copy of the same version. Dependencies are not forced.
-    steps.run("Installing the wheels", [*pip, "--force-reinstall", "--no-deps"], env)
-    steps.run("Installing the wheels' dependencies", [*pip, "--quiet"], env)
+    shell.run("Installing the wheels", [*pip, "--force-reinstall", "--no-deps"], env)
+    shell.run("Installing the wheels' dependencies", [*pip, "--quiet"], env)
 
 
 def _tags(wheel: Path) -> list[str]:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from rocm_ci.github.log import annotate, inert
 from rocm_ci.github.step import Step, set_outputs
-from rocm_ci.supervisor.commands import run_command, shell
-from rocm_ci.supervisor.stop import Stop
+from rocm_ci.processes.commands import bash, run_command
+from rocm_ci.processes.stop import Stop
 from rocm_ci.text import read_log
 
 CONTAINER_HOME = Path("/github/home")  # The runner makes it for each job.
@@ -53,7 +53,7 @@ def _install_git() -> str:
         return "installing it takes a package manager, and root or sudo"
     with Stop() as stop:
         done = run_command(
-            [*sudo, *shell(_INSTALLERS[tool])],
+            [*sudo, *bash(_INSTALLERS[tool])],
             env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"},
             stop=stop,
             limit=INSTALL_SECONDS,

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rocm_ci.config.identity import artifact_prefix
 from rocm_ci.config.matrix import Matrix, MatrixJob
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.config.rules import load_rules
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.github import artifacts, cache, checkout
-from rocm_ci.results.identity import artifact_prefix
 from rocm_ci.text import slug
 
 

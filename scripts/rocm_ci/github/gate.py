@@ -8,12 +8,12 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from rocm_ci.config.identity import JobId
 from rocm_ci.github import artifacts
-from rocm_ci.github.judging import judged
 from rocm_ci.github.record import PlannedJob, RunRecord
 from rocm_ci.github.step import Step
+from rocm_ci.jobs.judge import judged
 from rocm_ci.results.folder import is_result_folder
-from rocm_ci.results.identity import JobId
 from rocm_ci.results.journal import JOURNAL, Journal, new_token
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Job

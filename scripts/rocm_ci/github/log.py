@@ -2,12 +2,15 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from rocm_ci.display import Display
+from rocm_ci.report import live
 from rocm_ci.report.live import PlainDisplay
-from rocm_ci.text import one_line, printable
+from rocm_ci.text import Scrubber, one_line, printable
 
 ANNOTATION_LIMIT = 4096
 
@@ -56,3 +59,8 @@ class ActionsDisplay(PlainDisplay):
 
     def _write(self, text: str) -> None:
         super()._write(inert(text))
+
+
+def choose_display(scrub: Scrubber | None = None) -> Display:
+    make = ActionsDisplay if in_actions() else live.make_display
+    return make(sys.stdout, scrub or Scrubber())

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UsageError
 from rocm_ci.github.step import Step, dig
-from rocm_ci.results.identity import JobId
 
 RECORD_FILE = "run.json"
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from rocm_ci.gpus import sysroot, visibility
-from rocm_ci.gpus.share import Share, measure_share
+from rocm_ci.gpus.cgroups import Share, measure_share
 from rocm_ci.gpus.simulated import NODES
 from rocm_ci.gpus.sysroot import Folder, Sysroot, is_number, numbers, read_or_empty
 from rocm_ci.text import count

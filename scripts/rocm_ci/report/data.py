@@ -13,7 +13,7 @@ from rocm_ci.report.reproduce import reproduce
 from rocm_ci.results.model import FAILURES, FORMAT, Attempt, Job, Problem, TestResult
 from rocm_ci.triage.advice import used_cpu_slots
 from rocm_ci.triage.causes import Cause
-from rocm_ci.triage.changes import Changes, Place
+from rocm_ci.triage.changes import Changes, TestAddress
 from rocm_ci.triage.report import Report
 
 Json = dict[str, Any]
@@ -157,7 +157,7 @@ def rule_upkeep(report: Report) -> Json:
     return {"unused_rules": report.unused_rules, "tolerated_but_passing": passing}
 
 
-def _place(test: TestResult | Place) -> Json:
+def _place(test: TestResult | TestAddress) -> Json:
     return {"id": test.id, "mode": test.mode, "stage": test.stage}
 
 

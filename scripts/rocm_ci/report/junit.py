@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from rocm_ci.results.importers.cases import junit_names
 from rocm_ci.results.model import FAILURES, Attempt, Problem, TestResult
+from rocm_ci.results.names import junit_names
 from rocm_ci.text import clip, printable
 from rocm_ci.triage.evidence import stored_text
 

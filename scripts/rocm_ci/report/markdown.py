@@ -1,14 +1,15 @@
 """The summary for people: the verdict, a mode by stage table, then the causes. It fits a limit in bytes."""
 
+import html
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rocm_ci.report import wording
-from rocm_ci.report.markup import block, code, link, prose
 from rocm_ci.report.reproduce import reproduce
 from rocm_ci.results.model import Problem
-from rocm_ci.text import count, printable
+from rocm_ci.text import count, one_line, printable
 from rocm_ci.triage.causes import Cause
 from rocm_ci.triage.report import Report
 
@@ -153,3 +154,42 @@ def _cause(report: Report, cause: Cause, rank: int) -> str:
         "</details>\n",
     ]
     return "\n\n".join(parts)
+
+
+_PLAIN_WORD = re.compile(r"""[("']*(?:[^\W_]|[-+=,./%;'"…])*(?:[^\W_]|[…%])?[)"'.,;:?!]*""")
+_LINK_LIKE = re.compile(r"www\.|GH-\d|//", re.IGNORECASE)
+_WORDS = re.compile(r"`([^`]+)`|(\S+)")
+_PUNCTUATION = re.compile(r"[^\w\s.,=/-]|_")
+
+
+def code(text: str) -> str:
+    """Inline. GitHub finds no mention, reference or address within code."""
+    line = one_line(text, 2000)
+    if not re.search(r"[`<|]", line):
+        return f"`{line}`" if line else ""
+    return f"<code>{_PUNCTUATION.sub(lambda found: f'&#{ord(found[0])};', line)}</code>"
+
+
+def prose(text: str) -> str:
+    """A sentence, with each word that Markdown might act on set as code."""
+
+    def word(found: re.Match[str]) -> str:
+        plain = found[2] and len(found[2]) < 80 and _PLAIN_WORD.fullmatch(found[2])
+        return found[2] if plain and not _LINK_LIKE.search(found[2]) else code(found[1] or found[2])
+
+    line = _WORDS.sub(word, one_line(text, 2000)).replace("``", "` `")
+    return re.sub(r"^(\d*)([-+=.)])", r"\1\\\2", line)  # It would begin a list or a rule.
+
+
+def block(text: str, language: str = "") -> str:
+    text = printable(text)
+    if re.search(r"```|<", text):
+        return f"<pre>{html.escape(text, quote=False).replace('`', '&#96;')}</pre>"
+    return f"```{language}\n{text}\n```"
+
+
+def link(label: str, address: str) -> str:
+    safe = re.sub(
+        r"[^\w:/?#=&%.+~@,;-]", lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), address
+    )
+    return f"[{label}]({safe})"

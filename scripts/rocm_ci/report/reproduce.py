@@ -3,6 +3,7 @@
 import re
 import shlex
 
+from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.results.model import TestResult
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -35,3 +36,12 @@ def _value(text: str) -> str:
     return "".join(
         f'"{part}"' if index % 2 else shlex.quote(part) for index, part in enumerate(parts) if part
     )
+
+
+def reproduce_command(plan: JobPlan, stage: Stage) -> tuple[str, ...]:
+    if not plan.standalone:
+        return ("rocm-ci", "run", "--mode", plan.mode, "--stage", stage.name, "--test", "{test}")
+    gpus = ("--gpus", str(stage.gpus)) if stage.gpus != 1 else ()
+    timeout = ("--timeout", f"{stage.timeout:g}") if stage.timeout is not None else ()
+    arguments = ("--", *stage.args) if stage.args else ()
+    return ("rocm-ci", "test", *gpus, *timeout, "--test", "{test}", *arguments)

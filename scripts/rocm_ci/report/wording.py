@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from rocm_ci.results.model import FAILURES, OUTCOMES, RED, Notice, Problem, TestResult
 from rocm_ci.text import count, duration, one_line
 from rocm_ci.triage.causes import Cause
-from rocm_ci.triage.changes import Place
+from rocm_ci.triage.changes import TestAddress
 from rocm_ci.triage.report import Report
 
 _RED_FIRST = sorted(OUTCOMES, key=lambda outcome: outcome not in RED)
 _NEIGHBOURS_NAMED = 3
 
 
-class Entry(NamedTuple):
+class ListItem(NamedTuple):
     subject: str  # An id, a path or a name.
     remark: str
 
@@ -22,7 +22,7 @@ class Entry(NamedTuple):
 class Listing(NamedTuple):
     title: str
     size: int
-    entries: list[Entry]  # The first few.
+    entries: list[ListItem]  # The first few.
 
 
 def outcome_counts(counts: Mapping[Any, int]) -> str:
@@ -127,20 +127,20 @@ def finding(report: Report, test: TestResult) -> str:
 def listings(report: Report, limit: int) -> list[Listing]:
     """The lists of tests, files and rules that are not empty, each with at most `limit` entries."""
 
-    def listing(title: str, items: Sequence[Any], entry: Callable[[Any], Entry]) -> Listing:
+    def listing(title: str, items: Sequence[Any], entry: Callable[[Any], ListItem]) -> Listing:
         entries = (entry(item) for item in items[:limit])
         return Listing(
-            title, len(items), [Entry(one_line(name), one_line(text, 2000)) for name, text in entries]
+            title, len(items), [ListItem(one_line(name), one_line(text, 2000)) for name, text in entries]
         )
 
     return [listing(*found) for found in _lists(report) if found[1]]
 
 
-def _lists(report: Report) -> Iterator[tuple[str, Sequence[Any], Callable[[Any], Entry]]]:
+def _lists(report: Report) -> Iterator[tuple[str, Sequence[Any], Callable[[Any], ListItem]]]:
     several = len(report.by_stage) > 1
 
-    def entry(test: TestResult | Place, *remarks: str) -> Entry:
-        return Entry(test.id, "; ".join(filter(None, [f"{test.mode}, {test.stage}" * several, *remarks])))
+    def entry(test: TestResult | TestAddress, *remarks: str) -> ListItem:
+        return ListItem(test.id, "; ".join(filter(None, [f"{test.mode}, {test.stage}" * several, *remarks])))
 
     red = [test for test in report.tests if test.outcome in FAILURES] if report.causes else []
     for title, outcome in (("Crashed tests", "crashed"), ("Timed-out tests", "timeout")):
@@ -150,7 +150,7 @@ def _lists(report: Report) -> Iterator[tuple[str, Sequence[Any], Callable[[Any],
             lambda test: entry(test, _ending(test)),
         )
     files = list(report.failed_files.items())
-    yield "Files with failures", files, lambda file: Entry(file[0], outcome_counts(file[1]))
+    yield "Files with failures", files, lambda file: ListItem(file[0], outcome_counts(file[1]))
     yield "Retried tests", report.retried, lambda test: entry(test, test.outcome, _retries(report, test))
     if changes := report.changes:
         since = f"since {changes.source}"
@@ -167,7 +167,7 @@ def _lists(report: Report) -> Iterator[tuple[str, Sequence[Any], Callable[[Any],
             lambda test: entry(test, test.attempts[-1].message),
         )
     yield "Tolerated tests that now pass", report.tolerated_but_passing, lambda pair: entry(*pair)
-    yield "Rules that matched nothing", report.unused_rules, lambda name: Entry(name, "")
+    yield "Rules that matched nothing", report.unused_rules, lambda name: ListItem(name, "")
 
 
 def _retries(report: Report, test: TestResult) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UsageError
 from rocm_ci.results.folder import is_result_folder
-from rocm_ci.results.identity import JobId
 from rocm_ci.results.journal import JOURNAL, Journal, new_token
 from rocm_ci.results.logs import logs_of
 from rocm_ci.results.model import Job

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from rocm_ci.config.identity import JobId
 from rocm_ci.errors import ExitCode
-from rocm_ci.results.identity import JobId
 
 FORMAT = 1
 

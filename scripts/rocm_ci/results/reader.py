@@ -10,8 +10,9 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UsageError
-from rocm_ci.results.identity import JobId
+from rocm_ci.results.completeness import add_to_digest
 from rocm_ci.results.journal import JOURNAL
 from rocm_ci.results.model import (
     FORMAT,
@@ -26,7 +27,6 @@ from rocm_ci.results.model import (
     TestResult,
     final_outcome,
 )
-from rocm_ci.results.shards import add_to_digest
 from rocm_ci.text import one_line
 
 Record = dict[str, Any]

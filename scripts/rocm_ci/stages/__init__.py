@@ -1,1 +1,1 @@
-"""Runs a job's stages, each of which turns into journal records."""
+"""The kinds of stage. Each turns one test framework's ways into what the runner knows."""

@@ -7,14 +7,14 @@ from pathlib import Path
 from rocm_ci.config.plan import Stage
 from rocm_ci.environments.outputs import Outputs
 from rocm_ci.environments.sanitizer import summary, take_reports
-from rocm_ci.environments.steps import decisive_line
+from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
-from rocm_ci.results.importers.cases import Case
+from rocm_ci.processes.commands import Completed, bash, run_command
+from rocm_ci.results.importers.cases import ImportedTest
 from rocm_ci.results.importers.junit import read_junit
 from rocm_ci.results.model import RED, Attempt
-from rocm_ci.stages.context import StageContext
-from rocm_ci.stages.programs import Program, signal_behind
-from rocm_ci.supervisor.commands import Completed, run_command, shell
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.programs import Program, signal_behind
 
 
 def run(stage: Stage, context: StageContext) -> None:
@@ -62,7 +62,7 @@ def _attempt(stage: Stage, context: StageContext, program: Program, folder: Path
     outputs = Outputs(stage.junit, env)
     started = time.time()
     done = run_command(
-        shell(stage.command),
+        bash(stage.command),
         env=env,
         stop=context.stop,
         limit=stage.timeout and stage.timeout * context.project.time_factor,
@@ -98,7 +98,7 @@ def _ending(done: Completed, report: str, faults: list[str], output: str) -> Att
     return Attempt("passed")
 
 
-def _read_cases(outputs: Outputs) -> tuple[list[Case], list[str]]:
+def _read_cases(outputs: Outputs) -> tuple[list[ImportedTest], list[str]]:
     """The cases of the files that were written just now, and what is wrong with the others."""
     paths: dict[Path, None] = {}
     faults = []

@@ -4,20 +4,20 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_ci.results.model import Job, Problem, Results, TestResult
+from rocm_ci.results.model import FAILURES, Job, Problem, Results, TestResult
 from rocm_ci.text import one_line
 from rocm_ci.triage import fingerprint
 from rocm_ci.triage.diagnosis import Diagnosis, diagnose, readable
 from rocm_ci.triage.evidence import Evidence
-from rocm_ci.triage.known_issues import Rulebook
+from rocm_ci.triage.known_issues import Rulebook, on_budget
 from rocm_ci.triage.parallel import in_parallel
-from rocm_ci.triage.patterns import on_budget
-from rocm_ci.triage.spread import Spread
-from rocm_ci.triage.suggestion import suggest_rule
+from rocm_ci.triage.rule_upkeep import suggest_rule
+
+_NAMED_MODES = 4
 
 
 @dataclass
@@ -51,6 +51,59 @@ class _Share(NamedTuple):
 _Member = tuple[TestResult, Diagnosis]
 
 
+class _Whereabouts:
+    """Says where a cause shows, by what sets its tests apart from the rest of the run."""
+
+    def __init__(self, results: Results) -> None:
+        self._results = results
+        self._modes = {job.id.mode for job in results.jobs if job.id.stages}
+        self._arches = {job.arch for job in results.jobs} - {None}
+
+    def of(self, tests: Sequence[TestResult]) -> str:
+        parts = [self._in_modes(sorted({test.mode for test in tests}))]
+        if len(stages := {test.stage for test in tests}) == 1 and len(self._stages) > 1:
+            parts.append(f"in {stages.pop()}")
+        if len(arches := {test.job.arch for test in tests}) == 1 and arches < self._arches:
+            parts.append(f"only {arches.pop()}")
+        return ", ".join(filter(None, [*parts, self._on_gpu(tests)]))
+
+    def _in_modes(self, modes: list[str]) -> str:
+        if len(self._modes) < 2:
+            return ""
+        if len(modes) == len(self._modes):
+            return f"all {len(modes)} modes"
+        if len(modes) > _NAMED_MODES:
+            return f"{len(modes)} of {len(self._modes)} modes"
+        return f"only {' and '.join(modes)}"
+
+    def _on_gpu(self, tests: Sequence[TestResult]) -> str:
+        places = {
+            (test.job.host, attempt.devices)
+            for test in tests
+            for attempt in test.attempts
+            if attempt.outcome in FAILURES
+        }
+        if len(places) != 1:
+            return ""
+        host, devices = places.pop()
+        if len(devices) != 1 or len(self._gpus[host]) < 2:
+            return ""
+        word = "only" if len({test.id for test in tests}) > 1 else "on"  # One test shows no pattern.
+        return f"{word} GPU {devices[0]}" + (f" of {host}" if host and len(self._gpus) > 1 else "")
+
+    @cached_property
+    def _stages(self) -> set[str]:
+        return {test.stage for test in self._results.tests}
+
+    @cached_property
+    def _gpus(self) -> dict[str, set[str]]:
+        gpus: dict[str, set[str]] = defaultdict(set)
+        for test in self._results.tests:
+            for attempt in test.attempts:
+                gpus[test.job.host].update(attempt.devices)
+        return gpus
+
+
 def rulebooks(jobs: Sequence[Job]) -> dict[str, Rulebook]:
     """By token. A rerun's rules stand for its first job's too, and jobs with equal rules share a book."""
     firsts: dict[str, str] = {}
@@ -73,7 +126,7 @@ def find_causes(results: Results, books: dict[str, Rulebook], processes: int = 1
     groups: dict[tuple[str, bool, tuple[str, ...]], list[_Member]] = defaultdict(list)
     for test, found in zip(red, (found for share in shares for found in share.diagnoses), strict=True):
         groups[found.name, found.known, found.frames].append((test, found))
-    spread = Spread(results)
+    whereabouts = _Whereabouts(results)
     alike = Counter(name for name, _, _ in groups)
     taken: Counter[str] = Counter()
     causes = []
@@ -82,7 +135,7 @@ def find_causes(results: Results, books: dict[str, Rulebook], processes: int = 1
         name = _most_exact(members) + suffix
         taken[name] += 1
         unique = name if taken[name] == 1 else f"{name} ({taken[name]})"
-        causes.append(_cause(unique, members, results.folder, spread, books))
+        causes.append(_cause(unique, members, results.folder, whereabouts, books))
     return causes
 
 
@@ -112,14 +165,14 @@ def _diagnose_all(folder: Path, books: dict[str, Rulebook], tests: Sequence[Test
 
 
 def _cause(
-    name: str, members: list[_Member], folder: Path, spread: Spread, books: dict[str, Rulebook]
+    name: str, members: list[_Member], folder: Path, whereabouts: _Whereabouts, books: dict[str, Rulebook]
 ) -> Cause:
     members.sort(key=lambda member: not member[0].blocks or member[1].tolerated)
     for test, found in members:
         test.cause, test.tolerated = name, found.tolerated
     tests, (example, first) = [test for test, _ in members], members[0]
     kind = Counter(found.kind for _, found in members).most_common(1)[0][0]
-    cause = Cause(name, kind, tests, first.known, first.issue, first.advice, where=spread.of(tests))
+    cause = Cause(name, kind, tests, first.known, first.issue, first.advice, where=whereabouts.of(tests))
     log = readable(Evidence(folder, example))
     position = _decisive_position(log, first, books[example.job.token])
     cause.lines, cause.line = fingerprint.decisive_lines(log, position), fingerprint.line_at(log, position)

@@ -16,14 +16,14 @@ from rocm_ci.text import decode
 _BY_LETTER = {"p": "passed", "f": "failed", "k": "flaky", "s": "skipped"}
 
 
-class Place(NamedTuple):
+class TestAddress(NamedTuple):
     mode: str
     stage: str
     id: str
     occurrence: int
 
 
-Baseline = dict[Place, str]  # The outcomes.
+Baseline = dict[TestAddress, str]  # The outcomes.
 
 
 @dataclass
@@ -33,24 +33,24 @@ class Changes:
     old: list[TestResult] = field(default_factory=list)
     fixed: list[TestResult] = field(default_factory=list)
     newly_skipped: list[TestResult] = field(default_factory=list)
-    vanished: list[Place] = field(default_factory=list)
+    vanished: list[TestAddress] = field(default_factory=list)
 
 
-def place(test: TestResult) -> Place:
-    return Place(test.job.id.mode, test.stage, test.id, test.occurrence)
+def address(test: TestResult) -> TestAddress:
+    return TestAddress(test.job.id.mode, test.stage, test.id, test.occurrence)
 
 
 def load_baseline(path: Path) -> Baseline:
     """From a result folder, or from its results.json alone."""
     if is_result_folder(path):
-        return {place(test): test.outcome for test in read_results(path).tests}
+        return {address(test): test.outcome for test in read_results(path).tests}
     file = path / "results.json" if path.is_dir() else path
     cure = "Give --baseline a result folder, or its results.json."
     try:
         data = json.loads(decode(file.read_bytes()))
         check_format(file, data["format"])
         return {
-            Place(
+            TestAddress(
                 str(test["mode"]), str(test["stage"]), str(test["id"]), int(test.get("occurrence", 0))
             ): str(test["outcome"])
             for test in data["tests"]
@@ -63,8 +63,8 @@ def load_baseline(path: Path) -> Baseline:
 
 def compare(results: Results, baseline: Baseline | None, history: History | None) -> Changes | None:
     if baseline is not None:
-        changes = _compare(results, "the baseline", lambda test: baseline.get(place(test)))
-        present = set(map(place, results.tests))
+        changes = _compare(results, "the baseline", lambda test: baseline.get(address(test)))
+        present = set(map(address, results.tests))
         changes.vanished = [key for key, was in baseline.items() if key not in present and was != "not-run"]
         return changes
     if history and any(history.recent(test) for test in results.tests):

@@ -9,14 +9,14 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from rocm_ci.config.conditions import leaves
+from rocm_ci.config.rules import leaves
 from rocm_ci.errors import UnsoundError
+from rocm_ci.processes.commands import bash, run_command
+from rocm_ci.processes.stop import Stop
 from rocm_ci.results.journal import Journal
 from rocm_ci.results.logs import FILE_LIMIT, FILES_BUDGET
 from rocm_ci.results.model import Results
 from rocm_ci.results.reader import read_results
-from rocm_ci.supervisor.commands import run_command, shell
-from rocm_ci.supervisor.stop import Stop
 from rocm_ci.text import read_log
 from rocm_ci.triage.evidence import Evidence, decoded_path
 
@@ -42,7 +42,7 @@ def run_decoders(journal: Journal, folder: Path, *, env: Mapping[str, str], stop
         with tempfile.TemporaryDirectory(prefix="rocm-ci-decoder-") as scratch:
             output = Path(scratch, "text")
             opening = f"ulimit -f {OUTPUT_LIMIT // 1024} || true\nexec > {shlex.quote(str(output))}"
-            argv = [*shell(f"{opening}\n{_with_input(decoder)}"), "decoder", str(file)]
+            argv = [*bash(f"{opening}\n{_with_input(decoder)}"), "decoder", str(file)]
             done = run_command(argv, env=dict(env), stop=stop, limit=FILE_SECONDS)
             if done.ok:
                 room -= _store(decoded_path(file, decoder), journal.scrub(read_log(output, FILE_LIMIT)))

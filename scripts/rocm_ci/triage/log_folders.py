@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UsageError
-from rocm_ci.results.identity import JobId
 from rocm_ci.results.journal import JOURNAL
 from rocm_ci.results.model import Attempt, Job, Outcome, Results, TestResult
 from rocm_ci.triage.parallel import in_parallel

@@ -93,7 +93,8 @@ def analyse(
     if baseline and changes and report.tests and len(changes.vanished) == len(baseline):
         report.caveats.append("The baseline has none of these tests: it has other modes, stages or ids.")
     report.gpu_time = advice.gpu_time(results)
-    report.unused_rules = rule_upkeep.unused_rules(results, books, report.causes)
+    known = {cause.name for cause in report.causes if cause.known}
+    report.unused_rules = rule_upkeep.unused_rules(results, books, known)
     fixed = changes.fixed if changes else []
-    report.tolerated_but_passing = rule_upkeep.tolerated_but_passing(results, books, report.causes, fixed)
+    report.tolerated_but_passing = rule_upkeep.tolerated_but_passing(results, books, known, fixed)
     return report

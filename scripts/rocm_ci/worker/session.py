@@ -15,10 +15,8 @@ import pytest
 from .channel import Channel
 from .collection import Collection, FileDiffersError
 from .coverage import CoverageReport, WorkerCoverage
-from .ending import Ending
 from .listing import list_tests
-from .outcome import Recorder
-from .quiet import quieten
+from .outcome import Recorder, quieten
 from .replaced import ReplacedPlugins
 from .scopes import Scopes
 from .sharing import SharedFolders
@@ -35,7 +33,7 @@ def run(channel: Channel) -> int:
             plugins.append(CoverageReport(channel, spec))
         else:
             plugins += [Worker(channel, spec), SharedFolders(channel, spec), WorkerCoverage(channel, spec)]
-            plugins.append(Ending(channel))
+            plugins.append(ExitStatus(channel))
         try:
             return int(pytest.main(list(spec["args"]), plugins))
         finally:
@@ -137,3 +135,31 @@ class Worker:
     def _report_visibility(self) -> None:
         self._lease = self._environ.get(_VISIBILITY[0])
         self._channel.send("visible", variables={name: self._environ.get(name) for name in _VISIBILITY})
+
+
+class _OwnStatus(int):
+    """Equal to pytest's status, but a different object from any that a hook could put in its place."""
+
+
+class ExitStatus:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, None, None]:
+        reporter: Any = session.config.pluginmanager.get_plugin("terminalreporter")
+        limit = reporter._get_max_warnings() if hasattr(reporter, "_get_max_warnings") else None
+        before = len(reporter.stats.get("warnings", ())) if reporter else 0
+        yield
+        if limit is not None:
+            in_tests = len(reporter.stats.get("warnings", ())) - before
+            self._channel.send("warnings", limit=limit, in_collection=before, in_tests=in_tests)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
+        if session.exitstatus == pytest.ExitCode.TESTS_FAILED:
+            session.exitstatus = _OwnStatus(session.exitstatus)
+        own = session.exitstatus
+        outcome = yield
+        if session.exitstatus is own and not outcome.excinfo:
+            self._channel.send("status", own=int(own))

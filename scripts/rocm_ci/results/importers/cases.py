@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 
 from rocm_ci.errors import UsageError
@@ -14,7 +13,7 @@ SIZE_LIMIT = 128 * 2**20
 
 
 @dataclass(slots=True)
-class Case:
+class ImportedTest:
     id: str
     attempts: list[tuple[Attempt, str]]  # Each with the text of its log.
     path: str | None = None
@@ -26,7 +25,7 @@ class Case:
 
 
 def record_cases(
-    journal: Journal, cases: Iterable[Case], prefix: str = "", devices: tuple[str, ...] = ()
+    journal: Journal, cases: Iterable[ImportedTest], prefix: str = "", devices: tuple[str, ...] = ()
 ) -> None:
     """Writes cases to the open stage. `prefix` goes before each id, and repeated ids get occurrences."""
     seen: Counter[str] = Counter()
@@ -62,17 +61,3 @@ def seconds_from(value: object) -> float:
     except ValueError:
         return 0.0
     return seconds if 0 <= seconds < 1e9 else 0.0
-
-
-def junit_names(node_id: str) -> tuple[str, str]:
-    """The class and name under which pytest writes a node id to JUnit."""
-    address, bracket, parameters = node_id.partition("[")
-    above, separator, name = address.rpartition("::")
-    return (_dotted(above), name + bracket + parameters) if separator else ("", node_id)
-
-
-@lru_cache(maxsize=64)
-def _dotted(address: str) -> str:
-    file, *classes = address.split("::")
-    is_bazel_label = file.startswith("//")
-    return ".".join([file if is_bazel_label else file.removesuffix(".py").replace("/", "."), *classes])

@@ -1,23 +1,27 @@
-"""Writes loose JUnit files and crash logs to a journal, as one execution of their own."""
+"""Imports other tools' JUnit files and pytest-abort's crash logs, as one execution of their own."""
 
 import hashlib
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UsageError
 from rocm_ci.results.folder import is_result_folder
-from rocm_ci.results.identity import JobId
-from rocm_ci.results.importers.cases import Case, junit_names, read_bounded, record_cases
-from rocm_ci.results.importers.crash_log import Place, read_crash_log
+from rocm_ci.results.importers.cases import ImportedTest, read_bounded, record_cases, seconds_from
 from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import Job, Severity, StageRecord
+from rocm_ci.results.model import Attempt, Job, Severity, StageRecord
+from rocm_ci.results.names import junit_names
 from rocm_ci.results.reader import read_jobs, read_results
-from rocm_ci.text import count
+from rocm_ci.text import count, decode, one_line
 
 MODE = "imported"
 STAGE = "tests"
 _CRASH_LOG_SUFFIXES = (".jsonl", ".ndjson")
+
+_Crash = tuple[str, str, str]  # Mode, stage and id.
 
 
 def import_files(paths: Sequence[Path], out: Path) -> None:
@@ -53,17 +57,19 @@ def _is_crash_log(path: Path) -> bool:
     return path.suffix.lower() in _CRASH_LOG_SUFFIXES
 
 
-def _crashes_in(folder: Path) -> set[Place]:
+def _crashes_in(folder: Path) -> set[_Crash]:
     """A run's crash log repeats what its result folder says."""
     tests = read_results(folder).tests
     return {(test.mode, test.stage, test.id) for test in tests if test.outcome == "crashed"}
 
 
-def _read_all(paths: Sequence[Path], known: set[Place]) -> tuple[list[Case], list[tuple[str, Severity]]]:
+def _read_all(
+    paths: Sequence[Path], known: set[_Crash]
+) -> tuple[list[ImportedTest], list[tuple[str, Severity]]]:
     from rocm_ci.results.importers.junit import read_junit  # junitparser is slow to import.
 
-    cases: list[Case] = []
-    crashes: list[Case] = []
+    cases: list[ImportedTest] = []
+    crashes: list[ImportedTest] = []
     faults: list[tuple[str, Severity]] = []
     for path in paths:
         try:
@@ -82,7 +88,7 @@ def _read_all(paths: Sequence[Path], known: set[Place]) -> tuple[list[Case], lis
     return _with_crashes(cases, crashes), faults
 
 
-def _with_crashes(cases: list[Case], crashes: list[Case]) -> list[Case]:
+def _with_crashes(cases: list[ImportedTest], crashes: list[ImportedTest]) -> list[ImportedTest]:
     """A crashed test may be in a JUnit file too, under its dotted name. It is one test, and it crashed."""
     by_name = {junit_names(case.id): case for case in cases} if crashes else {}
     for crash in crashes:
@@ -95,3 +101,49 @@ def _with_crashes(cases: list[Case], crashes: list[Case]) -> list[Case]:
             same.attempts += [(attempt, f"{text}\n{evidence}".strip()) for attempt, text in crash.attempts]
             same.id, same.path = crash.id, crash.path
     return cases
+
+
+def read_crash_log(path: Path, known: Container[_Crash] = ()) -> tuple[list[ImportedTest], list[int]]:
+    """The crashes that are not `known`, and the lines that hold no record. A repeated id crashed again."""
+    cases: dict[str, ImportedTest] = {}
+    unreadable = []
+    for number, record in _records(decode(read_bounded(path))):
+        if isinstance(record, dict) and isinstance(node_id := record.get("nodeid"), str) and node_id:
+            if (str(record.get("mode")), str(record.get("stage")), node_id) not in known:
+                case = cases.setdefault(node_id, ImportedTest(node_id, [], node_id.partition("::")[0]))
+                case.attempts.append(_attempt(record))
+        else:
+            unreadable.append(number)
+    return list(cases.values()), unreadable
+
+
+def _records(text: str) -> Iterator[tuple[int, object]]:
+    """Each with its line. A file that some tool made into one JSON list is read too."""
+    if text.lstrip().startswith("[") and isinstance(whole := _parsed(text), list):
+        yield from ((1, record) for record in whole)
+        return
+    for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
+        line = line.strip("\ufeff \t\x1a,")
+        if line and not line.startswith(("#", "//")):
+            yield number, _parsed(line)
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _attempt(record: dict[str, object]) -> tuple[Attempt, str]:
+    reason = str(record.get("reason") or "The test crashed.")
+    gpus = (gpu.strip() for gpu in str(record.get("gpu_id")).split(","))
+    signal = record.get("signal")
+    attempt = Attempt(
+        "crashed",
+        seconds_from(record.get("duration")),
+        devices=tuple(gpu for gpu in gpus if gpu.isdecimal()),
+        signal=one_line(signal, 20) if isinstance(signal, str) else None,
+        message=one_line(reason),
+    )
+    return attempt, reason

@@ -10,12 +10,12 @@ from xml.etree.ElementTree import Element
 from junitparser import Error, Failure, Skipped, TestCase
 
 from rocm_ci.errors import UsageError
-from rocm_ci.results.importers.cases import Case, record_cases, seconds_from
+from rocm_ci.results.importers.cases import ImportedTest, record_cases, seconds_from
 from rocm_ci.results.importers.xmlfile import read_xml
 from rocm_ci.results.model import FAILURES, Attempt, Outcome
 from rocm_ci.text import clip, one_line
 
-__all__ = ["Case", "read_junit", "record_cases"]
+__all__ = ["ImportedTest", "read_junit", "record_cases"]
 
 _SUITES = ("testsuites", "testsuite")
 # `junit_suite_name` can rename pytest's suite, but no other writer has these in this order.
@@ -39,14 +39,14 @@ _BY_STATUS: dict[str, Outcome] = {
 _SHARED_OUTPUT_LIMIT = 4 * 2**20  # For all the cases that quote their suite's output, together.
 
 
-def read_junit(path: Path) -> list[Case]:
+def read_junit(path: Path) -> list[ImportedTest]:
     root = read_xml(path)
     if root.tag not in _SUITES:
         raise UsageError(f"{path} is not JUnit: its root is <{one_line(root.tag, 60)}>, not <testsuites>.")
     return list(_suite_cases(root, root.get("name") == "pytest tests"))
 
 
-def _suite_cases(suite: Element, from_pytest: bool) -> Iterator[Case]:
+def _suite_cases(suite: Element, from_pytest: bool) -> Iterator[ImportedTest]:
     from_pytest = from_pytest or suite.get("name") == "pytest" or tuple(suite.attrib) == _PYTEST_ATTRIBUTES
     cases = [_case(element, suite, from_pytest) for element in suite.iterfind("testcase")]
     if suite.tag in _SUITES and (suite.find("error") is not None or suite.find("failure") is not None):
@@ -58,7 +58,7 @@ def _suite_cases(suite: Element, from_pytest: bool) -> Iterator[Case]:
             yield from _suite_cases(child, from_pytest)
 
 
-def _case(element: Element, suite: Element, from_pytest: bool) -> Case:
+def _case(element: Element, suite: Element, from_pytest: bool) -> ImportedTest:
     outcome, results = _outcome(element)
     details = [_detail(result) for result in results]
     attempt = Attempt(
@@ -80,7 +80,7 @@ def _case(element: Element, suite: Element, from_pytest: bool) -> Case:
     path, line = _location(element) or (element.get("file"), None)
     if from_pytest and line is not None:
         line += 1  # pytest counts from 0.
-    return Case(_id(element, suite), attempts, path, line)
+    return ImportedTest(_id(element, suite), attempts, path, line)
 
 
 def _outcome(element: Element) -> tuple[Outcome, list[Element]]:
@@ -136,7 +136,7 @@ def _with_output(text: str, element: Element) -> str:
     return text.strip()
 
 
-def _lend_output(suite: Element, cases: list[Case]) -> None:
+def _lend_output(suite: Element, cases: list[ImportedTest]) -> None:
     """Where a program wrote no XML, Bazel puts its log in the suite and next to nothing in the case."""
     terse = [case for case in cases if case.outcome in FAILURES and "\n" not in case.attempts[-1][1]]
     if terse and (output := _with_output("", suite)):
@@ -146,10 +146,10 @@ def _lend_output(suite: Element, cases: list[Case]) -> None:
             case.attempts[-1] = (attempt, f"{text}\n{output}".strip())
 
 
-def _join_reruns(cases: list[Case]) -> list[Case]:
+def _join_reruns(cases: list[ImportedTest]) -> list[ImportedTest]:
     """pytest-rerunfailures writes each failed attempt as a case with no result, like a pass."""
-    joined: list[Case] = []
-    undecided: dict[str, Case] = {}
+    joined: list[ImportedTest] = []
+    undecided: dict[str, ImportedTest] = {}
     for case in cases:
         if earlier := undecided.pop(case.id, None):
             attempt = earlier.attempts[-1][0]

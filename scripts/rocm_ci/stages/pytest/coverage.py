@@ -3,11 +3,11 @@
 import time
 from typing import Any
 
-from rocm_ci.stages.context import StageContext
+from rocm_ci.processes.commands import TICK
+from rocm_ci.runner.context import StageContext
 from rocm_ci.stages.pytest.crew import Crew
 from rocm_ci.stages.pytest.settings import Settings
 from rocm_ci.stages.pytest.workers import Launcher
-from rocm_ci.supervisor.commands import TICK
 
 
 def report(context: StageContext, judge: bool) -> None:

@@ -4,11 +4,11 @@ import select
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from rocm_ci.processes.commands import STOP_GRACE
+from rocm_ci.processes.stacks import StackDump
+from rocm_ci.scheduling.time_limits import Limit
+from rocm_ci.stages.pytest.connection import Connection
 from rocm_ci.stages.pytest.workers import Worker
-from rocm_ci.supervisor.commands import STOP_GRACE
-from rocm_ci.supervisor.limits import Limit
-from rocm_ci.supervisor.stacks import StackDump
-from rocm_ci.supervisor.worker_process import WorkerProcess
 
 
 class Crew:
@@ -63,7 +63,7 @@ class Crew:
             worker.link.ask_for_stack()
             worker.asked_for_stack = True
 
-    def disband(self, standbys: Sequence[WorkerProcess] = ()) -> None:
+    def disband(self, standbys: Sequence[Connection] = ()) -> None:
         processes = [link.process for link in (*standbys, *(worker.link for worker in self))]
         for process in processes:
             process.kill()

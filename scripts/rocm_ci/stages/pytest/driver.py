@@ -7,13 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.environments.versions import no_pytest
+from rocm_ci.environments.packages import no_pytest
 from rocm_ci.errors import UnsoundError
-from rocm_ci.gpus.lease import escape
+from rocm_ci.gpus.leases import escape
+from rocm_ci.processes.commands import TICK, Completed
 from rocm_ci.results.model import FAILURES, Attempt
+from rocm_ci.runner import health
+from rocm_ci.runner.context import CutShortError, StageContext
+from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start
+from rocm_ci.scheduling.retries import AttemptFacts
+from rocm_ci.scheduling.scheduler import Scheduler
+from rocm_ci.scheduling.time_limits import Limit
 from rocm_ci.signatures.matcher import match
-from rocm_ci.stages import gpu_guard
-from rocm_ci.stages.context import CutShortError, StageContext
 from rocm_ci.stages.pytest import coverage
 from rocm_ci.stages.pytest.crew import Crew
 from rocm_ci.stages.pytest.endings import Endings
@@ -23,11 +28,6 @@ from rocm_ci.stages.pytest.startup import StartUp
 from rocm_ci.stages.pytest.suite import Suite
 from rocm_ci.stages.pytest.tally import Tally
 from rocm_ci.stages.pytest.workers import Launcher, Worker
-from rocm_ci.supervisor.commands import TICK, Completed
-from rocm_ci.supervisor.limits import Limit
-from rocm_ci.supervisor.orders import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start
-from rocm_ci.supervisor.retries import Verdict
-from rocm_ci.supervisor.scheduler import Scheduler
 from rocm_ci.text import count
 from rocm_ci.worker.channel import Phase
 
@@ -91,7 +91,7 @@ class Driver:
                 self._relay(worker)
         for card, probe in list(self._probes.items()):
             if probe.done():
-                healthy = gpu_guard.judge_probe(self._context, card, self._probes.pop(card).result())
+                healthy = health.judge_probe(self._context, card, self._probes.pop(card).result())
                 self._obey(self._scheduler.probed(card, healthy, time.monotonic()))
         self._recall_leads()
         if self._suite is None and all(worker.ready for worker in self._crew):
@@ -172,9 +172,9 @@ class Driver:
                     self._crew.by_slot[slot].dismissed = True
                     self._crew.by_slot[slot].link.process.kill()
                 case Probe(card):
-                    self._probes[card] = self._threads.submit(gpu_guard.probe, self._context, card)
+                    self._probes[card] = self._threads.submit(health.probe, self._context, card)
                 case Drain(card, witnesses) if witnesses:
-                    gpu_guard.drain_for(self._context, card, [case.key[0] for case in witnesses])
+                    health.drain_for(self._context, card, [case.key[0] for case in witnesses])
 
     def _run_test(self, worker: Worker, command: Run) -> None:
         assert self._suite
@@ -331,7 +331,7 @@ class Driver:
             worker.began, worker.clock = worker.began + attempt.seconds, time.monotonic()
 
     def _attempt_ended(
-        self, worker: Worker, attempt: Attempt, verdict: Verdict, goes_on: bool = False
+        self, worker: Worker, attempt: Attempt, verdict: AttemptFacts, goes_on: bool = False
     ) -> None:
         self.tally.attempted(worker, attempt)
         worker.saw_red |= attempt.outcome in FAILURES

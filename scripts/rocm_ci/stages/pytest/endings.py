@@ -1,6 +1,6 @@
 """Faults of a worker's end that no test explains."""
 
-from rocm_ci.stages.context import StageContext
+from rocm_ci.runner.context import StageContext
 from rocm_ci.stages.pytest.evidence import Evidence
 from rocm_ci.stages.pytest.workers import Worker
 

@@ -6,14 +6,14 @@ import time
 from typing import Any
 
 from rocm_ci.environments.sanitizer import summary, take_reports
-from rocm_ci.gpus.memory_kills import out_of_memory_kills
+from rocm_ci.gpus.cgroups import out_of_memory_kills
+from rocm_ci.processes.process import describe_status, signal_name
 from rocm_ci.results.model import FAILURES, Attempt
+from rocm_ci.runner.context import StageContext
+from rocm_ci.scheduling.retries import AttemptFacts
 from rocm_ci.signatures.matcher import match
-from rocm_ci.stages.context import StageContext
 from rocm_ci.stages.pytest.suite import Entry
 from rocm_ci.stages.pytest.workers import Worker
-from rocm_ci.supervisor.process import describe_status, signal_name
-from rocm_ci.supervisor.retries import Verdict
 from rocm_ci.text import clip, duration, join_cut
 
 _PART_LIMIT = 96 * 1024  # So that no one part of a log crowds out the others.
@@ -47,7 +47,7 @@ class Evidence:
         self._memory_kills = out_of_memory_kills(context.host.files)
         self._epoch = time.time() - time.monotonic()
 
-    def reported(self, worker: Worker, result: dict[str, Any]) -> tuple[Attempt, Verdict]:
+    def reported(self, worker: Worker, result: dict[str, Any]) -> tuple[Attempt, AttemptFacts]:
         """Records an attempt that its worker saw to the end."""
         attempt, log = _attempt_from(result), ""
         at_most = time.monotonic() - worker.began  # A test may have tampered with the worker's clock.
@@ -60,7 +60,7 @@ class Evidence:
             log = f"{report}\n{log}"
         return self._record(worker, attempt, log, result)
 
-    def died(self, worker: Worker) -> tuple[Attempt, Verdict]:
+    def died(self, worker: Worker) -> tuple[Attempt, AttemptFacts]:
         phase = worker.phase.name.lower()
         attempt, log = self.ending(worker, f"in {phase}")
         attempt.phase = phase
@@ -109,7 +109,7 @@ class Evidence:
 
     def _record(
         self, worker: Worker, attempt: Attempt, log: str, result: dict[str, Any]
-    ) -> tuple[Attempt, Verdict]:
+    ) -> tuple[Attempt, AttemptFacts]:
         trial, journal = worker.trial, self._context.journal
         assert trial
         failed = attempt.outcome in FAILURES
@@ -127,7 +127,7 @@ class Evidence:
             shutil.rmtree(worker.test_dir, ignore_errors=True)
             worker.test_dir.mkdir(parents=True, exist_ok=True)
         hopeless = attempt.conclusive or (signature is not None and not signature.retry)
-        return attempt, Verdict(
+        return attempt, AttemptFacts(
             attempt.outcome,
             attempt.seconds,
             blame=signature.blame if signature and not hopeless else "test",

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field
 
 from rocm_ci.config.plan import DEFAULT_TIMEOUT
-from rocm_ci.stages.context import StageContext
-from rocm_ci.supervisor.limits import LimitSettings
-from rocm_ci.supervisor.scheduler import Policy
+from rocm_ci.runner.context import StageContext
+from rocm_ci.scheduling.scheduler import Policy
+from rocm_ci.scheduling.time_limits import LimitSettings
 
 # A limit of a few seconds suits quick tests, but not the import of a framework.
 SHORTEST_IMPORT_LIMIT = 15.0

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.config.plan import Stage
-from rocm_ci.stages.context import StageContext
-from rocm_ci.stages.gpu_guard import healthy_leases
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.health import healthy_leases
 from rocm_ci.stages.pytest.driver import Driver, OtherWorkerCountError
 
 

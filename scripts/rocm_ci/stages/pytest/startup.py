@@ -4,8 +4,8 @@ import os
 
 from rocm_ci.errors import UnsoundError
 from rocm_ci.results.model import Attempt, Severity
+from rocm_ci.runner.context import StageContext
 from rocm_ci.signatures.matcher import match
-from rocm_ci.stages.context import StageContext
 from rocm_ci.stages.pytest.evidence import Evidence
 from rocm_ci.stages.pytest.suite import Entry
 from rocm_ci.stages.pytest.workers import Worker

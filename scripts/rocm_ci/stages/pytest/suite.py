@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from rocm_ci.results.completeness import add_to_digest
 from rocm_ci.results.journal import Selected
 from rocm_ci.results.model import Attempt
-from rocm_ci.results.shards import add_to_digest
-from rocm_ci.stages.context import StageContext
+from rocm_ci.runner.context import StageContext
+from rocm_ci.scheduling.cases import Case, shard_of, weigh
 from rocm_ci.stages.pytest.settings import Settings
-from rocm_ci.supervisor.work import Case, shard_of, weigh
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from rocm_ci.display import Progress
 from rocm_ci.results.model import FAILURES, GPU_TIME_USES, Attempt
-from rocm_ci.stages.context import StageContext
+from rocm_ci.runner.context import StageContext
 from rocm_ci.stages.pytest.workers import Worker
 from rocm_ci.text import one_line
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rocm_ci.gpus.slots import Lease
-from rocm_ci.stages.context import StageContext
+from rocm_ci.gpus.leases import Lease
+from rocm_ci.processes.stacks import StackDump
+from rocm_ci.runner.context import StageContext
+from rocm_ci.scheduling.retries import Trial
+from rocm_ci.scheduling.time_limits import Limit
+from rocm_ci.stages.pytest.connection import Connection, make_room_for
 from rocm_ci.stages.pytest.suite import Entry
-from rocm_ci.supervisor.limits import Limit
-from rocm_ci.supervisor.retries import Trial
-from rocm_ci.supervisor.stacks import StackDump
-from rocm_ci.supervisor.worker_process import WorkerProcess, make_room_for
 from rocm_ci.worker.channel import Phase
 
 
@@ -22,7 +22,7 @@ class Worker:
     number: int
     slot: int
     lease: Lease
-    link: WorkerProcess
+    link: Connection
     home: Path
     lazy: bool
     unimportable: frozenset[str]  # Files that it was told to leave out.
@@ -83,7 +83,7 @@ class Worker:
 class _Spawned(NamedTuple):
     number: int
     home: Path
-    link: WorkerProcess
+    link: Connection
 
 
 class Launcher:
@@ -121,7 +121,7 @@ class Launcher:
         """Starts the slot's next interpreter early. It loads nothing of the project's, so opens no GPU."""
         self._standbys[slot] = self._spawn(slot)
 
-    def unused(self) -> list[WorkerProcess]:
+    def unused(self) -> list[Connection]:
         return [standby.link for standby in self._standbys.values()]
 
     def _spawn(self, slot: int) -> _Spawned:
@@ -137,5 +137,5 @@ class Launcher:
         env.setdefault("PYTHONUNBUFFERED", "1")  # A crash would lose the buffer.
         directory = Path(context.journal.job.directory, context.stage.directory)
         return _Spawned(
-            number, home, WorkerProcess(context.project.python, env, context.plan.core_dumps, directory)
+            number, home, Connection(context.project.python, env, context.plan.core_dumps, directory)
         )

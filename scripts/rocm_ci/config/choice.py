@@ -1,0 +1,86 @@
+"""The modes and stages that a config and its inputs choose, after checking the whole config."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from rocm_ci.config.idle_keys import idle_keys
+from rocm_ci.config.inputs import Inputs
+from rocm_ci.config.modes import (
+    BUILT_IN_MODES,
+    NO_OVERRIDES,
+    Mode,
+    configured_modes,
+    needs_no_config,
+    resolve_mode,
+)
+from rocm_ci.config.plan import DEFAULT_NAME
+from rocm_ci.config.source import Source, read_source
+from rocm_ci.config.values import MAX_JOBS, quoted, suggest
+from rocm_ci.errors import UsageError
+
+
+@dataclass(frozen=True)
+class ChosenModes:
+    source: Source
+    modes: list[Mode]  # A plan is `narrowed` here for its own stages and tests, not for other modes.
+    left_out: tuple[str, ...]  # The modes that are not among them.
+    configured: bool  # The config names its modes.
+
+
+def choose_modes(inputs: Inputs) -> ChosenModes:
+    source = read_source(inputs)
+    configured = configured_modes(source)
+    sections = configured or dict.fromkeys(BUILT_IN_MODES, NO_OVERRIDES)
+    names = _pick("mode", inputs.modes, sections, lambda name: not configured and needs_no_config(name))
+    # The modes that are left out are resolved too, so that a fault in them shows at once.
+    modes = {
+        name: resolve_mode(source, name, sections.get(name, NO_OVERRIDES), bool(configured))
+        for name in dict.fromkeys([*sections, *names])
+    }
+    source.check_rules({mode.plan.known_issues for mode in modes.values()})
+    known_stages = dict.fromkeys(stage for name in names for stage in modes[name].stages)
+    stages = _pick("stage", inputs.stages, known_stages)
+    notices = idle_keys(modes.values())
+    chosen = [
+        _narrow(modes[name], stages, inputs, notices) for name in names if modes[name].stages.keys() & stages
+    ]
+    left_out = tuple(name for name in sections if name not in {mode.plan.mode for mode in chosen})
+    return ChosenModes(source, chosen, left_out, bool(configured))
+
+
+def _pick(
+    noun: str,
+    wanted: tuple[str, ...],
+    known: Collection[str],
+    is_implied: Callable[[str], bool] = lambda _: False,
+) -> list[str]:
+    """All that are known when none is wanted. Spaces separate names too, unless a name holds them."""
+    names = [word for name in wanted for word in ([name] if name in known else name.split())]
+    if len(names) > MAX_JOBS:
+        raise UsageError(f"{len(names):,} {noun}s are past the limit of {MAX_JOBS}. Name fewer.")
+    for name in names:
+        if name not in known and not is_implied(name):
+            raise UsageError(f"there is no {noun} {quoted(name)}. {suggest(name, known)}")
+    return list(dict.fromkeys(names or known))
+
+
+def _narrow(mode: Mode, names: list[str], inputs: Inputs, notices: tuple[str, ...]) -> Mode:
+    kept = {}
+    for name, placed in mode.stages.items():
+        if name in names:
+            stage = replace(placed.stage, needs=tuple(need for need in placed.stage.needs if need in names))
+            kept[name] = replace(placed, stage=stage)
+            if inputs.tests:
+                # A few tests are not worth several runners, and most stages will hold none of them.
+                stage, place = replace(stage, allow_empty=True), placed.place._replace(shards=1)
+                kept[name] = replace(placed, stage=stage, place=place)
+    plan = replace(
+        mode.plan,
+        name=inputs.name or DEFAULT_NAME,
+        stages=tuple(placed.stage for placed in kept.values()),
+        mode_stages=tuple(kept),
+        only=inputs.tests,
+        notices=notices,
+        narrowed=bool(inputs.tests) or len(kept) < len(mode.stages),
+    )
+    return replace(mode, plan=plan, stages=kept)

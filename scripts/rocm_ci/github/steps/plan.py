@@ -1,0 +1,206 @@
+"""The plan job's two steps: choosing the commit and, once that is checked out, the jobs."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from rocm_ci.config.identity import JobId, artifact_prefix
+from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
+from rocm_ci.errors import UnsoundError, UsageError
+from rocm_ci.github import artifacts, checkout, earlier, entries
+from rocm_ci.github.api import Api
+from rocm_ci.github.earlier import EarlierRun
+from rocm_ci.github.gate import GATE_MODE
+from rocm_ci.github.log import annotate, inert
+from rocm_ci.github.posting import Poster
+from rocm_ci.github.record import RECORD_FILE, PlannedJob, RunRecord, Subject, Wave
+from rocm_ci.github.step import CallInputs, Step, set_outputs
+from rocm_ci.results.merge import merge
+from rocm_ci.results.reader import read_results
+from rocm_ci.results.remaining import outstanding
+from rocm_ci.text import count
+
+_DEFINE_THE_CHECK = ("env", "image", "build", "install", "require-gpus", "working-directory")
+
+
+def resolve(step: Step) -> None:
+    settings, api = CallInputs.of(step), Api.of(step)
+    before = _earlier_run(step, api, settings)
+    commit = before.record.subject.commit if before else step.sha
+    set_outputs({"commit": commit, "history-key": artifacts.history_key_stem(settings.name)})
+
+
+def plan(step: Step) -> None:
+    settings, api = CallInputs.of(step), Api.of(step)
+    before = _earlier_run(step, api, settings)
+    if bool(settings.get("registry-username")) != (step.input("has-registry-password") == "true"):
+        raise UsageError(
+            "A private image needs both the input registry-username and the secret registry-password, "
+            "and only one is here. A fork's pull request gets no secrets."
+        )
+    if why := checkout.why_incomplete(step.workspace):
+        raise UnsoundError(why)
+    subject = before.record.subject if before else Subject.of_event(step)
+    written, variables = load_matrix(settings.inputs), {**os.environ, "GITHUB_SHA": subject.commit}
+    matrix = written.with_images_from(variables)
+    handover = step.outbox / "plan" / f"{artifacts.plan_stem(settings.name)}{step.run.attempt}"
+    handover.mkdir(parents=True)
+    _hand_over_history(step, before, handover)
+    narrowed = _narrows_rerun(matrix, settings, before.record) if before else _narrows(step, matrix, settings)
+    done = _hand_over_results(before, matrix, handover) if before else set()
+    jobs = [(job, _wave(job, matrix, done)) for job in matrix.jobs]
+    record = RunRecord(
+        settings.name, step.run.attempt, subject, narrowed, tuple(_planned(*job) for job in jobs)
+    )
+    record.save(handover / RECORD_FILE)
+    started: list[tuple[MatrixJob, Wave]] = [
+        (job, wave) for job, (_, wave) in zip(written.jobs, jobs, strict=True) if wave != "carried"
+    ]
+    maker = entries.Entries(written, variables, step.trusted, checkout.export_ignores(step.workspace))
+    matrices = _matrices(step, api, before, maker, started)
+    set_outputs(
+        {
+            **matrices,
+            "record": record.to_json(),
+            "commit": subject.commit,
+            "artifact": handover.name,
+            "path": handover.parent,
+            "job-artifacts": f"{artifact_prefix(record.name)}job-*",
+        }
+    )
+    _show(record, matrices)
+    for notice in matrix.notices:
+        annotate("notice", notice)
+    if narrowed:
+        annotate("notice", "This run is narrowed, so it posts no status and no comment.")
+    else:
+        poster = Poster(api, record.name, subject.head, step.run_url(step.run, subject.origin))
+        poster.status("pending", f"Running {count(len(started), 'job')}")
+
+
+def _show(record: RunRecord, matrices: dict[str, Any]) -> None:
+    lines = [f"{job.id.title}: its earlier results stand" for job in record.jobs if job.wave == "carried"]
+    for entry in (*matrices["build"], *matrices["test"], *matrices["after"]):
+        lines.append(f"{entry['title']}: waits for a runner with the labels {', '.join(entry['runner'])}")
+    lines.append("GitHub lets a job wait 24 hours for labels that no runner has. `runner` sets them.")
+    print(inert("\n".join(lines)))
+
+
+def _earlier_run(step: Step, api: Api, settings: CallInputs) -> EarlierRun | None:
+    step.refuse_privileged_events()
+    if not settings.get("rerun-of"):
+        return None
+    run_id = earlier.run_id_in(settings.get("rerun-of"))
+    return EarlierRun.downloaded(step, run_id) or earlier.download(step, api, settings.name, run_id)
+
+
+def _narrows(step: Step, matrix: Matrix, settings: CallInputs) -> bool:
+    """What a caller always passes defines its check. What someone chose for one dispatch narrows it."""
+    if step.event_name != "workflow_dispatch":
+        return matrix.narrowed
+    typed = {name: str(value).strip() for name, value in (step.event.get("inputs") or {}).items()}
+    chosen = any(_reaches(name, value, settings) for name, value in typed.items() if value)
+    return matrix.narrowed or matrix.fewer_modes or chosen
+
+
+def _reaches(name: str, value: str, settings: CallInputs) -> bool:
+    """Whether a dispatch's input decides what the check means. GitHub does not say where a value went."""
+    if value in settings.get("pytest-args") or value in settings.get("config"):
+        return True
+    if name in _DEFINE_THE_CHECK:
+        return value.lower() in settings.get(name).lower()
+    whole = [settings.get(other) for other in _DEFINE_THE_CHECK if other != "require-gpus"]
+    return value in (*whole, settings.get("image").rpartition(":")[2], *dict(settings.inputs.env).values())
+
+
+def _narrows_rerun(matrix: Matrix, settings: CallInputs, before: RunRecord) -> bool:
+    now = {(job.plan.job_id(), entries.settings_digest(job.plan)) for job in matrix.jobs}
+    then = {(job.id, job.settings) for job in before.jobs}
+    # Leaving modes out changes nothing for the others, whereas `stages` and `tests` change every job.
+    changed = now - then if settings.get("modes") else now ^ then
+    if changed and not (settings.get("stages") or settings.get("tests")):
+        raise UsageError(
+            f"The image or settings of {min(job.title for job, _ in changed)} are not those of the run "
+            "that rerun-of names, so the two would not make one verdict. Give the dispatch the same inputs, "
+            f"or start a new run. Or else: {earlier.RERUN_INSTEAD}"
+        )
+    return now != then or before.narrowed or matrix.narrowed
+
+
+def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) -> None:
+    """Restored once and handed on, since a cache can change between two shards' starts."""
+    source = step.workspace / artifacts.HISTORY_CACHE
+    if before:
+        source = before.inbox / f"{artifacts.plan_stem(before.record.name)}{before.record.attempt}"
+    history = source / artifacts.HISTORY_FILE
+    if history.is_file() and not (history.is_symlink() or source.is_symlink()):
+        shutil.copyfile(history, handover / artifacts.HISTORY_FILE)
+
+
+def _hand_over_results(before: EarlierRun, matrix: Matrix, handover: Path) -> set[JobId]:
+    """Gives each job its own earlier results, and returns the jobs that have nothing left to do."""
+    results = read_results(before.results)
+    unfinished = outstanding(results)
+    # With a fault that no job owns, a job that looks green may be the one that failed.
+    doubtful = any(
+        problem.blocks and (problem.job is None or problem.job.id.mode == GATE_MODE)
+        for problem in results.problems
+    )
+    delivered = {job.id.planned: job for job in results.jobs if job.id.attempt and not job.continues}
+    same = {(job.id, job.settings) for job in before.record.jobs}
+    done = set()
+    for job in matrix.jobs:
+        identity = job.plan.job_id()
+        first = delivered.get(identity)
+        if first is None or (identity, entries.settings_digest(job.plan)) not in same:
+            continue
+        if first.token in unfinished or not doubtful:
+            _extract(before.results, identity, artifacts.earlier_results(handover, identity))
+            if first.token not in unfinished:
+                done.add(identity)
+    return done
+
+
+def _extract(source: Path, job: JobId, target: Path) -> None:
+    target.mkdir(parents=True)
+    merge([source], target, lambda found: found.planned == job and found.attempt > 0)  # 0 is the gate's.
+
+
+def _wave(job: MatrixJob, matrix: Matrix, done: set[JobId]) -> Wave:
+    """The entries of one matrix cannot wait for each other, so the workflow has two."""
+    if job.plan.job_id() in done:
+        return "carried"
+    return "after" if entries.needed_jobs(job, matrix) else "test"
+
+
+def _planned(job: MatrixJob, wave: Wave) -> PlannedJob:
+    return PlannedJob(job.plan.job_id(), wave, job.may_fail, entries.settings_digest(job.plan))
+
+
+def _matrices(
+    step: Step,
+    api: Api,
+    before: EarlierRun | None,
+    maker: entries.Entries,
+    started: list[tuple[MatrixJob, Wave]],
+) -> dict[str, Any]:
+    name = maker.matrix.jobs[0].plan.name
+    carried = step.outbox / "wheels"
+    outputs: dict[str, Any] = {"build": [], "test": [], "after": []}
+    stems: dict[str | None, str] = {}
+    for build in maker.matrix.builds:
+        if not any(job.build == build.key for job, _ in started):
+            continue
+        folder = earlier.download_wheels(api, before, build.key) if before else None
+        if folder and artifacts.wheels_in(folder):
+            carried.mkdir(exist_ok=True)
+            shutil.move(folder, carried / folder.name)
+            stems[build.key] = artifacts.carried_wheels_stem(name)
+            outputs |= {"wheels-artifact": f"{stems[build.key]}{step.run.attempt}", "wheels-path": carried}
+        else:  # In a rerun, that build had failed.
+            stems[build.key] = artifacts.wheels_stem(name, build.key)
+            outputs["build"].append(maker.of_build(build))
+    for job, wave in started:
+        outputs[wave].append(maker.of_job(job, stems.get(job.build)))
+    return outputs

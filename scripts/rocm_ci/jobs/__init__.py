@@ -1,0 +1,1 @@
+"""The application: each function takes a folder, does a job's work, and returns a report."""

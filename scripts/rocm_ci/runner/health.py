@@ -1,0 +1,63 @@
+"""Keeps a stage off sick cards: runs the project's probe, and drains the cards that fail."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from rocm_ci.gpus.describe import card_evidence
+from rocm_ci.gpus.leases import Lease, plan_leases
+from rocm_ci.processes.commands import Completed, bash, run_command
+from rocm_ci.runner.context import StageContext
+from rocm_ci.text import slug
+
+
+def healthy_leases(context: StageContext) -> list[Lease]:
+    """Raises `UnsoundError` when too few cards are left."""
+    facts = context.facts
+    while True:
+        leases = plan_leases(context.host, context.stage, facts.drained, context.plan.require_gpus)
+        cards = sorted({card for lease in leases for card in lease.cards} - facts.probed)
+        if not context.plan.probe or not cards or context.stop.reason:
+            return leases
+        with ThreadPoolExecutor(len(cards)) as threads:
+            probes = list(threads.map(partial(probe, context), cards))
+        for card, done in zip(cards, probes, strict=True):
+            if judge_probe(context, card, done):
+                facts.probed.add(card)
+
+
+def probe(context: StageContext, card: str) -> Completed:
+    """Safe to call from a thread."""
+    assert context.plan.probe
+    gpu = next(gpu for gpu in context.host.gpus if gpu.card == card)
+    home = context.scratch / f"probe-{slug(card)}"
+    env = context.environment(Lease((gpu.index,), frozenset({card}), shared=True), home, home)
+    limit = context.plan.probe_timeout * context.project.time_factor
+    return run_command(
+        bash(context.plan.probe),
+        env=env,
+        stop=context.stop,
+        limit=limit,
+        cwd=Path(context.journal.job.directory),
+    )
+
+
+def judge_probe(context: StageContext, card: str, done: Completed) -> bool:
+    healthy = done.ok or done.stopped
+    if not healthy:
+        _drain(context, card, f"its probe {done.ending}", done.output)
+    return healthy
+
+
+def drain_for(context: StageContext, card: str, tests: list[str]) -> None:
+    _drain(context, card, f"{len(tests)} different tests failed on it that pass elsewhere", "\n".join(tests))
+
+
+def _drain(context: StageContext, card: str, why: str, log: str) -> None:
+    if card in context.facts.drained:
+        return
+    context.facts.drained.add(card)
+    indices = ",".join(str(gpu.index) for gpu in context.host.gpus if gpu.card == card)
+    message = f"GPU {indices} (card {card}) on {context.host.name} was drained: {why}. Have the card checked."
+    context.display.say(message)
+    context.journal.problem(message, "warning", log=f"{message}\n{log}\n{card_evidence(context.host, card)}")

@@ -1,0 +1,322 @@
+"""Decides what each worker does next: a state machine from events to commands, with no I/O and no clock.
+
+Each public method is an event, takes the time, and returns the commands that follow from it.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rocm_ci.results.model import FAILURES
+from rocm_ci.scheduling.cases import Case, Unit, in_running_order, weigh
+from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start
+from rocm_ci.scheduling.retries import AttemptFacts, Retries, Scene, Trial
+from rocm_ci.scheduling.slots import Slot, SlotState
+from rocm_ci.scheduling.time_limits import Limit, LimitSettings, new_families, time_limit
+
+MAX_BARREN_STARTS = 2
+WORTH_SHARING = 0.25  # Seconds. A shorter wait does not pay for splitting a file.
+# A worker that waits for each order runs quick tests at a third of its speed, so it gets this much ahead.
+LEAD_SECONDS = 0.3
+SLOW_TEST = 0.1  # Seconds. Once a test has run this long, the lead is taken back.
+MAX_LEAD = 256
+
+
+@dataclass(frozen=True)
+class Policy:
+    limits: LimitSettings = LimitSettings()  # noqa: RUF009 - It is frozen.
+    isolate: str = "worker"
+    maxfail: int = 0
+    probes: bool = False
+    lead: bool = True
+
+
+class Scheduler:
+    def __init__(self, leases: Sequence[frozenset[str]]) -> None:
+        """Takes the cards of each slot's lease."""
+        self.slots = [Slot(number, cards) for number, cards in enumerate(leases)]
+        for slot in self.slots:
+            slot.mates = [mate for mate in self.slots if mate is not slot and mate.cards & slot.cards]
+        self.retries = Retries()
+        self.halted = False
+        self.unsettled: int | None = None  # Unknown until the tests are collected.
+        self._policy = Policy()
+        self._pool: deque[Unit] = deque()
+        self._timed = False
+        self._families = new_families()
+        self._probing: set[str] = set()
+        self._controlled: set[str] = set()
+        self._failures = 0
+        self._start_seconds = 0.0
+        self._commands: list[Command] = []
+
+    @property
+    def finished(self) -> bool:
+        return not self._probing and all(slot.state is SlotState.EMPTY for slot in self.slots)
+
+    def limit(self, case: Case) -> Limit:
+        """It can shrink while the test runs."""
+        return time_limit(case, self._policy.limits, self._families[case.family])
+
+    def tick(self, now: float) -> list[Command]:
+        """Also the first event."""
+        self._plan_controls()
+        for slot in self.slots:
+            if slot.queue and not slot.promised and (slot.retired or self._held(slot)):
+                self._pool.appendleft(list(slot.queue))
+                slot.take([])
+        for slot in self.slots:  # Workers that are up go first, so that none starts in vain.
+            if slot.state is SlotState.IDLE:
+                self._employ(slot, now)
+        for slot in self.slots:
+            if slot.state is SlotState.EMPTY and self._worth_starting(slot, now):
+                slot.starts += 1
+                self._command(slot, SlotState.STARTING, Start(slot.number), now)
+            elif slot.state is SlotState.STARTING and slot.starts > 1 and self._all_done():
+                self._command(slot, SlotState.ENDING, Abandon(slot.number), now)
+        return self._issued()
+
+    def collected(self, cases: Sequence[Case], policy: Policy, now: float) -> list[Command]:
+        self._policy = policy
+        self._timed = weigh(cases)
+        self._pool = deque(in_running_order(cases, len(self.slots), self._timed))
+        self.unsettled = len(cases)
+        return self.tick(now)
+
+    def worker_ready(self, number: int, now: float) -> list[Command]:
+        slot = self.slots[number]
+        if slot.state is SlotState.STARTING:
+            self._start_seconds = now - slot.since
+            slot.state, slot.since = SlotState.IDLE, now
+        return self.tick(now)
+
+    def attempt_ended(
+        self, number: int, facts: AttemptFacts, now: float, goes_on: bool = False
+    ) -> list[Command]:
+        """With `goes_on`, the worker has used a permit, and the slot's `trial` is then its next test."""
+        slot = self.slots[number]
+        trial, slot.trial = slot.trial, None
+        assert trial
+        self._judge(slot, trial, facts)
+        slot.ran.append((trial.case, now))
+        slot.state, slot.since, slot.barren_starts = SlotState.IDLE, now, 0
+        slot.promised = slot.promised - 1 if goes_on else 0
+        slot.pace = max(facts.seconds, slot.pace * 0.8)
+        if goes_on:
+            slot.state, slot.trial = SlotState.RUNNING, Trial(slot.next_case(now))
+            return self._issued()
+        if facts.spoiled:
+            self._command(slot, SlotState.ENDING, Finish(number), now)
+        elif facts.outcome not in FAILURES and trial.kind == "first" and slot.queue:
+            self._employ(slot, now)  # The common case, which changes nothing for other slots.
+            return self._issued()
+        return self.tick(now)
+
+    def worker_ended(
+        self, number: int, now: float, faulty: bool = False, lost: bool = False
+    ) -> list[Command]:
+        """A test that it had not begun is handed back. A `lost` slot is not tried again."""
+        slot = self.slots[number]
+        slot.barren_starts += faulty and not slot.ran
+        slot.retired |= lost or slot.barren_starts >= MAX_BARREN_STARTS
+        if slot.trial and slot.trial.kind == "first":
+            slot.take([slot.trial.case, *slot.queue])
+        elif slot.trial and (slot.retired or slot.state is SlotState.RUNNING):
+            self.retries.waiting.insert(0, slot.trial)
+        if slot.retired or slot.state is SlotState.RUNNING:
+            slot.trial = None
+        slot.ran.clear()
+        slot.promised = 0
+        slot.state, slot.since = SlotState.EMPTY, now
+        return self.tick(now)
+
+    def outstays_lead(self, number: int, now: float) -> bool:
+        """Whether its worker should lose its permits, so that others can share what is lined up."""
+        slot = self.slots[number]
+        late = now > slot.since + SLOW_TEST or now > slot.ordered + 2 * LEAD_SECONDS
+        return bool(slot.promised) and (late or self.halted or slot.retired or self._held(slot))
+
+    def recalled(self, number: int, permits: int) -> None:
+        """The worker can no longer use these."""
+        self.slots[number].promised -= permits
+
+    def probed(self, card: str, healthy: bool, now: float) -> list[Command]:
+        self._probing.discard(card)
+        if not healthy:
+            self._drain(card, ())
+        return self.tick(now)
+
+    def halt(self, now: float) -> list[Command]:
+        """Running tests finish, and no other begins."""
+        self.halted = True
+        return self.tick(now)
+
+    def _judge(self, slot: Slot, trial: Trial, facts: AttemptFacts) -> None:
+        case, failed = trial.case, facts.outcome in FAILURES
+        if trial.kind != "first":
+            for card in self.retries.learn(trial, facts, slot.cards):
+                self._drain(card, tuple(self.retries.strikes[card]))
+        if failed and facts.blame == "device" and self._policy.probes:
+            for card in sorted(slot.cards - self._probing - self.retries.drained):
+                self._probing.add(card)
+                self._commands.append(Probe(card))
+        if trial.kind == "control":
+            return
+        family = self._families[case.family]
+        if facts.outcome == "timeout":
+            family.hung.add(case)
+        elif facts.outcome != "crashed":
+            family.slowest = max(family.slowest, facts.seconds)
+        if facts.outcome == "passed" and trial.kind == "first":
+            slot.last_passed = case
+        if not (failed and self.retries.after_failure(trial, facts, self._scene(slot))):
+            assert self.unsettled
+            self.unsettled -= 1
+            self._failures += failed
+            self.halted |= 0 < self._policy.maxfail <= self._failures
+            self._commands.append(Settle(case, failed))
+
+    def _scene(self, slot: Slot) -> Scene:
+        beside = [case for mate in slot.mates for case, ended in mate.ran if ended > slot.since]
+        beside += [mate.trial.case for mate in slot.mates if mate.trial and mate.state is SlotState.RUNNING]
+        shared = any(mate.state is not SlotState.EMPTY or mate.since > slot.since for mate in slot.mates)
+        before = tuple(case.key[0] for case, _ in slot.ran)
+        return Scene(slot.cards, shared, tuple(case.key[0] for case in beside[-20:]), before)
+
+    def _drain(self, card: str, witnesses: tuple[Case, ...]) -> None:
+        if card in self.retries.drained:
+            return
+        self.retries.drained.add(card)
+        self._commands.append(Drain(card, witnesses))
+        for slot in self.slots:
+            slot.retired |= card in slot.cards
+            if slot.retired and slot.trial and slot.state is not SlotState.RUNNING:
+                self.retries.waiting.insert(0, slot.trial)
+                slot.trial = None
+
+    def _plan_controls(self) -> None:
+        """The work ran out while a card had one strike: a test that passed elsewhere settles the matter."""
+        if not self.retries.strikes or self._pool or any(slot.queue for slot in self.slots):
+            return
+        for card in sorted(self.retries.strikes.keys() - self._controlled - self.retries.drained):
+            passed = [slot.last_passed for slot in self.slots if slot.last_passed and card not in slot.cards]
+            if passed:
+                self._controlled.add(card)
+                path = self.retries.strikes[card][0].path
+                witness = max(passed, key=lambda case: case.path == path)
+                self.retries.waiting.append(Trial(witness, "control", frozenset({card})))
+
+    def _held(self, slot: Slot) -> bool:
+        """Whether its card is in doubt, so that it takes no ordinary work for now."""
+        return not self._probing.isdisjoint(slot.cards) or self.retries.on_probation(slot.cards)
+
+    def _kept_out(self, slot: Slot) -> bool:
+        return any(mate.trial and mate.trial.kind == "contention" for mate in slot.mates)
+
+    def _employ(self, slot: Slot, now: float) -> None:
+        if self.halted or slot.retired:
+            self._command(slot, SlotState.ENDING, Finish(slot.number), now)
+            return
+        if self.unsettled is None or not self._probing.isdisjoint(slot.cards):
+            return
+        if self.retries.waiting and not slot.trial and not slot.amid_group:
+            self._reserve_retry(slot)
+        if not slot.trial and (self._held(slot) or not self._find_work(slot, now)):
+            if not self._work_for(slot):
+                self._command(slot, SlotState.ENDING, Finish(slot.number), now)
+        elif slot.ran and (slot.trial or self._isolated(slot.ran[-1][0], slot.queue[0])):
+            self._command(slot, SlotState.ENDING, Finish(slot.number), now)
+        else:
+            self._run_next(slot, now)
+
+    def _run_next(self, slot: Slot, now: float) -> None:
+        slot.trial = trial = slot.trial or Trial(slot.next_case(now))
+        path, lead = trial.case.path, 0
+        if self._policy.lead and self._policy.isolate != "test" and slot.ran and slot.pace < SLOW_TEST / 2:
+            lead = int(LEAD_SECONDS / max(slot.pace, LEAD_SECONDS / MAX_LEAD))
+        following = slot.line_up(path, lead + 1) if trial.kind == "first" else ()
+        # pytest must know what follows a test: another of this file, or else another file.
+        ends_file = len(following) <= lead and bool(self._pool)
+        slot.promised = len(following) if ends_file else max(len(following) - 1, 0)
+        slot.ordered, last = now, not self._work_for(slot)
+        self._command(slot, SlotState.RUNNING, Run(slot.number, trial, following, slot.promised, last), now)
+
+    def _isolated(self, last: Case, case: Case) -> bool:
+        isolate = self._policy.isolate
+        return isolate == "test" or (isolate == "file" and last.path != case.path)
+
+    def _find_work(self, slot: Slot, now: float) -> bool:
+        if not slot.queue and self._pool:
+            slot.take(self._pool.popleft())
+        elif not slot.queue and (busiest := self._busiest(slot, now, WORTH_SHARING, warm=True)):
+            slot.take(busiest.give_tail())
+        return bool(slot.queue)
+
+    def _busiest(self, thief: Slot, now: float, worth: float, warm: bool) -> Slot | None:
+        """A warm worker relieves at once a slot whose worker must first be replaced."""
+
+        def backlog(slot: Slot) -> float:
+            restarting = warm and not slot.warm
+            return slot.backlog(now, self._timed) + (self._start_seconds + worth) * restarting
+
+        slots = [slot for slot in self.slots if slot is not thief and slot.can_share(slot.promised)]
+        busiest = max(slots, key=backlog, default=None)
+        return busiest if busiest and backlog(busiest) >= worth else None
+
+    def _work_for(self, slot: Slot) -> bool:
+        """Whether there is ordinary work that it has, or might yet be given."""
+        return bool(slot.queue or self._pool) or any(other.can_share() for other in self.slots)
+
+    def _worth_starting(self, slot: Slot, now: float) -> bool:
+        if self.halted or slot.retired or not self._probing.isdisjoint(slot.cards) or self._kept_out(slot):
+            return False
+        if self.retries.waiting and not slot.trial:
+            self._reserve_retry(slot)
+        if self.unsettled is None or slot.trial or slot.queue:
+            return True
+        if self._held(slot):
+            return False
+        coming = sum(
+            other.state is SlotState.STARTING and not (other.queue or other.trial) for other in self.slots
+        )
+        if len(self._pool) > coming:
+            return True
+        worth = (WORTH_SHARING + self._start_seconds) * (1 + coming)
+        return self._busiest(slot, now, worth, warm=False) is not None
+
+    def _all_done(self) -> bool:
+        busy = self._pool or self.retries.waiting or any(slot.queue or slot.trial for slot in self.slots)
+        return self.halted or (self.unsettled is not None and not busy)
+
+    def _reserve_retry(self, slot: Slot) -> None:
+        # A retry needs a fresh process. While there is work, only urgent news is worth a warm one.
+        free = not self._work_for(slot)
+        for trial in self.retries.waiting:
+            if self._suits(slot, trial, free):
+                self.retries.waiting.remove(trial)
+                slot.trial = trial
+                return
+
+    def _suits(self, slot: Slot, trial: Trial, free: bool) -> bool:
+        if trial.kind == "control":
+            return trial.cards <= slot.cards
+        if trial.kind == "device":
+            return self._rank(slot, trial) == min(self._rank(s, trial) for s in self.slots if not s.retired)
+        if self._held(slot):
+            return False
+        if trial.kind == "contention" and slot.mates:
+            return free and all(mate.state is SlotState.EMPTY and not mate.trial for mate in slot.mates)
+        may_end_the_stage = 0 < self._policy.maxfail <= self._failures + len(self.retries.waiting)
+        return free or not slot.ran or may_end_the_stage
+
+    def _rank(self, slot: Slot, trial: Trial) -> tuple[bool, bool]:
+        """Lowest for another card that is itself beyond suspicion."""
+        return not slot.cards.isdisjoint(trial.cards), self.retries.suspicion(slot.cards) > 0
+
+    def _command(self, slot: Slot, state: SlotState, command: Command, now: float) -> None:
+        slot.state, slot.since = state, now
+        self._commands.append(command)
+
+    def _issued(self) -> list[Command]:
+        commands, self._commands = self._commands, []
+        return commands

@@ -1,0 +1,90 @@
+"""One lane of work: a lease, the worker that holds it now, and the tests lined up for it. Pure."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import islice, takewhile
+
+from rocm_ci.scheduling.cases import Case, Unit, weight
+from rocm_ci.scheduling.retries import Trial
+
+REMEMBERED_TESTS = 10
+
+
+class SlotState(Enum):
+    EMPTY = auto()
+    STARTING = auto()
+    IDLE = auto()
+    RUNNING = auto()
+    ENDING = auto()
+
+
+@dataclass(eq=False)
+class Slot:
+    number: int
+    cards: frozenset[str]
+    mates: list["Slot"] = field(default_factory=list, repr=False)  # Those that share a card with it.
+    state: SlotState = SlotState.EMPTY
+    since: float = 0.0  # When it entered that state.
+    retired: bool = False
+    starts: int = 0
+    barren_starts: int = 0  # In a row: workers that ended by a fault before settling a test.
+    trial: Trial | None = None  # Running, or reserved for its next fresh worker.
+    ran: deque[tuple[Case, float]] = field(default_factory=lambda: deque(maxlen=REMEMBERED_TESTS))
+    last_passed: Case | None = None
+    queue: deque[Case] = field(default_factory=deque)
+    ordered: float = 0.0  # When its worker was last told what to run.
+    pace: float = 0.0  # About the seconds of its slowest recent test.
+    promised: int = 0  # So many at the front of the queue are its worker's for sure.
+    _queued_weight: float = 0.0
+    _begun_weight: float = 0.0
+    _unit_began: float | None = None
+
+    def take(self, unit: Unit) -> None:
+        self.queue = deque(unit)
+        self._queued_weight, self._begun_weight, self._unit_began = weight(unit), 0.0, None
+
+    def next_case(self, now: float) -> Case:
+        case = self.queue.popleft()
+        self._queued_weight -= case.weight
+        self._begun_weight += case.weight
+        self._unit_began = now if self._unit_began is None else self._unit_began
+        return case
+
+    def line_up(self, path: str, most: int) -> tuple[Case, ...]:
+        return tuple(takewhile(lambda case: case.path == path, islice(self.queue, most)))
+
+    @property
+    def warm(self) -> bool:
+        return self.state in (SlotState.IDLE, SlotState.RUNNING)
+
+    @property
+    def amid_group(self) -> bool:
+        """Whether its next test must run in the process that it has now."""
+        return self.warm and bool(self.ran and self.queue) and self.queue[0].glued
+
+    def can_share(self, kept: int = 0) -> bool:
+        """Whether it could give up any of its queue but the first `kept`."""
+        if not self.warm:
+            return bool(self.queue)
+        return any(not case.glued for case in islice(reversed(self.queue), len(self.queue) - kept))
+
+    def backlog(self, now: float, timed: bool) -> float:
+        """The seconds for which the last of its queue is likely to wait. Without history, by its pace."""
+        waited = now - self.since
+        if timed or self._unit_began is None:
+            return self._queued_weight + waited
+        return self._queued_weight * (now - self._unit_began) / self._begun_weight + waited
+
+    def give_tail(self) -> Unit:
+        """About the later half of the work that it has left. A slot with no live worker may give all."""
+        cases = list(self.queue)
+        current = self.trial.case.weight if self.trial else 0.0
+        excess, best, least = -(self._queued_weight + current) / 2, 0, float("inf")
+        for position in reversed(range(self.promised, len(cases))):
+            excess += cases[position].weight
+            if not cases[position].glued and abs(excess) < least:
+                best, least = position, abs(excess)
+        self.queue = deque(cases[:best])
+        self._queued_weight = weight(self.queue)
+        return cases[best:]

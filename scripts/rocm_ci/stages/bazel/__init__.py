@@ -1,0 +1,1 @@
+"""A Bazel stage: one `bazel test`, which schedules its own tests."""

@@ -1,0 +1,131 @@
+"""Turns what Bazel says of a target into tests. An id is the target's label, then `::` and the case."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from rocm_ci.environments.sanitizer import is_report, summary
+from rocm_ci.environments.shell import decisive_line
+from rocm_ci.errors import UsageError
+from rocm_ci.results.importers.cases import ImportedTest
+from rocm_ci.results.importers.junit import read_junit
+from rocm_ci.results.model import Attempt
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.programs import Program, signal_behind
+from rocm_ci.stages.bazel.events import Target, Try
+from rocm_ci.stages.bazel.leases import whole_lease
+from rocm_ci.stages.bazel.pin import DIED_MARK, GPUS_MARK
+from rocm_ci.text import LOG_LIMIT, duration, read_log
+
+_GENERATED = "Generated test.log (if the file is not UTF-8"  # In the XML of a test that wrote none.
+_EXIT_CODE = re.compile(r"exited with error code (\d{1,3})")
+_LOG_HEADER = re.compile(r"\Aexec \$\{PAGER.*\n")
+
+
+def record_target(context: StageContext, target: Target) -> bool:
+    """Returns whether it is green."""
+    whole = (target.label, 0)
+    if target.fault is not None:
+        log = "\n".join([*map(_text, target.fault_logs), target.fault])
+        message = f"It did not build: {decisive_line(context.journal.scrub(log))}"
+        return Program(context, whole).record(Attempt("error", message=message), log, None)
+    if target.incompatible:
+        if target.is_test:
+            context.journal.attempt(whole, Attempt("skipped", message="Incompatible with this platform."))
+        return True
+    if not target.parts:
+        if target.is_test and not target.built:
+            context.journal.select(None, [(*whole, None)])
+            return False
+        if target.built and not target.is_test and whole in context.red_before:
+            context.journal.attempt(whole, Attempt("passed", message="It builds now."))
+        return True
+    green = _record_parts(context, target)
+    if green and target.verdict not in ("PASSED", "FLAKY", None):
+        failure = Attempt("error", message=f"Bazel's verdict is {target.verdict}, though no test failed.")
+        return Program(context, whole).record(failure, failure.message, None)
+    return green
+
+
+def _record_parts(context: StageContext, target: Target) -> bool:
+    taken: Counter[str] = Counter()
+    sharded = any(part.shard > 1 for part in target.parts)
+    green = True
+    for part, tries in sorted(target.parts.items()):
+        key = (f"{target.label}::shard {part.shard}" if sharded else target.label, part.run - 1)
+        program = Program(context, key, f"{target.label}::", taken)
+        if not tries:
+            context.journal.select(None, [(*key, None)])
+        outcomes = [
+            _record_try(context, program, attempt) for attempt in sorted(tries, key=lambda one: one.number)
+        ]
+        green &= outcomes[-1:] == [True]
+    if green and sharded and (target.label, 0) in context.red_before:
+        context.journal.attempt((target.label, 0), Attempt("passed", message="All its shards passed."))
+    return green
+
+
+def _record_try(context: StageContext, program: Program, attempt: Try) -> bool:
+    log = _LOG_HEADER.sub("", _text(attempt.files.get("test.log")))
+    xml = attempt.files.get("test.xml")
+    opening = _text(xml, 4096)
+    generated = _GENERATED in opening
+    cases, fault = (None, None) if generated else _read_cases(xml)
+    code = _EXIT_CODE.search(opening) if generated else None
+    died = re.search(f"^{DIED_MARK}(\\d+)$", log, re.MULTILINE)
+    signal = signal_behind(-int(died[1])) if died else signal_behind(int(code[1])) if code else None
+    ending = replace(
+        _ending(attempt, signal, fault, context.journal.scrub(log)),
+        seconds=attempt.seconds,
+        started=0 if attempt.cached else attempt.started,
+        devices=_devices(context, log),
+        properties=(("cached", "true"),) if attempt.cached else (),
+    )
+    if ending.outcome == "passed" and cases == []:
+        ending = replace(ending, outcome="skipped", message="Its test.xml holds no test.")
+        program.record(ending, log, None)
+        return True
+    files = attempt.files.get("test.outputs")
+    return program.record(ending, "\n".join(filter(None, [log, fault])), cases, files)
+
+
+def _devices(context: StageContext, log: str) -> tuple[str, ...]:
+    """Under the user's own --run_under, a local test is given all of the stage's GPUs."""
+    if pinned := re.search(f"^{GPUS_MARK}([\\d,]+)$", log, re.MULTILINE):
+        return tuple(pinned[1].split(","))
+    return () if context.stage.bazel.remote else tuple(map(str, whole_lease(context.leases).devices))
+
+
+def _ending(attempt: Try, signal: str | None, fault: str | None, log: str) -> Attempt:
+    if attempt.status != "PASSED" and is_report(log):
+        return Attempt("crashed", signal=signal, message=summary(log), conclusive=True)
+    if attempt.status == "TIMEOUT":
+        return Attempt("timeout", message=f"It timed out after {duration(attempt.seconds)}.")
+    if attempt.status in ("NO_STATUS", "INCOMPLETE", "TOOL_HALTED_BEFORE_TESTING"):
+        return Attempt("not-run", message=f"Bazel did not finish it ({attempt.status}).")
+    if attempt.status == "FAILED" and signal:
+        return Attempt("crashed", signal=signal, message=f"It died of {signal}.")
+    if fault:
+        return Attempt("error", message=fault)
+    if attempt.status == "FAILED":
+        return Attempt("failed", message=decisive_line(log.rpartition("-" * 40 + "\n")[2]) or "It failed.")
+    if attempt.status != "PASSED":
+        return Attempt("error", message=f"Bazel's status for it is {attempt.status}.")
+    return Attempt("passed")
+
+
+def _read_cases(xml: Path | None) -> tuple[list[ImportedTest] | None, str | None]:
+    if xml is None or not xml.is_file():
+        return None, "Its test.xml is missing. Let your --remote_download_regex match `.*/testlogs/.*` too."
+    try:
+        return read_junit(xml), None
+    except UsageError as error:
+        return None, str(error)
+
+
+def _text(path: Path | None, limit: int = LOG_LIMIT) -> str:
+    try:
+        return read_log(path, limit) if path else ""
+    except OSError:
+        return ""

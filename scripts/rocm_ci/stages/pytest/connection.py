@@ -1,0 +1,148 @@
+"""The supervisor's end of one pytest worker: its process, its messages, and what it leaves when it dies."""
+
+import json
+import os
+import resource
+import socket
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rocm_ci import worker
+from rocm_ci.processes.output import Output
+from rocm_ci.processes.process import Process
+from rocm_ci.text import read_descriptor
+from rocm_ci.worker.channel import STACK_SIGNAL, Phase
+
+
+class Permits:
+    """Bytes in a pipe. Worker and supervisor both read it, and the kernel gives each byte to only one."""
+
+    def __init__(self) -> None:
+        self.reading_end, self._writing_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._out = False
+
+    def grant(self, number: int) -> None:
+        if number:
+            os.write(self._writing_end, bytes(number))
+            self._out = True
+
+    def recall(self) -> int:
+        """Returns how many the worker had not taken."""
+        if not self._out:
+            return 0
+        self._out = False
+        try:
+            return len(os.read(self.reading_end, 65536))
+        except BlockingIOError:
+            return 0
+
+    def close(self) -> None:
+        os.close(self.reading_end)
+        os.close(self._writing_end)
+
+
+Message = tuple[str, dict[str, Any]]
+
+_SCRIPT = str(Path(worker.__file__).with_name("launch.py"))
+_DESCRIPTORS = 20  # For a slot: its worker's, and those of the interpreter that stands by.
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_decode = json.JSONDecoder().decode
+
+
+def make_room_for(slots: int) -> None:
+    """The usual limit of 1,024 open files is too low for a worker on each of 64 partitions."""
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = min(256 + _DESCRIPTORS * slots, most)
+    if allowed < needed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, most))
+
+
+class Connection:
+    def __init__(self, python: str, env: Mapping[str, str], core_dumps: bool, cwd: Path) -> None:
+        """It imports pytest, and then waits for the message `spec`."""
+        self.output = Output()
+        self.permits = Permits()
+        self.hung_up = False
+        self._captures: list[int] = []  # pytest's capture files: the session's two, then a capfd's.
+        self._inbox: list[bytes] = []
+        self._outbox = b""
+        self._phase = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._phase.write(bytes([Phase.BETWEEN_TESTS]))
+        self.connection, far_end = socket.socketpair()
+        self.connection.setblocking(False)
+        with far_end:
+            passed = [far_end.fileno(), self._phase.fileno(), self.permits.reading_end]
+            argv = [python, _SCRIPT, *map(str, passed)]
+            self.process = Process(
+                argv, env, self.output.fileno(), cwd=cwd, pass_fds=passed, core_dumps=core_dumps
+            )
+
+    def send(self, kind: str, fields: Mapping[str, Any] | None = None) -> None:
+        self._outbox += (_encode([kind, fields]) + "\n").encode()
+        self.flush()
+
+    def flush(self) -> None:
+        """Never blocks: a worker that does not read must not stop the supervisor."""
+        with suppress(OSError):
+            while self._outbox:
+                self._outbox = self._outbox[self.connection.send(self._outbox) :]
+
+    def receive(self) -> list[Message] | None:
+        """The messages that one read completes; None if there is nothing to read."""
+        try:
+            data, descriptors, _, _ = socket.recv_fds(self.connection, 65536, 2)
+        except BlockingIOError:
+            return None
+        except ConnectionError:
+            data, descriptors = b"", []
+        if descriptors:
+            for descriptor in self._captures[2:]:
+                os.close(descriptor)
+            self._captures[2:] = descriptors
+        if not data:
+            self.hung_up = True
+            return None
+        self._inbox.append(data)
+        if b"\n" not in data:
+            return []
+        *lines, rest = b"".join(self._inbox).split(b"\n")
+        self._inbox = [rest]
+        return [message for line in lines if line and (message := _parse(line))]
+
+    @property
+    def phase(self) -> Phase:
+        byte = os.pread(self._phase.fileno(), 1, 0)
+        return Phase(byte[0]) if byte and byte[0] in tuple(Phase) else Phase.CALL
+
+    def captured(self) -> str:
+        """What pytest's capture held and had not yet reported, native code's output included."""
+        own = os.fstat(self.output.fileno())
+        files = [file for file in self._captures if not os.path.samestat(os.fstat(file), own)]
+        texts = []
+        for file in files:
+            with suppress(OSError):  # A test may have put anything behind fds 1 and 2.
+                texts.append(read_descriptor(file))
+        return "\n".join(filter(None, texts))
+
+    def ask_for_stack(self) -> None:
+        """Python prints its own stacks, unless the signal is blocked."""
+        if self.process.pid and self.process.status is None:
+            with suppress(OSError):
+                os.kill(self.process.pid, STACK_SIGNAL)
+
+    def close(self) -> None:
+        for descriptor in self._captures:
+            os.close(descriptor)
+        for part in (self.connection, self._phase, self.permits, self.output, self.process):
+            part.close()
+
+
+def _parse(line: bytes) -> Message | None:
+    try:
+        kind, fields = _decode(line.decode())
+    except (ValueError, TypeError):
+        return None  # A test wrote to our socket. Its result is lost, so it will time out.
+    return kind, fields

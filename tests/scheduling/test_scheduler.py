@@ -1,0 +1,201 @@
+"""The pure scheduler, under random faults on a simulated clock."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import replay
+from rocm_ci.results.model import FAILURES, Attempt, final_outcome
+from rocm_ci.scheduling.cases import Case, shard_of, units_of, weigh
+from rocm_ci.scheduling.commands import Run, Start
+from rocm_ci.scheduling.retries import AttemptFacts
+from rocm_ci.scheduling.scheduler import Policy
+from rocm_ci.scheduling.slots import SlotState
+from rocm_ci.scheduling.time_limits import Family, LimitSettings, time_limit
+from simulation import Simulation
+
+FATES = [
+    *[AttemptFacts("passed", seconds) for seconds in (0.001, 0.1, 0.1, 3)],
+    AttemptFacts("skipped"),
+    AttemptFacts("failed", 0.1),
+    AttemptFacts("failed", 0.1, spoiled=True),
+    AttemptFacts("failed", 0.1, blame="contention"),
+    AttemptFacts("crashed", 0.1, spoiled=True),
+    AttemptFacts("crashed", 0.1, blame="device", spoiled=True),
+    AttemptFacts("timeout"),
+    None,
+]
+SICK = AttemptFacts("crashed", 0.01, blame="device", spoiled=True)
+
+
+def cards(*names):
+    return [frozenset(name) for name in names]
+
+
+def make_cases(number, files=4, **fields):
+    return [Case((f"t{n}", 0), f"f{n * files // number}", n, family=n // 4, **fields) for n in range(number)]
+
+
+@st.composite
+def suites(draw):
+    cases = make_cases(draw(st.integers(1, 40)), draw(st.integers(1, 6)), reruns=draw(st.integers(0, 2)))
+    timed = draw(st.booleans())
+    for case in cases:
+        case.groups = draw(st.sampled_from([(), (), (), ("a",), ("b",)]))
+        case.past_seconds = draw(st.sampled_from([None, 0.0, 0.1, 5])) if timed else None
+    return cases
+
+
+def outcomes(simulation):
+    excused = {case for case, finding in simulation.scheduler.retries.findings() if finding.excused}
+    return [
+        final_outcome(
+            [
+                Attempt(verdict.outcome, experiment=trial.extra)
+                for trial, verdict, _ in simulation.attempts[case]
+            ],
+            case in excused,
+        )
+        for case in simulation.cases
+    ]
+
+
+def never_on_a_drained_card_nor_beside_a_lone_retry(simulation, command):
+    if isinstance(command, Run | Start):
+        slot = simulation.scheduler.slots[command.slot]
+        assert slot.cards.isdisjoint(simulation.drained)
+    if isinstance(command, Run) and command.trial.kind != "first":
+        assert not slot.ran
+    if isinstance(command, Run) and command.trial.kind == "contention":
+        assert all(mate.state is SlotState.EMPTY for mate in slot.mates)
+
+
+@settings(max_examples=400)
+@given(
+    cases=suites(),
+    leases=st.lists(st.sampled_from(cards("", "a", "a", "b", "c", "d", "ab", "cd")), min_size=1, max_size=6),
+    fates=st.lists(st.sampled_from(FATES), min_size=1, max_size=12),
+    isolate=st.sampled_from(["worker", "worker", "file", "test"]),
+    maxfail=st.sampled_from([0, 0, 0, 3]),
+    halt_at=st.none() | st.floats(0, 20),
+    bad_luck=st.sampled_from([0, 0, 0.2]),
+    probes=st.booleans(),
+    seed=st.integers(0, 2**16),
+)
+def test_each_test_is_settled_once_and_the_run_ends(
+    cases, leases, fates, isolate, maxfail, halt_at, bad_luck, probes, seed
+):
+    draw = random.Random(seed)
+    run = Simulation(
+        leases,
+        cases,
+        lambda trial, slot: draw.choice(fates),
+        Policy(LimitSettings(5), isolate, maxfail, probes),
+        starts=lambda slot: draw.random() >= bad_luck,
+        healthy=lambda card: draw.random() >= bad_luck,
+        halt_at=halt_at,
+        watch=never_on_a_drained_card_nor_beside_a_lone_retry,
+    ).run()
+    assert set(run.settled.values()) <= {1}
+    if not run.scheduler.halted and not all(slot.retired for slot in run.scheduler.slots):
+        assert set(run.settled) == set(cases)
+    for case, attempts in run.attempts.items():
+        assert [trial.kind == "first" for trial, _, _ in attempts] == [True] + [False] * (len(attempts) - 1)
+        assert len(attempts) <= case.reruns + 2
+        assert all(verdict.outcome in FAILURES for _, verdict, _ in attempts[:-1])
+
+
+@settings(max_examples=300)
+@given(cases=suites(), workers=st.integers(1, 5), seed=st.integers(0, 99))
+def test_a_group_runs_in_one_process_in_its_order_though_tests_fail(cases, workers, seed):
+    draw = random.Random(seed)
+    processes = {}
+
+    def behave(trial, slot):
+        processes.setdefault(trial.case, (slot, run.scheduler.slots[slot].starts))
+        return AttemptFacts(draw.choice(["passed", "passed", "failed"]), draw.random())
+
+    run = Simulation([frozenset()] * workers, cases, behave, Policy(maxfail=draw.choice([0, 4])))
+    run.run()
+    for group in "ab":
+        members = [case for case in run.attempts if group in case.groups]
+        assert members == [case for case in cases if group in case.groups][: len(members)]
+        assert len({processes[case] for case in members}) <= 1
+
+
+@given(cases=suites(), shards=st.integers(1, 7))
+def test_shards_cover_the_collection_once_and_part_no_group(cases, shards):
+    weigh(cases)
+    parts = [shard_of(cases, number + 1, shards) for number in range(shards)]
+    assert sorted(case.position for part in parts for case in part) == list(range(len(cases)))
+    assert sum(any("a" in case.groups for case in part) for part in parts) <= 1
+    assert sum(map(len, units_of(cases))) == len(cases)
+
+
+@pytest.mark.parametrize("seconds", [0.0001, 0.05, 5])
+@pytest.mark.parametrize("files", [1, 4, 20])
+@pytest.mark.parametrize("sick", range(4))
+def test_a_sick_card_is_drained_with_few_victims(sick, files, seconds):
+    behave = lambda trial, slot: SICK if slot == sick else AttemptFacts("passed", seconds)  # noqa: E731
+    run = Simulation(cards(*"0123"), make_cases(80, files), behave).run()
+    ends = outcomes(run)
+    assert set(ends) <= {"passed", "flaky"}
+    assert ends.count("flaky") <= 2
+    assert run.drained == ({str(sick)} if "flaky" in ends else set())
+
+
+def test_tests_that_fail_on_every_card_drain_nothing():
+    behave = lambda trial, slot: SICK if trial.case.position < 10 else AttemptFacts("passed", 0.1)  # noqa: E731
+    run = Simulation(cards(*"0123"), make_cases(80), behave).run()
+    assert (outcomes(run), run.drained) == (["crashed"] * 10 + ["passed"] * 70, set())
+    assert {finding.kind for _, finding in run.scheduler.retries.findings()} == {"reproducible"}
+
+
+def test_files_that_failed_last_time_run_first_and_then_the_longest():
+    cases = make_cases(8, past_seconds=0.1)
+    cases[5].past_seconds, cases[7].failed_last_time = 0.5, True
+    run = Simulation(cards("0", "1"), cases, lambda *_: AttemptFacts("passed", 0.1)).run()
+    assert [case.path for case in run.attempts][:2] == ["f3", "f2"]
+
+
+def hung_twice(slowest):
+    return Family(set(make_cases(2)), slowest)
+
+
+@pytest.mark.parametrize(
+    ("case", "limits", "family", "seconds"),
+    [
+        ({}, LimitSettings(), Family(), 600),
+        ({}, LimitSettings(stage=30), Family(), 30),
+        ({}, LimitSettings(flag=20, stage=30), Family(), 20),
+        ({"timeout": 50}, LimitSettings(flag=20, stage=30, factor=3), Family(), 150),
+        ({"timeout": 0}, LimitSettings(), hung_twice(1), float("inf")),
+        ({}, LimitSettings(), Family(set(make_cases(1)), 1), 600),
+        ({}, LimitSettings(), hung_twice(1), 60),
+        ({}, LimitSettings(), hung_twice(9), 90),
+        ({"past_seconds": 20}, LimitSettings(), hung_twice(9), 200),
+        ({}, LimitSettings(), hung_twice(100), 600),
+        ({}, LimitSettings(shorten_hangs=False), hung_twice(1), 600),
+    ],
+)
+def test_time_limits(case, limits, family, seconds):
+    assert time_limit(Case(("t", 0), "f", **case), limits, family).seconds == seconds
+
+
+def test_hangs_in_a_run_like_jax_s_cost_at_most_two_gpu_hours():
+    assert replay.hang_hours() <= 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("workers", "shards"), [(4, 1), (8, 1), (64, 1), (4, 16)])
+def test_the_simulated_makespan_is_near_its_bound(workers, shards):
+    assert replay.excess_over_bound(workers, shards, with_crashes=False) <= 0.05
+
+
+def test_reruns_do_not_put_maxfail_off():
+    run = Simulation(
+        cards("0"), make_cases(30, reruns=1), lambda *_: AttemptFacts("failed"), Policy(maxfail=2)
+    ).run()
+    assert len(run.attempts) == 2
