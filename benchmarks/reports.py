@@ -17,7 +17,7 @@ from pathlib import Path
 
 from rocm_ci.config.identity import JobId
 from rocm_ci.results.journal import Journal, new_token
-from rocm_ci.results.model import Attempt, Job, StageRecord
+from rocm_ci.results.model import Attempt, Execution, StageRecord
 
 MODES = ("py3.11", "py3.12", "py3.13", "py3.14", "asan")
 GPUS = 4
@@ -44,7 +44,9 @@ def write_mode(folder: Path, mode: str, tests: int, failures: int = 163) -> Path
     folder.mkdir(parents=True)
     chance = random.Random(mode)
     failing = set(chance.sample(range(tests), failures))
-    job = Job(JobId("unit-tests", mode, ("single-gpu",)), new_token(mode), arch="gfx942", simulated=True)
+    job = Execution(
+        JobId("unit-tests", mode, ("single-gpu",)), new_token(mode), arch="gfx942", simulated=True
+    )
     journal = Journal(folder, job)
     clocks = [job.started] * GPUS
     with journal.stage(

@@ -37,8 +37,6 @@ def test_the_table_names_every_package():
 @pytest.mark.parametrize("layer", layers())
 def test_a_package_imports_only_those_above_it(layer):
     allowed = {*layers()[: layers().index(layer) + 1], "__version__"}
-    if layer == "github":
-        allowed.add("cli")  # It still holds the application.
     if layer == "signatures":
         allowed = {*BASE, layer}
     for path in files_of(layer):
@@ -57,6 +55,6 @@ def test_only_the_github_package_reads_github_s_variables():
 
 
 def test_a_plain_test_run_loads_no_heavy_library():
-    code = "import sys, rocm_ci.cli.test; print(*sys.modules)"
+    code = "import sys, rocm_ci.cli.jobs; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"yaml", "requests", "rich", "junitparser", "pytest"} & set(loaded)

@@ -9,6 +9,10 @@ class ExitCode(IntEnum):
     USAGE = 2
     UNSOUND = 3
 
+    @classmethod
+    def of(cls, verdict: str) -> "ExitCode":
+        return cls[verdict.upper()]
+
 
 class FatalError(Exception):
     """The message gives the fault, its place and the cure."""

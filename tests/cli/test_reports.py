@@ -253,11 +253,11 @@ def test_a_real_run_skips_tolerates_and_decodes_in_the_test_job_only(project):
 
 def test_a_merge_that_forks_writes_the_same_reports(tmp_path, monkeypatch):
     folder = write_job(tmp_path, [Ran("a::t", "crashed", MEMORY_FAULT), Ran("a::u")])
-    alone = Concluded(folder, expect_all_shards=True)
+    alone = Concluded(folder, all_shards=True)
     expected = {name: alone.read(name) for name in REPORTS}
     for name in REPORTS:
         (folder / name).unlink()
     monkeypatch.setattr(conclude, "_WORTH_FORKING", 1)
     monkeypatch.setattr(conclude, "usable_processes", lambda: 3)
-    forked = Concluded(folder, expect_all_shards=True)
+    forked = Concluded(folder, all_shards=True)
     assert {name: forked.read(name) for name in REPORTS} == expected

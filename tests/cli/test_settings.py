@@ -2,22 +2,20 @@
 
 import argparse
 import json
-import os
 import re
 import sys
 from dataclasses import fields
-from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
 
-from rocm_ci.cli import settings
+from rocm_ci.cli.flags import inputs_from
+from rocm_ci.cli.jobs import configured_plan, run_flags
 from rocm_ci.config import keys
 from rocm_ci.config.inputs import INPUTS, Inputs
 from rocm_ci.errors import UsageError
 from rocm_ci.gpus.simulated import write_host
-from rocm_ci.gpus.topology import discover
 from support.configs import CONFIG, matrix
 from support.project import ROOT
 
@@ -28,26 +26,23 @@ RUNNING = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 def parse(*flags):
     parser = argparse.ArgumentParser()
-    settings.add_input_flags(parser)
-    settings.add_job_flags(parser)
+    run_flags(parser)
     return parser.parse_args(flags)
 
 
 def job_plan(config, *flags):
     CONFIG.write_text(config)
-    return settings.job_plan(parse(*flags))
+    return configured_plan(parse(*flags))[0]
 
 
 def test_every_input_has_a_flag_that_means_the_same():
     assert [field.name.replace("_", "-") for field in fields(Inputs)] == list(INPUTS)
-    assert settings.inputs_from(parse()) == Inputs()
+    assert inputs_from(parse()) == Inputs()
     for name in INPUTS:
         value = "A=1" if name == "env" else "1"
-        assert (
-            settings.inputs_from(parse(f"--{name}={value}")) == Inputs.from_strings({name: value}) != Inputs()
-        )
+        assert inputs_from(parse(f"--{name}={value}")) == Inputs.from_strings({name: value}) != Inputs()
     repeated = parse("--stage", "a", "--stage", "b,c", "--test", "t.py::x[1, 2]", "--require-gpus")
-    assert settings.inputs_from(repeated) == Inputs(
+    assert inputs_from(repeated) == Inputs(
         stages=("a", "b", "c"), tests=("t.py::x[1, 2]",), require_gpus=True
     )
 
@@ -77,18 +72,24 @@ def test_without_a_mode_the_given_python_decides(tool, version):
     assert job_plan("", "--python", str(tool(f"python{version}"))).mode == f"py{version}"
 
 
-def test_paths_outlive_the_change_into_the_working_directory(tmp_path, monkeypatch):
-    Path("sub").mkdir()
-    write_host("4xmi300x", Path("host"))
-    monkeypatch.setenv("ROCM_CI_SYSROOT", "host")
-    plan = job_plan("working-directory: sub", "--python", "venv/bin/python")
-    assert (Path.cwd(), plan.interpreter) == (tmp_path / "sub", str(tmp_path / "venv/bin/python"))
-    assert len(discover({"ROCM_CI_SYSROOT": os.environ["ROCM_CI_SYSROOT"]}).gpus) == 4
+def test_flags_are_from_where_the_command_starts_and_settings_from_the_working_directory(project):
+    write_host("4xmi300x", project.path / "host")
+    config = """
+    working-directory: sub
+    setup: touch made
+    secrets: {secret-1: {file: key}}
+    stages: {a: {run: test -e made -a -e key && cp file j.xml, junit: j.xml}}
+    """
+    project.write({str(CONFIG): config, "sub/file": '<testsuite><testcase name="t"/></testsuite>'})
+    (project.path / "python").symlink_to(sys.executable)
+    env = {"ROCM_CI_SYSROOT": "host", "ROCM_CI_SECRET_1": "hunter2hunter2"}
+    done = project.cli("run", "--python", "./python", "--out", "out", env=env)
+    assert (done.code, done.test("t")["attempts"][0]["devices"]) == (0, ["0"])
 
 
 def test_the_build_command_plans_what_the_workflows_build_job_does():
     [build] = matrix("modes: py3.12\nbuild: {run: x, wheels: y, runner: cpu, python: 3.13}").builds
-    assert settings.build_plan(parse("--mode", "py3.12")) == build.plan
+    assert configured_plan(parse("--mode", "py3.12"), building=True)[0] == build.plan
 
 
 def test_plan_prints_the_matrix(project):

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from rocm_ci.results.journal import Journal, new_token
-from rocm_ci.results.model import Attempt, Job, StageRecord
+from rocm_ci.results.model import Attempt, Execution, StageRecord
 from support.steps import COMMIT, HEAD, PULL_REQUEST
 
 CONFIG = ".github/rocm-ci.yml"
@@ -200,7 +200,7 @@ def deliver_failures(run, count, log_size=0):
     folder = run.deliver(run.jobs[1])
     shutil.rmtree(folder)
     folder.mkdir()
-    job = Job(run.jobs[1], new_token("b"), repository="/__w/widget", directory="/__w/widget/sub")
+    job = Execution(run.jobs[1], new_token("b"), repository="/__w/widget", directory="/__w/widget/sub")
     journal = Journal(folder, job)
     with journal.stage(StageRecord("unit")):
         for number in range(count):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_ci.cli import devices, main
+from rocm_ci.cli import main, plan
 from rocm_ci.errors import UsageError
 from rocm_ci.gpus.describe import card_evidence, describe
 from rocm_ci.gpus.simulated import HOSTS, NODES, write_host
@@ -231,6 +231,6 @@ def test_a_hanging_smi_tool_is_printed_and_ended(tmp_path, monkeypatch, capsys):
     (tmp_path / "amd-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("ROCM_CI_SYSROOT", raising=False)
-    monkeypatch.setattr(devices, "SMI_SECONDS", 2)
+    monkeypatch.setattr(plan, "SMI_SECONDS", 2)
     assert main.main(["devices"]) == 0
     assert "GPU: 0 of 99" in capsys.readouterr().out

@@ -8,7 +8,7 @@ import pytest
 from rocm_ci.config.identity import JobId
 from rocm_ci.environments import outputs
 from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import Job
+from rocm_ci.results.model import Execution
 from support.builds import FOUR_GPUS, configure
 
 ONE_GPU = {**FOUR_GPUS, "ROCR_VISIBLE_DEVICES": "0"}
@@ -114,9 +114,9 @@ def test_artifacts_are_bounded_and_never_hold_the_results_themselves(project, mo
     project.write({"a": "x" * 11, "b": "x" * 8, "c": "x" * 8, "d": "x", "out/old": "x", ".git/config": "x"})
     out = project.path / "out"
     journal = Journal(
-        out, Job(JobId("a", "b", ()), "t", directory=str(project.path), repository=str(project.path))
+        out, Execution(JobId("a", "b", ()), "t", directory=str(project.path), repository=str(project.path))
     )
-    outputs.keep_artifacts(["**"], journal, out)
+    outputs.keep_artifacts(["**"], journal)
     assert kept(out).keys() == {"b", "d"}
     assert "left out 2 paths, since the limits are" in Path(out, "journal.jsonl").read_text()
 

@@ -157,7 +157,7 @@ def test_an_empty_default_multi_gpu_stage_gives_the_commonest_skip_reasons(tmp_p
     skips = [Ran(f"a::t{n}", "skipped", attempt={"message": reason}) for n, reason in enumerate(reasons)]
     default = {"multi": {"multi_gpu_default": True, "allow_empty": True}}
     done = Concluded(write_job(tmp_path, {"single": [Ran("a::t"), *skips], "multi": multi}, stage=default))
-    assert done.report.exit_code == 0
+    assert done.code == 0
     assert all(("selected no tests" in text) == (not multi) for text in done.for_people)
     assert ('"needs two devices" (3); "slow" (1)' in done.read("summary.md")) == (not multi)
 

@@ -16,14 +16,14 @@ from rocm_ci.results.folder import claim
 from rocm_ci.results.history import History
 from rocm_ci.results.journal import Journal, new_token
 from rocm_ci.results.merge import merge
-from rocm_ci.results.model import FAILURES, OUTCOMES, Attempt, Finding, Job, StageRecord, final_outcome
+from rocm_ci.results.model import FAILURES, OUTCOMES, Attempt, Execution, Finding, StageRecord, final_outcome
 from rocm_ci.results.reader import read_results
 from rocm_ci.text import Scrubber, clip, decode, printable, slug
 
 
 def write(folder, outcomes=("passed", "failed"), attempt=1, scrub=None, text="log"):
     folder.mkdir(exist_ok=True)
-    journal = Journal(folder, Job(JobId("n", "m", ("s",), attempt=attempt), new_token("m")), scrub)
+    journal = Journal(folder, Execution(JobId("n", "m", ("s",), attempt=attempt), new_token("m")), scrub)
     with journal.stage(StageRecord("s")):
         journal.select("t.py", [(f"t{n}", 0, n) for n in range(len(outcomes))])
         for n, outcome in enumerate(outcomes):
@@ -39,10 +39,10 @@ def write(folder, outcomes=("passed", "failed"), attempt=1, scrub=None, text="lo
 def test_a_journal_cut_anywhere_is_never_green(tmp_path):
     path = write(tmp_path, ["passed", "passed"])
     whole = path.read_bytes()
-    assert read_results(tmp_path).exit_code == ExitCode.GREEN
+    assert read_results(tmp_path).verdict == "green"
     for size in range(len(whole) - 1):
         path.write_bytes(whole[:size])
-        assert read_results(tmp_path).exit_code == ExitCode.UNSOUND
+        assert read_results(tmp_path).verdict == "unsound"
 
 
 def test_a_damaged_line_is_named(tmp_path):

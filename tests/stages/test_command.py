@@ -139,3 +139,15 @@ def test_a_cancelled_command_is_not_run(project):
     process.send_signal(signal.SIGINT)
     run = project.finish(process)
     assert (run.code, run.outcomes) == (3, {"long": "not-run", "next": "not-run"})
+
+
+def test_a_stage_that_skipped_every_test_holds_back_one_that_needs_it(project):
+    skipped = '<testsuite><testcase name="a"><skipped/></testcase></testsuite>'
+    stages = {
+        "idle": writes("idle", skipped),
+        "optional": {**writes("optional", skipped), "allow-empty": True},
+        "held": {"run": "true", "needs": "idle"},
+        "free": {"run": "true", "needs": "optional"},
+    }
+    run = configure(project, stages).cli("run")
+    assert (run.code, run.outcomes["held"], run.outcomes["free"]) == (3, "not-run", "passed")

@@ -1,16 +1,18 @@
 """Result folders written through the real journal, for tests of what is made of them."""
 
-import io
 import json
 import textwrap
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from rocm_ci.config.identity import JobId
 from rocm_ci.config.rules import load_rules
+from rocm_ci.errors import ExitCode
 from rocm_ci.jobs.conclude import conclude
-from rocm_ci.report.live import PlainDisplay
+from rocm_ci.report.console import final_summary
 from rocm_ci.results.journal import Journal, new_token
-from rocm_ci.results.model import Attempt, Finding, Job, StageRecord
+from rocm_ci.results.model import Attempt, Execution, Finding, StageRecord
+from rocm_ci.triage.changes import load_baseline
 
 MEMORY_FAULT = "Memory access fault by GPU node-2 (Agent handle: 0x55d1) on address 0x7f00. Reason: Unknown."
 
@@ -31,7 +33,7 @@ def write_job(folder, stages, mode="py3.12", *, stage=None, during=None, **facts
     """`stages` is a list of `Ran`, or such lists by name. `during` gets the journal within each stage."""
     stages = stages if isinstance(stages, dict) else {"unit": stages}
     folder.mkdir(parents=True, exist_ok=True)
-    journal = Journal(folder, Job(JobId("unit-tests", mode, tuple(stages)), new_token(mode), **facts))
+    journal = Journal(folder, Execution(JobId("unit-tests", mode, tuple(stages)), new_token(mode), **facts))
     for name, tests in stages.items():
         with journal.stage(StageRecord(name, **(stage or {}).get(name, {}))):
             for test in tests:
@@ -69,10 +71,12 @@ class Concluded:
     """A folder after `conclude`."""
 
     def __init__(self, folder, **options):
-        stream = io.StringIO()
+        if isinstance(options.get("baseline"), Path):
+            options["baseline"] = load_baseline(options["baseline"])
         self.folder = folder
-        self.report = conclude(folder, PlainDisplay(stream), **options)
-        self.console = stream.getvalue()
+        self.report = conclude(folder, **options)
+        self.console = final_summary(self.report) + "\n"
+        self.code = ExitCode.of(self.report.verdict)
 
     def read(self, name):
         return (self.folder / name).read_text(encoding="utf-8")

@@ -12,7 +12,7 @@ from pathlib import Path
 from rocm_ci.cli.main import main
 from rocm_ci.config.identity import JobId
 from rocm_ci.results.journal import Journal, new_token
-from rocm_ci.results.model import Attempt, Job, StageRecord
+from rocm_ci.results.model import Attempt, Execution, StageRecord
 from support import stand_in
 from support.fake_github import REPOSITORY, TOKEN
 
@@ -140,7 +140,7 @@ class Run:
         folder = self.github.store / str(self.number) / job.artifact / job.artifact
         folder.mkdir(parents=True)
         fields = {"commit": COMMIT, "plan": {"mode": job.mode}, **fields}
-        journal = Journal(folder, Job(job, new_token(job.mode), **fields))
+        journal = Journal(folder, Execution(job, new_token(job.mode), **fields))
         for stage in job.stages:
             with journal.stage(StageRecord(stage)):
                 journal.attempt((test, 0), Attempt(outcome, message="ValueError: no"))

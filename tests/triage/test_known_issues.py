@@ -11,9 +11,9 @@ from rocm_ci.config.identity import JobId
 from rocm_ci.config.rules import MAX_PATTERN, MAX_RULES, load_rules
 from rocm_ci.errors import UsageError
 from rocm_ci.results.logs import FILE_LIMIT
-from rocm_ci.results.model import Job
+from rocm_ci.results.model import Execution
+from rocm_ci.results.names import wildcard
 from rocm_ci.triage import known_issues
-from rocm_ci.triage.evidence import wildcard
 from rocm_ci.triage.known_issues import Rulebook, skipper
 from support.journals import Concluded, Ran, rules_of, write_job
 
@@ -83,7 +83,7 @@ def test_the_first_match_wins_and_a_known_issue_is_still_red(tmp_path):
     """
     done = run(tmp_path, rules, [FFT])
     [cause] = done.results["causes"]
-    assert (cause["name"], cause["issue"], done.report.exit_code) == ("first", "https://example.com/1", 1)
+    assert (cause["name"], cause["issue"], done.code) == ("first", "https://example.com/1", 1)
     assert "[issue](https://example.com/1)" in done.read("summary.md")
     assert all(re.search(r"(?s)Rules that matched nothing.*second", text) for text in done.for_people)
 
@@ -93,7 +93,7 @@ def test_a_tolerated_test_keeps_its_outcome_and_does_not_fail_the_check(tmp_path
     done = run(tmp_path, "- {name: fft, test: tests/test_fft.py, tolerate: yes}", [FFT, mended, Ran("a::b")])
     first = done.results["tests"][0]
     assert (first["outcome"], first["tolerated"], first["cause"]) == ("crashed", True, "fft")
-    assert (done.results["totals"]["crashed"], done.report.exit_code) == (1, 0)
+    assert (done.results["totals"]["crashed"], done.code) == (1, 0)
     assert [test["id"] for test in done.results["tolerated_but_passing"]] == [mended.id]
     assert all(re.search(r"(?s)Tolerated tests that now pass.*test_mended", text) for text in done.for_people)
 
@@ -108,7 +108,7 @@ def test_a_rule_with_a_log_does_not_call_every_neighbour_mended(tmp_path):
 
 def test_no_rule_tolerates_a_test_that_never_ran(tmp_path):
     done = run(tmp_path, "- {name: all, test: '*', tolerate: true}", [Ran("a::b", ""), Ran("a::c")])
-    assert (done.causes, done.report.exit_code) == ({"a::b": "not run"}, 1)
+    assert (done.causes, done.code) == ({"a::b": "not run"}, 1)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_no_rule_tolerates_a_test_that_never_ran(tmp_path):
 def test_a_last_file_that_cannot_be_read_matches_nothing(tmp_path, last, words):
     rules = "- {name: k, tolerate: true, not: {file: {name: '*.bin', decoder: cat, text: fft}}}"
     done = run(tmp_path, rules, [Ran("a::t", "crashed", files={"9.bin": "add", "10.bin": last})])
-    assert done.report.exit_code == 1
+    assert done.code == 1
     assert words in done.results["problems"][0]["message"]
 
 
@@ -129,7 +129,7 @@ def test_skipping_goes_by_id_mode_and_order(tmp_path):
         - {name: hangs, test: a.py, mode: asan, skip: true}
     """
     asan, plain = (
-        Job(JobId("n", mode, ()), "t", rules=rules_of(tmp_path, rules)) for mode in ("asan", "py3.12")
+        Execution(JobId("n", mode, ()), "t", rules=rules_of(tmp_path, rules)) for mode in ("asan", "py3.12")
     )
     assert [skipper(asan)(name) for name in ("a.py::test_x[1]", "a.py::test_watched", "b.py::t")] == [
         "hangs",
@@ -137,7 +137,7 @@ def test_skipping_goes_by_id_mode_and_order(tmp_path):
         None,
     ]
     assert skipper(plain)("a.py::test_x") is None
-    assert skipper(Job(asan.id, "t")) is None
+    assert skipper(Execution(asan.id, "t")) is None
 
 
 @pytest.mark.parametrize("condition", ["pattern: '(a+)+$'", "not: {pattern: '(a+)+$'}"])
@@ -145,7 +145,7 @@ def test_a_runaway_pattern_is_switched_off_and_tolerates_nothing(tmp_path, monke
     monkeypatch.setattr(known_issues, "SEARCH_SECONDS", 0.1)
     rules = f"- name: slow\n  tolerate: true\n  {condition}\n- {{name: next, log: aaa}}"
     done = run(tmp_path, rules, [Ran(f"a::t{n}", "failed", "a" * 60 + "!") for n in range(300)])
-    assert (set(done.causes.values()), done.report.exit_code) == ({"next"}, 1)
+    assert (set(done.causes.values()), done.code) == ({"next"}, 1)
     [problem] = done.results["problems"]
     assert "`slow` was switched off" in problem["message"] and not problem["red"]
 

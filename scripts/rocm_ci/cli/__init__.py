@@ -1,1 +1,1 @@
-"""One module per command: arguments in, exit code out."""
+"""The `rocm-ci` command: arguments in, exit code out."""

@@ -20,7 +20,7 @@ from rocm_ci.text import read_log
 CALLER = Path(".github/workflows/rocm-ci.yml")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def init_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--repository",
         type=flag_type(_parse_repository),
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def main(args: argparse.Namespace) -> int:
+def init(args: argparse.Namespace) -> int:
     owner = re.search(r"[:/]([\w.-]+)/[\w.-]+/?$", _git("remote", "get-url", "origin"), re.ASCII)
     repository = args.repository or f"{owner[1] if owner else 'org'}/rocm-ci"
     files = {CALLER: caller(repository, _default_branch()), DEFAULT_CONFIG: config(Path())}

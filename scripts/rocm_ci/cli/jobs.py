@@ -1,37 +1,170 @@
-"""What `test`, `run` and `rerun` share: running jobs into one result folder, and concluding it."""
+"""The commands that run jobs: `run`, `build`, `test` and `rerun`."""
 
 import argparse
 import os
+import shutil
 import sys
-from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from rocm_ci.cli.flags import DEFAULT_OUT
-from rocm_ci.config.plan import JobPlan
-from rocm_ci.config.rules import load_rules
+from rocm_ci.cli.flags import DEFAULT_OUT, add_input_flags, flag_type, inputs_from
+from rocm_ci.config.plan import JobPlan, Stage
+from rocm_ci.config.values import parse_count, parse_density, parse_duration, parse_gpus, parse_shard
 from rocm_ci.environments.secrets import scrubber
-from rocm_ci.errors import ExitCode, UnsoundError
+from rocm_ci.errors import ExitCode, UsageError
 from rocm_ci.github.log import choose_display, in_actions
-from rocm_ci.gpus.topology import discover
-from rocm_ci.jobs.conclude import conclude
-from rocm_ci.jobs.run import JobRun, new_job
-from rocm_ci.processes.stop import Stop
-from rocm_ci.report.junit import write_junit
-from rocm_ci.results.folder import claim
-from rocm_ci.results.history import History
-from rocm_ci.results.journal import Journal
-from rocm_ci.results.merge import merge
-from rocm_ci.results.model import Job, Results
-from rocm_ci.results.reader import read_results
-from rocm_ci.results.remaining import continue_from
+from rocm_ci.jobs import run as jobs
+from rocm_ci.report.console import final_summary
 from rocm_ci.text import one_line
-from rocm_ci.triage.decoders import run_decoders
-from rocm_ci.triage.known_issues import skipper
-from rocm_ci.triage.report import analyse
+from rocm_ci.triage.report import Report
+
+STAGE = "tests"
 
 
-def add_run_flags(parser: argparse.ArgumentParser) -> None:
+def run_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_input_flags(parser)
+    add(
+        "--python",
+        metavar="EXE",
+        help="use this interpreter as it is, in place of an environment for the mode",
+    )
+    add("--shard", type=flag_type(parse_shard), metavar="I/N", help="run only this share of the tests")
+    _add_run_flags(parser)
+    add("--wheels", metavar="D", type=Path, help="install from `rocm-ci build` in place of building")
+
+
+def run(args: argparse.Namespace) -> int:
+    plan, directory = configured_plan(args)
+    job = jobs.Assignment(plan, directory, args.out, args.history, args.deadline, wheels=args.wheels)
+    return _finish(jobs.run(job, choose_display(scrubber())))
+
+
+def build_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--python", metavar="EXE", help="build with this interpreter, as it is")
+    about = "gets the wheels, in D/wheels, or the report of a failed build (default: %(default)s)"
+    parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="D", help=about)
+    add_input_flags(parser)
+
+
+def build(args: argparse.Namespace) -> int:
+    plan, directory = configured_plan(args, building=True)
+    return _finish(jobs.build(jobs.Assignment(plan, directory, args.out), choose_display(scrubber())))
+
+
+def test_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    seconds = flag_type(parse_duration)
+    add("--python", metavar="EXE", help="the project's interpreter (default: the active one)")
+    add(
+        "--workers",
+        metavar="N",
+        type=flag_type(partial(parse_count, least=1, most=1024)),
+        help="default: one per card",
+    )
+    add("--workers-per-card", metavar="N", type=flag_type(parse_density), help="such as 4, 0.5 or partitions")
+    add("--gpus", metavar="N|all", type=flag_type(parse_gpus), default=1, help="for each worker (default: 1)")
+    add("--timeout", metavar="S", type=seconds, help="for each test (default: 600; 0 is no limit)")
+    add(
+        "--import-timeout",
+        metavar="S",
+        type=seconds,
+        help="for importing a file, and for starting or exiting",
+    )
+    add(
+        "--reruns",
+        metavar="N",
+        type=flag_type(parse_count),
+        help="further attempts at a failure (default: 0)",
+    )
+    add("--flaky-is-red", action="store_true", help="fail the run for a test that passed only on a retry")
+    add("--shard", metavar="I/N", type=flag_type(parse_shard), help="run one of N parts; I counts from 1")
+    add("--test", metavar="ID", action="append", default=[], help="run only this test, class or file")
+    add("--lazy", action="store_true", help="all workers but the first import only the files that they run")
+    add(
+        "--isolate", choices=("worker", "file", "test"), default="worker", help="how often a process is fresh"
+    )
+    add("--no-shorten-hangs", action="store_true", help="give every test of a hanging family the full limit")
+    add("--no-check-gpu-use", action="store_true", help="accept a run in which no process opened /dev/kfd")
+    add("--probe", metavar="COMMAND", help="a tiny kernel that tells whether a card is healthy")
+    add("--rules", metavar="F", help="a file of known issues")
+    _add_run_flags(parser)
+    add("pytest_args", nargs="*", metavar="PYTEST_ARGS", help="after --, passed to pytest")
+
+
+def test(args: argparse.Namespace) -> int:
+    stage = Stage(
+        STAGE,
+        args=tuple(args.pytest_args),
+        timeout=args.timeout,
+        reruns=args.reruns,
+        gpus=args.gpus,
+        workers=args.workers,
+        workers_per_card=args.workers_per_card,
+        lazy=args.lazy,
+        isolate=args.isolate,
+        import_timeout=args.import_timeout,
+        shorten_hangs=not args.no_shorten_hangs,
+    )
+    plan = JobPlan(
+        stages=(stage,),
+        mode_stages=(STAGE,),
+        shard=args.shard,
+        only=tuple(args.test),
+        narrowed=bool(args.test),
+        standalone=True,
+        interpreter=_interpreter(args.python),
+        check_gpu_use=not args.no_check_gpu_use,
+        probe=args.probe,
+        known_issues=args.rules,
+        flaky_is_red=args.flaky_is_red,
+    )
+    job = jobs.Assignment(plan, Path(), args.out, args.history, args.deadline)
+    return _finish(jobs.run(job, choose_display(scrubber())))
+
+
+def rerun_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("results", metavar="RESULTS", type=Path, help="a result folder")
+    add("--out", metavar="D", type=Path, help="where the merged whole goes (default: RESULTS)")
+    add("--history", metavar="F", type=Path, help="the history.json that the first run had")
+
+
+def rerun(args: argparse.Namespace) -> int:
+    display = choose_display(scrubber())
+    return _finish(jobs.rerun(args.results, args.out or args.results, Path.cwd(), args.history, display))
+
+
+def configured_plan(args: argparse.Namespace, building: bool = False) -> tuple[JobPlan, Path]:
+    """The plan of one mode, or of the job that builds its wheels, and its working directory."""
+    from rocm_ci.config.choice import choose_one_mode  # YAML is slow to import, and `test` needs none.
+    from rocm_ci.config.matrix import build_job, image_of
+
+    # Links stay, since a venv's Python is one.
+    python = str(Path(args.python).absolute()) if os.sep in (args.python or "") else args.python
+    mode, directory = choose_one_mode(inputs_from(args), python)
+    plan = build_job(mode).plan if building else mode.plan
+    shard, others = (
+        getattr(args, "shard", None),
+        [stage.name for stage in plan.stages if not stage.traits.lists],
+    )
+    if shard and others:
+        raise UsageError(
+            f"--shard splits only pytest stages, and {others[0]} is not one. Choose the stages with --stage."
+        )
+    return replace(plan, shard=shard, interpreter=python, image=image_of(plan, os.environ)), directory
+
+
+def _finish(report: Report) -> int:
+    choose_display(scrubber()).say(final_summary(report))
+    for problem in report.problems:
+        if problem.severity == "unsound" and not in_actions():  # There, both streams are one log.
+            print(f"rocm-ci: {one_line(problem.message, 1000)}", file=sys.stderr)
+    return ExitCode.USAGE if report.misused else ExitCode.of(report.verdict)
+
+
+def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--history", metavar="F", type=Path, help="an earlier result folder's history.json")
     add("--deadline", metavar="EPOCH", type=float, help="stop and report at this time, in seconds since 1970")
@@ -44,104 +177,14 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run_plan(
-    plan: JobPlan,
-    *,
-    out: Path,
-    history: Path | None = None,
-    deadline: float | None = None,
-    attempt: int = 1,
-    rerun_of: Path | None = None,
-    wheels: Path | None = None,
-    commit: str | None = None,
-    red_elsewhere: Collection[str] = (),
-) -> int:
-    """With `rerun_of`, only what is outstanding there runs, and `out` gets the merged whole."""
-    rules = _load_rules(plan)
-    out = out.absolute()
-    with Stop(deadline) as stop:
-        sitting = Sitting(out, stop, History.load(history), [plan])  # First, since it may lie in `out`.
-        with claim(out):
-            earlier = None
-            if rerun_of:
-                merge([rerun_of], out, lambda job: job.planned == plan.job_id())
-                results = read_results(out)
-                earlier = (results, results.jobs[0]) if results.jobs else None
-            sitting.run(plan, rules, attempt, earlier, wheels, commit, red_elsewhere)
-            return sitting.conclude()
-
-
-def _load_rules(plan: JobPlan) -> list[dict[str, Any]]:
-    if not plan.known_issues:
-        return []
-    return load_rules(Path(plan.known_issues))
-
-
-class Sitting:
-    def __init__(self, out: Path, stop: Stop, history: History, plans: Sequence[JobPlan]) -> None:
-        self._scrub = scrubber(JobPlan(secrets=tuple(s for plan in plans for s in plan.secrets)), os.environ)
-        self.display = choose_display(self._scrub)
-        self._out = out
-        self._stop = stop
-        self._history = history
-        self._runs: list[JobRun] = []
-        self._unwritten: UnsoundError | None = None
-
-    def run(
-        self,
-        plan: JobPlan,
-        rules: list[dict[str, Any]],
-        attempt: int = 1,
-        earlier: tuple[Results, Job] | None = None,
-        wheels: Path | None = None,
-        commit: str | None = None,
-        red_elsewhere: Collection[str] = (),
-    ) -> None:
-        host = discover(os.environ)
-        job = new_job(plan, host, attempt, commit)
-        job.rules = rules
-        redo = continue_from(*earlier, job) if earlier else None
-        if redo == {}:
-            return
-        journal = Journal(self._out, job, self._scrub)
-
-        def is_red(stage: str) -> bool:
-            return stage in red_elsewhere or self._is_red(job, stage)
-
-        def decode(env: dict[str, str]) -> None:
-            run_decoders(journal, self._out, env=env, stop=self._stop)
-
-        run = JobRun(plan, host, self._out, journal, self.display, self._stop, self._history, wheels, redo)
-        run.skip, run.is_red, run.after_stages = skipper(job), is_red, decode
-        self._runs.append(run)
-        try:
-            run.run()
-        except UnsoundError as error:
-            self._unwritten = error
-
-    def _is_red(self, job: Job, stage: str) -> bool:
-        report = analyse(read_results(self._out))
-        where = (job.id.name, job.id.mode, stage)
-        tests = [test for test in report.tests if (test.job.id.name, test.mode, test.stage) == where]
-        problems = [p for p in report.problems if p.job and (p.job.id.name, p.job.id.mode, p.stage) == where]
-        return any(test.red and not test.tolerated for test in tests) or any(p.red for p in problems)
-
-    def conclude(self) -> int:
-        if self._unwritten:
-            print(f"rocm-ci: {self._unwritten}", file=sys.stderr)
-        report = conclude(self._out, self.display, history=self._history)
-        for problem in report.problems:
-            if problem.severity == "unsound" and not in_actions():  # There, both streams are one log.
-                print(f"rocm-ci: {one_line(problem.message, 1000)}", file=sys.stderr)
-        for run in self._runs:
-            for path in set(run.facts.junit_paths.values()):
-                stages = {name for name, asked in run.facts.junit_paths.items() if asked == path}
-                tests = [test for test in report.tests if test.stage in stages and test.mode == run.plan.mode]
-                target = Path(run.journal.job.directory, path)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                write_junit(tests, report.problems, self._out, target)
-        if self._unwritten:
-            return ExitCode.UNSOUND
-        if any(run.facts.misused and run.plan.standalone for run in self._runs):
-            return ExitCode.USAGE
-        return report.exit_code
+def _interpreter(flag: str | None) -> str:
+    """Never resolved: a virtual environment's Python is a link, and its place says which packages it sees."""
+    if flag:
+        if not (found := shutil.which(flag)):
+            raise UsageError(f"--python {flag}: there is no such program. Name the project's interpreter.")
+        return str(Path(found).absolute())
+    active = os.environ.get("VIRTUAL_ENV")
+    if active and (found := shutil.which("python", path=Path(active, "bin"))):
+        return found
+    beside_pytest = Path(sys.executable).with_name("pytest").exists()
+    return sys.executable if beside_pytest else shutil.which("python3") or sys.executable

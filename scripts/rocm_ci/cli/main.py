@@ -10,17 +10,18 @@ from collections.abc import Sequence
 from rocm_ci import __version__
 from rocm_ci.errors import ExitCode, FatalError
 
+# Each command's module has the functions NAME and NAME_flags.
 COMMANDS = {
-    "run": "run one mode: build, install, every stage, report",
-    "test": "run one pytest stage, with no config",
-    "rerun": "run again only what is not green, and write the merged whole",
-    "report": "merge result folders, JUnit files and crash logs into one report",
-    "triage": "sort failures into causes",
-    "devices": "show the GPUs that this process may use",
-    "plan": "check the config and print the job matrix",
-    "init": "write a caller and a starting config for this project",
-    "build": "build a mode's wheels, for test jobs to share",
-    "github": "the steps that the GitHub actions call",
+    "run": ("cli.jobs", "run one mode: build, install, every stage, report"),
+    "test": ("cli.jobs", "run one pytest stage, with no config"),
+    "rerun": ("cli.jobs", "run again only what is not green, and write the merged whole"),
+    "report": ("cli.results", "merge result folders, JUnit files and crash logs into one report"),
+    "triage": ("cli.results", "sort failures into causes"),
+    "devices": ("cli.plan", "show the GPUs that this process may use"),
+    "plan": ("cli.plan", "check the config and print the job matrix"),
+    "init": ("cli.init", "write a caller and a starting config for this project"),
+    "build": ("cli.jobs", "build a mode's wheels, for test jobs to share"),
+    "github": ("github.steps", "the steps that the GitHub actions call"),
 }
 
 
@@ -32,13 +33,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"rocm-ci {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name, (home, summary) in COMMANDS.items():
         # An abbreviation that worked today would break as soon as a flag is added.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv and argv[0] == name:
-            module = importlib.import_module(f"rocm_ci.cli.{name}")
-            module.add_arguments(command)
-            command.set_defaults(command_main=module.main)
+            module = importlib.import_module(f"rocm_ci.{home}")
+            getattr(module, f"{name}_flags")(command)
+            command.set_defaults(command_main=getattr(module, name))
     return parser.parse_args(argv)
 
 

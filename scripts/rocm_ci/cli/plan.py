@@ -1,26 +1,32 @@
-"""`rocm-ci plan`: checks the config and prints the job matrix."""
+"""The commands that show what a job would do, and run none: `plan` and `devices`."""
 
 import argparse
 import json
 import os
-import shlex
+import sys
 from typing import Any
 
-from rocm_ci.cli.settings import add_input_flags, inputs_from
+from rocm_ci.cli.flags import add_input_flags, inputs_from
 from rocm_ci.config.keys import json_schema
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.config.plan import MULTI_GPU_MARK, Stage
 from rocm_ci.errors import ExitCode
+from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
+from rocm_ci.gpus.simulated import HOSTS
+from rocm_ci.gpus.sysroot import VARIABLE
+from rocm_ci.gpus.topology import discover
+from rocm_ci.processes.commands import run_command
+from rocm_ci.processes.stop import Stop
 from rocm_ci.text import count, one_line, printable
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def plan_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print every job's resolved settings as JSON")
     parser.add_argument("--schema", action="store_true", help="print the config's JSON Schema, for editors")
     add_input_flags(parser)
 
 
-def main(args: argparse.Namespace) -> int:
+def plan(args: argparse.Namespace) -> int:
     if args.schema:
         print(json_schema())
         return ExitCode.GREEN
@@ -80,9 +86,6 @@ def _where(job: MatrixJob) -> str:
 
 
 def _stage_line(stage: Stage) -> str:
-    verb = [] if stage.bazel.wrapper_adds_verb else ["test"]
-    program = ["pytest"] if stage.kind == "pytest" else [*stage.bazel.command, *stage.bazel.startup, *verb]
-    command = stage.command if stage.kind == "run" else shlex.join([*program, *stage.args])
     marked = {True: f"marked {MULTI_GPU_MARK}", False: f"not marked {MULTI_GPU_MARK}", None: ""}
     facts = [
         "all GPUs" if stage.gpus == "all" else f"{count(stage.gpus, 'GPU')} each" if stage.gpus else "no GPU",
@@ -93,4 +96,29 @@ def _stage_line(stage: Stage) -> str:
         "skipped with too few GPUs" if stage.skip_if_few_gpus and stage.gpus else "",
         "allowed to fail" if stage.may_fail else "",
     ]
-    return f"  {stage.name}: {one_line(command)}  [{'; '.join(fact for fact in facts if fact)}]"
+    return f"  {stage.name}: {one_line(stage.command_line)}  [{'; '.join(fact for fact in facts if fact)}]"
+
+
+def devices_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print them as JSON")
+    parser.epilog = f"To simulate a host, set {VARIABLE} to a folder or to one of: {', '.join(HOSTS)}."
+
+
+def devices(args: argparse.Namespace) -> int:
+    host = discover(os.environ)
+    if args.json:
+        gpus = [
+            {"index": gpu.index, "arch": gpu.arch, "card": gpu.card, "vram_bytes": gpu.vram_bytes}
+            for gpu in host.gpus
+        ]
+        print(json.dumps({"gpus": gpus, "simulated": host.simulated}, indent=2))
+        if not gpus:
+            print(f"No GPU. {host.why_none}", file=sys.stderr)
+        return ExitCode.GREEN
+    print(printable(describe(host)), flush=True)
+    for command in [] if host.simulated else smi_commands():
+        with Stop(None) as stop:
+            done = run_command(command, env=dict(os.environ), stop=stop, limit=SMI_SECONDS)
+        ending = "" if done.ok else f" ({done.ending})"
+        print(f"\n{' '.join(command)}{ending}\n{done.output.rstrip()}")
+    return ExitCode.GREEN

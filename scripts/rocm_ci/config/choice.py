@@ -1,7 +1,10 @@
 """The modes and stages that a config and its inputs choose, after checking the whole config."""
 
+import subprocess
+import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from rocm_ci.config.idle_keys import idle_keys
 from rocm_ci.config.inputs import Inputs
@@ -84,3 +87,34 @@ def _narrow(mode: Mode, names: list[str], inputs: Inputs, notices: tuple[str, ..
         narrowed=bool(inputs.tests) or len(kept) < len(mode.stages),
     )
     return replace(mode, plan=plan, stages=kept)
+
+
+def choose_one_mode(inputs: Inputs, interpreter: str | None) -> tuple[Mode, Path]:
+    """The mode that a job on this machine runs, and its working directory."""
+    chosen = choose_modes(inputs)
+    modes = chosen.modes
+    if len(modes) > 1:
+        if inputs.modes:
+            raise UsageError("a job runs one mode. Give --mode once, and run the command again for the next.")
+        version = _version(interpreter)
+        plain = [mode for mode in modes if not mode.plan.sanitizer]
+        fitting = [mode for mode in plain if (mode.plan.python or "").split(".")[:2] == version.split(".")]
+        if not fitting and version and not chosen.configured:
+            fitting = choose_modes(replace(inputs, modes=(f"py{version}",))).modes
+        modes = fitting or plain or modes
+    return modes[0], chosen.source.directory
+
+
+def _version(interpreter: str | None) -> str:
+    """Such as `3.12`. Empty for an interpreter that does not answer, which the job will then report."""
+    if not interpreter:
+        return f"{sys.version_info.major}.{sys.version_info.minor}"
+    question = [interpreter, "-S", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
+    try:
+        answer = subprocess.run(
+            question, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    version = answer.stdout.decode(errors="replace").strip()
+    return version if version.replace(".", "", 1).isdigit() else ""

@@ -14,7 +14,7 @@ class _Need(NamedTuple):
 
 
 _PYTEST = _Need(lambda stage: stage.kind == "pytest", "a pytest stage")
-_GPUS = _Need(lambda stage: stage.gpus and not stage.bazel.remote, "a stage that holds GPUs")
+_GPUS = _Need(lambda stage: stage.holds_gpus, "a stage that holds GPUs")
 _SANITIZER = _Need(lambda mode: mode.plan.sanitizer, "a mode with a sanitizer")
 _CONTAINER = _Need(lambda mode: mode.plan.image, "a job with an `image`")
 

@@ -143,7 +143,7 @@ def _test_jobs(mode: Mode, plan: JobPlan) -> list[MatrixJob]:
     jobs = []
     for place, stages in _by_place(mode).items():
         # Docker refuses a device that the host lacks, and CPU stages may run on such a host.
-        devices = [DEVICE_OPTIONS] if any(stage.gpus and not stage.bazel.remote for stage in stages) else []
+        devices = [DEVICE_OPTIONS] if any(stage.holds_gpus for stage in stages) else []
         options = mode.settings.get("container-options", " ".join([*devices, PROCESS_OPTIONS]))
         for number in range(1, place.shards + 1):
             shard = Shard(number, place.shards) if place.shards > 1 else None

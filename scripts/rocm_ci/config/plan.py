@@ -4,10 +4,12 @@ It is stored in the journal, so it never holds a secret's value, and a new field
 """
 
 import json
+import shlex
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
 from rocm_ci.config.identity import JobId, Shard
+from rocm_ci.config.kinds import KINDS, Kind
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_NAME = "unit-tests"
@@ -59,6 +61,21 @@ class Stage:
     # bazel
     bazel: BazelOptions = BazelOptions()
 
+    @property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
+    def holds_gpus(self) -> bool:
+        return bool(self.gpus) and not self.bazel.remote
+
+    @property
+    def command_line(self) -> str:
+        """What it runs, as the user gave it."""
+        verb = () if self.bazel.wrapper_adds_verb else (*self.bazel.startup, "test")
+        program = (*self.bazel.command, *verb) if self.kind == "bazel" else (self.kind,)
+        return self.command or shlex.join([*program, *self.args])
+
 
 @dataclass(frozen=True)
 class Secret:
@@ -103,6 +120,11 @@ class JobPlan:
     allow_failure: bool = False
     artifacts: tuple[str, ...] = ()  # Glob patterns.
     notices: tuple[str, ...] = field(default=(), compare=False)  # About the config; not stored.
+
+    @property
+    def uses_environment(self) -> bool:
+        """Whether anything needs the mode's Python and sanitizer. A job that only builds does."""
+        return not self.stages or any(stage.traits.uses_environment for stage in self.stages)
 
     def job_id(self, attempt: int = 1) -> JobId:
         return JobId(self.name, self.mode, tuple(stage.name for stage in self.stages), self.shard, attempt)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from rocm_ci.config import keys
+from rocm_ci.config.kinds import KINDS
 from rocm_ci.config.layers import Layers
 from rocm_ci.config.plan import BazelOptions, Stage
 from rocm_ci.config.shapes import Section
@@ -68,7 +69,7 @@ def resolve_stages(source: Source, mode: Layers) -> dict[str, PlacedStage]:
             # A stage names its runner for the hardware that it needs, so only a mode overrules that.
             runner = Layers((source.top, source.inputs, section, *overrides)).get("runner")
             layers = Layers((source.top, section, source.inputs, *overrides))
-            place = Placement(runner or DEFAULT_RUNNER, layers.get("shards", 1) if kind == "pytest" else 1)
+            place = Placement(runner or DEFAULT_RUNNER, layers.get("shards", 1) if KINDS[kind].lists else 1)
             stage = replace(_stage(name, kind, layers, own), needs=needs)
             place = _after(place, [resolved[need].place for need in needs], own)
             resolved[name] = PlacedStage(stage, place, own)

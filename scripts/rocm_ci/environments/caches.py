@@ -34,7 +34,7 @@ class Caches:
         """uv has many settings files, and says in milliseconds what they come to."""
         with suppress(UnsoundError):
             said = (shell.output([find_uv(env), "cache", "dir", "--color=never"], env) or "").splitlines()
-            self.uv_place = str(Path(said[-1]).absolute()) if said else None
+            self.uv_place = str(shell.directory / said[-1]) if said else None
 
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
         """Each names a subfolder of the place that `env` leads to, so whatever keeps that place keeps it."""
@@ -104,25 +104,26 @@ def _user() -> str:
 _SANITIZED = re.compile(r"^CMAKE_(C|CXX)_FLAGS:STRING=.*-fsanitize=address", re.MULTILINE)
 
 
-def recompile(env: Mapping[str, str], settings: Path) -> dict[str, str]:
+def recompile(directory: Path, env: Mapping[str, str], settings: Path) -> dict[str, str]:
     """Variables that stop setuptools from reusing old objects: it compares their dates, not their flags."""
-    if env.get("DIST_EXTRA_CONFIG") or not _left("temp.*"):
+    if env.get("DIST_EXTRA_CONFIG") or not _left(directory, "temp.*"):
         return {}
     settings.write_text("[build_ext]\nforce = 1\n")
     return {"DIST_EXTRA_CONFIG": str(settings)}
 
 
-def cmake_notices(mode: str, sanitized: bool) -> Iterator[str]:
+def cmake_notices(directory: Path, mode: str, sanitized: bool) -> Iterator[str]:
     """CMake reads $CFLAGS only when it first configures a folder."""
-    for cache in _left("CMakeCache.txt"):
+    for cache in _left(directory, "CMakeCache.txt"):
         with suppress(OSError):
             if bool(_SANITIZED.search(read_log(cache))) != sanitized:
+                folder = cache.parent.relative_to(directory)
                 yield (
-                    f"CMake configured {cache.parent} {'without' if sanitized else 'with'} AddressSanitizer "
+                    f"CMake configured {folder} {'without' if sanitized else 'with'} AddressSanitizer "
                     f"and keeps those flags, which are not those of mode {mode}. Remove the folder, or "
                     "build in build/$ROCM_CI_MODE."
                 )
 
 
-def _left(pattern: str) -> list[Path]:
-    return [*Path().glob(f"build/{pattern}"), *Path().glob(f"*/build/{pattern}")]
+def _left(directory: Path, pattern: str) -> list[Path]:
+    return [*directory.glob(f"build/{pattern}"), *directory.glob(f"*/build/{pattern}")]

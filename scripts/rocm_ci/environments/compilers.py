@@ -4,13 +4,13 @@ import os
 import platform
 import re
 import shlex
-import shutil
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from rocm_ci.config.variables import path_with
+from rocm_ci.environments.shell import Shell
 from rocm_ci.environments.virtualenv import write_program
 
 _USUAL = ("cc", "c++", "gcc", "g++", "clang", "clang++", "amdclang", "amdclang++")
@@ -48,6 +48,7 @@ class Compilers:
 
     runtime: str
     home: Path
+    shell: Shell
 
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
         named = [found[0] for name in ("CC", "CXX") for found in _NAMED.finditer(env.get(name, ""))]
@@ -70,8 +71,7 @@ class Compilers:
 
     def _wrap(self, names: list[str], env: Mapping[str, str]) -> Path:
         """A folder with a wrapper for each that exists. Stages may differ in their compilers."""
-        found = (shutil.which(name, path=env.get("PATH")) for name in names)
-        programs = [Path(program).absolute() for program in found if program]
+        programs = [Path(program) for name in names if (program := self.shell.which(name, env))]
         folder = self.home / f"{zlib.crc32(os.fsencode(repr(programs))):08x}"
         if not folder.exists():
             folder.mkdir()

@@ -26,9 +26,8 @@ class Environment:
     def instrumented(self) -> bool:
         return bool(self.sanitizer and self.sanitizer.instrumented)
 
-    def test_env(self, reports: Path, env: Mapping[str, str] | None = None) -> dict[str, str]:
+    def test_env(self, reports: Path, env: Mapping[str, str]) -> dict[str, str]:
         """What test processes get, on top of `env`. Sanitizer reports go under `reports`."""
-        env = self.env if env is None else env
         return self.cache_env(env) | (self.sanitizer.test_env(reports, env) if self.sanitizer else {})
 
     def cache_env(self, env: Mapping[str, str]) -> dict[str, str]:

@@ -60,7 +60,7 @@ class Interpreter:
 
 
 def describe(python: str, env: Mapping[str, str], shell: Shell) -> Interpreter | None:
-    answer = shell.ask(python, _DESCRIBE, env) if shutil.which(python, path=env.get("PATH")) else None
+    answer = shell.ask(python, _DESCRIBE, env) if shell.which(python, env) else None
     return Interpreter(**answer) if answer else None
 
 
@@ -139,7 +139,7 @@ def _conda_prefixes(roots: list[Path], env: Mapping[str, str]) -> Iterator[Path]
 
 def _download(version: str, env: Mapping[str, str], shell: Shell, downloads: Path) -> Interpreter:
     """Into the job's own folder, unless the runner keeps downloads in UV_PYTHON_INSTALL_DIR."""
-    folder = Path(env.get("UV_PYTHON_INSTALL_DIR") or downloads)
+    folder = shell.directory / (env.get("UV_PYTHON_INSTALL_DIR") or downloads)
     install = [
         find_uv(env),
         "python",

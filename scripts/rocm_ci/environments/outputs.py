@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rocm_ci.config.variables import expand
+from rocm_ci.config.variables import fill
 from rocm_ci.results.journal import Journal
 from rocm_ci.text import count, one_line
 
@@ -16,10 +16,11 @@ _Stamp = tuple[int, int, int, int]
 class Outputs:
     """Make it before the command runs. `patterns` are globs, and may refer to $VARIABLES."""
 
-    def __init__(self, patterns: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(self, patterns: Sequence[str], env: Mapping[str, str], directory: Path) -> None:
+        self._directory = directory
         self.patterns = patterns
         literal = {name: glob.escape(value) for name, value in env.items()}
-        self._globs = {pattern: expand({"": pattern}, literal)[""] for pattern in patterns}
+        self._globs = {pattern: fill(pattern, literal) for pattern in patterns}
         self._before = {pattern: self._stamps(pattern) for pattern in patterns}
 
     def written(self, pattern: str) -> list[Path]:
@@ -31,7 +32,8 @@ class Outputs:
 
     def _stamps(self, pattern: str) -> dict[Path, _Stamp]:
         stamps = {}
-        for path in map(Path, glob.glob(self._globs[pattern], recursive=True)):  # noqa: PTH207 (may be absolute)
+        for name in glob.glob(self._globs[pattern], root_dir=self._directory, recursive=True):  # noqa: PTH207 (may be absolute)
+            path = self._directory / name
             with suppress(OSError):
                 if path.is_file():
                     status = path.stat()
@@ -46,12 +48,12 @@ BUDGET = 256 * 2**20
 _OVER_LIMITS = f"the limits are {MAX_FILES:,} files, {FILE_LIMIT >> 20} MiB each, {BUDGET >> 20} MiB in all"
 
 
-def keep_artifacts(patterns: Sequence[str], journal: Journal, results: Path) -> None:
+def keep_artifacts(patterns: Sequence[str], journal: Journal) -> None:
     """Whatever is not kept is named in a notice. Nothing here changes the verdict."""
-    workspace, results = Path(journal.job.repository).resolve(), results.resolve()
+    workspace, results = Path(journal.execution.repository).resolve(), journal.folder.resolve()
     found: dict[Path, None] = {}
     for pattern in patterns:
-        matches = dict.fromkeys(_files(Path(journal.job.directory), pattern, workspace, results))
+        matches = dict.fromkeys(_files(Path(journal.execution.directory), pattern, workspace, results))
         if not matches:
             journal.notice(f"No file matches `artifacts: {pattern}`.")
         found |= matches

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.config.variables import expand, path_with
-from rocm_ci.display import Display
 from rocm_ci.environments import caches, interpreters, packages, secrets, virtualenv, wheels
 from rocm_ci.environments.caches import Caches
 from rocm_ci.environments.environment import Environment
@@ -19,26 +18,17 @@ from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 from rocm_ci.processes.commands import bash
 from rocm_ci.processes.leftovers import Leftovers
-from rocm_ci.processes.stop import Stop
 from rocm_ci.results.journal import Journal
-
-__all__ = ["Environment", "build_wheels", "prepare"]
 
 _SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
 
 
 @contextmanager
 def prepare(
-    plan: JobPlan,
-    *,
-    journal: Journal,
-    display: Display,
-    stop: Stop,
-    scratch: Path,
-    wheels: Path | None = None,
+    plan: JobPlan, journal: Journal, shell: Shell, scratch: Path, wheels: Path | None
 ) -> Iterator[Environment]:
-    """`wheels` is a folder that `rocm-ci build` filled."""
-    with _preparation(plan, journal, display, stop, scratch) as job:
+    """Gives the environment for a job's tests. `wheels` is a folder that `rocm-ci build` filled."""
+    with _preparation(plan, journal, shell, scratch) as job:
         if not plan.standalone:
             with job.explaining():
                 job.set_up()
@@ -50,11 +40,9 @@ def prepare(
 
 
 @contextmanager
-def build_wheels(
-    plan: JobPlan, *, journal: Journal, display: Display, stop: Stop, scratch: Path
-) -> Iterator[list[Path]]:
-    """The wheels may lie in the job's temporary folder, which goes when the context ends."""
-    with _preparation(plan, journal, display, stop, scratch) as job:
+def build_wheels(plan: JobPlan, journal: Journal, shell: Shell, scratch: Path) -> Iterator[list[Path]]:
+    """Gives the wheels of a build. They may lie in a temporary folder, which goes when the context ends."""
+    with _preparation(plan, journal, shell, scratch) as job:
         with job.explaining():
             job.set_up()
             built = job.build()
@@ -62,12 +50,10 @@ def build_wheels(
 
 
 @contextmanager
-def _preparation(
-    plan: JobPlan, journal: Journal, display: Display, stop: Stop, scratch: Path
-) -> Iterator["_Preparation"]:
-    job = _Preparation(plan, journal, Shell(display, stop, journal.scrub), scratch.absolute() / "environment")
+def _preparation(plan: JobPlan, journal: Journal, shell: Shell, scratch: Path) -> Iterator["_Preparation"]:
+    job = _Preparation(plan, journal, shell, scratch.absolute() / "environment")
     try:
-        secrets.deliver(plan, job.environment.env, job.leftovers, job.notice)
+        secrets.deliver(plan, job.environment.env, job.leftovers, journal)
         yield job
     finally:
         job.leftovers.remove()
@@ -81,15 +67,11 @@ class _Preparation:
         self._section = shell.display.section
         self._home = home
         self._commands: Path | None = None  # The folder whose `python` and `pip` are the mode's.
-        self._only_bazel = bool(plan.stages) and all(stage.kind == "bazel" for stage in plan.stages)
         self._recompile: dict[str, str] = {}
         self.leftovers = Leftovers()
         self.environment = Environment(
             plan.interpreter or "", dict(os.environ), dict(plan.env), sanitized=bool(plan.sanitizer)
         )
-
-    def notice(self, message: str) -> None:
-        self._journal.notice(message)
 
     def set_up(self) -> None:
         plan, env = self._plan, self.environment.env
@@ -97,10 +79,10 @@ class _Preparation:
         self.leftovers.add(self._home)
         env["ROCM_CI_MODE"] = plan.mode
         env["ROCM_CI_SANITIZER"] = plan.sanitizer or ""
-        env["ROCM_CI_ARCH"] = self._journal.job.arch or ""
+        env["ROCM_CI_ARCH"] = self._journal.execution.arch or ""
         env["ROCM_CI_TEMP"] = str(self._home / "temp")
         env["ROCM_CI_PYTHON_VERSION"] = plan.python or ""
-        if plan.interpreter or plan.wheels or not self._only_bazel:
+        if plan.interpreter or plan.wheels or plan.uses_environment:
             with self._section("Python"):
                 self._choose_python()
         if plan.setup:
@@ -108,10 +90,12 @@ class _Preparation:
                 self._run_setup()
             self._locate_caches()
         if plan.build or plan.install:
-            self._recompile = caches.recompile(self._env(), self._home / "setuptools.cfg")
-            for message in caches.cmake_notices(plan.mode, bool(plan.sanitizer)):
-                self.notice(message)
-        if plan.sanitizer and not self._only_bazel:
+            self._recompile = caches.recompile(
+                self._shell.directory, self._env(), self._home / "setuptools.cfg"
+            )
+            for message in caches.cmake_notices(self._shell.directory, plan.mode, bool(plan.sanitizer)):
+                self._journal.notice(message)
+        if plan.sanitizer and plan.uses_environment:
             sanitizer = self.environment.sanitizer = find_sanitizer(
                 plan, self._env(), self._shell, self._home / "asan"
             )
@@ -120,7 +104,7 @@ class _Preparation:
     def build(self) -> list[Path]:
         """Returns the wheels that it made."""
         env = self._build_env()
-        outputs = Outputs(self._plan.wheels, env)
+        outputs = Outputs(self._plan.wheels, env, self._shell.directory)
         if self._plan.build:
             with self._section("Build"):
                 self._shell.run("The build", bash(self._plan.build), env)
@@ -135,7 +119,7 @@ class _Preparation:
             raise UnsoundError(f"There are no wheels in {folder}. See why the job that builds them failed.")
         choice = self._choose(handed)
         if choice.misfits and self._plan.build:
-            self.notice(f"{self._misfit(choice)}, so this job built its own.")
+            self._journal.notice(f"{self._misfit(choice)}, so this job built its own.")
             return []
         return self.fitting(handed)
 
@@ -146,7 +130,7 @@ class _Preparation:
         if not choice.fitting:
             raise UnsoundError(f"{self._misfit(choice)}. Build with $ROCM_CI_PYTHON, the mode's Python.")
         if choice.misfits:
-            self.notice(f"{self._misfit(choice)}, and was left out.")
+            self._journal.notice(f"{self._misfit(choice)}, and was left out.")
         return choice.fitting
 
     def install(self, chosen: list[Path]) -> None:
@@ -165,7 +149,7 @@ class _Preparation:
         """Prints the versions, and makes sure that pytest stages can start."""
         if not self.environment.python:
             return
-        stage = next((stage for stage in self._plan.stages if stage.kind == "pytest"), None)
+        stage = next((stage for stage in self._plan.stages if stage.traits.needs_pytest), None)
         env = self._env()
         with self._section("Versions"):
             versions = read_versions(
@@ -193,9 +177,9 @@ class _Preparation:
 
     def explain_failed_imports(self) -> None:
         if self.environment.python and not self._shell.stop.reason:
-            names = packages.named_in_results(self._journal.folder, self._journal.job.token)
+            names = packages.named_in_results(self._journal.folder, self._journal.execution.token)
             for cure in self._for_other_versions(names):
-                self.notice(f"Tests of mode {self._plan.mode} could not import a package. {cure}")
+                self._journal.notice(f"Tests of mode {self._plan.mode} could not import a package. {cure}")
 
     def _for_other_versions(self, names: set[str]) -> list[str]:
         return packages.for_other_versions(names, self.environment.python, self._env(), self._shell)
@@ -222,7 +206,9 @@ class _Preparation:
             if base is None:
                 raise UnsoundError(f"--python {plan.interpreter} does not run. Name a Python 3 interpreter.")
             if plan.python and not base.is_version(plan.python):
-                self.notice(f"--python is Python {base.version}, in place of the mode's {plan.python}.")
+                self._journal.notice(
+                    f"--python is Python {base.version}, in place of the mode's {plan.python}."
+                )
             self._commands = self._home / "bin"
             virtualenv.create_aliases(base, self._commands)
             env["PATH"] = path_with(base.scripts, env)
@@ -234,7 +220,7 @@ class _Preparation:
             self.environment.python = str(python)
         shell.display.say(f"Python {base.version} at {base.path}")
         env["ROCM_CI_PYTHON"] = self.environment.python
-        if not self._only_bazel or not plan.python:
+        if plan.uses_environment or not plan.python:
             env["ROCM_CI_PYTHON_VERSION"] = base.short_version
         self._activate()
         prefix = Path(base.prefix) if plan.interpreter else self._home / "venv"

@@ -4,7 +4,6 @@ import os
 import platform
 import re
 import shlex
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,6 +43,7 @@ const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
 @dataclass(frozen=True)
 class Sanitizer:
+    shell: Shell
     clang: bool
     runtime: str
     libstdcxx: str | None
@@ -72,7 +72,7 @@ class Sanitizer:
         witness = self.witness.name if " " in str(self.witness) else str(self.witness)
         added = {
             **self.build_env(env),  # Tests compile too.
-            **Compilers(self.runtime, self.witness.parent).variables(env),
+            **Compilers(self.runtime, self.witness.parent, self.shell).variables(env),
             "LD_PRELOAD": _join(witness, self.runtime, self.libstdcxx, env.get("LD_PRELOAD")),
             "ASAN_OPTIONS": _join(
                 _OPTIONS,
@@ -96,7 +96,7 @@ def find_sanitizer(plan: JobPlan, env: Mapping[str, str], shell: Shell, folder: 
     chosen = env.get("CC") or env.get("CXX")
     compilers = [tuple(shlex.split(chosen))] if chosen else [(name,) for name in _COMPILERS]
     for compiler in compilers:
-        if not compiler or not shutil.which(compiler[0], path=env.get("PATH")):
+        if not compiler or not shell.which(compiler[0], env):
             continue
         clang = "clang" in (shell.output([*compiler, "--version"], env) or "")
         names = (
@@ -106,8 +106,11 @@ def find_sanitizer(plan: JobPlan, env: Mapping[str, str], shell: Shell, folder: 
             # ASAN looks for C++'s throw once, at start-up, and Python has not loaded it by then.
             libstdcxx = next(_libraries(compiler, ["libstdc++.so.6"], env, shell), None)
             witness = _compile_witness(compiler, folder, env, shell)
-            asan, lsan = _suppressions(plan.asan_suppressions), _suppressions(plan.lsan_suppressions)
-            return Sanitizer(clang, runtime, libstdcxx, witness, asan, lsan)
+            asan, lsan = (
+                _suppressions(name, shell.directory)
+                for name in (plan.asan_suppressions, plan.lsan_suppressions)
+            )
+            return Sanitizer(shell, clang, runtime, libstdcxx, witness, asan, lsan)
     raise UnsoundError(
         f"Mode {plan.mode} needs AddressSanitizer's shared runtime, and found none through "
         f"{chosen or ', '.join(_COMPILERS)}. Install gcc's libasan or clang's compiler-rt in the image, "
@@ -140,7 +143,7 @@ def judge_instrumentation(plan: JobPlan, seen: bool, journal: Journal) -> None:
     if not plan.sanitizer or seen:
         return
     cure = "Make `build` or `install` compile afresh with $CFLAGS, $CXXFLAGS and $LDFLAGS."
-    if all(stage.kind == "bazel" for stage in plan.stages):
+    if not plan.uses_environment:
         # What Bazel's tests load cannot be seen from here: its options are all the evidence.
         cure = "As no Bazel option names the sanitizer, add --config=asan to the mode's `bazel-args`."
     journal.label(UNINSTRUMENTED)
@@ -173,10 +176,10 @@ def _mark(witness: Path) -> Path:
     return witness.with_name("instrumented")
 
 
-def _suppressions(name: str | None) -> Path | None:
-    if name and not Path(name).is_file():
-        raise UnsoundError(f"The suppression file {name} does not exist in {Path.cwd()}. Correct its path.")
-    return Path(name).absolute() if name else None
+def _suppressions(name: str | None, directory: Path) -> Path | None:
+    if name and not (directory / name).is_file():
+        raise UnsoundError(f"The suppression file {name} does not exist in {directory}. Correct its path.")
+    return directory / name if name else None
 
 
 def _option(name: str, path: Path | None) -> str | None:

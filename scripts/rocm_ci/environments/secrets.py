@@ -1,45 +1,45 @@
 """Takes secrets out of their slots, and gives each to the variable or the file that the config names."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.errors import UnsoundError
 from rocm_ci.processes.leftovers import Leftovers
+from rocm_ci.results.journal import Journal
 from rocm_ci.text import Scrubber
 
 SLOT_PREFIX = "ROCM_CI_SECRET_"
 
 
-def _slots(plan: JobPlan, environ: Mapping[str, str]) -> set[str]:
+def _slots(environ: Mapping[str, str]) -> list[str]:
     """Those that the config does not map are secrets all the same."""
-    return {secret.slot for secret in plan.secrets} | {
-        name for name in environ if name.startswith(SLOT_PREFIX)
-    }
+    return [name for name in environ if name.startswith(SLOT_PREFIX)]
 
 
-def scrubber(plan: JobPlan, environ: Mapping[str, str]) -> Scrubber:
-    return Scrubber(environ.get(slot, "") for slot in _slots(plan, environ))
+def scrubber() -> Scrubber:
+    """Hides the secrets that this process was given."""
+    return Scrubber(os.environ[slot] for slot in _slots(os.environ))
 
 
-def deliver(plan: JobPlan, env: dict[str, str], leftovers: Leftovers, notice: Callable[[str], None]) -> None:
+def deliver(plan: JobPlan, env: dict[str, str], leftovers: Leftovers, journal: Journal) -> None:
     """Empties the slots in `env`. An absent secret leaves its variable unset and its file unwritten."""
-    values = {slot: env.pop(slot, "") for slot in _slots(plan, env)}
+    values = {slot: env.pop(slot) for slot in _slots(env)}
     absent = []
     for secret in plan.secrets:
-        value = values[secret.slot]
+        value = values.get(secret.slot)
         if not value:
             absent.append(secret.file or secret.env or secret.slot)
             continue
         if secret.file:
-            path = Path(secret.file).expanduser().absolute()
+            path = journal.execution.directory / Path(secret.file).expanduser()
             _write(path, os.fsencode(value), leftovers)
             value = str(path)
         if secret.env:
             env[secret.env] = value
     if absent:
-        notice(f"No secret was given for {', '.join(absent)}. A fork's pull request gets none.")
+        journal.notice(f"No secret was given for {', '.join(absent)}. A fork's pull request gets none.")
 
 
 def _write(path: Path, value: bytes, leftovers: Leftovers) -> None:

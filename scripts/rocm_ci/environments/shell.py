@@ -1,9 +1,12 @@
 """Runs the commands that prepare a job in the project's folder, and words their failures."""
 
 import json
+import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rocm_ci.display import Display
@@ -42,6 +45,12 @@ class Shell:
     display: Display
     stop: Stop
     scrub: Scrubber
+    directory: Path
+
+    def which(self, program: str | Path, env: Mapping[str, str]) -> str | None:
+        """The program that a command of this name starts. Its path, and those in PATH, may be relative."""
+        path = os.pathsep.join(str(self.directory / entry) for entry in os.get_exec_path(env))
+        return shutil.which(self.directory / program if "/" in str(program) else program, path=path)
 
     def run(self, what: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
         """Shows the output as it comes. A failure ends the job."""
@@ -67,7 +76,7 @@ class Shell:
         return json.loads(found[1]) if found else None
 
     def _start(self, what: str, argv: Sequence[str], env: Mapping[str, str], **options: Any) -> Completed:
-        done = run_command(list(argv), env=dict(env), stop=self.stop, **options)
+        done = run_command(list(argv), env=dict(env), stop=self.stop, cwd=self.directory, **options)
         if done.stopped:
             raise UnsoundError(f"The run was cut short during {what}: {self.stop.reason}", log=done.output)
         return done

@@ -10,7 +10,6 @@ import subprocess
 from pathlib import Path
 
 from rocm_ci.github.log import annotate, inert
-from rocm_ci.github.step import Step, set_outputs
 from rocm_ci.processes.commands import bash, run_command
 from rocm_ci.processes.stop import Stop
 from rocm_ci.text import read_log
@@ -31,10 +30,9 @@ _VERSION_FROM_GIT = re.compile(
 )
 
 
-def set_up(step: Step) -> None:
-    """All that is left for the setup action once the bootstrap has run."""
-    set_outputs({"command": step.home / "rocm-ci", "inbox": step.inbox})
-    if step.input("install-git") == "true" and not _has_git():
+def ensure_git() -> None:
+    """Installs git where it is missing, or warns that it could not."""
+    if not _has_git():
         why = _install_git()
         if not _has_git():
             annotate("warning", f"The image has no usable git, and {why}. {_CURE}")

@@ -12,12 +12,12 @@ from rocm_ci.config.identity import JobId
 from rocm_ci.github import artifacts
 from rocm_ci.github.record import PlannedJob, RunRecord
 from rocm_ci.github.step import Step
-from rocm_ci.jobs.judge import judged
+from rocm_ci.jobs.judge import judge
 from rocm_ci.results.folder import is_result_folder
-from rocm_ci.results.journal import JOURNAL, Journal, new_token
+from rocm_ci.results.journal import JOURNAL, record_problems
 from rocm_ci.results.merge import merge
-from rocm_ci.results.model import Job
-from rocm_ci.results.reader import read_jobs
+from rocm_ci.results.model import Execution
+from rocm_ci.results.reader import read_executions
 
 GATE_MODE = "gate"
 
@@ -55,7 +55,7 @@ def _merge_planned(inbox: Path, out: Path, record: RunRecord, states: JobStates)
     folders = {job: artifacts.latest_results(inbox, job.id, record.attempt) for job in record.jobs}
     usable = {job: folder for job, folder in folders.items() if folder and _holds(folder, job.id)}
     merge(list(usable.values()), out)
-    executions = read_jobs(out)
+    executions = read_executions(out)
     faults = [fault for execution in executions if (fault := _other_subject(execution, record))]
     firsts = {execution.id.planned: execution for execution in executions if not execution.continues}
     for job in record.jobs:
@@ -93,23 +93,16 @@ def _record_no_plan(out: Path, name: str, state: str) -> None:
 
 def _record_faults(out: Path, name: str, faults: list[str]) -> None:
     if faults:
-        _record(out, Job(JobId(name, GATE_MODE, (), attempt=0), new_token(GATE_MODE)), faults)
-
-
-def _record(out: Path, job: Job, faults: list[str]) -> None:
-    journal = Journal(out, job)
-    for fault in faults:
-        journal.problem(fault, "unsound")
-    journal.end()
+        record_problems(out, JobId(name, GATE_MODE, (), attempt=0), faults)
 
 
 def _holds(folder: Path, job: JobId) -> bool:
     """Its own results and no other's: one job must not speak for another."""
-    found = read_jobs(folder) if is_result_folder(folder) else []
+    found = read_executions(folder) if is_result_folder(folder) else []
     return {execution.id.planned for execution in found} == {job}
 
 
-def _other_subject(execution: Job, record: RunRecord) -> str | None:
+def _other_subject(execution: Execution, record: RunRecord) -> str | None:
     if execution.partial:
         return f"{execution.id.title} is partial, and so cannot be the verdict: {execution.partial}"
     if execution.plan and execution.commit != record.subject.commit:
@@ -120,17 +113,17 @@ def _other_subject(execution: Job, record: RunRecord) -> str | None:
 
 
 def _record_missing(
-    out: Path, record: RunRecord, job: PlannedJob, first: Job | None, state: str | None
+    out: Path, record: RunRecord, job: PlannedJob, first: Execution | None, state: str | None
 ) -> None:
     hint = f" A job of its matrix {_ENDINGS[state]}." if state in _ENDINGS else ""
-    stand_in = Job(
+    record_problems(
+        out,
         replace(job.id, attempt=0),
-        new_token(job.id.mode),
+        [f"{job.id.title} delivered no results.{hint} See its log, and re-run it."],
         continues=first.token if first else None,
         commit=record.subject.commit,
         allow_failure=job.allow_failure,
     )
-    _record(out, stand_in, [f"{job.id.title} delivered no results.{hint} See its log, and re-run it."])
 
 
 def _unexplained(out: Path, record: RunRecord, states: JobStates) -> list[str]:
@@ -148,7 +141,7 @@ def _unexplained(out: Path, record: RunRecord, states: JobStates) -> list[str]:
         del bad["build"]
     if not bad:
         return []
-    results = judged(out)
+    results = judge(out)
     red = {test.job.id.planned for test in results.tests if test.blocks}
     red |= {problem.job.id.planned for problem in results.problems if problem.job and problem.blocks}
     return [

@@ -1,4 +1,4 @@
-"""The end of every run and merge: from the journal to the report files and the final summary."""
+"""The end of every run and merge: from the journal to the report files."""
 
 import gc
 import os
@@ -7,18 +7,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from rocm_ci.display import Display
-from rocm_ci.report import console, data, markdown
+from rocm_ci.jobs.judge import judge
+from rocm_ci.report import data, markdown
 from rocm_ci.report.junit import write_junit
 from rocm_ci.report.page import write_page
-from rocm_ci.results.completeness import check_completeness
 from rocm_ci.results.history import History
 from rocm_ci.results.journal import JOURNAL
 from rocm_ci.results.model import Problem
-from rocm_ci.results.reader import read_results
-from rocm_ci.triage.changes import Baseline, load_baseline
+from rocm_ci.triage.changes import Baseline
 from rocm_ci.triage.parallel import in_parallel, usable_processes
-from rocm_ci.triage.report import Report, analyse
+from rocm_ci.triage.report import Report
 
 CRASH_LOG_VARIABLE = "PYTEST_ABORT_CRASHED_TESTS_LOG"
 _WORTH_FORKING = 100_000  # Tests.
@@ -26,23 +24,27 @@ _WORTH_FORKING = 100_000  # Tests.
 
 def conclude(
     folder: Path,
-    display: Display,
     *,
-    expect_all_shards: bool = False,
-    baseline: Path | Baseline | None = None,
+    all_shards: bool = False,
+    baseline: Baseline | None = None,
     history: History | None = None,
+    problems: Sequence[Problem] = (),
+    directory: Path = Path(),
 ) -> Report:
-    """Callers return the report's `exit_code`."""
+    """Judges a result folder, and writes its reports into it.
+
+    `problems` are those that the journal could not take. A relative crash log lies in `directory`.
+    """
     with _without_collector():
-        results = read_results(folder)
-        check_completeness(results, expect_all_shards)
-        earlier = load_baseline(baseline) if isinstance(baseline, Path) else baseline
-        report = analyse(results, baseline=earlier, history=history)
+        report = judge(folder, all_shards=all_shards, baseline=baseline, history=history)
+        report.problems += problems
+        crashes = list(data.crash_records(report))
+        if path := os.environ.get(CRASH_LOG_VARIABLE):
+            _add_crashes(report, directory / path, crashes)
         # Only a merge forks: a test job's memory belongs to its tests.
-        forks = expect_all_shards and len(report.tests) >= _WORTH_FORKING
-        written = _write_files(report, min(usable_processes(), 3) if forks else 1)
-        pointer = f"\nReport: {folder / 'report.html'}" if written else ""
-        display.say(f"\n{console.final_summary(report)}{pointer}")
+        forks = all_shards and len(report.tests) >= _WORTH_FORKING
+        if _write_files(report, crashes, min(usable_processes(), 3) if forks else 1):
+            report.page = folder / "report.html"
     return report
 
 
@@ -59,11 +61,8 @@ def _without_collector() -> Iterator[None]:
             gc.enable()
 
 
-def _write_files(report: Report, processes: int) -> bool:
-    """Whether all were written. None is left with a better verdict than a failure to write gives."""
-    crashes = list(data.crash_records(report))
-    if path := os.environ.get(CRASH_LOG_VARIABLE):
-        _add_crashes(report, Path(path), crashes)
+def _write_files(report: Report, crashes: list[str], processes: int) -> bool:
+    """Writes the reports, and says whether all were written. None gives a better verdict than that."""
     writers: dict[str, Callable[[Path], object]] = {
         "results.json": partial(data.write_results, report),
         "summary.md": lambda path: path.write_text(markdown.render(report), encoding="utf-8"),

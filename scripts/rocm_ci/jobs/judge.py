@@ -1,13 +1,47 @@
-"""Reads a result folder with its known issues applied, as its own reports would show it."""
+"""The one judge: what a folder's results come to, with the known issues applied."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rocm_ci.results.completeness import check_completeness
+from rocm_ci.results.history import History
+from rocm_ci.results.merge import merge
+from rocm_ci.results.model import Job, Results
 from rocm_ci.results.reader import read_results
+from rocm_ci.triage.changes import Baseline
 from rocm_ci.triage.report import Report, analyse
 
 
-def judged(folder: Path) -> Report:
-    results = read_results(folder)
-    check_completeness(results)
-    return analyse(results)
+def judge(
+    source: Path | Results,
+    *,
+    all_shards: bool = False,
+    baseline: Baseline | None = None,
+    history: History | None = None,
+    processes: int = 1,
+) -> Report:
+    """Judges results, finished or not, and writes nothing. With `all_shards`, a missing shard is a fault."""
+    results = read_results(source) if isinstance(source, Path) else source
+    check_completeness(results, all_shards)
+    return analyse(results, baseline=baseline, history=history, processes=processes)
+
+
+def red_stages(report: Report, job: Job) -> set[str]:
+    """The job's stages that hold back those that need them. One that is allowed to fail does too."""
+    if any(problem.red and problem.job is None for problem in report.problems):
+        return set(job.id.stages)  # The journal is damaged.
+    ended = {stage.name: stage.ended for stage in job.stages}
+    return {
+        *(name for name in job.id.stages if not ended.get(name)),
+        *(test.stage for test in job.tests if test.red and not test.tolerated),
+        *(one.stage for one in report.problems if one.red and one.job is job and one.stage),
+    }
+
+
+def red_stages_of(folders: Sequence[Path]) -> set[str]:
+    """The same for other jobs of one mode, whose shards are judged together."""
+    with TemporaryDirectory(prefix="rocm-ci-") as whole:
+        merge(folders, Path(whole))
+        report = judge(Path(whole))
+        return {stage for job in report.jobs for stage in red_stages(report, job)}

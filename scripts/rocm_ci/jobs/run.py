@@ -1,250 +1,172 @@
-"""Runs one job into its journal: the host, the project's environment, then each stage in order."""
+"""Builds, runs or reruns a job into a result folder."""
 
-import importlib
 import os
-import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocm_ci.config.plan import JobPlan, Stage
+from rocm_ci.config.plan import JobPlan
+from rocm_ci.config.rules import load_rules
 from rocm_ci.display import Display
+from rocm_ci.environments import wheels
 from rocm_ci.environments.outputs import keep_artifacts
-from rocm_ci.environments.prepare import Environment, prepare
-from rocm_ci.environments.sanitizer import judge_instrumentation
-from rocm_ci.errors import UnsoundError
-from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
-from rocm_ci.gpus.leases import plan_leases, shortage
-from rocm_ci.gpus.topology import Host
-from rocm_ci.gpus.usage import KfdWatch
-from rocm_ci.processes.commands import run_command
-from rocm_ci.processes.leftovers import Leftovers
+from rocm_ci.environments.prepare import build_wheels
+from rocm_ci.environments.secrets import scrubber
+from rocm_ci.environments.shell import Shell
+from rocm_ci.errors import UnsoundError, UsageError
+from rocm_ci.gpus.topology import discover
+from rocm_ci.jobs.conclude import conclude
+from rocm_ci.jobs.execution import JobRun, checkout_of, new_execution
+from rocm_ci.jobs.judge import judge
 from rocm_ci.processes.stop import Stop
-from rocm_ci.report.reproduce import reproduce_command
+from rocm_ci.report.junit import write_junit
+from rocm_ci.results.folder import claim, is_being_written
 from rocm_ci.results.history import History
-from rocm_ci.results.journal import Journal, new_token
-from rocm_ci.results.model import Job, StageRecord
+from rocm_ci.results.journal import JOURNAL, Journal
+from rocm_ci.results.merge import merge
+from rocm_ci.results.model import Execution, Problem
 from rocm_ci.results.reader import read_results
-from rocm_ci.results.remaining import Remaining
-from rocm_ci.runner.context import CutShortError, JobFacts, StageContext
-from rocm_ci.runner.health import healthy_leases
-
-# Fixed, so that shards on different runners collect alike.
-DEFAULT_HASH_SEED = 1
-
-_RUNNERS = {"pytest": "pytest.stage", "run": "command", "bazel": "bazel.stage"}
+from rocm_ci.results.remaining import Remaining, continue_job, remaining
+from rocm_ci.triage.report import Report
 
 
-def new_job(plan: JobPlan, host: Host, attempt: int = 1, commit: str | None = None) -> Job:
-    repository, head = _checkout()
-    seed = plan.env.get("PYTHONHASHSEED") or os.environ.get("PYTHONHASHSEED", "")
-    return Job(
-        plan.job_id(attempt),
-        new_token(plan.mode),
-        commit=commit or head,
-        image=plan.image,
-        directory=str(Path.cwd()),
-        repository=repository,
-        host=host.name,
-        pid=os.getpid(),
-        arch=",".join(sorted({gpu.arch for gpu in host.gpus})) or None,
-        simulated=host.simulated,
-        hash_seed=int(seed) if seed.isdigit() else DEFAULT_HASH_SEED,
-        plan=plan.to_json(),
-        mode_stages=plan.mode_stages,
-        flaky_is_red=plan.flaky_is_red,
-        allow_failure=plan.allow_failure,
-        may_fail=tuple(stage.name for stage in plan.stages if stage.may_fail),
-    )
+@dataclass(frozen=True)
+class Assignment:
+    """One job to build or to run."""
 
-
-def _checkout() -> tuple[str, str | None]:
-    """The repository's root and commit."""
-    here = Path.cwd()
-    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), None)
-    if root is None:
-        return str(here), None
-    command = ["git", "-C", str(root), "rev-parse", "--verify", "--quiet", "HEAD"]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=10, check=False)
-    except (OSError, subprocess.TimeoutExpired):
-        return str(root), None
-    return str(root), done.stdout.strip() or None
-
-
-@dataclass
-class JobRun:
     plan: JobPlan
-    host: Host
-    folder: Path
-    journal: Journal
-    display: Display
-    stop: Stop
-    history: History = field(default_factory=History)
-    wheels: Path | None = None
-    redo: dict[str, Remaining] | None = None  # In a rerun, by stage.
-    skip: Callable[[str], str | None] | None = None
-    is_red: Callable[[str], bool] = lambda _: False  # Of a stage that another one needs.
-    after_stages: Callable[[dict[str, str]], None] = lambda _: None  # Gets the project's variables.
-    facts: JobFacts = field(default_factory=JobFacts)
+    directory: Path  # Where the project's commands run.
+    out: Path
+    history: Path | None = None
+    deadline: float | None = None  # Seconds since the epoch.
+    attempt: int = 1
+    commit: str | None = None  # By default, the checkout's.
+    wheels: Path | None = None  # What `build` made, to install in place of building.
+    rerun_of: Path | None = None  # Only what is left there runs, and `out` gets the merged whole.
+    red_elsewhere: Collection[str] = ()
 
-    def run(self) -> None:
-        """Whatever stops the job is recorded as a problem. Only a journal that cannot be written raises."""
-        stages = [stage for stage in self.plan.stages if self.redo is None or stage.name in self.redo]
-        leftovers = Leftovers()
-        scratch = Path(tempfile.mkdtemp(prefix="rocm-ci-"))
-        leftovers.add(scratch)
-        try:
-            self._show_host()
-            kept = [stage for stage in stages if not self._left_out(stage)]
-            if kept or not stages:
-                self._run_stages(kept, scratch)
-        except UnsoundError as error:
-            self._record(error)
-        except OSError as error:  # Such as a full temporary folder.
-            self._record(UnsoundError(f"The job could not go on: {error}"))
-        finally:
-            leftovers.remove()
-        try:
-            keep_artifacts(self.plan.artifacts, self.journal, self.folder)
-        except UnsoundError as error:
-            self._record(error)
-        self.journal.end()
 
-    def _run_stages(self, stages: list[Stage], scratch: Path) -> None:
-        for stage in stages:  # A short runner is refused before the build, not after it.
-            if not stage.may_fail:
-                plan_leases(self.host, stage, (), self.plan.require_gpus)
-        with prepare(
-            self.plan,
-            journal=self.journal,
-            display=self.display,
-            stop=self.stop,
-            scratch=scratch,
-            wheels=self.wheels,
-        ) as project:
-            for number, stage in enumerate(stages):
-                self._run_stage(stage, project, scratch / str(number))
-            self._wind_up(project)
-
-    def _left_out(self, stage: Stage) -> bool:
-        """Records a stage that `too-few-gpus` skips. A broken runner or a rerun may not shed tests so."""
-        broken = self.plan.require_gpus and not self.host.gpus
-        begun = self.redo and self.redo[stage.name].begun
-        why = stage.skip_if_few_gpus and not (broken or begun) and shortage(self.host, stage)
-        if why:
-            with self.journal.stage(StageRecord(stage.name, stage.kind, allow_empty=True, skipped=True)):
-                self.journal.label(f"The stage {stage.name} was skipped: {why}.")
-        return bool(why)
-
-    def _show_host(self) -> None:
-        for notice in self.plan.notices:
-            self.journal.notice(notice)
-        if self.history.fault:
-            self.journal.notice(f"The history was not used, which costs only speed: {self.history.fault}.")
-        with self.display.section("Host"):
-            self.display.say(describe(self.host))
-            for command in [] if self.plan.standalone or self.host.simulated else smi_commands():
-                run_command(
-                    command, env=os.environ, stop=self.stop, limit=SMI_SECONDS, on_output=self.display.say
-                )
-
-    def _run_stage(self, stage: Stage, project: Environment, scratch: Path) -> None:
-        if self.stop.reason:
-            raise self._cut_short()
-        scratch.mkdir()
-        redo = self.redo[stage.name] if self.redo else Remaining()
-        record = StageRecord(
-            stage.name,
-            stage.kind,
-            allow_empty=stage.allow_empty or (bool(self.plan.only) and len(self.plan.mode_stages) > 1),
-            multi_gpu_default=stage.multi_gpu_marked is True and not self.plan.only,
-            reproduce=reproduce_command(self.plan, stage),
-            env=self.plan.env | stage.env,
-            whole=redo.whole,
+def build(job: Assignment, display: Display) -> Report:
+    """Builds wheels into `wheels` in the folder. Only a build that failed leaves results there."""
+    plan, out, directory = replace(job.plan, stages=()), job.out.absolute(), job.directory.resolve()
+    if not plan.wheels:
+        raise UsageError(
+            f"mode {plan.mode} builds no wheels. "
+            "Name them, as in `build: {run: COMMAND, wheels: dist/*.whl}`."
         )
-        context = StageContext(
-            *(self.plan, stage, self.journal, self.display, self.stop, self.host, project, [], scratch),
-            *(self.facts, self.history, set(redo.red), redo.only, self.skip),
+    with Stop(job.deadline) as stop, claim(out), tempfile.TemporaryDirectory(prefix="rocm-ci-") as scratch:
+        journal = Journal(
+            out, new_execution(plan, directory, discover(os.environ), job.attempt, job.commit), scrubber()
         )
-        with self.display.section(f"Stage {stage.name}"), self._journalled(record, stage):
-            if needed := next(filter(self.is_red, stage.needs), None):
-                message = f"It needs the stage {needed}, which is red."
-                self.display.say(message)
-                raise _NotRunError(message)
-            self.facts.probed.clear()
-            context.leases = healthy_leases(context)
-            with KfdWatch(self.host) as watch, _inside(stage):
-                importlib.import_module(f"rocm_ci.stages.{_RUNNERS[stage.kind]}").run(stage, context)
-                if self.stop.reason:
-                    raise self._cut_short()
-                if watch.opened() is False and context.leases[0].devices:
-                    self._judge_gpu_use(stage)
-
-    @contextmanager
-    def _journalled(self, record: StageRecord, stage: Stage) -> Iterator[None]:
-        """A stage that is cut short has no end in the journal. Later stages still run."""
         try:
-            with self.journal.stage(record, stage.directory):
-                yield
-        except _NotRunError as reason:
-            self.journal.abandon_stage(str(reason))
+            wheels.withdraw(out / "wheels")
+            with build_wheels(
+                plan, journal, Shell(display, stop, journal.scrub, directory), Path(scratch)
+            ) as built:
+                wheels.publish(built, out / "wheels")
         except UnsoundError as error:
-            if self.stop.reason:
-                if stage.may_fail:  # The end of the job is not that stage's failure.
-                    self.journal.abandon_stage(str(error))
-                raise
-            self._record(error)
-            self.journal.abandon_stage(str(error))
-
-    def _judge_gpu_use(self, stage: Stage) -> None:
-        if not self.plan.check_gpu_use or (stage.kind == "bazel" and stage.bazel.remote):
-            return
-        tests = [test for test in read_results(self.folder).tests if test.stage == stage.name]
-        fresh = [attempt for test in tests for attempt in test.attempts if attempt.devices]
-        if any(attempt.started >= self.journal.job.started - 1 for attempt in fresh):
-            self.journal.problem(
-                f"The stage {stage.name} held GPUs, but no process opened /dev/kfd, so its tests ran on the "
-                "CPU or skipped. Check that the ROCm build of the framework is installed. For a CPU stage "
-                "set `gpus: 0`; to turn this check off, `check-gpu-use: false` (or --no-check-gpu-use)."
-            )
-
-    def _wind_up(self, project: Environment) -> None:
-        planned = self.journal.job.id.stages
-        whole = self.redo is None or all(name in self.redo and self.redo[name].whole for name in planned)
-        if self.facts.coverage:
-            part_of_mode = self.plan.shard or self.plan.narrowed or set(self.plan.mode_stages) - set(planned)
-            with self.display.section("Coverage"):
-                self.facts.coverage(whole and not part_of_mode)
-        if whole:
-            judge_instrumentation(self.plan, self.facts.instrumented or project.instrumented, self.journal)
-        self.after_stages(project.env)
-
-    def _cut_short(self) -> CutShortError:
-        return CutShortError(f"The run was cut short: {self.stop.reason}.")
-
-    def _record(self, error: UnsoundError) -> None:
-        error = self._cut_short() if self.stop.reason else error
-        self.journal.problem(str(error), "unsound", error.log, interruption=isinstance(error, CutShortError))
+            journal.problem(str(error), "unsound", error.log)
+            keep_artifacts(plan.artifacts, journal)
+            journal.end()
+            return conclude(out)
+        journal.end()
+        report = judge(out)
+        report.wheels = [out / "wheels" / wheel.name for wheel in built]
+        (out / JOURNAL).unlink()
+        with suppress(OSError):
+            (out / "logs").rmdir()
+        return report
 
 
-@contextmanager
-def _inside(stage: Stage) -> Iterator[None]:
-    start = Path.cwd()
+def run(job: Assignment, display: Display) -> Report:
+    """Builds, installs and tests."""
+    plan, out, directory = job.plan, job.out.absolute(), job.directory.resolve()
+    rules = load_rules(directory / plan.known_issues) if plan.known_issues else []
+    history = History.load(job.history)  # Now, since it may lie in `out`.
+    with Stop(job.deadline) as stop, claim(out):
+        host = discover(os.environ)
+        execution = replace(new_execution(plan, directory, host, job.attempt, job.commit), rules=rules)
+        left = dict.fromkeys(execution.id.stages, Remaining())
+        if job.rerun_of:
+            merge([job.rerun_of], out, lambda found: found.planned == plan.job_id())
+            earlier = read_results(out)
+            for same in earlier.jobs[:1]:
+                continue_job(same, execution)
+                left = remaining(same, earlier)
+        if not left:
+            return conclude(out, history=history)
+        journal = Journal(out, execution, scrubber())
+        handed = job.wheels and job.wheels.absolute()
+        started = JobRun(plan, host, journal, display, stop, history, left, handed, job.red_elsewhere)
+        return _conclude(out, [started], _run_one(started), history)
+
+
+def rerun(source: Path, out: Path, start: Path, history: Path | None, display: Display) -> Report:
+    """Runs what is left of each job in `source`, with its recorded settings, in the checkout at `start`."""
+    if is_being_written(source):
+        raise UsageError(f"a run is still writing to {source}. Wait for it to end.")
+    source, out = source.absolute(), out.absolute()
+    earlier = read_results(source)
+    work = [
+        (job, _plan_of(job.first, source), left)
+        for job in earlier.jobs
+        if job.first.plan and (left := remaining(job, earlier))
+    ]
+    past = History.load(history) if history else History.load(source).before(earlier)
+    in_place = out.exists() and out.samefile(source)
+    with Stop() as stop, claim(out, keep=in_place):
+        if not in_place:
+            merge([source], out)
+        if not work:
+            display.say("Nothing is left that rocm-ci can run again.")
+        runs, unwritten = [], []
+        for job, plan, left in work:
+            host, attempt = discover(os.environ), job.executions[-1].id.attempt + 1
+            execution = new_execution(plan, _directory(job.first, start).resolve(), host, attempt, None)
+            execution.rules = job.first.rules
+            continue_job(job, execution)
+            runs.append(JobRun(plan, host, Journal(out, execution, scrubber()), display, stop, past, left))
+            unwritten += _run_one(runs[-1])
+        return _conclude(out, runs, unwritten, past)
+
+
+def _run_one(started: JobRun) -> list[Problem]:
+    """Returns the problem that the journal could not take, if there is one."""
     try:
-        os.chdir(stage.directory or start)
-    except OSError as error:
-        raise UnsoundError(
-            f"Stage {stage.name} cannot run in {stage.directory}: {error.strerror}. "
-            f"Give its `working-directory` from {start}."
+        started.run()
+    except UnsoundError as error:
+        return [Problem(started.journal.scrub(str(error)), "unsound")]
+    return []
+
+
+def _conclude(out: Path, runs: Sequence[JobRun], unwritten: list[Problem], history: History) -> Report:
+    """Also writes the JUnit files that the stages' own arguments ask for."""
+    directory = Path(runs[-1].journal.execution.directory if runs else "")
+    report = conclude(out, history=history, problems=unwritten, directory=directory)
+    for started in runs:
+        report.misused |= started.facts.misused and started.plan.standalone
+        for path in set(started.facts.junit_paths.values()):
+            stages = {name for name, asked in started.facts.junit_paths.items() if asked == path}
+            tests = [test for test in report.tests if test.stage in stages and test.mode == started.plan.mode]
+            write_junit(tests, report.problems, out, path)
+    return report
+
+
+def _plan_of(execution: Execution, source: Path) -> JobPlan:
+    try:
+        return JobPlan.from_json(execution.plan or {})
+    except (KeyError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"the settings of {execution.id.title} in {source} are damaged. Run the job again."
         ) from error
-    try:
-        yield
-    finally:
-        os.chdir(start)
 
 
-class _NotRunError(Exception):
-    pass
+def _directory(first: Execution, start: Path) -> Path:
+    """Where the job ran; for results from another machine, the same place in this checkout."""
+    recorded, root = Path(first.directory), checkout_of(start)
+    inner = recorded.relative_to(first.repository) if recorded.is_relative_to(first.repository) else Path()
+    if root and first.commit and (root / inner).is_dir():
+        return root / inner
+    return recorded if recorded.is_dir() else start

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rocm_ci.report import wording
 from rocm_ci.results.model import OUTCOMES
-from rocm_ci.text import one_line, printable
+from rocm_ci.text import count, one_line, printable
 from rocm_ci.triage.causes import Cause
 from rocm_ci.triage.report import Report
 
@@ -17,6 +17,10 @@ TESTS_SHOWN = 3
 
 def final_summary(report: Report) -> str:
     """The verdict comes last, where a terminal leaves the eye."""
+    if built := report.wheels:
+        return "\n  ".join(
+            [f"Built {count(len(built), 'wheel')} into {built[0].parent}:", *(one.name for one in built)]
+        )
     blocks = [
         _causes(report.causes, CAUSES_SHOWN),
         *map(_listing, wording.listings(report, ENTRIES_SHOWN)),
@@ -25,7 +29,7 @@ def final_summary(report: Report) -> str:
         _table(report),
         [*filter(None, [wording.gpu_time(report)]), *map(one_line, report.caveats), wording.headline(report)],
     ]
-    return _joined(blocks)
+    return f"\n{_joined(blocks)}" + (f"\nReport: {report.page}" if report.page else "")
 
 
 def triage_summary(report: Report, passing: int, failing: int) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rocm_ci.report.reproduce import reproduce
-from rocm_ci.results.model import FAILURES, FORMAT, Attempt, Job, Problem, TestResult
+from rocm_ci.results.model import FAILURES, FORMAT, Attempt, Execution, Job, Problem, TestResult
 from rocm_ci.triage.advice import used_cpu_slots
 from rocm_ci.triage.causes import Cause
 from rocm_ci.triage.changes import Changes, TestAddress
@@ -39,7 +39,7 @@ def write_results(report: Report, path: Path) -> None:
         "changes": report.changes and _changes(report.changes),
         "gpu_seconds": report.gpu_time and report.gpu_time.seconds,
         **rule_upkeep(report),
-        "jobs": [_job(job) for job in report.jobs],
+        "jobs": [_execution(execution) for execution in report.executions],
     }
     new = set(map(id, report.changes.new)) if report.changes else None
     with path.open("w", encoding="ascii") as file:
@@ -166,7 +166,7 @@ def _changes(changes: Changes) -> Json:
     return {name: [_place(test) for test in getattr(changes, name)] for name in names}
 
 
-def _job(job: Job) -> Json:
+def _execution(job: Execution) -> Json:
     facts = ("commit", "image", "host", "arch", "simulated", "labels", "allow_failure", "started", "ended")
     return {
         **asdict(job.id),
@@ -181,7 +181,7 @@ def crash_records(report: Report) -> Iterator[str]:
     """One line for each crashed test, with pytest-abort's fields and a few more."""
     for test in report.tests:
         if test.outcome == "crashed" and (attempt := test.decisive):
-            moment = attempt.started + attempt.seconds if attempt.started else test.job.started
+            moment = attempt.started + attempt.seconds if attempt.started else test.job.first.started
             crashed_at = datetime.fromtimestamp(moment, timezone.utc).isoformat()
             parts = test.id.partition("[")[0].split("::")
             record = {
@@ -198,6 +198,6 @@ def crash_records(report: Report) -> Iterator[str]:
                 "signal": attempt.signal,
                 "mode": test.mode,
                 "stage": test.stage,
-                "simulated": test.job.simulated,
+                "simulated": test.job.first.simulated,
             }
             yield json.dumps(record) + "\n"

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from rocm_ci.report import wording
 from rocm_ci.report.reproduce import reproduce
-from rocm_ci.results.model import OUTCOMES, RED, Attempt, Job
+from rocm_ci.results.model import OUTCOMES, RED, Attempt, Execution, Job
 from rocm_ci.text import clip, printable
 from rocm_ci.triage.causes import Cause
 from rocm_ci.triage.evidence import stored_text
@@ -102,10 +102,6 @@ def _numbering() -> dict[_Key, int]:
 class _Table:
     def __init__(self, report: Report) -> None:
         self._report = report
-        self._executions: dict[str, list[Job]] = {}  # By the token of the first.
-        for job in report.jobs:
-            self._executions[job.token] = self._executions[job.continues] if job.continues else []
-            self._executions[job.token].append(job)
         self._attempt_notes: dict[int, dict[str, Any]] = {}
 
     def data(self) -> dict[str, Any]:
@@ -136,15 +132,13 @@ class _Table:
             "tests": columns,
             "testNotes": notes,
             **self._attempts(),
-            "jobs": [_job(job) for job in report.jobs],
+            "jobs": [_job(execution) for execution in report.executions],
         }
 
     def _attempts(self) -> dict[str, Any]:
         tests = self._report.tests
         attempts = [attempt for test in tests for attempt in test.attempts]
-        jobs = [test.job for test in tests for _ in test.attempts]
-        if any(job.continues for job in self._report.jobs):
-            jobs = list(map(self._execution, jobs, attempts))
+        jobs = [_maker(test.job, attempt) for test in tests for attempt in test.attempts]
         self._attempt_notes = {
             number: {name: getattr(attempt, name) for name in ("log", "signal", "phase", "files")}
             for number, attempt in enumerate(attempts)
@@ -164,18 +158,13 @@ class _Table:
             ],
             "message": [messages[attempt.message] for attempt in attempts],
         }
-        numbers = {job.token: number for number, job in enumerate(self._report.jobs)}
+        numbers = {job.token: number for number, job in enumerate(self._report.executions)}
         return {
             "attempts": columns,
             "attemptNotes": self._attempt_notes,
             "messages": list(messages),
             "lanes": [{"job": numbers[token], "gpus": gpus, "slot": slot} for token, gpus, slot in lanes],
         }
-
-    def _execution(self, first: Job, attempt: Attempt) -> Job:
-        """Which of a job and its reruns made the attempt."""
-        executions = self._executions[first.token]
-        return executions[max(bisect_right(executions, attempt.started, key=lambda job: job.started) - 1, 0)]
 
     def logs(self) -> dict[str, str]:
         """By path. Problems and the first test of each cause come first, in case the budget runs out."""
@@ -195,7 +184,14 @@ class _Table:
         return logs
 
 
-def _job(job: Job) -> dict[str, Any]:
+def _maker(job: Job, attempt: Attempt) -> Execution:
+    """Which of the job's executions made the attempt."""
+    if not job.reruns:
+        return job.first
+    return job.executions[bisect_right(job.reruns, attempt.started, key=lambda rerun: rerun.started)]
+
+
+def _job(job: Execution) -> dict[str, Any]:
     stages = [
         {
             "name": stage.name,

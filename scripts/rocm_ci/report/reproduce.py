@@ -12,14 +12,14 @@ _REFERENCE = re.compile(rf"(\$(?:{_NAME.pattern}|\{{{_NAME.pattern}\}}))")
 
 def reproduce(test: TestResult) -> str:
     """Empty for a test that another tool ran."""
-    stage = next((stage for stage in test.job.stages if stage.name == test.stage), None)
+    stage = next((stage for stage in test.job.first.stages if stage.name == test.stage), None)
     if stage is None or not stage.reproduce or test.unreached:
         return ""
-    target = test.id.partition("::")[0] if stage.kind == "bazel" else test.id
+    target = test.id.partition("::")[0] if stage.traits.has_targets else test.id
     words = [shlex.quote(target if word == "{test}" else word) for word in stage.reproduce]
     variables = [f"{name}={_value(value)}" for name, value in stage.env.items() if _NAME.fullmatch(name)]
     lines = [" ".join([*variables, *words])]
-    if image := test.job.image:
+    if image := test.job.first.image:
         from rocm_ci.config.matrix import DEVICE_OPTIONS, PROCESS_OPTIONS  # It imports yaml.
 
         options = f'{DEVICE_OPTIONS} {PROCESS_OPTIONS} -v "$PWD:/src" -w /src'

@@ -83,7 +83,7 @@ def problem_line(report: Report, problem: Problem) -> str:
     shard = problem.job and problem.job.id.shard
     origin = [problem.job and problem.job.id.mode, problem.stage, shard and f"shard {shard}"]
     where = ", ".join(part for part in origin if part and part not in problem.message)
-    placed = where and len(report.by_stage) + len(report.jobs) > 2
+    placed = where and len(report.by_stage) + len(report.executions) > 2
     return f"{severity.capitalize()}{f' in {where}' if placed else ''}: {one_line(problem.message, 2000)}"
 
 

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from rocm_ci.results.model import Job, Problem, Results, StageRecord
+from rocm_ci.results.model import IMPORTED, Job, Problem, Results, StageRecord
 from rocm_ci.results.names import without_addresses
 
 DIGEST_RANGE = 2**128
@@ -23,14 +23,14 @@ def add_to_digest(start: tuple[int, int], ids: Iterable[str]) -> tuple[int, int]
 _Part = tuple[Job, StageRecord]
 
 
-def check_completeness(results: Results, expect_all_shards: bool = False) -> None:
+def check_completeness(results: Results, all_shards: bool = False) -> None:
     """Adds the problems that it finds. One shard, by itself, is not the whole."""
     ran = {(test.job.id.name, test.mode, test.stage) for test in results.tests if test.outcome != "skipped"}
     for (name, mode), stages in _parts_by_mode(results).items():
         complete = set()
         for stage, parts in stages.items():
             missing = _missing_shards(parts)
-            faults = list(_shard_faults(parts, missing if expect_all_shards or results.merged else []))
+            faults = list(_shard_faults(parts, missing if all_shards or results.merged else []))
             results.problems += [Problem(fault, "unsound", job=parts[0][0], stage=stage) for fault in faults]
             if not missing and not faults:
                 complete.add(stage)
@@ -39,14 +39,12 @@ def check_completeness(results: Results, expect_all_shards: bool = False) -> Non
 
 
 def _parts_by_mode(results: Results) -> dict[tuple[str, str], dict[str, list[_Part]]]:
-    """Each job's stages. Of a job and its reruns, the last record that collected stands for them all."""
-    firsts: dict[str, Job] = {}
-    records: dict[tuple[str, str], _Part] = {}
+    """Each job's stages. Of its executions, the last record that collected stands for them all."""
+    records: dict[tuple[Job, str], _Part] = {}
     for job in results.jobs:
-        first = firsts[job.token] = firsts[job.continues] if job.continues else job
         for stage in job.stages:
-            if stage.collection or (first.token, stage.name) not in records:
-                records[first.token, stage.name] = (first, stage)
+            if stage.collection or (job, stage.name) not in records:
+                records[job, stage.name] = (job, stage)
     modes: dict[tuple[str, str], dict[str, list[_Part]]] = defaultdict(lambda: defaultdict(list))
     for job, stage in records.values():
         modes[job.id.name, job.id.mode][stage.name].append((job, stage))
@@ -93,14 +91,15 @@ def _coverage_faults(where: str, stages: list[StageRecord]) -> Iterator[str]:
 def _nothing_ran(mode: str, stages: dict[str, list[_Part]], idle: set[str]) -> Iterator[Problem]:
     job = next(iter(stages.values()))[0][0]
     advice = "every test was skipped or deselected."
-    if all(stage.kind == "imported" for parts in stages.values() for _, stage in parts):
+    if job.id.mode == IMPORTED:
         advice = "the files hold no test, or only skipped ones."
-    optional = {name for parts in stages.values() for part, _ in parts for name in part.may_fail}
-    every = {*stages, *job.mode_stages}
+    optional = {name for parts in stages.values() for part, _ in parts for name in part.first.may_fail}
+    every = {*stages, *job.first.mode_stages}
     if idle.issuperset(every - optional or every):
         yield Problem(
             f"Nothing ran in {mode}: {advice} Check the arguments and the skips.", "unsound", job=job
         )
+    if idle.issuperset(every):
         return
     for name in sorted(idle):
         job, stage = stages[name][0]

@@ -11,7 +11,7 @@ from pathlib import Path
 from rocm_ci.errors import UsageError
 from rocm_ci.results.journal import JOURNAL
 from rocm_ci.results.logs import logs_of
-from rocm_ci.results.reader import read_jobs
+from rocm_ci.results.reader import read_executions
 
 REPORTS = ("results.json", "junit.xml", "crashed_tests.jsonl", "summary.md", "report.html", "history.json")
 
@@ -71,7 +71,7 @@ def _is_ours(folder: Path) -> bool:
         return False
     with (folder / JOURNAL).open("rb") as journal:
         opening = b'{"event":"job"'
-        return opening.startswith(journal.read(len(opening))) or bool(read_jobs(folder))
+        return opening.startswith(journal.read(len(opening))) or bool(read_executions(folder))
 
 
 def _refuse_strangers(folder: Path) -> None:
@@ -84,7 +84,7 @@ def _refuse_strangers(folder: Path) -> None:
 
 
 def _clear(folder: Path) -> None:
-    for job in read_jobs(folder):
+    for job in read_executions(folder):
         if logs := logs_of(folder, job.token):
             shutil.rmtree(logs)
     for name in (*REPORTS, JOURNAL):

@@ -14,9 +14,10 @@ from dataclasses import MISSING, asdict, fields
 from pathlib import Path
 from typing import Any
 
+from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UnsoundError
 from rocm_ci.results.logs import LogStore
-from rocm_ci.results.model import FORMAT, Attempt, Finding, Job, Severity, StageRecord, TestKey
+from rocm_ci.results.model import FORMAT, Attempt, Execution, Finding, Severity, StageRecord, TestKey
 from rocm_ci.text import Scrubber, one_line, slug
 
 JOURNAL = "journal.jsonl"
@@ -31,7 +32,7 @@ def new_token(mode: str) -> str:
     return f"{slug(mode, 40)}-{secrets.token_hex(4)}"
 
 
-def _set_fields(record: Job | StageRecord) -> dict[str, Any]:
+def _set_fields(record: Execution | StageRecord) -> dict[str, Any]:
     defaults = {field.name: field.default for field in fields(record)}
     return {name: value for name, value in asdict(record).items() if value != defaults.get(name, MISSING)}
 
@@ -39,19 +40,19 @@ def _set_fields(record: Job | StageRecord) -> dict[str, Any]:
 class Journal:
     """Appends one execution to a folder's journal. Everything is scrubbed as it is written."""
 
-    def __init__(self, folder: Path, job: Job, scrub: Scrubber | None = None) -> None:
-        self.job = job
+    def __init__(self, folder: Path, execution: Execution, scrub: Scrubber | None = None) -> None:
+        self.execution = execution
         self.folder = folder
         self.scrub = scrub or Scrubber()
-        self.logs = LogStore(folder, job.token, self.scrub)
+        self.logs = LogStore(folder, execution.token, self.scrub)
         self._directory = ""
         self._path = folder / JOURNAL
         self._file = self._path.open("a+b", buffering=0)
         size = self._file.tell()
         if size and os.pread(self._file.fileno(), 1, size - 1) != b"\n":
             self._file.write(b"\n")  # The last writer was killed in the middle of a record.
-        job.started = job.started or time.time()
-        self._write({"event": "job", "format": FORMAT, **_set_fields(job)})
+        execution.started = execution.started or time.time()
+        self._write({"event": "job", "format": FORMAT, **_set_fields(execution)})
 
     @contextmanager
     def stage(self, record: StageRecord, directory: str = "") -> Iterator[None]:
@@ -138,6 +139,14 @@ class Journal:
         if isinstance(value, dict):
             return {key: item if key in _OUR_WORDS else self._scrubbed(item) for key, item in value.items()}
         return value
+
+
+def record_problems(folder: Path, job: JobId, faults: Iterable[str], log: str = "", **facts: Any) -> None:
+    """Adds an execution that ran nothing, and says why the results are unsound. `facts` are its fields."""
+    journal = Journal(folder, Execution(job, new_token(job.mode), **facts))
+    for fault in faults:
+        journal.problem(fault, "unsound", log)
+    journal.end()
 
 
 # A secret such as "passed" must not damage the records' own vocabulary.

@@ -8,10 +8,10 @@ from pathlib import Path
 from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UsageError
 from rocm_ci.results.folder import is_result_folder
-from rocm_ci.results.journal import JOURNAL, Journal, new_token
+from rocm_ci.results.journal import JOURNAL, record_problems
 from rocm_ci.results.logs import logs_of
-from rocm_ci.results.model import Job
-from rocm_ci.results.reader import read_job
+from rocm_ci.results.model import Execution
+from rocm_ci.results.reader import read_execution
 
 
 @dataclass
@@ -19,7 +19,7 @@ class _Part:
     """The lines of one execution."""
 
     folder: Path
-    job: Job
+    execution: Execution
     start: int
     end: int
 
@@ -28,15 +28,15 @@ def merge(sources: Sequence[Path], out: Path, wanted: Callable[[JobId], bool] = 
     """Adds the sources' `wanted` jobs to `out`. An execution that is there already is not added again."""
     known = _parts(out) if is_result_folder(out) else []
     journals = [(folder, _parts(folder)) for folder in sources if not (known and folder.samefile(out))]
-    tokens = {part.job.token for part in known}
+    tokens = {part.execution.token for part in known}
     parts = [part for _, journal in journals for part in journal]
-    dropped = _superseded([part.job for part in parts])
+    dropped = _superseded([part.execution for part in parts])
     with (out / JOURNAL).open("ab") as merged:
         for part in parts:
-            if part.job.token in tokens | dropped or not wanted(part.job.id):
+            if part.execution.token in tokens | dropped or not wanted(part.execution.id):
                 continue
-            tokens.add(part.job.token)
-            _copy_logs(part.folder, out, part.job.token)
+            tokens.add(part.execution.token)
+            _copy_logs(part.folder, out, part.execution.token)
             with (part.folder / JOURNAL).open("rb") as source:
                 source.seek(part.start)
                 merged.write(b"\n" * bool(merged.tell()) + source.read(part.end - part.start))
@@ -46,10 +46,7 @@ def merge(sources: Sequence[Path], out: Path, wanted: Callable[[JobId], bool] = 
         if not found
     ]
     if faults := [*empty, *_given_twice([known, *(journal for _, journal in journals)])]:
-        journal = Journal(out, Job(JobId("report", "merge", ()), new_token("merge")))
-        for fault in faults:
-            journal.problem(fault, "unsound")
-        journal.end()
+        record_problems(out, JobId("report", "merge", ()), faults)
 
 
 def mark_as_whole(folder: Path) -> None:
@@ -64,8 +61,8 @@ def _parts(folder: Path) -> list[_Part]:
     with (folder / JOURNAL).open("rb") as lines:
         position = 0
         for line in lines:
-            if job := read_job(folder, line):
-                parts.append(_Part(folder, job, position, position))
+            if one := read_execution(folder, line):
+                parts.append(_Part(folder, one, position, position))
             elif not parts:
                 return []  # Joined to another journal, these lines would pass for part of it.
             position += len(line)
@@ -73,17 +70,17 @@ def _parts(folder: Path) -> list[_Part]:
     return parts
 
 
-def _superseded(jobs: list[Job]) -> set[str]:
+def _superseded(executions: list[Execution]) -> set[str]:
     """Executions, with their reruns, of a job that a later attempt ran afresh."""
     newest: dict[tuple[JobId, str | None], int] = {}
-    for job in jobs:
-        if not job.continues:
-            key = (job.id.planned, job.commit)
-            newest[key] = max(newest.get(key, 0), job.id.attempt)
+    for one in executions:
+        if not one.continues:
+            key = (one.id.planned, one.commit)
+            newest[key] = max(newest.get(key, 0), one.id.attempt)
     dropped: set[str] = set()
-    for job in jobs:
-        if job.continues in dropped if job.continues else job.id.attempt < newest[job.id.planned, job.commit]:
-            dropped.add(job.token)
+    for one in executions:
+        if one.continues in dropped if one.continues else one.id.attempt < newest[one.id.planned, one.commit]:
+            dropped.add(one.token)
     return dropped
 
 
@@ -91,13 +88,13 @@ def _given_twice(journals: Iterable[list[_Part]]) -> Iterable[str]:
     """A shard that arrives twice usually stands where another one should."""
     seen: dict[str, Path] = {}
     for parts in journals:
-        jobs = [part.job for part in parts]
-        continued = {job.continues for job in jobs}
-        for job in jobs:
-            if job.id.shard and job.token not in continued:
-                if job.token in seen:
-                    yield f"{job.id.title} was given twice: in {seen[job.token]} and in {parts[0].folder}."
-                seen[job.token] = parts[0].folder
+        executions = [part.execution for part in parts]
+        continued = {one.continues for one in executions}
+        for one in executions:
+            if one.id.shard and one.token not in continued:
+                if one.token in seen:
+                    yield f"{one.id.title} was given twice: in {seen[one.token]} and in {parts[0].folder}."
+                seen[one.token] = parts[0].folder
 
 
 def _copy_logs(source: Path, out: Path, token: str) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from rocm_ci.config.identity import JobId
-from rocm_ci.errors import ExitCode
+from rocm_ci.config.kinds import Kind, kind_named
 
 FORMAT = 1
+IMPORTED = "imported"  # The mode and the kind of stage of the tests that another tool ran.
 
 Outcome = Literal[
     "passed", "failed", "error", "skipped", "xfailed", "xpassed", "flaky", "crashed", "timeout", "not-run"
@@ -35,7 +36,9 @@ class Attempt:
     message: str = ""  # One line. For a skip, its reason.
     log: str | None = None  # Relative to the result folder, as `files` is.
     files: str | None = None  # A folder with what the test left in $ROCM_CI_TEST_DIR.
-    location: tuple[str, int] | None = None  # The failing line; the path is relative to `Job.directory`.
+    location: tuple[str, int] | None = (
+        None  # The failing line; the path is relative to `Execution.directory`.
+    )
     properties: tuple[tuple[str, str], ...] = ()
     shortened: bool = False  # It timed out under the shorter limit of a hanging family.
     experiment: bool = False  # Beyond the user's reruns: its pass counts only if the finding excuses.
@@ -72,13 +75,17 @@ class StageRecord:
     restart_seconds: float = 0.0  # The part of start-up that replacement workers took.
     lazy: bool = False
 
+    @property
+    def traits(self) -> Kind:
+        return kind_named(self.kind)
+
 
 GPU_TIME_USES = ("tests", "start-up", "hangs", "retries", "idle")
 
 
 @dataclass(slots=True)
-class Job:
-    """One execution of a job: the first record of its part of the journal."""
+class Execution:
+    """One run or rerun of a job. It is the first record of its part of the journal."""
 
     id: JobId
     token: str  # Unique to this execution; its logs are under `logs/<token>/`.
@@ -105,8 +112,29 @@ class Job:
     labels: list[str] = field(default_factory=list)  # Qualifications that the verdict must carry.
     ended: float | None = None
 
+
+@dataclass(eq=False)
+class Job:
+    """A job with all its executions. The first says what was tested, and where."""
+
+    first: Execution
+    reruns: list[Execution] = field(default_factory=list)
+    tests: list["TestResult"] = field(default_factory=list, repr=False)
+
+    def __post_init__(self) -> None:
+        self.id = self.first.id
+
+    @property
+    def executions(self) -> list[Execution]:
+        return [self.first, *self.reruns]
+
+    @property
+    def stages(self) -> list[StageRecord]:
+        """Those of all its executions, in order."""
+        return [stage for execution in self.executions for stage in execution.stages]
+
     def allows_failure(self, stage: str | None) -> bool:
-        return self.allow_failure or stage in self.may_fail
+        return self.first.allow_failure or stage in self.first.may_fail
 
 
 @dataclass(slots=True)
@@ -114,10 +142,10 @@ class TestResult:
     __test__ = False
 
     id: str
-    job: Job  # The first execution, when it was rerun.
+    job: Job
     stage: str
     occurrence: int = 0
-    path: str | None = None  # Relative to `Job.directory`.
+    path: str | None = None  # Relative to `Execution.directory`.
     line: int | None = None
     attempts: list[Attempt] = field(default_factory=list)
     outcome: Outcome = "not-run"
@@ -134,7 +162,7 @@ class TestResult:
     @property
     def red(self) -> bool:
         """By its outcome alone; see `blocks`."""
-        return self.outcome in RED or (self.outcome == "flaky" and self.job.flaky_is_red)
+        return self.outcome in RED or (self.outcome == "flaky" and self.job.first.flaky_is_red)
 
     @property
     def blocks(self) -> bool:
@@ -186,7 +214,8 @@ class Notice:
 @dataclass
 class Results:
     folder: Path
-    jobs: list[Job] = field(default_factory=list)  # Reruns included.
+    jobs: list[Job] = field(default_factory=list)
+    executions: list[Execution] = field(default_factory=list)  # Those of all jobs, in the journal's order.
     tests: list[TestResult] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
@@ -194,14 +223,14 @@ class Results:
 
     @property
     def partial(self) -> str | None:
-        return next((job.partial for job in self.jobs if job.partial), None)
+        return next((one.partial for one in self.executions if one.partial), None)
 
     @property
-    def exit_code(self) -> ExitCode:
+    def verdict(self) -> Literal["green", "red", "unsound"]:
         blocking = [problem for problem in self.problems if problem.blocks]
         if any(problem.severity == "unsound" for problem in blocking):
-            return ExitCode.UNSOUND
-        return ExitCode.RED if blocking or any(test.blocks for test in self.tests) else ExitCode.GREEN
+            return "unsound"
+        return "red" if blocking or any(test.blocks for test in self.tests) else "green"
 
 
 def totals(tests: Iterable[TestResult]) -> dict[str, int]:

@@ -1,7 +1,25 @@
-"""The names of tests, as people write them."""
+"""The names of tests: which tests a name covers, and how other tools spell them."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
+
+
+def covering(names: Iterable[str], wildcards: bool = False) -> Callable[[str], bool]:
+    """A test for whether an id is one of these names, or lies under one, and never by a mere prefix.
+
+    A folder, a file, a class, a function or a target stands for the tests in it.
+    """
+    exact = {plain_label(name).removeprefix("./").rstrip("/") for name in names}
+    above = tuple(name + joint for name in exact for joint in ("::", "/", "["))
+    patterns = [name for name in exact if "*" in name] if wildcards else []
+    forms = [wildcard(name + below) for name in patterns for below in ("", "::*", "/*", "[*")]
+
+    def covers(test_id: str) -> bool:
+        test_id = plain_label(test_id)
+        return test_id in exact or test_id.startswith(above) or any(form(test_id) for form in forms)
+
+    return covers
 
 
 def plain_label(label: str) -> str:
@@ -34,3 +52,25 @@ def _dotted(address: str) -> str:
     file, *classes = address.split("::")
     is_bazel_label = file.startswith("//")
     return ".".join([file if is_bazel_label else file.removesuffix(".py").replace("/", "."), *classes])
+
+
+@cache
+def wildcard(pattern: str) -> Callable[[str], bool]:
+    """Only `*` is special, since ids are full of brackets."""
+    first, *rest = pattern.split("*")
+    if not rest:
+        return pattern.__eq__
+    *middle, last = rest
+
+    def matches(text: str) -> bool:
+        if not text.startswith(first):
+            return False
+        position = len(first)
+        for part in middle:
+            position = text.find(part, position)
+            if position < 0:
+                return False
+            position += len(part)
+        return text.endswith(last, position)
+
+    return matches

@@ -17,6 +17,7 @@ from rocm_ci.results.journal import JOURNAL
 from rocm_ci.results.model import (
     FORMAT,
     Attempt,
+    Execution,
     Finding,
     Job,
     Notice,
@@ -30,12 +31,12 @@ from rocm_ci.results.model import (
 from rocm_ci.text import one_line
 
 Record = dict[str, Any]
-_Model = TypeVar("_Model", Attempt, Finding, Job, Problem, StageRecord)
+_Model = TypeVar("_Model", Attempt, Finding, Execution, Problem, StageRecord)
 _DAMAGE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 
 
 def read_results(folder: Path) -> Results:
-    """Tests get their outcomes here. `results.whole` judges the whole, and triage adds the causes."""
+    """Tests get their outcomes here. `jobs.judge` checks the whole, and adds the causes."""
     path = folder / JOURNAL
     reader = _Reader(folder)
     collecting = gc.isenabled()
@@ -52,26 +53,26 @@ def read_results(folder: Path) -> Results:
     return reader.finish()
 
 
-def read_job(folder: Path, line: bytes) -> Job | None:
+def read_execution(folder: Path, line: bytes) -> Execution | None:
     """The execution that this line of the folder's journal begins, if it begins one."""
     if b'"job"' not in line[:20]:
         return None
     try:
         record = json.loads(line.decode())
-        return _job_from(folder, record) if record["event"] == "job" else None
+        return _execution_from(folder, record) if record["event"] == "job" else None
     except _DAMAGE:
         return None
 
 
-def read_jobs(folder: Path) -> list[Job]:
+def read_executions(folder: Path) -> list[Execution]:
     """The journal's executions, found without parsing the rest."""
     with (folder / JOURNAL).open("rb") as lines:
-        return [job for line in lines if (job := read_job(folder, line))]
+        return [job for line in lines if (job := read_execution(folder, line))]
 
 
-def _job_from(folder: Path, record: Record) -> Job:
+def _execution_from(folder: Path, record: Record) -> Execution:
     check_format(folder / JOURNAL, _number(record["format"]))
-    return _build(Job, {**record, "stages": [], "ended": None})
+    return _build(Execution, {**record, "stages": [], "ended": None})
 
 
 def check_format(path: Path, version: object) -> None:
@@ -136,11 +137,11 @@ def _ran(attempt: Attempt) -> bool:
 class _Reader:
     def __init__(self, folder: Path) -> None:
         self._results = Results(folder)
-        self._firsts: dict[str, Job] = {}  # By token: the execution that a chain of reruns began with.
-        self._tests: dict[tuple[str, str], dict[TestKey, TestResult]] = {}  # By first token and stage.
-        self._job: Job | None = None
+        self._jobs: dict[str, Job] = {}  # By the token of each of their executions.
+        self._tests: dict[tuple[Job, str], dict[TestKey, TestResult]] = {}  # By stage.
+        self._abandoned: dict[tuple[Job, str], str] = {}  # The reasons, by stage.
+        self._execution: Execution | None = None
         self._stage: StageRecord | None = None
-        self._abandoned: dict[tuple[str, str], str] = {}  # The reasons, by first token and stage.
         self._damaged: list[int] = []
         self._torn: int | None = None
         self._handlers: dict[str, Callable[[Record], None]] = {
@@ -170,7 +171,7 @@ class _Reader:
             event = record["event"]
             self._handlers[event](record)
         except _DAMAGE:
-            if event is None and self._job and self._job.ended is None:
+            if event is None and self._execution and self._execution.ended is None:
                 self._torn = number  # No damage if it proves to be the last line of a killed execution.
             else:
                 self._damaged.append(number)
@@ -178,7 +179,7 @@ class _Reader:
             self._damaged.append(torn)
 
     def finish(self) -> Results:
-        self._leave_job()
+        self._leave_execution()
         results = self._results
         path = results.folder / JOURNAL
         if self._damaged:
@@ -187,28 +188,29 @@ class _Reader:
         elif not results.jobs:
             results.problems.append(Problem(f"{path} is empty: the run never began.", "unsound"))
         for job in results.jobs:
-            if self._firsts[job.token] is job:
-                self._gather(job)
+            self._gather(job)
+            results.tests += job.tests
         return results
 
-    def _gather(self, first: Job) -> None:
-        executions = [job for job in self._results.jobs if self._firsts[job.token] is first]
-        records = [stage for job in executions for stage in job.stages]
-        for name in dict.fromkeys([*first.id.stages, *(stage.name for stage in records)]):
-            tests = self._tests.get((first.token, name), {})
-            if not tests and not any(stage.name == name and stage.ended for stage in records):
-                reason = self._abandoned.get((first.token, name))
+    def _gather(self, job: Job) -> None:
+        for name in dict.fromkeys([*job.id.stages, *(stage.name for stage in job.stages)]):
+            tests = self._tests.get((job, name), {})
+            if not tests and not any(stage.name == name and stage.ended for stage in job.stages):
+                reason = self._abandoned.get((job, name))
                 attempts = [Attempt("not-run", message=one_line(reason))] if reason else []
-                self._results.tests.append(TestResult(name, first, name, attempts=attempts, unreached=True))
+                job.tests.append(TestResult(name, job, name, attempts=attempts, unreached=True))
             for test in tests.values():
                 test.outcome = final_outcome(test.attempts, bool(test.finding and test.finding.excused))
-            self._results.tests.extend(tests.values())
+            job.tests += tests.values()
 
-    def _current(self) -> tuple[Job, StageRecord | None]:
-        """The first execution of the current job, and the current stage."""
-        if self._job is None:
+    def _open_execution(self) -> Execution:
+        if self._execution is None:
             raise ValueError("a record outside any job")
-        return self._firsts[self._job.token], self._stage
+        return self._execution
+
+    @property
+    def _job(self) -> Job:
+        return self._jobs[self._open_execution().token]
 
     def _open_stage(self) -> StageRecord:
         if self._stage is None:
@@ -218,36 +220,38 @@ class _Reader:
     def _test(self, test_id: str, occurrence: int) -> TestResult:
         test = self._stage_tests.get((test_id, occurrence))
         if test is None:
-            test = TestResult(
-                _text(test_id), self._current()[0], self._open_stage().name, _number(occurrence)
-            )
+            test = TestResult(_text(test_id), self._job, self._open_stage().name, _number(occurrence))
             self._stage_tests[test_id, occurrence] = test
         return test
 
-    def _leave_job(self) -> None:
-        if self._job and self._job.ended is None:
+    def _leave_execution(self) -> None:
+        if self._execution and self._execution.ended is None:
             message = "The run was cut short: its supervisor was killed, or is still running."
-            self._results.problems.append(Problem(message, "unsound", None, True, self._current()[0]))
-        self._job = self._stage = None
+            self._results.problems.append(Problem(message, "unsound", None, True, self._job))
+        self._execution = self._stage = None
         self._stage_tests: dict[TestKey, TestResult] = {}
 
     def _on_job(self, record: Record) -> None:
-        self._leave_job()
-        job = _job_from(self._results.folder, record)
-        if job.token in self._firsts:
+        self._leave_execution()
+        execution = _execution_from(self._results.folder, record)
+        if execution.token in self._jobs:
             raise ValueError("one execution twice")
-        self._firsts[job.token] = self._firsts[job.continues] if job.continues else job
-        self._results.jobs.append(job)
-        self._job = job
-        self._inherited = [old for old in self._results.problems if old.job is self._firsts[job.token]]
+        job = self._jobs[execution.token] = (
+            self._jobs[execution.continues] if execution.continues else Job(execution)
+        )
+        if execution.continues:
+            job.reruns.append(execution)
+        else:
+            self._results.jobs.append(job)
+        self._results.executions.append(execution)
+        self._execution = execution
+        self._inherited = [old for old in self._results.problems if old.job is job]
         self._redone: set[str] = set()
 
     def _on_stage(self, record: Record) -> None:
-        first, _ = self._current()
-        assert self._job
-        self._stage = _build(StageRecord, record)
-        self._job.stages.append(self._stage)
-        self._stage_tests = self._tests.setdefault((first.token, self._stage.name), {})
+        execution, self._stage = self._open_execution(), _build(StageRecord, record)
+        execution.stages.append(self._stage)
+        self._stage_tests = self._tests.setdefault((self._job, self._stage.name), {})
         self._waiting: set[TestKey] = set()  # In a rerun: selected, and not yet settled.
         # A pass from before must not stand in for a test that is now skipped or gone.
         self._ran_before = {key for key, test in self._stage_tests.items() if any(map(_ran, test.attempts))}
@@ -286,35 +290,32 @@ class _Reader:
 
     def _on_problem(self, record: Record) -> None:
         problem = _build(Problem, record)
-        problem.job, stage = self._current()
-        problem.stage = stage.name if stage else None
+        problem.job, problem.stage = self._job, self._stage.name if self._stage else None
         self._results.problems.append(problem)
 
     def _on_notice(self, record: Record) -> None:
-        first, stage = self._current()
-        self._results.notices.append(Notice(_text(record["message"]), first, stage.name if stage else None))
+        stage = self._stage.name if self._stage else None
+        self._results.notices.append(Notice(_text(record["message"]), self._job, stage))
 
     def _on_label(self, record: Record) -> None:
-        self._current()[0].labels.append(_text(record["label"]))
+        self._job.first.labels.append(_text(record["label"]))
 
     def _on_stage_end(self, record: Record) -> None:
         stage = self._open_stage()
         stage.ended = _seconds(record["ended"])
-        whole = stage.whole and not self._waiting and not (stage.kind == "pytest" and self._ran_before)
+        whole = stage.whole and not self._waiting and not (stage.traits.lists and self._ran_before)
         if whole:
             self._redone.add(stage.name)
         self._clear(stage.name, whole)
         self._stage, self._stage_tests = None, {}
 
     def _on_stage_abandoned(self, record: Record) -> None:
-        self._abandoned[self._current()[0].token, self._open_stage().name] = _text(record["reason"])
+        self._abandoned[self._job, self._open_stage().name] = _text(record["reason"])
         self._stage, self._stage_tests = None, {}
 
     def _on_end(self, record: Record) -> None:
-        first, _ = self._current()
-        assert self._job
-        self._job.ended = _seconds(record["ended"])
-        self._clear(None, whole=self._redone.issuperset(first.id.stages))
+        self._open_execution().ended = _seconds(record["ended"])
+        self._clear(None, whole=self._redone.issuperset(self._job.id.stages))
 
     def _on_merged(self, record: Record) -> None:
         self._results.merged = True

@@ -1,86 +1,66 @@
 """What is left to run of a job, and how a rerun continues it."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
-from rocm_ci.results.model import RED, Job, Results, TestKey
-
-Outstanding = dict[str, set[TestKey] | None]  # By stage. None stands for the whole stage.
-
-
-def executions(results: Results, first: Job) -> list[Job]:
-    """A job and its reruns, in order."""
-    chain = [first]
-    for job in results.jobs:
-        if any(job.continues == earlier.token for earlier in chain):
-            chain.append(job)
-    return chain
-
-
-def outstanding(results: Results) -> dict[str, Outstanding]:
-    """By the token of each job's first execution. Jobs with nothing to do are left out."""
-    red: dict[tuple[str, str], set[TestKey]] = defaultdict(set)
-    for test in results.tests:
-        if test.outcome in RED:
-            red[test.job.token, test.stage].add((test.id, test.occurrence))
-    work = {job.token: _of_job(results, job, red) for job in results.jobs if not job.continues}
-    return {token: stages for token, stages in work.items() if stages}
-
-
-def _of_job(results: Results, job: Job, red: dict[tuple[str, str], set[TestKey]]) -> Outstanding:
-    problems = [problem for problem in results.problems if problem.job is job and problem.red]
-    records = {stage.name: stage for execution in executions(results, job) for stage in execution.stages}
-    work: Outstanding = {}
-    for name in job.id.stages:
-        tests, record = red[job.token, name], records.get(name)
-        own = [problem for problem in problems if problem.stage in (name, None)]
-        if record is None or (name, 0) in tests or not all(problem.interruption for problem in own):
-            work[name] = None
-        elif tests or not record.ended:
-            # Only pytest lists all of its tests beforehand, and a command cannot run just some.
-            by_test = record.kind == "pytest" or (record.kind == "bazel" and record.ended)
-            work[name] = tests if by_test else None
-    if problems and not work and job.id.stages:
-        work[job.id.stages[-1]] = set()  # It was cut short after its last test, and has only to finish.
-    return work
+from rocm_ci.results.model import RED, Execution, Job, Results, TestKey
 
 
 @dataclass(frozen=True)
 class Remaining:
-    """What a rerun runs of one stage."""
+    """What is left of one stage. By default, all of it."""
 
     only: set[TestKey] | None = None  # None: all that the stage selects.
-    whole: bool = True
+    whole: bool = True  # Those are all its tests.
     red: frozenset[TestKey] = frozenset()
     begun: bool = False
 
 
-def continue_from(earlier: Results, first: Job, job: Job) -> dict[str, Remaining]:
-    """Links `job` to the earlier one. Returns what it must run, by stage."""
-    chain = executions(earlier, first)
-    job.continues, job.hash_seed = chain[-1].token, first.hash_seed
-    job.partial = _difference(first, job)
-    split = {stage.name for execution in chain for stage in execution.stages if stage.collection}
-    begun = {stage.name for execution in chain for stage in execution.stages if not stage.skipped}
-    redo = {}
-    for stage, only in outstanding(earlier).get(first.token, {}).items():
-        tests = [test for test in earlier.tests if test.job is first and test.stage == stage]
-        tests = [test for test in tests if not test.unreached]
-        red = frozenset((test.id, test.occurrence) for test in tests if test.outcome in RED)
-        keys = {(test.id, test.occurrence) for test in tests}
+def remaining(job: Job, results: Results) -> dict[str, Remaining]:
+    """By stage. Stages with nothing to do are left out."""
+    problems = [problem for problem in results.problems if problem.job is job and problem.red]
+    left = {}
+    for name in job.id.stages:
+        records = [stage for stage in job.stages if stage.name == name]
+        tests = [test for test in job.tests if test.stage == name]
+        listed = {(test.id, test.occurrence): test for test in tests if not test.unreached}
+        red = {key for key, test in listed.items() if test.outcome in RED}
+        begun = not all(record.skipped for record in records)
         # A shard keeps the tests that it was dealt: another history would deal it others.
-        dealt = keys if stage in split and keys else None
-        redo[stage] = Remaining(dealt if only is None else only, only is None, red, stage in begun)
-    return redo
+        dealt = set(listed) if listed and any(record.collection for record in records) else None
+        whole = Remaining(dealt, True, frozenset(red), begun)
+        lasting = any(not problem.interruption for problem in problems if problem.stage in (name, None))
+        if not records or len(listed) < len(tests) or lasting:
+            left[name] = whole
+        elif red or not records[-1].ended:
+            traits = records[-1].traits
+            by_test = traits.lists or (traits.has_targets and records[-1].ended)
+            left[name] = Remaining(red, False, frozenset(red), begun) if by_test else whole
+    if (
+        problems and not left and job.id.stages
+    ):  # It was cut short after its last test, and has only to finish.
+        left[job.id.stages[-1]] = Remaining(set(), False, begun=True)
+    return left
 
 
-def _difference(first: Job, job: Job) -> str | None:
-    if job.commit != first.commit:
-        return f"the rerun tested commit {job.commit or 'unknown'}, not {first.commit or 'unknown'}"
-    if job.image != first.image:
-        return f"the rerun used the image {job.image}, not {first.image}"
-    if (job.arch, job.simulated) != (first.arch, first.simulated):
-        return f"the rerun had other GPUs ({job.arch or 'none'}, not {first.arch or 'none'})"
-    before, now = first.plan or {}, job.plan or {}
+def can_continue(results: Results) -> bool:
+    """Whether a rerun could make these a gate's verdict. Otherwise the job runs afresh."""
+    damaged = any(problem.job is None for problem in results.problems)
+    return any(job.stages for job in results.jobs) and not damaged and not results.partial
+
+
+def continue_job(job: Job, rerun: Execution) -> None:
+    """Makes `rerun` the job's next execution."""
+    rerun.continues, rerun.hash_seed = job.executions[-1].token, job.first.hash_seed
+    rerun.partial = _difference(job.first, rerun)
+
+
+def _difference(first: Execution, rerun: Execution) -> str | None:
+    if rerun.commit != first.commit:
+        return f"the rerun tested commit {rerun.commit or 'unknown'}, not {first.commit or 'unknown'}"
+    if rerun.image != first.image:
+        return f"the rerun used the image {rerun.image}, not {first.image}"
+    if (rerun.arch, rerun.simulated) != (first.arch, first.simulated):
+        return f"the rerun had other GPUs ({rerun.arch or 'none'}, not {first.arch or 'none'})"
+    before, now = first.plan or {}, rerun.plan or {}
     changed = sorted(name for name in before.keys() & now.keys() if before[name] != now[name])
     return f"the rerun had other settings ({', '.join(changed)})" if changed else None

@@ -1,5 +1,6 @@
 """What every kind of stage is given."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,14 +8,14 @@ from pathlib import Path
 from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.config.variables import expand
 from rocm_ci.display import Display
-from rocm_ci.environments.prepare import Environment
+from rocm_ci.environments.environment import Environment
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.leases import Lease, lease_environment
 from rocm_ci.gpus.topology import Host
 from rocm_ci.processes.stop import Stop
 from rocm_ci.results.history import History
 from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import TestKey
+from rocm_ci.results.remaining import Remaining
 
 
 class CutShortError(UnsoundError):
@@ -48,13 +49,17 @@ class StageContext:
     stop: Stop
     host: Host
     project: Environment
-    leases: list[Lease]  # One for each worker, on healthy cards only.
     scratch: Path  # The stage's own; removed when the job ends.
     facts: JobFacts
     history: History
-    red_before: set[TestKey]  # In a rerun, the stage's red tests so far.
-    only: set[TestKey] | None  # In a rerun, the tests to run. None: all.
+    left: Remaining  # In a rerun, what is left of the stage.
     skip: Callable[[str], str | None] | None  # From a test's id to the known issue that skips it.
+    leases: list[Lease] = field(default_factory=list)  # One for each worker, on healthy cards only.
+
+    @property
+    def directory(self) -> Path:
+        """Where the stage's processes run."""
+        return Path(os.path.realpath(Path(self.journal.execution.directory, self.stage.directory)))
 
     def environment(self, lease: Lease, test_dir: Path, reports: Path) -> dict[str, str]:
         """The whole environment of a test process. `reports` is where a sanitizer writes."""

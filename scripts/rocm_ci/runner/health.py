@@ -38,7 +38,7 @@ def probe(context: StageContext, card: str) -> Completed:
         env=env,
         stop=context.stop,
         limit=limit,
-        cwd=Path(context.journal.job.directory),
+        cwd=Path(context.journal.execution.directory),
     )
 
 

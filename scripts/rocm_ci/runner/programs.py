@@ -34,7 +34,7 @@ class Program:
         self._prefix = prefix
         self._taken = Counter() if taken is None else taken
         self._keys: dict[TestKey, TestKey] = {}  # A case's place in its file -> its key in the stage.
-        self._has_entry = key in context.red_before
+        self._has_entry = key in context.left.red
 
     def record(
         self, ending: Attempt, log: str, cases: Sequence[ImportedTest] | None, files: Path | None = None

@@ -11,13 +11,14 @@ from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
 from rocm_ci.processes.commands import Completed, bash, run_command
 from rocm_ci.results.importers.cases import ImportedTest
-from rocm_ci.results.importers.junit import read_junit
 from rocm_ci.results.model import RED, Attempt
+from rocm_ci.results.names import covering
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.programs import Program, signal_behind
 
 
-def run(stage: Stage, context: StageContext) -> None:
+def run(context: StageContext) -> None:
+    stage = context.stage
     if not _is_wanted(stage, context):
         return
     if rule := context.skip and context.skip(stage.name):
@@ -43,28 +44,29 @@ def _is_wanted(stage: Stage, context: StageContext) -> bool:
         return True
     if any(_is_named(known, only) for known in context.history.ids(context.plan.mode, stage.name)):
         return True
-    others = [name for name in only if name.startswith(("//", "@")) or _is_pytest_id(name)]
+    others = [name for name in only if name.startswith(("//", "@")) or _is_pytest_id(name, context.directory)]
     return bool(stage.junit) and len(others) < len(only)
 
 
-def _is_pytest_id(name: str) -> bool:
+def _is_pytest_id(name: str, directory: Path) -> bool:
     path = name.partition("::")[0]
-    return path.endswith(".py") or ("/" in path and Path(path[:255]).is_dir())
+    return path.endswith(".py") or ("/" in path and (directory / path[:255]).is_dir())
 
 
 def _is_named(test_id: str, only: tuple[str, ...]) -> bool:
-    return any(test_id == name or test_id.startswith(f"{name}::") for name in only)
+    return covering(only)(test_id)
 
 
 def _attempt(stage: Stage, context: StageContext, program: Program, folder: Path) -> bool:
     lease, files, reports = context.leases[0], folder / "files", folder / "reports"
     env = context.environment(lease, files, reports)
-    outputs = Outputs(stage.junit, env)
+    outputs = Outputs(stage.junit, env, context.directory)
     started = time.time()
     done = run_command(
         bash(stage.command),
         env=env,
         stop=context.stop,
+        cwd=context.directory,
         limit=stage.timeout and stage.timeout * context.project.time_factor,
         on_output=context.display.say,
         core_dumps=context.plan.core_dumps,
@@ -100,6 +102,8 @@ def _ending(done: Completed, report: str, faults: list[str], output: str) -> Att
 
 def _read_cases(outputs: Outputs) -> tuple[list[ImportedTest], list[str]]:
     """The cases of the files that were written just now, and what is wrong with the others."""
+    from rocm_ci.results.importers.junit import read_junit  # XML is slow to import.
+
     paths: dict[Path, None] = {}
     faults = []
     for pattern in outputs.patterns:

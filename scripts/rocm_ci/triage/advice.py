@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rocm_ci.results.model import GPU_TIME_USES, Job, Notice, Results
+from rocm_ci.results.model import GPU_TIME_USES, Execution, Notice, Results
 from rocm_ci.text import count, duration, one_line
 
 REPEATED_CONTENTION = 2
@@ -24,8 +24,8 @@ class GpuTime:
 
 
 def gpu_time(results: Results) -> GpuTime | None:
-    on_gpus = [job for job in results.jobs if job.arch]
-    stages = [stage for job in on_gpus or results.jobs for stage in job.stages]
+    on_gpus = [execution for execution in results.executions if execution.arch]
+    stages = [stage for execution in on_gpus or results.executions for stage in execution.stages]
     seconds = {use: sum(stage.gpu_seconds.get(use, 0.0) for stage in stages) for use in GPU_TIME_USES}
     return GpuTime(seconds, not on_gpus) if any(seconds.values()) else None
 
@@ -33,7 +33,7 @@ def gpu_time(results: Results) -> GpuTime | None:
 def caveats(results: Results) -> list[str]:
     """Qualifications of the verdict, which every report carries."""
     modes: dict[str, dict[str, None]] = defaultdict(dict)
-    jobs = [job for job in results.jobs if job.id.stages]
+    jobs = [execution for execution in results.executions if execution.id.stages]
     for job in jobs:
         for caveat in _job_caveats(job):
             modes[caveat][job.id.mode] = None
@@ -43,7 +43,7 @@ def caveats(results: Results) -> list[str]:
     ]
 
 
-def _job_caveats(job: Job) -> Iterator[str]:
+def _job_caveats(job: Execution) -> Iterator[str]:
     if job.partial:
         yield f"Partial result, not a gate's verdict: {job.partial}"
     if job.simulated:
@@ -57,7 +57,7 @@ def _job_caveats(job: Job) -> Iterator[str]:
         yield f"The stage {stage} is allowed to fail."
 
 
-def used_cpu_slots(job: Job) -> bool:
+def used_cpu_slots(job: Execution) -> bool:
     stages = (job.plan or {}).get("stages")
     wanted_gpus = isinstance(stages, list) and any(
         isinstance(stage, dict) and stage.get("gpus") for stage in stages
@@ -88,7 +88,7 @@ def _empty_multi_gpu_stages(results: Results) -> Iterator[Notice]:
         if (mode, stage) not in selected:
             commonest = reasons[mode].most_common(_SKIP_REASONS)
             listed = "; ".join(f'"{one_line(reason, 120)}" ({times:,})' for reason, times in commonest)
-            shard = " in this shard" if job.id.shard and len(results.jobs) == 1 else ""
+            shard = " in this shard" if job.id.shard and len(results.executions) == 1 else ""
             yield Notice(
                 f"The multi-GPU stage selected no tests{shard}: none is marked `multiaccelerator`. "
                 "An unmarked test sees one GPU, and skips if it needs more. "
@@ -112,9 +112,7 @@ def _density(results: Results) -> Iterator[Notice]:
 def _lazy(results: Results) -> Iterator[Notice]:
     restarts: dict[str, float] = defaultdict(float)
     whole: dict[str, float] = defaultdict(float)
-    for stage in (
-        stage for job in results.jobs for stage in job.stages if stage.kind == "pytest" and not stage.lazy
-    ):
+    for stage in (stage for job in results.jobs for stage in job.stages if not stage.lazy):
         restarts[stage.name] += stage.restart_seconds
         whole[stage.name] += sum(stage.gpu_seconds.values())
     for name, seconds in restarts.items():

@@ -57,13 +57,13 @@ class _Whereabouts:
     def __init__(self, results: Results) -> None:
         self._results = results
         self._modes = {job.id.mode for job in results.jobs if job.id.stages}
-        self._arches = {job.arch for job in results.jobs} - {None}
+        self._arches = {execution.arch for execution in results.executions} - {None}
 
     def of(self, tests: Sequence[TestResult]) -> str:
         parts = [self._in_modes(sorted({test.mode for test in tests}))]
         if len(stages := {test.stage for test in tests}) == 1 and len(self._stages) > 1:
             parts.append(f"in {stages.pop()}")
-        if len(arches := {test.job.arch for test in tests}) == 1 and arches < self._arches:
+        if len(arches := {test.job.first.arch for test in tests}) == 1 and arches < self._arches:
             parts.append(f"only {arches.pop()}")
         return ", ".join(filter(None, [*parts, self._on_gpu(tests)]))
 
@@ -78,7 +78,7 @@ class _Whereabouts:
 
     def _on_gpu(self, tests: Sequence[TestResult]) -> str:
         places = {
-            (test.job.host, attempt.devices)
+            (test.job.first.host, attempt.devices)
             for test in tests
             for attempt in test.attempts
             if attempt.outcome in FAILURES
@@ -100,24 +100,18 @@ class _Whereabouts:
         gpus: dict[str, set[str]] = defaultdict(set)
         for test in self._results.tests:
             for attempt in test.attempts:
-                gpus[test.job.host].update(attempt.devices)
+                gpus[test.job.first.host].update(attempt.devices)
         return gpus
 
 
-def rulebooks(jobs: Sequence[Job]) -> dict[str, Rulebook]:
-    """By token. A rerun's rules stand for its first job's too, and jobs with equal rules share a book."""
-    firsts: dict[str, str] = {}
-    by_rules: dict[str, Rulebook] = {}
-    books = {}
-    for job in jobs:
-        first = firsts[job.token] = firsts[job.continues] if job.continues else job.token
-        if (key := repr(job.rules)) not in by_rules:
-            by_rules[key] = Rulebook(job.rules)
-        books[first] = by_rules[key]
-    return books
+def rulebooks(jobs: Sequence[Job]) -> dict[Job, Rulebook]:
+    """Each job's known issues, which are those of its last execution. Jobs with equal rules share a book."""
+    rules = {job: job.executions[-1].rules for job in jobs}
+    books = {key: Rulebook(own) for key, own in {repr(own): own for own in rules.values()}.items()}
+    return {job: books[repr(own)] for job, own in rules.items()}
 
 
-def find_causes(results: Results, books: dict[str, Rulebook], processes: int = 1) -> list[Cause]:
+def find_causes(results: Results, books: dict[Job, Rulebook], processes: int = 1) -> list[Cause]:
     """Sets each red test's `cause` and `tolerated`. A rule that could not be applied is a warning."""
     red = [test for test in results.tests if test.red]
     shares = in_parallel(partial(_diagnose_all, results.folder, books), red, processes)
@@ -147,13 +141,13 @@ def _most_exact(members: list[_Member]) -> str:
     return one_line(line) if all(found.line == line for _, found in members) else name
 
 
-def _diagnose_all(folder: Path, books: dict[str, Rulebook], tests: Sequence[TestResult]) -> _Share:
+def _diagnose_all(folder: Path, books: dict[Job, Rulebook], tests: Sequence[TestResult]) -> _Share:
     diagnoses = []
     gaps: set[str] = set()
     with on_budget():
         for test in tests:
             evidence = Evidence(folder, test)
-            diagnoses.append(diagnose(evidence, books[test.job.token]))
+            diagnoses.append(diagnose(evidence, books[test.job]))
             gaps |= evidence.gaps
     faults = [
         f"The known issue `{rule.name}` was switched off: {rule.fault}."
@@ -165,7 +159,7 @@ def _diagnose_all(folder: Path, books: dict[str, Rulebook], tests: Sequence[Test
 
 
 def _cause(
-    name: str, members: list[_Member], folder: Path, whereabouts: _Whereabouts, books: dict[str, Rulebook]
+    name: str, members: list[_Member], folder: Path, whereabouts: _Whereabouts, books: dict[Job, Rulebook]
 ) -> Cause:
     members.sort(key=lambda member: not member[0].blocks or member[1].tolerated)
     for test, found in members:
@@ -174,7 +168,7 @@ def _cause(
     kind = Counter(found.kind for _, found in members).most_common(1)[0][0]
     cause = Cause(name, kind, tests, first.known, first.issue, first.advice, where=whereabouts.of(tests))
     log = readable(Evidence(folder, example))
-    position = _decisive_position(log, first, books[example.job.token])
+    position = _decisive_position(log, first, books[example.job])
     cause.lines, cause.line = fingerprint.decisive_lines(log, position), fingerprint.line_at(log, position)
     if not first.known and example.outcome != "not-run":
         cause.rule = suggest_rule(name, tests, [found.line for _, found in members])

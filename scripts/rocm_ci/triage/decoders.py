@@ -25,17 +25,17 @@ TOTAL_SECONDS = 600.0
 OUTPUT_LIMIT = 2**30  # On disk, before it is cut to its head and tail.
 
 
-def run_decoders(journal: Journal, folder: Path, *, env: Mapping[str, str], stop: Stop) -> None:
+def run_decoders(journal: Journal, *, env: Mapping[str, str], stop: Stop) -> None:
     readers = {
         (file["name"], file["decoder"])
-        for rule in journal.job.rules
+        for rule in journal.execution.rules
         for key, file in leaves(rule["when"])
         if key == "file" and file["decoder"]
     }
     if not readers:
         return
     ends, room, failed = time.monotonic() + TOTAL_SECONDS, FILES_BUDGET, set()
-    for file, decoder in _undecoded(read_results(folder), sorted(readers)):
+    for file, decoder in _undecoded(read_results(journal.folder), sorted(readers)):
         if stop.reason or time.monotonic() > ends or room <= 0:
             journal.notice("Not every kept file was decoded: the time or the space for that ran out.")
             return
@@ -43,7 +43,9 @@ def run_decoders(journal: Journal, folder: Path, *, env: Mapping[str, str], stop
             output = Path(scratch, "text")
             opening = f"ulimit -f {OUTPUT_LIMIT // 1024} || true\nexec > {shlex.quote(str(output))}"
             argv = [*bash(f"{opening}\n{_with_input(decoder)}"), "decoder", str(file)]
-            done = run_command(argv, env=dict(env), stop=stop, limit=FILE_SECONDS)
+            done = run_command(
+                argv, env=dict(env), stop=stop, limit=FILE_SECONDS, cwd=Path(journal.execution.directory)
+            )
             if done.ok:
                 room -= _store(decoded_path(file, decoder), journal.scrub(read_log(output, FILE_LIMIT)))
             elif decoder not in failed and not done.stopped:

@@ -4,40 +4,18 @@ import os
 import re
 import unicodedata
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 from rocm_ci.results.logs import FILE_LIMIT, LEFT_OUT, evidence_path, natural_order
 from rocm_ci.results.model import Attempt, TestResult
+from rocm_ci.results.names import wildcard
 from rocm_ci.text import decode, read_descriptor, slug
 from rocm_ci.triage.fingerprint import opening
 
 DECODED = ".rocm-ci-decoded"
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
-
-
-@cache
-def wildcard(pattern: str) -> Callable[[str], bool]:
-    """Only `*` is special, since ids are full of brackets."""
-    first, *rest = pattern.split("*")
-    if not rest:
-        return pattern.__eq__
-    *middle, last = rest
-
-    def matches(text: str) -> bool:
-        if not text.startswith(first):
-            return False
-        position = len(first)
-        for part in middle:
-            position = text.find(part, position)
-            if position < 0:
-                return False
-            position += len(part)
-        return text.endswith(last, position)
-
-    return matches
 
 
 def composed(text: str) -> str:

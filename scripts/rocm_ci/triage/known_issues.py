@@ -14,9 +14,9 @@ from functools import cache, cached_property
 from typing import Any, ClassVar
 
 from rocm_ci.config.rules import Condition, leaves
-from rocm_ci.results.model import Job
-from rocm_ci.results.names import plain_label
-from rocm_ci.triage.evidence import Evidence, composed, wildcard
+from rocm_ci.results.model import Execution
+from rocm_ci.results.names import covering, plain_label, wildcard
+from rocm_ci.triage.evidence import Evidence, composed
 from rocm_ci.triage.fingerprint import without_quoted_source
 
 SEARCH_SECONDS = 1.0
@@ -113,7 +113,7 @@ class Rule:
                     return found
         return None
 
-    def by_name(self, test_id: str, job: Job) -> bool | None:
+    def by_name(self, test_id: str, job: Execution) -> bool | None:
         """Whether it matches, judged by id, mode and architecture alone. None: that depends on more."""
         return _by_name(self.when, test_id, job)
 
@@ -138,11 +138,11 @@ class Rulebook:
     def naming(self, action: str) -> Callable[[str], object] | None:
         """A quick first sieve for the ids that rules with this action may name. None if there are none."""
         names = [name for rule in self.rules if rule.action == action for name in rule.test_names]
-        parts = {re.escape(max(plain_label(name).split("*"), key=len)) for name in names}
+        parts = {re.escape(max(plain_label(name).removeprefix("./").split("*"), key=len)) for name in names}
         return re.compile("|".join(parts)).search if parts else None
 
 
-def skipper(job: Job) -> Callable[[str], str | None] | None:
+def skipper(job: Execution) -> Callable[[str], str | None] | None:
     """Gives, for a test's id, the name of the rule that skips it. None when no rule skips anything."""
     rules = Rulebook(job.rules).rules
     while rules and rules[-1].action != "skip":
@@ -190,7 +190,7 @@ def _check(condition: Condition) -> _Check:
     if key == "outcome":
         return lambda evidence, _: evidence.test.outcome in names
     if key in ("test", "mode", "arch"):
-        return lambda evidence, _: _is_named(key, names, evidence.test.id, evidence.test.job)
+        return lambda evidence, _: _is_named(key, names, evidence.test.id, evidence.test.job.first)
     raise ValueError(key)
 
 
@@ -232,22 +232,19 @@ def _line_with(text: str, leader: _Search, others: list[_Search]) -> int:
     return -1
 
 
-def _is_named(key: str, names: list[str], test_id: str, job: Job) -> bool:
+def _is_named(key: str, names: list[str], test_id: str, job: Execution) -> bool:
     if key != "test":
         actual = job.id.mode if key == "mode" else job.arch
         return actual is not None and any(wildcard(name)(actual) for name in names)
-    return any(_with_members(plain_label(name))(plain_label(test_id)) for name in names)
+    return _covering(*names)(test_id)
 
 
 @cache
-def _with_members(name: str) -> Callable[[str], bool]:
-    """A folder, a file, a class or a function stands for the tests in it."""
-    forms = [wildcard(name + below) for below in ("", "::*", "[*", "*" if name.endswith("/") else "/*")]
-    part = max(name.split("*"), key=len)
-    return lambda test_id: part in test_id and any(matches(test_id) for matches in forms)
+def _covering(*names: str) -> Callable[[str], bool]:
+    return covering(names, wildcards=True)
 
 
-def _by_name(condition: Condition, test_id: str, job: Job) -> bool | None:
+def _by_name(condition: Condition, test_id: str, job: Execution) -> bool | None:
     ((key, value),) = condition.items()
     if key in ("all", "any"):
         answers, deciding = [_by_name(part, test_id, job) for part in value], key == "any"

@@ -8,7 +8,7 @@ from typing import Any
 from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UsageError
 from rocm_ci.results.journal import JOURNAL
-from rocm_ci.results.model import Attempt, Job, Outcome, Results, TestResult
+from rocm_ci.results.model import Attempt, Execution, Job, Outcome, Results, TestResult
 from rocm_ci.triage.parallel import in_parallel
 
 ERROR_LOG = "error.txt"
@@ -34,13 +34,17 @@ def read_log_folders(folder: Path, rules: list[dict[str, Any]], processes: int) 
         return {name: tests for name in share if (tests := _unless_passed(home, name))}
 
     failing = {name: tests for share in in_parallel(look, names, processes) for name, tests in share.items()}
-    job = Job(JobId("triage", "logs", ("logs",)), "logs", rules=rules, ended=0.0)
+    job = Job(Execution(JobId("triage", "logs", ("logs",)), "logs", rules=rules, ended=0.0))
     passed = Attempt("passed")
     attempts = ((test, one or passed) for name in names for test, one in failing.get(name, [(name, None)]))
     tests = [TestResult(name, job, "logs", attempts=[one], outcome=one.outcome) for name, one in attempts]
     if not failing:
-        job.labels.append(f"No folder holds {ERROR_LOG} or {CRASH_MARKER}. JUnit is for `rocm-ci report`.")
-    return Results(Path("/"), [job], tests)  # The user's own links may lead anywhere, as Bazel's do.
+        job.first.labels.append(
+            f"No folder holds {ERROR_LOG} or {CRASH_MARKER}. JUnit is for `rocm-ci report`."
+        )
+    return Results(
+        Path("/"), [job], [job.first], tests
+    )  # The user's own links may lead anywhere, as Bazel's do.
 
 
 def _unless_passed(home: str, name: str) -> _Tests:

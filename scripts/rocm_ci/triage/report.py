@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
-from rocm_ci.errors import ExitCode
 from rocm_ci.results.history import History
 from rocm_ci.results.model import Problem, Results, TestResult, totals
 from rocm_ci.signatures import matcher
@@ -12,8 +12,6 @@ from rocm_ci.triage import advice, fingerprint, rule_upkeep
 from rocm_ci.triage.causes import Cause, find_causes, rulebooks
 from rocm_ci.triage.changes import Baseline, Changes, compare
 from rocm_ci.triage.evidence import stored_text
-
-_VERDICTS = {ExitCode.GREEN: "green", ExitCode.RED: "red", ExitCode.UNSOUND: "unsound"}
 
 
 @dataclass
@@ -25,14 +23,13 @@ class Report(Results):
     gpu_time: advice.GpuTime | None = None
     unused_rules: list[str] = field(default_factory=list)
     tolerated_but_passing: list[tuple[TestResult, str]] = field(default_factory=list)  # With the rule's name.
-
-    @property
-    def verdict(self) -> str:
-        return _VERDICTS[self.exit_code]
+    page: Path | None = None  # Once all its files are written.
+    wheels: list[Path] = field(default_factory=list)  # Of a build that succeeded.
+    misused: bool = False  # A test framework refused the arguments that it was given just now.
 
     @property
     def simulated(self) -> bool:
-        return any(job.simulated for job in self.jobs)
+        return any(execution.simulated for execution in self.executions)
 
     @cached_property
     def totals(self) -> dict[str, int]:
@@ -79,7 +76,14 @@ def _weight(cause: Cause) -> tuple[int, ...]:
 def analyse(
     results: Results, *, baseline: Baseline | None = None, history: History | None = None, processes: int = 1
 ) -> Report:
-    report = Report(results.folder, results.jobs, results.tests, list(results.problems), history=history)
+    report = Report(
+        results.folder,
+        results.jobs,
+        results.executions,
+        results.tests,
+        list(results.problems),
+        history=history,
+    )
     books = rulebooks(results.jobs)
     report.causes = find_causes(report, books, processes)
     report.changes = changes = compare(results, baseline, history)

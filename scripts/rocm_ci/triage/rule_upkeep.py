@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Sequence
 
-from rocm_ci.results.model import Results, TestResult
+from rocm_ci.results.model import Job, Results, TestResult
 from rocm_ci.triage.fingerprint import fixed_parts
 from rocm_ci.triage.known_issues import Rule, Rulebook
 
@@ -77,39 +77,43 @@ def _quoted(text: str) -> str:
     return json.dumps("".join(mark if mark.isprintable() else "*" for mark in text), ensure_ascii=False)
 
 
-def unused_rules(results: Results, books: dict[str, Rulebook], known: set[str]) -> list[str]:
+def unused_rules(results: Results, books: dict[Job, Rulebook], known: set[str]) -> list[str]:
     rules = [rule for book in books.values() for rule in book.rules if not rule.fault]
     used = set(known)
     if any(rule.action == "skip" for rule in rules):
         for test in results.tests:
             if test.outcome == "skipped":
-                waiting = (rule for rule in books[test.job.token].rules if rule.action == "skip")
+                waiting = (rule for rule in books[test.job].rules if rule.action == "skip")
                 used.update(
-                    rule.name for rule in waiting if rule.name not in used and rule.by_name(test.id, test.job)
+                    rule.name
+                    for rule in waiting
+                    if rule.name not in used and rule.by_name(test.id, test.job.first)
                 )
     return [name for name in dict.fromkeys(rule.name for rule in rules) if name not in used]
 
 
 def tolerated_but_passing(
-    results: Results, books: dict[str, Rulebook], used: set[str], fixed: Sequence[TestResult]
+    results: Results, books: dict[Job, Rulebook], used: set[str], fixed: Sequence[TestResult]
 ) -> list[tuple[TestResult, str]]:
     """Tests that a tolerating rule names by id, and that passed; each with the rule's name.
 
     A rule that also asks for a log may name many tests that never failed. While it still matches
     some, only those that were red in the baseline are listed.
     """
-    sieves = {token: book.naming("tolerate") for token, book in books.items()}
+    sieves = {job: book.naming("tolerate") for job, book in books.items()}
     if not any(sieves.values()):
         return []
     were_red = set(map(id, fixed))
 
     def names(rule: Rule, test: TestResult) -> bool:
-        answer = rule.by_name(test.id, test.job) if rule.action == "tolerate" and rule.test_names else False
+        answer = (
+            rule.by_name(test.id, test.job.first) if rule.action == "tolerate" and rule.test_names else False
+        )
         return rule.name not in used or id(test) in were_red if answer is None else answer
 
     passing = []
     for test in results.tests:
-        sieve = sieves[test.job.token]
+        sieve = sieves[test.job]
         if sieve and test.outcome in ("passed", "xpassed") and sieve(test.id):
-            passing += [(test, rule.name) for rule in books[test.job.token].rules if names(rule, test)][:1]
+            passing += [(test, rule.name) for rule in books[test.job].rules if names(rule, test)][:1]
     return passing

@@ -15,7 +15,7 @@ from rocm_ci.config.identity import JobId
 from rocm_ci.github.steps.finish import end_supervisor, give_back
 from rocm_ci.results.folder import claim
 from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import Job
+from rocm_ci.results.model import Execution
 from support.steps import MAKE_WHEEL, PULL_REQUEST
 
 CONFIG = ".github/rocm-ci.yml"
@@ -204,11 +204,11 @@ def test_finish_ends_a_supervisor_and_reports_from_its_journal(configure, new_ru
 def test_finish_kills_a_supervisor_that_does_not_listen(tmp_path):
     script = """
 import os, pathlib, signal, sys, time
-from rocm_ci.config import identity
+from rocm_ci.config.identity import JobId
 from rocm_ci.results import folder, journal, model
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 with folder.claim(pathlib.Path(sys.argv[1])):
-    journal.Journal(pathlib.Path(sys.argv[1]), model.Job(identity.JobId("n", "m", ()), "t", pid=os.getpid()))
+    journal.Journal(pathlib.Path(sys.argv[1]), model.Execution(JobId("n", "m", ()), "t", pid=os.getpid()))
     print(flush=True)
     time.sleep(60)
 """
@@ -220,7 +220,7 @@ with folder.claim(pathlib.Path(sys.argv[1])):
 
 def test_finish_spares_a_process_that_only_has_the_recorded_pid(tmp_path):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander, claim(tmp_path):
-        Journal(tmp_path, Job(JobId("n", "m", ()), "t", pid=bystander.pid)).end()
+        Journal(tmp_path, Execution(JobId("n", "m", ()), "t", pid=bystander.pid)).end()
         assert not end_supervisor(tmp_path, grace=0.2)
     assert bystander.returncode == 0
 
@@ -409,3 +409,11 @@ def test_a_dispatch_that_changes_what_the_check_means_posts_nothing(new_run, typ
     }
     run = new_run(1, "workflow_dispatch", {"inputs": typed}, **settings)
     assert run.plan().json("record")["narrowed"] == narrowed
+
+
+def test_shards_that_skipped_every_test_hold_back_a_stage_that_needs_them(configure, new_run, project):
+    configure("stages: {unit: {pytest: tests, shards: 2}, later: {run: touch ran, needs: unit}}")
+    project.write({"tests/conftest.py": "import pytest\ndef pytest_runtest_setup(): pytest.skip()"})
+    run = new_run()
+    assert [run.execute(entry).code for entry in run.plan().json("test")] == [0, 0]
+    assert run.execute(*run.planned.json("after")).code == 1 and not (project.path / "ran").exists()

@@ -1,6 +1,8 @@
 import json
 import shlex
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -122,6 +124,16 @@ def test_two_calls_never_match_each_others_artifacts(new_run):
         assert [pattern for pattern in patterns if fnmatchcase(run.jobs[0].artifact, pattern)] == [own]
 
 
+def assignment():
+    """What the run step would run."""
+    with (
+        mock.patch("rocm_ci.jobs.run.run", side_effect=InterruptedError) as started,
+        suppress(InterruptedError),
+    ):
+        job.run(Step.current())
+    return started.call_args.args[0]
+
+
 def test_all_shards_get_the_history_that_the_plan_restored(new_run, project):
     project.write({".rocm-ci-history/history.json": "as restored"})
     run = new_run(shards=2)
@@ -129,14 +141,14 @@ def test_all_shards_get_the_history_that_the_plan_restored(new_run, project):
     project.write({".rocm-ci-history/history.json": "saved since"})
     for entry in entries:
         run.enter(**run.begin(entry))
-        assert job._run_assignment(Step.current()).history.read_text() == "as restored"
+        assert assignment().history.read_text() == "as restored"
 
 
 def test_the_deadline_counts_from_the_jobs_first_step(new_run):
     run = new_run(timeout_minutes=60)
     run.enter(**run.begin(run.plan().json("test")[0]))
     (run.home / "started").write_text("1000")
-    assert job._run_assignment(Step.current()).deadline == 1000 + 54 * 60
+    assert assignment().deadline == 1000 + 54 * 60
 
 
 @given(st.integers(1, 7200))

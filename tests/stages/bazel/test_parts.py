@@ -63,7 +63,7 @@ def test_every_spelling_of_a_repository_is_one():
 def test_a_users_run_under_is_found_wherever_it_applies(project, monkeypatch, arguments, files, brought):
     monkeypatch.chdir(project.write(files).path)
     stage = Stage("targets", "bazel", tuple(arguments.split()), bazel=BazelOptions(("./wrap",)))
-    assert brings_run_under(stage, {"HOME": str(project.path / "home")}) == brought
+    assert brings_run_under(stage, {"HOME": str(project.path / "home")}, project.path) == brought
 
 
 KEYS = st.sampled_from(

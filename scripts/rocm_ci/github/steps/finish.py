@@ -14,7 +14,7 @@ from rocm_ci.github.artifacts import HISTORY_CACHE
 from rocm_ci.github.log import choose_display
 from rocm_ci.github.step import Step, set_outputs
 from rocm_ci.results.folder import claim, is_being_written, is_result_folder
-from rocm_ci.results.reader import read_jobs
+from rocm_ci.results.reader import read_executions
 
 
 def finish(step: Step) -> None:
@@ -26,9 +26,10 @@ def finish(step: Step) -> None:
             raise UnsoundError("The supervisor cannot be ended. Its journal is uploaded as it stands.")
         if is_result_folder(folder) and not step.concluded(folder).exists():
             from rocm_ci.jobs.conclude import conclude  # Slow to load, and seldom needed.
+            from rocm_ci.report.console import final_summary
 
             with claim(folder, keep=True):
-                conclude(folder, choose_display())
+                choose_display().say(final_summary(conclude(folder)))
 
 
 GRACE_SECONDS = 30.0  # A cancelled job has five minutes in all, and must still upload.
@@ -45,7 +46,7 @@ def end_supervisor(folder: Path, grace: float = GRACE_SECONDS) -> bool:
 
 
 def _signal_writer(folder: Path, number: signal.Signals) -> bool:
-    jobs = read_jobs(folder) if is_result_folder(folder) else []
+    jobs = read_executions(folder) if is_result_folder(folder) else []
     if not (jobs and jobs[-1].pid and _has_open(jobs[-1].pid, folder)):
         return False
     with suppress(ProcessLookupError):

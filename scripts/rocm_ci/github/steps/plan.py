@@ -18,7 +18,7 @@ from rocm_ci.github.record import RECORD_FILE, PlannedJob, RunRecord, Subject, W
 from rocm_ci.github.step import CallInputs, Step, set_outputs
 from rocm_ci.results.merge import merge
 from rocm_ci.results.reader import read_results
-from rocm_ci.results.remaining import outstanding
+from rocm_ci.results.remaining import remaining
 from rocm_ci.text import count
 
 _DEFINE_THE_CHECK = ("env", "image", "build", "install", "require-gpus", "working-directory")
@@ -141,13 +141,12 @@ def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) ->
 def _hand_over_results(before: EarlierRun, matrix: Matrix, handover: Path) -> set[JobId]:
     """Gives each job its own earlier results, and returns the jobs that have nothing left to do."""
     results = read_results(before.results)
-    unfinished = outstanding(results)
     # With a fault that no job owns, a job that looks green may be the one that failed.
     doubtful = any(
         problem.blocks and (problem.job is None or problem.job.id.mode == GATE_MODE)
         for problem in results.problems
     )
-    delivered = {job.id.planned: job for job in results.jobs if job.id.attempt and not job.continues}
+    delivered = {job.id.planned: job for job in results.jobs if job.id.attempt}
     same = {(job.id, job.settings) for job in before.record.jobs}
     done = set()
     for job in matrix.jobs:
@@ -155,9 +154,10 @@ def _hand_over_results(before: EarlierRun, matrix: Matrix, handover: Path) -> se
         first = delivered.get(identity)
         if first is None or (identity, entries.settings_digest(job.plan)) not in same:
             continue
-        if first.token in unfinished or not doubtful:
+        left = remaining(first, results)
+        if left or not doubtful:
             _extract(before.results, identity, artifacts.earlier_results(handover, identity))
-            if first.token not in unfinished:
+            if not left:
                 done.add(identity)
     return done
 

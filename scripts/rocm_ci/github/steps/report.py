@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import PurePosixPath
 
+from rocm_ci.errors import ExitCode
 from rocm_ci.github import artifacts, gate
 from rocm_ci.github.api import Api
 from rocm_ci.github.log import annotate, choose_display
@@ -13,6 +14,7 @@ from rocm_ci.github.step import PRIVILEGED_EVENTS, CallInputs, Step, add_to_summ
 from rocm_ci.github.steps.publish import WORDS_FILE
 from rocm_ci.jobs.conclude import conclude
 from rocm_ci.report import markdown
+from rocm_ci.report.console import final_summary
 from rocm_ci.report.wording import headline
 from rocm_ci.results.folder import claim
 from rocm_ci.results.history import History
@@ -32,7 +34,8 @@ def report(step: Step) -> int:
     out = step.outbox / "report"
     with claim(out):
         delivered, history = gate.gather(step, out, name, record, states)
-        merged = conclude(out, choose_display(), expect_all_shards=True, history=History.load(history))
+        merged = conclude(out, all_shards=True, history=History.load(history))
+    choose_display().say(final_summary(merged))
     _write_words(merged)
     if record:
         record.save(out / RECORD_FILE)
@@ -52,7 +55,7 @@ def report(step: Step) -> int:
     elif not record and "plan" in states and step.event_name not in ("workflow_dispatch", *PRIVILEGED_EVENTS):
         # The plan failed. A dispatch may have been narrowed or refused, so it has nothing to say.
         _post(step, name, Subject.of_event(step), merged)
-    return merged.exit_code
+    return ExitCode.of(merged.verdict)
 
 
 def _show(report: Report) -> None:
@@ -74,10 +77,10 @@ def _place(test: TestResult) -> tuple[str | None, int | None]:
     """The failing line, or else the test's own, as a path from the repository's root."""
     failing = test.decisive.location if test.decisive else None
     for path, line in (failing or (None, None), (test.path, test.line)):
-        if path and test.job.repository:
-            full = PurePosixPath(os.path.normpath(PurePosixPath(test.job.directory, path)))
-            if full.is_relative_to(test.job.repository):
-                return str(full.relative_to(test.job.repository)), line
+        if path and test.job.first.repository:
+            full = PurePosixPath(os.path.normpath(PurePosixPath(test.job.first.directory, path)))
+            if full.is_relative_to(test.job.first.repository):
+                return str(full.relative_to(test.job.first.repository)), line
     return None, None
 
 

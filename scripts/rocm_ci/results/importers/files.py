@@ -12,12 +12,11 @@ from rocm_ci.errors import UsageError
 from rocm_ci.results.folder import is_result_folder
 from rocm_ci.results.importers.cases import ImportedTest, read_bounded, record_cases, seconds_from
 from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import Attempt, Job, Severity, StageRecord
+from rocm_ci.results.model import IMPORTED, Attempt, Execution, Severity, StageRecord
 from rocm_ci.results.names import junit_names
-from rocm_ci.results.reader import read_jobs, read_results
+from rocm_ci.results.reader import read_executions, read_results
 from rocm_ci.text import count, decode, one_line
 
-MODE = "imported"
 STAGE = "tests"
 _CRASH_LOG_SUFFIXES = (".jsonl", ".ndjson")
 
@@ -26,8 +25,8 @@ _Crash = tuple[str, str, str]  # Mode, stage and id.
 
 def import_files(paths: Sequence[Path], out: Path) -> None:
     """An unreadable file is a red problem. Files that `out` already holds, unchanged, are not added again."""
-    earlier = read_jobs(out) if is_result_folder(out) else []
-    token = f"{MODE}-{_digest(paths)}"
+    earlier = read_executions(out) if is_result_folder(out) else []
+    token = f"{IMPORTED}-{_digest(paths)}"
     if any(job.token == token for job in earlier):
         return
     cases, faults = _read_all(
@@ -35,11 +34,11 @@ def import_files(paths: Sequence[Path], out: Path) -> None:
     )
     # With nothing else to report, the empty stage is what says that nothing ran.
     staged = bool(cases) or not (earlier or any(severity == "red" for _, severity in faults))
-    journal = Journal(out, Job(JobId("report", MODE, (STAGE,) if staged else ()), token))
+    journal = Journal(out, Execution(JobId("report", IMPORTED, (STAGE,) if staged else ()), token))
     for message, severity in faults:
         journal.problem(message, severity)
     if staged:
-        with journal.stage(StageRecord(STAGE, "imported")):
+        with journal.stage(StageRecord(STAGE, IMPORTED)):
             record_cases(journal, cases)
     journal.end()
 

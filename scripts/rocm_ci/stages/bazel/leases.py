@@ -43,9 +43,9 @@ def pinning_options(context: StageContext, leftovers: Leftovers) -> list[str]:
     """Writes the slots. Their path is part of each test's cache key, so like runs must get the same path."""
     slots = [json.dumps(_slot(context, lease)) for lease in context.leases]
     checksum = zlib.crc32(
-        repr((context.plan.mode, context.stage.name, context.journal.job.arch, slots)).encode()
+        repr((context.plan.mode, context.stage.name, context.journal.execution.arch, slots)).encode()
     )
-    folder = Path(f".rocm-ci-slots-{checksum:08x}").absolute()
+    folder = context.directory / f".rocm-ci-slots-{checksum:08x}"
     python = Path(os.path.realpath(sys.executable))
     try:
         shutil.rmtree(folder, ignore_errors=True)
@@ -80,11 +80,11 @@ def _slot(context: StageContext, lease: Lease) -> dict[str, object]:
     }
 
 
-def brings_run_under(stage: Stage, env: Mapping[str, str]) -> bool:
+def brings_run_under(stage: Stage, env: Mapping[str, str], here: Path) -> bool:
     """Bazel keeps only the last --run_under, so ours would replace one in an rc file or a wrapper."""
-    given = " ".join((*stage.bazel.command, *stage.bazel.startup, *stage.args, _wrapper_text(stage)))
+    given = " ".join((*stage.bazel.command, *stage.bazel.startup, *stage.args, _wrapper_text(stage, here)))
     by_config: dict[str | None, str] = {None: given}
-    for line in _rc_lines(stage, env):
+    for line in _rc_lines(stage, env, here):
         if found := _RC_LINE.match(line):
             by_config[found[1]] = f"{by_config.get(found[1], '')} {found[2]}"
     waiting: list[str | None] = [None]
@@ -96,13 +96,12 @@ def brings_run_under(stage: Stage, env: Mapping[str, str]) -> bool:
     return False
 
 
-def _wrapper_text(stage: Stage) -> str:
-    texts = (_read(Path(word)) for word in stage.bazel.command if "/" in word or Path(word).is_file())
+def _wrapper_text(stage: Stage, here: Path) -> str:
+    texts = (_read(here / word) for word in stage.bazel.command)
     return " ".join(_without_comments(text) for text in texts if text.startswith("#!"))
 
 
-def _rc_lines(stage: Stage, env: Mapping[str, str]) -> Iterator[str]:
-    here = Path.cwd()
+def _rc_lines(stage: Stage, env: Mapping[str, str], here: Path) -> Iterator[str]:
     roots = (
         folder
         for folder in (here, *here.parents)
@@ -116,7 +115,7 @@ def _rc_lines(stage: Stage, env: Mapping[str, str]) -> Iterator[str]:
     while waiting:
         if (path := waiting.pop()) not in seen:
             seen.add(path)
-            for line in _without_comments(_read(path)).replace("\\\n", " ").splitlines():
+            for line in _without_comments(_read(here / path)).replace("\\\n", " ").splitlines():
                 if found := _RC_IMPORT.match(line):
                     waiting.append(Path(found[1].strip("'\"").replace("%workspace%", str(workspace))))
                 yield line

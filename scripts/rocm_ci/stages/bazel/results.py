@@ -9,7 +9,6 @@ from rocm_ci.environments.sanitizer import is_report, summary
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
 from rocm_ci.results.importers.cases import ImportedTest
-from rocm_ci.results.importers.junit import read_junit
 from rocm_ci.results.model import Attempt
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.programs import Program, signal_behind
@@ -38,7 +37,7 @@ def record_target(context: StageContext, target: Target) -> bool:
         if target.is_test and not target.built:
             context.journal.select(None, [(*whole, None)])
             return False
-        if target.built and not target.is_test and whole in context.red_before:
+        if target.built and not target.is_test and whole in context.left.red:
             context.journal.attempt(whole, Attempt("passed", message="It builds now."))
         return True
     green = _record_parts(context, target)
@@ -61,7 +60,7 @@ def _record_parts(context: StageContext, target: Target) -> bool:
             _record_try(context, program, attempt) for attempt in sorted(tries, key=lambda one: one.number)
         ]
         green &= outcomes[-1:] == [True]
-    if green and sharded and (target.label, 0) in context.red_before:
+    if green and sharded and (target.label, 0) in context.left.red:
         context.journal.attempt((target.label, 0), Attempt("passed", message="All its shards passed."))
     return green
 
@@ -116,6 +115,8 @@ def _ending(attempt: Try, signal: str | None, fault: str | None, log: str) -> At
 
 
 def _read_cases(xml: Path | None) -> tuple[list[ImportedTest] | None, str | None]:
+    from rocm_ci.results.importers.junit import read_junit  # XML is slow to import.
+
     if xml is None or not xml.is_file():
         return None, "Its test.xml is missing. Let your --remote_download_regex match `.*/testlogs/.*` too."
     try:

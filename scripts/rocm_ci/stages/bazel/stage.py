@@ -2,7 +2,6 @@
 
 import math
 import re
-import shutil
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -38,15 +37,15 @@ _BROKEN_PACKAGE = re.compile(
 _SANITIZER_OPTION = re.compile(r"asan(?![a-z])|sanitize=address", re.IGNORECASE)
 
 
-def run(stage: Stage, context: StageContext) -> None:
-    _Run(stage, context).run()
+def run(context: StageContext) -> None:
+    _Run(context.stage, context).run()
 
 
 class _Run:
     def __init__(self, stage: Stage, context: StageContext) -> None:
         self._stage = stage
         self._context = context
-        self._shell = Shell(context.display, context.stop, context.journal.scrub)
+        self._shell = Shell(context.display, context.stop, context.journal.scrub, context.directory)
         self._events_file = context.scratch / "events.json"
         self._events = Events(self._events_file)
         self._green: dict[str, bool] = {}  # By label: the targets that are in the journal.
@@ -54,7 +53,7 @@ class _Run:
         self._earlier: dict[str, Target] = {}  # What its earlier starts left unrecorded.
         self._broken_packages: list[str] = []
         # Stored results may spell an external label as the events do, and a rerun must add to their tests.
-        stored = {targets.label_of(name) for name, _ in context.red_before | (context.only or set())}
+        stored = {targets.label_of(name) for name, _ in context.left.red | (context.left.only or set())}
         self._stored = {plain_label(label): label for label in stored}
         self._arguments, self._patterns = targets.split_arguments(stage.args)
         self._replaces = False  # Whether our patterns stand in for a --target_pattern_file.
@@ -67,7 +66,7 @@ class _Run:
     def run(self) -> None:
         stage, context = self._stage, self._context
         context.scratch.mkdir(parents=True, exist_ok=True)
-        if not shutil.which(stage.bazel.command[0], path=self._env.get("PATH")):
+        if not self._shell.which(stage.bazel.command[0], self._env):
             raise UnsoundError(
                 f"Stage {stage.name} cannot run {stage.bazel.command[0]}. "
                 "Install it in the image, or make it executable."
@@ -96,7 +95,12 @@ class _Run:
         context = self._context
         with wrapper.command(context, self._env, options, patterns, self._replaces) as (argv, env):
             return run_command(
-                argv, env=env, stop=context.stop, on_output=on_output, core_dumps=context.plan.core_dumps
+                argv,
+                env=env,
+                stop=context.stop,
+                cwd=context.directory,
+                on_output=on_output,
+                core_dumps=context.plan.core_dumps,
             )
 
     def _select(self) -> list[str] | None:
@@ -104,8 +108,8 @@ class _Run:
         context, patterns = self._context, self._patterns
         ignored = targets.ignored(self._stage, self._env, self._shell, context.scratch)
         left_out = [f"-{pattern}" for pattern in ignored]
-        again = sorted({targets.label_of(test_id) for test_id, _ in context.only or ()})
-        if context.only is None:
+        again = sorted({targets.label_of(test_id) for test_id, _ in context.left.only or ()})
+        if context.left.only is None:
             brought = all(pattern.startswith("-") for pattern in patterns)
             if not (context.skip or context.plan.only or (ignored and brought)):
                 return [*patterns, *left_out]
@@ -114,7 +118,7 @@ class _Run:
             return [*again, *left_out] if again else None
         listing = self._list()
         self._replaces = True
-        if context.only is not None:
+        if context.left.only is not None:
             spelt = {plain_label(label): label for label in listing.targets}
             patterns = [spelt.get(plain_label(label), label) for label in again]
         else:
@@ -122,7 +126,7 @@ class _Run:
             patterns = targets.narrow(listing, only) if only else listing.patterns
         if not patterns or context.stop.reason:
             return None
-        chosen = patterns if context.only is not None or context.plan.only else listing.targets
+        chosen = patterns if context.left.only is not None or context.plan.only else listing.targets
         for label, target in listing.targets.items():
             rule = context.skip and (context.skip(plain_label(label)) or context.skip(label))
             if rule and target.is_test and label in chosen:
@@ -173,7 +177,7 @@ class _Run:
         if not stage.bazel.remote:
             names |= context.project.exported - {"PATH"}
             options += leases.grant_options(self._env)
-            if not leases.brings_run_under(stage, self._env):
+            if not leases.brings_run_under(stage, self._env, context.directory):
                 options += leases.pinning_options(context, leftovers)
         return options + [f"--test_env={name}" for name in sorted(names)]
 

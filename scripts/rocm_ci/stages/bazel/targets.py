@@ -49,7 +49,7 @@ def _is_pattern(word: str, previous: str) -> bool:
 
 def ignored(stage: Stage, env: dict[str, str], shell: Shell, scratch: Path) -> list[str]:
     """The patterns to leave out. In a list, a leading `-` is optional and `#` begins a comment."""
-    lists = [Path(stage.bazel.ignore_file)] if stage.bazel.ignore_file else []
+    lists = [shell.directory / stage.bazel.ignore_file] if stage.bazel.ignore_file else []
     if stage.bazel.ignore_command:
         lists.append(scratch / "ignored")
         script = f"exec > {shlex.quote(str(lists[-1]))}; {stage.bazel.ignore_command}"

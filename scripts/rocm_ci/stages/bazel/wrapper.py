@@ -49,7 +49,9 @@ def command(
     folder = Path(tempfile.mkdtemp(dir=context.scratch))
     path = env.get("PATH", os.defpath)
     for name in ("bazel", "bazelisk"):
-        if shutil.which(name, path=path):
+        if shutil.which(
+            name, path=os.pathsep.join(str(context.directory / entry) for entry in os.get_exec_path(env))
+        ):
             script = _RELAY.format(
                 name=name,
                 folder=shlex.quote(str(folder)),

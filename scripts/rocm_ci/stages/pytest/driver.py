@@ -219,7 +219,7 @@ class Driver:
         worker.clock = time.monotonic()
         if self._settings.junit:
             self._context.facts.junit_paths[self._context.stage.name] = Path(
-                self._context.stage.directory, os.path.expandvars(Path(self._settings.junit).expanduser())
+                self._context.directory, os.path.expandvars(Path(self._settings.junit).expanduser())
             )
         if self._settings.collect_only:
             self._context.facts.misused = True
@@ -237,7 +237,7 @@ class Driver:
         worker.began = worker.clock = time.monotonic()
 
     def _on_uncollectable(self, worker: Worker, fields: dict[str, Any]) -> None:
-        entry = entry_from(fields["entry"])
+        entry = entry_from(fields["entry"], self._context.directory)
         if self._suite is None:
             self._start_up.unimportable.setdefault(entry.path, entry)
             worker.dismissed = True
@@ -252,7 +252,7 @@ class Driver:
             )
 
     def _on_ready(self, worker: Worker, fields: dict[str, Any]) -> None:
-        worker.entries = [entry_from(entry) for entry in fields["entries"]]
+        worker.entries = [entry_from(entry, self._context.directory) for entry in fields["entries"]]
         worker.saw_red = bool(worker.errors)
         self._start_up.ready(worker)
         if self._suite is None and not worker.lazy and self._lister not in list(self._crew):

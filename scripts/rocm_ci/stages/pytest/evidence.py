@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from pathlib import Path
 from typing import Any
 
 from rocm_ci.environments.sanitizer import summary, take_reports
@@ -23,8 +24,12 @@ def log_of(fields: dict[str, Any]) -> str:
     return "\n".join(join_cut(*part) if part[1] else part[0] for part in fields.get("log", ()))
 
 
-def entry_from(fields: dict[str, Any]) -> Entry:
-    name = fields["id"] if fields["id"] not in ("", ".") else os.path.relpath(fields["path"] or ".")
+def entry_from(fields: dict[str, Any], directory: Path) -> Entry:
+    name = (
+        fields["id"]
+        if fields["id"] not in ("", ".")
+        else os.path.relpath(fields["path"] or directory, directory)
+    )
     return Entry(name, fields["path"], _attempt_from(fields), log_of(fields))
 
 

@@ -41,7 +41,7 @@ class Settings:
     def policy(self) -> Policy:
         context = self.context
         flag, stage = self._flag_and_stage(context.stage.timeout, self.timeout)
-        shorten = context.stage.shorten_hangs and not context.red_before
+        shorten = context.stage.shorten_hangs and not context.left.red
         limits = LimitSettings(flag, stage, context.project.time_factor, shorten)
         lead = not context.project.sanitizer  # Its reports are looked for between one test and the next.
         return Policy(limits, context.stage.isolate, self.maxfail, bool(context.plan.probe), lead)

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rocm_ci.config.plan import Stage
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.stages.pytest.driver import Driver, OtherWorkerCountError
 
 
-def run(stage: Stage, context: StageContext) -> None:
+def run(context: StageContext) -> None:
+    stage = context.stage
     # `-n` may hide in addopts, so only a worker can tell. It does so before it loads any conftest.
     free_to_choose = stage.gpus != "all" and not (context.plan.standalone and stage.workers)
     driver = Driver(context, follow_flag=free_to_choose)

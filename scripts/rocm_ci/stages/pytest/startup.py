@@ -34,7 +34,7 @@ class StartUp:
             return True
         path, name = worker.importing
         if path not in self.unimportable:
-            name = name or os.path.relpath(path)
+            name = name or os.path.relpath(path, self._context.directory)
             attempt, log = self._evidence.ending(worker, f"while importing {name}")
             attempt.phase = "import"
             if self._collected:

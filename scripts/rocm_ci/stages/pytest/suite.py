@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from rocm_ci.results.completeness import add_to_digest
 from rocm_ci.results.journal import Selected
 from rocm_ci.results.model import Attempt
+from rocm_ci.results.names import covering
 from rocm_ci.runner.context import StageContext
 from rocm_ci.scheduling.cases import Case, shard_of, weigh
 from rocm_ci.stages.pytest.settings import Settings
@@ -31,13 +32,6 @@ class File:
     signature: int = 0
 
 
-def holds(names: Iterable[str], parameters: bool = True) -> Callable[[str], bool]:
-    """Whether an id is one of these names, or lies under one. Never by a mere prefix."""
-    exact = {name.removeprefix("./").rstrip("/") for name in names}
-    above = tuple(name + joint for name in exact for joint in ("::", "/", "[")[: 2 + parameters])
-    return lambda test_id: test_id in exact or test_id.startswith(above)
-
-
 class Suite:
     def __init__(
         self, context: StageContext, settings: Settings, runs: list[dict[str, Any]], entries: list[Entry]
@@ -50,8 +44,8 @@ class Suite:
         failures_last = sorted(entries, key=lambda entry: entry.attempt.outcome != "skipped")
         entries = list({entry.id: entry for entry in failures_last}.values())
         cases, self.entries = self._narrowed(collected, entries)
-        if context.only is not None:
-            cases, self.entries = self._outstanding(cases, self.entries, context.only)
+        if context.left.only is not None:
+            cases, self.entries = self._outstanding(cases, self.entries, context.left.only)
         elif shard := context.plan.shard:
             ids = [*(case.key[0] for case in cases), *(entry.id for entry in self.entries)]
             context.journal.collection(*add_to_digest((0, 0), ids))
@@ -92,30 +86,33 @@ class Suite:
         if stage.multi_gpu_marked is not None:
             cases = [case for case in cases if (case in self._multi_gpu) == stage.multi_gpu_marked]
         if stage.exclude:
-            excluded = holds(stage.exclude)
+            excluded = covering(stage.exclude)
             cases = [case for case in cases if not excluded(case.key[0])]
             entries = [entry for entry in entries if not excluded(entry.id)]
         if only:
-            wanted = holds(only)
+            wanted = covering(only)
             cases = [case for case in cases if wanted(case.key[0])]
-            entries = [entry for entry in entries if wanted(entry.id) or any(map(holds([entry.id]), only))]
+            entries = [entry for entry in entries if wanted(entry.id) or any(map(covering([entry.id]), only))]
         return cases, entries
 
     def _outstanding(
         self, cases: list[Case], entries: list[Entry], only: set[tuple[str, int]]
     ) -> tuple[list[Case], list[Entry]]:
         """A file that could not be collected before now has tests of its own."""
-        within = holds({name for name, _ in only} - {case.key[0] for case in cases}, parameters=False)
+        within = covering({name for name, _ in only} - {case.key[0] for case in cases})
         cases = [case for case in cases if case.key in only or within(case.key[0])]
         return cases, [entry for entry in entries if within(entry.id)]
 
     def _select(self, cases: list[Case]) -> None:
-        journal = self._context.journal
+        journal, directory = self._context.journal, self._context.directory
         files: list[tuple[str | None, list[Selected]]] = [
-            (os.path.relpath(path), [(*case.key, case.line) for case in run])
+            (os.path.relpath(path, directory), [(*case.key, case.line) for case in run])
             for path, run in groupby(cases, key=lambda case: case.path)
         ]
-        files += [(os.path.relpath(entry.path or "."), [(entry.id, 0, None)]) for entry in self.entries]
+        files += [
+            (os.path.relpath(entry.path or directory, directory), [(entry.id, 0, None)])
+            for entry in self.entries
+        ]
         journal.select_files(files)
         for entry in self.entries:
             entry.attempt.log = journal.logs.save(entry.id, entry.log) if entry.log else None
@@ -123,13 +120,13 @@ class Suite:
 
     def _clear_mended_entries(self, collected: list[Case], entries: list[Entry]) -> None:
         """In a rerun, an entry passes once pytest collects tests under it."""
-        if not self._context.red_before:
+        if not self._context.left.red:
             return
         ids = {*(case.key[0] for case in collected), *(entry.id for entry in entries)}
         parents = {
             parent for test_id in ids - {entry.id for entry in entries} for parent in _parents(test_id)
         }
-        for key in sorted(self._context.red_before):
+        for key in sorted(self._context.left.red):
             if key[0] in parents and key[0] not in ids:
                 self._context.journal.attempt(key, Attempt("passed", phase="import"))
 

@@ -132,10 +132,10 @@ class Launcher:
         # Real conftests pin GPUs by xdist's variables, which a surrounding run may have set.
         env = {name: value for name, value in env.items() if not name.startswith("PYTEST_XDIST_")}
         if not context.stage.env.get("PYTHONHASHSEED", "").isdigit():
-            env["PYTHONHASHSEED"] = str(context.journal.job.hash_seed)
+            env["PYTHONHASHSEED"] = str(context.journal.execution.hash_seed)
         env["ROCM_CI_WORKER"] = str(number)
         env.setdefault("PYTHONUNBUFFERED", "1")  # A crash would lose the buffer.
-        directory = Path(context.journal.job.directory, context.stage.directory)
+        directory = context.directory
         return _Spawned(
             number, home, Connection(context.project.python, env, context.plan.core_dumps, directory)
         )

@@ -1,51 +1,27 @@
-"""`rocm-ci report`: merges result folders, JUnit files and crash logs into one report."""
+"""Combines result folders, JUnit files and crash logs into one result folder."""
 
-import argparse
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rocm_ci.cli.flags import DEFAULT_OUT
 from rocm_ci.errors import UsageError
-from rocm_ci.github.log import choose_display
 from rocm_ci.jobs.conclude import conclude
 from rocm_ci.results.folder import REPORTS, claim, is_result_folder
 from rocm_ci.results.history import History
 from rocm_ci.results.importers.files import import_files
 from rocm_ci.results.journal import JOURNAL
 from rocm_ci.results.merge import mark_as_whole, merge
-from rocm_ci.results.reader import read_jobs
-from rocm_ci.triage.changes import load_baseline
+from rocm_ci.results.reader import read_executions
+from rocm_ci.triage.changes import Baseline
+from rocm_ci.triage.report import Report
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "paths",
-        nargs="+",
-        type=Path,
-        metavar="PATH",
-        help="a result folder (finished or not), a JUnit file, a crashed_tests.jsonl, or a folder of them",
-    )
-    parser.add_argument("--baseline", type=Path, metavar="RESULTS", help="earlier results to compare with")
-    parser.add_argument("--history", type=Path, metavar="F", help="an earlier result folder's history.json")
-    parser.add_argument(
-        "--out", type=Path, metavar="D", help=f"default: a lone result folder itself, else {DEFAULT_OUT}"
-    )
-
-
-def main(args: argparse.Namespace) -> int:
-    lone = len(args.paths) == 1 and _result_folder(args.paths[0])
-    out: Path = args.out or lone or DEFAULT_OUT
-    # Whatever can be refused is read before `out` is cleared.
-    folders, files = _find_inputs(args.paths, out)
+def combine(paths: Sequence[Path], out: Path, baseline: Baseline | None, history: History | None) -> Report:
+    """Reports all that `paths` hold as one whole. What can be refused is read before `out` is cleared."""
+    folders, files = _find_inputs(paths, out)
     if not folders and not any(file.exists() for file in files):
-        fault = "holds no results" if args.paths[0].exists() else "does not exist"
-        raise UsageError(f"{args.paths[0]} {fault}. Name a result folder, a JUnit file or a crash log.")
-    baseline = load_baseline(args.baseline) if args.baseline else None
-    history = History.load(args.history) if args.history else None
-    display = choose_display()
-    if history and history.fault:
-        display.say(f"The history is left out: {history.fault}.")
+        fault = "holds no results" if paths[0].exists() else "does not exist"
+        raise UsageError(f"{paths[0]} {fault}. Name a result folder, a JUnit file or a crash log.")
     in_place = any(folder.resolve() == out.resolve() for folder in folders)
     if not in_place and is_result_folder(out):
         _refuse_to_clear(files, out)
@@ -55,26 +31,25 @@ def main(args: argparse.Namespace) -> int:
             import_files(files, out)
         if not in_place:
             mark_as_whole(out)
-        report = conclude(out, display, expect_all_shards=True, baseline=baseline, history=history)
-    return report.exit_code
+        return conclude(out, all_shards=True, baseline=baseline, history=history)
 
 
-def _result_folder(path: Path) -> Path | None:
-    """A folder's journal or results.json stands for the folder."""
+def result_folder_at(path: Path) -> Path | None:
+    """The result folder that a path names. Its journal or results.json stands for it."""
     folder = path.parent if path.name in (JOURNAL, "results.json") else path
     return folder if is_result_folder(folder) else None
 
 
 def _find_inputs(paths: Sequence[Path], out: Path) -> tuple[list[Path], list[Path]]:
     found = [inner for path in paths for inner in (_search(path, out) if _is_plain_folder(path) else [path])]
-    folders = [folder for path in found if (folder := _result_folder(path))]
+    folders = [folder for path in found if (folder := result_folder_at(path))]
     for folder in folders:
-        read_jobs(folder)  # It refuses a newer format.
+        read_executions(folder)  # It refuses a newer format.
     merged = {folder.resolve() for folder in folders}
     files = {
         path.resolve(): path
         for path in found
-        if not _result_folder(path) and not (path.name in REPORTS and path.resolve().parent in merged)
+        if not result_folder_at(path) and not (path.name in REPORTS and path.resolve().parent in merged)
     }
     return folders, list(files.values())
 

@@ -1,24 +1,55 @@
-"""`rocm-ci triage`: sorts a result folder, or a folder of log folders, into causes. It writes nothing."""
+"""The commands that read results: `report` and `triage`."""
 
 import argparse
 import json
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.cli.flags import flag_type
+from rocm_ci.cli.flags import DEFAULT_OUT, flag_type
 from rocm_ci.config.rules import load_rules
+from rocm_ci.errors import ExitCode
 from rocm_ci.github.log import choose_display
+from rocm_ci.jobs.combine import combine, result_folder_at
+from rocm_ci.jobs.judge import judge
 from rocm_ci.report import console, data
-from rocm_ci.results.completeness import check_completeness
 from rocm_ci.results.folder import is_result_folder
+from rocm_ci.results.history import History
 from rocm_ci.results.model import Results
 from rocm_ci.results.reader import read_results
+from rocm_ci.triage.changes import load_baseline
 from rocm_ci.triage.log_folders import read_log_folders
 from rocm_ci.triage.parallel import usable_processes
-from rocm_ci.triage.report import Report, analyse
+from rocm_ci.triage.report import Report
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def report_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="a result folder (finished or not), a JUnit file, a crashed_tests.jsonl, or a folder of them",
+    )
+    parser.add_argument("--baseline", type=Path, metavar="RESULTS", help="earlier results to compare with")
+    parser.add_argument("--history", type=Path, metavar="F", help="an earlier result folder's history.json")
+    parser.add_argument(
+        "--out", type=Path, metavar="D", help=f"default: a lone result folder itself, else {DEFAULT_OUT}"
+    )
+
+
+def report(args: argparse.Namespace) -> int:
+    lone = len(args.paths) == 1 and result_folder_at(args.paths[0])
+    baseline = load_baseline(args.baseline) if args.baseline else None
+    history = History.load(args.history) if args.history else None
+    display = choose_display()
+    if history and history.fault:
+        display.say(f"The history is left out: {history.fault}.")
+    whole = combine(args.paths, args.out or lone or DEFAULT_OUT, baseline, history)
+    display.say(console.final_summary(whole))
+    return ExitCode.of(whole.verdict)
+
+
+def triage_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path",
         type=Path,
@@ -39,8 +70,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def main(args: argparse.Namespace) -> int:
-    report = analyse(_read(args.path, args.rules, args.jobs), processes=args.jobs)
+def triage(args: argparse.Namespace) -> int:
+    report = judge(_read(args.path, args.rules, args.jobs), processes=args.jobs)
     failing = sum(len(cause.tests) for cause in report.causes)
     skipped = report.totals["skipped"]
     passing = len(report.tests) - failing - skipped
@@ -49,7 +80,7 @@ def main(args: argparse.Namespace) -> int:
         print(json.dumps(_as_json(report, passing, failing), indent=1).replace("##[", "#\\u0023["))
     else:
         choose_display().say(console.triage_summary(report, passing, failing))
-    return report.exit_code
+    return ExitCode.of(report.verdict)
 
 
 def _positive(text: str) -> int:
@@ -59,15 +90,12 @@ def _positive(text: str) -> int:
 
 
 def _read(path: Path, rules_file: Path | None, processes: int) -> Results:
-    rules = None
-    if rules_file:
-        rules = load_rules(rules_file)
+    rules = load_rules(rules_file) if rules_file else None
     if not is_result_folder(path):
         return read_log_folders(path, rules or [], processes)
     results = read_results(path)
-    check_completeness(results)
-    for job in results.jobs:
-        job.rules = job.rules if rules is None else rules
+    for execution in results.executions:
+        execution.rules = execution.rules if rules is None else rules
     return results
 
 

@@ -1,0 +1,242 @@
+"""Runs one execution of a job into its journal: the host, the project's environment, then each stage."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rocm_ci.config.plan import JobPlan, Stage
+from rocm_ci.display import Display
+from rocm_ci.environments.environment import Environment
+from rocm_ci.environments.outputs import keep_artifacts
+from rocm_ci.environments.prepare import prepare
+from rocm_ci.environments.sanitizer import judge_instrumentation
+from rocm_ci.environments.shell import Shell
+from rocm_ci.errors import UnsoundError
+from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
+from rocm_ci.gpus.leases import plan_leases, shortage
+from rocm_ci.gpus.topology import Host
+from rocm_ci.gpus.usage import KfdWatch
+from rocm_ci.jobs.judge import judge, red_stages
+from rocm_ci.processes.commands import run_command
+from rocm_ci.processes.leftovers import Leftovers
+from rocm_ci.processes.stop import Stop
+from rocm_ci.report.reproduce import reproduce_command
+from rocm_ci.results.history import History
+from rocm_ci.results.journal import Journal, new_token
+from rocm_ci.results.model import Execution, StageRecord
+from rocm_ci.results.reader import read_results
+from rocm_ci.results.remaining import Remaining
+from rocm_ci.runner.context import CutShortError, JobFacts, StageContext
+from rocm_ci.runner.health import healthy_leases
+from rocm_ci.stages.registry import run_stage
+from rocm_ci.triage.decoders import run_decoders
+from rocm_ci.triage.known_issues import skipper
+
+DEFAULT_HASH_SEED = 1  # Fixed, so that shards on different runners collect alike.
+
+
+def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, commit: str | None) -> Execution:
+    root = checkout_of(directory)
+    seed = plan.env.get("PYTHONHASHSEED") or os.environ.get("PYTHONHASHSEED", "")
+    return Execution(
+        plan.job_id(attempt),
+        new_token(plan.mode),
+        commit=commit or (_head(root) if root else None),
+        image=plan.image,
+        directory=str(directory),
+        repository=str(root or directory),
+        host=host.name,
+        pid=os.getpid(),
+        arch=",".join(sorted({gpu.arch for gpu in host.gpus})) or None,
+        simulated=host.simulated,
+        hash_seed=int(seed) if seed.isdigit() else DEFAULT_HASH_SEED,
+        plan=plan.to_json(),
+        mode_stages=plan.mode_stages,
+        flaky_is_red=plan.flaky_is_red,
+        allow_failure=plan.allow_failure,
+        may_fail=tuple(stage.name for stage in plan.stages if stage.may_fail),
+    )
+
+
+def checkout_of(directory: Path) -> Path | None:
+    return next((folder for folder in (directory, *directory.parents) if (folder / ".git").exists()), None)
+
+
+def _head(root: Path) -> str | None:
+    command = ["git", "-C", str(root), "rev-parse", "--verify", "--quiet", "HEAD"]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return subprocess.run(command, capture_output=True, text=True, timeout=10).stdout.strip() or None
+    return None
+
+
+class _HeldBackError(Exception):
+    """A stage that this one needs is red, which is no further problem."""
+
+
+@dataclass
+class JobRun:
+    """One execution, while it runs."""
+
+    plan: JobPlan
+    host: Host
+    journal: Journal
+    display: Display
+    stop: Stop
+    history: History
+    left: dict[str, Remaining]  # The stages to run.
+    wheels: Path | None = None
+    red_elsewhere: Collection[str] = ()  # Stages of other jobs that hold back those that need them.
+    facts: JobFacts = field(default_factory=JobFacts)
+
+    def run(self) -> None:
+        """Whatever stops the job is recorded as a problem. Only a journal that cannot be written raises."""
+        leftovers = Leftovers()
+        scratch = Path(tempfile.mkdtemp(prefix="rocm-ci-"))
+        leftovers.add(scratch)
+        try:
+            with self._recording_faults():
+                self._show_host()
+                stages = [stage for stage in self.plan.stages if stage.name in self.left]
+                if kept := [stage for stage in stages if not self._left_out(stage)]:
+                    self._run_stages(kept, scratch)
+        finally:
+            leftovers.remove()
+        with self._recording_faults():
+            keep_artifacts(self.plan.artifacts, self.journal)
+        self.journal.end()
+
+    def _show_host(self) -> None:
+        for notice in self.plan.notices:
+            self.journal.notice(notice)
+        if self.history.fault:
+            self.journal.notice(f"The history was not used, which costs only speed: {self.history.fault}.")
+        with self.display.section("Host"):
+            self.display.say(describe(self.host))
+            for command in [] if self.plan.standalone or self.host.simulated else smi_commands():
+                run_command(
+                    command, env=os.environ, stop=self.stop, limit=SMI_SECONDS, on_output=self.display.say
+                )
+
+    def _left_out(self, stage: Stage) -> bool:
+        """Records a stage that `too-few-gpus` skips. A broken runner or a rerun may not shed tests so."""
+        broken = self.plan.require_gpus and not self.host.gpus
+        why = (
+            stage.skip_if_few_gpus
+            and not (broken or self.left[stage.name].begun)
+            and shortage(self.host, stage)
+        )
+        if why:
+            with self.journal.stage(StageRecord(stage.name, stage.kind, allow_empty=True, skipped=True)):
+                self.journal.label(f"The stage {stage.name} was skipped: {why}.")
+        return bool(why)
+
+    def _run_stages(self, stages: list[Stage], scratch: Path) -> None:
+        for stage in stages:  # A short runner is refused before the build, not after it.
+            if not stage.may_fail:
+                plan_leases(self.host, stage, (), self.plan.require_gpus)
+        shell = Shell(self.display, self.stop, self.journal.scrub, Path(self.journal.execution.directory))
+        with prepare(self.plan, self.journal, shell, scratch, self.wheels) as project:
+            for number, stage in enumerate(stages):
+                self._run_stage(stage, project, scratch / str(number))
+            self._wind_up(project)
+
+    def _run_stage(self, stage: Stage, project: Environment, scratch: Path) -> None:
+        self._raise_if_stopped()
+        scratch.mkdir()
+        plan, left = self.plan, self.left[stage.name]
+        context = StageContext(
+            *(plan, stage, self.journal, self.display, self.stop, self.host, project, scratch),
+            *(self.facts, self.history, left, skipper(self.journal.execution)),
+        )
+        record = StageRecord(
+            stage.name,
+            stage.kind,
+            allow_empty=stage.allow_empty or (bool(plan.only) and len(plan.mode_stages) > 1),
+            multi_gpu_default=stage.multi_gpu_marked is True and not plan.only,
+            reproduce=reproduce_command(plan, stage),
+            env=plan.env | stage.env,
+            whole=left.whole,
+        )
+        with self.display.section(f"Stage {stage.name}"), self._journalled(record, stage):
+            self._check_can_start(context)
+            self.facts.probed.clear()
+            context.leases = healthy_leases(context)
+            with KfdWatch(self.host) as watch:
+                run_stage(context)
+                self._raise_if_stopped()
+                if watch.opened() is False and context.leases[0].devices and stage.holds_gpus:
+                    self._judge_gpu_use(stage)
+
+    def _check_can_start(self, context: StageContext) -> None:
+        stage = context.stage
+        if stage.needs:
+            report = judge(self.journal.folder)
+            job = next(job for job in report.jobs if job.executions[-1].token == self.journal.execution.token)
+            red = red_stages(report, job).union(self.red_elsewhere)
+            if needed := next(filter(red.__contains__, stage.needs), None):
+                raise _HeldBackError(f"It needs the stage {needed}, which is red.")
+        if not context.directory.is_dir():
+            raise UnsoundError(
+                f"Stage {stage.name} cannot run in {stage.directory}, which is no folder. "
+                f"Give its `working-directory` from {self.journal.execution.directory}."
+            )
+
+    @contextmanager
+    def _journalled(self, record: StageRecord, stage: Stage) -> Iterator[None]:
+        """Keeps a stage's records together. One that is cut short has no end, and later stages still run."""
+        try:
+            with self.journal.stage(record, stage.directory):
+                yield
+        except _HeldBackError as reason:
+            self.display.say(str(reason))
+            self.journal.abandon_stage(str(reason))
+        except UnsoundError as error:
+            if not self.stop.reason:
+                self._record(error)
+            if not self.stop.reason or stage.may_fail:  # The end of the job is not that stage's failure.
+                self.journal.abandon_stage(str(error))
+            self._raise_if_stopped()
+
+    def _judge_gpu_use(self, stage: Stage) -> None:
+        if not self.plan.check_gpu_use:
+            return
+        tests = [test for test in read_results(self.journal.folder).tests if test.stage == stage.name]
+        fresh = [attempt for test in tests for attempt in test.attempts if attempt.devices]
+        if any(attempt.started >= self.journal.execution.started - 1 for attempt in fresh):
+            self.journal.problem(
+                f"The stage {stage.name} held GPUs, but no process opened /dev/kfd, so its tests ran on the "
+                "CPU or skipped. Check that the ROCm build of the framework is installed. For a CPU stage "
+                "set `gpus: 0`; to turn this check off, `check-gpu-use: false` (or --no-check-gpu-use)."
+            )
+
+    def _wind_up(self, project: Environment) -> None:
+        planned = self.journal.execution.id.stages
+        whole = all(name in self.left and self.left[name].whole for name in planned)
+        if self.facts.coverage:
+            part_of_mode = self.plan.shard or self.plan.narrowed or set(self.plan.mode_stages) - set(planned)
+            with self.display.section("Coverage"):
+                self.facts.coverage(whole and not part_of_mode)
+        if whole:
+            judge_instrumentation(self.plan, self.facts.instrumented or project.instrumented, self.journal)
+        run_decoders(self.journal, env=project.env, stop=self.stop)
+
+    def _raise_if_stopped(self) -> None:
+        if self.stop.reason:
+            raise CutShortError(f"The run was cut short: {self.stop.reason}.")
+
+    @contextmanager
+    def _recording_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except UnsoundError as error:
+            self._record(error)
+        except OSError as error:  # Such as a full temporary folder.
+            self._record(UnsoundError(f"The job could not go on: {error}"))
+
+    def _record(self, error: UnsoundError) -> None:
+        error = CutShortError(f"The run was cut short: {self.stop.reason}.") if self.stop.reason else error
+        self.journal.problem(str(error), "unsound", error.log, interruption=isinstance(error, CutShortError))
