@@ -83,3 +83,12 @@ def run_command(
             text = f"{output.text()}\n--- stacks at the time limit ---\n{stacks.text}\n"
             return Completed(process.status, seconds, text, timed_out=True)
         return Completed(process.status, time.monotonic() - started, output.text(), stopped=bool(stopped_at))
+
+
+def end_all(processes: Sequence[Process]) -> None:
+    """Kills them, and waits a short while for them to be gone."""
+    for process in processes:
+        process.kill()
+    deadline = time.monotonic() + STOP_GRACE
+    while time.monotonic() < deadline and not all(process.finished() for process in processes):
+        time.sleep(0.005)

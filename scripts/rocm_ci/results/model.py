@@ -43,6 +43,7 @@ class Attempt:
     shortened: bool = False  # It timed out under the shorter limit of a hanging family.
     experiment: bool = False  # Beyond the user's reruns: its pass counts only if the finding excuses.
     conclusive: bool = False  # No later pass makes up for this failure: a sanitizer's report.
+    signature: str | None = None  # The known kind of failure that steered its retry.
 
 
 @dataclass(slots=True)

@@ -38,40 +38,43 @@ class Program:
 
     def record(
         self, ending: Attempt, log: str, cases: Sequence[ImportedTest] | None, files: Path | None = None
-    ) -> bool:
-        """Records one attempt, and returns whether it was green. `cases` is None where none are expected."""
+    ) -> set[TestKey]:
+        """Records one attempt, and returns what was red in it. `cases` is None where none are expected."""
         red_cases = any(case.outcome in RED for case in cases or ())
         kept = None
         if files and (red_cases or ending.outcome in FAILURES):
             kept = self._journal.logs.keep_files(self._key[0], files)
-        self._record_cases(cases or (), replace(ending, files=kept), log)
+        red = self._record_cases(cases or (), replace(ending, files=kept), log)
         explained = ending.outcome == "failed" and red_cases and not ending.conclusive
         if cases is None or (not explained and (ending.outcome != "passed" or self._has_entry)):
             self._has_entry = True
             saved = self._journal.logs.save(self._key[0], log) if ending.outcome in FAILURES else None
             self._journal.attempt(self._key, replace(ending, log=saved, files=kept))
-        return ending.outcome == "passed" and not red_cases
+            red |= {self._key} if ending.outcome in RED else set()
+        return red
 
-    def _record_cases(self, cases: Sequence[ImportedTest], ending: Attempt, log: str) -> None:
+    def _record_cases(self, cases: Sequence[ImportedTest], ending: Attempt, log: str) -> set[TestKey]:
+        red = set()
         seen: Counter[str] = Counter()
         elapsed = 0.0  # JUnit has no start times, so the cases are taken to follow each other.
         for case in cases:
             key = self._key_of(case.id, seen[case.id])
             seen[case.id] += 1
+            red |= {key} if case.outcome in RED else set()
             if case.path:
                 self._journal.select(case.path, [(*key, case.line)])
             for attempt, text in case.attempts:
-                attempt = replace(
-                    attempt, devices=ending.devices, properties=attempt.properties + ending.properties
-                )
+                attempt = replace(attempt, devices=ending.devices, experiment=ending.experiment)
+                attempt.properties += ending.properties
                 if ending.started:  # A cached result has none, and so need not have used a GPU now.
                     attempt.started = ending.started + max(min(elapsed, ending.seconds - attempt.seconds), 0)
                     elapsed += attempt.seconds
                 if attempt.outcome in FAILURES:
                     attempt.log = self._journal.logs.save(key[0], text or log)
-                    attempt.files = ending.files
+                    attempt.files, attempt.signature = ending.files, ending.signature
                     attempt.conclusive = is_report(text)
                 self._journal.attempt(key, attempt)
+        return red
 
     def _key_of(self, case_id: str, place: int) -> TestKey:
         """The same for every attempt of this program."""

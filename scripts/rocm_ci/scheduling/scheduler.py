@@ -3,7 +3,7 @@
 Each public method is an event, takes the time, and returns the commands that follow from it.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from rocm_ci.scheduling.cases import Case, Unit, in_running_order, weigh
 from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start
 from rocm_ci.scheduling.retries import AttemptFacts, Retries, Scene, Trial
 from rocm_ci.scheduling.slots import Slot, SlotState
-from rocm_ci.scheduling.time_limits import Limit, LimitSettings, new_families, time_limit
+from rocm_ci.scheduling.time_limits import Family, Limit, LimitSettings, time_limit
 
 MAX_BARREN_STARTS = 2
 WORTH_SHARING = 0.25  # Seconds. A shorter wait does not pay for splitting a file.
@@ -24,31 +24,34 @@ MAX_LEAD = 256
 
 @dataclass(frozen=True)
 class Policy:
+    """How a stage wants its tests run."""
+
     limits: LimitSettings = LimitSettings()  # noqa: RUF009 - It is frozen.
-    isolate: str = "worker"
-    maxfail: int = 0
-    probes: bool = False
-    lead: bool = True
+    isolate: str = "worker"  # What gets a fresh process: a worker, a file or a test.
+    maxfail: int = 0  # So many red tests halt the stage. 0: none do.
+    probes: bool = False  # A card can be probed after a device's fault.
+    lead: bool = True  # Workers may run ahead through quick tests.
+    one_process: bool = False  # The tests run as they are given, with no retry, until their process ends.
 
 
 class Scheduler:
     def __init__(self, leases: Sequence[frozenset[str]]) -> None:
         """Takes the cards of each slot's lease."""
-        self.slots = [Slot(number, cards) for number, cards in enumerate(leases)]
+        self.slots = [Slot(number, cards) for number, cards in enumerate(leases)]  # Each with its queue.
         for slot in self.slots:
             slot.mates = [mate for mate in self.slots if mate is not slot and mate.cards & slot.cards]
-        self.retries = Retries()
-        self.halted = False
-        self.unsettled: int | None = None  # Unknown until the tests are collected.
+        self.retries = Retries()  # The retries that wait, and what earlier ones showed of tests and cards.
+        self.halted = False  # Running tests finish, and no other begins.
+        self.unsettled: int | None = None  # Tests that are owed an attempt. Unknown until they are listed.
         self._policy = Policy()
-        self._pool: deque[Unit] = deque()
-        self._timed = False
-        self._families = new_families()
-        self._probing: set[str] = set()
-        self._controlled: set[str] = set()
-        self._failures = 0
-        self._start_seconds = 0.0
-        self._commands: list[Command] = []
+        self._pool: deque[Unit] = deque()  # The work that no slot has taken, in running order.
+        self._timed = False  # Whether the tests' weights are seconds from the history.
+        self._families: defaultdict[int, Family] = defaultdict(Family)  # Their hangs, which shorten limits.
+        self._probing: set[str] = set()  # Cards whose probe is under way. They take no work meanwhile.
+        self._controlled: set[str] = set()  # Cards that have had their one control test.
+        self._failures = 0  # Tests that were settled red, for `maxfail`.
+        self._start_seconds = 0.0  # What the latest start of a worker took, and so what a restart costs.
+        self._commands: list[Command] = []  # Those that follow from the event in hand.
 
     @property
     def finished(self) -> bool:
@@ -79,7 +82,10 @@ class Scheduler:
     def collected(self, cases: Sequence[Case], policy: Policy, now: float) -> list[Command]:
         self._policy = policy
         self._timed = weigh(cases)
-        self._pool = deque(in_running_order(cases, len(self.slots), self._timed))
+        in_order = policy.one_process and cases
+        self._pool = deque(
+            [list(cases)] if in_order else in_running_order(cases, len(self.slots), self._timed)
+        )
         self.unsettled = len(cases)
         return self.tick(now)
 
@@ -125,6 +131,7 @@ class Scheduler:
             self.retries.waiting.insert(0, slot.trial)
         if slot.retired or slot.state is SlotState.RUNNING:
             slot.trial = None
+        self.halted |= self._policy.one_process and bool(slot.ran)
         slot.ran.clear()
         slot.promised = 0
         slot.state, slot.since = SlotState.EMPTY, now
@@ -169,7 +176,8 @@ class Scheduler:
             family.slowest = max(family.slowest, facts.seconds)
         if facts.outcome == "passed" and trial.kind == "first":
             slot.last_passed = case
-        if not (failed and self.retries.after_failure(trial, facts, self._scene(slot))):
+        retried = failed and not self._policy.one_process
+        if not (retried and self.retries.after_failure(trial, facts, self._scene(slot))):
             assert self.unsettled
             self.unsettled -= 1
             self._failures += failed

@@ -26,19 +26,20 @@ class Slot:
     mates: list["Slot"] = field(default_factory=list, repr=False)  # Those that share a card with it.
     state: SlotState = SlotState.EMPTY
     since: float = 0.0  # When it entered that state.
-    retired: bool = False
-    starts: int = 0
+    retired: bool = False  # Its card was drained, or its workers cannot start.
+    starts: int = 0  # Of workers, so far.
     barren_starts: int = 0  # In a row: workers that ended by a fault before settling a test.
     trial: Trial | None = None  # Running, or reserved for its next fresh worker.
+    # Its present worker's latest tests, each with the time that it ended.
     ran: deque[tuple[Case, float]] = field(default_factory=lambda: deque(maxlen=REMEMBERED_TESTS))
-    last_passed: Case | None = None
-    queue: deque[Case] = field(default_factory=deque)
+    last_passed: Case | None = None  # It may serve as a control on another card.
+    queue: deque[Case] = field(default_factory=deque)  # The rest of the unit that it took.
     ordered: float = 0.0  # When its worker was last told what to run.
     pace: float = 0.0  # About the seconds of its slowest recent test.
     promised: int = 0  # So many at the front of the queue are its worker's for sure.
-    _queued_weight: float = 0.0
-    _begun_weight: float = 0.0
-    _unit_began: float | None = None
+    _queued_weight: float = 0.0  # Of the queue.
+    _begun_weight: float = 0.0  # Of the unit's tests that it has begun.
+    _unit_began: float | None = None  # When it began the first of those.
 
     def take(self, unit: Unit) -> None:
         self.queue = deque(unit)

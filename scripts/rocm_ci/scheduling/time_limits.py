@@ -1,7 +1,6 @@
 """How long an attempt may take, and why. Pure."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -31,10 +30,6 @@ class Family:
 
     hung: set[Case] = field(default_factory=set)
     slowest: float = 0.0  # Of those that finished.
-
-
-def new_families() -> defaultdict[int, Family]:
-    return defaultdict(Family)
 
 
 def time_limit(case: Case, settings: LimitSettings, family: Family) -> Limit:

@@ -80,7 +80,7 @@ def _attempt(stage: Stage, context: StageContext, program: Program, folder: Path
             ending = replace(ending, outcome="passed", message="")  # The cases tell, and only some count.
         cases = [case for case in cases if _is_named(case.id, context.plan.only)]
     log = "\n".join(filter(None, [done.output, report, *faults]))
-    return program.record(ending, log, cases if stage.junit else None, files) or ending.conclusive
+    return not program.record(ending, log, cases if stage.junit else None, files) or ending.conclusive
 
 
 def _ending(done: Completed, report: str, faults: list[str], output: str) -> Attempt:

@@ -1,18 +1,47 @@
 """Leads from a stage's kind to the code that runs it. `config.kinds` says what each kind can do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
 
+from rocm_ci.errors import UsageError
+from rocm_ci.gpus.leases import Lease
+from rocm_ci.results.model import Attempt, TestKey
 from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.executor import Executor
+from rocm_ci.runner.loop import Runner
 from rocm_ci.stages import command
 from rocm_ci.stages.bazel import stage as bazel
-from rocm_ci.stages.pytest import stage as pytest
+from rocm_ci.stages.pytest import executor as pytest
 
-_RUNS: dict[str, Callable[[StageContext], None]] = {
-    "pytest": pytest.run,
-    "run": command.run,
-    "bazel": bazel.run,
+
+class _Code(NamedTuple):
+    run: Callable[[StageContext], None]
+    executor: Callable[[StageContext], Executor] | None  # None for a kind that schedules its own tests.
+
+
+_CODE = {
+    "pytest": _Code(pytest.run, pytest.PytestExecutor),
+    "run": _Code(command.run, None),
+    "bazel": _Code(bazel.run, None),
 }
 
 
 def run_stage(context: StageContext) -> None:
-    _RUNS[context.stage.kind](context)
+    _CODE[context.stage.kind].run(context)
+
+
+def run_in_order(context: StageContext, tests: Sequence[TestKey], lease: Lease) -> list[Attempt]:
+    """Runs these tests in this order, in one fresh process on this lease, and returns an attempt for each.
+
+    Nothing is retried. A test that the stage lacks, or that comes after the process's end, is `not-run`.
+    """
+    make = _CODE[context.stage.kind].executor
+    if make is None:
+        raise UsageError(f"Stage {context.stage.name} cannot run chosen tests in a chosen order.")
+    context = replace(context, leases=[lease])
+    with closing(make(context)) as executor:
+        runner = Runner(context, executor, in_order=tests)
+        runner.run()
+    return [runner.attempts[key] for key in tests]

@@ -10,6 +10,8 @@ import socket
 from enum import IntEnum
 from typing import Any
 
+from .messages import TYPES
+
 STACK_SIGNAL = signal.SIGRTMAX - 3
 
 
@@ -53,19 +55,19 @@ class Channel:
         if self._getpid() == self._pid:
             self._phase[0] = phase
 
-    def send(self, kind: str, **fields: Any) -> None:
+    def send(self, message: tuple[Any, ...]) -> None:
         if self.forked:
             self._exit(0)  # A test's forked child ran on into pytest. It must not speak for the worker.
-        data = (self._encode([kind, fields]) + "\n").encode()
+        data = (self._encode([type(message).__name__, message]) + "\n").encode()
         while data:
             data = data[self._write(self._descriptor, data) :]
 
-    def receive(self) -> tuple[str, Any]:
+    def receive(self) -> Any:
         line = self._lines.readline()
         if not line:
             self._exit(1)
         kind, fields = self._decode(line.decode())
-        return kind, fields
+        return TYPES[kind](*fields)
 
     def take_permit(self) -> bool:
         """To run the next test without waiting to be told."""

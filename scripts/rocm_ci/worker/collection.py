@@ -11,6 +11,7 @@ import pytest
 
 from .channel import Channel
 from .listing import signature
+from .messages import Importing, Result, Uncollected
 from .outcome import failure_of, skip_reason
 
 _NEVER = 2**30
@@ -29,7 +30,7 @@ def file_of(node: Any) -> pytest.File | None:
 
 class Collection:
     def __init__(self, channel: Channel, lazy: bool, unimportable: Iterable[str]) -> None:
-        self.entries: list[dict[str, Any]] = []  # Files and folders that failed to collect, or skipped.
+        self.uncollected: list[Uncollected] = []
         self.files: dict[str, list[pytest.Item | None]] = {}  # In the order of the supervisor's list.
         self._channel = channel
         self._unimportable = set(unimportable)
@@ -86,14 +87,13 @@ class Collection:
         if report.passed:
             return
         path = self._paths.get(report.nodeid, "")
-        entry: dict[str, Any] = {"id": report.nodeid, "path": path}
         if report.skipped:
-            entry.update(outcome="skipped", message=skip_reason(report))
+            result = Result("skipped", skip_reason(report))
         else:
-            entry.update(outcome="error", phase="import", **failure_of([report], self._directory))
-            if Path(path).name in self._named:
-                self._channel.send("uncollectable", entry=entry)
-        self.entries.append(entry)
+            result = failure_of([report], self._directory)._replace(outcome="error", phase="import")
+        self.uncollected.append(Uncollected(report.nodeid, path, result))
+        if report.failed and Path(path).name in self._named:
+            self._channel.send(self.uncollected[-1])
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self) -> Generator[None, None, None]:
@@ -118,7 +118,7 @@ class Collection:
         """So that a crash or a hang is blamed on the file that was being imported."""
         if path != self._importing:
             self._importing = path
-            self._channel.send("importing", path=path, id=name)
+            self._channel.send(Importing(path, name))
 
 
 def match(ids: list[str], items: list[pytest.Item]) -> list[pytest.Item | None]:

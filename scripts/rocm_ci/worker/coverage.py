@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from .channel import Channel
+from .messages import Coverage, MeasuresCoverage, Spec
 
 
 def _measuring_plugin(config: pytest.Config) -> Any:
@@ -16,9 +17,9 @@ def _measuring_plugin(config: pytest.Config) -> Any:
 
 
 class WorkerCoverage:
-    def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
+    def __init__(self, channel: Channel, spec: Spec) -> None:
         self._channel = channel
-        self._file = spec["coverage_file"]
+        self._file = spec.coverage_file
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, None, None]:
@@ -29,13 +30,13 @@ class WorkerCoverage:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         if plugin := _measuring_plugin(session.config):
             plugin.options.cov_report, plugin.options.cov_fail_under = {}, None
-            self._channel.send("measuring")
+            self._channel.send(MeasuresCoverage())
 
 
 class CoverageReport:
     """Runs no test. pytest-cov finds the workers' data beside its own, and does the rest as usual."""
 
-    def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
+    def __init__(self, channel: Channel, spec: Spec) -> None:
         self._channel = channel
         self._spec = spec
 
@@ -52,17 +53,12 @@ class CoverageReport:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         plugin = _measuring_plugin(session.config)
         data_file = plugin.cov_controller.combining_cov.config.data_file
-        for number, path in enumerate(self._spec["coverage_files"]):
+        for number, path in enumerate(self._spec.combine or ()):
             shutil.copyfile(path, f"{data_file}.rocm-ci-{number}")
         return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         plugin = _measuring_plugin(session.config)
-        self._channel.send(
-            "coverage",
-            table=plugin.cov_report.getvalue(),
-            total=plugin.cov_total,
-            required=plugin.options.cov_fail_under,
-            too_low=bool(session.testsfailed),
-        )
+        table, required = plugin.cov_report.getvalue(), plugin.options.cov_fail_under
+        self._channel.send(Coverage(table, plugin.cov_total, required, too_low=bool(session.testsfailed)))

@@ -22,7 +22,7 @@ def launch() -> int:
     if not os.environ.get("PYTHONSAFEPATH"):
         sys.path.insert(0, str(Path.cwd()))  # As `python -m pytest` does.
     if importlib.util.find_spec("pytest") is None:
-        channel.send("no-pytest")
+        channel.send(sys.modules[f"{PACKAGE}.messages"].CannotStart(has_pytest=False))
         return 1
     session = importlib.import_module(f"{PACKAGE}.session")
     gc.freeze()

@@ -8,11 +8,11 @@ from typing import Any
 
 import pytest
 
+from .messages import Listed, Marks
 from .replaced import MULTI_GPU_MARK, reruns_of
 
 
-def list_tests(session: pytest.Session) -> list[dict[str, Any]]:
-    """Each run of neighbouring tests from one file, in pytest's order."""
+def list_tests(session: pytest.Session) -> Listed:
     origins: dict[tuple[object, str], tuple[int | None, int]] = {}
     families: dict[tuple[object, str, int | None], int] = {}
     runs = []
@@ -24,9 +24,9 @@ def list_tests(session: pytest.Session) -> list[dict[str, Any]]:
             if function not in origins:
                 stem, line = _origin(item, function[1])
                 origins[function] = line, families.setdefault((item.parent, stem, line), len(families))
-            tests.append([item.nodeid, *origins[function], _marks(item)])
-        runs.append({"path": str(path), "tests": tests, "signature": signature(items)})
-    return runs
+            tests.append((item.nodeid, *origins[function], _marks(item)))
+        runs.append((str(path), signature(items), tests))
+    return Listed(runs)
 
 
 def signature(items: Iterable[pytest.Item]) -> int:
@@ -50,7 +50,7 @@ def _origin(item: pytest.Item, name: str) -> tuple[str, int | None]:
     return code.co_name if name.startswith(code.co_name) else name.rstrip("0123456789"), code.co_firstlineno
 
 
-def _marks(item: pytest.Item) -> dict[str, Any] | None:
+def _marks(item: pytest.Item) -> Marks | None:
     marks: dict[str, Any] = {}
     for mark in item.iter_markers():  # The closest first.
         if mark.name == MULTI_GPU_MARK:
@@ -64,7 +64,7 @@ def _marks(item: pytest.Item) -> dict[str, Any] | None:
                 marks.setdefault("timeout", _seconds(item, seconds))
         elif mark.name == "flaky" and (reruns := reruns_of(item, mark)) is not None:
             marks.setdefault("reruns", reruns)
-    return marks or None
+    return Marks(**marks) if marks else None
 
 
 def _seconds(item: pytest.Item, value: Any) -> float:

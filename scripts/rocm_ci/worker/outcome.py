@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from .channel import Channel, Phase
+from .messages import Excerpt, Result, Shown
 from .replaced import may_rerun
 
 _HEAD, _TAIL = 64 * 1024, 192 * 1024
@@ -25,11 +26,10 @@ def skip_reason(report: Report) -> str:
     return str(reason).removeprefix("Skipped: ")[:2000]
 
 
-def head_and_tail(text: str) -> list[Any]:
-    """With the number of characters left out between them."""
+def head_and_tail(text: str) -> Excerpt:
     if len(text) <= _HEAD + _TAIL:
-        return [text, 0, ""]
-    return [text[:_HEAD], len(text) - _HEAD - _TAIL, text[-_TAIL:]]
+        return text, 0, ""
+    return text[:_HEAD], len(text) - _HEAD - _TAIL, text[-_TAIL:]
 
 
 def _message(report: Report) -> str:
@@ -40,18 +40,18 @@ def _message(report: Report) -> str:
     return next((line[1:].strip() for line in reversed(lines) if line.startswith("E ")), lines[-1])[:4000]
 
 
-def _location(report: Report, directory: Path) -> list[Any] | None:
+def _location(report: Report, directory: Path) -> tuple[str, int] | None:
     """The deepest line of the traceback that is the project's own."""
     entries = getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", ())
     places = [getattr(entry, "reprfileloc", None) for entry in entries]
     for place in reversed([*places, getattr(report.longrepr, "reprcrash", None)]):
         path = directory / place.path if place else None
         if place and path and path.is_relative_to(directory) and "site-packages" not in path.parts:
-            return [str(path.relative_to(directory)), int(place.lineno)]
+            return str(path.relative_to(directory)), int(place.lineno)
     return None
 
 
-def failure_of(reports: Sequence[Report], directory: Path) -> dict[str, Any]:
+def failure_of(reports: Sequence[Report], directory: Path) -> Result:
     """The message, place and log of the failures among these reports."""
     failures = [report for report in reports if report.failed]
     parts = [
@@ -61,13 +61,8 @@ def failure_of(reports: Sequence[Report], directory: Path) -> dict[str, Any]:
     sections = dict.fromkeys(
         tuple(section) for report in (*failures, reports[-1]) for section in report.sections
     )
-    return {
-        "message": _message(failures[0]),
-        "location": _location(failures[0], directory),
-        "log": [
-            head_and_tail(part) for part in (*parts, *(f"--- {name} ---\n{text}" for name, text in sections))
-        ],
-    }
+    log = tuple(map(head_and_tail, (*parts, *(f"--- {name} ---\n{text}" for name, text in sections))))
+    return Result("failed", _message(failures[0]), failures[0].when, _location(failures[0], directory), log)
 
 
 class Recorder:
@@ -105,52 +100,49 @@ class Recorder:
         texts = [text for name, text in report.sections if name.endswith(str(report.when))]
         text = "\n".join([report.longreprtext, *texts] if report.failed else texts)
         if text and not self._channel.forked:
-            self._channel.send("earlier", text=text[-_HEAD:])
+            self._channel.send(Shown(text[-_HEAD:]))
 
     def end(self, may_go_on: bool) -> bool:
-        """Returns whether it goes on to the next test. Anything unusual waits for the supervisor's word."""
+        """Sends the result, and says whether to go on. Anything unusual waits for the supervisor's word."""
         result = self.result()
         try:
-            left = self._listdir(self._test_dir)
+            left = bool(self._listdir(self._test_dir))
         except OSError:
-            left = [""]  # The supervisor makes it anew.
-        plain = may_go_on and not left and result["outcome"] in ("passed", "skipped")
-        if left:
-            result["left_files"] = True
-        goes_on = plain and self._channel.take_permit()
-        if goes_on:
-            result["goes_on"], result["output_size"] = True, self._channel.output_size()
+            left = True  # The supervisor makes it anew.
+        goes_on = (
+            may_go_on and not left and result.outcome in ("passed", "skipped") and self._channel.take_permit()
+        )
+        next_output = self._channel.output_size() if goes_on else None
         self._channel.enter(Phase.BETWEEN_TESTS)  # First, or a death now would be blamed on the next test.
-        self._channel.send("result", seconds=round(self._clock() - self._began, 6), **result)
+        seconds = round(self._clock() - self._began, 6)
+        self._channel.send(result._replace(seconds=seconds, left_files=left, next_output=next_output))
         return goes_on
 
-    def result(self) -> dict[str, Any]:
-        """From the reports so far."""
-        reports = self._reports
-        result: dict[str, Any] = {}
-        if self._item.user_properties:
-            result["properties"] = [
-                [str(name), str(value)[:2000]] for name, value in self._item.user_properties
-            ]
-        failure = next((report for report in reports if report.failed), None)
-        if failure:
-            result |= failure_of(reports, self._directory)
-            outcome = (
-                "failed" if any(report.failed and report.when == "call" for report in reports) else "error"
-            )
-            retry = may_rerun(self._item, result["message"])
-            return result | {"outcome": outcome, "phase": failure.when, "may_rerun": retry}
+    def result(self) -> Result:
+        """What the reports so far come to."""
+        result = self._verdict(self._reports)
+        if pairs := self._item.user_properties:
+            return result._replace(properties=tuple((str(name), str(value)[:2000]) for name, value in pairs))
+        return result
+
+    def _verdict(self, reports: list[pytest.TestReport]) -> Result:
+        if any(report.failed for report in reports):
+            failure = failure_of(reports, self._directory)
+            in_call = any(report.failed and report.when == "call" for report in reports)
+            retry = may_rerun(self._item, failure.message)
+            return failure._replace(outcome="failed" if in_call else "error", may_rerun=retry)
         for report in reports:
             if _is_subtest(report) or not (report.skipped or (report.passed and report.when == "call")):
                 continue
-            if hasattr(report, "wasxfail") and report.skipped:
-                return result | {"outcome": "xfailed", "message": report.wasxfail, "error": _message(report)}
-            if hasattr(report, "wasxfail"):
-                return result | {"outcome": "xpassed", "message": report.wasxfail}
-            if report.skipped:
-                return result | {"outcome": "skipped", "message": skip_reason(report)}
-            return result | {"outcome": "passed"}
-        return result | {"outcome": "not-run", "message": "pytest never called this test"}
+            if not hasattr(report, "wasxfail"):
+                return Result("skipped", skip_reason(report)) if report.skipped else Result("passed")
+            reason = str(report.wasxfail or "")
+            return (
+                Result("xfailed", reason, error=_message(report))
+                if report.skipped
+                else Result("xpassed", reason)
+            )
+        return Result("not-run", "pytest never called this test")
 
 
 def quieten(config: pytest.Config) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from .channel import Channel
+from .messages import Configured, Spec, WantsWorkers
 
 MULTI_GPU_MARK = "multiaccelerator"
 
@@ -36,7 +37,7 @@ _MARKS = (
 
 
 class ReplacedPlugins:
-    def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
+    def __init__(self, channel: Channel, spec: Spec) -> None:
         self._channel = channel
         self._spec = spec
         self._ours: set[str] = set()  # A project's own --timeout is none of our business.
@@ -53,8 +54,8 @@ class ReplacedPlugins:
         ]
         self._xdist = _take_xdist_flags(args)
         early.numprocesses, early.dist = None, "no"
-        if (usual := self._spec["workers"]) and (asked := _workers_asked(self._xdist, usual)) != usual:
-            self._channel.send("workers", count=asked)
+        if (usual := self._spec.workers) and (asked := _workers_asked(self._xdist, usual)) != usual:
+            self._channel.send(WantsWorkers(asked))
             self._channel.receive()  # The supervisor starts over, before any conftest has run.
         yield
         self._add_missing_options(early_config, parser)
@@ -81,32 +82,34 @@ class ReplacedPlugins:
         for mark in _MARKS:
             config.addinivalue_line("markers", mark)
         option = config.option
-        self._channel.send(
-            "configured",
+        junit = getattr(option, "xmlpath", None)
+        configured = Configured(
             dist=self._xdist.get("--dist"),
             maxfail=option.maxfail or 0,
-            junit=getattr(option, "xmlpath", None),
+            junit=str(junit) if junit else None,
             uncaptured=getattr(option, "capture", "no") in ("no", "tee-sys"),
-            collect_only=option.collectonly,
+            collect_only=bool(option.collectonly),
             timeout=self._setting(config, "timeout", float, os.environ.get("PYTEST_TIMEOUT")),
             reruns=self._setting(config, "reruns", int, None),
         )
+        self._channel.send(configured)
         option.maxfail, option.xmlpath = 0, None
         if _plugin(config, "xdist.plugin"):  # Its flags may also come as `-vn4`, or in an argument file.
             option.numprocesses, option.dist, option.distload, option.tx = None, "no", False, []
         option.showcapture = "no"  # The supervisor has it already, and it may be huge.
         yield
 
-    def _setting(self, config: pytest.Config, name: str, kind: type, variable: str | None) -> list[Any]:
+    def _setting(self, config: pytest.Config, name: str, kind: type, variable: str | None) -> tuple[Any, Any]:
         """The flag's value, and the ini file's."""
         if f"--{name}" not in self._ours:
-            return [None, None]
+            return None, None
         default = variable or config.getini(name)
         try:
-            return [
-                getattr(config.option, name, None),
-                kind(default) if default not in ("", None, []) else None,
-            ]
+            return getattr(config.option, name, None), kind(default) if default not in (
+                "",
+                None,
+                [],
+            ) else None
         except (TypeError, ValueError):
             raise pytest.UsageError(f"the setting `{name}` takes a number, not {default!r}") from None
 

@@ -12,6 +12,7 @@ from _pytest.warnings import catch_warnings_for_item
 
 from .channel import Channel
 from .collection import file_of
+from .messages import TeardownFailed, TearingDown
 from .outcome import Recorder, head_and_tail
 
 
@@ -28,9 +29,9 @@ class Scopes:
 
     def prepare(self, item: pytest.Item, following: pytest.Item | None) -> None:
         if item is not self._expected:  # A new file, or another worker took the expected test.
-            self._channel.send("tearing-down", now=True)
+            self._channel.send(TearingDown(now=True))
             self._leave_between_tests(item)
-            self._channel.send("tearing-down", now=False)
+            self._channel.send(TearingDown(now=False))
         self._last, self._expected = item, following
 
     def leave_all(self) -> None:
@@ -49,7 +50,7 @@ class Scopes:
             return
         self._down_to(file)
         if self._state.stack.get(file, [()])[0]:
-            self._channel.send("leaving", **self._recorder.result())
+            self._channel.send(TearingDown(now=True, after=self._recorder.result()))
         self._leave(following or file.parent)
 
     def _leave_between_tests(self, keep: pytest.Item | None) -> None:
@@ -66,10 +67,8 @@ class Scopes:
             return
         except BaseException as error:  # noqa: BLE001 - Also pytest.fail's exception, and groups of them.
             assert self._last
+            message = f"{type(error).__name__}: {error}"[:4000]
             self._channel.send(
-                "teardown-failed",
-                after=self._last.nodeid,
-                message=f"{type(error).__name__}: {error}"[:4000],
-                log=[head_and_tail(traceback.format_exc())],
+                TeardownFailed(self._last.nodeid, message, (head_and_tail(traceback.format_exc()),))
             )
-            self.spoiled |= self._channel.receive()[0] == "spoiled"
+            self.spoiled |= self._channel.receive().spoiled

@@ -12,40 +12,43 @@ from typing import Any
 
 import pytest
 
+from . import messages
 from .channel import Channel
-from .collection import Collection, FileDiffersError
+from .collection import Collection
 from .coverage import CoverageReport, WorkerCoverage
 from .listing import list_tests
+from .messages import Spec
 from .outcome import Recorder, quieten
 from .replaced import ReplacedPlugins
 from .scopes import Scopes
 from .sharing import SharedFolders
 
 _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+_MISSING = "This worker collected other tests than the first. Make the collection the same every time."
 
 
 def run(channel: Channel) -> int:
     with closing(channel):
-        _, spec = channel.receive()
-        sys.argv = [str(Path(pytest.__file__).with_name("__main__.py")), *spec["args"]]
+        spec: Spec = channel.receive()
+        sys.argv = [str(Path(pytest.__file__).with_name("__main__.py")), *spec.args]
         plugins: list[object] = [ReplacedPlugins(channel, spec)]
-        if "coverage_files" in spec:
+        if spec.combine is not None:
             plugins.append(CoverageReport(channel, spec))
         else:
-            plugins += [Worker(channel, spec), SharedFolders(channel, spec), WorkerCoverage(channel, spec)]
+            plugins += [Session(channel, spec), SharedFolders(channel, spec), WorkerCoverage(channel, spec)]
             plugins.append(ExitStatus(channel))
         try:
-            return int(pytest.main(list(spec["args"]), plugins))
+            return int(pytest.main(list(spec.args), plugins))
         finally:
             gc.unfreeze()
 
 
-class Worker:
-    def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
+class Session:
+    def __init__(self, channel: Channel, spec: Spec) -> None:
         self._channel = channel
         self._spec = spec
-        self._collection = Collection(channel, spec["lazy"], spec["unimportable"])
-        self._recorder = Recorder(channel, spec["test_dir"])
+        self._collection = Collection(channel, spec.lazy, spec.unimportable)
+        self._recorder = Recorder(channel, spec.test_dir)
         self._environ = os.environ
         self._lease = os.environ.get(_VISIBILITY[0])
 
@@ -54,7 +57,7 @@ class Worker:
         self._channel.share_output()  # As the innermost wrapper: capture has begun, and no conftest has.
         outcome = yield
         if outcome.excinfo and not isinstance(outcome.excinfo[1], pytest.UsageError):
-            self._channel.send("broken")
+            self._channel.send(messages.CannotStart(has_pytest=True))
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(self._collection)
@@ -62,43 +65,36 @@ class Worker:
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if isinstance(excinfo.value, pytest.exit.Exception):
-            self._channel.send("halted", reason=f"pytest.exit was called ({excinfo.value})", red=False)
+            self._channel.send(messages.Halted(f"pytest.exit was called ({excinfo.value})", red=False))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         quieten(session.config)
         scopes = Scopes(session, self._channel, self._recorder)
         self._report_visibility()
-        self._channel.send("ready", entries=self._collection.entries)
-        while True:
-            kind, order = self._channel.receive()
-            if kind == "list":
-                self._channel.send("listed", runs=list_tests(session))
-            elif kind == "run":
-                self._run(session, scopes, order)
+        self._channel.send(messages.Collected(self._collection.uncollected))
+        while not isinstance(order := self._channel.receive(), messages.Finish):
+            if isinstance(order, messages.ListTests):
+                self._channel.send(list_tests(session))
             else:
-                break
+                self._run(session, scopes, order)
         scopes.leave_all()
         return True
 
-    def _run(self, session: pytest.Session, scopes: Scopes, order: dict[str, Any]) -> None:
-        if "ids" in order:
+    def _run(self, session: pytest.Session, scopes: Scopes, order: messages.RunTests) -> None:
+        if order.ids is not None:
             try:
-                self._collection.open(session, order["path"], order["ids"], order["signature"])
-            except FileDiffersError:
-                self._channel.send("differs")
-                return
+                self._collection.open(session, order.path, order.ids, order.signature)
             except Exception:  # noqa: BLE001 - Hooks that expect the whole collection may raise anything.
                 traceback.print_exc()
-                self._channel.send("differs")
+                self._channel.send(messages.HandsBack(file_differs=True))
                 return
-            if self._spec["lazy"]:
+            if self._spec.lazy:
                 self._report_visibility()
-        items = self._collection.files[order["path"]]
-        lined_up = [*(items[position] for position in order["tests"]), None]
-        for item, following in pairwise(lined_up):
+        items = self._collection.files[order.path]
+        for item, following in pairwise([*(items[position] for position in order.positions), None]):
             if item is None:
-                self._channel.send("missing")
+                self._channel.send(messages.Result("error", _MISSING, log=((_MISSING, 0, ""),)))
                 break
             if not self._run_one(session, scopes, order, item, following):
                 break
@@ -107,26 +103,26 @@ class Worker:
         self,
         session: pytest.Session,
         scopes: Scopes,
-        order: dict[str, Any],
+        order: messages.RunTests,
         item: pytest.Item,
         following: pytest.Item | None,
     ) -> bool:
         scopes.prepare(item, following)
         if scopes.spoiled:
-            self._channel.send("spoiled")
+            self._channel.send(messages.HandsBack(file_differs=False))
             return False
         self._recorder.begin(item)
-        setattr(item, "execution_count", order["attempt"])  # noqa: B010 - As pytest-rerunfailures does.
+        setattr(item, "execution_count", order.attempt)  # noqa: B010 - As pytest-rerunfailures does.
         # To a hook, no next item means that the session ends. So any other stands in for an unknown one.
         others = (other for other in reversed(session.items) if other is not item)
-        announced = following or (None if order["last"] else next(others, None))
+        announced = following or (None if order.last else next(others, None))
         try:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=announced)
         except BaseException:
             scopes.give_back()
             raise
         if reason := session.shouldstop or session.shouldfail:
-            self._channel.send("halted", reason=f"a plugin stopped the session ({reason})", red=True)
+            self._channel.send(messages.Halted(f"a plugin stopped the session ({reason})", red=True))
         # A fixture may clear the environment for a while, which pins nothing.
         if moved := self._environ.get(_VISIBILITY[0], self._lease) != self._lease:
             self._report_visibility()
@@ -134,7 +130,7 @@ class Worker:
 
     def _report_visibility(self) -> None:
         self._lease = self._environ.get(_VISIBILITY[0])
-        self._channel.send("visible", variables={name: self._environ.get(name) for name in _VISIBILITY})
+        self._channel.send(messages.Visible({name: self._environ.get(name) for name in _VISIBILITY}))
 
 
 class _OwnStatus(int):
@@ -153,7 +149,7 @@ class ExitStatus:
         yield
         if limit is not None:
             in_tests = len(reporter.stats.get("warnings", ())) - before
-            self._channel.send("warnings", limit=limit, in_collection=before, in_tests=in_tests)
+            self._channel.send(messages.Warnings(limit, before, in_tests))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
@@ -162,4 +158,4 @@ class ExitStatus:
         own = session.exitstatus
         outcome = yield
         if session.exitstatus is own and not outcome.excinfo:
-            self._channel.send("status", own=int(own))
+            self._channel.send(messages.OwnStatus(int(own)))

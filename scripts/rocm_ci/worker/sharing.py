@@ -11,10 +11,11 @@ from typing import Any
 import pytest
 
 from .channel import Channel
+from .messages import CacheFolder, Spec
 
 
 class SharedFolders:
-    def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
+    def __init__(self, channel: Channel, spec: Spec) -> None:
         self._channel = channel
         self._spec = spec
 
@@ -23,13 +24,13 @@ class SharedFolders:
         plugins = early_config.pluginmanager
         if plugins.has_plugin("xdist") or plugins.has_plugin("xdist.plugin"):
             # After xdist's fixtures and before the project's, so that it overrides only the first.
-            plugins.register(_XdistFixtures(self._spec["name"], self._spec["run_id"]))
+            plugins.register(_XdistFixtures(self._spec.name, self._spec.run_id))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
         # As under xdist, the parent of each worker's folder is common to all.
-        parent = config.invocation_params.dir / (config.option.basetemp or self._spec["temporary"])
-        cleared = Path(self._spec["scratch"], "cleared")
+        parent = config.invocation_params.dir / (config.option.basetemp or Path(self._spec.scratch, "tmp"))
+        cleared = Path(self._spec.scratch, "cleared")
         with self._turn():
             if not cleared.exists():  # Plain pytest would do this once, before any test.
                 cleared.touch()
@@ -38,7 +39,7 @@ class SharedFolders:
                     pytest.Cache.for_config(config, _ispytest=True)
         config.option.cacheclear = False
         parent.mkdir(parents=True, exist_ok=True)
-        config.option.basetemp = str(parent / self._spec["name"])
+        config.option.basetemp = str(parent / self._spec.name)
         yield
 
     @pytest.hookimpl(tryfirst=True)
@@ -59,11 +60,11 @@ class SharedFolders:
 
         cache.get, cache.set = get, set_
         set_("cache/rocm-ci", True)  # Makes pytest create its folder, which a crash would keep it from.
-        self._channel.send("cache", folder=str(cache._cachedir))
+        self._channel.send(CacheFolder(str(cache._cachedir)))
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        lock = os.open(self._spec["scratch"], os.O_RDONLY)
+        lock = os.open(self._spec.scratch, os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield

@@ -28,7 +28,7 @@ def record_target(context: StageContext, target: Target) -> bool:
     if target.fault is not None:
         log = "\n".join([*map(_text, target.fault_logs), target.fault])
         message = f"It did not build: {decisive_line(context.journal.scrub(log))}"
-        return Program(context, whole).record(Attempt("error", message=message), log, None)
+        return not Program(context, whole).record(Attempt("error", message=message), log, None)
     if target.incompatible:
         if target.is_test:
             context.journal.attempt(whole, Attempt("skipped", message="Incompatible with this platform."))
@@ -43,7 +43,7 @@ def record_target(context: StageContext, target: Target) -> bool:
     green = _record_parts(context, target)
     if green and target.verdict not in ("PASSED", "FLAKY", None):
         failure = Attempt("error", message=f"Bazel's verdict is {target.verdict}, though no test failed.")
-        return Program(context, whole).record(failure, failure.message, None)
+        return not Program(context, whole).record(failure, failure.message, None)
     return green
 
 
@@ -86,7 +86,7 @@ def _record_try(context: StageContext, program: Program, attempt: Try) -> bool:
         program.record(ending, log, None)
         return True
     files = attempt.files.get("test.outputs")
-    return program.record(ending, "\n".join(filter(None, [log, fault])), cases, files)
+    return not program.record(ending, "\n".join(filter(None, [log, fault])), cases, files)
 
 
 def _devices(context: StageContext, log: str) -> tuple[str, ...]:

@@ -5,16 +5,19 @@ import os
 import resource
 import socket
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from rocm_ci import worker
 from rocm_ci.processes.output import Output
 from rocm_ci.processes.process import Process
 from rocm_ci.text import read_descriptor
 from rocm_ci.worker.channel import STACK_SIGNAL, Phase
+from rocm_ci.worker.messages import TYPES
 
 
 class Permits:
@@ -44,8 +47,6 @@ class Permits:
         os.close(self._writing_end)
 
 
-Message = tuple[str, dict[str, Any]]
-
 _SCRIPT = str(Path(worker.__file__).with_name("launch.py"))
 _DESCRIPTORS = 20  # For a slot: its worker's, and those of the interpreter that stands by.
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -62,7 +63,7 @@ def make_room_for(slots: int) -> None:
 
 class Connection:
     def __init__(self, python: str, env: Mapping[str, str], core_dumps: bool, cwd: Path) -> None:
-        """It imports pytest, and then waits for the message `spec`."""
+        """It imports pytest, and then waits for a `Spec`."""
         self.output = Output()
         self.permits = Permits()
         self.hung_up = False
@@ -71,8 +72,8 @@ class Connection:
         self._outbox = b""
         self._phase = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._phase.write(bytes([Phase.BETWEEN_TESTS]))
-        self.connection, far_end = socket.socketpair()
-        self.connection.setblocking(False)
+        self.socket, far_end = socket.socketpair()
+        self.socket.setblocking(False)
         with far_end:
             passed = [far_end.fileno(), self._phase.fileno(), self.permits.reading_end]
             argv = [python, _SCRIPT, *map(str, passed)]
@@ -80,20 +81,31 @@ class Connection:
                 argv, env, self.output.fileno(), cwd=cwd, pass_fds=passed, core_dumps=core_dumps
             )
 
-    def send(self, kind: str, fields: Mapping[str, Any] | None = None) -> None:
-        self._outbox += (_encode([kind, fields]) + "\n").encode()
+    def send(self, message: tuple[Any, ...]) -> None:
+        self._outbox += (_encode([type(message).__name__, message]) + "\n").encode()
         self.flush()
 
     def flush(self) -> None:
         """Never blocks: a worker that does not read must not stop the supervisor."""
         with suppress(OSError):
             while self._outbox:
-                self._outbox = self._outbox[self.connection.send(self._outbox) :]
+                self._outbox = self._outbox[self.socket.send(self._outbox) :]
 
-    def receive(self) -> list[Message] | None:
-        """The messages that one read completes; None if there is nothing to read."""
+    def receive(self) -> Iterator[object]:
+        """The messages that have arrived."""
+        while (lines := self._read_lines()) is not None:
+            for line in lines:
+                try:
+                    kind, fields = _decode(line.decode())
+                    expected = TYPES[kind]
+                except (ValueError, TypeError, KeyError):
+                    continue  # A test wrote to our socket. Its result is lost, so it will time out.
+                yield msgspec.convert(fields, expected, strict=False)
+
+    def _read_lines(self) -> list[bytes] | None:
+        """The lines that one read completes; None if there is nothing to read."""
         try:
-            data, descriptors, _, _ = socket.recv_fds(self.connection, 65536, 2)
+            data, descriptors, _, _ = socket.recv_fds(self.socket, 65536, 2)
         except BlockingIOError:
             return None
         except ConnectionError:
@@ -110,7 +122,7 @@ class Connection:
             return []
         *lines, rest = b"".join(self._inbox).split(b"\n")
         self._inbox = [rest]
-        return [message for line in lines if line and (message := _parse(line))]
+        return lines
 
     @property
     def phase(self) -> Phase:
@@ -136,13 +148,5 @@ class Connection:
     def close(self) -> None:
         for descriptor in self._captures:
             os.close(descriptor)
-        for part in (self.connection, self._phase, self.permits, self.output, self.process):
+        for part in (self.socket, self._phase, self.permits, self.output, self.process):
             part.close()
-
-
-def _parse(line: bytes) -> Message | None:
-    try:
-        kind, fields = _decode(line.decode())
-    except (ValueError, TypeError):
-        return None  # A test wrote to our socket. Its result is lost, so it will time out.
-    return kind, fields

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from rocm_ci.display import Progress
 from rocm_ci.results.model import FAILURES, GPU_TIME_USES, Attempt
 from rocm_ci.runner.context import StageContext
-from rocm_ci.stages.pytest.workers import Worker
+from rocm_ci.runner.executor import State, Worker
 from rocm_ci.text import one_line
 
 _FAILURES_SHOWN = 200
+_WORDS = {State.STARTING: "starting", State.FINISHING: "exiting"}
 
 
-class Tally:
+class Meter:
     def __init__(self, context: StageContext) -> None:
         self.total: int | None = None
         self.failed_by_id: dict[str, bool] = {}
@@ -36,14 +37,10 @@ class Tally:
 
     def attempted(self, worker: Worker, attempt: Attempt) -> None:
         assert worker.trial
-        use = (
-            "hangs"
-            if attempt.outcome == "timeout"
-            else "tests"
-            if worker.trial.kind == "first"
-            else "retries"
+        use = "tests" if worker.trial.kind == "first" else "retries"
+        self._seconds["hangs" if attempt.outcome == "timeout" else use] += (
+            attempt.seconds * self._shares[worker.slot]
         )
-        self._seconds[use] += attempt.seconds * self._shares[worker.slot]
         if attempt.outcome in FAILURES and worker.trial.kind != "control":
             self.show(worker.trial.case.key[0], attempt, f" on {worker.place}")
 
@@ -62,12 +59,9 @@ class Tally:
         now = time.monotonic()
         activity = {}
         for worker in sorted(workers, key=lambda worker: worker.slot):
-            doing = "exiting" if worker.finishing else "idle" if worker.ready else "starting"
+            doing = _WORDS.get(worker.doing, "idle")
             place = f"{worker.place} #{worker.slot}" if worker.lease.shared else worker.place
-            activity[place] = (
-                worker.trial.case.key[0] if worker.trial else doing,
-                now - (worker.clock or now),
-            )
+            activity[place] = (worker.trial.case.key[0] if worker.trial else doing, worker.waited)
         self._context.display.progress(
             Progress(self._done, self.red, self.total, now - self._began, activity)
         )

@@ -1,0 +1,155 @@
+"""What a kind of stage gives the runner: an executor that starts workers, and workers that run tests."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from rocm_ci.gpus.leases import Lease
+from rocm_ci.processes.commands import TICK
+from rocm_ci.processes.process import Process
+from rocm_ci.processes.stacks import StackDump
+from rocm_ci.runner.endings import Ending
+from rocm_ci.runner.selection import Listing
+from rocm_ci.scheduling.commands import Run
+from rocm_ci.scheduling.retries import Trial
+from rocm_ci.scheduling.time_limits import Limit
+
+
+class Ready(NamedTuple):
+    """The worker can take a test."""
+
+
+class Halt(NamedTuple):
+    """The framework wants no further test to begin."""
+
+    reason: str
+
+
+Event = Listing | Ready | Ending | Halt
+
+
+class State(Enum):
+    STARTING = auto()
+    IDLE = auto()
+    TESTING = auto()
+    PREPARING = auto()  # It holds a test, but does work that is no part of it, such as an import.
+    FINISHING = auto()
+    OVERDUE = auto()  # Its stacks are taken, and then it is killed. Nothing that it says counts any more.
+    DISMISSED = auto()  # We kill it for a reason of our own, which is no fault of its.
+
+
+@dataclass
+class Hang:
+    limit: Limit
+    seconds: float
+    stacks: StackDump
+    asked_at: float | None = None  # When it was asked for its own stacks.
+
+
+class Worker(ABC):
+    """Holds a slot's lease and runs its tests. The states are the runner's, and a subclass does the rest."""
+
+    def __init__(self, number: int, slot: int, lease: Lease, home: Path) -> None:
+        self.number, self.slot, self.lease = number, slot, lease
+        self.devices = tuple(map(str, lease.devices))
+        self.place = f"GPU {','.join(self.devices)}" if self.devices else f"CPU slot {slot}"
+        self.test_dir, self.reports = home / "files", home / "reports"
+        self.process: Process | None = None
+        self.state = self.doing = State.STARTING  # `doing` stays what it was when it is overdue or dismissed.
+        self.launched = self.since = time.monotonic()  # `since` is when its present wait began.
+        self.trial: Trial | None = None  # The attempt in hand.
+        self.began = 0.0  # When that began.
+        self.hang: Hang | None = None
+        self.faulty = False  # It ended with no test to blame, so the next one may well do so too.
+
+    @property
+    def waited(self) -> float:
+        return 0.0 if self.state is State.IDLE else time.monotonic() - self.since
+
+    def enter(self, state: State) -> None:
+        self.state, self.since = state, time.monotonic()
+        self.doing = state
+
+    def begin(self, trial: Trial | None, began: float) -> None:
+        self.trial, self.began, self.hang = trial, began, None
+        self.enter(State.TESTING)
+
+    def rest(self) -> None:
+        self.trial = None
+        self.enter(State.IDLE)
+
+    def finish(self) -> None:
+        """Lets it tear down and exit. A test in hand goes back to the scheduler."""
+        self.trial = None
+        self.enter(State.FINISHING)
+
+    def dismiss(self) -> None:
+        self.state = State.DISMISSED
+        if self.process:
+            self.process.kill()
+
+    def time_out(self, limit: Limit) -> None:
+        self.hang = Hang(limit, self.waited, StackDump(self.process.pid if self.process else None))
+        self.state = State.OVERDUE
+
+    def end_overdue(self) -> None:
+        """Takes the next step: stacks from outside, then from inside, then the kill."""
+        assert self.hang and self.process
+        if self.hang.asked_at is None:
+            if self.hang.stacks.done:
+                self.ask_for_stacks()
+                self.hang.asked_at = time.monotonic()
+        elif time.monotonic() >= self.hang.asked_at + TICK:
+            self.process.kill()
+
+    @abstractmethod
+    def run(self, order: Run) -> None:
+        """Starts the order's test. `begin` has been called."""
+
+    @abstractmethod
+    def hear(self) -> Iterator[Event]:
+        """What has happened since the last call. The runner deals with each before it asks for the next."""
+
+    @abstractmethod
+    def has_ended(self) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def descriptors(self) -> list[int]:
+        """What to wait on besides its process."""
+        return []
+
+    def recall(self) -> int:
+        """Takes back the permits to run ahead, and returns how many it had left."""
+        return 0
+
+    def ask_for_stacks(self) -> None:  # noqa: B027 - Not every process can tell its own.
+        """Has the process print its own stacks."""
+
+    def account_for_end(self) -> Ending | None:
+        """Once it has ended and been heard: the ending of the test that it took with it."""
+        return None
+
+    def interrupted(self) -> Ending | None:
+        """When the run is cancelled: what is known of the test in hand."""
+        return None
+
+
+class Executor(Protocol):
+    """One of its workers must send a `Listing` before any test can run."""
+
+    @property
+    def overhead_limit(self) -> float:
+        """The seconds that a worker gets for whatever is no test."""
+
+    def start(self, slot: int, is_replacement: bool) -> Worker: ...
+
+    def conclude(self, any_test_red: bool) -> None:
+        """Records the faults that no test explains. It raises if no worker could list the tests."""
+
+    def close(self) -> None: ...

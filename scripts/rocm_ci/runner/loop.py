@@ -1,0 +1,219 @@
+"""Connects the scheduler to real workers: what they say becomes its events, and its commands their work."""
+
+import select
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+from rocm_ci.processes.commands import TICK, Completed, end_all
+from rocm_ci.results.model import FAILURES, Attempt, TestKey
+from rocm_ci.runner import health, selection
+from rocm_ci.runner.context import CutShortError, StageContext
+from rocm_ci.runner.endings import Ending
+from rocm_ci.runner.executor import Executor, Halt, Ready, State, Worker
+from rocm_ci.runner.meter import Meter
+from rocm_ci.runner.recorder import Recorder
+from rocm_ci.runner.selection import Listing
+from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start
+from rocm_ci.scheduling.scheduler import Policy, Scheduler
+from rocm_ci.scheduling.time_limits import Limit
+from rocm_ci.text import count
+
+_NAP = 0.005
+
+
+class Runner:
+    """Runs one stage on its leases. With `in_order`, it runs just those tests, in one process."""
+
+    def __init__(
+        self, context: StageContext, executor: Executor, in_order: Sequence[TestKey] | None = None
+    ) -> None:
+        self.meter = Meter(context)
+        self.attempts = {key: Attempt("not-run") for key in in_order or ()}  # Kept only for those.
+        self._context = context
+        self._executor = executor
+        self._in_order = in_order is not None
+        self._recorder = Recorder(context)
+        self._scheduler = Scheduler([lease.cards for lease in context.leases])
+        self._workers: dict[int, Worker] = {}  # By slot.
+        self._probes: dict[str, Future[Completed]] = {}  # By card.
+        self._halted_by: str | None = None
+        self._next_round = 0.0
+
+    def run(self) -> None:
+        with ThreadPoolExecutor() as self._threads:
+            try:
+                self._loop()
+            finally:
+                self._end_all()
+                self._recorder.record_findings(self._scheduler.retries.findings())
+        self.meter.record()
+        if not self._context.stop.reason:
+            self._executor.conclude(any_test_red=bool(self.meter.red))
+            self._account_for_rest()
+
+    def _loop(self) -> None:
+        self._obey(self._scheduler.tick(time.monotonic()))
+        while not self._scheduler.finished and not self._context.stop.reason:
+            slots = [self._scheduler.slots[number] for number in self._workers]
+            if all(slot.promised * slot.pace > 4 * _NAP for slot in slots):
+                time.sleep(_NAP)  # Nobody waits for us, and results are cheaper to take in by the handful.
+            self._listen()
+            if time.monotonic() >= self._next_round:
+                self._next_round = time.monotonic() + TICK
+                self._make_round()
+
+    def _listen(self) -> None:
+        poll = select.poll()
+        owners: dict[int, Worker] = {}
+        for worker in self._workers.values():
+            owners |= dict.fromkeys(worker.descriptors(), worker)
+            if worker.process:
+                poll.register(worker.process, select.POLLIN)
+        for descriptor in owners:
+            poll.register(descriptor, select.POLLIN)
+        for descriptor, _ in poll.poll(max(self._next_round - time.monotonic(), 0) * 1000):
+            if descriptor in owners:
+                self._hear(owners[descriptor])
+            else:
+                self._next_round = 0.0  # A process may have ended.
+
+    def _make_round(self) -> None:
+        for worker in list(self._workers.values()):
+            ended = worker.has_ended()  # Asked first, so that its last words are heard.
+            self._hear(worker)
+            (self._on_ended if ended else self._watch)(worker)
+        for card, probe in list(self._probes.items()):
+            if probe.done():
+                healthy = health.judge_probe(self._context, card, self._probes.pop(card).result())
+                self._obey(self._scheduler.probed(card, healthy, time.monotonic()))
+        self._recall_leads()
+        listing = any(worker.doing is State.STARTING for worker in self._workers.values())
+        if self._scheduler.unsettled is None and not listing:
+            self._obey(self._scheduler.halt(time.monotonic()))
+        self._obey(self._scheduler.tick(time.monotonic()))
+        self.meter.progress(self._workers.values())
+
+    def _watch(self, worker: Worker) -> None:
+        """Holds a worker to its limit. One that seems late may have gone on to other tests, unheard."""
+        if worker.state is State.OVERDUE:
+            worker.end_overdue()
+        elif worker.state is not State.DISMISSED and worker.process and worker.process.status is None:
+            overhead, since = Limit(self._executor.overhead_limit, "the import-timeout"), worker.since
+            testing = worker.trial if worker.state is State.TESTING else None
+            limit = self._scheduler.limit(testing.case) if testing else overhead
+            if worker.waited > limit.seconds:
+                self._scheduler.recalled(worker.slot, worker.recall())
+                self._hear(worker)
+                # A permit that is gone was taken, and the result that says so is on its way.
+                went_on = self._scheduler.slots[worker.slot].promised and worker.waited < overhead.seconds
+                if worker.since == since and not went_on:
+                    worker.time_out(limit)
+
+    def _recall_leads(self) -> None:
+        for worker in self._workers.values():
+            if self._scheduler.outstays_lead(worker.slot, time.monotonic()):
+                self._scheduler.recalled(worker.slot, worker.recall())
+
+    def _obey(self, commands: list[Command]) -> None:
+        for command in commands:
+            match command:
+                case Settle(case, failed):
+                    self.meter.settled(case.key[0], failed)
+                case Run(slot, trial):
+                    self._workers[slot].begin(trial, time.monotonic())
+                    self._workers[slot].run(command)
+                case Start(slot):
+                    self._workers[slot] = self._executor.start(slot, self._scheduler.slots[slot].starts > 1)
+                    self._next_round = 0.0  # A worker with no process of its own wakes nobody.
+                case Finish(slot):
+                    self._workers[slot].finish()
+                    self._next_round = 0.0
+                case Abandon(slot):
+                    self._workers[slot].dismiss()
+                case Probe(card):
+                    self._probes[card] = self._threads.submit(health.probe, self._context, card)
+                case Drain(card, witnesses) if witnesses:
+                    health.drain_for(self._context, card, [case.key[0] for case in witnesses])
+
+    def _hear(self, worker: Worker) -> None:
+        for event in worker.hear():
+            match event:
+                case Ending():
+                    self._on_ending(worker, event)
+                case Listing():
+                    self._on_listing(event)
+                case Ready():
+                    worker.rest()
+                    self.meter.started(worker)
+                    self._obey(self._scheduler.worker_ready(worker.slot, time.monotonic()))
+                case Halt(reason):
+                    self._halted_by = reason
+                    if worker.doing is not State.STARTING:
+                        self._obey(self._scheduler.halt(time.monotonic()))
+                        self._recall_leads()
+
+    def _on_listing(self, listing: Listing) -> None:
+        if self._in_order:
+            listed = {case.key: case for case in listing.cases}
+            cases = [listed[key] for key in self.attempts if key in listed]
+            policy = Policy(listing.policy.limits, lead=listing.policy.lead, one_process=True)
+            self.meter.total = len(cases)
+        else:
+            (cases, unlisted), policy = selection.select(self._context, listing), listing.policy
+            self.meter.total = len(cases) + len(unlisted)
+            for entry in unlisted:
+                self.meter.settled(entry.id, entry.attempt.outcome in FAILURES)
+                if entry.attempt.outcome in FAILURES:
+                    self.meter.show(entry.id, entry.attempt)
+        policy = replace(policy, probes=bool(self._context.plan.probe))
+        self._obey(self._scheduler.collected(cases, policy, time.monotonic()))
+
+    def _on_ending(self, worker: Worker, ending: Ending, dead: bool = False) -> None:
+        attempt, facts = self._recorder.record(worker, ending)
+        self.meter.attempted(worker, attempt)
+        if self._in_order and worker.trial:
+            self.attempts[worker.trial.case.key] = attempt
+        if dead or self._in_order:
+            facts = facts._replace(spoiled=dead)
+        worker.rest()
+        self._obey(self._scheduler.attempt_ended(worker.slot, facts, time.monotonic(), ending.goes_on))
+        if ending.goes_on:
+            worker.begin(self._scheduler.slots[worker.slot].trial, worker.began + attempt.seconds)
+        if attempt.outcome in FAILURES:  # It may have stopped the stage, or put a card in doubt.
+            self._recall_leads()
+
+    def _on_ended(self, worker: Worker) -> None:
+        if worker.doing is State.STARTING:
+            self.meter.started(worker)
+        if ending := worker.account_for_end():
+            self._on_ending(worker, ending, dead=True)
+        stuck = bool(worker.process and worker.process.stuck)
+        if stuck:
+            message = f"A process on {worker.place} could not be killed, so the stage went on without it."
+            self._context.journal.problem(f"{message} It is likely stuck in the driver.", "warning")
+        self._workers.pop(worker.slot).close()
+        # A second hang before any test would cost as much again.
+        hopeless = worker.faulty and worker.hang is not None and not self._scheduler.slots[worker.slot].ran
+        self._obey(
+            self._scheduler.worker_ended(worker.slot, time.monotonic(), worker.faulty, stuck or hopeless)
+        )
+
+    def _end_all(self) -> None:
+        end_all([worker.process for worker in self._workers.values() if worker.process])
+        for worker in self._workers.values():
+            if self._context.stop.reason and worker.trial and (ending := worker.interrupted()):
+                self.meter.attempted(worker, self._recorder.record(worker, ending)[0])
+            worker.close()
+
+    def _account_for_rest(self) -> None:
+        """Says why tests are left, if any are."""
+        left = 0 if self._in_order else self._scheduler.unsettled
+        if left and self._halted_by:
+            raise CutShortError(f"The stage was cut short: {self._halted_by}.")
+        if left and self._scheduler.halted:
+            self._context.journal.notice(f"--maxfail stopped the stage, with {count(left, 'test')} to go.")
+        elif left:
+            lack = "healthy cards" if self._scheduler.retries.drained else "workers that can start"
+            raise CutShortError(f"The stage has too few {lack} left, with {count(left, 'test')} to go.")

@@ -1,0 +1,86 @@
+"""Writes each attempt to the journal with its evidence, and tells the scheduler what it needs of it."""
+
+import shutil
+import time
+from collections.abc import Iterable
+
+from rocm_ci.results.model import FAILURES, RED, Attempt, Finding, TestKey
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.endings import Ending, attempt_of
+from rocm_ci.runner.executor import Worker
+from rocm_ci.runner.programs import Program
+from rocm_ci.scheduling.cases import Case
+from rocm_ci.scheduling.retries import AttemptFacts, Trial
+from rocm_ci.signatures.matcher import match
+from rocm_ci.text import clip
+
+
+class Recorder:
+    def __init__(self, context: StageContext) -> None:
+        self._context = context
+        self._journal = context.journal
+        self._epoch = time.time() - time.monotonic()
+        self._programs: dict[Case, Program] = {}
+        self._moved: dict[Case, set[TestKey]] = {}  # What was red in a program when it went to another card.
+
+    def record(self, worker: Worker, ending: Ending) -> tuple[Attempt, AttemptFacts]:
+        trial = worker.trial
+        assert trial
+        attempt, log = attempt_of(ending)
+        attempt.started, attempt.seconds = round(self._epoch + worker.began, 4), round(attempt.seconds, 4)
+        attempt.devices, attempt.experiment = worker.devices, trial.extra
+        record = self._of_program if ending.is_program else self._of_test
+        facts = record(worker, trial, ending, attempt, log)
+        if ending.left_files:
+            shutil.rmtree(worker.test_dir, ignore_errors=True)
+            worker.test_dir.mkdir(parents=True, exist_ok=True)
+        return attempt, facts
+
+    def record_findings(self, findings: Iterable[tuple[Case, Finding]]) -> None:
+        for case, finding in findings:
+            for key in sorted(self._moved.get(case, ())) if case in self._programs else [case.key]:
+                self._journal.finding(key, finding)
+
+    def _of_test(
+        self, worker: Worker, trial: Trial, ending: Ending, attempt: Attempt, log: str
+    ) -> AttemptFacts:
+        failed, name = attempt.outcome in FAILURES, trial.case.key[0]
+        signature = match(log or ending.error) if log or ending.error else None
+        attempt.conclusive |= bool(failed and signature and signature.kind == "sanitizer")
+        attempt.worker, attempt.slot = worker.number, worker.slot
+        attempt.signature = signature.name if signature else None
+        if trial.kind != "control":
+            if failed:
+                attempt.log = self._journal.logs.save(name, log)
+                attempt.files = self._journal.logs.keep_files(name, worker.test_dir)
+            self._journal.attempt(trial.case.key, attempt)
+        hopeless = attempt.conclusive or (signature is not None and not signature.retry)
+        return AttemptFacts(
+            attempt.outcome,
+            attempt.seconds,
+            blame=signature.blame if signature and not hopeless else "test",
+            spoiled=signature is not None and signature.effect != "ok",
+            may_rerun=ending.may_rerun and not hopeless,
+        )
+
+    def _of_program(
+        self, worker: Worker, trial: Trial, ending: Ending, attempt: Attempt, log: str
+    ) -> AttemptFacts:
+        """A whole program is dear to run again, so of all signatures it heeds only a device's fault."""
+        program = self._programs.setdefault(trial.case, Program(self._context, trial.case.key))
+        red = [case for case in ending.cases or () if case.outcome in RED]
+        outcome = "failed" if red and attempt.outcome == "passed" else attempt.outcome
+        moves = False
+        if outcome in FAILURES and not attempt.conclusive:
+            texts = [log, clip("\n".join(text for case in red for _, text in case.attempts))]
+            blamed = [found for found in map(match, texts) if found and found.blame == "device"]
+            moves = bool(blamed) and any(
+                lease.cards.isdisjoint(worker.lease.cards) for lease in self._context.leases
+            )
+            attempt.signature = blamed[0].name if moves else None
+        failed = program.record(attempt, log, ending.cases, worker.test_dir)
+        if moves:
+            self._moved.setdefault(trial.case, set()).update(failed)
+        return AttemptFacts(
+            outcome, attempt.seconds, "device" if moves else "test", may_rerun=not attempt.conclusive
+        )

@@ -1,0 +1,127 @@
+"""From the tests that a stage has to those that this job must run: only, exclude, shard, rerun and skip."""
+
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from rocm_ci.results.completeness import add_to_digest
+from rocm_ci.results.journal import Selected
+from rocm_ci.results.model import Attempt, TestKey
+from rocm_ci.results.names import covering
+from rocm_ci.runner.context import StageContext
+from rocm_ci.scheduling.cases import Case, shard_of, weigh
+from rocm_ci.scheduling.scheduler import Policy
+
+
+@dataclass
+class Unlisted:
+    """Stands for the tests of a file or a folder that could not be listed, or skipped itself."""
+
+    id: str
+    path: str
+    attempt: Attempt
+    log: str = ""
+
+
+@dataclass
+class Listing:
+    """All the tests of a stage, in their framework's order, and how to schedule them."""
+
+    cases: list[Case]
+    policy: Policy
+    unlisted: list[Unlisted] = field(default_factory=list)
+    set_aside: Collection[Case] = ()  # The stage's own settings leave these out.
+    programs: bool = False  # Each case is a program, whose tests are known only once it has run.
+
+
+def select(context: StageContext, listing: Listing) -> tuple[list[Case], list[Unlisted]]:
+    """Returns the tests to run, and the files that stand for theirs. The journal now expects them all."""
+    cases, unlisted = listing.cases, listing.unlisted
+    if not listing.programs:
+        _add_history(context, cases)
+        cases, unlisted = _narrowed(
+            context, [case for case in cases if case not in listing.set_aside], unlisted
+        )
+        if context.left.only is not None:
+            cases, unlisted = _left(cases, unlisted, context.left.only)
+        elif shard := context.plan.shard:
+            ids = [*(case.key[0] for case in cases), *(entry.id for entry in unlisted)]
+            context.journal.collection(*add_to_digest((0, 0), ids))
+            weigh(cases)
+            cases, unlisted = shard_of(cases, *shard), unlisted if shard.number == 1 else []
+        _announce(context, cases, unlisted)
+        _clear_mended(context, listing)
+    return [case for case in cases if not skips(context, case.key)] if context.skip else cases, unlisted
+
+
+def skips(context: StageContext, test: TestKey) -> bool:
+    """Whether a known issue skips the test. If so, it is recorded as skipped."""
+    if rule := context.skip and context.skip(test[0]):
+        context.journal.attempt(test, Attempt("skipped", message=f"known issue: {rule}"))
+    return bool(rule)
+
+
+def _add_history(context: StageContext, cases: list[Case]) -> None:
+    history = context.history.for_stage(context.plan.mode, context.stage.name)
+    for case in cases if history else ():
+        if past := history.get(case.key[0]):
+            case.past_seconds, case.failed_last_time = past.seconds, past.outcomes.endswith("f")
+
+
+def _narrowed(
+    context: StageContext, cases: list[Case], unlisted: list[Unlisted]
+) -> tuple[list[Case], list[Unlisted]]:
+    if context.stage.exclude:
+        excluded = covering(context.stage.exclude)
+        cases = [case for case in cases if not excluded(case.key[0])]
+        unlisted = [entry for entry in unlisted if not excluded(entry.id)]
+    if only := context.plan.only:
+        wanted = covering(only)
+        cases = [case for case in cases if wanted(case.key[0])]
+        unlisted = [entry for entry in unlisted if wanted(entry.id) or any(map(covering([entry.id]), only))]
+    return cases, unlisted
+
+
+def _left(
+    cases: list[Case], unlisted: list[Unlisted], only: set[TestKey]
+) -> tuple[list[Case], list[Unlisted]]:
+    """What a rerun runs. A file that could not be listed before now has tests of its own."""
+    within = covering({name for name, _ in only} - {case.key[0] for case in cases})
+    cases = [case for case in cases if case.key in only or within(case.key[0])]
+    return cases, [entry for entry in unlisted if within(entry.id)]
+
+
+def _announce(context: StageContext, cases: list[Case], unlisted: list[Unlisted]) -> None:
+    journal, directory = context.journal, context.directory
+    files: list[tuple[str, list[Selected]]] = [
+        (path, [(*case.key, case.line) for case in run])
+        for path, run in groupby(cases, key=lambda case: case.path)
+    ]
+    files += [(entry.path, [(entry.id, 0, None)]) for entry in unlisted]
+    journal.select_files([(os.path.relpath(directory / path, directory), tests) for path, tests in files])
+    for entry in unlisted:
+        entry.attempt.log = journal.logs.save(entry.id, entry.log) if entry.log else None
+        journal.attempt((entry.id, 0), entry.attempt)
+
+
+def _clear_mended(context: StageContext, listing: Listing) -> None:
+    """In a rerun, a file that could not be listed passes once there are tests under it."""
+    if not context.left.red:
+        return
+    ids = {case.key[0] for case in listing.cases}
+    mended = (
+        {parent for test_id in ids for parent in _parents(test_id)}
+        - ids
+        - {one.id for one in listing.unlisted}
+    )
+    for key in sorted(context.left.red):
+        if key[0] in mended:
+            context.journal.attempt(key, Attempt("passed", phase="import"))
+
+
+def _parents(test_id: str) -> Iterable[str]:
+    path, *names = test_id.partition("[")[0].split("::")
+    folders = path.split("/")
+    yield from ("/".join(folders[:depth]) for depth in range(1, len(folders) + 1))
+    yield from ("::".join([path, *names[:depth]]) for depth in range(1, len(names)))

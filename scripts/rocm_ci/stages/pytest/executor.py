@@ -1,0 +1,160 @@
+"""The executor of a pytest stage: it starts the workers, and leaves what plain pytest would have left."""
+
+import json
+import select
+import time
+import uuid
+from collections.abc import Collection
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from rocm_ci.processes.commands import TICK, end_all
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.health import healthy_leases
+from rocm_ci.runner.loop import Runner
+from rocm_ci.stages.pytest.connection import Connection, make_room_for
+from rocm_ci.stages.pytest.faults import Faults
+from rocm_ci.stages.pytest.suite import Suite
+from rocm_ci.stages.pytest.worker import OtherWorkerCountError, PytestWorker, Shared
+from rocm_ci.worker.messages import Coverage, Spec
+
+
+def run(context: StageContext) -> None:
+    # `-n` may hide in addopts, so only a worker can tell. It does so before it loads any conftest.
+    stage = context.stage
+    try:
+        _run(context, follow_flag=stage.gpus != "all" and not (context.plan.standalone and stage.workers))
+    except OtherWorkerCountError as flag:
+        context.stage = replace(stage, workers=flag.workers, workers_per_card=None)
+        context.leases = healthy_leases(context)
+        _run(context, follow_flag=False)
+
+
+def _run(context: StageContext, follow_flag: bool) -> None:
+    with closing(PytestExecutor(context, follow_flag)) as executor:
+        runner = Runner(context, executor)
+        runner.run()
+    if executor.shared.cache:
+        _update_last_failed(executor.shared.cache, runner.meter.failed_by_id)
+
+
+class PytestExecutor:
+    def __init__(self, context: StageContext, follow_flag: bool = False) -> None:
+        self.shared = Shared(context, Suite(context), Faults(context))
+        self._context = context
+        self._follow_flag = follow_flag
+        self._run_id = uuid.uuid4().hex
+        self._spawned = 0
+        # By slot: the next interpreter, started early. It loads nothing of the project's, so opens no GPU.
+        self._standbys: dict[int, tuple[int, Connection]] = {}
+        make_room_for(len(context.leases))
+
+    @property
+    def overhead_limit(self) -> float:
+        return self.shared.suite.import_limit
+
+    def start(self, slot: int, is_replacement: bool) -> PytestWorker:
+        shared = self.shared
+        if slot in self._standbys and self._standbys[slot][1].process.finished():
+            self._standbys.pop(slot)[1].close()
+        number, connection = self._standbys.pop(slot) if slot in self._standbys else self._spawn(slot)
+        lists = shared.suite.files is None and slot == 0
+        lazy = self._context.stage.lazy and not lists and slot not in shared.eager_slots
+        worker = PytestWorker(shared, number, slot, connection, self._spec(number, lazy))
+        if is_replacement:  # One restart is seldom the last.
+            self._standbys[slot] = self._spawn(slot)
+        return worker
+
+    def conclude(self, any_test_red: bool) -> None:
+        self.shared.faults.record(any_test_red)
+
+    def close(self) -> None:
+        end_all([connection.process for _, connection in self._standbys.values()])
+        for _, connection in self._standbys.values():
+            connection.close()
+        if self.shared.coverage_files:
+            self._context.facts.coverage_files += self.shared.coverage_files
+            self._context.facts.coverage = partial(_report_coverage, self._context, self)
+
+    def combine_coverage(self, files: list[str]) -> tuple[Coverage | None, str]:
+        """Has pytest-cov combine the workers' data in a session of its own. Returns its output too."""
+        number, connection = self._spawn(0)
+        deadline, figure = time.monotonic() + self.overhead_limit * 10, None
+        with closing(connection):
+            connection.send(self._spec(number, lazy=False)._replace(workers=None, combine=files))
+            poll = select.poll()
+            poll.register(connection.socket, select.POLLIN)
+            while not connection.hung_up and time.monotonic() < deadline and not self._context.stop.reason:
+                poll.poll(TICK * 1000)
+                connection.flush()
+                for message in connection.receive():
+                    figure = message if isinstance(message, Coverage) else figure
+            end_all([connection.process])
+            return figure, connection.output.text()
+
+    def _home(self, number: int) -> Path:
+        return self._context.scratch / f"{self._run_id[:6]}-gw{number}"
+
+    def _spec(self, number: int, lazy: bool) -> Spec:
+        return Spec(
+            args=self._context.stage.args,
+            name=f"gw{number}",
+            run_id=self._run_id,
+            workers=len(self._context.leases) if self._follow_flag else None,
+            lazy=lazy,
+            unimportable=sorted(self.shared.faults.unimportable),
+            scratch=str(self._context.scratch),
+            test_dir=str(self._home(number) / "files"),
+            coverage_file=str(self._home(number) / "coverage"),
+            combine=None,
+        )
+
+    def _spawn(self, slot: int) -> tuple[int, Connection]:
+        context, number = self._context, self._spawned
+        self._spawned += 1
+        env = context.environment(
+            context.leases[slot], self._home(number) / "files", self._home(number) / "reports"
+        )
+        # Real conftests pin GPUs by xdist's variables, which a surrounding run may have set.
+        env = {name: value for name, value in env.items() if not name.startswith("PYTEST_XDIST_")}
+        if not context.stage.env.get("PYTHONHASHSEED", "").isdigit():
+            env["PYTHONHASHSEED"] = str(context.journal.execution.hash_seed)
+        env["ROCM_CI_WORKER"] = str(number)
+        env.setdefault("PYTHONUNBUFFERED", "1")  # A crash would lose the buffer.
+        return number, Connection(context.project.python, env, context.plan.core_dumps, context.directory)
+
+
+def _report_coverage(context: StageContext, executor: PytestExecutor, judge: bool) -> None:
+    """Gives one figure for the whole job, from the data of all its workers."""
+    journal = context.journal
+    files = [str(path) for path in context.facts.coverage_files if path.exists()]
+    figure, output = executor.combine_coverage(files)
+    if figure is None:
+        journal.problem("pytest-cov could not combine the workers' data.", log=output)
+        return
+    context.display.say(figure.table)
+    if lost := len(context.facts.coverage_files) - len(files):
+        journal.notice(f"Coverage lacks what {lost} of the workers ran, since they did not end normally.")
+    if figure.total is None:
+        return
+    verdict = f"Coverage is {figure.total:.2f}%"
+    if not judge:
+        journal.notice(f"{verdict} for this part of the tests, on which --cov-fail-under is not judged.")
+    elif figure.too_low:
+        journal.problem(f"{verdict}, below --cov-fail-under={figure.required:g}.", log=figure.table)
+    else:
+        journal.notice(f"{verdict}.")
+
+
+def _update_last_failed(cache: Path, failed_by_id: dict[str, bool]) -> None:
+    """Lets `pytest --last-failed` work afterwards."""
+    path = cache / "v" / "cache" / "lastfailed"
+    earlier: Collection[str] = ()
+    with suppress(OSError, ValueError, TypeError):
+        earlier = list(json.loads(path.read_bytes()))
+    failed = [name for name in dict.fromkeys([*earlier, *failed_by_id]) if failed_by_id.get(name, True)]
+    if failed or earlier:
+        with suppress(OSError):
+            path.write_text(json.dumps(dict.fromkeys(failed, True), indent=2), "ascii")

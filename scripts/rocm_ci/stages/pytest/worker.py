@@ -1,0 +1,338 @@
+"""A pytest process as a worker of the runner: its messages become events, and its end is explained."""
+
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import cast
+
+from rocm_ci.environments.packages import no_pytest
+from rocm_ci.environments.sanitizer import take_reports
+from rocm_ci.errors import UnsoundError
+from rocm_ci.gpus.leases import escape
+from rocm_ci.processes.process import describe_status, signal_name
+from rocm_ci.results.model import FAILURES, Attempt, Outcome
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.endings import Ending, attempt_of, section
+from rocm_ci.runner.executor import Event, Halt, Ready, State, Worker
+from rocm_ci.runner.selection import Unlisted
+from rocm_ci.scheduling.commands import Run
+from rocm_ci.scheduling.time_limits import Limit
+from rocm_ci.signatures.matcher import match
+from rocm_ci.stages.pytest.connection import Connection
+from rocm_ci.stages.pytest.faults import Faults, last_error
+from rocm_ci.stages.pytest.suite import Suite
+from rocm_ci.text import duration, join_cut
+from rocm_ci.worker import messages
+from rocm_ci.worker.channel import Phase
+
+_TESTS_FAILED, _USAGE_ERROR, _NO_TESTS = 1, 4, 5  # pytest's exit statuses.
+_AT_EXIT = "at the end of its session, and no test explains that"
+
+
+class OtherWorkerCountError(Exception):
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+
+
+@dataclass
+class Shared:
+    """What the workers of one stage know together."""
+
+    context: StageContext
+    suite: Suite
+    faults: Faults
+    lister: "PytestWorker | None" = None  # The live worker that has been asked for the collection.
+    eager_slots: set[int] = field(default_factory=set)  # Where a lazy import came out differently.
+    halted: bool = False
+    cache: Path | None = None  # pytest's.
+    coverage_files: list[Path] = field(default_factory=list)
+
+
+class PytestWorker(Worker):
+    def __init__(
+        self, shared: Shared, number: int, slot: int, connection: Connection, spec: messages.Spec
+    ) -> None:
+        super().__init__(number, slot, shared.context.leases[slot], Path(spec.test_dir).parent)
+        self.process = self._process = connection.process
+        self._shared, self._context, self._faults = shared, shared.context, shared.faults
+        self._connection, self._spec = connection, spec
+        self._unlisted: list[Unlisted] = []  # What it could not collect, or skipped.
+        self._opened: set[str] = set()  # Files whose tests it has been told.
+        self._importing: messages.Importing | None = None
+        # The attempt in hand.
+        self._output_mark = 0
+        self._shown: list[str] = []  # What its finished phases printed.
+        self._provisional: messages.Result | None = None  # Its result, while its module is torn down.
+        self._hung_in: Phase | None = None  # It may move on while its stacks are taken.
+        # What would explain its exit.
+        self._broken = self._exits_early = self._saw_red = False
+        self._own_status: int | None = None
+        connection.send(spec)
+
+    def run(self, order: Run) -> None:
+        case, files = order.trial.case, self._shared.suite.files or {}
+        if case.path in self._spec.unimportable:  # It crashed one worker, but another imported it.
+            self.finish()
+            return
+        ids, signature = (
+            None if case.path in self._opened else files[case.path].ids,
+            files[case.path].signature,
+        )
+        self._opened.add(case.path)
+        self._output_mark = self._connection.output.size()
+        self.recall()
+        self._connection.permits.grant(order.permits)
+        positions = [one.position for one in (case, *order.following)]
+        self._connection.send(
+            messages.RunTests(case.path, positions, order.last, order.trial.number, ids, signature)
+        )
+
+    def finish(self) -> None:
+        super().finish()
+        self._output_mark = self._connection.output.size()
+        self._connection.send(messages.Finish())
+
+    def time_out(self, limit: Limit) -> None:
+        self._hung_in = self._connection.phase
+        super().time_out(limit)
+
+    def has_ended(self) -> bool:
+        return self._process.finished()
+
+    def descriptors(self) -> list[int]:
+        return [] if self._connection.hung_up else [self._connection.socket.fileno()]
+
+    def recall(self) -> int:
+        return self._connection.permits.recall()
+
+    def ask_for_stacks(self) -> None:
+        self._connection.ask_for_stack()
+
+    def close(self) -> None:
+        if self._shared.lister is self:
+            self._shared.lister = None
+        self._connection.close()
+
+    # What it says.
+
+    def hear(self) -> Iterator[Event]:
+        self._connection.flush()
+        for message in self._connection.receive():
+            if self.state in (State.OVERDUE, State.DISMISSED):
+                continue
+            if isinstance(message, messages.Result):
+                yield self._reported(message)
+                self._shown, self._provisional = [], None
+                if message.next_output is not None:
+                    self._output_mark = message.next_output
+            else:
+                self._note_settings(message)
+                self._note_progress(message)
+                yield from self._events_of(message)
+        if self._shared.suite.options.uncaptured and (
+            lines := self._connection.output.new_lines(self.has_ended())
+        ):
+            self._context.display.say(lines)
+
+    def _note_settings(self, message: object) -> None:
+        match message:
+            case messages.CannotStart(has_pytest=False):
+                raise no_pytest(self._context.project.python)
+            case messages.CannotStart():
+                self._broken = True
+            case messages.WantsWorkers(number):
+                raise OtherWorkerCountError(number)
+            case messages.Configured():
+                self._configure(message)
+            case messages.CacheFolder(path):
+                self._shared.cache = Path(path)
+            case messages.MeasuresCoverage():
+                self._shared.coverage_files.append(Path(self._spec.coverage_file))
+            case messages.Visible(variables) if why := escape(self.lease, variables):
+                culprit = self.trial.case.key[0] if self.trial else "A conftest or a plugin"
+                raise UnsoundError(
+                    f"{culprit} moved a worker outside its lease: {why}. "
+                    "Remove the project's own GPU pinning, or skip it where ROCM_CI_WORKER is set."
+                )
+            case messages.Warnings():
+                self._faults.warnings.append(message)
+            case messages.OwnStatus(status):
+                self._own_status = status
+
+    def _note_progress(self, message: object) -> None:
+        match message:
+            case messages.Importing(path):
+                self._importing = message if path else None
+                self.enter(self.state if not self.trial else State.PREPARING if path else State.TESTING)
+            case messages.Uncollected() if self._shared.suite.files is None:
+                self._faults.failed_to_import(self._unlisted_from(message))
+                self.dismiss()
+            case messages.Shown(text):
+                self._shown = [*self._shown[-3:], text]
+            case messages.TearingDown(now, after):
+                self._provisional = after
+                self.enter(State.PREPARING if now else State.TESTING)
+            case messages.TeardownFailed(test, error, log):
+                problem = f"A module or session teardown failed after {test}: {error}"
+                self._context.journal.problem(problem.partition("\n")[0], log=_text_of(log))
+                signature = match(_text_of(log))
+                self._connection.send(messages.TeardownJudged(bool(signature and signature.effect != "ok")))
+            case messages.HandsBack(file_differs):
+                self._hand_back(file_differs)
+
+    def _events_of(self, message: object) -> Iterator[Event]:
+        shared = self._shared
+        match message:
+            case messages.Collected(uncollected):
+                self._unlisted = list(map(self._unlisted_from, uncollected))
+                self._saw_red = any(entry.attempt.outcome == "error" for entry in self._unlisted)
+                self._faults.collected(self._unlisted, self.devices)
+                if shared.suite.files is None and not self._spec.lazy and shared.lister is None:
+                    shared.lister = self
+                    self.enter(State.STARTING)
+                    self._connection.send(messages.ListTests())
+                else:
+                    yield Ready()
+            case messages.Listed():
+                yield shared.suite.read(
+                    message, self._faults.listed(self._unlisted, frozenset(self._spec.unimportable))
+                )
+                yield Ready()
+            case messages.Halted(reason, red):
+                if red and not shared.halted:
+                    self._context.journal.problem(f"During {self._context.stage.name}, {reason}.")
+                shared.halted, self._exits_early = True, not red
+                yield Halt(reason)
+
+    def _configure(self, options: messages.Configured) -> None:
+        context, self._shared.suite.options = self._context, options
+        self.enter(State.STARTING)
+        if options.junit:
+            path = os.path.expandvars(Path(options.junit).expanduser())
+            context.facts.junit_paths[context.stage.name] = context.directory / path
+        if options.collect_only:
+            context.facts.misused = True
+            raise UnsoundError("--collect-only runs no test. Use pytest itself to list the tests.")
+
+    def _hand_back(self, file_differs: bool) -> None:
+        if file_differs and self.trial:
+            if not self._shared.eager_slots:
+                name = self.trial.case.key[0].partition("::")[0]
+                self._context.journal.notice(
+                    f"{name} comes out differently when imported alone, so `lazy` fell back."
+                )
+            self._shared.eager_slots.add(self.slot)
+            self._saw_red = True  # Its import may have raised.
+        self.finish()
+
+    def _unlisted_from(self, file: messages.Uncollected) -> Unlisted:
+        name = file.id if file.id not in ("", ".") else self._relative(file.path)
+        return Unlisted(name, file.path, _attempt_from(file.result), _text_of(file.result.log))
+
+    def _relative(self, path: str) -> str:
+        return os.path.relpath(self._context.directory / path, self._context.directory)
+
+    def _reported(self, result: messages.Result) -> Ending:
+        """The ending of a test that the worker saw to its end."""
+        ending = Ending(_attempt_from(result), error=result.error, may_rerun=result.may_rerun)
+        ending.left_files, ending.goes_on = result.left_files, result.next_output is not None
+        at_most = time.monotonic() - self.began  # A test may have tampered with the worker's clock.
+        ending.said.seconds = at_most if result.seconds is None else min(max(result.seconds, 0), at_most)
+        if result.outcome in FAILURES:
+            output = section("Output", self._connection.output.text(self._output_mark))
+            ending.log = f"{_text_of(result.log)}\n{output}"
+        if self._context.project.sanitizer:
+            ending.report = take_reports(self.reports)
+        self._saw_red |= bool(ending.log or ending.report)
+        return ending
+
+    # How it ends.
+
+    def account_for_end(self) -> Ending | None:
+        phase = self._connection.phase if self._hung_in is None else self._hung_in
+        if self.doing is State.STARTING:
+            self.faulty = self.state is not State.DISMISSED and self._failed_to_start()
+        elif self.trial and self._importing:
+            self._hand_back(file_differs=True)
+        elif self.trial and self._exits_early:
+            return None
+        elif self.trial and self._provisional:
+            self._blame_no_test(f"in a module's teardown, after {self.trial.case.key[0]}")
+            return self._reported(self._provisional)
+        elif self.trial and phase is not Phase.BETWEEN_TESTS:
+            return self._lost(f"in {phase.name.lower()}", phase.name.lower())
+        elif self.doing is not State.FINISHING:
+            self._blame_no_test("between tests")
+            self.faulty = True
+        else:
+            self._judge_status()
+        return None
+
+    def _failed_to_start(self) -> bool:
+        """Returns whether starting again may well fail."""
+        if self._importing and (path := self._importing.path):
+            name = self._importing.id or self._relative(path)
+            return self._faults.failed_to_import(
+                Unlisted(name, path, *attempt_of(self._lost(f"while importing {name}", "import")))
+            )
+        if self._process.status == _USAGE_ERROR and not self._broken and self._shared.suite.files is None:
+            self._context.facts.misused = True
+            output = self._connection.output.text()
+            raise UnsoundError(f"pytest refused its arguments{last_error(output)}", output)
+        attempt, log = attempt_of(self._lost("before any test, in a conftest or a plugin"))
+        if self._broken or not (self.hang or attempt.signal):
+            attempt.message += last_error(log)
+        self._faults.failed_to_start(attempt, log)
+        return True
+
+    def _judge_status(self) -> None:
+        status = self._process.status
+        if status == _TESTS_FAILED and self._saw_red and not self.hang:
+            if self._own_status != status:  # A hook set it, perhaps for a reason of its own.
+                self._faults.doubts.append(self._describe(_AT_EXIT))
+        elif self.hang or (status != 0 and not status == self._own_status == _NO_TESTS):
+            self._blame_no_test(_AT_EXIT)
+
+    def _blame_no_test(self, when: str) -> None:
+        message, log = self._describe(when)
+        self._context.journal.problem(message, log=log)
+
+    def _describe(self, when: str) -> tuple[str, str]:
+        attempt, log = attempt_of(self._lost(when))
+        return f"{attempt.message} (worker on {self.place}).", log
+
+    def _lost(self, when: str, phase: str | None = None) -> Ending:
+        """The ending of its process, with all that it left."""
+        said = Attempt("crashed", self.waited, devices=self.devices, worker=self.number, slot=self.slot)
+        said.pid, said.phase = self._process.pid, phase
+        ending = Ending(said, report=take_reports(self.reports), left_files=True)
+        if hang := self.hang:
+            said.seconds, said.shortened = hang.seconds, hang.limit.shortened
+            ending.hang = f"Timed out {when} after {duration(hang.limit.seconds)} ({hang.limit.reason})"
+        else:
+            said.signal = signal_name(self._process.status)
+            ending.death = f"The process {describe_status(self._process.status)} {when}"
+            if said.signal == "SIGKILL" and self._faults.is_new_memory_kill():
+                ending.death += ": out of memory; the cgroup shows an OOM kill"
+        ending.log = (
+            section("Stacks at the time limit", hang.stacks.text if hang else "")
+            + section("Captured output", "\n".join([*self._shown, self._connection.captured()]))
+            + section("Last output", self._connection.output.text(self._output_mark))
+        )
+        return ending
+
+
+def _attempt_from(result: messages.Result) -> Attempt:
+    return Attempt(
+        cast(Outcome, result.outcome),
+        message=result.message,
+        phase=result.phase,
+        location=result.location,
+        properties=result.properties,
+    )
+
+
+def _text_of(log: tuple[messages.Excerpt, ...]) -> str:
+    return "\n".join(join_cut(*part) if part[1] else part[0] for part in log)

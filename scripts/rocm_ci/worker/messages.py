@@ -1,0 +1,202 @@
+"""Everything that a worker and its supervisor say to each other.
+
+A message travels as one line of JSON: its class's name, and the list of its fields.
+"""
+
+from typing import NamedTuple
+
+Excerpt = tuple[str, int, str]  # A text's head, how many characters are left out, and its tail.
+
+# From the supervisor.
+
+
+class Spec(NamedTuple):
+    """The first message: what kind of session to start."""
+
+    args: tuple[str, ...]
+    name: str  # As xdist names its workers.
+    run_id: str
+    workers: int | None  # The stage's count, if `-n` may change it.
+    lazy: bool
+    unimportable: list[str]  # Files to leave out, since they ended another worker.
+    scratch: str  # A folder that the stage's workers share.
+    test_dir: str
+    coverage_file: str
+    combine: list[str] | None  # With these coverage files, the session only combines and reports them.
+
+
+class ListTests(NamedTuple):
+    """Asks for the collection."""
+
+
+class RunTests(NamedTuple):
+    """Run the first of these tests of one file, and the others for as long as there are permits."""
+
+    path: str
+    positions: list[int]
+    last: bool  # No work is left after them.
+    attempt: int
+    ids: list[str] | None  # All of the file's tests, the first time that this worker is sent to it.
+    signature: int
+
+
+class TeardownJudged(NamedTuple):
+    """Answers `TeardownFailed`."""
+
+    spoiled: bool
+
+
+class Finish(NamedTuple):
+    """Tear down and exit."""
+
+
+# From the worker, while it starts.
+
+
+class CannotStart(NamedTuple):
+    has_pytest: bool  # If so, a conftest or a plugin raised.
+
+
+class WantsWorkers(NamedTuple):
+    """`-n` asks for another number of workers. The supervisor starts over."""
+
+    number: int
+
+
+class Configured(NamedTuple):
+    """The settings in pytest's arguments and ini file that the supervisor honours."""
+
+    dist: str | None = None
+    maxfail: int = 0
+    junit: str | None = None
+    uncaptured: bool = False
+    collect_only: bool = False
+    timeout: tuple[float | None, float | None] = (None, None)  # The flag's value, and the ini file's.
+    reruns: tuple[float | None, float | None] = (None, None)
+
+
+class CacheFolder(NamedTuple):
+    path: str
+
+
+class MeasuresCoverage(NamedTuple):
+    """pytest-cov is on."""
+
+
+class Importing(NamedTuple):
+    """The file that a crash or a hang would now be blamed on."""
+
+    path: str | None
+    id: str
+
+
+class Result(NamedTuple):
+    """How a test ended, or the collection of a file."""
+
+    outcome: str
+    message: str = ""
+    phase: str | None = None
+    location: tuple[str, int] | None = None
+    log: tuple[Excerpt, ...] = ()
+    error: str = ""  # What an expected failure raised.
+    may_rerun: bool = True
+    properties: tuple[tuple[str, str], ...] = ()
+    seconds: float | None = None
+    left_files: bool = False
+    next_output: int | None = None  # If it took a permit and goes on: where the next test's output begins.
+
+
+class Uncollected(NamedTuple):
+    """A file or a folder that failed to collect, or skipped itself. Sent alone, it has ended the session."""
+
+    id: str
+    path: str
+    result: Result
+
+
+class Visible(NamedTuple):
+    """The variables that choose GPUs, at the start and whenever they change."""
+
+    variables: dict[str, str | None]
+
+
+class Collected(NamedTuple):
+    """It is ready for tests."""
+
+    uncollected: list[Uncollected]
+
+
+class Marks(NamedTuple):
+    timeout: float | None = None
+    reruns: int | None = None
+    groups: tuple[str, ...] = ()
+    multi_gpu: bool = False
+
+
+class Listed(NamedTuple):
+    """Each run of neighbouring tests from one file: its path and signature, and the tests.
+
+    A test is its id, its line, the number of its family, and its marks.
+    """
+
+    runs: list[tuple[str, int, list[tuple[str, int | None, int, Marks | None]]]]
+
+
+# From the worker, while it tests.
+
+
+class Shown(NamedTuple):
+    """What a finished phase printed, which a crash in a later one would lose."""
+
+    text: str
+
+
+class TearingDown(NamedTuple):
+    """It begins or ends the teardown of what earlier tests shared."""
+
+    now: bool
+    after: Result | None = None  # That of the test in hand, if the teardown follows it.
+
+
+class TeardownFailed(NamedTuple):
+    after: str
+    message: str
+    log: tuple[Excerpt, ...]
+
+
+class HandsBack(NamedTuple):
+    """It will not run the test in hand."""
+
+    file_differs: bool  # Imported alone, the file has other tests. Otherwise a teardown spoiled the process.
+
+
+class Halted(NamedTuple):
+    reason: str
+    red: bool
+
+
+# From the worker, as it ends.
+
+
+class Warnings(NamedTuple):
+    limit: int
+    in_collection: int
+    in_tests: int
+
+
+class OwnStatus(NamedTuple):
+    """pytest's exit status, where no hook replaced it."""
+
+    status: int
+
+
+class Coverage(NamedTuple):
+    table: str
+    total: float | None
+    required: float | None
+    too_low: bool
+
+
+TYPES = {
+    name: kind for name, kind in globals().items() if isinstance(kind, type) and hasattr(kind, "_fields")
+}
