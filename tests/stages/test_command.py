@@ -151,3 +151,41 @@ def test_a_stage_that_skipped_every_test_holds_back_one_that_needs_it(project):
     }
     run = configure(project, stages).cli("run")
     assert (run.code, run.outcomes["held"], run.outcomes["free"]) == (3, "not-run", "passed")
+
+
+SICK = (
+    "echo $ROCR_VISIBLE_DEVICES >> tried; "
+    'test $ROCR_VISIBLE_DEVICES != 0 || { echo "%s"; touch sick; exit 1; }'
+)
+HANG = "HW Exception by GPU node-2 (Agent handle: 0x1) reason :GPU Hang"
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "cards", "outcome"),
+    [
+        (HANG, {}, "0 1", "failed"),  # Its first card was not found faulty, so the pass excuses nothing.
+        (HANG, {"probe": "test $ROCR_VISIBLE_DEVICES != 0 -o ! -e sick"}, "0 1", "flaky"),
+        (HANG, {"reruns": 1}, "0 1", "flaky"),
+        ("HIP out of memory", {}, "0", "failed"),
+        ("an ordinary failure", {"reruns": 1}, "0 0", "failed"),
+    ],
+)
+def test_only_a_devices_fault_moves_a_command_to_another_card(project, text, keys, cards, outcome):
+    run = configure(project, {"native": SICK % text}, **keys).cli("run", env=FOUR_GPUS)
+    assert ((project.path / "tried").read_text().split(), run.outcomes) == (
+        cards.split(),
+        {"native": outcome},
+    )
+
+
+def test_a_case_that_passes_on_another_card_is_not_laundered(project):
+    bad = f'<testsuite><testcase classname="s" name="a"><failure message="{HANG}"/></testcase></testsuite>'
+    project.write({"0.xml": bad, "1.xml": PASSING.format("a")})
+    stage = {"run": "cp $ROCR_VISIBLE_DEVICES.xml out.xml", "junit": "out.xml"}
+    run = configure(project, {"native": stage}).cli("run", env=FOUR_GPUS)
+    assert (run.outcomes, run.test("a")["finding"]["kind"]) == ({"s::a": "failed"}, "device")
+
+
+def test_gpu_time_counts_the_cards_that_a_command_left_idle(project):
+    seconds = configure(project, {"native": "sleep 0.3"}).cli("run", env=FOUR_GPUS).results["gpu_seconds"]
+    assert seconds["idle"] + seconds["start-up"] >= 2.9 * seconds["tests"] > 0.8

@@ -37,9 +37,10 @@ class JobFacts:
 
 @dataclass
 class StageContext:
-    """A stage that sees `stop.reason` just returns, and one that cannot go on raises `UnsoundError`.
+    """All that a stage needs of its job.
 
-    The job records either as a problem.
+    A stage that sees `stop.reason` just returns, and one that cannot go on raises `UnsoundError`. The job
+    records either as a problem.
     """
 
     plan: JobPlan
@@ -61,11 +62,15 @@ class StageContext:
         """Where the stage's processes run."""
         return Path(os.path.realpath(Path(self.journal.execution.directory, self.stage.directory)))
 
+    def variables(self, test_dir: Path | str) -> dict[str, str]:
+        """The project's variables, with the config's and the stage's."""
+        env = {**self.project.env, "ROCM_CI_STAGE": self.stage.name, "ROCM_CI_TEST_DIR": str(test_dir)}
+        env |= expand(self.project.configured, env)
+        return env | expand(self.stage.env, env)
+
     def environment(self, lease: Lease, test_dir: Path, reports: Path) -> dict[str, str]:
         """The whole environment of a test process. `reports` is where a sanitizer writes."""
         for folder in (test_dir, reports):
             folder.mkdir(parents=True, exist_ok=True)
-        env = {**self.project.env, "ROCM_CI_STAGE": self.stage.name, "ROCM_CI_TEST_DIR": str(test_dir)}
-        env |= expand(self.project.configured, env)
-        env |= expand(self.stage.env, env)
+        env = self.variables(test_dir)
         return lease_environment(self.host, lease, env | self.project.test_env(reports, env))

@@ -1,109 +1,166 @@
 """A stage that is any shell command, such as CTest or torchrun, with the JUnit files that it writes."""
 
-import time
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from rocm_ci.config.plan import Stage
 from rocm_ci.environments.outputs import Outputs
-from rocm_ci.environments.sanitizer import summary, take_reports
+from rocm_ci.environments.sanitizer import take_reports
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
-from rocm_ci.processes.commands import Completed, bash, run_command
+from rocm_ci.processes.commands import bash
+from rocm_ci.processes.output import Output
+from rocm_ci.processes.process import Process, describe_status
 from rocm_ci.results.importers.cases import ImportedTest
+from rocm_ci.results.importers.junit import read_junit
 from rocm_ci.results.model import RED, Attempt
 from rocm_ci.results.names import covering
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.programs import Program, signal_behind
+from rocm_ci.runner.endings import Ending
+from rocm_ci.runner.executor import Event, Ready, State, Worker
+from rocm_ci.runner.health import healthy_leases
+from rocm_ci.runner.loop import Runner
+from rocm_ci.runner.programs import signal_behind
+from rocm_ci.runner.selection import Listing
+from rocm_ci.scheduling.cases import Case
+from rocm_ci.scheduling.commands import Run
+from rocm_ci.scheduling.scheduler import Policy
+from rocm_ci.scheduling.time_limits import LimitSettings
+from rocm_ci.text import duration
 
 
 def run(context: StageContext) -> None:
-    stage = context.stage
-    if not _is_wanted(stage, context):
-        return
-    if rule := context.skip and context.skip(stage.name):
-        context.journal.attempt((stage.name, 0), Attempt("skipped", message=f"known issue: {rule}"))
-        return
-    program = Program(context, (stage.name, 0))
-    ends = [time.monotonic()]
-    for number in range((stage.reruns or 0) + 1):
-        green = _attempt(stage, context, program, context.scratch / str(number))
-        ends.append(time.monotonic())
-        if green or context.stop.reason:
-            break
-    if gpus := len(context.leases[0].devices):
-        context.journal.gpu_time(
-            {"tests": gpus * (ends[1] - ends[0]), "retries": gpus * (ends[-1] - ends[1])}
+    if _is_wanted(context):
+        # A slot on every card, so that it can move to another, and those that it leaves idle are counted.
+        context.stage = replace(
+            context.stage, workers=None if context.leases[0].devices else 1, workers_per_card=1
+        )
+        context.leases = healthy_leases(context)
+        Runner(context, CommandExecutor(context)).run()
+
+
+def _is_wanted(context: StageContext) -> bool:
+    """Whether to start it. It cannot list its tests, so a narrowed run does if it may hold one of them."""
+    stage, only = context.stage, context.plan.only
+    if (
+        not only
+        or stage.name in only
+        or any(map(covering(only), context.history.ids(context.plan.mode, stage.name)))
+    ):
+        return True
+    return bool(stage.junit) and not all(_is_of_another_kind(name, context.directory) for name in only)
+
+
+def _is_of_another_kind(name: str, directory: Path) -> bool:
+    path = name.partition("::")[0]
+    return (
+        name.startswith(("//", "@"))
+        or path.endswith(".py")
+        or ("/" in path and (directory / path[:255]).is_dir())
+    )
+
+
+class CommandExecutor:
+    """The whole command is its one case."""
+
+    overhead_limit = math.inf
+
+    def __init__(self, context: StageContext) -> None:
+        self._context = context
+        self._started = 0
+
+    def start(self, slot: int, is_replacement: bool) -> Worker:
+        context, stage, number = self._context, self._context.stage, self._started
+        self._started += 1
+        limits = LimitSettings(
+            stage=stage.timeout or 0, factor=context.project.time_factor, shorten_hangs=False
+        )
+        listing = Listing(
+            [Case((stage.name, 0), "", reruns=stage.reruns or 0)], Policy(limits), programs=True
+        )
+        return _CommandWorker(context, number, slot, [Ready()] if number else [listing, Ready()])
+
+    def conclude(self, any_test_red: bool) -> None:
+        """Whatever goes wrong is the command's own result."""
+
+    def close(self) -> None:
+        """Its workers hold all that there is."""
+
+
+class _CommandWorker(Worker):
+    """It is ready at once, and has a process only while the command runs."""
+
+    def __init__(self, context: StageContext, number: int, slot: int, opening: list[Event]) -> None:
+        super().__init__(number, slot, context.leases[slot], context.scratch / str(number))
+        self._context = context
+        self._opening = opening
+        self._output = Output()
+
+    def run(self, order: Run) -> None:
+        context, stage = self._context, self._context.stage
+        env = context.environment(self.lease, self.test_dir, self.reports)
+        self._junit = Outputs(stage.junit, env, context.directory)
+        self.process = Process(
+            bash(stage.command),
+            env,
+            self._output.fileno(),
+            cwd=context.directory,
+            core_dumps=context.plan.core_dumps,
         )
 
+    def hear(self) -> Iterator[Event]:
+        while self._opening and self.state is State.STARTING:
+            yield self._opening.pop(0)
+        if self.trial and self.process and self.process.finished():
+            yield self._ending(self.process)
+        elif lines := self._output.new_lines():
+            self._context.display.say(lines)
 
-def _is_wanted(stage: Stage, context: StageContext) -> bool:
-    """A command cannot list its tests, so a narrowed run starts it if it may hold one of them."""
-    only = context.plan.only
-    if not only or stage.name in only:
-        return True
-    if any(_is_named(known, only) for known in context.history.ids(context.plan.mode, stage.name)):
-        return True
-    others = [name for name in only if name.startswith(("//", "@")) or _is_pytest_id(name, context.directory)]
-    return bool(stage.junit) and len(others) < len(only)
+    def has_ended(self) -> bool:
+        return self.state in (State.FINISHING, State.DISMISSED)
 
+    def interrupted(self) -> Ending | None:
+        return self._ending(self.process, cut_short=True) if self.process else None
 
-def _is_pytest_id(name: str, directory: Path) -> bool:
-    path = name.partition("::")[0]
-    return path.endswith(".py") or ("/" in path and (directory / path[:255]).is_dir())
+    def close(self) -> None:
+        self._output.close()
+        if self.process:
+            self.process.close()
 
-
-def _is_named(test_id: str, only: tuple[str, ...]) -> bool:
-    return covering(only)(test_id)
-
-
-def _attempt(stage: Stage, context: StageContext, program: Program, folder: Path) -> bool:
-    lease, files, reports = context.leases[0], folder / "files", folder / "reports"
-    env = context.environment(lease, files, reports)
-    outputs = Outputs(stage.junit, env, context.directory)
-    started = time.time()
-    done = run_command(
-        bash(stage.command),
-        env=env,
-        stop=context.stop,
-        cwd=context.directory,
-        limit=stage.timeout and stage.timeout * context.project.time_factor,
-        on_output=context.display.say,
-        core_dumps=context.plan.core_dumps,
-    )
-    report = take_reports(reports)
-    cases, faults = _read_cases(outputs)
-    ending = _ending(done, report, faults, context.journal.scrub(done.output))
-    ending = replace(ending, seconds=done.seconds, started=started, devices=tuple(map(str, lease.devices)))
-    if context.plan.only and stage.name not in context.plan.only:
-        if ending.outcome == "failed" and any(case.outcome in RED for case in cases):
-            ending = replace(ending, outcome="passed", message="")  # The cases tell, and only some count.
-        cases = [case for case in cases if _is_named(case.id, context.plan.only)]
-    log = "\n".join(filter(None, [done.output, report, *faults]))
-    return not program.record(ending, log, cases if stage.junit else None, files) or ending.conclusive
-
-
-def _ending(done: Completed, report: str, faults: list[str], output: str) -> Attempt:
-    signal = None if done.timed_out or done.stopped else signal_behind(done.status or 0)
-    if report:
-        return Attempt("crashed", signal=signal, message=summary(report), conclusive=True)
-    if done.stopped:
-        return Attempt("not-run", message="The command was cut short.")
-    if done.timed_out:
-        return Attempt("timeout", message=f"The command {done.ending}.")
-    if signal:
-        return Attempt("crashed", signal=signal, message=f"The command died of {signal}.")
-    if faults:
-        return Attempt("error", message=f"{faults[0]} The command {done.ending}.")
-    if not done.ok:
-        return Attempt("failed", message=f"The command {done.ending}: {decisive_line(output)}".rstrip(": "))
-    return Attempt("passed")
+    def _ending(self, process: Process, cut_short: bool = False) -> Ending:
+        context, output = self._context, self._output.text()
+        if lines := self._output.new_lines(final=True):
+            context.display.say(lines)
+        ending = Ending(Attempt("passed", self.waited), report=take_reports(self.reports), is_program=True)
+        said, how = ending.said, describe_status(process.status)
+        cases, faults = _read_cases(self._junit)
+        if self.hang:
+            said.seconds, ending.hang = (
+                self.hang.seconds,
+                f"The command timed out after {duration(self.hang.seconds)}.",
+            )
+            output += f"\n--- stacks at the time limit ---\n{self.hang.stacks.text}\n"
+        elif cut_short:
+            said.outcome, said.message = "not-run", "The command was cut short."
+        elif signal := signal_behind(process.status or 0):
+            said.signal, ending.death = signal, f"The command died of {signal}."
+        elif faults:
+            said.outcome, said.message = "error", f"{faults[0]} The command {how}."
+        elif process.status != 0:
+            said.outcome = "failed"
+            said.message = f"The command {how}: {decisive_line(context.journal.scrub(output))}".rstrip(": ")
+        if (only := context.plan.only) and context.stage.name not in only:
+            if said.outcome == "failed" and any(case.outcome in RED for case in cases):
+                said.outcome, said.message = "passed", ""  # The cases tell, and only some count.
+            cases = [case for case in cases if covering(only)(case.id)]
+        ending.log = "\n".join(filter(None, [output, ending.report, *faults]))
+        ending.cases = cases if context.stage.junit else None
+        return ending
 
 
 def _read_cases(outputs: Outputs) -> tuple[list[ImportedTest], list[str]]:
     """The cases of the files that were written just now, and what is wrong with the others."""
-    from rocm_ci.results.importers.junit import read_junit  # XML is slow to import.
-
     paths: dict[Path, None] = {}
     faults = []
     for pattern in outputs.patterns:

@@ -23,7 +23,7 @@ class _Code(NamedTuple):
 
 _CODE = {
     "pytest": _Code(pytest.run, pytest.PytestExecutor),
-    "run": _Code(command.run, None),
+    "run": _Code(command.run, command.CommandExecutor),
     "bazel": _Code(bazel.run, None),
 }
 

@@ -5,12 +5,14 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from rocm_ci.environments.sanitizer import is_report, summary
+from rocm_ci.environments.sanitizer import is_report
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
 from rocm_ci.results.importers.cases import ImportedTest
+from rocm_ci.results.importers.junit import read_junit
 from rocm_ci.results.model import Attempt
 from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.endings import Ending, attempt_of
 from rocm_ci.runner.programs import Program, signal_behind
 from rocm_ci.stages.bazel.events import Target, Try
 from rocm_ci.stages.bazel.leases import whole_lease
@@ -75,7 +77,7 @@ def _record_try(context: StageContext, program: Program, attempt: Try) -> bool:
     died = re.search(f"^{DIED_MARK}(\\d+)$", log, re.MULTILINE)
     signal = signal_behind(-int(died[1])) if died else signal_behind(int(code[1])) if code else None
     ending = replace(
-        _ending(attempt, signal, fault, context.journal.scrub(log)),
+        attempt_of(_ending(attempt, signal, fault, context.journal.scrub(log)))[0],
         seconds=attempt.seconds,
         started=0 if attempt.cached else attempt.started,
         devices=_devices(context, log),
@@ -96,27 +98,27 @@ def _devices(context: StageContext, log: str) -> tuple[str, ...]:
     return () if context.stage.bazel.remote else tuple(map(str, whole_lease(context.leases).devices))
 
 
-def _ending(attempt: Try, signal: str | None, fault: str | None, log: str) -> Attempt:
-    if attempt.status != "PASSED" and is_report(log):
-        return Attempt("crashed", signal=signal, message=summary(log), conclusive=True)
+def _ending(attempt: Try, signal: str | None, fault: str | None, log: str) -> Ending:
+    report = log if attempt.status != "PASSED" and is_report(log) else ""
+    ending = Ending(Attempt("passed", signal=signal if report else None), report=report, is_program=True)
     if attempt.status == "TIMEOUT":
-        return Attempt("timeout", message=f"It timed out after {duration(attempt.seconds)}.")
-    if attempt.status in ("NO_STATUS", "INCOMPLETE", "TOOL_HALTED_BEFORE_TESTING"):
-        return Attempt("not-run", message=f"Bazel did not finish it ({attempt.status}).")
-    if attempt.status == "FAILED" and signal:
-        return Attempt("crashed", signal=signal, message=f"It died of {signal}.")
-    if fault:
-        return Attempt("error", message=fault)
-    if attempt.status == "FAILED":
-        return Attempt("failed", message=decisive_line(log.rpartition("-" * 40 + "\n")[2]) or "It failed.")
-    if attempt.status != "PASSED":
-        return Attempt("error", message=f"Bazel's status for it is {attempt.status}.")
-    return Attempt("passed")
+        ending.hang = f"It timed out after {duration(attempt.seconds)}."
+    elif attempt.status in ("NO_STATUS", "INCOMPLETE", "TOOL_HALTED_BEFORE_TESTING"):
+        ending.said = Attempt("not-run", message=f"Bazel did not finish it ({attempt.status}).")
+    elif attempt.status == "FAILED" and signal:
+        ending.said.signal, ending.death = signal, f"It died of {signal}."
+    elif fault:
+        ending.said = Attempt("error", message=fault)
+    elif attempt.status == "FAILED":
+        ending.said = Attempt(
+            "failed", message=decisive_line(log.rpartition("-" * 40 + "\n")[2]) or "It failed."
+        )
+    elif attempt.status != "PASSED":
+        ending.said = Attempt("error", message=f"Bazel's status for it is {attempt.status}.")
+    return ending
 
 
 def _read_cases(xml: Path | None) -> tuple[list[ImportedTest] | None, str | None]:
-    from rocm_ci.results.importers.junit import read_junit  # XML is slow to import.
-
     if xml is None or not xml.is_file():
         return None, "Its test.xml is missing. Let your --remote_download_regex match `.*/testlogs/.*` too."
     try:

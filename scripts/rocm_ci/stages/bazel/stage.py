@@ -7,16 +7,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from rocm_ci.config.plan import Stage
-from rocm_ci.config.variables import expand
 from rocm_ci.environments.shell import Shell, decisive_line
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.leases import lease_environment
 from rocm_ci.processes.commands import Completed, run_command
 from rocm_ci.processes.leftovers import Leftovers
-from rocm_ci.results.model import Attempt, Severity
+from rocm_ci.results.model import Severity
 from rocm_ci.results.names import plain_label
 from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.selection import skips
 from rocm_ci.stages.bazel import leases, targets, wrapper
 from rocm_ci.stages.bazel.events import Events, Target
 from rocm_ci.stages.bazel.results import record_target
@@ -38,12 +37,12 @@ _SANITIZER_OPTION = re.compile(r"asan(?![a-z])|sanitize=address", re.IGNORECASE)
 
 
 def run(context: StageContext) -> None:
-    _Run(context.stage, context).run()
+    _Run(context).run()
 
 
 class _Run:
-    def __init__(self, stage: Stage, context: StageContext) -> None:
-        self._stage = stage
+    def __init__(self, context: StageContext) -> None:
+        self._stage = stage = context.stage
         self._context = context
         self._shell = Shell(context.display, context.stop, context.journal.scrub, context.directory)
         self._events_file = context.scratch / "events.json"
@@ -58,9 +57,7 @@ class _Run:
         self._arguments, self._patterns = targets.split_arguments(stage.args)
         self._replaces = False  # Whether our patterns stand in for a --target_pattern_file.
         # Not `context.environment`: a sanitizer's preload is for the tests, and Bazel would get it too.
-        env = context.project.env | {"ROCM_CI_STAGE": stage.name, "ROCM_CI_TEST_DIR": leases.TEST_DIR}
-        env |= expand(context.project.configured, env)
-        env |= expand(stage.env, env)
+        env = context.variables(leases.TEST_DIR)
         self._env = lease_environment(context.host, leases.whole_lease(context.leases), env)
 
     def run(self) -> None:
@@ -128,12 +125,9 @@ class _Run:
             return None
         chosen = patterns if context.left.only is not None or context.plan.only else listing.targets
         for label, target in listing.targets.items():
-            rule = context.skip and (context.skip(plain_label(label)) or context.skip(label))
-            if rule and target.is_test and label in chosen:
+            skippable = target.is_test and label in chosen and not targets.covered(ignored, label)
+            if skippable and skips(context, (self._id_of(label), 0)):
                 left_out.append(f"-{label}")
-                if not targets.covered(ignored, label):
-                    skipped = Attempt("skipped", message=f"known issue: {rule}")
-                    context.journal.attempt((self._id_of(label), 0), skipped)
         return [*patterns, *left_out]
 
     def _list(self) -> Events:
