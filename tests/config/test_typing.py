@@ -65,6 +65,11 @@ def test_every_spelling_gives_the_same_plan(saved):
     assert matrix(saved) == matrix(PLAIN)
 
 
+def test_an_anchor_may_be_used_again_and_a_tag_makes_text():
+    text = "python: 3.10\nenv: {A: &v a, B: *v, C: &v c, D: *v, E: !!str null}"
+    assert list(plans(text)["py3.10"].env.values()) == ["a", "a", "c", "c", "null"]
+
+
 def test_unquoted_values_stay_as_typed():
     typed = [
         "on",
@@ -186,6 +191,7 @@ def test_shards_count_from_one(text):
         ("image: a\n---\nimage: b", 3, "a second document"),
         ("image: a\nbuild: \x07", 2, "control character"),
         ('build: "a\\0b"', 1, "no usable character"),
+        ("x-a: &a [b]\nenv:\n  *a : c", 3, "a key must be text"),
         ("x-loop: &a [*a]", 1, "no anchor that is complete"),
     ],
 )

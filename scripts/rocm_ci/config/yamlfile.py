@@ -6,11 +6,13 @@ what a key means asks its node for a type, and gets either that or an error with
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
+from yaml.composer import Composer
 
 from rocm_ci.config import values
 from rocm_ci.config.values import quoted, suggest
@@ -142,15 +144,20 @@ def parse(text: str, file: str) -> Node:
     if found := _CONTROL_CHARACTER.search(text):
         place = Node("", file, text.count("\n", 0, found.start()) + 1)
         raise place.error(f"holds the control character {found[0]!a}. Remove it, or save the file as UTF-8.")
-    builder = _Builder(file)
+    loader = _Loader(text, file)
     try:
-        for event in yaml.parse(text, _Parser):
-            builder.take(event)
+        composed = yaml.compose_all(text, lambda _: loader)  # type: ignore[arg-type]
+        documents = [_expand(found, file) for found in composed]
+    except RecursionError:
+        raise loader.place.error(_TOO_DEEP) from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
     except (yaml.YAMLError, ValueError) as error:  # An escape that is no character.
-        raise Node("", file, builder.line).error(f"is not valid YAML: {error}. {_QUOTE_IT}") from None
-    return builder.root
+        raise loader.place.error(f"is not valid YAML: {error}. {_QUOTE_IT}") from None
+    root, *others = [document for document in documents if not document.empty] or [Node("", file, 1)]
+    if others:
+        raise others[0].error("a second document begins here. Remove the `---` line above it.")
+    return root
 
 
 def _tidy(text: str) -> str:
@@ -171,103 +178,73 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> UsageErr
     return Node("", file, line).error(f"is not valid YAML: {error.problem}{context}. {cure}")
 
 
-@dataclass
-class _Open:
-    """A list or mapping whose end has not been read yet."""
+class _Loader(_Parser, Composer):  # type: ignore[misc,valid-type]
+    """Composes in Python from libyaml's events, since deep nesting would overflow the C composer's stack."""
 
-    event: Any
-    nodes_before: int
-    characters_before: int
-    children: list[Node] = field(default_factory=list)  # Of a mapping: keys and values in turn.
-    height: int = 1
+    check_node, get_node = Composer.check_node, Composer.get_node
+
+    def __init__(self, text: str, file: str) -> None:
+        _Parser.__init__(self, text)
+        self.anchors = {}
+        self.place = Node("", file, 1)  # How far it has read.
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()
+        self.place = place = Node("", self.place.file, event.start_mark.line + 1)
+        if isinstance(event, yaml.AliasEvent):
+            if not getattr(self.anchors.get(event.anchor), "end_mark", None):
+                raise place.error(
+                    f"{quoted(f'*{event.anchor}')} refers to no anchor that is complete before it. "
+                    "Put a value that begins with * in quotes."
+                )
+        elif event.tag and not re.fullmatch(
+            r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)", event.tag
+        ):
+            raise place.error(
+                f"YAML reads {quoted(event.tag)} as a tag. Put a value that begins with ! in quotes."
+            )
+        else:
+            self.anchors.pop(event.anchor, None)  # YAML lets a name be used again, though PyYAML does not.
+        node: Any = copy(super().compose_node(parent, index))
+        node.start_mark = event.start_mark  # An alias has a line of its own.
+        return node
+
+    def resolve(self, *_: Any) -> str:
+        return ""  # Only a tag that was typed counts.
 
 
-@dataclass(frozen=True)
-class _Anchored:
-    node: Node
-    nodes: int
-    characters: int
-    height: int
+def _expand(document: yaml.Node, file: str) -> Node:
+    """Our nodes from PyYAML's, with aliases and merges written out, up to the limits."""
+    nodes = characters = 0
 
-
-class _Builder:
-    """Makes nodes from the parser's events. It counts what aliases stand for without copying it."""
-
-    def __init__(self, file: str) -> None:
-        self.root = Node("", file, 1)
-        self.line = 1
-        self._file = file
-        self._open: list[_Open] = []
-        self._anchors: dict[str, _Anchored] = {}
-        self._nodes = self._characters = 0
-
-    def take(self, event: Any) -> None:
-        self.line = event.start_mark.line + 1
-        tag = getattr(event, "tag", None)
-        if tag and not re.fullmatch(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)", tag):
-            raise self._error(f"YAML reads {quoted(tag)} as a tag. Put a value that begins with ! in quotes.")
-        if isinstance(event, yaml.ScalarEvent):
-            if "\x00" in event.value or re.search("[\ud800-\udfff]", event.value):
-                raise self._error("an escape here stands for no usable character. Use single quotes.")
-            node = Node(event.value, self._file, self.line, plain=not event.style and not tag)
-            self._count(1, len(event.value), 0)
-            self._add(event.anchor, _Anchored(node, 1, len(event.value), 0))
-        elif isinstance(event, yaml.AliasEvent):
-            self._alias(event.anchor or "")
-        elif isinstance(event, yaml.CollectionStartEvent):
-            self._count(1, 0, 1)
-            self._open.append(_Open(event, self._nodes - 1, self._characters))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            self._close(self._open.pop())
-
-    def _error(self, message: str) -> UsageError:
-        return Node("", self._file, self.line).error(message)
-
-    def _count(self, nodes: int, characters: int, height: int) -> None:
-        self._nodes += nodes
-        self._characters += characters
-        if len(self._open) + height > MAX_DEPTH:
-            raise self._error(_TOO_DEEP)
-        if self._nodes > MAX_NODES or self._characters > MAX_CHARACTERS:
-            raise self._error(
+    def walk(found: yaml.Node, depth: int) -> Node:
+        nonlocal nodes, characters
+        text = found.value if isinstance(found.value, str) else ""
+        node = Node(text, file, found.start_mark.line + 1)
+        nodes, characters = nodes + 1, characters + len(text)
+        if nodes > MAX_NODES or characters > MAX_CHARACTERS:
+            raise node.error(
                 f"with its aliases expanded, this is past the limit of {MAX_NODES:,} values or "
                 f"{MAX_CHARACTERS:,} characters. Repeat less."
             )
+        if isinstance(found, yaml.ScalarNode):
+            if re.search("[\x00\ud800-\udfff]", text):
+                raise node.error("an escape here stands for no usable character. Use single quotes.")
+            return replace(node, plain=False) if found.style or found.tag else node
+        if depth > MAX_DEPTH:
+            raise node.error(_TOO_DEEP)
+        if isinstance(found, yaml.SequenceNode):
+            return replace(node, value=[walk(item, depth + 1) for item in found.value])
+        pairs = [(walk(key, depth + 1), walk(child, depth + 1)) for key, child in found.value]
+        return replace(node, value=_mapping(pairs))
 
-    def _alias(self, name: str) -> None:
-        if name not in self._anchors:
-            raise self._error(
-                f"{quoted('*' + name)} refers to no anchor that is complete before it. "
-                "Put a value that begins with * in quotes."
-            )
-        target = self._anchors[name]
-        self._count(target.nodes, target.characters, target.height)
-        self._add(None, replace(target, node=replace(target.node, line=self.line)))
-
-    def _close(self, opened: _Open) -> None:
-        is_mapping = isinstance(opened.event, yaml.MappingStartEvent)
-        value = _pair_up(opened.children) if is_mapping else opened.children
-        node = Node(value, self._file, opened.event.start_mark.line + 1)
-        nodes, characters = self._nodes - opened.nodes_before, self._characters - opened.characters_before
-        self._add(opened.event.anchor, _Anchored(node, nodes, characters, opened.height))
-
-    def _add(self, anchor: str | None, made: _Anchored) -> None:
-        if anchor:
-            self._anchors[anchor] = made
-        if self._open:
-            parent = self._open[-1]
-            parent.children.append(made.node)
-            parent.height = max(parent.height, made.height + 1)
-        elif self.root.empty:
-            self.root = made.node
-        elif not made.node.empty:
-            raise made.node.error("a second document begins here. Remove the `---` line above it.")
+    return walk(document, 1)
 
 
-def _pair_up(children: list[Node]) -> dict[str, Node]:
+def _mapping(pairs: list[tuple[Node, Node]]) -> dict[str, Node]:
     entries: dict[str, Node] = {}
     first_lines: dict[str, int] = {}
-    for key, child in zip(children[::2], children[1::2], strict=True):
+    for key, child in pairs:
         if not isinstance(key.value, str):
             raise key.error("a key must be text. Put a value that begins with { or [ in quotes.")
         if key.value == "<<" and key.plain:
