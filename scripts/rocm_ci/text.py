@@ -1,6 +1,5 @@
 """Turns bytes that anyone may have written into bounded, printable text."""
 
-import codecs
 import mmap
 import os
 import re
@@ -11,47 +10,38 @@ from pathlib import Path
 LOG_LIMIT = 256 * 1024
 MESSAGE_LIMIT = 400
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+_NARROW = ("ascii", "utf-8", "utf-8-sig", "cp1252")
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
-def _stray_bytes(error: UnicodeError) -> tuple[str, int]:
-    """Bytes that are not UTF-8 are most often Windows-1252 or Latin-1."""
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("rocm-ci-stray", _stray_bytes)
-
-
-def _encoding(start: bytes) -> tuple[str, int]:
-    """The encoding of text that begins so, and the length of its byte order mark."""
-    for mark, name in _BYTE_ORDER_MARKS:
-        if start.startswith(mark):
-            return name, len(mark)
-    even, odd = start[0:64:2], start[1:64:2]
-    if len(odd) >= 2 and 0 not in even and odd.count(0) * 2 > len(odd):
-        return "utf-16-le", 0
-    if len(odd) >= 2 and 0 not in odd and even.count(0) * 2 > len(even):
-        return "utf-16-be", 0
-    return "utf-8", 0
-
-
-def _decode_as(data: bytes, encoding: str) -> str:
-    return data.decode(encoding, "rocm-ci-stray" if encoding == "utf-8" else "replace")
-
-
 def decode(data: bytes) -> str:
-    """Reads UTF-8, UTF-16, UTF-32 and Windows-1252. It never fails."""
-    encoding, mark = _encoding(data)
-    return _decode_as(data[mark:], encoding)
+    """The text of a process's output: UTF-8, with U+FFFD for any other byte."""
+    return data.decode(errors="replace")
+
+
+def decode_saved(data: bytes) -> str:
+    """The text of a file in which every character counts, such as a config. A `ValueError` holds the cure."""
+    try:
+        return data.decode(_saved_as(data, _NARROW + _WIDE))
+    except UnicodeError:
+        raise ValueError("is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.") from None
+
+
+def decode_leniently(data: bytes) -> str:
+    """The text of a file that may declare its encoding or hold stray bytes, such as a JUnit file."""
+    from w3lib.encoding import html_to_unicode
+
+    # UTF-16 and UTF-32 need their byte order mark here, since binary output could pass for them.
+    return html_to_unicode(None, data, auto_detect_fun=_saved_as)[1]
+
+
+def _saved_as(data: bytes, encodings: tuple[str, ...] = _NARROW) -> str:
+    import chardet  # Slow to import, and a plain test run needs none of it.
+
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=encodings)
+    return found["encoding"] or "utf-8"  # It names none for text that holds control characters.
 
 
 def printable(text: str) -> str:
@@ -87,10 +77,9 @@ def read_descriptor(descriptor: int, start: int = 0, limit: int = LOG_LIMIT) -> 
     size = os.fstat(descriptor).st_size - start
     if size <= limit + 100:
         return printable(decode(os.pread(descriptor, max(size, 0), start)))
-    head = os.pread(descriptor, limit // 16 * 4, start)
-    encoding, mark = _encoding(head)
-    tail = os.pread(descriptor, limit, start + (size - limit + len(head)) // 4 * 4)
-    return printable(join_cut(_decode_as(head[mark:], encoding), size - limit, _decode_as(tail, encoding)))
+    head = os.pread(descriptor, limit // 4, start)
+    tail = os.pread(descriptor, limit, start + size - limit + len(head))
+    return printable(join_cut(decode(head), size - limit, decode(tail)))
 
 
 def read_log(path: Path, limit: int = LOG_LIMIT) -> str:

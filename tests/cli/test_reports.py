@@ -196,20 +196,20 @@ def test_triage_refuses_wrong_usage(project, arguments):
 
 def test_huge_and_oddly_encoded_logs_are_triaged_under_caps_on_memory_and_time(project):
     project.write(
-        {"logs/huge/error.txt": "start\n", "logs/wide/error.txt": "", "logs/long/error.txt": "a/" * 10**6}
+        {"logs/huge/error.txt": "start\n", "logs/odd/error.txt": "", "logs/long/error.txt": "a/" * 10**6}
     )
     with (project.path / "logs/huge/error.txt").open("r+b") as file:
         file.seek(2**31)
         file.write(b"\n" * 2**22 + MEMORY_FAULT.encode())
     coloured = MEMORY_FAULT.replace("access", "\x1b[1;31maccess\x1b[0m")
-    (project.path / "logs/wide/error.txt").write_bytes(f"é\r\n{coloured}\r\n".encode("utf-16"))
+    (project.path / "logs/odd/error.txt").write_bytes(b"\xff\xfe" + f"é\r\n{coloured}\r\n".encode("cp1252"))
 
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (400 * 2**20,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
     run = project.cli("triage", "logs", "--json", preexec_fn=cap)
-    assert [cause["tests"] for cause in json.loads(run.stdout)["causes"]] == [["huge", "wide"], ["long"]], run
+    assert [cause["tests"] for cause in json.loads(run.stdout)["causes"]] == [["huge", "odd"], ["long"]], run
 
 
 def test_a_real_run_skips_tolerates_and_decodes_in_the_test_job_only(project):

@@ -65,6 +65,11 @@ def test_every_spelling_gives_the_same_plan(saved):
     assert matrix(saved) == matrix(PLAIN)
 
 
+def test_a_file_in_no_known_encoding_is_refused_with_the_cure():
+    message = refusal(b"image: \x81\x8d\n")
+    assert message.startswith(f"{CONFIG}: ") and message.endswith("Save it as UTF-8.")
+
+
 def test_an_anchor_may_be_used_again_and_a_tag_makes_text():
     text = "python: 3.10\nenv: {A: &v a, B: *v, C: &v c, D: *v, E: !!str null}"
     assert list(plans(text)["py3.10"].env.values()) == ["a", "a", "c", "c", "null"]

@@ -121,9 +121,10 @@ def declared(encoding):
     [
         declared("utf-8").encode("utf-8-sig"),
         declared("utf-8").encode("utf-16"),
-        declared("utf-16").encode("utf-16-be"),
+        ("\ufeff" + declared("utf-16")).encode("utf-16-be"),
         declared("utf-16").encode(),
-        declared("utf-8").encode("cp1252"),
+        FAILING.encode("cp1252"),
+        declared("utf-32").encode("utf-32"),
         declared("ISO-8859-1").encode("latin-1"),
         declared("cp850").encode("cp850"),
         declared("no-such-thing").encode(),
@@ -132,12 +133,22 @@ def declared(encoding):
         FAILING.replace("a &lt; b", "a &lt; b && \x07&#x0;&#xD800;&#xFFFF;").encode(),
         FAILING.replace("<testsuite>", '<!DOCTYPE testsuite><testsuite xmlns="urn:junit">').encode(),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_encodings_colours_and_stray_bytes_change_nothing(tmp_path, data):
     [case] = read(tmp_path, data)
     [(attempt, log)] = case.attempts
     assert (case.id, case.outcome, attempt.message, "a < b" in log) == ("café", "failed", "größe", True)
+
+
+@pytest.mark.parametrize("stray", [b"\xff", b"\x81", b"\xe9", b"\xe3\x83", b"\x01\0" * 32])
+@pytest.mark.parametrize(("encoding", "name"), [("utf-8", "café"), ("Shift_JIS", "テスト"), (None, "plain")])
+def test_a_stray_byte_costs_neither_a_result_nor_its_name(tmp_path, encoding, name, stray):
+    xml = (declared(encoding) if encoding else FAILING).replace("café", name).replace("größe", "size")
+    data = xml.encode(encoding or "ascii").replace(b"a &lt;", stray + b" a &lt;")
+    assert [(case.id, case.outcome) for case in read(tmp_path, data)] == [(name, "failed")]
+    with pytest.raises(UsageError, match="cut off"):
+        read(tmp_path, data[:-5])
 
 
 @pytest.mark.parametrize(
@@ -146,11 +157,12 @@ def test_encodings_colours_and_stray_bytes_change_nothing(tmp_path, data):
         ("", "is empty"),
         ("\n\n<testsuite>\n<testcase", ":4: not well-formed"),
         ("<coverage/>", "not JUnit"),
+        (declared("base64"), "Declare UTF-8"),
         ('<!DOCTYPE t [<!ENTITY a "aaa"><!ENTITY b "&a;&a;">]><testsuite name="&b;"/>', "never expanded"),
         ("<testsuite>" * 101 + "</testsuite>" * 101, "deeper than the limit"),
         (f"<testsuite>{'<a/>' * 1000}</testsuite>", "1,000 elements"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_an_unreadable_file_is_refused_by_name(tmp_path, monkeypatch, xml, words):
     monkeypatch.setattr(xmlfile, "ELEMENT_LIMIT", 1000)

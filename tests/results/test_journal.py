@@ -18,7 +18,7 @@ from rocm_ci.results.journal import Journal, new_token
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import FAILURES, OUTCOMES, Attempt, Execution, Finding, StageRecord, final_outcome
 from rocm_ci.results.reader import read_results
-from rocm_ci.text import Scrubber, clip, decode, printable, slug
+from rocm_ci.text import Scrubber, clip, decode, decode_leniently, decode_saved, printable, slug
 
 
 def write(folder, outcomes=("passed", "failed"), attempt=1, scrub=None, text="log"):
@@ -157,11 +157,15 @@ def test_damaged_history_costs_only_speed(tmp_path):
         assert History.load(path).recent(results.tests[1]).endswith("f")
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
-def test_text_is_read_in_any_common_encoding(encoding):
-    assert printable(decode("\x1b[31mdéjà vu\x1b[0m\r\n".encode(encoding))) == "déjà vu\n"
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("text_of", [decode_saved, decode_leniently])
+def test_a_saved_file_is_read_in_any_common_encoding(encoding, text_of):
+    assert text_of("name: déjà vu\n".encode(encoding)) == "name: déjà vu\n"
+
+
+@pytest.mark.parametrize("text", ["name: ошибка\nlog: x\n", "a: ✓ 🚀", "//a:b # →\n", ""])
+def test_a_short_file_in_utf_8_is_never_taken_for_another_encoding(text):
+    assert decode_saved(text.encode()) == decode_leniently(text.encode()) == text
 
 
 @given(st.binary())

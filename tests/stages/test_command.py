@@ -1,3 +1,4 @@
+import json
 import signal
 import sys
 
@@ -189,3 +190,10 @@ def test_a_case_that_passes_on_another_card_is_not_laundered(project):
 def test_gpu_time_counts_the_cards_that_a_command_left_idle(project):
     seconds = configure(project, {"native": "sleep 0.3"}).cli("run", env=FOUR_GPUS).results["gpu_seconds"]
     assert seconds["idle"] + seconds["start-up"] >= 2.9 * seconds["tests"] > 0.8
+
+
+def test_binary_output_does_not_hide_the_cause(project):
+    fault = "Memory access fault by GPU node-2"
+    script = f"printf 'a\\0%.0s' $(seq 32); echo; echo '{fault}'; exit 1"
+    run = configure(project, {"dumps": script}).cli("run", env=FOUR_GPUS)
+    assert fault in json.dumps(run.results["causes"], ensure_ascii=False), run

@@ -15,7 +15,7 @@ from rocm_ci.config.source import DEFAULT_CONFIG
 from rocm_ci.config.stages import DEFAULT_RUNNER
 from rocm_ci.config.values import quoted
 from rocm_ci.errors import ExitCode, UsageError
-from rocm_ci.text import read_log
+from rocm_ci.text import decode_leniently, printable
 
 CALLER = Path(".github/workflows/rocm-ci.yml")
 
@@ -215,7 +215,7 @@ def _editable(pyproject: str) -> str:
 
 def _read(path: Path) -> str:
     """Without its comments. Empty if there is no such file."""
-    text = read_log(path) if path.is_file() else ""
+    text = printable(decode_leniently(path.read_bytes())) if path.is_file() else ""
     return re.sub(rf"({_STRING})|#.*", lambda found: found[1] or "", text) + "\n"
 
 

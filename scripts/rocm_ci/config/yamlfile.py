@@ -17,7 +17,7 @@ from yaml.composer import Composer
 from rocm_ci.config import values
 from rocm_ci.config.values import quoted, suggest
 from rocm_ci.errors import UsageError
-from rocm_ci.text import decode
+from rocm_ci.text import decode_saved
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 40
@@ -136,7 +136,11 @@ def load(path: Path) -> Node:
         raise UsageError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path}: is larger than the limit of {MAX_BYTES // 1024} KiB. Shorten it.")
-    return parse(decode(data), str(path))
+    try:
+        text = decode_saved(data)
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return parse(text, str(path))
 
 
 def parse(text: str, file: str) -> Node:

@@ -11,7 +11,6 @@ from rocm_ci.results.folder import is_result_folder
 from rocm_ci.results.history import History
 from rocm_ci.results.model import FAILURES, Results, TestResult
 from rocm_ci.results.reader import check_format, read_results
-from rocm_ci.text import decode
 
 _BY_LETTER = {"p": "passed", "f": "failed", "k": "flaky", "s": "skipped"}
 
@@ -47,7 +46,7 @@ def load_baseline(path: Path) -> Baseline:
     file = path / "results.json" if path.is_dir() else path
     cure = "Give --baseline a result folder, or its results.json."
     try:
-        data = json.loads(decode(file.read_bytes()))
+        data = json.loads(file.read_bytes())
         check_format(file, data["format"])
         return {
             TestAddress(

@@ -15,7 +15,7 @@ from rocm_ci.results.journal import Journal
 from rocm_ci.results.model import IMPORTED, Attempt, Execution, Severity, StageRecord
 from rocm_ci.results.names import junit_names
 from rocm_ci.results.reader import read_executions, read_results
-from rocm_ci.text import count, decode, one_line
+from rocm_ci.text import count, decode_leniently, one_line
 
 STAGE = "tests"
 _CRASH_LOG_SUFFIXES = (".jsonl", ".ndjson")
@@ -106,7 +106,7 @@ def read_crash_log(path: Path, known: Container[_Crash] = ()) -> tuple[list[Impo
     """The crashes that are not `known`, and the lines that hold no record. A repeated id crashed again."""
     cases: dict[str, ImportedTest] = {}
     unreadable = []
-    for number, record in _records(decode(read_bounded(path))):
+    for number, record in _records(decode_leniently(read_bounded(path))):
         if isinstance(record, dict) and isinstance(node_id := record.get("nodeid"), str) and node_id:
             if (str(record.get("mode")), str(record.get("stage")), node_id) not in known:
                 case = cases.setdefault(node_id, ImportedTest(node_id, [], node_id.partition("::")[0]))

@@ -9,12 +9,13 @@ from xml.parsers import expat
 
 from rocm_ci.errors import UsageError
 from rocm_ci.results.importers.cases import read_bounded
-from rocm_ci.text import decode, printable
+from rocm_ci.text import decode_leniently, printable
 
 DEPTH_LIMIT = 100
 ELEMENT_LIMIT = 2_000_000
 
-_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]{0,100}encoding\s*=\s*["']([\w.-]+)""")
+# .NET declares UTF-16 whatever it writes. A declaration of that which reads as ASCII is false.
+_FALSE_DECLARATION = re.compile(rb"(?i)\A\s*<\?xml[^>]{0,100}utf-?(?:16|32)[^>\n]{0,100}>")
 _REFERENCE = re.compile(r"&#(?:[xX]([0-9a-fA-F]{1,6})|([0-9]{1,7}));")
 _BARE_AMPERSAND = re.compile(
     r"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!(?:amp|lt|gt|quot|apos|#[0-9]+|#x[0-9a-fA-F]+);)", re.DOTALL
@@ -22,8 +23,11 @@ _BARE_AMPERSAND = re.compile(
 
 
 def read_xml(path: Path) -> Element:
-    text = _decoded(read_bounded(path)).rstrip("\0\x1a").lstrip("\ufeff")
-    text = printable(_REFERENCE.sub(_unless_allowed, text))
+    try:
+        text = decode_leniently(_FALSE_DECLARATION.sub(b"", read_bounded(path)))
+    except (LookupError, ValueError) as error:
+        raise UsageError(f"{path} declares an encoding that is not one of text. Declare UTF-8.") from error
+    text = printable(_REFERENCE.sub(_unless_allowed, text.rstrip("\0\x1a").lstrip("\ufeff")))
     if not text or text.isspace():
         raise UsageError(f"{path} is empty: whatever wrote it probably died first.")
     try:
@@ -36,17 +40,6 @@ def read_xml(path: Path) -> Element:
         raise UsageError(
             f"{path}:{line}: not well-formed XML ({fault}). If it is cut off, whatever wrote it died first."
         ) from error
-
-
-def _decoded(data: bytes) -> str:
-    """A declaration often outlives a change of encoding, so it counts only where UTF-8 does not fit."""
-    if declared := _DECLARED_ENCODING.match(data):
-        latin = declared[1].lower() in (b"iso-8859-1", b"latin1", b"latin-1")  # Mostly Windows-1252 in truth.
-        wide = declared[1].lower().startswith(b"utf")
-        for encoding in () if latin or wide else ("utf-8", declared[1].decode()):
-            with suppress(LookupError, ValueError):
-                return data.decode(encoding)
-    return decode(data)
 
 
 def _unless_allowed(reference: re.Match[str]) -> str:

@@ -10,7 +10,7 @@ from rocm_ci.errors import UnsoundError
 from rocm_ci.processes.commands import bash
 from rocm_ci.results.names import plain_label
 from rocm_ci.stages.bazel.events import Events
-from rocm_ci.text import decode
+from rocm_ci.text import decode, decode_saved
 
 # Options whose value, given as a word of its own, may look like a target.
 _TAKE_A_VALUE = frozenset(
@@ -49,19 +49,21 @@ def _is_pattern(word: str, previous: str) -> bool:
 
 def ignored(stage: Stage, env: dict[str, str], shell: Shell, scratch: Path) -> list[str]:
     """The patterns to leave out. In a list, a leading `-` is optional and `#` begins a comment."""
-    lists = [shell.directory / stage.bazel.ignore_file] if stage.bazel.ignore_file else []
+    lists = [(shell.directory / stage.bazel.ignore_file, decode_saved)] if stage.bazel.ignore_file else []
     if stage.bazel.ignore_command:
-        lists.append(scratch / "ignored")
-        script = f"exec > {shlex.quote(str(lists[-1]))}; {stage.bazel.ignore_command}"
+        lists.append((scratch / "ignored", decode))
+        script = f"exec > {shlex.quote(str(lists[-1][0]))}; {stage.bazel.ignore_command}"
         shell.run(f"The ignore command of stage {stage.name}", bash(script), env)
     words = list(stage.exclude)
-    for path in lists:
+    for path, text_of in lists:
         try:
-            lines = decode(path.read_bytes()).splitlines()
+            lines = text_of(path.read_bytes()).splitlines()
         except OSError as error:
             raise UnsoundError(
                 f"cannot read the ignore list {path}: {error.strerror}. Correct its path."
             ) from error
+        except ValueError as error:
+            raise UnsoundError(f"the ignore list {path} {error}") from error
         words += (word for line in lines for word in line.partition("#")[0].split())
     return [word.removeprefix("-") for word in words if word != "--"]
 
