@@ -65,7 +65,7 @@ def _crashes_in(folder: Path) -> set[_Crash]:
 def _read_all(
     paths: Sequence[Path], known: set[_Crash]
 ) -> tuple[list[ImportedTest], list[tuple[str, Severity]]]:
-    from rocm_ci.results.importers.junit import read_junit  # junitparser is slow to import.
+    from rocm_ci.results.importers.junit import read_junit  # Only JUnit needs the XML parser.
 
     cases: list[ImportedTest] = []
     crashes: list[ImportedTest] = []

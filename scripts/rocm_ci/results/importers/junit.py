@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from junitparser import Error, Failure, Skipped, TestCase
-
 from rocm_ci.errors import UsageError
 from rocm_ci.results.importers.cases import ImportedTest, record_cases, seconds_from
 from rocm_ci.results.importers.xmlfile import read_xml
@@ -85,10 +83,7 @@ def _case(element: Element, suite: Element, from_pytest: bool) -> ImportedTest:
 
 def _outcome(element: Element) -> tuple[Outcome, list[Element]]:
     """The outcome, and the children that tell of it."""
-    case = TestCase.fromelem(element)  # type: ignore[no-untyped-call]
-    errors, failures, skips = (
-        [result._elem for result in case.iterchildren(kind)] for kind in (Error, Failure, Skipped)
-    )
+    errors, failures, skips = map(element.findall, ("error", "failure", "skipped"))
     status = element.get("status", "").strip().lower()
     reason = skips[0].get("message", "") if skips else ""
     if errors:
