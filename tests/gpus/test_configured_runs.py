@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from rocm_ci.gpus.simulated import write_host
 from rocm_ci.gpus.topology import RENDER_GRANT, VARIABLE_GRANT
+from support.hosts import write_host
 
 SUITE = """
     import os, pytest

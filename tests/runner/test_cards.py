@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from rocm_ci.gpus.simulated import write_host
+from support.hosts import write_host
 
 HOST = {"ROCM_CI_SYSROOT": "4xmi300x"}
 HEAD = """

@@ -1,6 +1,5 @@
 """The shipped hosts: synthetic copies of what the driver shows of MI300X cards."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 NODES = "sys/class/kfd/kfd/topology/nodes"
@@ -21,14 +20,6 @@ HOSTS = {
     "4xmi300x-cpx": Shape(4, 8),
     "8xmi300x-cpx": Shape(8, 8),
 }
-
-
-def write_host(name: str, folder: Path) -> Path:
-    """Writes a shipped host as a folder for `ROCM_CI_SYSROOT`, and returns the folder."""
-    for path, text in host_files(name).items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(text)
-    return folder
 
 
 def host_files(name: str) -> dict[str, str]:

@@ -24,19 +24,17 @@ class ImportedTest:
         return final_outcome(attempt for attempt, _ in self.attempts)
 
 
-def record_cases(
-    journal: Journal, cases: Iterable[ImportedTest], prefix: str = "", devices: tuple[str, ...] = ()
-) -> None:
-    """Writes cases to the open stage. `prefix` goes before each id, and repeated ids get occurrences."""
+def record_cases(journal: Journal, cases: Iterable[ImportedTest]) -> None:
+    """Writes cases to the open stage. Repeated ids get occurrences."""
     seen: Counter[str] = Counter()
     for case in cases:
-        key = (prefix + case.id, seen[case.id])
+        key = (case.id, seen[case.id])
         seen[case.id] += 1
         if case.path:
             journal.select(case.path, [(*key, case.line)])
         for attempt, text in case.attempts:
             log = journal.logs.save(key[0], text) if text and attempt.outcome in FAILURES else attempt.log
-            journal.attempt(key, replace(attempt, log=log, devices=attempt.devices or devices))
+            journal.attempt(key, replace(attempt, log=log))
 
 
 def read_bounded(path: Path) -> bytes:

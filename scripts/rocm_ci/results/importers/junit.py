@@ -8,12 +8,10 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from rocm_ci.errors import UsageError
-from rocm_ci.results.importers.cases import ImportedTest, record_cases, seconds_from
+from rocm_ci.results.importers.cases import ImportedTest, seconds_from
 from rocm_ci.results.importers.xmlfile import read_xml
 from rocm_ci.results.model import FAILURES, Attempt, Outcome
 from rocm_ci.text import clip, one_line
-
-__all__ = ["ImportedTest", "read_junit", "record_cases"]
 
 _SUITES = ("testsuites", "testsuite")
 # `junit_suite_name` can rename pytest's suite, but no other writer has these in this order.
