@@ -58,14 +58,14 @@ def one_line(text: str, limit: int = MESSAGE_LIMIT) -> str:
 
 
 def join_cut(head: str, left_out: int, tail: str) -> str:
-    """Marks a cut. The broken word at each edge goes too: half a secret could not be scrubbed."""
+    """Joins head and tail with a mark. Broken words at the cut go too: half a secret cannot be scrubbed."""
     head = head[: -len(re.split(r"\s", head[-200:])[-1]) or None]
     tail = tail[len(re.split(r"\s", tail[:200])[0]) :]
     return f"{head}\n[rocm-ci cut about {left_out:,} bytes here]\n{tail}"
 
 
 def clip(text: str, limit: int = LOG_LIMIT) -> str:
-    """Keeps the head and, since a failure shows at the end, a longer tail."""
+    """Shortens text to its head and, since a failure shows at the end, a longer tail."""
     if len(text) <= limit + 100:  # Text that was cut once is not cut again for its mark.
         return text
     head = limit // 4

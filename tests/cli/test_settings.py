@@ -15,7 +15,6 @@ from rocm_ci.cli.jobs import configured_plan, run_flags
 from rocm_ci.config import keys
 from rocm_ci.config.inputs import INPUTS, Inputs
 from rocm_ci.errors import UsageError
-from rocm_ci.gpus.topology import discover
 from support.configs import CONFIG, matrix
 from support.hosts import write_host
 from support.project import ROOT

@@ -6,6 +6,7 @@ import random
 import re
 
 import jsonschema
+import msgspec
 import pytest
 import yaml
 from hypothesis import given
@@ -94,7 +95,7 @@ def _check(found):
     for job in found.jobs:
         assert job.runner
         assert job.build in {None, *(build.key for build in found.builds)}
-        assert JobPlan.from_json(job.plan.to_json()) == job.plan
+        assert msgspec.convert(job.plan.to_json(), JobPlan) == job.plan
         # Every stage of the mode is in exactly one job, or in one full set of shards.
         for name in job.plan.mode_stages:
             holders = [

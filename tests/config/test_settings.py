@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -65,7 +66,7 @@ def test_each_kind_of_stage():
     assert (targets.kind, targets.args) == ("bazel", ("//tests/...",))
     assert targets.bazel == BazelOptions(("ci/bazel.sh", "-v"), ("--bazelrc=a",), "skip.txt")
     assert (job.plan.known_issues, job.plan.sanitizer_required) == (".github/rules.yml", True)
-    assert JobPlan.from_json(json.loads(json.dumps(job.plan.to_json()))) == job.plan
+    assert msgspec.convert(json.loads(json.dumps(job.plan.to_json())), JobPlan) == job.plan
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from rocm_ci.cli.main import main
 from rocm_ci.config.identity import JobId
 from rocm_ci.results.journal import Journal, new_token
@@ -117,7 +119,7 @@ class Run:
 
     @property
     def jobs(self):
-        return [JobId.from_json(job["id"]) for job in self.planned.json("record")["jobs"]]
+        return [msgspec.convert(job["id"], JobId) for job in self.planned.json("record")["jobs"]]
 
     def titles(self, wave="test"):
         return [entry["title"] for entry in self.planned.json(wave)]

@@ -57,7 +57,7 @@ def _pick(
     known: Collection[str],
     is_implied: Callable[[str], bool] = lambda _: False,
 ) -> list[str]:
-    """All that are known when none is wanted. Spaces separate names too, unless a name holds them."""
+    """The wanted names, or all if none is. Spaces separate names too, unless a name holds them."""
     names = [word for name in wanted for word in ([name] if name in known else name.split())]
     if len(names) > MAX_JOBS:
         raise UsageError(f"{len(names):,} {noun}s are past the limit of {MAX_JOBS}. Name fewer.")

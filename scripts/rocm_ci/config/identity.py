@@ -3,7 +3,7 @@
 import json
 import zlib
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rocm_ci.text import slug
 
@@ -24,15 +24,9 @@ class JobId:
     shard: Shard | None = None
     attempt: int = 1
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "JobId":
-        shard = Shard(*map(int, data["shard"])) if data.get("shard") else None
-        stages = tuple(map(str, data["stages"]))
-        return cls(str(data["name"]), str(data["mode"]), stages, shard, int(data.get("attempt", 1)))
-
     @property
     def planned(self) -> "JobId":
-        """The same for all attempts of one job."""
+        """Identifies the job as planned, which is the same for all its attempts."""
         return replace(self, attempt=1)
 
     @property

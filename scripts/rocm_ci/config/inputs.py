@@ -19,7 +19,7 @@ def _line(text: str) -> str:
 
 
 def _count_or_none(most: int) -> Callable[[str], int | None]:
-    """GitHub gives 0 for a number that the caller left out."""
+    """Parses a count, where 0 is None: GitHub gives 0 for a number that the caller left out."""
     return lambda text: values.parse_count(text, 0, most) or None
 
 
@@ -66,7 +66,7 @@ class Inputs:
 
     @classmethod
     def from_strings(cls, strings: Mapping[str, object]) -> "Inputs":
-        """By kebab-case name. Inputs that do not shape the plan are passed over."""
+        """Parses inputs by kebab-case name. Those that do not shape the plan are passed over."""
         given = {}
         for name, known in INPUTS.items():
             text = "" if strings.get(name) is None else str(strings[name])

@@ -30,7 +30,7 @@ class Layers:
         return (holders or self.sections)[-1].place(key)
 
     def env(self) -> dict[str, str]:
-        """Variables merge one by one, and `A: $A more` adds to the value that it overrides."""
+        """The layers' variables, merged one by one. `A: $A more` adds to the value that it overrides."""
         merged: dict[str, str] = {}
         for layer in self.all("env"):
             for name, value in layer.items():

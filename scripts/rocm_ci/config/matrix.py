@@ -46,7 +46,7 @@ class MatrixJob:
 
     @property
     def image(self) -> str:
-        """Empty when the job runs on the runner itself."""
+        """The job's container image. Empty when the job runs on the runner itself."""
         return self.plan.image or ""
 
     @property
@@ -84,13 +84,13 @@ class Matrix:
 
 
 def image_of(plan: JobPlan, variables: Mapping[str, str]) -> str | None:
-    """With `variables` and the plan's `env` filled in. A reference to an unset variable stays."""
+    """The image's name, with `variables` and `env` filled in. A reference to an unset variable stays."""
     known = {**variables, **expand(plan.env, variables, keep_unset=True)}
     return plan.image and fill(plan.image, known, keep_unset=True)
 
 
 def load_matrix(inputs: Inputs) -> Matrix:
-    """As the workflow sees it, so GPUs are required unless a setting says otherwise."""
+    """The jobs as the workflow sees them, so GPUs are required unless a setting says otherwise."""
     chosen = choose_modes(inputs)
     _check_size(chosen)
     narrowed = any(mode.plan.narrowed for mode in chosen.modes) or (

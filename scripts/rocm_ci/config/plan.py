@@ -5,8 +5,8 @@ It is stored in the journal, so it never holds a secret's value, and a new field
 
 import json
 import shlex
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, TypeVar
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 from rocm_ci.config.identity import JobId, Shard
 from rocm_ci.config.kinds import KINDS, Kind
@@ -45,7 +45,7 @@ class Stage:
     # GPUs
     gpus: int | Literal["all"] = 1  # For each worker.
     workers: int | None = None
-    workers_per_card: float | Literal["partitions"] | None = None  # 0.5 is one worker for two cards.
+    workers_per_card: int | float | Literal["partitions"] | None = None  # 0.5: one for two cards.
     arch: str | None = None
     min_gpus: int = 0
     skip_if_few_gpus: bool = False
@@ -133,31 +133,8 @@ class JobPlan:
         data: dict[str, Any] = json.loads(json.dumps(asdict(self, dict_factory=_stored)))
         return data
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "JobPlan":
-        return _build(
-            cls,
-            data,
-            stages=tuple(
-                _build(Stage, stage, bazel=_build(BazelOptions, stage["bazel"])) for stage in data["stages"]
-            ),
-            secrets=tuple(_build(Secret, secret) for secret in data["secrets"]),
-            shard=Shard(*data["shard"]) if data["shard"] else None,
-        )
-
 
 def _stored(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return {
         name: value for name, value in pairs if name != "notices" and (value or name not in _STORED_IF_SET)
     }
-
-
-_Record = TypeVar("_Record", BazelOptions, Stage, Secret, JobPlan)
-
-
-def _build(kind: type[_Record], data: dict[str, Any], **nested: Any) -> _Record:
-    known = {field.name for field in fields(kind)} & data.keys()
-    values: dict[str, Any] = {
-        name: tuple(data[name]) if isinstance(data[name], list) else data[name] for name in known
-    }
-    return kind(**{**values, **nested})

@@ -83,7 +83,7 @@ def _limit(text: str) -> float:
 
 
 def _texts(node: Node) -> tuple[str, ...]:
-    """Each line of a block counts as an item, so `|` serves as well as dashes do."""
+    """Reads a list of texts. Each line of a block is an item, so `|` serves as well as dashes do."""
     lines = (line.strip() for text in _bounded(node).texts() for line in text.split("\n"))
     return tuple(line for line in lines if line and not line.startswith("#"))
 
@@ -110,7 +110,7 @@ ARGUMENTS = Shape(_arguments, _SCALARS)
 
 
 def or_nothing(shape: Shape) -> Shape:
-    """A key with no value means something here."""
+    """The same shape, for a key that means something even with no value."""
     return Shape(shape.read, {"anyOf": [shape.schema, {"type": "null"}]}, reads_empty=True)
 
 

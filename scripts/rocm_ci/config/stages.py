@@ -34,7 +34,7 @@ _PYTEST_FIELDS = ("lazy", "isolate", "import-timeout", "shorten-hangs", "multi-g
 
 
 class Placement(NamedTuple):
-    """Stages with the same place run in the same job, or in the same set of shards."""
+    """Where a stage runs. Stages with the same place share a job, or a set of shards."""
 
     runner: tuple[str, ...]
     shards: int
@@ -130,7 +130,7 @@ def _stage(name: str, kind: str, layers: Layers, own: Layers) -> Stage:
 
 
 def _after(place: Placement, needed: list[Placement], own: Layers) -> Placement:
-    """A job knows only its own results, so it waits for a stage that ran elsewhere or in shards."""
+    """Places a stage after needed ones that run elsewhere or in shards: a job knows only its own results."""
     beside = Placement(place.runner, 1) if place.shards == 1 else None
     wave = max((other.wave + (other._replace(wave=0) != beside) for other in needed), default=0)
     if wave > LAST_WAVE:
@@ -146,7 +146,7 @@ _EXPRESSION_FLAG = re.compile(r"-([lqsvx]*)([km])=?(.*)", re.DOTALL)
 
 
 def join_arguments(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:
-    """Options stay options: whatever follows `--` in any list comes after all of them."""
+    """Joins argument lists. Options stay options: whatever follows `--` in any comes after all of them."""
     options: list[str] = []
     operands: list[str] = []
     for arguments in lists:
@@ -157,7 +157,7 @@ def join_arguments(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:
 
 
 def join_pytest_arguments(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
-    """pytest obeys only its last `-m` and `-k`, so those of different lists are combined with `and`."""
+    """Joins argument lists, and their `-m` and `-k` with `and`, since pytest obeys only the last of each."""
     for letter in "mk":
         split = [_take_expression(arguments, letter) for arguments in lists]
         given = [expression for _, expression in split if expression is not None]

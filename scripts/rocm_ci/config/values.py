@@ -142,7 +142,7 @@ def parse_arguments(text: str) -> tuple[str, ...]:
 
 
 def parse_lines(text: str) -> tuple[str, ...]:
-    """A list in a string, since workflow inputs cannot be lists: JSON, or an item on each line."""
+    """Parses a list in a string, since workflow inputs cannot be lists: JSON, or an item on each line."""
     items: Any = text.split("\n")
     if text.lstrip().startswith(("[", "{", '"')):
         try:

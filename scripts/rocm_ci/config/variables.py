@@ -15,7 +15,7 @@ def references(text: str) -> list[str]:
 
 
 def fill(text: str, known: Mapping[str, str], keep_unset: bool = False) -> str:
-    """An unset variable is empty, as in a shell. With `keep_unset`, a reference to an empty one stays."""
+    """Fills in variables. An unset one is empty; with `keep_unset`, a reference to an empty one stays."""
 
     def value(reference: re.Match[str]) -> str:
         name = reference[1] or reference[2]

@@ -75,7 +75,7 @@ class Node:
         raise self.error("expected text, but found a mapping. Put text that holds ': ' or '{' in quotes.")
 
     def parse(self, parser: Callable[[str], _Parsed]) -> _Parsed:
-        """The parser's `ValueError` becomes an error at this place."""
+        """The text as `parser` reads it. Its `ValueError` becomes an error at this place."""
         try:
             return parser(self.text())
         except ValueError as error:
@@ -101,7 +101,7 @@ class Node:
         return tuple(item.text() for item in self.items())
 
     def mapping(self, keys: Collection[str] | None = None) -> "dict[str, Node]":
-        """With `keys`, no others are allowed but those that begin with `x-`, which hold anchors."""
+        """A mapping's entries. With `keys`, the only others allowed begin with `x-`, and hold anchors."""
         if self.empty:
             return {}
         if not isinstance(self.value, dict):

@@ -1,10 +1,11 @@
 """What the plan job decided. It reaches the gate as a job output, and later runs in the report artifact."""
 
 import json
-import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UsageError
@@ -14,14 +15,15 @@ RECORD_FILE = "run.json"
 
 # "after" needs a stage of a "test" job. "carried" is not started, since its earlier results stand.
 Wave = Literal["test", "after", "carried"]
+Commit = Annotated[str, msgspec.Meta(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})\Z")]
 
 
 @dataclass(frozen=True)
 class Subject:
     """What a run tests, and where its verdict belongs."""
 
-    commit: str  # For a pull request, the merge commit.
-    head: str
+    commit: Commit  # For a pull request, the merge commit.
+    head: Commit
     pull_request: int | None
     origin: int  # The run whose event chose the commit. Reruns inherit it.
 
@@ -57,30 +59,8 @@ class RunRecord:
     @classmethod
     def parse(cls, text: str | bytes) -> "RunRecord":
         try:
-            data = json.loads(text)
-            subject = data["subject"]
-            return cls(
-                str(data["name"]),
-                int(data["attempt"]),
-                Subject(
-                    _sha(subject["commit"]),
-                    _sha(subject["head"]),
-                    int(subject["pull_request"]) if subject["pull_request"] else None,
-                    int(subject["origin"]),
-                ),
-                bool(data["narrowed"]),
-                tuple(
-                    PlannedJob(JobId.from_json(job["id"]), job["wave"], job["allow_failure"], job["settings"])
-                    for job in data["jobs"]
-                ),
-            )
-        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+            return msgspec.convert(json.loads(text), cls)
+        except (ValueError, RecursionError) as error:
             raise UsageError(
-                f"The record of the run's plan is damaged ({error!r}). Start a new run."
+                f"The record of the run's plan is damaged ({error}). Start a new run."
             ) from error
-
-
-def _sha(text: str) -> str:
-    if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", text):
-        raise ValueError("not a commit")
-    return text

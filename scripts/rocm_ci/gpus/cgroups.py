@@ -60,13 +60,13 @@ def _ratio(quota: str, period: str) -> float:
 
 
 def _quantity(text: str) -> float:
-    """A Kubernetes quantity, such as `25`, `2500m` or `64Gi`. Anything else is no limit."""
+    """Parses a Kubernetes quantity, such as `25`, `2500m` or `64Gi`. Anything else is no limit."""
     found = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]+)?)([A-Za-z]*)", text.strip())
     return (float(found[1]) * _SCALES.get(found[2], 0) if found else 0) or math.inf
 
 
 def out_of_memory_kills(files: Sysroot) -> int:
-    """The count so far in this process's own cgroup, of either version."""
+    """Counts the kills for lack of memory so far in this process's own cgroup, of either version."""
     for group in sorted(cgroups(files), key=len, reverse=True):
         for path in (f"{CGROUPS}{group}/memory.events", f"{CGROUPS}/memory{group}/memory.oom_control"):
             counters = numbers(read_or_empty(files, path))

@@ -16,13 +16,13 @@ _LONGEST_FILE = 64 * 1024
 
 
 class Sysroot(Protocol):
-    """Paths are relative to the root, such as `dev/kfd`."""
+    """Reads the host's driver files, by paths relative to the root, such as `dev/kfd`."""
 
     def read(self, path: str) -> str:
-        """Raises OSError."""
+        """A file's text. Raises OSError."""
 
     def names(self, folder: str) -> list[str]:
-        """Nothing for a folder that cannot be listed."""
+        """The names in a folder. Empty if it cannot be listed."""
 
     def try_device(self, path: str) -> None:
         """Opens and closes a device as the ROCm runtime would. Raises OSError."""
@@ -57,7 +57,7 @@ class Folder:
 
 
 class Shipped:
-    """Kept in memory, so that even a killed run leaves nothing behind."""
+    """A simulated host. It is kept in memory, so that even a killed run leaves nothing behind."""
 
     def __init__(self, name: str) -> None:
         self._files = simulated.host_files(name)

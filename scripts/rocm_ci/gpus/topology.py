@@ -72,7 +72,7 @@ def discover(environ: Mapping[str, str]) -> Host:
 
 
 def _reachable(files: Sysroot, notes: list[str]) -> list[Gpu]:
-    """The runtime skips the nodes that a container was not given, and numbers the rest from 0."""
+    """The GPUs that the runtime sees: it skips nodes that a container lacks, and numbers the rest from 0."""
     nodes, denied = _gpu_nodes(files)
     if not nodes and not denied:
         raise _NoGpus(

@@ -10,7 +10,7 @@ _IN_OPEN = 0x20
 
 
 class KfdWatch:
-    """The kernel notes each open, so even a process that lived for a moment counts."""
+    """Tells whether any process opened `/dev/kfd`. The kernel notes each open, however brief."""
 
     def __init__(self, host: Host) -> None:
         self._host = host

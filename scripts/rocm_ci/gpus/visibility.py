@@ -24,7 +24,7 @@ def visible(uuids: Sequence[str], environ: Mapping[str, str]) -> list[int]:
 
 
 def _rocr(setting: str, uuids: Sequence[str]) -> list[int]:
-    """A token that is invalid, repeated or ambiguous ends the list."""
+    """The GPUs that ROCr's variable selects. An invalid, repeated or ambiguous token ends the list."""
     chosen: list[int] = []
     for token in setting.split(","):
         matches = _matches(token.strip(), uuids)
@@ -35,7 +35,10 @@ def _rocr(setting: str, uuids: Sequence[str]) -> list[int]:
 
 
 def _hip(setting: str, uuids: Sequence[str]) -> list[int]:
-    """An invalid token ends the list, even for a space; a repeat is skipped; a UUID takes its first match."""
+    """The GPUs that HIP's variable selects.
+
+    An invalid token ends the list, even for a space; a repeat is skipped; a UUID takes its first match.
+    """
     chosen: list[int] = []
     for token in setting.split(","):
         matches = _matches(token, uuids)

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.config.rules import load_rules
 from rocm_ci.display import Display
@@ -156,8 +158,8 @@ def _conclude(out: Path, runs: Sequence[JobRun], unwritten: list[Problem], histo
 
 def _plan_of(execution: Execution, source: Path) -> JobPlan:
     try:
-        return JobPlan.from_json(execution.plan or {})
-    except (KeyError, TypeError, ValueError) as error:
+        return msgspec.convert(execution.plan or None, JobPlan)
+    except ValueError as error:
         raise UsageError(
             f"the settings of {execution.id.title} in {source} are damaged. Run the job again."
         ) from error

@@ -35,7 +35,7 @@ class Completed:
 
     @property
     def ending(self) -> str:
-        """Goes on from the command's name."""
+        """How the command ended, in words that go on from its name."""
         if self.timed_out:
             return f"timed out after {duration(self.seconds)}"
         return "was cut short" if self.stopped else describe_status(self.status)
@@ -55,7 +55,7 @@ def run_command(
     on_output: Callable[[str], None] | None = None,
     core_dumps: bool = False,
 ) -> Completed:
-    """`on_output` gets whole lines while the command runs."""
+    """Runs a command to its end. `on_output` gets whole lines while it runs."""
     with (
         closing(Output()) as output,
         closing(Process(argv, env, output.fileno(), cwd=cwd, core_dumps=core_dumps)) as process,

@@ -22,7 +22,7 @@ _PR_SET_PTRACER = 0x59616D61
 
 
 def descendants(root: int) -> list[int]:
-    """Parents before their children."""
+    """The processes below one, parents before their children."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 - pathlib is slow to import.
         try:
@@ -86,7 +86,7 @@ class _Keeper:
             pause = min(pause * 2, 1)
 
     def _reap(self) -> bool:
-        """Whether any child is left."""
+        """Reaps the children that have ended, and says whether any is left."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)

@@ -15,7 +15,7 @@ class Leftovers:
         self._folders: list[Path] = []
 
     def add(self, path: Path) -> None:
-        """A file, or a folder with all that is in it."""
+        """Marks a file for removal, or a folder with all that is in it."""
         if path not in self._guards:
             self._guards[path] = subprocess.Popen(
                 [*_REMOVE_AT_END_OF_INPUT, path],
@@ -28,7 +28,7 @@ class Leftovers:
             )
 
     def add_if_empty(self, folder: Path) -> None:
-        """A folder that we made, but that the project may have written to."""
+        """Marks a folder that we made for removal, unless the project has written to it."""
         self._folders.append(folder)
 
     def remove(self) -> None:

@@ -33,7 +33,10 @@ def describe_status(status: int | None) -> str:
 
 
 class Process:
-    """Wait for `fileno()` to be readable, or for some time, and then ask `finished()`."""
+    """A process tree under a keeper.
+
+    Wait for `fileno()` to be readable, or a while, then ask `finished()`.
+    """
 
     def __init__(
         self,
@@ -94,7 +97,7 @@ class Process:
         return self._finished
 
     def close(self) -> None:
-        """Its keeper ends whatever is still running."""
+        """Lets go of the process. Its keeper ends whatever is still running."""
         self._control.close()
 
     def _read(self, data: bytes) -> None:

@@ -16,7 +16,7 @@ MAX_PROCESSES = 9  # A launcher and a rank on each of eight GPUs.
 
 
 class StackDump:
-    """Works in the background, so that other workers go on."""
+    """Takes a process tree's stacks in the background, so that other workers go on."""
 
     def __init__(self, pid: int | None) -> None:
         self._parts: list[str] = []

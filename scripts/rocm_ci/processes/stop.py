@@ -8,7 +8,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Stop:
-    """While entered, signals only set `reason`. Every wait polls it, so reports can still be written."""
+    """Turns signals into a `reason` while entered. Every wait polls it, so reports can still be written."""
 
     def __init__(self, deadline: float | None = None) -> None:
         self._deadline = deadline  # Seconds since the epoch.

@@ -16,7 +16,7 @@ TESTS_SHOWN = 3
 
 
 def final_summary(report: Report) -> str:
-    """The verdict comes last, where a terminal leaves the eye."""
+    """The summary that ends a run. The verdict comes last, where a terminal leaves the eye."""
     if built := report.wheels:
         return "\n  ".join(
             [f"Built {count(len(built), 'wheel')} into {built[0].parent}:", *(one.name for one in built)]

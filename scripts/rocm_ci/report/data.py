@@ -23,7 +23,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def write_results(report: Report, path: Path) -> None:
-    """The tests are encoded a batch at a time, so that memory does not grow with them."""
+    """Writes results.json, a batch of tests at a time, so that memory does not grow with them."""
     head = {
         "format": FORMAT,
         "verdict": report.verdict,

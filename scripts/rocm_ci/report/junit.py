@@ -25,7 +25,7 @@ def write_junit(
     path: Path,
     notes: Sequence[str] = (),
 ) -> None:
-    """`folder` holds the logs. `notes` become properties of every suite."""
+    """Writes the results as JUnit. `folder` holds the logs. `notes` become properties of every suite."""
     suites: dict[str, list[TestResult]] = defaultdict(list)
     for test in tests:
         suites[f"{test.job.id.mode}/{test.stage}"].append(test)
@@ -51,7 +51,7 @@ def write_junit(
 
 
 def _text(text: str) -> str:
-    """Takes printable text."""
+    """Escapes printable text for XML."""
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

@@ -24,7 +24,7 @@ _ICONS = {"green": "✅", "red": "❌", "unsound": "⛔"}
 
 @dataclass
 class _Section:
-    """Its items are left out from the end when room is short."""
+    """A part of the summary, whose items are left out from the end when room is short."""
 
     what: str
     size: int
@@ -163,7 +163,7 @@ _PUNCTUATION = re.compile(r"[^\w\s.,=/-]|_")
 
 
 def code(text: str) -> str:
-    """Inline. GitHub finds no mention, reference or address within code."""
+    """Sets text as inline code, where GitHub finds no mention, reference or address."""
     line = one_line(text, 2000)
     if not re.search(r"[`<|]", line):
         return f"`{line}`" if line else ""

@@ -167,7 +167,7 @@ class _Table:
         }
 
     def logs(self) -> dict[str, str]:
-        """By path. Problems and the first test of each cause come first, in case the budget runs out."""
+        """The logs to embed, by path. Problems and each cause's first test lead, as room may run out."""
         report = self._report
         examples = [attempt.log for cause in report.causes for attempt in cause.tests[0].attempts]
         others = [notes["log"] for notes in self._attempt_notes.values()]

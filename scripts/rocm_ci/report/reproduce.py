@@ -11,7 +11,7 @@ _REFERENCE = re.compile(rf"(\$(?:{_NAME.pattern}|\{{{_NAME.pattern}\}}))")
 
 
 def reproduce(test: TestResult) -> str:
-    """Empty for a test that another tool ran."""
+    """The command that runs a test again. Empty for a test that another tool ran."""
     stage = next((stage for stage in test.job.first.stages if stage.name == test.stage), None)
     if stage is None or not stage.reproduce or test.unreached:
         return ""
@@ -31,7 +31,7 @@ def reproduce(test: TestResult) -> str:
 
 
 def _value(text: str) -> str:
-    """A reference to another variable stays one. All else is quoted."""
+    """Quotes a variable's value for a shell. A reference to another variable stays one."""
     parts = _REFERENCE.split(text)
     return "".join(
         f'"{part}"' if index % 2 else shlex.quote(part) for index, part in enumerate(parts) if part

@@ -92,7 +92,7 @@ def problems_by_weight(report: Report) -> list[Problem]:
 
 
 def notices(report: Report) -> list[str]:
-    """A notice that several modes gave stands once."""
+    """The notices to show. One that several modes gave stands once."""
     alike: dict[str, list[Notice]] = defaultdict(list)
     for notice in report.notices:
         alike[one_line(notice.message, 2000)].append(notice)
@@ -171,7 +171,7 @@ def _lists(report: Report) -> Iterator[tuple[str, Sequence[Any], Callable[[Any],
 
 
 def _retries(report: Report, test: TestResult) -> str:
-    """Where a failure is reproducible, the tests around it are beside the point."""
+    """Words for what retries showed. For a reproducible failure, the tests around it are beside the point."""
     found = test.finding
     return (
         f"reproducible: {found.message}" if found and found.kind == "reproducible" else finding(report, test)

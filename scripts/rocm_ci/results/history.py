@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
-from rocm_ci.results.model import FORMAT, Results, TestResult
+import msgspec
+
+from rocm_ci.results.model import FORMAT, Results, Seconds, TestResult
 
 RECENT_RUNS = 20
 MAX_TESTS = 600_000
@@ -16,8 +18,14 @@ _LETTERS = {"passed": "p", "xpassed": "p", "xfailed": "p", "skipped": "s", "flak
 
 
 class Past(NamedTuple):
-    seconds: float | None  # Of its last attempt that ran to the end.
+    seconds: Seconds | None  # Of its last attempt that ran to the end.
     outcomes: str  # Oldest first: p passed, f red, k flaky, s skipped.
+
+
+class _StoredStage(TypedDict):
+    mode: str
+    stage: str
+    tests: dict[str, Past]
 
 
 class History:
@@ -36,10 +44,11 @@ class History:
             data = json.loads(path.read_bytes())
             if data["format"] > FORMAT:
                 return cls(fault=f"{path} has format {data['format']}, which is newer than this rocm-ci")
-            return cls({(str(part["mode"]), str(part["stage"])): _checked(part) for part in data["stages"]})
+            stages = msgspec.convert(data["stages"], list[_StoredStage])
+            return cls({(stage["mode"], stage["stage"]): stage["tests"] for stage in stages})
         except OSError as error:
             return cls(fault=f"{path}: {error.strerror}")
-        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+        except (ValueError, TypeError, KeyError, RecursionError):
             return cls(fault=f"{path} is damaged")
 
     def save(self, path: Path) -> None:
@@ -101,11 +110,3 @@ class History:
     def _past(self, test: TestResult) -> Past | None:
         tests = self._stages.get((test.job.id.mode, test.stage))
         return tests.get(test.id) if tests else None
-
-
-def _checked(part: Any) -> dict[str, Past]:
-    tests = {name: Past(*past) for name, past in part["tests"].items()}
-    for seconds, outcomes in tests.values():
-        if not isinstance(outcomes, str) or not (seconds is None or 0 <= seconds < 1e9):
-            raise ValueError("not a test's history")
-    return tests

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
 
 from rocm_ci.config.identity import JobId
 from rocm_ci.config.kinds import Kind, kind_named
@@ -19,14 +21,15 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 FAILURES = frozenset({"failed", "error", "crashed", "timeout"})
 RED = FAILURES | {"not-run"}
 
+Seconds = Annotated[float, msgspec.Meta(ge=0, lt=1e11)]  # Bounded, so that damage never reaches a report.
 TestKey = tuple[str, int]  # A test within one stage: its id and its occurrence.
 
 
 @dataclass(slots=True)
 class Attempt:
     outcome: Outcome
-    seconds: float = 0.0
-    started: float = 0.0  # Seconds since the epoch; 0 when unknown.
+    seconds: Seconds = 0.0
+    started: Seconds = 0.0  # Seconds since the epoch; 0 when unknown.
     devices: tuple[str, ...] = ()
     worker: int | None = None  # Counts the stage's processes from 0.
     slot: int | None = None  # The lane that this worker and its replacements ran in.
@@ -67,13 +70,13 @@ class StageRecord:
     env: dict[str, str] = field(default_factory=dict)  # As configured, without secrets.
     whole: bool = True  # False when a rerun runs only some of its tests.
     skipped: bool = False  # It was left out, since the runner has too few GPUs.
-    started: float = 0.0
+    started: Seconds = 0.0
     # Filled in as the stage's later records are read.
-    ended: float | None = None
+    ended: Seconds | None = None
     collection: tuple[int, int] | None = None  # Of a shard: the size and digest of all shards' tests.
     share: tuple[int, int] = (0, 0)  # The same of its own tests.
-    gpu_seconds: dict[str, float] = field(default_factory=dict)  # By the keys of GPU_TIME_USES.
-    restart_seconds: float = 0.0  # The part of start-up that replacement workers took.
+    gpu_seconds: dict[str, Seconds] = field(default_factory=dict)  # By the keys of GPU_TIME_USES.
+    restart_seconds: Seconds = 0.0  # The part of start-up that replacement workers took.
     lazy: bool = False
 
     @property
@@ -91,7 +94,7 @@ class Execution:
     id: JobId
     token: str  # Unique to this execution; its logs are under `logs/<token>/`.
     continues: str | None = None  # In a rerun, the token of the execution that it adds to.
-    started: float = 0.0
+    started: Seconds = 0.0
     commit: str | None = None
     image: str | None = None
     directory: str = ""  # Where the project's commands ran.
@@ -111,7 +114,7 @@ class Execution:
     # Filled in as the job's later records are read.
     stages: list[StageRecord] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # Qualifications that the verdict must carry.
-    ended: float | None = None
+    ended: Seconds | None = None
 
 
 @dataclass(eq=False)

@@ -2,15 +2,12 @@
 
 import gc
 import json
-import math
 from collections.abc import Callable
-from dataclasses import fields
-from functools import cache
 from pathlib import Path
-from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any
 
-from rocm_ci.config.identity import JobId
+from msgspec import convert
+
 from rocm_ci.errors import UsageError
 from rocm_ci.results.completeness import add_to_digest
 from rocm_ci.results.journal import JOURNAL
@@ -23,6 +20,7 @@ from rocm_ci.results.model import (
     Notice,
     Problem,
     Results,
+    Seconds,
     StageRecord,
     TestKey,
     TestResult,
@@ -31,7 +29,7 @@ from rocm_ci.results.model import (
 from rocm_ci.text import one_line
 
 Record = dict[str, Any]
-_Model = TypeVar("_Model", Attempt, Finding, Execution, Problem, StageRecord)
+_Files = list[tuple[str | None, list[tuple[str, int, int | None]]]]  # Each test's id, occurrence and line.
 _DAMAGE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 
 
@@ -71,8 +69,8 @@ def read_executions(folder: Path) -> list[Execution]:
 
 
 def _execution_from(folder: Path, record: Record) -> Execution:
-    check_format(folder / JOURNAL, _number(record["format"]))
-    return _build(Execution, {**record, "stages": [], "ended": None})
+    check_format(folder / JOURNAL, convert(record["format"], int))
+    return convert({**record, "stages": [], "ended": None}, Execution)
 
 
 def check_format(path: Path, version: object) -> None:
@@ -80,54 +78,6 @@ def check_format(path: Path, version: object) -> None:
         raise UsageError(
             f"{path} has format {version}, and this rocm-ci reads formats up to {FORMAT}. Upgrade rocm-ci."
         )
-
-
-def _exactly(kind: type) -> Callable[[Any], Any]:
-    def check(value: Any) -> Any:
-        if type(value) is not kind:
-            raise TypeError(f"expected {kind.__name__}")
-        return value
-
-    return check
-
-
-def _seconds(value: Any) -> float:
-    if not (math.isfinite(value) and 0 <= value < 1e11):
-        raise ValueError("not a time")
-    return float(value)
-
-
-def _converter(hint: Any) -> Callable[[Any], Any]:
-    """Checks JSON against a model's annotation, so that damage never reaches a report."""
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin is Literal:
-        return {value: value for value in arguments}.__getitem__
-    if origin is None:
-        special: dict[Any, Callable[[Any], Any]] = {float: _seconds, JobId: JobId.from_json}
-        return (lambda value: value) if hint is Any else special.get(hint) or _exactly(hint)
-    inner = [_converter(argument) for argument in arguments if argument not in (..., type(None))]
-    if origin in (Union, UnionType):
-        return lambda value: None if value is None else inner[0](value)
-    if origin is dict:
-        return lambda value: {key: inner[1](item) for key, item in value.items()}
-    if len(inner) == 1:
-        return lambda value: origin(map(inner[0], value))
-    return lambda value: tuple(convert(item) for convert, item in zip(inner, value, strict=True))
-
-
-@cache
-def _converters(model: type) -> dict[str, Callable[[Any], Any]]:
-    hints = get_type_hints(model)
-    return {field.name: _converter(hints[field.name]) for field in fields(model)}
-
-
-def _build(model: type[_Model], record: Record) -> _Model:
-    kind: type = model
-    convert = _converters(kind)
-    return model(**{name: convert[name](value) for name, value in record.items() if name in convert})
-
-
-_text, _number = _exactly(str), _exactly(int)
 
 
 def _ran(attempt: Attempt) -> bool:
@@ -220,7 +170,7 @@ class _Reader:
     def _test(self, test_id: str, occurrence: int) -> TestResult:
         test = self._stage_tests.get((test_id, occurrence))
         if test is None:
-            test = TestResult(_text(test_id), self._job, self._open_stage().name, _number(occurrence))
+            test = TestResult(test_id, self._job, self._open_stage().name, occurrence)
             self._stage_tests[test_id, occurrence] = test
         return test
 
@@ -249,7 +199,7 @@ class _Reader:
         self._redone: set[str] = set()
 
     def _on_stage(self, record: Record) -> None:
-        execution, self._stage = self._open_execution(), _build(StageRecord, record)
+        execution, self._stage = self._open_execution(), convert(record, StageRecord)
         execution.stages.append(self._stage)
         self._stage_tests = self._tests.setdefault((self._job, self._stage.name), {})
         self._waiting: set[TestKey] = set()  # In a rerun: selected, and not yet settled.
@@ -258,22 +208,21 @@ class _Reader:
 
     def _on_selected(self, record: Record) -> None:
         stage = self._open_stage()
-        for path, tests in record["files"]:
+        for path, tests in convert(record["files"], _Files):
             for test_id, occurrence, line in tests:
                 test = self._test(test_id, occurrence)
-                test.path = None if path is None else _text(path)
-                test.line = None if line is None else _number(line)
+                test.path, test.line = path, line
             if stage.collection:
                 stage.share = add_to_digest(stage.share, (test[0] for test in tests))
             if self._inherited:
                 self._waiting.update((test[0], test[1]) for test in tests)
 
     def _on_collection(self, record: Record) -> None:
-        self._open_stage().collection = (_number(record["size"]), _number(record["digest"]))
+        self._open_stage().collection = convert((record["size"], record["digest"]), tuple[int, int])
 
     def _on_attempt(self, record: Record) -> None:
-        attempt = _build(Attempt, record)
-        test = self._test(*record["test"])
+        attempt = convert(record, Attempt)
+        test = self._test(*convert(record["test"], TestKey))
         test.attempts.append(attempt)
         if attempt.outcome != "not-run":
             self._waiting.discard((test.id, test.occurrence))
@@ -281,28 +230,28 @@ class _Reader:
             self._ran_before.discard((test.id, test.occurrence))
 
     def _on_finding(self, record: Record) -> None:
-        self._test(*record["test"]).finding = _build(Finding, record)
+        self._test(*convert(record["test"], TestKey)).finding = convert(record, Finding)
 
     def _on_gpu_time(self, record: Record) -> None:
         stage = self._open_stage()
-        stage.gpu_seconds = {use: _seconds(seconds) for use, seconds in record["seconds"].items()}
-        stage.restart_seconds, stage.lazy = _seconds(record["restarts"]), bool(record["lazy"])
+        stage.gpu_seconds = convert(record["seconds"], dict[str, Seconds])
+        stage.restart_seconds, stage.lazy = convert(record["restarts"], Seconds), bool(record["lazy"])
 
     def _on_problem(self, record: Record) -> None:
-        problem = _build(Problem, record)
+        problem = convert(record, Problem)
         problem.job, problem.stage = self._job, self._stage.name if self._stage else None
         self._results.problems.append(problem)
 
     def _on_notice(self, record: Record) -> None:
         stage = self._stage.name if self._stage else None
-        self._results.notices.append(Notice(_text(record["message"]), self._job, stage))
+        self._results.notices.append(Notice(convert(record["message"], str), self._job, stage))
 
     def _on_label(self, record: Record) -> None:
-        self._job.first.labels.append(_text(record["label"]))
+        self._job.first.labels.append(convert(record["label"], str))
 
     def _on_stage_end(self, record: Record) -> None:
         stage = self._open_stage()
-        stage.ended = _seconds(record["ended"])
+        stage.ended = convert(record["ended"], Seconds)
         whole = stage.whole and not self._waiting and not (stage.traits.lists and self._ran_before)
         if whole:
             self._redone.add(stage.name)
@@ -310,11 +259,11 @@ class _Reader:
         self._stage, self._stage_tests = None, {}
 
     def _on_stage_abandoned(self, record: Record) -> None:
-        self._abandoned[self._job, self._open_stage().name] = _text(record["reason"])
+        self._abandoned[self._job, self._open_stage().name] = convert(record["reason"], str)
         self._stage, self._stage_tests = None, {}
 
     def _on_end(self, record: Record) -> None:
-        self._open_execution().ended = _seconds(record["ended"])
+        self._open_execution().ended = convert(record["ended"], Seconds)
         self._clear(None, whole=self._redone.issuperset(self._job.id.stages))
 
     def _on_merged(self, record: Record) -> None:

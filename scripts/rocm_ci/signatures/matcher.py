@@ -160,7 +160,7 @@ def _holds(line: str, parts: list[str]) -> bool:
 
 
 def _only_mentions(phrase: _Phrase, line: str, lower: str, start: int) -> bool:
-    """A traceback quotes names, arguments and code: a test of "out of memory" has not run out of it."""
+    """Whether a traceback only quotes the phrase: a test of "out of memory" has not run out of it."""
     if _ABOUT_THE_TEST.match(line) or _ONLY_INFORMS.search(line):
         return True
     if not _holds(_EXPECTATION.sub("", line), phrase.parts):

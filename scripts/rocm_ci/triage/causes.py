@@ -134,7 +134,7 @@ def find_causes(results: Results, books: dict[Job, Rulebook], processes: int = 1
 
 
 def _most_exact(members: list[_Member]) -> str:
-    """A fingerprint's name keeps its numbers where all its tests have the same."""
+    """The most exact name for a fingerprint: it keeps its numbers where all its tests have the same."""
     name, line = members[0][1].name, members[0][1].line
     if members[0][1].advice or fingerprint.normalise(line) != name or re.search("ADDR|PATH|ID", name):
         return name

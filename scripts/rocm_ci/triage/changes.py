@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from rocm_ci.errors import UsageError
 from rocm_ci.results.folder import is_result_folder
 from rocm_ci.results.history import History
@@ -39,8 +41,16 @@ def address(test: TestResult) -> TestAddress:
     return TestAddress(test.job.id.mode, test.stage, test.id, test.occurrence)
 
 
+class _StoredTest(msgspec.Struct):
+    mode: str
+    stage: str
+    id: str
+    outcome: str
+    occurrence: int = 0
+
+
 def load_baseline(path: Path) -> Baseline:
-    """From a result folder, or from its results.json alone."""
+    """Reads an earlier run's outcomes from a result folder, or from its results.json alone."""
     if is_result_folder(path):
         return {address(test): test.outcome for test in read_results(path).tests}
     file = path / "results.json" if path.is_dir() else path
@@ -48,15 +58,11 @@ def load_baseline(path: Path) -> Baseline:
     try:
         data = json.loads(file.read_bytes())
         check_format(file, data["format"])
-        return {
-            TestAddress(
-                str(test["mode"]), str(test["stage"]), str(test["id"]), int(test.get("occurrence", 0))
-            ): str(test["outcome"])
-            for test in data["tests"]
-        }
+        tests = msgspec.convert(data["tests"], list[_StoredTest])
+        return {TestAddress(test.mode, test.stage, test.id, test.occurrence): test.outcome for test in tests}
     except OSError as error:
         raise UsageError(f"{file}: {error.strerror}. {cure}") from error
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise UsageError(f"{file} is not a rocm-ci results.json. {cure}") from error
 
 

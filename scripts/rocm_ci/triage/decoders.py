@@ -56,7 +56,7 @@ def run_decoders(journal: Journal, *, env: Mapping[str, str], stop: Stop) -> Non
 
 
 def _with_input(decoder: str) -> str:
-    """The file's name comes from a test, so it reaches the shell as an argument and never as code."""
+    """The decoder's command for a file. A test named the file, so it is an argument and never code."""
     if "{}" not in decoder:
         return f'exec < "$1"\n{decoder}'
     return decoder.replace('"{}"', "{}").replace("'{}'", "{}").replace("{}", '"$1"')

@@ -43,7 +43,7 @@ def diagnose(evidence: Evidence, rulebook: Rulebook) -> Diagnosis:
 
 
 def _signature(evidence: Evidence, log: str) -> Hit | None:
-    """What the supervisor saw outweighs a harmless message that happens to be in the output."""
+    """The failure's signature. What the supervisor saw outweighs a harmless message in the output."""
     hit, attempt = matcher.find(log), evidence.attempt
     if attempt.outcome == "timeout" and not (hit and hit.signature.kind in _EXPLAINS_A_HANG):
         return Hit(matcher.named("timeout"), 0)

@@ -19,7 +19,7 @@ _CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
 
 
 def composed(text: str) -> str:
-    """An accent can be written in two ways, and a rule must find either."""
+    """The text in one normal form: an accent can be written in two ways, and a rule must find either."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -37,7 +37,7 @@ def stored_text(folder: Path, relative: str | None) -> str:
 
 @lru_cache(maxsize=64)
 def _resolved(folder: Path, inner: str) -> str:
-    """Thousands of logs share a folder, and resolving its links costs more than reading one of them."""
+    """A log folder's real path. Cached: thousands of logs share it, and it costs more than reading one."""
     path = evidence_path(folder, inner or ".")
     if path is None:
         raise FileNotFoundError(inner)
@@ -64,7 +64,7 @@ def decoded_path(file: Path, decoder: str) -> Path:
 
 
 class Evidence:
-    """Reads each thing only when a rule asks for it, and only once."""
+    """A test's log and files, for rules to match. Each is read only when asked for, and only once."""
 
     def __init__(self, folder: Path, test: TestResult) -> None:
         self.test = test
@@ -91,7 +91,7 @@ class Evidence:
         return next((path for inner, path in self._files if matches(inner) or matches(path.name)), None)
 
     def file_text(self, name: str, decoder: str | None) -> str | None:
-        """None when the test left no such file. Raises `LookupError` when its text cannot be had."""
+        """The text of a file that the test left, or None. Raises `LookupError` when it cannot be had."""
         path = self.last_file(name)
         if path is None:
             return None

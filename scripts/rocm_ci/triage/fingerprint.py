@@ -48,7 +48,7 @@ def without_prefixes(log: str) -> str:
 
 
 def without_quoted_source(log: str) -> str:
-    """Without the lines of a function that pytest shows above the one that failed."""
+    """The log without the lines of a function that pytest shows above the one that failed."""
     *befores, last = log.split("\n>   ")
     for index, before in enumerate(befores):
         lines = before.split("\n")

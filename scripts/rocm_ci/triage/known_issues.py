@@ -26,7 +26,7 @@ _TICK = 0.05
 
 
 class TooSlowError(Exception):
-    """The argument is the pattern."""
+    """A pattern ran past its time budget. The argument is the pattern."""
 
 
 class Pattern:
@@ -54,7 +54,7 @@ class Pattern:
 
     @staticmethod
     def charge_tick(*_: object) -> None:
-        """`re` lets signal handlers run, and an exception from one ends its search."""
+        """Charges a tick to the running search. `re` lets signal handlers run, and an exception ends it."""
         if pattern := Pattern._running:
             pattern._in_search += _TICK
             pattern._in_all += _TICK
@@ -67,7 +67,7 @@ class Pattern:
 
 @contextmanager
 def on_budget() -> Iterator[None]:
-    """One ticking timer costs nothing for each search, where arming one would cost more than most do."""
+    """Limits the time that patterns take, by one ticking timer: arming one costs more than most searches."""
     if threading.current_thread() is not threading.main_thread():
         yield  # Signals reach the main thread only.
         return
@@ -100,7 +100,7 @@ class Rule:
         return [name for key, names in leaves(self.when) if key == "test" for name in names]
 
     def matches(self, evidence: Evidence) -> bool:
-        """A test that only has the words in its source must not turn green."""
+        """Whether the rule fits. A test that only has the words in its source must not turn green."""
         return self.check(evidence, None) and (
             self.action != "tolerate" or self.check(evidence, without_quoted_source(evidence.log))
         )
@@ -159,7 +159,7 @@ def skipper(job: Execution) -> Callable[[str], str | None] | None:
 
 
 def _rule(data: dict[str, Any]) -> Rule:
-    """A journal may be damaged, or a newer rocm-ci's. A rule that cannot be read matches nothing."""
+    """Reads a stored rule. One that is damaged, or a newer rocm-ci's, matches nothing."""
     name, issue = str(data.get("name")), data.get("issue")
     try:
         return Rule(

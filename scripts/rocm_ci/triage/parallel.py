@@ -17,7 +17,7 @@ def usable_processes() -> int:
 def in_parallel(
     work: Callable[[Sequence[_Item]], _Result], items: Sequence[_Item], processes: int, least: int = 200
 ) -> list[_Result]:
-    """The results for consecutive shares of `least` items or more. Only results are pickled."""
+    """Works on consecutive shares of `least` items or more in parallel. Only results are pickled."""
     processes = min(processes, len(items) // least)
     if processes <= 1:
         return [work(items)]

@@ -37,7 +37,7 @@ class Report(Results):
 
     @cached_property
     def by_stage(self) -> dict[tuple[str, str], list[TestResult]]:
-        """By mode and stage, in the planned order, with the stages that selected nothing."""
+        """Groups the tests by mode and stage, in the planned order, with stages that selected nothing."""
         stages: dict[tuple[str, str], list[TestResult]] = defaultdict(list)
         stages.update(((job.id.mode, stage), []) for job in self.jobs for stage in job.id.stages)
         for test in self.tests:

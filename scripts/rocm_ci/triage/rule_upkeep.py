@@ -15,7 +15,7 @@ _MOST = 20
 
 
 def suggest_rule(name: str, tests: Sequence[TestResult], lines: Sequence[str]) -> str:
-    """`lines` holds the line that decided, for each test."""
+    """Drafts a rule that matches these tests. `lines` holds the line that decided, for each test."""
     wordings = _wordings(dict.fromkeys(lines))
     outcomes = sorted({test.outcome for test in tests})
     rule = [f"- name: {_quoted(name)}"]
@@ -61,7 +61,7 @@ def _condition(parts: Sequence[str]) -> str:
 
 
 def _names(tests: Sequence[TestResult]) -> list[str]:
-    """Their functions if those are few, else their files."""
+    """Names that cover the tests: their functions if those are few, else their files."""
     functions = sorted({test.id.partition("[")[0] or test.id for test in tests})
     return (
         functions if len(functions) <= _FEW else sorted({one.partition("::")[0] or one for one in functions})
@@ -73,7 +73,7 @@ def _listed(texts: Sequence[str]) -> str:
 
 
 def _quoted(text: str) -> str:
-    """A JSON string is a YAML string too, and `*` stands for whatever neither can hold."""
+    """Quotes text for YAML, as a JSON string. `*` stands for whatever neither can hold."""
     return json.dumps("".join(mark if mark.isprintable() else "*" for mark in text), ensure_ascii=False)
 
 

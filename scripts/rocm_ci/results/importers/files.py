@@ -24,7 +24,7 @@ _Crash = tuple[str, str, str]  # Mode, stage and id.
 
 
 def import_files(paths: Sequence[Path], out: Path) -> None:
-    """An unreadable file is a red problem. Files that `out` already holds, unchanged, are not added again."""
+    """Adds the files' tests to `out`, unless it holds them unchanged. An unreadable file is a red problem."""
     earlier = read_executions(out) if is_result_folder(out) else []
     token = f"{IMPORTED}-{_digest(paths)}"
     if any(job.token == token for job in earlier):
@@ -57,7 +57,7 @@ def _is_crash_log(path: Path) -> bool:
 
 
 def _crashes_in(folder: Path) -> set[_Crash]:
-    """A run's crash log repeats what its result folder says."""
+    """The crashes that a result folder holds, which its run's crash log repeats."""
     tests = read_results(folder).tests
     return {(test.mode, test.stage, test.id) for test in tests if test.outcome == "crashed"}
 
@@ -88,7 +88,7 @@ def _read_all(
 
 
 def _with_crashes(cases: list[ImportedTest], crashes: list[ImportedTest]) -> list[ImportedTest]:
-    """A crashed test may be in a JUnit file too, under its dotted name. It is one test, and it crashed."""
+    """Adds crashes to cases. One that JUnit has too, under its dotted name, is one test, and it crashed."""
     by_name = {junit_names(case.id): case for case in cases} if crashes else {}
     for crash in crashes:
         same = by_name.setdefault(junit_names(crash.id), crash)
@@ -117,7 +117,7 @@ def read_crash_log(path: Path, known: Container[_Crash] = ()) -> tuple[list[Impo
 
 
 def _records(text: str) -> Iterator[tuple[int, object]]:
-    """Each with its line. A file that some tool made into one JSON list is read too."""
+    """A crash log's records, each with its line. A file that was made into one JSON list is read too."""
     if text.lstrip().startswith("[") and isinstance(whole := _parsed(text), list):
         yield from ((1, record) for record in whole)
         return

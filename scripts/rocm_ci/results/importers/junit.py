@@ -130,7 +130,7 @@ def _with_output(text: str, element: Element) -> str:
 
 
 def _lend_output(suite: Element, cases: list[ImportedTest]) -> None:
-    """Where a program wrote no XML, Bazel puts its log in the suite and next to nothing in the case."""
+    """Gives terse failures their suite's output: Bazel puts the log there when a program wrote no XML."""
     terse = [case for case in cases if case.outcome in FAILURES and "\n" not in case.attempts[-1][1]]
     if terse and (output := _with_output("", suite)):
         output = clip(output, max(_SHARED_OUTPUT_LIMIT // len(terse), 200))
@@ -140,7 +140,7 @@ def _lend_output(suite: Element, cases: list[ImportedTest]) -> None:
 
 
 def _join_reruns(cases: list[ImportedTest]) -> list[ImportedTest]:
-    """pytest-rerunfailures writes each failed attempt as a case with no result, like a pass."""
+    """Joins a test's attempts: pytest-rerunfailures writes each failed one as a case with no result."""
     joined: list[ImportedTest] = []
     undecided: dict[str, ImportedTest] = {}
     for case in cases:

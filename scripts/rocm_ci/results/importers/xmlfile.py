@@ -43,7 +43,7 @@ def read_xml(path: Path) -> Element:
 
 
 def _unless_allowed(reference: re.Match[str]) -> str:
-    """XML forbids some characters even as references. `printable` deals with the characters themselves."""
+    """Resolves a reference to a character that XML forbids even so, for `printable` to deal with."""
     number = int(reference[1], 16) if reference[1] else int(reference[2])
     character = chr(number) if number <= sys.maxunicode else "\ufffd"
     allowed = character == "\r" or (character != "\ufffd" and printable(character) == character)
