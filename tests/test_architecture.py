@@ -4,9 +4,12 @@ import ast
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 
 import pytest
 
+from rocm_ci.config.kinds import KINDS
 from support.project import ROOT
 
 PACKAGE = ROOT / "scripts/rocm_ci"
@@ -18,12 +21,14 @@ def layers():
     return [name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])]
 
 
-def imports(path):
+def imports(path, relative=True):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (relative or not node.level):
+            package = ".".join(path.parent.relative_to(PACKAGE.parent).parts)
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
 def files_of(layer):
@@ -44,8 +49,64 @@ def test_a_package_imports_only_those_above_it(layer):
         assert ours <= allowed, path
 
 
+def test_no_modules_import_each_other_in_a_cycle():
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)} & paths.keys()
+        for module, path in paths.items()
+    }
+    assert "rocm_ci.worker.messages" in graph["rocm_ci.worker.channel"]  # A relative import.
+    TopologicalSorter(graph).prepare()  # Its error names the cycle.
+
+
+def branches_on_kind(source):
+    """The lines that test or look up a stage's `kind`, or compare any `kind` with a stage's."""
+
+    def is_kind(node):
+        return getattr(node, "attr", getattr(node, "id", None)) == "kind"
+
+    for node in ast.walk(ast.parse(source)):
+        deciding = [getattr(node, name) for name in ("test", "subject", "slice") if hasattr(node, name)]
+        if isinstance(node, ast.Compare):
+            deciding = [node.left, *node.comparators]
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "get":
+            deciding = node.args[:1]
+        elif isinstance(node, ast.Attribute):
+            deciding = [node.value]  # As in `kind.startswith`.
+        for kind in filter(is_kind, deciding):
+            words = {inner.value for inner in ast.walk(node) if isinstance(inner, ast.Constant)}
+            if re.search("stage|record", ast.unparse(kind)) or words & {*KINDS, "imported"}:
+                yield kind.lineno
+
+
+@pytest.mark.parametrize(
+    ("source", "branches"),
+    [
+        ("one.kind == 'bazel'", True),
+        ("kind in ('run', 'pytest')", True),
+        ("context.stage.kind != IMPORTED", True),
+        ("TABLE[stage.kind]", True),
+        ("TABLE.get(stage.kind)", True),
+        ("match one.kind:\n case 'run': pass", True),
+        ("trial.kind == 'first'", False),
+        ("StageRecord(stage.name, stage.kind)", False),
+    ],
+)
+def test_a_branch_on_a_kind_is_recognised(source, branches):
+    assert any(branches_on_kind(source)) == branches
+
+
+@pytest.mark.parametrize("layer", [layer for layer in layers() if layer not in ("config", "stages")])
+def test_only_config_and_stages_branch_on_a_stage_s_kind(layer):
+    for path in files_of(layer):
+        assert not list(branches_on_kind(path.read_text())), f"{path}: ask a trait in config/kinds.py"
+
+
 def test_the_worker_needs_only_the_standard_library_and_pytest():
-    needed = {name.partition(".")[0] for path in files_of("worker") for name in imports(path)}
+    needed = {name.partition(".")[0] for path in files_of("worker") for name in imports(path, False)}
     assert needed - sys.stdlib_module_names == {"pytest", "_pytest"}
 
 

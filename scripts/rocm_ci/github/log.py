@@ -5,10 +5,9 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, TextIO
 
 from rocm_ci.display import Display
-from rocm_ci.report import live
 from rocm_ci.report.live import PlainDisplay
 from rocm_ci.text import Scrubber, one_line, printable
 
@@ -61,6 +60,14 @@ class ActionsDisplay(PlainDisplay):
         super()._write(inert(text))
 
 
+def make_display(stream: TextIO, scrub: Scrubber | None = None) -> Display:
+    if stream.isatty() and os.environ.get("TERM") != "dumb":
+        from rocm_ci.report.terminal import TerminalDisplay  # rich is slow to import.
+
+        return TerminalDisplay(stream, scrub)
+    return PlainDisplay(stream, scrub)
+
+
 def choose_display(scrub: Scrubber | None = None) -> Display:
-    make = ActionsDisplay if in_actions() else live.make_display
+    make = ActionsDisplay if in_actions() else make_display
     return make(sys.stdout, scrub or Scrubber())

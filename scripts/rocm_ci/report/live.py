@@ -1,24 +1,15 @@
-"""Shows a running job: plain lines for logs, or a live bar on a terminal."""
+"""Shows a running job in plain lines, for logs. `terminal` adds a live bar."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from rocm_ci.display import Display, Progress
+from rocm_ci.display import Progress
 from rocm_ci.text import Scrubber, duration, one_line, printable
 
 _FIRST_PAUSE = 5.0
 _LONGEST_PAUSE = 30.0
 _LONG_RUNNING = 60.0
-
-
-def make_display(stream: TextIO, scrub: Scrubber | None = None) -> Display:
-    if stream.isatty() and os.environ.get("TERM") != "dumb":
-        from rocm_ci.report.terminal import TerminalDisplay  # rich is slow to import.
-
-        return TerminalDisplay(stream, scrub)
-    return PlainDisplay(stream, scrub)
 
 
 def tally(progress: Progress) -> str:
