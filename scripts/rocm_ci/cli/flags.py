@@ -14,7 +14,7 @@ _Value = TypeVar("_Value")
 
 
 def flag_type(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
-    """argparse shows a parser's own message, which has the cure, only from this one kind of error."""
+    """Makes a parser an argparse type. Only one kind of error has argparse show its message and cure."""
 
     def checked(text: str) -> _Value:
         try:

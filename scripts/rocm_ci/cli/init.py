@@ -58,7 +58,7 @@ def _parse_repository(text: str) -> str:
 
 
 def _default_branch() -> str:
-    """The remote's, else the usual one that exists here, else the current one."""
+    """The default branch: the remote's, else the usual one that exists here, else the current one."""
     return (
         _git("symbolic-ref", "--short", "refs/remotes/origin/HEAD").removeprefix("origin/")
         or _git("branch", "--list", "--format=%(refname:short)", "main", "master").partition("\n")[0]
@@ -68,7 +68,7 @@ def _default_branch() -> str:
 
 
 def _git(*arguments: str) -> str:
-    """Empty without git, or outside a repository."""
+    """What a git command prints. Empty without git, or outside a repository."""
     try:
         return subprocess.run(
             ["git", *arguments], capture_output=True, text=True, errors="replace"
@@ -214,13 +214,13 @@ def _editable(pyproject: str) -> str:
 
 
 def _read(path: Path) -> str:
-    """Without its comments. Empty if there is no such file."""
+    """A file's text without its comments. Empty if there is no such file."""
     text = printable(decode_leniently(path.read_bytes())) if path.is_file() else ""
     return re.sub(rf"({_STRING})|#.*", lambda found: found[1] or "", text) + "\n"
 
 
 def _table(toml: str, name: str) -> str:
-    """Python 3.10 has no TOML parser, and a first guess needs only tables and arrays of strings."""
+    """The text of one TOML table. Python 3.10 has no parser, and a first guess needs none."""
     found = re.search(rf"(?ms)^[ \t]*\[ *{re.escape(name)} *\](.*?)(?=^[ \t]*\[|\Z)", toml)
     return found[1] if found else ""
 

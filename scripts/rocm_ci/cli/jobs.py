@@ -178,7 +178,7 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _interpreter(flag: str | None) -> str:
-    """Never resolved: a virtual environment's Python is a link, and its place says which packages it sees."""
+    """The project's Python. A link is never resolved, since its place says which packages it sees."""
     if flag:
         if not (found := shutil.which(flag)):
             raise UsageError(f"--python {flag}: there is no such program. Name the project's interpreter.")

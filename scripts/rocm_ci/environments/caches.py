@@ -31,13 +31,13 @@ class Caches:
     uv_place: str | None = None
 
     def locate_uv(self, env: Mapping[str, str], shell: Shell) -> None:
-        """uv has many settings files, and says in milliseconds what they come to."""
+        """Asks uv where its cache is. It has many settings files, and answers in milliseconds."""
         with suppress(UnsoundError):
             said = (shell.output([find_uv(env), "cache", "dir", "--color=never"], env) or "").splitlines()
             self.uv_place = str(shell.directory / said[-1]) if said else None
 
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
-        """Each names a subfolder of the place that `env` leads to, so whatever keeps that place keeps it."""
+        """The mode's cache variables. Each names a subfolder of its place, so is kept along with that."""
         own = f"rocm-ci-{'sanitized' if self.sanitized else 'mode'}-{slug(self.mode)}"
         places = {name: env.get(name) or usual for name, usual in self._usual_places(env).items()}
         return {
@@ -75,7 +75,7 @@ class Caches:
 
 
 def _pip_place(env: Mapping[str, str], home: Path, prefix: Path, usual: Path) -> Path | str | None:
-    """None if the cache is turned off. Asking pip would cost every job half a second, twice."""
+    """pip's cache folder, or None if it is off. Asking pip would cost every job half a second, twice."""
     named = env.get("PIP_CONFIG_FILE", "")
     system = [Path(folder, "pip/pip.conf") for folder in env.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
     user = [home / ".pip/pip.conf", Path(env.get("XDG_CONFIG_HOME") or home / ".config", "pip/pip.conf")]
@@ -113,7 +113,7 @@ def recompile(directory: Path, env: Mapping[str, str], settings: Path) -> dict[s
 
 
 def cmake_notices(directory: Path, mode: str, sanitized: bool) -> Iterator[str]:
-    """CMake reads $CFLAGS only when it first configures a folder."""
+    """Warns of folders configured for another sanitizer setting: CMake reads $CFLAGS only the first time."""
     for cache in _left(directory, "CMakeCache.txt"):
         with suppress(OSError):
             if bool(_SANITIZED.search(read_log(cache))) != sanitized:

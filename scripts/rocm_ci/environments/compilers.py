@@ -44,7 +44,7 @@ exec {real} {compile} {link} "$@"
 
 @dataclass(frozen=True)
 class Compilers:
-    """All of them link the one runtime that is preloaded, for a process cannot hold two."""
+    """Wraps the compilers so that all link the preloaded runtime, for a process cannot hold two."""
 
     runtime: str
     home: Path
@@ -70,7 +70,7 @@ class Compilers:
         }
 
     def _wrap(self, names: list[str], env: Mapping[str, str]) -> Path:
-        """A folder with a wrapper for each that exists. Stages may differ in their compilers."""
+        """A folder with a wrapper for each of these compilers that exists. Stages may differ in theirs."""
         programs = [Path(program) for name in names if (program := self.shell.which(name, env))]
         folder = self.home / f"{zlib.crc32(os.fsencode(repr(programs))):08x}"
         if not folder.exists():
@@ -86,7 +86,7 @@ class Compilers:
         return folder
 
     def _flags(self, clang: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """For compiling, and for linking."""
+        """The sanitizer's flags for compiling, and those for linking."""
         search = (f"-Wl,-rpath,{Path(self.runtime).parent}",) if "clang_rt" in self.runtime else ()
         if clang:
             return _CLANG, ("-fno-sanitize-link-runtime", f"-Wl,{self.runtime}", *search)

@@ -54,7 +54,7 @@ class Interpreter:
         return self.version.rpartition(".")[0] + ("t" if self.free_threaded else "")
 
     def is_version(self, wanted: str) -> bool:
-        """`3.1` is not 3.12, and the free-threaded `3.13t` is not 3.13."""
+        """Whether it is the wanted version. `3.1` is not 3.12, and the free-threaded `3.13t` is not 3.13."""
         same_build = wanted.endswith("t") == self.free_threaded
         return same_build and f"{self.version}.".startswith(f"{wanted.removesuffix('t')}.")
 
@@ -67,7 +67,7 @@ def describe(python: str, env: Mapping[str, str], shell: Shell) -> Interpreter |
 def find_or_install(
     version: str | None, env: Mapping[str, str], shell: Shell, downloads: Path
 ) -> Interpreter:
-    """With no version, the image's own Python."""
+    """Finds or downloads the Python of this version. With no version, it is the image's own."""
     others: dict[str, None] = {}
     for candidate in dict.fromkeys(map(str, _candidates(version, env))):
         found = describe(candidate, env, shell)
@@ -109,7 +109,7 @@ def _roots(env: Mapping[str, str]) -> list[Path]:
 
 
 def _candidates(version: str | None, env: Mapping[str, str]) -> Iterator[Path]:
-    """The image's own Python comes first, since that one has its torch."""
+    """The paths where a Python may be. The image's own comes first, since that one has its torch."""
     short = ".".join((version or "3").removesuffix("t").split(".")[:2])
     suffix = "t" if version and version.endswith("t") else ""
     exact = f"python{short}{suffix}"
@@ -138,7 +138,7 @@ def _conda_prefixes(roots: list[Path], env: Mapping[str, str]) -> Iterator[Path]
 
 
 def _download(version: str, env: Mapping[str, str], shell: Shell, downloads: Path) -> Interpreter:
-    """Into the job's own folder, unless the runner keeps downloads in UV_PYTHON_INSTALL_DIR."""
+    """Has uv download a Python, into the job's own folder unless UV_PYTHON_INSTALL_DIR names another."""
     folder = shell.directory / (env.get("UV_PYTHON_INSTALL_DIR") or downloads)
     install = [
         find_uv(env),

@@ -14,7 +14,7 @@ _Stamp = tuple[int, int, int, int]
 
 
 class Outputs:
-    """Make it before the command runs. `patterns` are globs, and may refer to $VARIABLES."""
+    """Finds what a command writes, if made before it runs. `patterns` are globs, and may hold $VARIABLES."""
 
     def __init__(self, patterns: Sequence[str], env: Mapping[str, str], directory: Path) -> None:
         self._directory = directory
@@ -49,7 +49,7 @@ _OVER_LIMITS = f"the limits are {MAX_FILES:,} files, {FILE_LIMIT >> 20} MiB each
 
 
 def keep_artifacts(patterns: Sequence[str], journal: Journal) -> None:
-    """Whatever is not kept is named in a notice. Nothing here changes the verdict."""
+    """Copies the `artifacts` into the results. What is not kept gets a notice, and changes no verdict."""
     workspace, results = Path(journal.execution.repository).resolve(), journal.folder.resolve()
     found: dict[Path, None] = {}
     for pattern in patterns:
@@ -82,7 +82,7 @@ def keep_artifacts(patterns: Sequence[str], journal: Journal) -> None:
 
 
 def _files(directory: Path, pattern: str, workspace: Path, results: Path) -> Iterator[Path]:
-    """A folder stands for all that is in it. A link out of the workspace is listed, and never entered."""
+    """The files that match, or lie in a folder that does. A link out of the workspace is never entered."""
     pattern = os.path.normpath(pattern).removesuffix("/**")
     for match in [directory] if pattern in (".", "**") else sorted(directory.glob(pattern)):
         entered = match.is_dir() and match.resolve().is_relative_to(workspace)

@@ -74,7 +74,7 @@ def named_in(log: str) -> set[str]:
 
 
 def named_in_results(folder: Path, token: str) -> set[str]:
-    """The journal has the reasons of skips, such as `importorskip`'s, and the logs have the failures."""
+    """The missing modules that results name: in the reasons of skips, and in the logs of failures."""
     with (folder / JOURNAL).open(encoding="utf-8", errors="replace") as journal:
         names = {name for line in journal if "No m" in line for name in named_in(line)}
     logs = logs_of(folder, token)

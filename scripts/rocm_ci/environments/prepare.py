@@ -102,7 +102,7 @@ class _Preparation:
             env["ROCM_CI_ASAN_RUNTIME"] = sanitizer.runtime
 
     def build(self) -> list[Path]:
-        """Returns the wheels that it made."""
+        """Runs the build, and returns the wheels that it made."""
         env = self._build_env()
         outputs = Outputs(self._plan.wheels, env, self._shell.directory)
         if self._plan.build:
@@ -111,7 +111,7 @@ class _Preparation:
         return wheels.built_wheels(outputs)
 
     def handed_wheels(self, folder: Path | None) -> list[Path]:
-        """Nothing if the job must build for itself."""
+        """The wheels to install from another job's build. Nothing if the job must build for itself."""
         if folder is None or not self.environment.python:
             return []
         handed = sorted(folder.rglob("*.whl"))

@@ -67,7 +67,7 @@ class Sanitizer:
         }
 
     def test_env(self, reports: Path, env: Mapping[str, str]) -> dict[str, str]:
-        """Later options win, so the user's follow ours. Only the reports' place is not theirs to choose."""
+        """The tests' variables. The user's options follow ours and so win, but for the reports' place."""
         # LD_PRELOAD cannot hold a path with a space, but the loader's search path can.
         witness = self.witness.name if " " in str(self.witness) else str(self.witness)
         added = {
@@ -92,7 +92,7 @@ class Sanitizer:
 
 
 def find_sanitizer(plan: JobPlan, env: Mapping[str, str], shell: Shell, folder: Path) -> Sanitizer:
-    """The runtime must be that of the compiler which builds the project."""
+    """Finds the sanitizer's runtime, which must be that of the compiler which builds the project."""
     chosen = env.get("CC") or env.get("CXX")
     compilers = [tuple(shlex.split(chosen))] if chosen else [(name,) for name in _COMPILERS]
     for compiler in compilers:
@@ -139,7 +139,7 @@ def summary(report: str) -> str:
 
 
 def judge_instrumentation(plan: JobPlan, seen: bool, journal: Journal) -> None:
-    """A sanitizer that had nothing to check must not look like one that found nothing."""
+    """Flags a run in which the sanitizer had nothing to check, lest it look like one that found nothing."""
     if not plan.sanitizer or seen:
         return
     cure = "Make `build` or `install` compile afresh with $CFLAGS, $CXXFLAGS and $LDFLAGS."

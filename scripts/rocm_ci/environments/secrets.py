@@ -14,7 +14,7 @@ SLOT_PREFIX = "ROCM_CI_SECRET_"
 
 
 def _slots(environ: Mapping[str, str]) -> list[str]:
-    """Those that the config does not map are secrets all the same."""
+    """The variables that carry secrets, whether or not the config maps them."""
     return [name for name in environ if name.startswith(SLOT_PREFIX)]
 
 
@@ -24,7 +24,7 @@ def scrubber() -> Scrubber:
 
 
 def deliver(plan: JobPlan, env: dict[str, str], leftovers: Leftovers, journal: Journal) -> None:
-    """Empties the slots in `env`. An absent secret leaves its variable unset and its file unwritten."""
+    """Moves secrets from their slots in `env` to their variables and files. An absent one sets neither."""
     values = {slot: env.pop(slot) for slot in _slots(env)}
     absent = []
     for secret in plan.secrets:

@@ -42,7 +42,7 @@ if not re.search(r"/pip-build-env-[^/]+/site(:|$)", os.environ.get("PYTHONPATH",
 
 
 def create(base: Interpreter, folder: Path, env: Mapping[str, str], shell: Shell) -> Path:
-    """Returns the environment's `python`."""
+    """Makes the environment, and returns its `python`."""
     shell.run("Making the environment", [base.path, "-I", "-m", "venv", "--without-pip", str(folder)], env)
     python = folder / "bin" / "python"
     packages = next(folder.glob("lib/*/site-packages"))
@@ -59,7 +59,7 @@ def create(base: Interpreter, folder: Path, env: Mapping[str, str], shell: Shell
 
 
 def create_aliases(interpreter: Interpreter, folder: Path) -> None:
-    """For --python: `python` and `pip` in the project's commands mean that interpreter, whatever its name."""
+    """Makes `python` and `pip` in the project's commands mean the --python interpreter, whatever its name."""
     folder.mkdir()
     for name in ("python", "python3", "pip", "pip3"):
         module = " -m pip" if name.startswith("pip") else ""

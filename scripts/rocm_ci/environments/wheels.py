@@ -27,7 +27,7 @@ class Choice:
 
 
 def built_wheels(outputs: Outputs) -> list[Path]:
-    """A wheel from before the build is another commit's, so it never counts."""
+    """The wheels that the build wrote. One from before it is another commit's, so it never counts."""
     wheels: list[Path] = []
     for pattern in outputs.patterns:
         fresh = [path for path in outputs.written(pattern) if path.suffix == ".whl"]

@@ -44,7 +44,7 @@ def _rate_limit_wait(response: requests.Response, tries: int) -> float | None:
 
 class _Session(requests.Session):
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
-        """Stricter than requests, which keeps the token across some changes of port and scheme."""
+        """Drops the token on any change of origin. requests keeps it across some ports and schemes."""
         if urlsplit(prepared_request.url or "")[:2] != urlsplit(response.url)[:2]:
             prepared_request.headers.pop("Authorization", None)
 
@@ -84,7 +84,7 @@ class Api:
             raise ApiError(f"GitHub's list of {path} has over {MAX_PAGES} pages.")
 
     def write(self, method: str, path: str, body: dict[str, Any], repeatable: bool = True) -> None:
-        """A write that is not `repeatable` is never sent again once it may have arrived."""
+        """Sends a change. One that is not `repeatable` is never sent again once it may have arrived."""
         if (wait := self._next_write - time.monotonic()) > 0:
             self._sleep(wait)
         self._request(method, self._base + path, body, repeatable)

@@ -52,7 +52,7 @@ def unpack(api: Api, artifact: Artifact, target: Path) -> None:
 
 
 def read_members(api: Api, artifact: Artifact, *names: str) -> dict[str, bytes]:
-    """Those of these small files that it holds, with nothing unpacked."""
+    """Reads those of these small files that an archive holds, with nothing unpacked."""
     contents = {}
     with _open(api, artifact) as archive:
         for name in set(names).intersection(archive.namelist()):

@@ -20,7 +20,7 @@ def job_stem(job: JobId) -> str:
 
 
 def plan_stem(name: str) -> str:
-    """It holds the history that all shards share and, for a rerun, each job's earlier results."""
+    """Begins the name of the plan's artifact, which holds the history and a rerun's earlier results."""
     return f"{artifact_prefix(name)}plan-"
 
 
@@ -60,11 +60,11 @@ def earlier_results(handover: Path, job: JobId) -> Path:
 
 
 def latest_results(inbox: Path, job: JobId, plan_attempt: int) -> Path | None:
-    """Those of the job's newest attempt in this run or, failing that, of the run that this one reruns."""
+    """A job's results: from its newest attempt in this run, or else from the run that this one reruns."""
     carried = earlier_results(inbox / f"{plan_stem(job.name)}{plan_attempt}", job)
     return newest_folder(inbox, job_stem(job), plan_attempt) or (carried if carried.is_dir() else None)
 
 
 def wheels_in(folder: Path) -> Path | None:
-    """A wheel-building job's folder holds its wheels or, if it failed, is a result folder."""
+    """The wheels in a wheel-building job's folder. If the job failed, that is a result folder with none."""
     return folder / "wheels" if any(folder.glob("wheels/*.whl")) else None

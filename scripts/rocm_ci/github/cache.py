@@ -42,7 +42,7 @@ def entry(job: MatrixJob, directory: Path, trusted: bool) -> dict[str, Any]:
 
 
 def key_to_save(step: Step, given: dict[str, Any], secrets: Scrubber) -> str:
-    """Empty unless the job is to save its cache. Pull requests can read one, so it may hold no secret."""
+    """The key to save the cache under, or empty. Pull requests can read it, so it may hold no secret."""
     if not given.get("saves-cache"):
         return ""
     for path in _files(given["cache-paths"].split("\n"), step.workspace) if secrets else ():
@@ -59,14 +59,14 @@ def _matches(pattern: str, folder: Path) -> list[Path]:
 
 
 def _files(paths: Iterable[str], workspace: Path) -> Iterator[Path]:
-    """Hidden ones too. The cache action stores a link inside a folder as a link."""
+    """The files under these paths, hidden ones too. The cache action stores an inner link as a link."""
     for given in paths:
         path = Path(workspace, os.path.expanduser(given))  # noqa: PTH111 (Path raises on an unknown user.)
         yield from filter(Path.is_file, path.rglob("*") if path.is_dir() else [path])
 
 
 def _refuse_tracked_files(cache: Cache) -> None:
-    """The cache is restored over the checkout, where it would put an older commit's files."""
+    """Refuses a cache of tracked files: restoring it would put an older commit's over the checkout."""
     inside = [path for path in cache.paths if not path.startswith(("/", "~"))]
     if inside and shutil.which("git"):
         listed = subprocess.run(

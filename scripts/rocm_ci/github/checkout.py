@@ -44,7 +44,7 @@ def _has_git() -> bool:
 
 
 def _install_git() -> str:
-    """Returns what to say if git is still missing afterwards."""
+    """Tries to install git, and returns what to say if it is still missing afterwards."""
     tool = next(filter(shutil.which, _INSTALLERS), None)
     sudo = ["sudo", "--non-interactive", "--preserve-env"] if os.geteuid() else []
     if tool is None or (sudo and not shutil.which("sudo")):
@@ -61,7 +61,7 @@ def _install_git() -> str:
 
 
 def fetch_depth(*folders: Path) -> int:
-    """The whole history, with its tags, for a project that takes its version from them."""
+    """How much to fetch: the whole history, with its tags, for a project that takes its version from them."""
     files = (folder / name for folder in folders for name in ("pyproject.toml", "setup.py", "setup.cfg"))
     return 0 if any(file.is_file() and _VERSION_FROM_GIT.search(read_log(file)) for file in files) else 1
 

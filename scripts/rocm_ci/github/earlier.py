@@ -31,7 +31,7 @@ class EarlierRun:
 
 
 def run_id_in(text: str) -> int:
-    """People paste the run's address as readily as its number."""
+    """The id of a run, from its number or its address."""
     found = re.fullmatch(r"(?:https?://\S+/actions/runs/)?([0-9]{1,19})(?:[/?#]\S*)?", text)
     if not found:
         raise UsageError(f"rerun-of is {text!r}. Give the number after /actions/runs/ in the run's address.")
@@ -99,7 +99,7 @@ def _own_run(api: Api, run_id: int, repository: str) -> Any:
 
 
 def _check_subject(api: Api, subject: Subject, run: Any) -> None:
-    """The tests of that run could have rewritten its artifact."""
+    """Checks the recorded commit with GitHub, since that run's tests could have rewritten its artifact."""
     sound = subject.origin == run["id"] and subject.head == run["head_sha"]
     if sound and subject.commit != subject.head:
         parents = [parent["sha"] for parent in api.get(f"git/commits/{subject.commit}")["parents"]]

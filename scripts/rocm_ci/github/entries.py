@@ -19,7 +19,7 @@ from rocm_ci.text import slug
 
 
 def settings_digest(plan: JobPlan) -> str:
-    """Leaving other modes out changes nothing for this one."""
+    """A digest of one job's settings. Leaving other modes out does not change it."""
     return _digest(replace(plan, narrowed=False).to_json())
 
 
@@ -102,7 +102,7 @@ def find_job(jobs: dict[str, MatrixJob], entry: dict[str, Any], matrix: Matrix) 
 
 
 def _whole_digest(job: MatrixJob, matrix: Matrix) -> str:
-    """Of all that the job obeys, before any variable is filled in: those differ from runner to runner."""
+    """A digest of all that the job obeys, before variables, which differ between runners, are filled in."""
     rules = job.plan.known_issues and load_rules(Path(matrix.working_directory, job.plan.known_issues))
     return _digest([job.plan.to_json(), matrix.working_directory, rules])
 
@@ -112,5 +112,5 @@ def _digest(facts: object) -> str:
 
 
 def _quoted(argument: str) -> str:
-    """The runner splits options as .NET does, which knows double quotes only."""
+    """Quotes an option for the runner, which splits them as .NET does, and knows double quotes only."""
     return '"' + argument.replace('"', '\\"') + '"' if re.search(r"""[\s"']""", argument) else argument

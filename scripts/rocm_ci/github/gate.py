@@ -27,7 +27,7 @@ JobStates = dict[str, str]  # By wave: success, or one of _ENDINGS.
 
 
 def job_states(words: str) -> JobStates:
-    """Of the two jobs that stand for a wave one is always skipped, so the other one speaks."""
+    """How each wave ended. Of the two jobs that stand for one, one is always skipped, so the other speaks."""
     worst_first = ("failure", "cancelled", "success", "skipped")
     seen = defaultdict(set)
     for word in words.split():
@@ -40,7 +40,7 @@ def job_states(words: str) -> JobStates:
 def gather(
     step: Step, out: Path, name: str, record: RunRecord | None, states: JobStates
 ) -> tuple[list[str], Path | None]:
-    """Returns the names of the jobs' artifacts that count, and the history that those jobs had."""
+    """Merges the jobs' results. Returns the names of the artifacts that count, and those jobs' history."""
     inbox = step.inbox
     if record:
         history = inbox / f"{artifacts.plan_stem(name)}{record.attempt}" / artifacts.HISTORY_FILE
@@ -66,7 +66,7 @@ def _merge_planned(inbox: Path, out: Path, record: RunRecord, states: JobStates)
 
 
 def _merge_found(places: list[Path], out: Path, name: str, states: JobStates) -> list[str]:
-    """With no plan to hold them against, all result folders count."""
+    """Merges every result folder, since there is no plan to hold them against."""
     folders = sorted(journal.parent for place in places for journal in place.glob(f"**/{JOURNAL}"))
     folders = [folder for folder in folders if not set(folder.parents) & set(folders)]  # Not a kept file.
     merge(folders, out)
@@ -97,7 +97,7 @@ def _record_faults(out: Path, name: str, faults: list[str]) -> None:
 
 
 def _holds(folder: Path, job: JobId) -> bool:
-    """Its own results and no other's: one job must not speak for another."""
+    """Whether a folder holds this job's results and no other's: one job must not speak for another."""
     found = read_executions(folder) if is_result_folder(folder) else []
     return {execution.id.planned for execution in found} == {job}
 
@@ -127,7 +127,7 @@ def _record_missing(
 
 
 def _unexplained(out: Path, record: RunRecord, states: JobStates) -> list[str]:
-    """GitHub tells us only how each matrix ended as a whole. A bad end needs something red to explain it."""
+    """The matrices' bad ends that nothing red explains. GitHub tells only how each ended as a whole."""
     waves: dict[str, set[JobId]] = {
         "build": {job.id for job in record.jobs},
         "download": set(),

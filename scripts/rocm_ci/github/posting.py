@@ -23,13 +23,13 @@ _RUN_URL = re.compile(r"/actions/runs/(\d+)(?:/attempts/(\d+))?(?:\?rerun-of=(\d
 
 
 def _rank(text: str | None) -> tuple[int, int, int]:
-    """Of the first run that the text links to: older before newer. A rerun's results are its origin's age."""
+    """Ranks the first run that a text links to, older before newer. A rerun has its origin's age."""
     found = _RUN_URL.search(text or "")
     return (int(found[3] or found[1]), int(found[1]), int(found[2] or 1)) if found else (0, 0, 0)
 
 
 def _precedence(status: Status) -> tuple[tuple[int, int, int], bool]:
-    """The highest must stand: the newest run's, and its verdict above its own "pending"."""
+    """Ranks a status. The highest must stand: the newest run's, and its verdict above its own "pending"."""
     return _rank(status.get("target_url")), status["state"] != "pending"
 
 
@@ -130,7 +130,7 @@ class Poster:
         return None, seen
 
     def _highest_since(self, seen: Collection[int]) -> Status | None:
-        """The combined status hides what was overwritten. This list has it, with the latest first."""
+        """Our highest status since those `seen`. The combined status would hide one that was overwritten."""
         since = takewhile(
             lambda each: each["id"] not in seen, self.api.pages(f"commits/{self.head}/statuses")
         )

@@ -64,7 +64,7 @@ class Step:
 
     @cached_property
     def event(self) -> dict[str, Any]:
-        """Read only when a step asks, since some runners give a container no such file."""
+        """The event's payload. It is read only when asked for, since some runners give a container none."""
         try:
             event: dict[str, Any] = json.loads(Path(_variable("GITHUB_EVENT_PATH")).read_bytes())
         except OSError as error:
@@ -96,7 +96,7 @@ class Step:
 
     @property
     def inbox(self) -> Path:
-        """Artifacts are downloaded into it. Each holds folders that bear their own names."""
+        """The folder that artifacts are downloaded into. Each holds folders that bear their own names."""
         return self.home / "inbox"
 
     @property
@@ -109,7 +109,7 @@ class Step:
         return self.outbox / "job"
 
     def concluded(self, folder: Path) -> Path:
-        """Exists once that folder's reports are all written."""
+        """The marker file that exists once a folder's reports are all written."""
         return self.home / f"concluded-{folder.name}"
 
     @property
@@ -118,7 +118,7 @@ class Step:
         return float((self.home / "started").read_text())
 
     def run_url(self, run: RunAttempt, origin: int) -> str:
-        """A status has no other field that could tell later runs whose results it stands for."""
+        """The run's address, with its origin: a status has no other field to say whose results it shows."""
         server = _variable("GITHUB_SERVER_URL")
         query = f"?rerun-of={origin}" if origin != run.id else ""
         return f"{server}/{self.repository}/actions/runs/{run.id}/attempts/{run.attempt}{query}"
@@ -137,7 +137,7 @@ def _append(variable: str, text: str) -> None:
 
 
 def set_outputs(outputs: dict[str, Any]) -> None:
-    """Lists and mappings go as JSON."""
+    """Sets the step's outputs. Lists and mappings go as JSON."""
     for name, value in outputs.items():
         text = value if isinstance(value, str | Path) else json.dumps(value, separators=(",", ":"))
         delimiter = secrets.token_hex(16)
@@ -174,7 +174,7 @@ class CallInputs:
 
     @property
     def name(self) -> str:
-        """Readable even when another input is wrong, so that the gate can still report."""
+        """The call's name. It is readable even when another input is wrong, so that the gate can report."""
         return Inputs.from_strings({"name": self.get("name")}).name or DEFAULT_NAME
 
     @property
@@ -191,7 +191,7 @@ def _plain(node: yamlfile.Node) -> object:
 
 
 def _as_input(name: str, value: object) -> object:
-    """A list or a mapping means what it does in the config."""
+    """Spells a list or a mapping as an input, so that it means what it does in the config."""
     if isinstance(value, dict):
         return json.dumps(value)
     if not isinstance(value, list):

@@ -47,7 +47,7 @@ def measure_share(files: Sysroot, environ: Mapping[str, str]) -> Share:
 
 
 def cgroups(files: Sysroot) -> Iterator[str]:
-    """The root, this process's groups and those above them: a limit on any of them holds."""
+    """The cgroups whose limits hold: the root, this process's own, and those above them."""
     own = {
         PurePosixPath(line.split(":", 2)[-1])
         for line in read_or_empty(files, "proc/self/cgroup").splitlines()

@@ -50,7 +50,7 @@ def conclude(
 
 @contextmanager
 def _without_collector() -> Iterator[None]:
-    """Results hold no garbage, and scanning them again and again would take as long as the work."""
+    """Pauses garbage collection: results hold no garbage, and scanning them takes as long as the work."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -88,14 +88,14 @@ def _write_files(report: Report, crashes: list[str], processes: int) -> bool:
 
 
 def _history_is_current(folder: Path) -> bool:
-    """A second report of a folder must not forget the earlier runs that the first one knew."""
+    """Whether history.json is up to date. Writing it anew would forget the earlier runs that it knows."""
     with suppress(OSError):
         return (folder / "history.json").stat().st_mtime_ns >= (folder / JOURNAL).stat().st_mtime_ns
     return False
 
 
 def _replace(path: Path, write: Callable[[Path], object]) -> str | None:
-    """Leaves the whole new file or none. Returns why it could not be written."""
+    """Writes a file whole or not at all, and returns why it could not be written."""
     draft = path.with_name(f".{path.name}.rocm-ci-draft")
     try:
         draft.unlink(missing_ok=True)
@@ -110,7 +110,7 @@ def _replace(path: Path, write: Callable[[Path], object]) -> str | None:
 
 
 def _add_crashes(report: Report, path: Path, records: list[str]) -> None:
-    """Appends, as pytest-abort does, since several runs may share the file."""
+    """Appends crashes to the crash log, as pytest-abort does, since several runs may share the file."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+", encoding="utf-8", errors="replace") as file:

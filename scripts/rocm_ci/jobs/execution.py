@@ -74,7 +74,7 @@ def _head(root: Path) -> str | None:
 
 
 class _HeldBackError(Exception):
-    """A stage that this one needs is red, which is no further problem."""
+    """Stops a stage because one that it needs is red, which is no further problem."""
 
 
 @dataclass
@@ -93,7 +93,7 @@ class JobRun:
     facts: JobFacts = field(default_factory=JobFacts)
 
     def run(self) -> None:
-        """Whatever stops the job is recorded as a problem. Only a journal that cannot be written raises."""
+        """Runs the stages, and records whatever stops them. Only a journal that cannot be written raises."""
         leftovers = Leftovers()
         scratch = Path(tempfile.mkdtemp(prefix="rocm-ci-"))
         leftovers.add(scratch)

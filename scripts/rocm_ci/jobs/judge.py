@@ -40,7 +40,7 @@ def red_stages(report: Report, job: Job) -> set[str]:
 
 
 def red_stages_of(folders: Sequence[Path]) -> set[str]:
-    """The same for other jobs of one mode, whose shards are judged together."""
+    """The red stages in the result folders of one mode's other jobs, whose shards are judged together."""
     with TemporaryDirectory(prefix="rocm-ci-") as whole:
         merge(folders, Path(whole))
         report = judge(Path(whole))

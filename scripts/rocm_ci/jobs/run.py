@@ -135,7 +135,7 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
 
 
 def _run_one(started: JobRun) -> list[Problem]:
-    """Returns the problem that the journal could not take, if there is one."""
+    """Runs one execution, and returns the problem that the journal could not take, if there is one."""
     try:
         started.run()
     except UnsoundError as error:
@@ -144,7 +144,7 @@ def _run_one(started: JobRun) -> list[Problem]:
 
 
 def _conclude(out: Path, runs: Sequence[JobRun], unwritten: list[Problem], history: History) -> Report:
-    """Also writes the JUnit files that the stages' own arguments ask for."""
+    """Writes the reports, and the JUnit files that the stages' own arguments ask for."""
     directory = Path(runs[-1].journal.execution.directory if runs else "")
     report = conclude(out, history=history, problems=unwritten, directory=directory)
     for started in runs:

@@ -86,7 +86,7 @@ def run_command(
 
 
 def end_all(processes: Sequence[Process]) -> None:
-    """Kills them, and waits a short while for them to be gone."""
+    """Kills these processes, and waits a short while for them to be gone."""
     for process in processes:
         process.kill()
     deadline = time.monotonic() + STOP_GRACE

@@ -11,7 +11,7 @@ DIGEST_RANGE = 2**128
 
 
 def add_to_digest(start: tuple[int, int], ids: Iterable[str]) -> tuple[int, int]:
-    """A count and a sum of hashes: neither depends on order, so shards' digests add up to the whole's."""
+    """Adds ids to a count and a sum of hashes. Order does not matter, so shards add up to the whole."""
     size, digest = start
     for test_id in ids:
         name = without_addresses(test_id).encode("utf-8", "backslashreplace")
@@ -24,7 +24,7 @@ _Part = tuple[Job, StageRecord]
 
 
 def check_completeness(results: Results, all_shards: bool = False) -> None:
-    """Adds the problems that it finds. One shard, by itself, is not the whole."""
+    """Adds a problem for each gap in the results. One shard, by itself, is not the whole."""
     ran = {(test.job.id.name, test.mode, test.stage) for test in results.tests if test.outcome != "skipped"}
     for (name, mode), stages in _parts_by_mode(results).items():
         complete = set()

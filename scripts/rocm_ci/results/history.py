@@ -58,7 +58,7 @@ class History:
         path.write_text(json.dumps({"format": FORMAT, "stages": stages}, separators=(",", ":")), "ascii")
 
     def updated(self, results: Results) -> "History":
-        """With this run added. Past the size limit, the tests that ran longest ago are dropped."""
+        """The history with this run added. Past the size limit, the tests that ran longest ago go."""
         fresh: dict[tuple[str, str], dict[str, Past]] = {}
         for test in results.tests:
             if test.outcome == "not-run" or not test.attempts:
@@ -80,7 +80,7 @@ class History:
         return History({key: tests for key, tests in fresh.items() if tests})
 
     def before(self, results: Results) -> "History":
-        """Without this run, which a rerun will add anew."""
+        """The history without this run, which a rerun will add anew."""
         stages = {key: dict(tests) for key, tests in self._stages.items()}
         for test in results.tests:
             tests = stages.get((test.mode, test.stage), {})
@@ -89,7 +89,7 @@ class History:
         return History({key: tests for key, tests in stages.items() if tests})
 
     def for_stage(self, mode: str, stage: str) -> dict[str, Past]:
-        """For scheduling. Another mode's or stage's record is a better guess than none."""
+        """The tests' pasts, for scheduling. Another mode's or stage's record is a better guess than none."""
         if (mode, stage) in self._stages:
             return self._stages[mode, stage]
         nearest_last = sorted(self._stages, key=lambda key: (key[1] == stage, key[0] == mode, key))

@@ -64,7 +64,7 @@ class Journal:
         self._write({"event": "stage-end", "ended": time.time()})
 
     def abandon_stage(self, reason: str) -> None:
-        """Follows a stage that was left by an exception, when the job goes on."""
+        """Closes a stage that was left by an exception, when the job goes on."""
         self._write({"event": "stage-abandoned", "reason": reason})
 
     def select(self, path: str | None, tests: Iterable[Selected]) -> None:
@@ -72,16 +72,16 @@ class Journal:
         self.select_files([(path, list(tests))])
 
     def select_files(self, files: list[tuple[str | None, list[Selected]]]) -> None:
-        """One record, so that a killed run lists all of these tests or none."""
+        """Lists several files' tests in one record, so that a killed run lists all of them or none."""
         files = [(path and self._from_job(path), tests) for path, tests in files]
         self._write({"event": "selected", "files": files})
 
     def collection(self, size: int, digest: int) -> None:
-        """What all shards of this stage must add up to."""
+        """Records what all shards of this stage must add up to."""
         self._write({"event": "collection", "size": size, "digest": digest})
 
     def attempt(self, test: TestKey, attempt: Attempt) -> None:
-        """Selects the test too, if `select` has not."""
+        """Records an attempt. It selects the test too, if `select` has not."""
         record: dict[str, Any] = {"event": "attempt", "test": test}
         if attempt.message:
             attempt.message = one_line(self.scrub(attempt.message))
@@ -101,7 +101,7 @@ class Journal:
     def problem(
         self, message: str, severity: Severity = "red", log: str = "", interruption: bool = False
     ) -> None:
-        """`log` is the evidence, as text."""
+        """Records a fault of no single test. `log` is the evidence, as text."""
         saved = self.logs.save("problem", log) if log else None
         record = {"message": message, "severity": severity, "log": saved, "interruption": interruption}
         self._write({"event": "problem", **record})
@@ -114,7 +114,7 @@ class Journal:
         self._write({"event": "label", "label": label})
 
     def end(self) -> None:
-        """An execution with no end record reads as cut short."""
+        """Records the execution's end, without which it reads as cut short."""
         self._write({"event": "end", "ended": time.time()})
         self._file.close()
 

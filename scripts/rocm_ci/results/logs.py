@@ -48,7 +48,7 @@ class LogStore:
         (folder / "logs").mkdir(exist_ok=True)
 
     def save(self, name: str, text: str) -> str:
-        """Returns the log's path relative to the result folder."""
+        """Saves a log, and returns its path relative to the result folder."""
         limit = LOG_LIMIT if self._log_bytes < LOGS_BUDGET else SHORT_LOG_LIMIT
         data = clip(self._scrub(printable(text)), limit).encode()
         self._log_bytes += len(data)
@@ -76,7 +76,7 @@ class LogStore:
         return relative
 
     def keep_artifact(self, name: str, data: bytes) -> int:
-        """Returns its size."""
+        """Saves one of the job's artifacts, and returns its size."""
         self._write(f"{self.artifacts}/{self._safe(Path(name))}", self._scrub.binary(data))
         return len(data)
 

@@ -134,7 +134,7 @@ class Job:
 
     @property
     def stages(self) -> list[StageRecord]:
-        """Those of all its executions, in order."""
+        """The stages of all its executions, in order."""
         return [stage for execution in self.executions for stage in execution.stages]
 
     def allows_failure(self, stage: str | None) -> bool:
@@ -165,7 +165,7 @@ class TestResult:
 
     @property
     def red(self) -> bool:
-        """By its outcome alone; see `blocks`."""
+        """Whether its outcome is red, tolerated or not; see `blocks`."""
         return self.outcome in RED or (self.outcome == "flaky" and self.job.first.flaky_is_red)
 
     @property
@@ -243,7 +243,7 @@ def totals(tests: Iterable[TestResult]) -> dict[str, int]:
 
 
 def final_outcome(attempts: Iterable[Attempt], excused: bool = False) -> Outcome:
-    """A retry never launders: after a failure, only a real pass changes anything, and only to `flaky`."""
+    """A test's outcome from its attempts. After a failure only a real pass changes it, to `flaky`."""
     outcome: Outcome = "not-run"
     for attempt in attempts:
         if attempt.conclusive:

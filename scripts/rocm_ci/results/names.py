@@ -36,7 +36,7 @@ _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 
 
 def without_addresses(test_id: str) -> str:
-    """An id that holds an object's address differs from process to process."""
+    """An id without objects' addresses, which differ from process to process."""
     return _ADDRESS.sub("0x", test_id) if "0x" in test_id else test_id
 
 
@@ -56,7 +56,7 @@ def _dotted(address: str) -> str:
 
 @cache
 def wildcard(pattern: str) -> Callable[[str], bool]:
-    """Only `*` is special, since ids are full of brackets."""
+    """A matcher for a pattern in which only `*` is special, since ids are full of brackets."""
     first, *rest = pattern.split("*")
     if not rest:
         return pattern.__eq__

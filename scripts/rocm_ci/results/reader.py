@@ -34,7 +34,7 @@ _DAMAGE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, Recur
 
 
 def read_results(folder: Path) -> Results:
-    """Tests get their outcomes here. `jobs.judge` checks the whole, and adds the causes."""
+    """Reads a folder's tests and their outcomes. `jobs.judge` checks the whole, and adds the causes."""
     path = folder / JOURNAL
     reader = _Reader(folder)
     collecting = gc.isenabled()
@@ -270,6 +270,6 @@ class _Reader:
         self._results.merged = True
 
     def _clear(self, stage: str | None, whole: bool) -> None:
-        """A rerun makes up for an interruption by finishing, and for other problems by running it all."""
+        """Drops the problems that a rerun mends: interruptions by finishing, others by running it all."""
         cleared = {id(old) for old in self._inherited if old.stage == stage and (whole or old.interruption)}
         self._results.problems = [kept for kept in self._results.problems if id(kept) not in cleared]

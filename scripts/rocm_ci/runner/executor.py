@@ -83,7 +83,7 @@ class Worker(ABC):
         self.enter(State.IDLE)
 
     def finish(self) -> None:
-        """Lets it tear down and exit. A test in hand goes back to the scheduler."""
+        """Lets the worker tear down and exit. A test in hand goes back to the scheduler."""
         self.trial = None
         self.enter(State.FINISHING)
 
@@ -97,7 +97,7 @@ class Worker(ABC):
         self.state = State.OVERDUE
 
     def end_overdue(self) -> None:
-        """Takes the next step: stacks from outside, then from inside, then the kill."""
+        """Takes the next step in ending a hang: stacks from outside, then from inside, then the kill."""
         assert self.hang and self.process
         if self.hang.asked_at is None:
             if self.hang.stacks.done:
@@ -132,16 +132,16 @@ class Worker(ABC):
         """Has the process print its own stacks."""
 
     def account_for_end(self) -> Ending | None:
-        """Once it has ended and been heard: the ending of the test that it took with it."""
+        """The ending of the test that died with the worker. Call it once that has ended and been heard."""
         return None
 
     def interrupted(self) -> Ending | None:
-        """When the run is cancelled: what is known of the test in hand."""
+        """What is known of the test in hand when the run is cancelled."""
         return None
 
 
 class Executor(Protocol):
-    """One of its workers must send a `Listing` before any test can run."""
+    """Starts a stage's workers. One of them must send a `Listing` before any test can run."""
 
     @property
     def overhead_limit(self) -> float:

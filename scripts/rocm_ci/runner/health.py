@@ -12,7 +12,7 @@ from rocm_ci.text import slug
 
 
 def healthy_leases(context: StageContext) -> list[Lease]:
-    """Raises `UnsoundError` when too few cards are left."""
+    """The stage's leases, on cards that pass the probe. Raises `UnsoundError` when too few are left."""
     facts = context.facts
     while True:
         leases = plan_leases(context.host, context.stage, facts.drained, context.plan.require_gpus)
@@ -27,7 +27,7 @@ def healthy_leases(context: StageContext) -> list[Lease]:
 
 
 def probe(context: StageContext, card: str) -> Completed:
-    """Safe to call from a thread."""
+    """Runs the project's probe on one card. Safe to call from a thread."""
     assert context.plan.probe
     gpu = next(gpu for gpu in context.host.gpus if gpu.card == card)
     home = context.scratch / f"probe-{slug(card)}"

@@ -17,7 +17,7 @@ from rocm_ci.runner.context import StageContext
 
 
 def signal_behind(status: int) -> str | None:
-    """Shells and Bazel give 128 + N for a child that died of signal N."""
+    """The signal that an exit status stands for, if any. Shells and Bazel give 128 + N for signal N."""
     try:
         return signal.Signals(-status if status < 0 else status - 128).name
     except ValueError:
@@ -28,7 +28,7 @@ class Program:
     def __init__(
         self, context: StageContext, key: TestKey, prefix: str = "", taken: Counter[str] | None = None
     ) -> None:
-        """Programs that may write the same case ids share `taken`."""
+        """Starts one program's record. Programs that may write the same case ids share `taken`."""
         self._journal = context.journal
         self._key = key
         self._prefix = prefix
@@ -77,7 +77,7 @@ class Program:
         return red
 
     def _key_of(self, case_id: str, place: int) -> TestKey:
-        """The same for every attempt of this program."""
+        """A case's key in the stage, which is the same for every attempt of this program."""
         if (case_id, place) not in self._keys:
             self._keys[case_id, place] = (self._prefix + case_id, self._taken[case_id])
             self._taken[case_id] += 1

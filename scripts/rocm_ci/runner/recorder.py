@@ -66,7 +66,7 @@ class Recorder:
     def _of_program(
         self, worker: Worker, trial: Trial, ending: Ending, attempt: Attempt, log: str
     ) -> AttemptFacts:
-        """A whole program is dear to run again, so of all signatures it heeds only a device's fault."""
+        """Records a program's attempt. It is dear to run again, so only a device's fault steers a retry."""
         program = self._programs.setdefault(trial.case, Program(self._context, trial.case.key))
         red = [case for case in ending.cases or () if case.outcome in RED]
         outcome = "failed" if red and attempt.outcome == "passed" else attempt.outcome

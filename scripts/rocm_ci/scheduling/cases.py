@@ -30,7 +30,7 @@ Unit = list[Case]  # Run in order, by one worker, unless an idle one takes over 
 
 
 def weigh(cases: Sequence[Case]) -> bool:
-    """Tests with no history count as the mean of the others. Returns whether weights are in seconds."""
+    """Weighs tests by their history, or else as the mean. Returns whether weights are in seconds."""
     known = [case.past_seconds for case in cases if case.past_seconds is not None]
     mean = sum(known) / len(known) if known else 1.0
     for case in cases:
@@ -43,7 +43,7 @@ def weight(cases: Iterable[Case]) -> float:
 
 
 def units_of(cases: Sequence[Case]) -> list[Unit]:
-    """One for each run of neighbours from one file, in pytest's order. A group joins its runs into one."""
+    """Makes a unit of each run of neighbours from one file, in pytest's order. A group joins its runs."""
     runs = [list(run) for _, run in groupby(cases, key=lambda case: case.path)]
     leaders = list(range(len(runs)))
 
@@ -75,7 +75,7 @@ def _glue(unit: Unit) -> None:
 
 
 def cut(unit: Unit, most: float) -> list[Unit]:
-    """Pieces of at most this weight, where glue and single tests allow."""
+    """Cuts a unit into pieces of at most this weight, where glue and single tests allow."""
     pieces: list[Unit] = [[]]
     load = 0.0
     for case in unit:
@@ -93,7 +93,7 @@ def longest_atom(unit: Unit) -> float:
 
 
 def in_running_order(cases: Sequence[Case], workers: int, timed: bool) -> list[Unit]:
-    """What failed last time, then long tests, then long files. Short tests fill the gaps at the end."""
+    """Orders units: what failed last time, long tests, long files. Short tests fill the gaps at the end."""
     units = units_of(cases)
     paths = [path for path, _ in groupby(case.path for case in cases)]
     if not cases or len(set(paths)) < len(paths):
@@ -112,7 +112,7 @@ def in_running_order(cases: Sequence[Case], workers: int, timed: bool) -> list[U
 
 
 def shard_of(cases: Sequence[Case], number: int, of: int) -> list[Case]:
-    """Every shard computes the same split: heaviest piece first, each onto the lightest shard."""
+    """One shard's tests. All shards split alike: heaviest piece first, each onto the lightest shard."""
     most = weight(sorted(cases, key=lambda case: case.weight)) / of / 4
     pieces = [piece for unit in units_of(cases) for piece in cut(unit, most)]
     pieces.sort(key=lambda piece: (-weight(piece), piece[0].path, piece[0].position))

@@ -96,12 +96,12 @@ class Retries:
         )
 
     def suspicion(self, cards: frozenset[str]) -> int:
-        """Its strikes, and those that open experiments may yet give it."""
+        """Counts the strikes against these cards, and those that open experiments may yet give them."""
         pending = sum(not cards.isdisjoint(trial.cards) for trial in self._open)
         return pending + max((len(self.strikes.get(card, ())) for card in cards), default=0)
 
     def on_probation(self, cards: frozenset[str]) -> bool:
-        """Such a card gets no more tests until its experiments are in, which bounds a sick card's victims."""
+        """Whether these cards get no tests until their experiments end. It bounds a sick card's victims."""
         if not self._open or all(cards.isdisjoint(trial.cards) for trial in self._open):
             return False
         return self.suspicion(cards) >= STRIKES_TO_DRAIN

@@ -36,7 +36,7 @@ class Policy:
 
 class Scheduler:
     def __init__(self, leases: Sequence[frozenset[str]]) -> None:
-        """Takes the cards of each slot's lease."""
+        """Makes a slot for each lease, which is given as its cards."""
         self.slots = [Slot(number, cards) for number, cards in enumerate(leases)]  # Each with its queue.
         for slot in self.slots:
             slot.mates = [mate for mate in self.slots if mate is not slot and mate.cards & slot.cards]
@@ -58,11 +58,11 @@ class Scheduler:
         return not self._probing and all(slot.state is SlotState.EMPTY for slot in self.slots)
 
     def limit(self, case: Case) -> Limit:
-        """It can shrink while the test runs."""
+        """A test's time limit as of now. It can shrink while the test runs."""
         return time_limit(case, self._policy.limits, self._families[case.family])
 
     def tick(self, now: float) -> list[Command]:
-        """Also the first event."""
+        """Gives work to idle slots, and starts the workers that are worth it. It is also the first event."""
         self._plan_controls()
         for slot in self.slots:
             if slot.queue and not slot.promised and (slot.retired or self._held(slot)):
@@ -99,7 +99,7 @@ class Scheduler:
     def attempt_ended(
         self, number: int, facts: AttemptFacts, now: float, goes_on: bool = False
     ) -> list[Command]:
-        """With `goes_on`, the worker has used a permit, and the slot's `trial` is then its next test."""
+        """Takes in a result. With `goes_on`, the worker used a permit, and `slot.trial` is its next test."""
         slot = self.slots[number]
         trial, slot.trial = slot.trial, None
         assert trial
@@ -121,7 +121,7 @@ class Scheduler:
     def worker_ended(
         self, number: int, now: float, faulty: bool = False, lost: bool = False
     ) -> list[Command]:
-        """A test that it had not begun is handed back. A `lost` slot is not tried again."""
+        """Empties a slot, and hands back a test that was not begun. A `lost` slot is not tried again."""
         slot = self.slots[number]
         slot.barren_starts += faulty and not slot.ran
         slot.retired |= lost or slot.barren_starts >= MAX_BARREN_STARTS
@@ -144,7 +144,7 @@ class Scheduler:
         return bool(slot.promised) and (late or self.halted or slot.retired or self._held(slot))
 
     def recalled(self, number: int, permits: int) -> None:
-        """The worker can no longer use these."""
+        """Takes in that the worker can no longer use this many permits."""
         self.slots[number].promised -= permits
 
     def probed(self, card: str, healthy: bool, now: float) -> list[Command]:
@@ -154,7 +154,7 @@ class Scheduler:
         return self.tick(now)
 
     def halt(self, now: float) -> list[Command]:
-        """Running tests finish, and no other begins."""
+        """Halts the stage: running tests finish, and no other begins."""
         self.halted = True
         return self.tick(now)
 
@@ -203,7 +203,7 @@ class Scheduler:
                 slot.trial = None
 
     def _plan_controls(self) -> None:
-        """The work ran out while a card had one strike: a test that passed elsewhere settles the matter."""
+        """Once work runs out, tries each card that has one strike with a test that passed elsewhere."""
         if not self.retries.strikes or self._pool or any(slot.queue for slot in self.slots):
             return
         for card in sorted(self.retries.strikes.keys() - self._controlled - self.retries.drained):
@@ -261,7 +261,7 @@ class Scheduler:
         return bool(slot.queue)
 
     def _busiest(self, thief: Slot, now: float, worth: float, warm: bool) -> Slot | None:
-        """A warm worker relieves at once a slot whose worker must first be replaced."""
+        """The slot to take work from. A warm worker at once relieves one whose worker must restart."""
 
         def backlog(slot: Slot) -> float:
             restarting = warm and not slot.warm
@@ -318,7 +318,7 @@ class Scheduler:
         return free or not slot.ran or may_end_the_stage
 
     def _rank(self, slot: Slot, trial: Trial) -> tuple[bool, bool]:
-        """Lowest for another card that is itself beyond suspicion."""
+        """Ranks a slot for a device retry: lowest for another card that is itself beyond suspicion."""
         return not slot.cards.isdisjoint(trial.cards), self.retries.suspicion(slot.cards) > 0
 
     def _command(self, slot: Slot, state: SlotState, command: Command, now: float) -> None:

@@ -41,7 +41,7 @@ def run(context: StageContext) -> None:
 
 
 def _is_wanted(context: StageContext) -> bool:
-    """Whether to start it. It cannot list its tests, so a narrowed run does if it may hold one of them."""
+    """Whether to start the command. It lists no tests, so a narrowed run does if it may hold one of them."""
     stage, only = context.stage, context.plan.only
     if (
         not only
@@ -62,7 +62,7 @@ def _is_of_another_kind(name: str, directory: Path) -> bool:
 
 
 class CommandExecutor:
-    """The whole command is its one case."""
+    """The executor of a command stage. The whole command is its one case."""
 
     overhead_limit = math.inf
 
@@ -82,14 +82,14 @@ class CommandExecutor:
         return _CommandWorker(context, number, slot, [Ready()] if number else [listing, Ready()])
 
     def conclude(self, any_test_red: bool) -> None:
-        """Whatever goes wrong is the command's own result."""
+        """Records nothing: whatever goes wrong is the command's own result."""
 
     def close(self) -> None:
-        """Its workers hold all that there is."""
+        """Frees nothing: its workers hold all that there is."""
 
 
 class _CommandWorker(Worker):
-    """It is ready at once, and has a process only while the command runs."""
+    """Runs the command on one lease. It is ready at once, and has a process only while the command runs."""
 
     def __init__(self, context: StageContext, number: int, slot: int, opening: list[Event]) -> None:
         super().__init__(number, slot, context.leases[slot], context.scratch / str(number))

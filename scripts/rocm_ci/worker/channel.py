@@ -70,7 +70,7 @@ class Channel:
         return TYPES[kind](*fields)
 
     def take_permit(self) -> bool:
-        """To run the next test without waiting to be told."""
+        """Takes a permit, if there is one, to run the next test without waiting to be told."""
         try:
             return not self.forked and bool(self._read(self._permits, 1))
         except OSError:

@@ -115,14 +115,14 @@ class Collection:
         self.files[path] = match(ids, self._items[path])
 
     def _announce(self, path: str | None, name: str = "") -> None:
-        """So that a crash or a hang is blamed on the file that was being imported."""
+        """Tells the supervisor which file is being imported, so that a crash or a hang is blamed on it."""
         if path != self._importing:
             self._importing = path
             self._channel.send(Importing(path, name))
 
 
 def match(ids: list[str], items: list[pytest.Item]) -> list[pytest.Item | None]:
-    """By id and occurrence; but by position in a function whose ids differ from process to process."""
+    """Finds each id's item: by id and occurrence, or by position where ids differ from process to process."""
     wanted: dict[str, list[int]] = defaultdict(list)
     for position, test_id in enumerate(ids):
         wanted[test_id.partition("[")[0]].append(position)

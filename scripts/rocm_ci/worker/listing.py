@@ -30,7 +30,7 @@ def list_tests(session: pytest.Session) -> Listed:
 
 
 def signature(items: Iterable[pytest.Item]) -> int:
-    """A sum, so that it depends on no order. It covers marks, since a hook may skip what it keeps."""
+    """A checksum of tests, in any order. It covers marks, since a hook may skip what it keeps."""
     return sum(
         zlib.crc32(ascii([item.nodeid, sorted(mark.name for mark in item.iter_markers())]).encode())
         for item in items

@@ -121,7 +121,7 @@ class Visible(NamedTuple):
 
 
 class Collected(NamedTuple):
-    """It is ready for tests."""
+    """Says that the worker is ready for tests, and what it could not collect."""
 
     uncollected: list[Uncollected]
 
@@ -152,7 +152,7 @@ class Shown(NamedTuple):
 
 
 class TearingDown(NamedTuple):
-    """It begins or ends the teardown of what earlier tests shared."""
+    """Says that the worker begins or ends the teardown of what earlier tests shared."""
 
     now: bool
     after: Result | None = None  # That of the test in hand, if the teardown follows it.
@@ -165,7 +165,7 @@ class TeardownFailed(NamedTuple):
 
 
 class HandsBack(NamedTuple):
-    """It will not run the test in hand."""
+    """Says that the worker will not run the test in hand."""
 
     file_differs: bool  # Imported alone, the file has other tests. Otherwise a teardown spoiled the process.
 

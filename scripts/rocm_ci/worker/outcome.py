@@ -96,7 +96,7 @@ class Recorder:
             self._keep_for_a_crash(report)
 
     def _keep_for_a_crash(self, report: pytest.TestReport) -> None:
-        """Capture starts afresh in each phase, so a later crash would lose what this one showed."""
+        """Sends what a phase showed. Capture starts afresh in each, so a later crash would lose it."""
         texts = [text for name, text in report.sections if name.endswith(str(report.when))]
         text = "\n".join([report.longreprtext, *texts] if report.failed else texts)
         if text and not self._channel.forked:
@@ -146,7 +146,7 @@ class Recorder:
 
 
 def quieten(config: pytest.Config) -> None:
-    """The reporter stays, with true `stats`, since plugins and conftests write to it and judge by it."""
+    """Quietens pytest's reporter. It stays, with true `stats`, since plugins write to it and judge by it."""
     reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
     if type(reporter).__module__ != "_pytest.terminal":
         return

@@ -124,7 +124,7 @@ def _takes_value(flag: str) -> bool:
 
 
 def _take_xdist_flags(args: list[str]) -> dict[str, str]:
-    """Removes them from `args`, so that xdist never starts workers of its own."""
+    """Takes xdist's flags out of `args`, so that xdist never starts workers of its own."""
     taken = {}
     at = 0
     while at < len(args) and args[at] != "--":

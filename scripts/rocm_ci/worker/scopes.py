@@ -39,7 +39,7 @@ class Scopes:
         self.give_back()
 
     def give_back(self) -> None:
-        """The session ends, and pytest tears down whatever is left."""
+        """Leaves whatever is still set up for pytest to tear down, as the session ends."""
         self._last = self._expected = None
 
     def _after_test(self, announced: pytest.Item | None) -> None:

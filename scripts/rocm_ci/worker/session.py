@@ -134,7 +134,7 @@ class Session:
 
 
 class _OwnStatus(int):
-    """Equal to pytest's status, but a different object from any that a hook could put in its place."""
+    """Marks pytest's own status: equal to it, but a different object from any that a hook could give."""
 
 
 class ExitStatus:

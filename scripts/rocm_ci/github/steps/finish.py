@@ -36,7 +36,7 @@ GRACE_SECONDS = 30.0  # A cancelled job has five minutes in all, and must still 
 
 
 def end_supervisor(folder: Path, grace: float = GRACE_SECONDS) -> bool:
-    """Whether the folder is now free."""
+    """Ends the process that still writes to a folder, and returns whether the folder is now free."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         give_up, sent = time.monotonic() + grace, False
         while is_being_written(folder) and time.monotonic() < give_up:
@@ -55,7 +55,7 @@ def _signal_writer(folder: Path, number: signal.Signals) -> bool:
 
 
 def _has_open(pid: int, folder: Path) -> bool:
-    """A rerun's journal begins with other machines' executions, whose pids mean nothing here."""
+    """Whether a process has the folder open. A rerun's journal also holds other machines' pids."""
     with suppress(OSError):
         for descriptor in Path(f"/proc/{pid}/fd").iterdir():
             with suppress(OSError):
@@ -80,7 +80,7 @@ def clean(step: Step) -> None:
 
 
 def give_back(folders: Iterable[Path], user: int, group: int) -> None:
-    """Only root's files. Links are not followed, and volumes mounted inside are not entered."""
+    """Gives root's files to the runner's user. It follows no link, and enters no mounted volume."""
     mounts = _mount_points()
     for top in folders:
         for folder, inner, files in os.walk(top.resolve()):
@@ -95,6 +95,6 @@ def give_back(folders: Iterable[Path], user: int, group: int) -> None:
 
 
 def _mount_points() -> set[str]:
-    """A bind mount may be on the same device, so `ismount` would miss it."""
+    """All mount points. A bind mount may be on the same device, so `ismount` would miss it."""
     lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
     return {os.fsdecode(line.split()[4].decode("unicode_escape").encode("latin-1")) for line in lines}

@@ -116,7 +116,7 @@ def _assignment(
 
 
 def _red_stages(step: Step, needed: list[MatrixJob], since: int) -> set[str]:
-    """Those of the jobs that this one waited for. A job that delivered nothing is red in all."""
+    """The red stages of the jobs that this one waited for. A job that delivered nothing is red in all."""
     found = {
         job.plan.job_id(): artifacts.latest_results(step.inbox, job.plan.job_id(), since) for job in needed
     }
@@ -126,7 +126,7 @@ def _red_stages(step: Step, needed: list[MatrixJob], since: int) -> set[str]:
 
 
 def _why_unbuilt(folder: Path | None, key: str) -> tuple[str, str]:
-    """A message, and the build's log."""
+    """Why a build delivered no wheels: a message, and the build's log."""
     if folder and is_result_folder(folder):
         for problem in read_results(folder).problems[:1]:
             log = evidence_path(folder, problem.log)

@@ -96,7 +96,7 @@ def _earlier_run(step: Step, api: Api, settings: CallInputs) -> EarlierRun | Non
 
 
 def _narrows(step: Step, matrix: Matrix, settings: CallInputs) -> bool:
-    """What a caller always passes defines its check. What someone chose for one dispatch narrows it."""
+    """Whether the run is narrowed. A dispatch's choice narrows it; what a caller always passes does not."""
     if step.event_name != "workflow_dispatch":
         return matrix.narrowed
     typed = {name: str(value).strip() for name, value in (step.event.get("inputs") or {}).items()}
@@ -129,7 +129,7 @@ def _narrows_rerun(matrix: Matrix, settings: CallInputs, before: RunRecord) -> b
 
 
 def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) -> None:
-    """Restored once and handed on, since a cache can change between two shards' starts."""
+    """Puts the history in the plan's artifact, since a cache can change between two shards' starts."""
     source = step.workspace / artifacts.HISTORY_CACHE
     if before:
         source = before.inbox / f"{artifacts.plan_stem(before.record.name)}{before.record.attempt}"
@@ -168,7 +168,7 @@ def _extract(source: Path, job: JobId, target: Path) -> None:
 
 
 def _wave(job: MatrixJob, matrix: Matrix, done: set[JobId]) -> Wave:
-    """The entries of one matrix cannot wait for each other, so the workflow has two."""
+    """The matrix that a job goes in. The entries of one cannot wait for each other, so there are two."""
     if job.plan.job_id() in done:
         return "carried"
     return "after" if entries.needed_jobs(job, matrix) else "test"

@@ -106,7 +106,7 @@ def _post_verdict(poster: Poster, run: Any) -> None:
 
 
 def _pull_requests(api: Api, run: Any) -> list[int]:
-    """The open ones whose head the run tested. The run's own list is empty for a fork."""
+    """The open pull requests whose head the run tested. The run's own list is empty for a fork."""
     source, branch = dig(run, "head_repository", "full_name"), run.get("head_branch")
     if not source or not branch:  # The fork was deleted.
         return []
@@ -127,7 +127,7 @@ def _read(api: Api, report: archives.Artifact) -> dict[str, bytes]:
 
 
 def _says_narrowed(record: bytes) -> bool:
-    """Safe to believe, since it can only withhold a verdict."""
+    """Whether the record says that the run was narrowed. Safe to believe: it can only withhold a verdict."""
     try:
         return RunRecord.parse(record).narrowed
     except UsageError:
@@ -135,6 +135,6 @@ def _says_narrowed(record: bytes) -> bool:
 
 
 def _quoted(text: bytes) -> str:
-    """In a code block, a stranger's text can hold no link, mention or verdict of ours."""
+    """Puts a stranger's text in a code block, where it can hold no link, mention or verdict of ours."""
     words = re.sub("`{3,}", "``", printable(text.decode(errors="replace"))[:WORDS_LIMIT]).rstrip()
     return f"\nAs the run tells it:\n\n```text\n{words}\n```" if words else ""

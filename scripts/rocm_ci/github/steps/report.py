@@ -85,7 +85,7 @@ def _place(test: TestResult) -> tuple[str | None, int | None]:
 
 
 def _write_words(report: Report) -> None:
-    """Plain text for publish.yml, which may not trust Markdown."""
+    """Writes the verdict as plain text for publish.yml, which may not trust Markdown."""
     lines = [headline(report)]
     lines += [f"\n{one_line(problem.message)}" for problem in report.problems if problem.red][
         :CAUSES_IN_WORDS
@@ -104,7 +104,7 @@ def _post(step: Step, name: str, subject: Subject, report: Report) -> None:
 
 
 def _stage_history(step: Step, record: RunRecord, report: Report) -> str:
-    """Returns the cache key to save it under, or nothing. Only the default branch may set the baseline."""
+    """Readies the history for saving, and returns its cache key, if any. Only the default branch has one."""
     history = report.folder / artifacts.HISTORY_FILE
     if not step.trusted or not history.is_file():
         return ""

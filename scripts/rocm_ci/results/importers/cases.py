@@ -52,7 +52,7 @@ def read_bounded(path: Path) -> bytes:
 
 
 def seconds_from(value: object) -> float:
-    """A duration as tools and locales write it. A wrong one costs only the figure."""
+    """Parses a duration as tools and locales write it. A wrong one costs only the figure."""
     text = str(value).strip().removesuffix("s")
     try:
         seconds = float(text.replace(",", "" if "." in text else "."))

@@ -40,7 +40,7 @@ def grant_options(env: Mapping[str, str]) -> list[str]:
 
 
 def pinning_options(context: StageContext, leftovers: Leftovers) -> list[str]:
-    """Writes the slots. Their path is part of each test's cache key, so like runs must get the same path."""
+    """Writes the slots, and gives options that pin tests. Like runs get one path: it is in cache keys."""
     slots = [json.dumps(_slot(context, lease)) for lease in context.leases]
     checksum = zlib.crc32(
         repr((context.plan.mode, context.stage.name, context.journal.execution.arch, slots)).encode()
@@ -81,7 +81,7 @@ def _slot(context: StageContext, lease: Lease) -> dict[str, object]:
 
 
 def brings_run_under(stage: Stage, env: Mapping[str, str], here: Path) -> bool:
-    """Bazel keeps only the last --run_under, so ours would replace one in an rc file or a wrapper."""
+    """Whether the user has a --run_under, even in an rc file or a wrapper. Ours would replace it."""
     given = " ".join((*stage.bazel.command, *stage.bazel.startup, *stage.args, _wrapper_text(stage, here)))
     by_config: dict[str | None, str] = {None: given}
     for line in _rc_lines(stage, env, here):

@@ -18,7 +18,7 @@ DIED_MARK = "rocm-ci: the test died of signal "
 
 
 def _take_slot(folder: Path) -> Any:
-    """The lock lasts as long as this process, however it ends."""
+    """Waits for a free slot and locks it, for as long as this process lasts, however it ends."""
     slots = {path: os.open(path, os.O_RDONLY) for path in sorted(folder.glob("slot-*.json"))}
     if not slots:
         sys.exit(f"rocm-ci: there are no GPU slots in {folder}")

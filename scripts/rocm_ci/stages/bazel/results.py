@@ -25,7 +25,7 @@ _LOG_HEADER = re.compile(r"\Aexec \$\{PAGER.*\n")
 
 
 def record_target(context: StageContext, target: Target) -> bool:
-    """Returns whether it is green."""
+    """Journals a target's tests, and returns whether it is green."""
     whole = (target.label, 0)
     if target.fault is not None:
         log = "\n".join([*map(_text, target.fault_logs), target.fault])
@@ -92,7 +92,7 @@ def _record_try(context: StageContext, program: Program, attempt: Try) -> bool:
 
 
 def _devices(context: StageContext, log: str) -> tuple[str, ...]:
-    """Under the user's own --run_under, a local test is given all of the stage's GPUs."""
+    """The GPUs that a test held. Under the user's own --run_under, a local test gets all of the stage's."""
     if pinned := re.search(f"^{GPUS_MARK}([\\d,]+)$", log, re.MULTILINE):
         return tuple(pinned[1].split(","))
     return () if context.stage.bazel.remote else tuple(map(str, whole_lease(context.leases).devices))

@@ -101,7 +101,7 @@ class _Run:
             )
 
     def _select(self) -> list[str] | None:
-        """None if nothing is to run. A wrapper script or a file may bring all the targets."""
+        """The patterns to run, or None if nothing is to run. A wrapper or a file may bring all targets."""
         context, patterns = self._context, self._patterns
         ignored = targets.ignored(self._stage, self._env, self._shell, context.scratch)
         left_out = [f"-{pattern}" for pattern in ignored]
@@ -131,7 +131,7 @@ class _Run:
         return [*patterns, *left_out]
 
     def _list(self) -> Events:
-        """A `test` that builds nothing. Unlike `query`, it has the wrapper's options and targets."""
+        """Lists targets by a `test` that builds nothing. Unlike `query`, it has the wrapper's arguments."""
         context = self._context
         path = context.scratch / "listing.json"
         # Only the analysis tells tests, which rules may skip, from other targets.
@@ -189,7 +189,7 @@ class _Run:
         self._record_targets((self._earlier if everything else {}) | self._events.targets, everything)
 
     def _record_targets(self, targets: dict[str, Target], everything: bool) -> None:
-        """What an eviction can cause, such as a failed build, waits until Bazel has ended."""
+        """Journals settled targets. What an eviction can cause, such as a failed build, waits for the end."""
         for label, target in targets.items():
             settled = target.verdict in ("PASSED", "FLAKY", "FAILED", "TIMEOUT") and all(
                 target.parts.values()
@@ -221,7 +221,7 @@ class _Run:
             self._context.journal.gpu_time({"tests": used, "idle": held - used})
 
     def _judge(self, done: Completed) -> None:
-        """Bazel's exit status and its events must tell the same story."""
+        """Checks that Bazel's exit status and its events tell the same story."""
         events, journal = self._events, self._context.journal
         output = journal.scrub(done.output)
         ending = f"Bazel {done.ending}: {one_line(decisive_line(output))}"
@@ -255,7 +255,7 @@ class _Run:
 
 
 def _is_build_option(option: str) -> bool:
-    """As against those of ours that hold a path or a variable's name."""
+    """Whether an option shapes the build, unlike those of ours that hold a path or a variable's name."""
     return not re.match(
         r"--(build_event|target_pattern_file|test_env|sandbox_add|run_under=.*\.rocm-ci-slots)", option
     )

@@ -25,7 +25,7 @@ _TAKE_A_VALUE = frozenset(
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Options and target patterns. A mode's options follow the stage's targets, even after a `--`."""
+    """Splits options from target patterns. A mode's options follow the stage's targets, even after `--`."""
     options: list[str] = []
     patterns: list[str] = []
     previous = ""

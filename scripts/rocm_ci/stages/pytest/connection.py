@@ -21,7 +21,7 @@ from rocm_ci.worker.messages import TYPES
 
 
 class Permits:
-    """Bytes in a pipe. Worker and supervisor both read it, and the kernel gives each byte to only one."""
+    """Lets a worker run ahead, by bytes in a pipe. Both sides read it, and each byte goes to only one."""
 
     def __init__(self) -> None:
         self.reading_end, self._writing_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -33,7 +33,7 @@ class Permits:
             self._out = True
 
     def recall(self) -> int:
-        """Returns how many the worker had not taken."""
+        """Takes back the permits that the worker has not used, and returns how many."""
         if not self._out:
             return 0
         self._out = False
@@ -54,7 +54,7 @@ _decode = json.JSONDecoder().decode
 
 
 def make_room_for(slots: int) -> None:
-    """The usual limit of 1,024 open files is too low for a worker on each of 64 partitions."""
+    """Raises the limit on open files: the usual 1,024 is too low for a worker on each of 64 partitions."""
     allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = min(256 + _DESCRIPTORS * slots, most)
     if allowed < needed:
@@ -63,7 +63,7 @@ def make_room_for(slots: int) -> None:
 
 class Connection:
     def __init__(self, python: str, env: Mapping[str, str], core_dumps: bool, cwd: Path) -> None:
-        """It imports pytest, and then waits for a `Spec`."""
+        """Starts the process, which imports pytest and then waits for a `Spec`."""
         self.output = Output()
         self.permits = Permits()
         self.hung_up = False
@@ -86,7 +86,7 @@ class Connection:
         self.flush()
 
     def flush(self) -> None:
-        """Never blocks: a worker that does not read must not stop the supervisor."""
+        """Sends what it can without blocking: a worker that does not read must not stop the supervisor."""
         with suppress(OSError):
             while self._outbox:
                 self._outbox = self._outbox[self.socket.send(self._outbox) :]
@@ -140,7 +140,7 @@ class Connection:
         return "\n".join(filter(None, texts))
 
     def ask_for_stack(self) -> None:
-        """Python prints its own stacks, unless the signal is blocked."""
+        """Signals Python to print its own stacks, which it does unless the signal is blocked."""
         if self.process.pid and self.process.status is None:
             with suppress(OSError):
                 os.kill(self.process.pid, STACK_SIGNAL)

@@ -31,7 +31,7 @@ class Suite:
 
     @property
     def import_limit(self) -> float:
-        """For whatever is no test: starting, importing one file, tearing a module down, and exiting."""
+        """The limit for what is no test: starting, importing one file, tearing a module down, and exiting."""
         seconds = self._context.stage.import_timeout
         if seconds is None:
             limits = [

@@ -271,7 +271,7 @@ class PytestWorker(Worker):
         return None
 
     def _failed_to_start(self) -> bool:
-        """Returns whether starting again may well fail."""
+        """Records a start that failed, and returns whether starting again may well fail."""
         if self._importing and (path := self._importing.path):
             name = self._importing.id or self._relative(path)
             return self._faults.failed_to_import(
