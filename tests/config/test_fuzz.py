@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import runpy
 
 import jsonschema
 import msgspec
@@ -108,9 +109,11 @@ def _check(found):
             )
 
 
-@pytest.mark.parametrize("parser", [yamlfile._Parser, yaml.SafeLoader], ids=["usual", "without libyaml"])
-def test_damaged_configs(parser, monkeypatch):
-    monkeypatch.setattr(yamlfile, "_Parser", parser)
+@pytest.mark.parametrize("libyaml", [True, False], ids=["usual", "without libyaml"])
+def test_damaged_configs(libyaml, monkeypatch):
+    if not libyaml:
+        monkeypatch.delattr(yaml, "CSafeLoader", raising=False)
+        monkeypatch.setattr(yamlfile, "_Loader", runpy.run_path(yamlfile.__file__)["_Loader"])
     chance, accepted = random.Random(ROUNDS), 0
     for _ in range(ROUNDS):
         data = _mutate(chance)

@@ -69,7 +69,7 @@ class Runner:
         owners: dict[int, Worker] = {}
         for worker in self._workers.values():
             owners |= dict.fromkeys(worker.descriptors(), worker)
-            if worker.process:
+            if worker.process and not (worker.state is State.IDLE and worker.process.finished()):
                 poll.register(worker.process, select.POLLIN)
         for descriptor in owners:
             poll.register(descriptor, select.POLLIN)

@@ -69,6 +69,7 @@ class Meter:
     def record(self) -> None:
         held = (time.monotonic() - self._began) * sum(self._shares)
         self._seconds["idle"] = max(held - sum(self._seconds.values()), 0)
-        if self._context.leases[0].devices or not self._context.host.gpus:
+        on_cpu_slots = self._context.stage.traits.lists and not self._context.host.gpus
+        if self._context.leases[0].devices or on_cpu_slots:
             seconds = {use: round(spent, 3) for use, spent in self._seconds.items()}
             self._context.journal.gpu_time(seconds, round(self._restarts, 3), self._context.stage.lazy)
