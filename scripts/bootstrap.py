@@ -37,10 +37,8 @@ def switch_to_newer_python() -> None:
     folders = [*os.get_exec_path(), *map(str, Path("/opt/python").glob("cp3*/bin")), "/opt/conda/bin"]
     for minor in range(OLDEST_PYTHON[1], 20):
         python = shutil.which(f"python3.{minor}", path=os.pathsep.join(folders))
-        if (
-            python
-            and subprocess.call([python, "-c", f"import sys; assert sys.version_info[1] == {minor}"]) == 0
-        ):
+        check = f"import sys; assert sys.version_info[1] == {minor}"
+        if python and subprocess.call([python, "-c", check]) == 0:
             os.execv(python, [python, "-I", *sys.argv])
     raise SetupError("it needs Python 3.10 or newer. Add one to the image; the project need not use it")
 
@@ -87,18 +85,9 @@ def install(home: Path) -> str:
     python = str(home / "tool/bin/python")
     options = "--quiet --no-deps --require-hashes --only-binary=:all: --ignore-installed --no-user"
     options += " --no-cache-dir --no-compile --no-input --disable-pip-version-check --no-warn-script-location"
-    command = [
-        python,
-        "-I",
-        "-B",
-        str(pip),
-        "install",
-        *options.split(),
-        "-r",
-        str(SCRIPTS / "requirements.txt"),
-    ]
+    command = [python, "-I", "-B", str(pip), "install", "-r", str(SCRIPTS / "requirements.txt")]
     environment = {name: value for name, value in os.environ.items() if name not in PIP_DESTINATIONS}
-    if subprocess.call(command, env=environment) != 0:
+    if subprocess.call(command + options.split(), env=environment) != 0:
         raise SetupError(
             "pip could not install its dependencies; see above. On a runner without a package index, "
             "set $PIP_FIND_LINKS or $ROCM_CI_TOOL_PYTHON"

@@ -9,7 +9,7 @@ from importlib.util import resolve_name
 
 import pytest
 
-from rocm_ci.config.kinds import KINDS
+from rocm_ci.config.plan import KINDS
 from support.project import ROOT
 
 PACKAGE = ROOT / "scripts/rocm_ci"
@@ -102,7 +102,7 @@ def test_a_branch_on_a_kind_is_recognised(source, branches):
 @pytest.mark.parametrize("layer", [layer for layer in layers() if layer not in ("config", "stages")])
 def test_only_config_and_stages_branch_on_a_stage_s_kind(layer):
     for path in files_of(layer):
-        assert not list(branches_on_kind(path.read_text())), f"{path}: ask a trait in config/kinds.py"
+        assert not list(branches_on_kind(path.read_text())), f"{path}: ask a trait in config/plan.py"
 
 
 def test_the_worker_needs_only_the_standard_library_and_pytest():

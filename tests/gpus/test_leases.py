@@ -15,8 +15,7 @@ from rocm_ci.config.plan import Stage
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.cgroups import Share
 from rocm_ci.gpus.leases import Lease, escape, lease_environment, plan_leases
-from rocm_ci.gpus.topology import Gpu, Host, discover
-from rocm_ci.gpus.usage import KfdWatch
+from rocm_ci.gpus.topology import Gpu, Host, KfdWatch, discover
 from rocm_ci.gpus.visibility import CUDA, HIP, ROCR, visible
 from support.hosts import write_host
 

@@ -1,6 +1,6 @@
 """The shipped hosts as folders, for tests that change or damage one."""
 
-from rocm_ci.gpus.simulated import host_files
+from rocm_ci.gpus.sysroot import host_files
 
 
 def write_host(name, folder):

@@ -3,20 +3,27 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from rocm_ci.config.inputs import INPUTS, Inputs
 
 DEFAULT_OUT = Path("rocm-ci-results")
 
-_LISTS = {"modes": "--mode", "stages": "--stage", "tests": "--test"}
-_Value = TypeVar("_Value")
+_SINGULARS = {"modes": "--mode", "stages": "--stage", "tests": "--test"}
 
 
-def flag_type(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+def add_option(
+    parser: argparse.ArgumentParser, usage: str, about: str, parse: Callable[[str], object] = str, **more: Any
+) -> None:
+    """Adds a flag that takes a value, written as the help shows it, such as `--out D`."""
+    *names, placeholder = usage.split()
+    parser.add_argument(*names, metavar=placeholder, type=_checked(parse), help=about, **more)
+
+
+def _checked(parse: Callable[[str], object]) -> Callable[[str], object]:
     """Makes a parser an argparse type. Only one kind of error has argparse show its message and cure."""
 
-    def checked(text: str) -> _Value:
+    def checked(text: str) -> object:
         try:
             return parse(text)
         except ValueError as error:
@@ -27,21 +34,15 @@ def flag_type(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
 
 def add_input_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("settings, each of which is also an input of the workflow")
-    for name, known in INPUTS.items():
-        options: dict[str, Any] = {
-            "type": flag_type(known.parse),
-            "metavar": known.placeholder,
-            "help": known.description,
-        }
-        if name in _LISTS:
-            options |= {"action": "extend", "dest": name, "help": f"{known.description}; may be repeated"}
+    for name, (parse, placeholder, about) in INPUTS.items():
+        options: dict[str, Any] = {"type": _checked(parse), "metavar": placeholder, "help": about}
+        if name in (*_SINGULARS, "env"):
+            options |= {"action": "extend", "dest": name, "help": f"{about}; may be repeated"}
         elif name == "pytest-args":
-            options |= {"action": "extend", "help": f"{known.description}, as in --pytest-args='-x -q'"}
-        elif name == "env":
-            options |= {"action": "extend", "help": f"{known.description}; may be repeated"}
+            options |= {"action": "extend", "help": f"{about}, as in --pytest-args='-x -q'"}
         elif name == "require-gpus":
             options |= {"nargs": "?", "const": True}
-        flags = [_LISTS[name], f"--{name}"] if name in _LISTS else [f"--{name}"]
+        flags = [_SINGULARS[name], f"--{name}"] if name in _SINGULARS else [f"--{name}"]
         group.add_argument(*flags, **options)
 
 

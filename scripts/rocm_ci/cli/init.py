@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 from string import Template
 
-from rocm_ci.cli.flags import flag_type
+from rocm_ci.cli.flags import add_option
 from rocm_ci.config import yamlfile
 from rocm_ci.config.modes import BUILT_IN_MODES
 from rocm_ci.config.source import DEFAULT_CONFIG
@@ -21,18 +21,15 @@ CALLER = Path(".github/workflows/rocm-ci.yml")
 
 
 def init_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--repository",
-        type=flag_type(_parse_repository),
-        metavar="OWNER/NAME",
-        help="your organisation's copy of rocm-ci (default: beside this project's origin)",
-    )
+    about = "your organisation's copy of rocm-ci (default: beside this project's origin)"
+    add_option(parser, "--repository OWNER/NAME", about, _parse_repository)
 
 
 def init(args: argparse.Namespace) -> int:
     owner = re.search(r"[:/]([\w.-]+)/[\w.-]+/?$", _git("remote", "get-url", "origin"), re.ASCII)
     repository = args.repository or f"{owner[1] if owner else 'org'}/rocm-ci"
-    files = {CALLER: caller(repository, _default_branch()), DEFAULT_CONFIG: config(Path())}
+    caller = _CALLER.substitute(repository=repository, branch=json.dumps(_default_branch()))
+    files = {CALLER: caller, DEFAULT_CONFIG: config(Path())}
     existing = {path: found for path in files if (found := yamlfile.find(path))}
     if len(existing) == len(files):
         names = " and ".join(map(str, existing.values()))
@@ -138,10 +135,6 @@ _REQUIREMENTS = re.compile(r"(?:^|[/_-])requirements[/_.-]")
 _LIST_WORDS = {"requirements", "base", "common", "core", "main", "default", "runtime", "build", "rocm", "amd"}
 _TEST_WORDS = ("test", "tests", "testing", "dev")
 _STRING = r'"(?:[^"\\\n]|\\.)*"' + r"|'[^'\n]*'"
-
-
-def caller(repository: str, branch: str) -> str:
-    return _CALLER.substitute(repository=repository, branch=json.dumps(branch))
 
 
 def config(folder: Path) -> str:

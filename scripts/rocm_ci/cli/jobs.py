@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rocm_ci.cli.flags import DEFAULT_OUT, add_input_flags, flag_type, inputs_from
+from rocm_ci.cli.flags import DEFAULT_OUT, add_input_flags, add_option, inputs_from
 from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.config.values import parse_count, parse_density, parse_duration, parse_gpus, parse_shard
 from rocm_ci.environments.secrets import scrubber
@@ -23,16 +23,12 @@ STAGE = "tests"
 
 
 def run_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    option = partial(add_option, parser)
     add_input_flags(parser)
-    add(
-        "--python",
-        metavar="EXE",
-        help="use this interpreter as it is, in place of an environment for the mode",
-    )
-    add("--shard", type=flag_type(parse_shard), metavar="I/N", help="run only this share of the tests")
+    option("--python EXE", "use this interpreter as it is, in place of an environment for the mode")
+    option("--shard I/N", "run only this share of the tests", parse_shard)
     _add_run_flags(parser)
-    add("--wheels", metavar="D", type=Path, help="install from `rocm-ci build` in place of building")
+    option("--wheels D", "install from `rocm-ci build` in place of building", Path)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,9 +38,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def build_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--python", metavar="EXE", help="build with this interpreter, as it is")
+    add_option(parser, "--python EXE", "build with this interpreter, as it is")
     about = "gets the wheels, in D/wheels, or the report of a failed build (default: %(default)s)"
-    parser.add_argument("--out", type=Path, default=DEFAULT_OUT, metavar="D", help=about)
+    add_option(parser, "--out D", about, Path, default=DEFAULT_OUT)
     add_input_flags(parser)
 
 
@@ -54,41 +50,25 @@ def build(args: argparse.Namespace) -> int:
 
 
 def test_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    seconds = flag_type(parse_duration)
-    add("--python", metavar="EXE", help="the project's interpreter (default: the active one)")
-    add(
-        "--workers",
-        metavar="N",
-        type=flag_type(partial(parse_count, least=1, most=1024)),
-        help="default: one per card",
-    )
-    add("--workers-per-card", metavar="N", type=flag_type(parse_density), help="such as 4, 0.5 or partitions")
-    add("--gpus", metavar="N|all", type=flag_type(parse_gpus), default=1, help="for each worker (default: 1)")
-    add("--timeout", metavar="S", type=seconds, help="for each test (default: 600; 0 is no limit)")
-    add(
-        "--import-timeout",
-        metavar="S",
-        type=seconds,
-        help="for importing a file, and for starting or exiting",
-    )
-    add(
-        "--reruns",
-        metavar="N",
-        type=flag_type(parse_count),
-        help="further attempts at a failure (default: 0)",
-    )
+    add, option = parser.add_argument, partial(add_option, parser)
+    option("--python EXE", "the project's interpreter (default: the active one)")
+    option("--workers N", "default: one per card", partial(parse_count, least=1, most=1024))
+    option("--workers-per-card N", "such as 4, 0.5 or partitions", parse_density)
+    option("--gpus N|all", "for each worker (default: 1)", parse_gpus, default=1)
+    option("--timeout S", "for each test (default: 600; 0 is no limit)", parse_duration)
+    option("--import-timeout S", "for importing a file, and for starting or exiting", parse_duration)
+    option("--reruns N", "further attempts at a failure (default: 0)", parse_count)
     add("--flaky-is-red", action="store_true", help="fail the run for a test that passed only on a retry")
-    add("--shard", metavar="I/N", type=flag_type(parse_shard), help="run one of N parts; I counts from 1")
-    add("--test", metavar="ID", action="append", default=[], help="run only this test, class or file")
+    option("--shard I/N", "run one of N parts; I counts from 1", parse_shard)
+    option("--test ID", "run only this test, class or file", action="append", default=[])
     add("--lazy", action="store_true", help="all workers but the first import only the files that they run")
     add(
         "--isolate", choices=("worker", "file", "test"), default="worker", help="how often a process is fresh"
     )
     add("--no-shorten-hangs", action="store_true", help="give every test of a hanging family the full limit")
     add("--no-check-gpu-use", action="store_true", help="accept a run in which no process opened /dev/kfd")
-    add("--probe", metavar="COMMAND", help="a tiny kernel that tells whether a card is healthy")
-    add("--rules", metavar="F", help="a file of known issues")
+    option("--probe COMMAND", "a tiny kernel that tells whether a card is healthy")
+    option("--rules F", "a file of known issues")
     _add_run_flags(parser)
     add("pytest_args", nargs="*", metavar="PYTEST_ARGS", help="after --, passed to pytest")
 
@@ -125,10 +105,9 @@ def test(args: argparse.Namespace) -> int:
 
 
 def rerun_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("results", metavar="RESULTS", type=Path, help="a result folder")
-    add("--out", metavar="D", type=Path, help="where the merged whole goes (default: RESULTS)")
-    add("--history", metavar="F", type=Path, help="the history.json that the first run had")
+    parser.add_argument("results", metavar="RESULTS", type=Path, help="a result folder")
+    add_option(parser, "--out D", "where the merged whole goes (default: RESULTS)", Path)
+    add_option(parser, "--history F", "the history.json that the first run had", Path)
 
 
 def rerun(args: argparse.Namespace) -> int:
@@ -145,10 +124,8 @@ def configured_plan(args: argparse.Namespace, building: bool = False) -> tuple[J
     python = str(Path(args.python).absolute()) if os.sep in (args.python or "") else args.python
     mode, directory = choose_one_mode(inputs_from(args), python)
     plan = build_job(mode).plan if building else mode.plan
-    shard, others = (
-        getattr(args, "shard", None),
-        [stage.name for stage in plan.stages if not stage.traits.lists],
-    )
+    shard = None if building else args.shard
+    others = [stage.name for stage in plan.stages if not stage.traits.lists]
     if shard and others:
         raise UsageError(
             f"--shard splits only pytest stages, and {others[0]} is not one. Choose the stages with --stage."
@@ -165,16 +142,10 @@ def _finish(report: Report) -> int:
 
 
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--history", metavar="F", type=Path, help="an earlier result folder's history.json")
+    add, option = parser.add_argument, partial(add_option, parser)
+    option("--history F", "an earlier result folder's history.json", Path)
     add("--deadline", metavar="EPOCH", type=float, help="stop and report at this time, in seconds since 1970")
-    add(
-        "--out",
-        metavar="D",
-        type=Path,
-        default=DEFAULT_OUT,
-        help=f"the result folder (default: {DEFAULT_OUT})",
-    )
+    option("--out D", f"the result folder (default: {DEFAULT_OUT})", Path, default=DEFAULT_OUT)
 
 
 def _interpreter(flag: str | None) -> str:

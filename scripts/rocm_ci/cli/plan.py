@@ -12,8 +12,7 @@ from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.config.plan import MULTI_GPU_MARK, Stage
 from rocm_ci.errors import ExitCode
 from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
-from rocm_ci.gpus.simulated import HOSTS
-from rocm_ci.gpus.sysroot import VARIABLE
+from rocm_ci.gpus.sysroot import HOSTS, VARIABLE
 from rocm_ci.gpus.topology import discover
 from rocm_ci.processes.commands import run_command
 from rocm_ci.processes.stop import Stop

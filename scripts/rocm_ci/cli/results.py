@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.cli.flags import DEFAULT_OUT, flag_type
+from rocm_ci.cli.flags import DEFAULT_OUT, add_option
 from rocm_ci.config.rules import load_rules
 from rocm_ci.errors import ExitCode
 from rocm_ci.github.log import choose_display
@@ -23,18 +23,11 @@ from rocm_ci.triage.report import Report
 
 
 def report_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "paths",
-        nargs="+",
-        type=Path,
-        metavar="PATH",
-        help="a result folder (finished or not), a JUnit file, a crashed_tests.jsonl, or a folder of them",
-    )
-    parser.add_argument("--baseline", type=Path, metavar="RESULTS", help="earlier results to compare with")
-    parser.add_argument("--history", type=Path, metavar="F", help="an earlier result folder's history.json")
-    parser.add_argument(
-        "--out", type=Path, metavar="D", help=f"default: a lone result folder itself, else {DEFAULT_OUT}"
-    )
+    about = "a result folder (finished or not), a JUnit file, a crashed_tests.jsonl, or a folder of them"
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help=about)
+    add_option(parser, "--baseline RESULTS", "earlier results to compare with", Path)
+    add_option(parser, "--history F", "an earlier result folder's history.json", Path)
+    add_option(parser, "--out D", f"default: a lone result folder itself, else {DEFAULT_OUT}", Path)
 
 
 def report(args: argparse.Namespace) -> int:
@@ -50,24 +43,12 @@ def report(args: argparse.Namespace) -> int:
 
 
 def triage_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "path",
-        type=Path,
-        metavar="PATH",
-        help="a result folder, or a folder of log folders in which error.txt or CRASH_MARKER marks a failure",
-    )
-    parser.add_argument(
-        "--rules", type=Path, metavar="F", help="known issues, in place of those that the run had"
-    )
+    about = "a result folder, or a folder of log folders in which error.txt or CRASH_MARKER marks a failure"
+    parser.add_argument("path", type=Path, metavar="PATH", help=about)
+    add_option(parser, "--rules F", "known issues, in place of those that the run had", Path)
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument(
-        "-j",
-        "--jobs",
-        type=flag_type(_positive),
-        default=usable_processes(),
-        metavar="N",
-        help="processes that read logs (default: %(default)s)",
-    )
+    about = "processes that read logs (default: %(default)s)"
+    add_option(parser, "-j --jobs N", about, _positive, default=usable_processes())
 
 
 def triage(args: argparse.Namespace) -> int:

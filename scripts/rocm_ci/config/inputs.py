@@ -1,7 +1,7 @@
 """The workflow inputs that shape the plan. Each is also a flag, and each is empty by default."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from rocm_ci.config import values
@@ -14,55 +14,41 @@ class Input(NamedTuple):
     description: str
 
 
-def _line(text: str) -> str:
-    return " ".join(text.strip().split("\n"))
+def _input(
+    placeholder: str, description: str, parse: Callable[[str], Any] = values.parse_line, empty: object = ""
+) -> Any:
+    return field(default=empty, metadata={"input": Input(parse, placeholder, description)})
 
 
-def _count_or_none(most: int) -> Callable[[str], int | None]:
-    """Parses a count, where 0 is None: GitHub gives 0 for a number that the caller left out."""
-    return lambda text: values.parse_count(text, 0, most) or None
-
-
-INPUTS = {
-    "name": Input(_line, "NAME", "the call's name, which keeps two calls in one run apart"),
-    "config": Input(_line, "FILE", "the config (default: .github/rocm-ci.yml, if it exists)"),
-    "runner": Input(values.parse_names, "LABELS", "the labels of the runner"),
-    "image": Input(values.parse_image, "IMAGE", "the container image"),
-    "container-options": Input(_line, "OPTIONS", "options for the container, in place of the usual ones"),
-    "working-directory": Input(_line, "DIR", "the folder in which commands run"),
-    "modes": Input(values.parse_names, "MODE", "only this mode"),
-    "stages": Input(values.parse_names, "STAGE", "only this stage"),
-    "tests": Input(values.parse_lines, "ID", "only this test, class or file"),
-    "env": Input(values.parse_variables, "NAME=VALUE", "a variable for the build and the tests"),
-    "build": Input(str.strip, "SCRIPT", "the command that builds the project"),
-    "install": Input(str.strip, "SCRIPT", "the command that installs the project"),
-    "pytest-args": Input(values.parse_arguments, "ARGS", "arguments added to every pytest stage"),
-    "shards": Input(_count_or_none(values.MAX_JOBS), "N", "spread each pytest stage over N runners"),
-    "timeout-minutes": Input(_count_or_none(values.MAX_MINUTES), "N", "the time limit for a job"),
-    "require-gpus": Input(
-        values.parse_boolean, "true|false", "fail without GPUs, instead of using CPU slots"
-    ),
-}
+def _count(description: str, most: int) -> Any:
+    """A count, where 0 is None: GitHub gives 0 for a number that the caller left out."""
+    return _input("N", description, lambda text: values.parse_count(text, 0, most) or None, None)
 
 
 @dataclass(frozen=True)
 class Inputs:
-    name: str = ""
-    config: str = ""
-    runner: tuple[str, ...] = ()
-    image: str = ""
-    container_options: str = ""
-    working_directory: str = ""
-    modes: tuple[str, ...] = ()
-    stages: tuple[str, ...] = ()
-    tests: tuple[str, ...] = ()
-    env: tuple[tuple[str, str], ...] = ()
-    build: str = ""
-    install: str = ""
-    pytest_args: tuple[str, ...] = ()
-    shards: int | None = None
-    timeout_minutes: int | None = None
-    require_gpus: bool | None = None
+    name: str = _input("NAME", "the call's name, which keeps two calls in one run apart")
+    config: str = _input("FILE", "the config (default: .github/rocm-ci.yml, if it exists)")
+    runner: tuple[str, ...] = _input("LABELS", "the labels of the runner", values.parse_names, ())
+    image: str = _input("IMAGE", "the container image", values.parse_image)
+    container_options: str = _input("OPTIONS", "options for the container, in place of the usual ones")
+    working_directory: str = _input("DIR", "the folder in which commands run")
+    modes: tuple[str, ...] = _input("MODE", "only this mode", values.parse_names, ())
+    stages: tuple[str, ...] = _input("STAGE", "only this stage", values.parse_names, ())
+    tests: tuple[str, ...] = _input("ID", "only this test, class or file", values.parse_lines, ())
+    env: tuple[tuple[str, str], ...] = _input(
+        "NAME=VALUE", "a variable for the build and the tests", values.parse_variables, ()
+    )
+    build: str = _input("SCRIPT", "the command that builds the project", str.strip)
+    install: str = _input("SCRIPT", "the command that installs the project", str.strip)
+    pytest_args: tuple[str, ...] = _input(
+        "ARGS", "arguments added to every pytest stage", values.parse_arguments, ()
+    )
+    shards: int | None = _count("spread each pytest stage over N runners", values.MAX_JOBS)
+    timeout_minutes: int | None = _count("the time limit for a job", values.MAX_MINUTES)
+    require_gpus: bool | None = _input(
+        "true|false", "fail without GPUs, instead of using CPU slots", values.parse_boolean, None
+    )
 
     @classmethod
     def from_strings(cls, strings: Mapping[str, object]) -> "Inputs":
@@ -76,3 +62,6 @@ class Inputs:
             except ValueError as error:
                 raise UsageError(f"input {name}: {error}") from None
         return cls(**given)
+
+
+INPUTS: dict[str, Input] = {one.name.replace("_", "-"): one.metadata["input"] for one in fields(Inputs)}

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocm_ci.config.choice import ChosenModes, choose_modes
+from rocm_ci.config.choice import choose_modes
 from rocm_ci.config.identity import Shard
 from rocm_ci.config.inputs import Inputs
-from rocm_ci.config.layers import Layers
 from rocm_ci.config.modes import Mode
 from rocm_ci.config.plan import JobPlan, Stage
+from rocm_ci.config.source import Layers
 from rocm_ci.config.stages import Placement
 from rocm_ci.config.values import MAX_JOBS, quoted
 from rocm_ci.config.variables import expand, fill, references
@@ -92,7 +92,13 @@ def image_of(plan: JobPlan, variables: Mapping[str, str]) -> str | None:
 def load_matrix(inputs: Inputs) -> Matrix:
     """The jobs as the workflow sees them, so GPUs are required unless a setting says otherwise."""
     chosen = choose_modes(inputs)
-    _check_size(chosen)
+    source = chosen.source
+    size = sum(place.shards for mode in chosen.modes for place in _by_place(mode))
+    if size > MAX_JOBS:
+        culprit = source.inputs if "shards" in source.inputs.settings or not source.path else source.top
+        raise culprit.place("shards" if "shards" in culprit.settings else "modes").error(
+            f"the matrix has {size:,} jobs, past GitHub's limit of {MAX_JOBS}. Use fewer modes or shards."
+        )
     narrowed = any(mode.plan.narrowed for mode in chosen.modes) or (
         chosen.configured and bool(chosen.left_out)
     )
@@ -105,15 +111,8 @@ def load_matrix(inputs: Inputs) -> Matrix:
             build = build_job(mode)
             key = builds.setdefault(_recipe(build), build).key
         jobs += [replace(job, build=key) for job in _test_jobs(mode, plan)]
-    source = chosen.source
-    return Matrix(
-        tuple(jobs),
-        tuple(builds.values()),
-        str(source.directory),
-        source.path,
-        narrowed,
-        bool(chosen.left_out),
-    )
+    directory, config = str(source.directory), source.path
+    return Matrix(tuple(jobs), tuple(builds.values()), directory, config, narrowed, bool(chosen.left_out))
 
 
 def build_job(mode: Mode) -> MatrixJob:
@@ -187,13 +186,3 @@ def _by_place(mode: Mode) -> dict[Placement, list[Stage]]:
     for placed in mode.stages.values():
         groups.setdefault(placed.place, []).append(placed.stage)
     return groups
-
-
-def _check_size(chosen: ChosenModes) -> None:
-    size = sum(place.shards for mode in chosen.modes for place in _by_place(mode))
-    if size > MAX_JOBS:
-        source = chosen.source
-        culprit = source.inputs if "shards" in source.inputs.settings or not source.path else source.top
-        raise culprit.place("shards" if "shards" in culprit.settings else "modes").error(
-            f"the matrix has {size:,} jobs, past GitHub's limit of {MAX_JOBS}. Use fewer modes or shards."
-        )

@@ -7,10 +7,9 @@ from fnmatch import fnmatchcase
 from itertools import product
 
 from rocm_ci.config import keys
-from rocm_ci.config.layers import Layers
 from rocm_ci.config.plan import JobPlan, Secret
 from rocm_ci.config.shapes import Section
-from rocm_ci.config.source import Source
+from rocm_ci.config.source import Layers, Source
 from rocm_ci.config.stages import PlacedStage, resolve_stages
 from rocm_ci.config.values import MAX_JOBS, quoted, suggest
 from rocm_ci.config.yamlfile import Node
@@ -18,7 +17,6 @@ from rocm_ci.config.yamlfile import Node
 BUILT_IN_MODES = ("py3.11", "py3.12", "py3.13", "py3.14", "asan")
 ASAN_PYTHON = "3.11"
 MAX_MODE_STAGES = 2048
-NO_OVERRIDES = Layers((Section(),))
 
 _NAMED_FOR_PYTHON = rf"(?:py|python)?({keys.PYTHON_VERSION})"
 _PLAN_FIELDS = (
@@ -39,7 +37,7 @@ def configured_modes(source: Source) -> dict[str, Layers] | None:
     """What each mode overrides. None when the config leaves the modes open."""
     top = source.top.settings
     if "modes" not in top and "matrix" not in top:
-        return {f"py{top['python']}": NO_OVERRIDES} if "python" in top else None
+        return {f"py{top['python']}": Layers()} if "python" in top else None
     parts = combinations(source.top) if "matrix" in top else {}
     for name, section in top.get("modes", {}).items():
         parts[name] = (*parts.get(name, ()), section)

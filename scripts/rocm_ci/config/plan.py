@@ -6,10 +6,9 @@ It is stored in the journal, so it never holds a secret's value, and a new field
 import json
 import shlex
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from rocm_ci.config.identity import JobId, Shard
-from rocm_ci.config.kinds import KINDS, Kind
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_NAME = "unit-tests"
@@ -17,6 +16,27 @@ MULTI_GPU_MARK = "multiaccelerator"
 
 # A rerun compares stored plans, so a field that format 1 lacks is stored only where it is set.
 _STORED_IF_SET = {"wrapper_adds_verb", "directory", "may_fail", "skip_if_few_gpus", "artifacts"}
+
+
+class Kind(NamedTuple):
+    """What a kind of stage can do. Code outside `config` and `stages` asks this, never a kind's name."""
+
+    lists: bool = False  # It lists its tests before it runs any, so it can be sharded and rerun test by test.
+    has_targets: bool = False  # Its tests run a target at a time. Once it has ended, a rerun can pick those.
+    uses_environment: bool = True  # Its tests get the mode's Python and sanitizer, not their own.
+    needs_pytest: bool = False
+
+
+KINDS = {
+    "pytest": Kind(lists=True, needs_pytest=True),
+    "run": Kind(),
+    "bazel": Kind(has_targets=True, uses_environment=False),
+}
+
+
+def kind_named(name: str) -> Kind:
+    """Results that another tool wrote are of a kind that can do nothing."""
+    return KINDS.get(name, Kind())
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ _SCALARS = {"type": [*_SCALAR, "array"], "items": {"type": _SCALAR}}
 BOOLEAN = Shape(
     Node.boolean, {"anyOf": [{"type": "boolean"}, {"enum": ["true", "false", "yes", "no", "on", "off"]}]}
 )
-LINE = parsed(lambda text: " ".join(text.strip().split("\n")), {"type": "string"})
+LINE = parsed(values.parse_line, {"type": "string"})
 VALUE = replace(parsed(str, {"type": [*_SCALAR, "null"]}), reads_empty=True)
 LIMIT = parsed(_limit, {"type": ["number", "string"], "examples": [90, "90s", "10m"]})
 TEXTS = Shape(_texts, _SCALARS)

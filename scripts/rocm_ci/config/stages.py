@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from rocm_ci.config import keys
-from rocm_ci.config.kinds import KINDS
-from rocm_ci.config.layers import Layers
-from rocm_ci.config.plan import BazelOptions, Stage
+from rocm_ci.config.plan import KINDS, BazelOptions, Stage
 from rocm_ci.config.shapes import Section
-from rocm_ci.config.source import Source
+from rocm_ci.config.source import Layers, Source
 from rocm_ci.config.values import quoted, suggest
 
 DEFAULT_RUNNER = ("linux-x86-64-4gpu-amd-gfx942",)

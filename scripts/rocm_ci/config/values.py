@@ -101,8 +101,12 @@ def parse_density(text: str) -> float | Literal["partitions"]:
     return density
 
 
+def parse_line(text: str) -> str:
+    return text.strip().replace("\n", " ")
+
+
 def parse_image(text: str) -> str:
-    image = " ".join(text.strip().split("\n"))
+    image = parse_line(text)
     if "${{" in image:
         raise ValueError(
             f"{quoted(image)} holds an expression, which only a workflow can have. Write a variable, "

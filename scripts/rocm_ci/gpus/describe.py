@@ -5,8 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from rocm_ci.gpus.simulated import NODES
-from rocm_ci.gpus.sysroot import VARIABLE, Sysroot, is_number, numbers, read_or_empty
+from rocm_ci.gpus.sysroot import NODES, VARIABLE, Sysroot, is_number, numbers, read_or_empty
 from rocm_ci.gpus.topology import Gpu, Host
 from rocm_ci.text import count
 
@@ -57,8 +56,8 @@ _ERROR_KINDS = {"ue": "uncorrectable", "de": "deferred", "ce": "correctable"}
 
 def card_evidence(host: Host, card: str) -> str:
     """One line on the card's held memory, load and error counters."""
-    gpus = [gpu for gpu in host.gpus if gpu.card == card]
-    facts = [fact for gpu in gpus[:1] for fact in _facts(host.files, gpu) if fact]
+    gpu = next((gpu for gpu in host.gpus if gpu.card == card), None)
+    facts = filter(None, _facts(host.files, gpu) if gpu else [])
     return f"card {card}: {'; '.join(facts) or 'the driver gives no memory or error counters'}"
 
 

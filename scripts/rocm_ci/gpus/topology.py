@@ -1,21 +1,23 @@
-"""Finds the GPUs that this process may use, from the KFD topology, as the ROCm runtime would."""
+"""Finds the GPUs that this process may use, as the ROCm runtime would from KFD, and notes their use."""
 
+import ctypes
 import errno
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from rocm_ci.gpus import sysroot, visibility
 from rocm_ci.gpus.cgroups import Share, measure_share
-from rocm_ci.gpus.simulated import NODES
-from rocm_ci.gpus.sysroot import Folder, Sysroot, is_number, numbers, read_or_empty
+from rocm_ci.gpus.sysroot import NODES, Folder, Sysroot, is_number, numbers, read_or_empty
 from rocm_ci.text import count
 
 UNKNOWN_ARCH = "unknown"
 # The two files in which shared AMD hosts state a job's grant.
 RENDER_GRANT = "etc/podinfo/gha-render-devices"
 VARIABLE_GRANT = "etc/podinfo/gha-gpu-isolation-settings"
+_IN_OPEN = 0x20
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,14 @@ def _reachable(files: Sysroot, notes: list[str]) -> list[Gpu]:
             "The amdgpu driver lists no GPU under /sys/class/kfd. "
             "Use a machine with an AMD GPU and that driver loaded."
         )
-    _check_kfd(files)
+    try:
+        files.try_device("dev/kfd")
+    except OSError as error:
+        if error.errno == errno.EACCES:
+            raise _missing_group(files, "dev/kfd") from None
+        raise _NoGpus(
+            f"/dev/kfd cannot be opened ({error.strerror}). Add the container option --device=/dev/kfd."
+        ) from None
     gpus: list[Gpu] = []
     for node, properties in nodes.items():
         if _render_node_opens(files, properties.get("drm_render_minor")):
@@ -107,17 +116,6 @@ def _gpu_nodes(files: Sysroot) -> tuple[dict[int, dict[str, int]], int]:
         if properties.get("simd_count"):
             nodes[node] = properties
     return nodes, denied
-
-
-def _check_kfd(files: Sysroot) -> None:
-    try:
-        files.try_device("dev/kfd")
-    except OSError as error:
-        if error.errno == errno.EACCES:
-            raise _missing_group(files, "dev/kfd") from None
-        raise _NoGpus(
-            f"/dev/kfd cannot be opened ({error.strerror}). Add the container option --device=/dev/kfd."
-        ) from None
 
 
 def _render_node_opens(files: Sysroot, minor: int | None) -> bool:
@@ -167,7 +165,12 @@ def _gpu(files: Sysroot, index: int, node: int, properties: dict[str, int]) -> G
 
 
 def _granted(reachable: list[Gpu], files: Sysroot, environ: Mapping[str, str], notes: list[str]) -> list[Gpu]:
-    settings, source = _grant_variables(files, environ)
+    names = (visibility.ROCR, visibility.HIP, visibility.CUDA)
+    settings, source = {name: environ[name] for name in names if name in environ}, ""
+    if not settings:  # Inherited variables go before those of the host's file.
+        lines = (line.strip().partition("=") for line in read_or_empty(files, VARIABLE_GRANT).splitlines())
+        settings = {name: value for name, equals, value in lines if equals and name in names}
+        source = f" in /{VARIABLE_GRANT}"
     gpus = [reachable[index] for index in visibility.visible([gpu.uuid for gpu in reachable], settings)]
     if len(gpus) < len(reachable):
         spelled = " with ".join(f"{name}={value!r}" for name, value in settings.items())
@@ -179,12 +182,35 @@ def _granted(reachable: list[Gpu], files: Sysroot, environ: Mapping[str, str], n
     return gpus
 
 
-def _grant_variables(files: Sysroot, environ: Mapping[str, str]) -> tuple[dict[str, str], str]:
-    """The inherited variables, or with none those of the host's file; and words for where they are from."""
-    names = (visibility.ROCR, visibility.HIP, visibility.CUDA)
-    if inherited := {name: environ[name] for name in names if name in environ}:
-        return inherited, ""
-    lines = (line.strip().partition("=") for line in read_or_empty(files, VARIABLE_GRANT).splitlines())
-    return {
-        name: value for name, equals, value in lines if equals and name in names
-    }, f" in /{VARIABLE_GRANT}"
+class KfdWatch:
+    """Tells whether any process opened `/dev/kfd`, as all GPU use must. The kernel notes every open."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._descriptor: int | None = None
+
+    def __enter__(self) -> "KfdWatch":
+        files = self._host.files
+        if self._host.gpus and not self._host.simulated and isinstance(files, Folder):
+            libc = ctypes.CDLL(None)
+            descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+            if descriptor >= 0:
+                self._descriptor = descriptor
+                if libc.inotify_add_watch(descriptor, os.fsencode(files.root / "dev/kfd"), _IN_OPEN) < 0:
+                    self.__exit__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def opened(self) -> bool | None:
+        """Whether it was opened since the last call. None when that cannot be known."""
+        if self._descriptor is None:
+            return None
+        seen = False
+        with suppress(BlockingIOError):
+            while os.read(self._descriptor, 65536):
+                seen = True
+        return seen

@@ -18,8 +18,7 @@ from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
 from rocm_ci.gpus.leases import plan_leases, shortage
-from rocm_ci.gpus.topology import Host
-from rocm_ci.gpus.usage import KfdWatch
+from rocm_ci.gpus.topology import Host, KfdWatch
 from rocm_ci.jobs.judge import judge, red_stages
 from rocm_ci.processes.commands import run_command
 from rocm_ci.processes.leftovers import Leftovers

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 
 from rocm_ci.config.identity import JobId
-from rocm_ci.config.kinds import Kind, kind_named
+from rocm_ci.config.plan import Kind, kind_named
 
 FORMAT = 1
 IMPORTED = "imported"  # The mode and the kind of stage of the tests that another tool ran.

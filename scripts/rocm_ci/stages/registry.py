@@ -1,4 +1,4 @@
-"""Leads from a stage's kind to the code that runs it. `config.kinds` says what each kind can do."""
+"""Leads from a stage's kind to the code that runs it. `config.plan` says what each kind can do."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
