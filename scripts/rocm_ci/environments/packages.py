@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from rocm_ci.environments.interpreters import PRIVATE_MARK, every_python
@@ -25,22 +24,12 @@ answer = [platform.python_version(), packages, importlib.util.find_spec("pytest"
 """
 
 
-@dataclass(frozen=True)
-class Versions:
-    python: str
-    packages: dict[str, str]  # The well-known ones, and those installed from a file or a folder.
-    has_pytest: bool
-
-    def __str__(self) -> str:
-        packages = (f"{name} {version}" for name, version in sorted(self.packages.items()))
-        return "\n".join([f"Python {self.python}", *packages])
-
-
-def read_versions(python: str, env: Mapping[str, str], shell: Shell) -> Versions:
+def read_versions(python: str, env: Mapping[str, str], shell: Shell) -> tuple[str, dict[str, str], bool]:
+    """Python's version; those of well-known and locally installed packages; and whether it has pytest."""
     answer = shell.ask(python, _LIST, env, _KEY_PACKAGES)
     if answer is None:
         raise UnsoundError(f"{python} no longer starts. Check what `setup`, `install` and `env` do to it.")
-    return Versions(*answer)
+    return tuple(answer)
 
 
 def no_pytest(python: str) -> UnsoundError:

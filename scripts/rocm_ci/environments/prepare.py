@@ -8,11 +8,9 @@ from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan
 from rocm_ci.config.variables import expand, path_with
-from rocm_ci.environments import caches, interpreters, packages, secrets, virtualenv, wheels
-from rocm_ci.environments.caches import Caches
+from rocm_ci.environments import caches, interpreters, packages, secrets, wheels
 from rocm_ci.environments.environment import Environment
 from rocm_ci.environments.outputs import Outputs
-from rocm_ci.environments.packages import no_pytest, read_versions
 from rocm_ci.environments.sanitizer import find_sanitizer
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
@@ -74,7 +72,7 @@ class _Preparation:
         )
 
     def set_up(self) -> None:
-        plan, env = self._plan, self.environment.env
+        plan, shell, env = self._plan, self._shell, self.environment.env
         (self._home / "temp").mkdir(parents=True)
         self.leftovers.add(self._home)
         env["ROCM_CI_MODE"] = plan.mode
@@ -90,16 +88,12 @@ class _Preparation:
                 self._run_setup()
             self._locate_caches()
         if plan.build or plan.install:
-            self._recompile = caches.recompile(
-                self._shell.directory, self._env(), self._home / "setuptools.cfg"
-            )
-            for message in caches.cmake_notices(self._shell.directory, plan.mode, bool(plan.sanitizer)):
+            self._recompile = caches.recompile(shell.directory, self._env(), self._home / "setuptools.cfg")
+            for message in caches.cmake_notices(shell.directory, plan.mode, bool(plan.sanitizer)):
                 self._journal.notice(message)
         if plan.sanitizer and plan.uses_environment:
-            sanitizer = self.environment.sanitizer = find_sanitizer(
-                plan, self._env(), self._shell, self._home / "asan"
-            )
-            env["ROCM_CI_ASAN_RUNTIME"] = sanitizer.runtime
+            self.environment.sanitizer = find_sanitizer(plan, self._env(), shell, self._home / "asan")
+            env["ROCM_CI_ASAN_RUNTIME"] = self.environment.sanitizer.runtime
 
     def build(self) -> list[Path]:
         """Runs the build, and returns the wheels that it made."""
@@ -151,13 +145,13 @@ class _Preparation:
             return
         stage = next((stage for stage in self._plan.stages if stage.traits.needs_pytest), None)
         env = self._env()
+        env |= expand(stage.env if stage else {}, env)
         with self._section("Versions"):
-            versions = read_versions(
-                self.environment.python, env | expand(stage.env if stage else {}, env), self._shell
-            )
-            self._shell.display.say(str(versions))
-        if stage and not versions.has_pytest:
-            error = no_pytest(self._plan.interpreter or f"mode {self._plan.mode} (Python {versions.python})")
+            version, found, has_pytest = packages.read_versions(self.environment.python, env, self._shell)
+            lines = (f"{name} {found[name]}" for name in sorted(found))
+            self._shell.display.say("\n".join([f"Python {version}", *lines]))
+        if stage and not has_pytest:
+            error = packages.no_pytest(self._plan.interpreter or f"mode {self._plan.mode} (Python {version})")
             raise UnsoundError(" ".join([str(error), *self._for_other_versions({"pytest"})]))
 
     @contextmanager
@@ -210,12 +204,12 @@ class _Preparation:
                     f"--python is Python {base.version}, in place of the mode's {plan.python}."
                 )
             self._commands = self._home / "bin"
-            virtualenv.create_aliases(base, self._commands)
+            interpreters.create_aliases(base, self._commands)
             env["PATH"] = path_with(base.scripts, env)
             self.environment.python = base.path
         else:
             base = interpreters.find_or_install(plan.python, self._env(), shell, self._home / "downloads")
-            python = virtualenv.create(base, self._home / "venv", self._env(), shell)
+            python = interpreters.make_venv(base, self._home / "venv", self._env(), shell)
             self._commands = python.parent
             self.environment.python = str(python)
         shell.display.say(f"Python {base.version} at {base.path}")
@@ -224,7 +218,7 @@ class _Preparation:
             env["ROCM_CI_PYTHON_VERSION"] = base.short_version
         self._activate()
         prefix = Path(base.prefix) if plan.interpreter else self._home / "venv"
-        self.environment.caches = Caches(plan.mode, bool(plan.sanitizer), prefix)
+        self.environment.caches = caches.Caches(plan.mode, bool(plan.sanitizer), prefix)
         self._locate_caches()
 
     def _activate(self) -> None:
@@ -255,9 +249,8 @@ class _Preparation:
         self._activate()  # Else `pip` could now mean another Python than the one that runs the tests.
 
     def _choose(self, candidates: list[Path]) -> wheels.Choice:
-        return wheels.choose(
-            candidates, wheels.supported_tags(self.environment.python, self._env(), self._shell)
-        )
+        tags = wheels.supported_tags(self.environment.python, self._env(), self._shell)
+        return wheels.choose(candidates, tags)
 
     def _misfit(self, choice: wheels.Choice) -> str:
         version = self.environment.env["ROCM_CI_PYTHON_VERSION"]

@@ -32,10 +32,9 @@ def built_wheels(outputs: Outputs) -> list[Path]:
     for pattern in outputs.patterns:
         fresh = [path for path in outputs.written(pattern) if path.suffix == ".whl"]
         if not fresh:
-            stale = " Those that match are older than the build: remove them first." * outputs.existed(
-                pattern
-            )
-            raise UnsoundError(f"The build wrote no wheel that matches `wheels: {pattern}`.{stale}")
+            stale = " Those that match are older than the build: remove them first."
+            hint = stale if outputs.existed(pattern) else ""
+            raise UnsoundError(f"The build wrote no wheel that matches `wheels: {pattern}`.{hint}")
         wheels += fresh
     return list(dict.fromkeys(wheels))
 

@@ -24,6 +24,11 @@ def plan_stem(name: str) -> str:
     return f"{artifact_prefix(name)}plan-"
 
 
+def handover(inbox: Path, name: str, plan_attempt: int) -> Path:
+    """The folder of the plan's artifact."""
+    return inbox / f"{plan_stem(name)}{plan_attempt}"
+
+
 def wheels_stem(name: str, key: str) -> str:
     return f"{artifact_prefix(name)}wheels-{slug(key, 60)}+"
 
@@ -54,14 +59,14 @@ def newest_folder(inbox: Path, stem: str, since: int = 0) -> Path | None:
     return inbox / name if name else None
 
 
-def earlier_results(handover: Path, job: JobId) -> Path:
+def earlier_results(folder: Path, job: JobId) -> Path:
     """Where, in the plan's artifact, a rerun finds the job's results from the run before."""
-    return handover / "earlier" / job.planned.artifact
+    return folder / "earlier" / job.planned.artifact
 
 
 def latest_results(inbox: Path, job: JobId, plan_attempt: int) -> Path | None:
     """A job's results: from its newest attempt in this run, or else from the run that this one reruns."""
-    carried = earlier_results(inbox / f"{plan_stem(job.name)}{plan_attempt}", job)
+    carried = earlier_results(handover(inbox, job.name, plan_attempt), job)
     return newest_folder(inbox, job_stem(job), plan_attempt) or (carried if carried.is_dir() else None)
 
 

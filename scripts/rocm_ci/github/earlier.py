@@ -53,11 +53,11 @@ def download(step: Step, api: Api, name: str, run_id: int) -> EarlierRun:
             f"Run {run_id} has no report of `{name}`: its artifacts have expired or were deleted, "
             "or it made no such call. Start a new run."
         )
-    archives.unpack(api, listed[report], step.home / "earlier/results")
-    if not (step.home / "earlier/results" / RECORD_FILE).is_file():
+    results = step.home / "earlier/results"
+    archives.unpack(api, listed[report], results)
+    earlier = (results / RECORD_FILE).is_file() and EarlierRun.downloaded(step, run_id)
+    if not earlier:
         raise UsageError(f"Run {run_id} failed before it had a plan, so it tested nothing. Start a new run.")
-    earlier = EarlierRun.downloaded(step, run_id)
-    assert earlier
     subject = earlier.record.subject
     origin = run
     if run["event"] == "workflow_dispatch" and subject.origin != run_id:  # It was a rerun itself.

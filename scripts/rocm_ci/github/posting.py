@@ -131,9 +131,8 @@ class Poster:
 
     def _highest_since(self, seen: Collection[int]) -> Status | None:
         """Our highest status since those `seen`. The combined status would hide one that was overwritten."""
-        since = takewhile(
-            lambda each: each["id"] not in seen, self.api.pages(f"commits/{self.head}/statuses")
-        )
+        statuses = self.api.pages(f"commits/{self.head}/statuses")
+        since = takewhile(lambda each: each["id"] not in seen, statuses)
         return max(filter(self._counts, since), key=_precedence, default=None)
 
     def _is_ours(self, status: Status) -> bool:

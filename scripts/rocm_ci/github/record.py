@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -12,6 +12,7 @@ from rocm_ci.errors import UsageError
 from rocm_ci.github.step import Step, dig
 
 RECORD_FILE = "run.json"
+GATE_MODE = "gate"  # Of the executions that hold the gate's own findings.
 
 # "after" needs a stage of a "test" job. "carried" is not started, since its earlier results stand.
 Wave = Literal["test", "after", "carried"]
@@ -50,11 +51,8 @@ class RunRecord:
     narrowed: bool
     jobs: tuple[PlannedJob, ...]
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps(self.to_json()))
+        path.write_text(json.dumps(asdict(self)))
 
     @classmethod
     def parse(cls, text: str | bytes) -> "RunRecord":

@@ -164,9 +164,7 @@ class CallInputs:
             given = None
         if not isinstance(given, dict):
             nodes = yamlfile.parse(text, "the input `settings`").mapping(NAMES)
-            given = {
-                name: _plain(node) if name == "env" else list(node.texts()) for name, node in nodes.items()
-            }
+            given = {name: _plain(name, node) for name, node in nodes.items()}
         return cls({name: _as_input(name, value) for name, value in given.items()})
 
     def get(self, name: str) -> str:
@@ -182,12 +180,10 @@ class CallInputs:
         return Inputs.from_strings(self.values)
 
 
-def _plain(node: yamlfile.Node) -> object:
-    return (
-        {name: child.text() for name, child in node.mapping().items()}
-        if node.is_mapping
-        else list(node.texts())
-    )
+def _plain(name: str, node: yamlfile.Node) -> object:
+    if name == "env" and node.is_mapping:
+        return {variable: child.text() for variable, child in node.mapping().items()}
+    return list(node.texts())
 
 
 def _as_input(name: str, value: object) -> object:

@@ -34,14 +34,10 @@ def final_summary(report: Report) -> str:
 
 def triage_summary(report: Report, passing: int, failing: int) -> str:
     skipped = [f"Skipped: {report.totals['skipped']}"] if report.totals["skipped"] else []
-    upkeep = ("Tolerated", "Rules")
+    listings = wording.listings(report, ENTRIES_SHOWN)
     blocks = [
         _causes(report.causes, len(report.causes), with_rules=True),
-        *(
-            _listing(found)
-            for found in wording.listings(report, ENTRIES_SHOWN)
-            if found.title.startswith(upkeep)
-        ),
+        *(_listing(found) for found in listings if found.title.startswith(("Tolerated", "Rules"))),
         _problems(report),
         [*map(one_line, report.caveats), *skipped, f"Passing: {passing}", f"Failing: {failing}"],
     ]
@@ -98,13 +94,8 @@ def _table(report: Report) -> list[str]:
             [one_line(mode), one_line(stage), f"{len(tests):,}", *(f"{counts[name]:,}" for name in shown)]
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(widths[index]) if index < 2 else cell.rjust(widths[index])
-            for index, cell in enumerate(row)
-        )
-        for row in rows
-    ]
+    layout = "  ".join(f"{{:{'<' if index < 2 else '>'}{width}}}" for index, width in enumerate(widths))
+    return [layout.format(*row) for row in rows]
 
 
 def _more(number: int) -> list[str]:

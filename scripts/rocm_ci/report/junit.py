@@ -118,19 +118,14 @@ class _Writer:
             yield self._element("skipped", _SKIPS[test.outcome], decisive.message, "")
         elif test.red:
             tag = "failure" if test.outcome in ("failed", "flaky") else "error"
-            message = decisive.message or (
-                "The test was not run." if test.outcome == "not-run" else test.outcome
-            )
-            yield self._element(
-                tag, f"rocm-ci.{test.outcome}", message, self._log(decisive.log) or printable(message)
-            )
+            usual = "The test was not run." if test.outcome == "not-run" else test.outcome
+            message = decisive.message or usual
+            log = self._log(decisive.log) or printable(message)
+            yield self._element(tag, f"rocm-ci.{test.outcome}", message, log)
+        prefix = "rerun" if test.red else "flaky"  # As Surefire writes them.
         for attempt in test.attempts:
-            if attempt.outcome in FAILURES and not (
-                test.red and attempt is decisive
-            ):  # As Surefire writes them.
-                tag = ("rerun" if test.red else "flaky") + (
-                    "Failure" if attempt.outcome == "failed" else "Error"
-                )
+            if attempt.outcome in FAILURES and not (test.red and attempt is decisive):
+                tag = prefix + ("Failure" if attempt.outcome == "failed" else "Error")
                 log = self._log(attempt.log)
                 yield self._element(tag, f"rocm-ci.{attempt.outcome}", attempt.message, log, "stackTrace")
 

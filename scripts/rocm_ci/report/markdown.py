@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from urllib.parse import quote
 
 from rocm_ci.report import wording
 from rocm_ci.report.reproduce import reproduce
@@ -114,11 +115,8 @@ def _cell(report: Report, mode: str, stage: str) -> str:
 
 def _problem(report: Report, problem: Problem) -> str:
     lines = report.problem_lines(problem)
-    return (
-        prose(wording.problem_line(report, problem))
-        + "\n"
-        + ("\n" + block("\n".join(lines)) + "\n" if lines else "")
-    )
+    evidence = "\n" + block("\n".join(lines)) + "\n" if lines else ""
+    return f"{prose(wording.problem_line(report, problem))}\n{evidence}"
 
 
 def _cause(report: Report, cause: Cause, rank: int) -> str:
@@ -126,7 +124,7 @@ def _cause(report: Report, cause: Cause, rank: int) -> str:
     facts = prose(wording.cause_facts(cause))
     if cause.issue:
         address = wording.link(printable(cause.issue))
-        facts += f"; {link('issue', address) if address else code(cause.issue)}"
+        facts += f"; {_issue_link(address) if address else code(cause.issue)}"
     evidence = [block("\n".join(cause.lines))] if cause.lines else []
     modes: dict[str, list[str]] = {}
     for test in cause.tests:
@@ -139,18 +137,15 @@ def _cause(report: Report, cause: Cause, rank: int) -> str:
     if len(modes) > TESTS_SHOWN:
         tests.append(f"- and {len(modes) - TESTS_SHOWN:,} more")
     command = reproduce(cause.tests[0])
-    folded = [
-        *(evidence if rank >= CAUSES_OPEN else []),
-        "\n".join(tests),
-        *(["Reproduce the first:", block(command[:8000], "sh")] if command else []),
-        *(["As a known issue:", block(cause.rule, "yaml")] if cause.rule else []),
-    ]
     parts = [
         f"#### {code(cause.name)} · {count(len(cause.tests), 'test')}{tags}",
         f"{facts}. {prose(cause.advice)}".rstrip(),
         *(evidence if rank < CAUSES_OPEN else []),
         f"<details><summary>Tests{', and how to reproduce' if command else ''}</summary>",
-        *folded,
+        *(evidence if rank >= CAUSES_OPEN else []),
+        "\n".join(tests),
+        *(["Reproduce the first:", block(command[:8000], "sh")] if command else []),
+        *(["As a known issue:", block(cause.rule, "yaml")] if cause.rule else []),
         "</details>\n",
     ]
     return "\n\n".join(parts)
@@ -159,6 +154,7 @@ def _cause(report: Report, cause: Cause, rank: int) -> str:
 _PLAIN_WORD = re.compile(r"""[("']*(?:[^\W_]|[-+=,./%;'"…])*(?:[^\W_]|[…%])?[)"'.,;:?!]*""")
 _LINK_LIKE = re.compile(r"www\.|GH-\d|//", re.IGNORECASE)
 _WORDS = re.compile(r"`([^`]+)`|(\S+)")
+_UNSAFE_IN_LINK = re.compile(r"[^\w:/?#=&%.+~@,;-]")
 _PUNCTUATION = re.compile(r"[^\w\s.,=/-]|_")
 
 
@@ -188,8 +184,5 @@ def block(text: str, language: str = "") -> str:
     return f"```{language}\n{text}\n```"
 
 
-def link(label: str, address: str) -> str:
-    safe = re.sub(
-        r"[^\w:/?#=&%.+~@,;-]", lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), address
-    )
-    return f"[{label}]({safe})"
+def _issue_link(address: str) -> str:
+    return f"[issue]({_UNSAFE_IN_LINK.sub(lambda found: quote(found[0]), address)})"

@@ -41,14 +41,11 @@ def write_page(report: Report, path: Path) -> None:
     facts = {"{digest}": digest, "{title}": html.escape(wording.headline(report)), "/* style */": style}
     for mark, value in facts.items():
         before = before.replace(mark, value)
-    table = _Table(report)
+    results = _results(report)
+    logs = _logs(report, results["attemptNotes"])
     with path.open("w", encoding="utf-8") as file:
         file.write(before)
-        for name, data in (
-            ("overview", _overview(report)),
-            ("results", table.data()),
-            ("logs", table.logs()),
-        ):
+        for name, data in {"overview": _overview(report), "results": results, "logs": logs}.items():
             # With no `<` in it, nothing in the data can end its element.
             encoded = json.dumps(data, separators=(",", ":"), check_circular=False).replace("<", "\\u003c")
             file.writelines([f'<script type="application/json" id="{name}-data">', encoded, "</script>\n"])
@@ -99,89 +96,82 @@ def _numbering() -> dict[_Key, int]:
     return numbers
 
 
-class _Table:
-    def __init__(self, report: Report) -> None:
-        self._report = report
-        self._attempt_notes: dict[int, dict[str, Any]] = {}
+def _results(report: Report) -> dict[str, Any]:
+    tests = report.tests
+    ids: dict[str, int] = _numbering()
+    groups = {key: number for number, key in enumerate(report.by_stage)}
+    causes = {cause.name: number for number, cause in enumerate(report.causes)}
+    columns = {
+        "id": [ids[test.id] for test in tests],
+        "group": [groups[test.job.id.mode, test.stage] for test in tests],
+        "outcome": [_OUTCOME_NUMBERS[test.outcome] for test in tests],
+        "attempts": [len(test.attempts) for test in tests],
+    }
+    notes = {
+        number: {
+            "cause": causes.get(test.cause or ""),
+            "finding": wording.finding(report, test),
+            "tolerated": test.tolerated,
+        }
+        for number, test in enumerate(tests)
+        if test.cause or test.finding or test.outcome == "flaky"
+    }
+    return {
+        "outcomes": OUTCOMES,
+        "red": sorted(RED),
+        "ids": [name if name.isprintable() else printable(name) for name in ids],
+        "groups": list(groups),
+        "tests": columns,
+        "testNotes": notes,
+        **_attempts(report),
+        "jobs": [_job(execution) for execution in report.executions],
+    }
 
-    def data(self) -> dict[str, Any]:
-        report, tests = self._report, self._report.tests
-        ids: dict[str, int] = _numbering()
-        groups = {key: number for number, key in enumerate(report.by_stage)}
-        causes = {cause.name: number for number, cause in enumerate(report.causes)}
-        columns = {
-            "id": [ids[test.id] for test in tests],
-            "group": [groups[test.job.id.mode, test.stage] for test in tests],
-            "outcome": [_OUTCOME_NUMBERS[test.outcome] for test in tests],
-            "attempts": [len(test.attempts) for test in tests],
-        }
-        notes = {
-            number: {
-                "cause": causes.get(test.cause or ""),
-                "finding": wording.finding(report, test),
-                "tolerated": test.tolerated,
-            }
-            for number, test in enumerate(tests)
-            if test.cause or test.finding or test.outcome == "flaky"
-        }
-        return {
-            "outcomes": OUTCOMES,
-            "red": sorted(RED),
-            "ids": [name if name.isprintable() else printable(name) for name in ids],
-            "groups": list(groups),
-            "tests": columns,
-            "testNotes": notes,
-            **self._attempts(),
-            "jobs": [_job(execution) for execution in report.executions],
-        }
 
-    def _attempts(self) -> dict[str, Any]:
-        tests = self._report.tests
-        attempts = [attempt for test in tests for attempt in test.attempts]
-        jobs = [_maker(test.job, attempt) for test in tests for attempt in test.attempts]
-        self._attempt_notes = {
-            number: {name: getattr(attempt, name) for name in ("log", "signal", "phase", "files")}
-            for number, attempt in enumerate(attempts)
-            if attempt.log or attempt.signal
-        }
-        lanes: dict[tuple[str, tuple[str, ...], int | None], int] = _numbering()
-        messages: dict[str, int] = _numbering()
-        columns = {
-            "outcome": [_OUTCOME_NUMBERS[attempt.outcome] for attempt in attempts],
-            "ms": [int(attempt.seconds * 1000 + 0.5) for attempt in attempts],
-            "start": [
-                int((attempt.started - job.started) * 1000) if attempt.started else -1
-                for job, attempt in zip(jobs, attempts, strict=True)
-            ],
-            "lane": [
-                lanes[job.token, one.devices, one.slot] for job, one in zip(jobs, attempts, strict=True)
-            ],
-            "message": [messages[attempt.message] for attempt in attempts],
-        }
-        numbers = {job.token: number for number, job in enumerate(self._report.executions)}
-        return {
-            "attempts": columns,
-            "attemptNotes": self._attempt_notes,
-            "messages": list(messages),
-            "lanes": [{"job": numbers[token], "gpus": gpus, "slot": slot} for token, gpus, slot in lanes],
-        }
+def _attempts(report: Report) -> dict[str, Any]:
+    tests = report.tests
+    attempts = [attempt for test in tests for attempt in test.attempts]
+    jobs = [_maker(test.job, attempt) for test in tests for attempt in test.attempts]
+    notes = {
+        number: {name: getattr(attempt, name) for name in ("log", "signal", "phase", "files")}
+        for number, attempt in enumerate(attempts)
+        if attempt.log or attempt.signal
+    }
+    lanes: dict[tuple[str, tuple[str, ...], int | None], int] = _numbering()
+    messages: dict[str, int] = _numbering()
+    columns = {
+        "outcome": [_OUTCOME_NUMBERS[attempt.outcome] for attempt in attempts],
+        "ms": [int(attempt.seconds * 1000 + 0.5) for attempt in attempts],
+        "start": [
+            int((attempt.started - job.started) * 1000) if attempt.started else -1
+            for job, attempt in zip(jobs, attempts, strict=True)
+        ],
+        "lane": [lanes[job.token, one.devices, one.slot] for job, one in zip(jobs, attempts, strict=True)],
+        "message": [messages[attempt.message] for attempt in attempts],
+    }
+    numbers = {job.token: number for number, job in enumerate(report.executions)}
+    return {
+        "attempts": columns,
+        "attemptNotes": notes,
+        "messages": list(messages),
+        "lanes": [{"job": numbers[token], "gpus": gpus, "slot": slot} for token, gpus, slot in lanes],
+    }
 
-    def logs(self) -> dict[str, str]:
-        """The logs to embed, by path. Problems and each cause's first test lead, as room may run out."""
-        report = self._report
-        examples = [attempt.log for cause in report.causes for attempt in cause.tests[0].attempts]
-        others = [notes["log"] for notes in self._attempt_notes.values()]
-        paths = [
-            *filter(None, dict.fromkeys([*(problem.log for problem in report.problems), *examples, *others]))
-        ]
-        logs, room = {}, LOGS_BUDGET
-        for rank, path in enumerate(paths):
-            if room <= 0:
-                break
-            limit = min(max(room // (len(paths) - rank), SHORTEST_LOG), LOG_LIMIT)
-            logs[path] = clip(stored_text(report.folder, path), limit)
-            room -= len(logs[path])
-        return logs
+
+def _logs(report: Report, attempt_notes: dict[int, dict[str, Any]]) -> dict[str, str]:
+    """The logs to embed, by path. Problems and each cause's first test lead, as room may run out."""
+    examples = [attempt.log for cause in report.causes for attempt in cause.tests[0].attempts]
+    others = [notes["log"] for notes in attempt_notes.values()]
+    problems = [problem.log for problem in report.problems]
+    paths = [path for path in dict.fromkeys([*problems, *examples, *others]) if path]
+    logs, room = {}, LOGS_BUDGET
+    for rank, path in enumerate(paths):
+        if room <= 0:
+            break
+        limit = min(max(room // (len(paths) - rank), SHORTEST_LOG), LOG_LIMIT)
+        logs[path] = clip(stored_text(report.folder, path), limit)
+        room -= len(logs[path])
+    return logs
 
 
 def _maker(job: Job, attempt: Attempt) -> Execution:

@@ -1,7 +1,7 @@
 """The sentences and lists that the terminal, the summary and the page share. All of it is plain text."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rocm_ci.results.model import FAILURES, OUTCOMES, RED, Notice, Problem, TestResult
@@ -14,15 +14,10 @@ _RED_FIRST = sorted(OUTCOMES, key=lambda outcome: outcome not in RED)
 _NEIGHBOURS_NAMED = 3
 
 
-class ListItem(NamedTuple):
-    subject: str  # An id, a path or a name.
-    remark: str
-
-
 class Listing(NamedTuple):
     title: str
     size: int
-    entries: list[ListItem]  # The first few.
+    entries: list[tuple[str, str]]  # The first few: an id, a path or a name, and a remark on it.
 
 
 def outcome_counts(counts: Mapping[Any, int]) -> str:
@@ -67,10 +62,8 @@ def cause_tags(cause: Cause) -> list[str]:
 
 def cause_facts(cause: Cause) -> str:
     outcomes = outcome_counts(Counter(test.outcome for test in cause.tests))
-    kind = (
-        cause.kind if cause.kind != "other" and cause.kind.replace("-", " ") not in cause.name.lower() else ""
-    )
-    return "; ".join(filter(None, [outcomes, kind, cause.where]))
+    telling = cause.kind != "other" and cause.kind.replace("-", " ") not in cause.name.lower()
+    return "; ".join(filter(None, [outcomes, cause.kind if telling else "", cause.where]))
 
 
 def link(issue: str | None) -> str | None:
@@ -109,15 +102,11 @@ def finding(report: Report, test: TestResult) -> str:
     parts = []
     if found := test.finding:
         parts.append(found.message if found.kind in found.message else f"{found.kind}: {found.message}")
-        for label, names in (
-            ("Shared its card", found.neighbours),
-            ("Ran before it", found.predecessors[::-1]),
-        ):
+        around = {"Shared its card": found.neighbours, "Ran before it": found.predecessors[::-1]}
+        for label, names in around.items():
             if names:
-                more = len(names) - _NEIGHBOURS_NAMED
-                parts.append(
-                    f"{label}: {', '.join(names[:_NEIGHBOURS_NAMED])}" + (f" and {more} more" * (more > 0))
-                )
+                named, more = ", ".join(names[:_NEIGHBOURS_NAMED]), len(names) - _NEIGHBOURS_NAMED
+                parts.append(f"{label}: {named}" + (f" and {more} more" if more > 0 else ""))
     elif test.outcome == "flaky" and test.decisive and test.decisive.message:
         parts.append(f"At first: {test.decisive.message}")
     parts.append(_flakiness(report, test).capitalize())
@@ -126,48 +115,32 @@ def finding(report: Report, test: TestResult) -> str:
 
 def listings(report: Report, limit: int) -> list[Listing]:
     """The lists of tests, files and rules that are not empty, each with at most `limit` entries."""
-
-    def listing(title: str, items: Sequence[Any], entry: Callable[[Any], ListItem]) -> Listing:
-        entries = (entry(item) for item in items[:limit])
-        return Listing(
-            title, len(items), [ListItem(one_line(name), one_line(text, 2000)) for name, text in entries]
-        )
-
-    return [listing(*found) for found in _lists(report) if found[1]]
-
-
-def _lists(report: Report) -> Iterator[tuple[str, Sequence[Any], Callable[[Any], ListItem]]]:
+    found = []
     several = len(report.by_stage) > 1
 
-    def entry(test: TestResult | TestAddress, *remarks: str) -> ListItem:
-        return ListItem(test.id, "; ".join(filter(None, [f"{test.mode}, {test.stage}" * several, *remarks])))
+    def add(title: str, items: Sequence[Any], describe: Callable[[Any], tuple[str, str]]) -> None:
+        if items:
+            shown = [(one_line(name), one_line(text, 2000)) for name, text in map(describe, items[:limit])]
+            found.append(Listing(title, len(items), shown))
+
+    def entry(test: TestResult | TestAddress, *remarks: str) -> tuple[str, str]:
+        return test.id, "; ".join(filter(None, [f"{test.mode}, {test.stage}" * several, *remarks]))
 
     red = [test for test in report.tests if test.outcome in FAILURES] if report.causes else []
     for title, outcome in (("Crashed tests", "crashed"), ("Timed-out tests", "timeout")):
-        yield (
-            title,
-            [test for test in red if test.outcome == outcome],
-            lambda test: entry(test, _ending(test)),
-        )
-    files = list(report.failed_files.items())
-    yield "Files with failures", files, lambda file: ListItem(file[0], outcome_counts(file[1]))
-    yield "Retried tests", report.retried, lambda test: entry(test, test.outcome, _retries(report, test))
+        add(title, [test for test in red if test.outcome == outcome], lambda test: entry(test, _ending(test)))
+    files = report.failed_files
+    add("Files with failures", list(files), lambda path: (path, outcome_counts(files[path])))
+    add("Retried tests", report.retried, lambda test: entry(test, test.outcome, _retries(report, test)))
     if changes := report.changes:
-        since = f"since {changes.source}"
-        yield (
-            f"New failures {since}",
-            changes.new,
-            lambda test: entry(test, test.outcome, _flakiness(report, test)),
-        )
-        yield f"Fixed {since}", changes.fixed, entry
-        yield f"Vanished {since}", changes.vanished, entry
-        yield (
-            f"Newly skipped {since}",
-            changes.newly_skipped,
-            lambda test: entry(test, test.attempts[-1].message),
-        )
-    yield "Tolerated tests that now pass", report.tolerated_but_passing, lambda pair: entry(*pair)
-    yield "Rules that matched nothing", report.unused_rules, lambda name: ListItem(name, "")
+        since, new, skipped = f"since {changes.source}", changes.new, changes.newly_skipped
+        add(f"New failures {since}", new, lambda test: entry(test, test.outcome, _flakiness(report, test)))
+        add(f"Fixed {since}", changes.fixed, entry)
+        add(f"Vanished {since}", changes.vanished, entry)
+        add(f"Newly skipped {since}", skipped, lambda test: entry(test, test.attempts[-1].message))
+    add("Tolerated tests that now pass", report.tolerated_but_passing, lambda pair: entry(*pair))
+    add("Rules that matched nothing", report.unused_rules, lambda name: (name, ""))
+    return found
 
 
 def _retries(report: Report, test: TestResult) -> str:

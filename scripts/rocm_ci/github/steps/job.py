@@ -7,7 +7,7 @@ from rocm_ci.config.identity import JobId
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.errors import ExitCode, FatalError, UnsoundError
-from rocm_ci.github import artifacts, cache, checkout, entries
+from rocm_ci.github import artifacts, checkout, entries
 from rocm_ci.github.log import annotate, choose_display
 from rocm_ci.github.record import RECORD_FILE, RunRecord
 from rocm_ci.github.step import CallInputs, Step, set_outputs
@@ -30,7 +30,7 @@ def build(step: Step) -> int:
     job = entries.find_job({build.key: build for build in matrix.builds}, step.entry, matrix)
     name = f"{artifacts.wheels_stem(job.plan.name, job.key)}{step.run.attempt}"
     report = jobs.build(_assignment(step, matrix, job, name, None), choose_display(scrubber()))
-    set_outputs({"cache-key": cache.key_to_save(step, step.entry, scrubber())})
+    set_outputs({"cache-key": entries.cache_key_to_save(step, scrubber())})
     return _finish(step, report)
 
 
@@ -43,12 +43,10 @@ def run(step: Step) -> int:
         job = entries.find_job({job.plan.job_id().artifact: job for job in matrix.jobs}, step.entry, matrix)
     except FatalError as error:
         # The plan job read these settings well, so the fault is this job's, and its report must say so.
-        planned = record and next(
-            (one for one in record.jobs if one.id.artifact == step.entry.get("id")), None
-        )
-        if not (record and planned):
+        planned = {one.id.artifact: one.id for one in record.jobs} if record else {}
+        if not record or step.entry.get("id") not in planned:
             raise
-        report = _refuse(step, planned.id, record.subject.commit, False, str(error))
+        report = _refuse(step, planned[step.entry["id"]], record.subject.commit, False, str(error))
     else:
         report = _run(step, matrix, job, handover, record)
     set_outputs({"verdict": report.verdict, "totals": report.totals})
@@ -85,12 +83,11 @@ def _run(
     if job.build and step.entry:
         built = artifacts.newest_folder(step.inbox, artifacts.wheels_stem(job.plan.name, job.build))
         if not (built and (wheels := artifacts.wheels_in(built))):
-            return _refuse(
-                step, identity, task.commit, job.plan.allow_failure, *_why_unbuilt(built, job.build)
-            )
+            why, log = _why_unbuilt(built, job.build)
+            return _refuse(step, identity, task.commit, job.plan.allow_failure, why, log)
         task = replace(task, wheels=wheels)
     report = jobs.run(task, choose_display(scrubber()))
-    set_outputs({"cache-key": cache.key_to_save(step, step.entry, scrubber())})
+    set_outputs({"cache-key": entries.cache_key_to_save(step, scrubber())})
     return report
 
 
@@ -117,9 +114,8 @@ def _assignment(
 
 def _red_stages(step: Step, needed: list[MatrixJob], since: int) -> set[str]:
     """The red stages of the jobs that this one waited for. A job that delivered nothing is red in all."""
-    found = {
-        job.plan.job_id(): artifacts.latest_results(step.inbox, job.plan.job_id(), since) for job in needed
-    }
+    identities = [job.plan.job_id() for job in needed]
+    found = {job: artifacts.latest_results(step.inbox, job, since) for job in identities}
     folders = {job: folder for job, folder in found.items() if folder and is_result_folder(folder)}
     missing = {stage for job in found.keys() - folders.keys() for stage in job.stages}
     return missing | red_stages_of(list(folders.values())) if folders else missing

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,9 @@ from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.github import artifacts, checkout, earlier, entries
 from rocm_ci.github.api import Api
 from rocm_ci.github.earlier import EarlierRun
-from rocm_ci.github.gate import GATE_MODE
 from rocm_ci.github.log import annotate, inert
 from rocm_ci.github.posting import Poster
-from rocm_ci.github.record import RECORD_FILE, PlannedJob, RunRecord, Subject, Wave
+from rocm_ci.github.record import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject, Wave
 from rocm_ci.github.step import CallInputs, Step, set_outputs
 from rocm_ci.results.merge import merge
 from rocm_ci.results.reader import read_results
@@ -44,25 +44,22 @@ def plan(step: Step) -> None:
     subject = before.record.subject if before else Subject.of_event(step)
     written, variables = load_matrix(settings.inputs), {**os.environ, "GITHUB_SHA": subject.commit}
     matrix = written.with_images_from(variables)
-    handover = step.outbox / "plan" / f"{artifacts.plan_stem(settings.name)}{step.run.attempt}"
+    handover = artifacts.handover(step.outbox / "plan", settings.name, step.run.attempt)
     handover.mkdir(parents=True)
     _hand_over_history(step, before, handover)
     narrowed = _narrows_rerun(matrix, settings, before.record) if before else _narrows(step, matrix, settings)
     done = _hand_over_results(before, matrix, handover) if before else set()
-    jobs = [(job, _wave(job, matrix, done)) for job in matrix.jobs]
-    record = RunRecord(
-        settings.name, step.run.attempt, subject, narrowed, tuple(_planned(*job) for job in jobs)
-    )
+    planned = tuple(_planned(job, matrix, done) for job in matrix.jobs)
+    record = RunRecord(settings.name, step.run.attempt, subject, narrowed, planned)
     record.save(handover / RECORD_FILE)
-    started: list[tuple[MatrixJob, Wave]] = [
-        (job, wave) for job, (_, wave) in zip(written.jobs, jobs, strict=True) if wave != "carried"
-    ]
+    waves = zip(written.jobs, (job.wave for job in planned), strict=True)
+    started: list[tuple[MatrixJob, Wave]] = [(job, wave) for job, wave in waves if wave != "carried"]
     maker = entries.Entries(written, variables, step.trusted, checkout.export_ignores(step.workspace))
     matrices = _matrices(step, api, before, maker, started)
     set_outputs(
         {
             **matrices,
-            "record": record.to_json(),
+            "record": asdict(record),
             "commit": subject.commit,
             "artifact": handover.name,
             "path": handover.parent,
@@ -132,7 +129,7 @@ def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) ->
     """Puts the history in the plan's artifact, since a cache can change between two shards' starts."""
     source = step.workspace / artifacts.HISTORY_CACHE
     if before:
-        source = before.inbox / f"{artifacts.plan_stem(before.record.name)}{before.record.attempt}"
+        source = artifacts.handover(before.inbox, before.record.name, before.record.attempt)
     history = source / artifacts.HISTORY_FILE
     if history.is_file() and not (history.is_symlink() or source.is_symlink()):
         shutil.copyfile(history, handover / artifacts.HISTORY_FILE)
@@ -167,15 +164,11 @@ def _extract(source: Path, job: JobId, target: Path) -> None:
     merge([source], target, lambda found: found.planned == job and found.attempt > 0)  # 0 is the gate's.
 
 
-def _wave(job: MatrixJob, matrix: Matrix, done: set[JobId]) -> Wave:
-    """The matrix that a job goes in. The entries of one cannot wait for each other, so there are two."""
-    if job.plan.job_id() in done:
-        return "carried"
-    return "after" if entries.needed_jobs(job, matrix) else "test"
-
-
-def _planned(job: MatrixJob, wave: Wave) -> PlannedJob:
-    return PlannedJob(job.plan.job_id(), wave, job.may_fail, entries.settings_digest(job.plan))
+def _planned(job: MatrixJob, matrix: Matrix, done: set[JobId]) -> PlannedJob:
+    """Puts a job in its matrix. The entries of one cannot wait for each other, so there are two."""
+    identity = job.plan.job_id()
+    wave: Wave = "carried" if identity in done else "after" if entries.needed_jobs(job, matrix) else "test"
+    return PlannedJob(identity, wave, job.may_fail, entries.settings_digest(job.plan))
 
 
 def _matrices(

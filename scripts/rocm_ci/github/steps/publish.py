@@ -6,6 +6,7 @@ The commit and the verdict come from GitHub's record of the run. Its artifact su
 import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
@@ -85,10 +86,15 @@ def _withdraw(step: Step, api: Api, name: str, run: Any, skipped: set[int]) -> N
 def _post_verdict(poster: Poster, run: Any) -> None:
     listed = archives.list_artifacts(poster.api, run["id"])
     report = artifacts.newest(listed, artifacts.report_stem(poster.name))
-    files = _read(poster.api, listed[report]) if report else {}
-    if _says_narrowed(files.get(RECORD_FILE, b"")):
-        annotate("notice", f"Run {run['id']} was narrowed, so nothing is posted for it.")
-        return
+    try:
+        files = archives.read_members(poster.api, listed[report], WORDS_FILE, RECORD_FILE) if report else {}
+    except FatalError as error:
+        annotate("warning", f"The comment lacks the causes. {error}")
+        files = {}
+    with suppress(UsageError):  # A sound record is safe to believe: it can only withhold a verdict.
+        if RunRecord.parse(files.get(RECORD_FILE, b"")).narrowed:
+            annotate("notice", f"Run {run['id']} was narrowed, so nothing is posted for it.")
+            return
     state: State
     if run["conclusion"] == "failure":
         state, verdict = "failure", "Red: the run failed"
@@ -116,22 +122,6 @@ def _pull_requests(api: Api, run: Any) -> list[int]:
         for pull in api.pages(f"pulls?{query}")
         if (dig(pull, "head", "repo", "full_name"), pull["head"]["sha"]) == (source, run["head_sha"])
     ]
-
-
-def _read(api: Api, report: archives.Artifact) -> dict[str, bytes]:
-    try:
-        return archives.read_members(api, report, WORDS_FILE, RECORD_FILE)
-    except FatalError as error:
-        annotate("warning", f"The comment lacks the causes. {error}")
-        return {}
-
-
-def _says_narrowed(record: bytes) -> bool:
-    """Whether the record says that the run was narrowed. Safe to believe: it can only withhold a verdict."""
-    try:
-        return RunRecord.parse(record).narrowed
-    except UsageError:
-        return False
 
 
 def _quoted(text: bytes) -> str:

@@ -1,24 +1,35 @@
-"""The report step, which is the gate: it merges and judges, and tells GitHub the verdict."""
+"""The report step, which is the gate: it holds the jobs' results against the plan, and tells the verdict.
+
+Its findings are problems of further executions in the merged journal, so that reporting that folder
+again gives the same verdict. Those executions have the attempt 0.
+"""
 
 import os
 import shutil
-from pathlib import PurePosixPath
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
+from rocm_ci.config.identity import JobId
 from rocm_ci.errors import ExitCode
-from rocm_ci.github import artifacts, gate
+from rocm_ci.github import artifacts
 from rocm_ci.github.api import Api
 from rocm_ci.github.log import annotate, choose_display
 from rocm_ci.github.posting import COMMENT_TEXT_LIMIT, Poster, State
-from rocm_ci.github.record import RECORD_FILE, RunRecord, Subject
+from rocm_ci.github.record import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject
 from rocm_ci.github.step import PRIVILEGED_EVENTS, CallInputs, Step, add_to_summary, set_outputs
 from rocm_ci.github.steps.publish import WORDS_FILE
 from rocm_ci.jobs.conclude import conclude
+from rocm_ci.jobs.judge import judge
 from rocm_ci.report import markdown
 from rocm_ci.report.console import final_summary
 from rocm_ci.report.wording import headline
-from rocm_ci.results.folder import claim
+from rocm_ci.results.folder import claim, is_result_folder
 from rocm_ci.results.history import History
-from rocm_ci.results.model import TestResult
+from rocm_ci.results.journal import JOURNAL, record_problems
+from rocm_ci.results.merge import merge
+from rocm_ci.results.model import Execution, TestResult
+from rocm_ci.results.reader import read_executions
 from rocm_ci.text import count, one_line
 from rocm_ci.triage.report import Report
 
@@ -26,14 +37,19 @@ ANNOTATIONS_LIMIT = 10  # Of one level in one step.
 CAUSES_IN_WORDS = 20
 
 _STATES: dict[str, State] = {"green": "success", "red": "failure", "unsound": "error"}
+_ENDINGS = {"failure": "failed", "cancelled": "was cancelled", "skipped": "was skipped"}
+
+JobStates = dict[str, str]  # By wave: success, or one of _ENDINGS.
 
 
 def report(step: Step) -> int:
-    name, states = CallInputs.of(step).name, gate.job_states(step.input("job-results"))
+    name, states = CallInputs.of(step).name, _job_states(step.input("job-results"))
     record = RunRecord.parse(step.input("record")) if step.input("record") else None
     out = step.outbox / "report"
+    handed = record and artifacts.handover(step.inbox, name, record.attempt) / artifacts.HISTORY_FILE
+    history = handed if handed and handed.is_file() else None
     with claim(out):
-        delivered, history = gate.gather(step, out, name, record, states)
+        delivered = _gather(step, out, name, record, states)
         merged = conclude(out, all_shards=True, history=History.load(history))
     choose_display().say(final_summary(merged))
     _write_words(merged)
@@ -86,10 +102,8 @@ def _place(test: TestResult) -> tuple[str | None, int | None]:
 
 def _write_words(report: Report) -> None:
     """Writes the verdict as plain text for publish.yml, which may not trust Markdown."""
-    lines = [headline(report)]
-    lines += [f"\n{one_line(problem.message)}" for problem in report.problems if problem.red][
-        :CAUSES_IN_WORDS
-    ]
+    problems = [f"\n{one_line(problem.message)}" for problem in report.problems if problem.red]
+    lines = [headline(report), *problems[:CAUSES_IN_WORDS]]
     for cause in report.causes[:CAUSES_IN_WORDS]:
         lines.append(f"\n{one_line(cause.name)}: {count(len(cause.tests), 'test')}")
         lines += [f"  {one_line(line, 200)}" for line in (cause.tests[0].id, *cause.lines[:3])]
@@ -113,3 +127,119 @@ def _stage_history(step: Step, record: RunRecord, report: Report) -> str:
     cache.mkdir()
     shutil.copyfile(history, cache / artifacts.HISTORY_FILE)
     return f"{artifacts.history_key_stem(record.name)}{step.run.id}-{step.run.attempt}"
+
+
+def _job_states(words: str) -> JobStates:
+    """How each wave ended. Of the two jobs that stand for one, one is always skipped, so the other speaks."""
+    worst_first = ("failure", "cancelled", "success", "skipped")
+    seen = defaultdict(set)
+    for word in words.split():
+        wave, _, state = word.partition("=")
+        state = state or "skipped"  # As act leaves it.
+        seen[wave].add(state if state in worst_first else "failure")
+    return {wave: min(states, key=worst_first.index) for wave, states in seen.items()}
+
+
+def _gather(step: Step, out: Path, name: str, record: RunRecord | None, states: JobStates) -> list[str]:
+    """Merges the jobs' results, and returns the names of the artifacts that count."""
+    if record:
+        return _merge_planned(step.inbox, out, record, states)
+    if "plan" in states:
+        _record_faults(out, name, [_why_no_plan(states["plan"])])
+        return []
+    return _merge_found([step.inbox, step.results], out, name, states)
+
+
+def _merge_planned(inbox: Path, out: Path, record: RunRecord, states: JobStates) -> list[str]:
+    folders = {job: artifacts.latest_results(inbox, job.id, record.attempt) for job in record.jobs}
+    usable = {job: folder for job, folder in folders.items() if folder and _holds(folder, job.id)}
+    merge(list(usable.values()), out)
+    executions = read_executions(out)
+    faults = [fault for execution in executions if (fault := _other_subject(execution, record))]
+    firsts = {execution.id.planned: execution for execution in executions if not execution.continues}
+    for job in record.jobs:
+        if job not in usable or (job.wave != "carried" and usable[job].parent != inbox):
+            _record_missing(out, record, job, firsts.get(job.id), states.get(job.wave))
+    _record_faults(out, record.name, [*faults, *_unexplained(out, record, states)])
+    return [folder.name for folder in usable.values() if folder.parent == inbox]
+
+
+def _merge_found(places: list[Path], out: Path, name: str, states: JobStates) -> list[str]:
+    """Merges every result folder, since there is no plan to hold them against."""
+    folders = sorted(journal.parent for place in places for journal in place.glob(f"**/{JOURNAL}"))
+    folders = [folder for folder in folders if not set(folder.parents) & set(folders)]  # Not a kept file.
+    merge(folders, out)
+    faults = [
+        f"The {wave} job {_ENDINGS[state]}; see its log."
+        for wave, state in states.items()
+        if state in _ENDINGS
+    ]
+    if not folders and not faults:
+        faults = ["No results were found. Download the jobs' artifacts into the setup action's `inbox`."]
+    _record_faults(out, name, faults)
+    return [folder.name for folder in folders]
+
+
+def _why_no_plan(state: str) -> str:
+    if state == "success":
+        return (
+            "The plan did not arrive, so nothing was tested. GitHub drops a job's output that holds a line "
+            "of a secret, such as `{`: store that secret on one line."
+        )
+    return f"The plan job {_ENDINGS[state]}, so nothing was tested. See its log."
+
+
+def _record_faults(out: Path, name: str, faults: list[str]) -> None:
+    if faults:
+        record_problems(out, JobId(name, GATE_MODE, (), attempt=0), faults)
+
+
+def _holds(folder: Path, job: JobId) -> bool:
+    """Whether a folder holds this job's results and no other's: one job must not speak for another."""
+    found = read_executions(folder) if is_result_folder(folder) else []
+    return {execution.id.planned for execution in found} == {job}
+
+
+def _other_subject(execution: Execution, record: RunRecord) -> str | None:
+    if execution.partial:
+        return f"{execution.id.title} is partial, and so cannot be the verdict: {execution.partial}"
+    if execution.plan and execution.commit != record.subject.commit:
+        return (
+            f"{execution.id.title} tested {execution.commit}, not {record.subject.commit}. Start a new run."
+        )
+    return None
+
+
+def _record_missing(
+    out: Path, record: RunRecord, job: PlannedJob, first: Execution | None, state: str | None
+) -> None:
+    hint = f" A job of its matrix {_ENDINGS[state]}." if state in _ENDINGS else ""
+    record_problems(
+        out,
+        replace(job.id, attempt=0),
+        [f"{job.id.title} delivered no results.{hint} See its log, and re-run it."],
+        continues=first.token if first else None,
+        commit=record.subject.commit,
+        allow_failure=job.allow_failure,
+    )
+
+
+def _unexplained(out: Path, record: RunRecord, states: JobStates) -> list[str]:
+    """The matrices' bad ends that nothing red explains. GitHub tells only how each ended as a whole."""
+    waves = {"build": {job.id for job in record.jobs}, "download": set(), "plan": set()}
+    for job in record.jobs:
+        if job.wave != "carried":
+            waves.setdefault(job.wave, set()).add(job.id)
+    bad = {wave: state for wave, state in states.items() if wave in waves and state in _ENDINGS}
+    if bad.get("build") == "skipped":  # Few runs build wheels, and a job that lacks its own says so.
+        del bad["build"]
+    if not bad:
+        return []
+    results = judge(out)
+    red = {test.job.id.planned for test in results.tests if test.blocks}
+    red |= {problem.job.id.planned for problem in results.problems if problem.job and problem.blocks}
+    return [
+        f"A {wave} job {_ENDINGS[state]}, though nothing in its results is red. See its log, and re-run it."
+        for wave, state in bad.items()
+        if not red & waves[wave]
+    ]
