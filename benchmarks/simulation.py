@@ -5,7 +5,7 @@ import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from rocm_ci.scheduling.commands import Abandon, Drain, Finish, Probe, Run, Settle, Start
+from rocm_ci.scheduling.commands import Abandon, Drain, Finish, Probe, Run, Settle, Start, Withdraw
 from rocm_ci.scheduling.retries import AttemptFacts
 from rocm_ci.scheduling.scheduler import Policy, Scheduler
 from rocm_ci.scheduling.slots import SlotState
@@ -80,6 +80,9 @@ class Simulation:
                     self._later(0.01, lambda s=slot: self._obey(self.scheduler.worker_ended(s, self.now)))
                 case Settle(case):
                     self.settled[case] += 1
+                case Withdraw(cases):
+                    for case in cases:
+                        del self.settled[case], self.attempts[case]
                 case Probe(card):
                     self._later(
                         1, lambda c=card: self._obey(self.scheduler.probed(c, self.healthy(c), self.now))
@@ -108,6 +111,8 @@ class Simulation:
             self._later(facts.seconds, lambda: self._end_attempt(slot, trial, facts))
 
     def _end_attempt(self, slot, trial, facts):
+        if trial.kind == "first":  # A skip, or a worker's lack of the test, gives way to a second opinion.
+            self.attempts[trial.case].clear()
         if trial.kind != "control":
             self.attempts[trial.case].append((trial, facts, slot))
         goes_on = facts.outcome in ("passed", "skipped") and self._permits[slot] > 0

@@ -26,7 +26,7 @@ def samples():
 @pytest.fixture(scope="session")
 def tool():
     """Finds a program. A missing one skips the test, unless ROCM_CI_REQUIRE_TOOLS is set."""
-    folders = [Path(sys.executable).parent, ROOT / ".tools/conda/bin", *sorted(ROOT.glob(".tools/py*/bin"))]
+    folders = [Path(sys.executable).parent, *sorted(ROOT.glob(".tools/*/bin"))]
     path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
 
     def find(name):
@@ -39,6 +39,13 @@ def tool():
         return Path(found)
 
     return find
+
+
+@pytest.fixture(scope="session")
+def gtest_flags(tool):
+    """What the compiler needs to build against the GoogleTest that lies beside CTest."""
+    prefix = tool("ctest").parents[1]
+    return [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lgtest_main", "-lgtest"]
 
 
 @pytest.fixture

@@ -172,7 +172,7 @@ def test_triage_does_not_take_other_results_for_passing_tests(project):
     write_job(project.write({"xml/a/junit.xml": JUNIT}).path / "artifacts/a", [Ran("a::t", "failed")])
     refused = project.cli("triage", "artifacts")
     assert (refused.code, "merge with `rocm-ci report`" in refused.stderr) == (2, True)
-    assert "No folder holds error.txt" in project.cli("triage", "xml").stdout
+    assert project.cli("triage", "xml").code == 1
 
 
 def test_triage_prints_causes_then_passing_and_failing_and_writes_nothing(project):

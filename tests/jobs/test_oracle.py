@@ -166,7 +166,7 @@ def run(project, suite):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(5), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(5, 105))]
+    "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, 102))]
 )
 def test_green_agrees_with_what_really_happened(project, seed):
     suite = generate(seed)

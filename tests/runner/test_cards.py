@@ -1,6 +1,7 @@
 """Leases, health and retries, with real workers on a simulated host."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -208,7 +209,7 @@ def test_a_green_run_used_the_gpu(project, tmp_path, body, flags, code):
     assert ["`gpus: 0`" in problem["message"] for problem in problems] == [True] * code
 
 
-def test_an_import_error_on_one_card_only_is_not_lost(project):
+def test_an_import_error_on_one_card_only_drains_it(project):
     source = f"""{HEAD}
 if GPU == "1":
     while not os.path.exists("running"): time.sleep(0.01)
@@ -216,5 +217,5 @@ if GPU == "1":
 def test(): first_time("running")
 """
     done = project.write({"test_a.py": source}).cli("test", "--workers", "2", env=HOST)
-    assert (done.code, done.totals) == (1, {"passed": 1})
-    assert "only here" in done.red_problems[0]
+    assert (done.code, done.totals) == (0, {"passed": 1})
+    assert re.search("GPU 1 .* was drained.* only here", done.results["problems"][0]["message"])

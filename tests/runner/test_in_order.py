@@ -20,6 +20,7 @@ from rocm_ci.results.reader import read_results
 from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.context import JobFacts, StageContext
 from rocm_ci.stages.registry import run_in_order
+from rocm_ci.triage.known_issues import KnownIssues
 from support.builds import FOUR_GPUS
 
 A = """
@@ -42,7 +43,7 @@ def run(project, tmp_path):
         environment = Environment(sys.executable, project.environment(), {})
         context = StageContext(
             *(plan, stage, journal, PlainDisplay(io.StringIO()), Stop(), host, environment, tmp_path),
-            *(JobFacts(), History(), Remaining(), None),
+            *(JobFacts(), History(), Remaining(), KnownIssues(journal, None)),
         )
         keys = [(f"test_{'b' if name == 'polluter' else 'a'}.py::test_{name}", 0) for name in names]
         with journal.stage(StageRecord("unit")):

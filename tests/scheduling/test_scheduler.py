@@ -19,6 +19,10 @@ from simulation import Simulation
 FATES = [
     *[AttemptFacts("passed", seconds) for seconds in (0.001, 0.1, 0.1, 3)],
     AttemptFacts("skipped"),
+    AttemptFacts("skipped", reason="another"),
+    AttemptFacts("error", absent=True),
+    AttemptFacts("error", began=False),
+    AttemptFacts("failed", tolerated=True),
     AttemptFacts("failed", 0.1),
     AttemptFacts("failed", 0.1, spoiled=True),
     AttemptFacts("failed", 0.1, blame="contention"),
@@ -66,7 +70,7 @@ def never_on_a_drained_card_nor_beside_a_lone_retry(simulation, command):
     if isinstance(command, Run | Start):
         slot = simulation.scheduler.slots[command.slot]
         assert slot.cards.isdisjoint(simulation.drained)
-    if isinstance(command, Run) and command.trial.kind != "first":
+    if isinstance(command, Run) and command.trial.kind != "first" and not command.trial.case.groups:
         assert not slot.ran
     if isinstance(command, Run) and command.trial.kind == "contention":
         assert all(mate.state is SlotState.EMPTY for mate in slot.mates)
@@ -199,3 +203,20 @@ def test_reruns_do_not_put_maxfail_off():
         cards("0"), make_cases(30, reruns=1), lambda *_: AttemptFacts("failed"), Policy(maxfail=2)
     ).run()
     assert len(run.attempts) == 2
+
+
+@settings(max_examples=300)
+@given(cases=suites(), workers=st.integers(2, 5), sick=st.integers(0, 1), seed=st.integers(0, 99))
+def test_no_skip_rests_on_a_blind_card(cases, workers, sick, seed):
+    draw = random.Random(seed)
+    needs_gpu = {case for case in cases if draw.random() < 0.5}
+
+    def behave(trial, slot):
+        if slot == sick and trial.case in needs_gpu:
+            return AttemptFacts("skipped", reason=draw.choice("ab"))
+        return AttemptFacts("passed", draw.choice([0.001, 2]))
+
+    run = Simulation(cards(*"abcde"[:workers]), cases, behave).run()
+    assert outcomes(run) == ["passed"] * len(cases)
+    assert run.drained <= {"ab"[sick]}
+    assert not run.drained or all(slot != sick for tries in run.attempts.values() for _, _, slot in tries)

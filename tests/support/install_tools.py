@@ -63,6 +63,7 @@ def main():
     if args.run:
         return run_if_installed(args.run)
     from_conda_forge(TOOLS / "conda", PROGRAMS, PROGRAMS.values())
+    from_conda_forge(TOOLS / "native", ["ctest"], ["cmake", "gtest"])
     github_validator()
     browser()
     for version in PYTHONS:

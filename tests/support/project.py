@@ -43,6 +43,16 @@ class Run:
     def red_problems(self):
         return [problem["message"] for problem in self.results["problems"] if problem["red"]]
 
+    @property
+    def caveats(self):
+        return "\n".join(self.results["caveats"])
+
+    @property
+    def blocking(self):
+        """The names of the red tests that no rule tolerates."""
+        red = (test for test in self.results["tests"] if test["cause"] and not test.get("tolerated"))
+        return {test["id"].rpartition("::")[2] for test in red}
+
     def test(self, ending):
         [found] = [test for test in self.results["tests"] if test["id"].endswith(ending)]
         return found

@@ -17,7 +17,7 @@ def decoded(tmp_path, decoder):
     folder = tmp_path / "out"
 
     def decode(journal):
-        decoders.run_decoders(journal, env=os.environ, stop=Stop())
+        decoders.Decoders(journal, os.environ, Stop()).decode_all()
 
     run = Concluded(write_job(folder, RED, rules=rules_of(tmp_path, rule), during=decode))
     return sum(test.tolerated for test in run.report.tests), run.console

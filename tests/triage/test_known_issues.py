@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from rocm_ci.config.identity import JobId
 from rocm_ci.config.rules import MAX_PATTERN, MAX_RULES, load_rules
 from rocm_ci.errors import UsageError
+from rocm_ci.results.journal import Journal
 from rocm_ci.results.logs import FILE_LIMIT
 from rocm_ci.results.model import Execution
 from rocm_ci.results.names import wildcard
 from rocm_ci.triage import known_issues
-from rocm_ci.triage.known_issues import Rulebook, skipper
+from rocm_ci.triage.known_issues import KnownIssues, Rulebook
 from support.journals import Concluded, Ran, rules_of, write_job
 
 FFT = Ran(
@@ -131,13 +132,16 @@ def test_skipping_goes_by_id_mode_and_order(tmp_path):
     asan, plain = (
         Execution(JobId("n", mode, ()), "t", rules=rules_of(tmp_path, rules)) for mode in ("asan", "py3.12")
     )
+
+    def skipper(job):
+        return KnownIssues(Journal(tmp_path, job), None).skipped_by
+
     assert [skipper(asan)(name) for name in ("a.py::test_x[1]", "a.py::test_watched", "b.py::t")] == [
         "hangs",
         None,
         None,
     ]
     assert skipper(plain)("a.py::test_x") is None
-    assert skipper(Execution(asan.id, "t")) is None
 
 
 @pytest.mark.parametrize("condition", ["pattern: '(a+)+$'", "not: {pattern: '(a+)+$'}"])

@@ -5,6 +5,7 @@ A rule's condition is a mapping with one key:
 all, any                   a list of conditions
 not                        a condition
 text, pattern              a string to look for, in the log or in the enclosing `file`
+message                    a `text` or `pattern` condition on the fault's own message
 line                       a list of `text` and `pattern` conditions that hold on one line
 test, mode, arch, outcome  a list of alternatives
 file                       its `name`, its `decoder`, and the condition `when`
@@ -42,7 +43,7 @@ MAX_PATTERN = 2000
 
 _COMBINATIONS = ("all", "any", "not")
 _BEFORE_A_RUN = ("test", "mode", "arch")
-_IN_A_RULE = (*_BEFORE_A_RUN, "outcome", "log", "pattern", "line", "file", *_COMBINATIONS)
+_IN_A_RULE = (*_BEFORE_A_RUN, "outcome", "message", "log", "pattern", "line", "file", *_COMBINATIONS)
 _IN_A_FILE = ("text", "log", "pattern", "line", *_COMBINATIONS)
 _OUTCOMES = ("failed", "error", "crashed", "timeout", "flaky")
 
@@ -111,7 +112,7 @@ class _Reader:
             return {key: [item.choice(_OUTCOMES) for item in items]}
         if key == "line":
             return {key: [_search(item) for item in items]}
-        read = {"file": self._file, "pattern": _pattern}.get(key, _search)
+        read = {"file": self._file, "pattern": _pattern, "message": _message}.get(key, _search)
         return read(items[0]) if len(items) == 1 else {"all": [read(item) for item in items]}
 
     def _nested(self, node: Node, keys: tuple[str, ...]) -> Condition:
@@ -145,6 +146,12 @@ def _search(node: Node) -> Condition:
     if len(entries) != 1:
         raise node.error("expected text, or a mapping with one of `text` and `pattern`.")
     return _pattern(entries["pattern"]) if "pattern" in entries else _search(entries["text"])
+
+
+def _message(node: Node) -> Condition:
+    """A message is kept as one line, so any white space in the text stands for a space."""
+    search = _search(node)
+    return {"message": {"text": " ".join(search["text"].split())} if "text" in search else search}
 
 
 def _pattern(node: Node) -> Condition:

@@ -22,10 +22,6 @@ class Environment:
     def time_factor(self) -> float:
         return TIME_FACTOR if self.sanitized else 1.0
 
-    @property
-    def instrumented(self) -> bool:
-        return bool(self.sanitizer and self.sanitizer.instrumented)
-
     def test_env(self, reports: Path, env: Mapping[str, str]) -> dict[str, str]:
         """What test processes get, on top of `env`. Sanitizer reports go under `reports`."""
         return self.cache_env(env) | (self.sanitizer.test_env(reports, env) if self.sanitizer else {})

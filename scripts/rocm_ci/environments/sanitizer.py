@@ -13,11 +13,9 @@ from rocm_ci.config.plan import JobPlan
 from rocm_ci.environments.compilers import Compilers
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
-from rocm_ci.results.journal import Journal
 from rocm_ci.text import clip, read_log
 
 TIME_FACTOR = 3.0
-UNINSTRUMENTED = "no instrumented code was loaded"
 REPORT_NAME = "asan"
 
 _COMPILE_FLAGS = "-fsanitize=address -fno-omit-frame-pointer -g"
@@ -51,10 +49,12 @@ class Sanitizer:
     asan_suppressions: Path | None
     lsan_suppressions: Path | None
 
-    @property
-    def instrumented(self) -> bool:
-        """Whether any test process has loaded code that was built with the sanitizer."""
-        return _mark(self.witness).exists()
+    def take_mark(self) -> bool:
+        """Whether a test process has loaded code that was built with the sanitizer, since the last call."""
+        with suppress(OSError):
+            _mark(self.witness).rmdir()
+            return True
+        return False
 
     def build_env(self, env: Mapping[str, str]) -> dict[str, str]:
         link = "-fsanitize=address"
@@ -136,19 +136,6 @@ def summary(report: str) -> str:
     """The one line that names the fault and its place."""
     found = re.search(r"SUMMARY: (\w+Sanitizer: .*)", report) or _REPORT.search(report)
     return found[1] if found else report
-
-
-def judge_instrumentation(plan: JobPlan, seen: bool, journal: Journal) -> None:
-    """Flags a run in which the sanitizer had nothing to check, lest it look like one that found nothing."""
-    if not plan.sanitizer or seen:
-        return
-    cure = "Make `build` or `install` compile afresh with $CFLAGS, $CXXFLAGS and $LDFLAGS."
-    if not plan.uses_environment:
-        # What Bazel's tests load cannot be seen from here: its options are all the evidence.
-        cure = "As no Bazel option names the sanitizer, add --config=asan to the mode's `bazel-args`."
-    journal.label(UNINSTRUMENTED)
-    message = f"In mode {plan.mode}, {UNINSTRUMENTED}, so AddressSanitizer checked nothing of yours. {cure}"
-    (journal.problem if plan.sanitizer_required else journal.notice)(message)
 
 
 def _libraries(

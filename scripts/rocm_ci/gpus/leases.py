@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rocm_ci.config.plan import Stage
 from rocm_ci.errors import UnsoundError
@@ -22,6 +22,7 @@ class Lease:
     cards: frozenset[str] = frozenset()
     shared: bool = False  # Another worker holds one of these cards too.
     fenced: bool = False  # A CPU slot on a host with GPUs, which it must not touch.
+    model: str = field(default="", compare=False)  # What its GPUs are: their architecture and memory.
 
 
 def plan_leases(host: Host, stage: Stage, drained: Collection[str], require_gpus: bool) -> list[Lease]:
@@ -33,7 +34,12 @@ def plan_leases(host: Host, stage: Stage, drained: Collection[str], require_gpus
     held = [gpus] if stage.gpus == "all" else _deal(gpus, stage, stage.gpus, _workers(host, stage, gpus))
     holders = Counter(card for hand in held for card in _cards(hand))
     return [
-        Lease(tuple(gpu.index for gpu in hand), _cards(hand), any(holders[gpu.card] > 1 for gpu in hand))
+        Lease(
+            tuple(gpu.index for gpu in hand),
+            _cards(hand),
+            shared=any(holders[gpu.card] > 1 for gpu in hand),
+            model=", ".join(sorted(f"{gpu.arch} {round(gpu.vram_bytes / 2**32)}" for gpu in hand)),
+        )
         for hand in held
     ]
 

@@ -13,7 +13,6 @@ from rocm_ci.display import Display
 from rocm_ci.environments.environment import Environment
 from rocm_ci.environments.outputs import keep_artifacts
 from rocm_ci.environments.prepare import prepare
-from rocm_ci.environments.sanitizer import judge_instrumentation
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
@@ -26,16 +25,18 @@ from rocm_ci.processes.stop import Stop
 from rocm_ci.report.reproduce import reproduce_command
 from rocm_ci.results.history import History
 from rocm_ci.results.journal import Journal, new_token
+from rocm_ci.results.logs import logs_of
 from rocm_ci.results.model import Execution, StageRecord
 from rocm_ci.results.reader import read_results
 from rocm_ci.results.remaining import Remaining
-from rocm_ci.runner.context import CutShortError, JobFacts, StageContext
+from rocm_ci.runner.context import CutShortError, JobFacts, Rules, StageContext
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.stages.registry import run_stage
-from rocm_ci.triage.decoders import run_decoders
-from rocm_ci.triage.known_issues import skipper
+from rocm_ci.triage.decoders import Decoders
+from rocm_ci.triage.known_issues import KnownIssues
 
 DEFAULT_HASH_SEED = 1  # Fixed, so that shards on different runners collect alike.
+_SPLIT = "dealt-by.json"
 
 
 def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, commit: str | None) -> Execution:
@@ -99,6 +100,7 @@ class JobRun:
         try:
             with self._recording_faults():
                 self._show_host()
+                self._keep_split()
                 stages = [stage for stage in self.plan.stages if stage.name in self.left]
                 if kept := [stage for stage in stages if not self._left_out(stage)]:
                     self._run_stages(kept, scratch)
@@ -120,6 +122,19 @@ class JobRun:
                     command, env=os.environ, stop=self.stop, limit=SMI_SECONDS, on_output=self.display.say
                 )
 
+    def _keep_split(self) -> None:
+        """Shards are dealt by the history, so a shard keeps its own for a rerun that has to deal again."""
+        execution = self.journal.execution
+        if self.plan.shard:
+            folder = logs_of(self.journal.folder, execution.continues or "")
+            if folder and (folder / _SPLIT).is_file():
+                self.history = History.load(folder / _SPLIT)
+            pasts = {
+                (self.plan.mode, name): self.history.for_stage(self.plan.mode, name)
+                for name in execution.id.stages
+            }
+            self.journal.logs.keep(_SPLIT, History(pasts).to_json())
+
     def _left_out(self, stage: Stage) -> bool:
         """Records a stage that `too-few-gpus` skips. A broken runner or a rerun may not shed tests so."""
         broken = self.plan.require_gpus and not self.host.gpus
@@ -139,17 +154,23 @@ class JobRun:
                 plan_leases(self.host, stage, (), self.plan.require_gpus)
         shell = Shell(self.display, self.stop, self.journal.scrub, Path(self.journal.execution.directory))
         with prepare(self.plan, self.journal, shell, scratch, self.wheels) as project:
+            decoders = Decoders(self.journal, project.env, self.stop)
+            rules = KnownIssues(self.journal, decoders)
+            self.facts.judges_coverage = self._runs_whole_mode()
             for number, stage in enumerate(stages):
-                self._run_stage(stage, project, scratch / str(number))
-            self._wind_up(project)
+                self._run_stage(stage, project, rules, scratch / str(number))
+            if self.facts.coverage:
+                with self.display.section("Coverage"):
+                    self.facts.coverage()
+            decoders.decode_all()
 
-    def _run_stage(self, stage: Stage, project: Environment, scratch: Path) -> None:
+    def _run_stage(self, stage: Stage, project: Environment, rules: Rules, scratch: Path) -> None:
         self._raise_if_stopped()
         scratch.mkdir()
         plan, left = self.plan, self.left[stage.name]
         context = StageContext(
             *(plan, stage, self.journal, self.display, self.stop, self.host, project, scratch),
-            *(self.facts, self.history, left, skipper(self.journal.execution)),
+            *(self.facts, self.history, left, rules),
         )
         record = StageRecord(
             stage.name,
@@ -159,13 +180,19 @@ class JobRun:
             reproduce=reproduce_command(plan, stage),
             env=plan.env | stage.env,
             whole=left.whole,
+            instrumented=False if plan.sanitizer else None,
         )
         with self.display.section(f"Stage {stage.name}"), self._journalled(record, stage):
             self._check_can_start(context)
             self.facts.probed.clear()
             context.leases = healthy_leases(context)
             with KfdWatch(self.host) as watch:
-                run_stage(context)
+                try:
+                    run_stage(context)
+                finally:
+                    if project.sanitizer and project.sanitizer.take_mark():
+                        self.journal.instrumented()
+                    context.check_space()
                 self._raise_if_stopped()
                 if watch.opened() is False and context.leases[0].devices and stage.holds_gpus:
                     self._judge_gpu_use(stage)
@@ -212,16 +239,10 @@ class JobRun:
                 "set `gpus: 0`; to turn this check off, `check-gpu-use: false` (or --no-check-gpu-use)."
             )
 
-    def _wind_up(self, project: Environment) -> None:
-        planned = self.journal.execution.id.stages
-        whole = all(name in self.left and self.left[name].whole for name in planned)
-        if self.facts.coverage:
-            part_of_mode = self.plan.shard or self.plan.narrowed or set(self.plan.mode_stages) - set(planned)
-            with self.display.section("Coverage"):
-                self.facts.coverage(whole and not part_of_mode)
-        if whole:
-            judge_instrumentation(self.plan, self.facts.instrumented or project.instrumented, self.journal)
-        run_decoders(self.journal, env=project.env, stop=self.stop)
+    def _runs_whole_mode(self) -> bool:
+        names = {*self.journal.execution.id.stages, *self.plan.mode_stages}
+        whole = all(name in self.left and self.left[name].whole for name in names)
+        return whole and not self.plan.shard and not self.plan.narrowed
 
     def _raise_if_stopped(self) -> None:
         if self.stop.reason:

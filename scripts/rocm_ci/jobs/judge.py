@@ -9,6 +9,7 @@ from rocm_ci.results.history import History
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Job, Results
 from rocm_ci.results.reader import read_results
+from rocm_ci.triage.advice import caveats
 from rocm_ci.triage.changes import Baseline
 from rocm_ci.triage.report import Report, analyse
 
@@ -23,8 +24,10 @@ def judge(
 ) -> Report:
     """Judges results, finished or not, and writes nothing. With `all_shards`, a missing shard is a fault."""
     results = read_results(source) if isinstance(source, Path) else source
-    check_completeness(results, all_shards)
-    return analyse(results, baseline=baseline, history=history, processes=processes)
+    report = analyse(results, baseline=baseline, history=history, processes=processes)
+    check_completeness(report, all_shards)
+    report.caveats[:0] = caveats(report)
+    return report
 
 
 def red_stages(report: Report, job: Job) -> set[str]:

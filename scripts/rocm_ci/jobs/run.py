@@ -29,7 +29,6 @@ from rocm_ci.results.history import History
 from rocm_ci.results.journal import JOURNAL, Journal
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Execution, Problem
-from rocm_ci.results.reader import read_results
 from rocm_ci.results.remaining import Remaining, continue_job, remaining
 from rocm_ci.triage.report import Report
 
@@ -93,7 +92,7 @@ def run(job: Assignment, display: Display) -> Report:
         left = dict.fromkeys(execution.id.stages, Remaining())
         if job.rerun_of:
             merge([job.rerun_of], out, lambda found: found.planned == plan.job_id())
-            earlier = read_results(out)
+            earlier = judge(out)
             for same in earlier.jobs[:1]:
                 continue_job(same, execution)
                 left = remaining(same, earlier)
@@ -110,7 +109,7 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
     if is_being_written(source):
         raise UsageError(f"a run is still writing to {source}. Wait for it to end.")
     source, out = source.absolute(), out.absolute()
-    earlier = read_results(source)
+    earlier = judge(source)
     work = [
         (job, _plan_of(job.first, source), left)
         for job in earlier.jobs

@@ -1,13 +1,21 @@
-"""Checks what only a run's whole results can show: that its shards add up, and that something ran."""
+"""Checks what only whole results show: that shards add up, something ran, and the sanitizer had work."""
 
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from rocm_ci.results.model import IMPORTED, Job, Problem, Results, StageRecord
+from rocm_ci.results.model import IMPORTED, Execution, Job, Notice, Problem, Results, StageRecord
 from rocm_ci.results.names import without_addresses
 
 DIGEST_RANGE = 2**128
+UNINSTRUMENTED = "no instrumented code was loaded"
+_OF_THE_RUNNER = (
+    "shard",
+    "interpreter",
+    "workers",
+    "workers_per_card",
+    "narrowed",
+)  # Shards may differ here.
 
 
 def add_to_digest(start: tuple[int, int], ids: Iterable[str]) -> tuple[int, int]:
@@ -25,7 +33,11 @@ _Part = tuple[Job, StageRecord]
 
 def check_completeness(results: Results, all_shards: bool = False) -> None:
     """Adds a problem for each gap in the results. One shard, by itself, is not the whole."""
-    ran = {(test.job.id.name, test.mode, test.stage) for test in results.tests if test.outcome != "skipped"}
+    ran = {
+        (test.job.id.name, test.mode, test.stage, test.waived and test.attempts[-1].phase == "import")
+        for test in results.tests
+        if test.outcome != "skipped"
+    }
     for (name, mode), stages in _parts_by_mode(results).items():
         complete = set()
         for stage, parts in stages.items():
@@ -34,8 +46,10 @@ def check_completeness(results: Results, all_shards: bool = False) -> None:
             results.problems += [Problem(fault, "unsound", job=parts[0][0], stage=stage) for fault in faults]
             if not missing and not faults:
                 complete.add(stage)
-        idle = {stage for stage in complete if (name, mode, stage) not in ran}
-        results.problems += _nothing_ran(mode, stages, idle)
+        untested = {stage for stage in complete if (name, mode, stage, False) not in ran}
+        idle = {stage for stage in untested if (name, mode, stage, True) not in ran}
+        results.problems += _nothing_ran(mode, stages, idle, untested)
+        _check_instrumentation(results, stages, idle)
 
 
 def _parts_by_mode(results: Results) -> dict[tuple[str, str], dict[str, list[_Part]]]:
@@ -67,12 +81,33 @@ def _shard_faults(parts: list[_Part], missing: list[str]) -> Iterator[str]:
         yield f"{where}: shard {', '.join(missing)} is missing. Report all shards together."
     if doubled:
         yield f"{where}: shard {', '.join(doubled)} is here more than once. Report each shard once."
+    yield from (f"{where}: {fault}" for fault in _unlike([job.first for job, _ in parts if job.id.shard]))
     if 0 < sum(stage.skipped for _, stage in sharded) < len(sharded):
         yield f"{where}: some shards had too few GPUs, so their tests never ran. Give them like runners."
     if len({shard.of for shard, _ in sharded}) > 1:
         yield f"{where}: these shards come from splits of different sizes. Report the shards of one run."
     elif not doubled and not _missing_shards(parts):
         yield from _coverage_faults(where, [stage for _, stage in sharded])
+
+
+def _unlike(shards: list[Execution]) -> Iterator[str]:
+    """Each shard of one commit may pass, and each of another, though neither commit does."""
+    if len(commits := sorted({shard.commit or "unknown" for shard in shards})) > 1:
+        yield f"the shards tested different commits ({', '.join(commits)}). Report the shards of one commit."
+    settings = [_settings(shard) for shard in shards]
+    names = {name for one in settings for name in one if any(one[name] != two.get(name) for two in settings)}
+    if names:
+        yield f"the shards had different settings ({', '.join(sorted(names))}). Give them all the same."
+
+
+def _settings(shard: Execution) -> dict[str, object]:
+    plan = dict(shard.plan or {})
+    stages = plan.pop("stages", None)
+    settings = {**plan, "known issues": shard.rules, "PYTHONHASHSEED": shard.hash_seed}
+    for stage in stages if isinstance(stages, list) else ():
+        if isinstance(stage, dict):
+            settings |= {f"{key} of {stage.get('name')}": value for key, value in stage.items()}
+    return {name: value for name, value in settings.items() if name.partition(" ")[0] not in _OF_THE_RUNNER}
 
 
 def _coverage_faults(where: str, stages: list[StageRecord]) -> Iterator[str]:
@@ -88,21 +123,60 @@ def _coverage_faults(where: str, stages: list[StageRecord]) -> Iterator[str]:
         yield f"{where}: the shards do not cover the collection exactly once. {cure}"
 
 
-def _nothing_ran(mode: str, stages: dict[str, list[_Part]], idle: set[str]) -> Iterator[Problem]:
+def _nothing_ran(
+    mode: str, stages: dict[str, list[_Part]], idle: set[str], untested: set[str]
+) -> Iterator[Problem]:
+    """`untested` stages are `idle`, or have only files that rules let fail to import."""
     job = next(iter(stages.values()))[0][0]
     advice = "every test was skipped or deselected."
+    if untested > idle:
+        advice = "no test was left once its files had failed to import."
     if job.id.mode == IMPORTED:
         advice = "the files hold no test, or only skipped ones."
     optional = {name for parts in stages.values() for part, _ in parts for name in part.first.may_fail}
     every = {*stages, *job.first.mode_stages}
-    if idle.issuperset(every - optional or every):
+    if untested.issuperset(every - optional or every):
         yield Problem(
             f"Nothing ran in {mode}: {advice} Check the arguments and the skips.", "unsound", job=job
         )
-    if idle.issuperset(every):
+    if untested.issuperset(every):
         return
     for name in sorted(idle):
         job, stage = stages[name][0]
         if not stage.allow_empty:
             message = f"Nothing ran in {mode}, {name}: {advice} Set `allow-empty: true` if that is expected."
             yield Problem(message, "unsound", job=job, stage=name)
+
+
+def _check_instrumentation(results: Results, stages: dict[str, list[_Part]], idle: set[str]) -> None:
+    """Flags a sanitizer that had nothing to check, lest it look like one that found nothing."""
+    jobs = list(dict.fromkeys(job for parts in stages.values() for job, _ in parts))
+    records = [stage for job in jobs for stage in job.stages if not stage.skipped]
+    # Older results hold this judgement as a problem, and no record of what each stage loaded.
+    if not any(stage.instrumented is False for stage in records):
+        return
+    seen = {one.name for one in records if one.instrumented or (one.instrumented is None and one.ended)}
+    ended = [{stage.name for stage in job.stages if stage.ended}.issuperset(job.id.stages) for job in jobs]
+    job, plan = jobs[0], jobs[0].first.plan or {}
+    if not all(ended):
+        return  # It is red already, and a rerun will judge.
+    if seen:
+        job.first.labels += [
+            f"The stage {name} loaded no instrumented code, so the sanitizer checked nothing of yours there."
+            for name in dict.fromkeys(stage.name for stage in records)
+            if name not in seen | idle
+        ]
+        return
+    job.first.labels.append(UNINSTRUMENTED)
+    elsewhere = not plan.get("narrowed") and not stages.keys() >= set(job.first.mode_stages)
+    if not results.merged and (elsewhere or any(map(_missing_shards, stages.values()))):
+        return  # Another job may have loaded some, so the merge will judge.
+    cure = "Make `build` or `install` compile afresh with $CFLAGS, $CXXFLAGS and $LDFLAGS."
+    if not any(stage.traits.uses_environment for stage in records):
+        # What Bazel's tests load cannot be seen from here: its options are all the evidence.
+        cure = "As no Bazel option names the sanitizer, add --config=asan to the mode's `bazel-args`."
+    message = f"In mode {job.id.mode}, {UNINSTRUMENTED}, so AddressSanitizer checked nothing of yours. {cure}"
+    if plan.get("sanitizer_required"):
+        results.problems.append(Problem(message, job=job))
+    else:
+        results.notices.append(Notice(message, job))

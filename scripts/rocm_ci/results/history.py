@@ -52,10 +52,13 @@ class History:
             return cls(fault=f"{path} is damaged")
 
     def save(self, path: Path) -> None:
+        path.write_bytes(self.to_json())
+
+    def to_json(self) -> bytes:
         stages = [
             {"mode": mode, "stage": stage, "tests": tests} for (mode, stage), tests in self._stages.items()
         ]
-        path.write_text(json.dumps({"format": FORMAT, "stages": stages}, separators=(",", ":")), "ascii")
+        return json.dumps({"format": FORMAT, "stages": stages}, separators=(",", ":")).encode()
 
     def updated(self, results: Results) -> "History":
         """The history with this run added. Past the size limit, the tests that ran longest ago go."""

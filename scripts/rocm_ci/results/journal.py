@@ -11,16 +11,29 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import MISSING, asdict, fields
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UnsoundError
 from rocm_ci.results.logs import LogStore
-from rocm_ci.results.model import FORMAT, Attempt, Execution, Finding, Severity, StageRecord, TestKey
-from rocm_ci.text import Scrubber, one_line, slug
+from rocm_ci.results.model import (
+    FAILURES,
+    FORMAT,
+    Attempt,
+    Execution,
+    Fault,
+    Finding,
+    Severity,
+    StageRecord,
+    TestKey,
+)
+from rocm_ci.text import MESSAGE_LIMIT, Scrubber, one_line, slug
 
 JOURNAL = "journal.jsonl"
+
+FAULT_MESSAGE_LIMIT = 4000
 
 Selected = tuple[str, int, int | None]
 
@@ -46,6 +59,8 @@ class Journal:
         self.scrub = scrub or Scrubber()
         self.logs = LogStore(folder, execution.token, self.scrub)
         self._directory = ""
+        self._scrubbed_keys: dict[TestKey, TestKey] = {}
+        self._taken: set[TestKey] = set()
         self._path = folder / JOURNAL
         self._file = self._path.open("a+b", buffering=0)
         size = self._file.tell()
@@ -73,6 +88,8 @@ class Journal:
 
     def select_files(self, files: list[tuple[str | None, list[Selected]]]) -> None:
         """Lists several files' tests in one record, so that a killed run lists all of them or none."""
+        if self.scrub:
+            files = [(path, [(*self._key(test[:2]), test[2]) for test in tests]) for path, tests in files]
         files = [(path and self._from_job(path), tests) for path, tests in files]
         self._write({"event": "selected", "files": files})
 
@@ -82,18 +99,41 @@ class Journal:
 
     def attempt(self, test: TestKey, attempt: Attempt) -> None:
         """Records an attempt. It selects the test too, if `select` has not."""
-        record: dict[str, Any] = {"event": "attempt", "test": test}
+        record: dict[str, Any] = {"event": "attempt", "test": self._key(test)}
+        if len(attempt.message) > MESSAGE_LIMIT and attempt.outcome in FAILURES:
+            attempt.faults = attempt.all_faults  # Rules read the message beyond its first line's length.
         if attempt.message:
             attempt.message = one_line(self.scrub(attempt.message))
         for name, default in _ATTEMPT_DEFAULTS:
             if (value := getattr(attempt, name)) != default:
                 record[name] = value
+        if attempt.faults:
+            record["faults"] = list(map(self._fault, attempt.faults))
         if attempt.location:
             record["location"] = (self._from_job(attempt.location[0]), attempt.location[1])
         self._write(record)
 
     def finding(self, test: TestKey, finding: Finding) -> None:
-        self._write({"event": "finding", "test": test, **asdict(finding)})
+        self._write({"event": "finding", "test": self._key(test), **asdict(finding)})
+
+    def withdraw(self, tests: Iterable[TestKey], whole: bool = False) -> None:
+        """Takes back what a blind card gave: each test's last attempt, or with `whole` the tests."""
+        self._write({"event": "withdrawn", "tests": list(map(self._key, tests)), "whole": whole})
+
+    def owe_teardown(self, worker: int, scope: str, owed: bool) -> None:
+        """Records that a worker set up, or tore down, a fixture that the tests under `scope` share."""
+        self._write({"event": "teardown", "worker": worker, "scope": scope, "owed": owed})
+
+    def owe_coverage(self, owed: bool) -> None:
+        self._write({"event": "coverage", "owed": owed})
+
+    def instrumented(self) -> None:
+        """Records that the stage loaded code which was built with the sanitizer."""
+        self._write({"event": "instrumented"})
+
+    def flaky_is_red(self) -> None:
+        """Records that the stage's own arguments ask for it."""
+        self._write({"event": "flaky-is-red"})
 
     def gpu_time(self, seconds: Mapping[str, float], restart_seconds: float = 0, lazy: bool = False) -> None:
         self._write({"event": "gpu-time", "seconds": seconds, "restarts": restart_seconds, "lazy": lazy})
@@ -110,13 +150,26 @@ class Journal:
         self._write({"event": "notice", "message": message})
 
     def label(self, label: str) -> None:
-        """Qualifies the verdict, as "no instrumented code was loaded" does."""
+        """Qualifies the verdict."""
         self._write({"event": "label", "label": label})
 
     def end(self) -> None:
         """Records the execution's end, without which it reads as cut short."""
         self._write({"event": "end", "ended": time.time()})
         self._file.close()
+
+    def _key(self, test: TestKey) -> TestKey:
+        """The key under which a test is stored. Ids that scrub alike get occurrences, and so stay apart."""
+        if not self.scrub or "***" not in (name := self.scrub(test[0])):
+            return test
+        if test not in self._scrubbed_keys:
+            free = next(number for number in count(test[1]) if (name, number) not in self._taken)
+            self._scrubbed_keys[test] = (name, free)
+            self._taken.add((name, free))
+        return self._scrubbed_keys[test]
+
+    def _fault(self, fault: Fault) -> dict[str, Any]:
+        return {**asdict(fault), "message": one_line(self.scrub(fault.message), FAULT_MESSAGE_LIMIT)}
 
     def _from_job(self, path: str) -> str:
         return os.path.normpath(Path(self._directory, path)) if self._directory else path

@@ -2,9 +2,12 @@
 
 import os
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.errors import UnsoundError
+from rocm_ci.results.model import Fault
 from rocm_ci.text import LOG_LIMIT, Scrubber, clip, printable, slug
 
 LOGS_BUDGET = 48 * 2**20  # Past it, each further log is cut to SHORT_LOG_LIMIT.
@@ -12,6 +15,7 @@ SHORT_LOG_LIMIT = 8 * 1024
 FILES_BUDGET = 32 * 2**20
 FILE_LIMIT = 4 * 2**20
 FILES_PER_TEST = 50
+FAULTS_PER_ATTEMPT = 1000
 LEFT_OUT = "rocm-ci-left-out.txt"
 
 
@@ -56,6 +60,18 @@ class LogStore:
         self._write(relative, data)
         return relative
 
+    def save_faults(self, name: str, faults: Sequence[tuple[Fault, str]]) -> tuple[Fault, ...]:
+        """Gives each fault its text as a log of its own."""
+        distinct = list(
+            {(fault.outcome, fault.message, text): (fault, text) for fault, text in faults}.values()
+        )
+        saved = [
+            replace(fault, log=self.save(name, text) if text and text != fault.message else "")
+            for fault, text in distinct[:FAULTS_PER_ATTEMPT]
+        ]
+        lost = sorted({fault.outcome for fault, _ in distinct[FAULTS_PER_ATTEMPT:]})
+        return (*saved, *(Fault(outcome, "It had more faults than are kept.", "") for outcome in lost))
+
     def keep_files(self, name: str, source: Path) -> str | None:
         """Copies what a test left behind, the last-numbered files first, since rules read those."""
         files = [path for path in source.rglob("*") if path.is_file() and not path.is_symlink()]
@@ -74,6 +90,10 @@ class LogStore:
             note = "rocm-ci left out these files, being unreadable or over its limits:\n"
             self._write(f"{relative}/{LEFT_OUT}", clip(note + "\n".join(left_out), SHORT_LOG_LIMIT).encode())
         return relative
+
+    def keep(self, name: str, data: bytes) -> None:
+        """Saves a file of rocm-ci's own."""
+        self._write(f"{self._home}/{name}", data)
 
     def keep_artifact(self, name: str, data: bytes) -> int:
         """Saves one of the job's artifacts, and returns its size."""

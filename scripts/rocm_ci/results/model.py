@@ -1,5 +1,6 @@
 """The results of a run, as read from its journal. Every report renders these types."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -25,6 +26,20 @@ Seconds = Annotated[float, msgspec.Meta(ge=0, lt=1e11)]  # Bounded, so that dama
 TestKey = tuple[str, int]  # A test within one stage: its id and its occurrence.
 
 
+# A Bazel target, or a shard of one, as against one of its cases.
+_TARGET = re.compile(r"(?:@[^/]*)?//(?:(?!::).)*(?:::shard \d+)?")
+
+
+@dataclass(slots=True)
+class Fault:
+    """What a rule covers: one failed phase or subtest of an attempt, or its process's ending."""
+
+    outcome: Outcome
+    message: str = ""
+    log: str | None = None  # Its own evidence. None: the attempt's log. Empty: it has only its message.
+    own_files: bool = True  # False where other red cases left files in the same folder.
+
+
 @dataclass(slots=True)
 class Attempt:
     outcome: Outcome
@@ -35,25 +50,29 @@ class Attempt:
     slot: int | None = None  # The lane that this worker and its replacements ran in.
     signal: str | None = None
     pid: int | None = None  # Of a process that crashed or hung.
-    phase: str | None = None  # import, setup, call or teardown.
+    phase: str | None = None  # import, setup, call or teardown; or unfinished, if tests after it never ran.
     message: str = ""  # One line. For a skip, its reason.
     log: str | None = None  # Relative to the result folder, as `files` is.
     files: str | None = None  # A folder with what the test left in $ROCM_CI_TEST_DIR.
-    location: tuple[str, int] | None = (
-        None  # The failing line; the path is relative to `Execution.directory`.
-    )
+    location: tuple[str, int] | None = None  # The failing line, from `Execution.directory`.
     properties: tuple[tuple[str, str], ...] = ()
     shortened: bool = False  # It timed out under the shorter limit of a hanging family.
     experiment: bool = False  # Beyond the user's reruns: its pass counts only if the finding excuses.
     conclusive: bool = False  # No later pass makes up for this failure: a sanitizer's report.
     signature: str | None = None  # The known kind of failure that steered its retry.
+    faults: tuple[Fault, ...] = ()  # Empty where its one fault has the attempt's own message and log.
+    status: int | None = None  # The exit status of the program that ran this case, if it is known.
+
+    @property
+    def all_faults(self) -> tuple[Fault, ...]:
+        return (self.faults or (Fault(self.outcome, self.message),)) if self.outcome in FAILURES else ()
 
 
 @dataclass(slots=True)
 class Finding:
     """What the retries of one test showed."""
 
-    kind: Literal["reproducible", "device", "contention", "passed in a fresh process"]
+    kind: Literal["reproducible", "device", "contention", "passed in a fresh process", "passed in place"]
     message: str
     excused: bool = False  # Its first card was drained, or shared at the time.
     neighbours: tuple[str, ...] = ()  # Tests that shared its card.
@@ -78,6 +97,7 @@ class StageRecord:
     gpu_seconds: dict[str, Seconds] = field(default_factory=dict)  # By the keys of GPU_TIME_USES.
     restart_seconds: Seconds = 0.0  # The part of start-up that replacement workers took.
     lazy: bool = False
+    instrumented: bool | None = None  # Whether it loaded code built with the sanitizer, if that was watched.
 
     @property
     def traits(self) -> Kind:
@@ -124,6 +144,8 @@ class Job:
     first: Execution
     reruns: list[Execution] = field(default_factory=list)
     tests: list["TestResult"] = field(default_factory=list, repr=False)
+    strict_stages: set[str] = field(default_factory=set)  # Those whose own arguments make `flaky` red.
+    owes_coverage: bool = False  # Its threshold is yet to be judged.
 
     def __post_init__(self) -> None:
         self.id = self.first.id
@@ -155,9 +177,11 @@ class TestResult:
     outcome: Outcome = "not-run"
     finding: Finding | None = None
     unreached: bool = False  # It stands for a whole stage that never listed its tests.
+    owed: bool = False  # Its result proves too little, as when its fixture was never torn down.
     # Filled in by triage.
     cause: str | None = None
     tolerated: bool = False
+    waived: bool = False  # Rules ask to tolerate all its faults, even if they may not.
 
     @property
     def mode(self) -> str:
@@ -166,7 +190,14 @@ class TestResult:
     @property
     def red(self) -> bool:
         """Whether its outcome is red, tolerated or not; see `blocks`."""
-        return self.outcome in RED or (self.outcome == "flaky" and self.job.first.flaky_is_red)
+        if self.outcome == "flaky":
+            return self.job.first.flaky_is_red or self.stage in self.job.strict_stages
+        return self.outcome in RED
+
+    def stands_in(self, attempt: Attempt) -> bool:
+        """Whether this failure stands for tests that did not run, as a file's or a dead program's does."""
+        is_program = self.id == self.stage or bool(_TARGET.fullmatch(self.id))
+        return attempt.phase in ("import", "unfinished") or (is_program and attempt.outcome != "failed")
 
     @property
     def blocks(self) -> bool:

@@ -2,6 +2,7 @@
 
 import gc
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from rocm_ci.results.model import (
     TestResult,
     final_outcome,
 )
+from rocm_ci.results.names import covering
 from rocm_ci.text import one_line
 
 Record = dict[str, Any]
@@ -92,6 +94,9 @@ class _Reader:
         self._abandoned: dict[tuple[Job, str], str] = {}  # The reasons, by stage.
         self._execution: Execution | None = None
         self._stage: StageRecord | None = None
+        # By worker and scope: for each teardown that is owed, how many tests the worker had run before.
+        self._teardowns: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
+        self._ran_in: defaultdict[int | None, list[TestResult]] = defaultdict(list)  # By worker.
         self._damaged: list[int] = []
         self._torn: int | None = None
         self._handlers: dict[str, Callable[[Record], None]] = {
@@ -101,6 +106,11 @@ class _Reader:
             "collection": self._on_collection,
             "attempt": self._on_attempt,
             "finding": self._on_finding,
+            "withdrawn": self._on_withdrawn,
+            "teardown": self._on_teardown,
+            "coverage": self._on_coverage,
+            "instrumented": self._on_instrumented,
+            "flaky-is-red": lambda _: self._job.strict_stages.add(self._open_stage().name),
             "gpu-time": self._on_gpu_time,
             "problem": self._on_problem,
             "notice": self._on_notice,
@@ -178,7 +188,19 @@ class _Reader:
         if self._execution and self._execution.ended is None:
             message = "The run was cut short: its supervisor was killed, or is still running."
             self._results.problems.append(Problem(message, "unsound", None, True, self._job))
-        self._execution = self._stage = None
+        self._execution = None
+        self._leave_stage()
+
+    def _leave_stage(self) -> None:
+        """If it was cut short, marks the tests whose fixtures were never torn down."""
+        for (worker, scope), starts in self._teardowns.items():
+            if starts and self._stage and self._stage.ended is None:
+                within = covering([scope])
+                for test in self._ran_in[worker][starts[0] :]:
+                    test.owed |= scope in ("", ".") or within(test.id)
+        self._teardowns.clear()
+        self._ran_in.clear()
+        self._stage = None
         self._stage_tests: dict[TestKey, TestResult] = {}
 
     def _on_job(self, record: Record) -> None:
@@ -226,11 +248,36 @@ class _Reader:
         test.attempts.append(attempt)
         if attempt.outcome != "not-run":
             self._waiting.discard((test.id, test.occurrence))
+            test.owed = False
+            if self._teardowns and attempt.outcome != "skipped":
+                self._ran_in[attempt.worker].append(test)
         if self._ran_before and _ran(attempt):
             self._ran_before.discard((test.id, test.occurrence))
 
     def _on_finding(self, record: Record) -> None:
         self._test(*convert(record["test"], TestKey)).finding = convert(record, Finding)
+
+    def _on_withdrawn(self, record: Record) -> None:
+        for key in convert(record["tests"], list[TestKey]):
+            if record["whole"]:
+                del self._stage_tests[key]
+            else:  # An attempt from an earlier execution must not stand in for it.
+                self._stage_tests[key].attempts[-1:] = []
+                self._stage_tests[key].owed = True
+
+    def _on_teardown(self, record: Record) -> None:
+        worker, scope = convert((record["worker"], record["scope"]), tuple[int, str])
+        starts = self._teardowns[worker, scope]
+        if record["owed"]:
+            starts.append(len(self._ran_in[worker]))
+        else:
+            del starts[-1:]
+
+    def _on_coverage(self, record: Record) -> None:
+        self._job.owes_coverage = convert(record["owed"], bool)
+
+    def _on_instrumented(self, record: Record) -> None:
+        self._open_stage().instrumented = True
 
     def _on_gpu_time(self, record: Record) -> None:
         stage = self._open_stage()
@@ -256,11 +303,11 @@ class _Reader:
         if whole:
             self._redone.add(stage.name)
         self._clear(stage.name, whole)
-        self._stage, self._stage_tests = None, {}
+        self._leave_stage()
 
     def _on_stage_abandoned(self, record: Record) -> None:
         self._abandoned[self._job, self._open_stage().name] = convert(record["reason"], str)
-        self._stage, self._stage_tests = None, {}
+        self._leave_stage()
 
     def _on_end(self, record: Record) -> None:
         self._open_execution().ended = convert(record["ended"], Seconds)

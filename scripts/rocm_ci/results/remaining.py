@@ -13,10 +13,11 @@ class Remaining:
     whole: bool = True  # Those are all its tests.
     red: frozenset[TestKey] = frozenset()
     begun: bool = False
+    known: frozenset[str] | None = None  # If it was cut short, all its ids: its workers may have had more.
 
 
 def remaining(job: Job, results: Results) -> dict[str, Remaining]:
-    """By stage. Stages with nothing to do are left out."""
+    """What a rerun must run of each stage, given judged results. Stages with nothing to do are left out."""
     problems = [problem for problem in results.problems if problem.job is job and problem.red]
     left = {}
     for name in job.id.stages:
@@ -24,27 +25,27 @@ def remaining(job: Job, results: Results) -> dict[str, Remaining]:
         tests = [test for test in job.tests if test.stage == name]
         listed = {(test.id, test.occurrence): test for test in tests if not test.unreached}
         red = {key for key, test in listed.items() if test.outcome in RED}
+        due = {key for key, test in listed.items() if test.owed or (key in red and not test.tolerated)}
         begun = not all(record.skipped for record in records)
         # A shard keeps the tests that it was dealt: another history would deal it others.
         dealt = set(listed) if listed and any(record.collection for record in records) else None
         whole = Remaining(dealt, True, frozenset(red), begun)
         lasting = any(not problem.interruption for problem in problems if problem.stage in (name, None))
-        if not records or len(listed) < len(tests) or lasting:
+        if not records or len(listed) < len(tests) or lasting or job.owes_coverage:
             left[name] = whole
-        elif red or not records[-1].ended:
+        elif due or not records[-1].ended:
             traits = records[-1].traits
             by_test = traits.lists or (traits.has_targets and records[-1].ended)
-            left[name] = Remaining(red, False, frozenset(red), begun) if by_test else whole
-    if (
-        problems and not left and job.id.stages
-    ):  # It was cut short after its last test, and has only to finish.
+            known = None if records[-1].ended or job.id.shard else frozenset(name for name, _ in listed)
+            left[name] = Remaining(due, False, frozenset(red), begun, known) if by_test else whole
+    if problems and not left and job.id.stages:  # It was cut short after its last test.
         left[job.id.stages[-1]] = Remaining(set(), False, begun=True)
     return left
 
 
 def can_continue(results: Results) -> bool:
     """Whether a rerun could make these a gate's verdict. Otherwise the job runs afresh."""
-    damaged = any(problem.job is None for problem in results.problems)
+    damaged = any(problem.red and problem.job is None for problem in results.problems)
     return any(job.stages for job in results.jobs) and not damaged and not results.partial
 
 

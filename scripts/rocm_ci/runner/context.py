@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.config.variables import expand
@@ -15,11 +17,27 @@ from rocm_ci.gpus.topology import Host
 from rocm_ci.processes.stop import Stop
 from rocm_ci.results.history import History
 from rocm_ci.results.journal import Journal
+from rocm_ci.results.model import Attempt
 from rocm_ci.results.remaining import Remaining
+
+_LEAST_SPACE = 64 * 1024
 
 
 class CutShortError(UnsoundError):
     """A stage could not run all of its tests. Running the rest later makes up for it."""
+
+
+class Rules(Protocol):
+    """The judgements that running needs of the known issues."""
+
+    may_skip: bool
+    may_tolerate: bool
+
+    def skipped_by(self, test_id: str) -> str | None:
+        """The name of the rule that skips this test."""
+
+    def tolerates(self, stage: str, test_id: str, attempt: Attempt) -> bool:
+        """Whether rules cover every fault of an attempt whose logs are saved."""
 
 
 @dataclass
@@ -28,9 +46,9 @@ class JobFacts:
 
     drained: set[str] = field(default_factory=set)  # Cards.
     probed: set[str] = field(default_factory=set)  # Cards that passed their probe before this stage.
-    instrumented: bool = False  # Code built with the sanitizer was loaded.
     coverage_files: list[Path] = field(default_factory=list)  # From pytest-cov, one for each worker.
-    coverage: Callable[[bool], None] | None = None  # Reports pytest-cov's figure; judges it if told to.
+    coverage: Callable[[], None] | None = None  # Reports pytest-cov's figure.
+    judges_coverage: bool = False  # This execution runs all of the mode's tests.
     junit_paths: dict[str, Path] = field(default_factory=dict)  # By stage: pytest's --junitxml.
     misused: bool = False  # pytest refused its arguments.
 
@@ -54,13 +72,26 @@ class StageContext:
     facts: JobFacts
     history: History
     left: Remaining  # In a rerun, what is left of the stage.
-    skip: Callable[[str], str | None] | None  # From a test's id to the known issue that skips it.
+    rules: Rules
     leases: list[Lease] = field(default_factory=list)  # One for each worker, on healthy cards only.
 
     @property
     def directory(self) -> Path:
         """Where the stage's processes run."""
         return Path(os.path.realpath(Path(self.journal.execution.directory, self.stage.directory)))
+
+    def check_space(self) -> None:
+        """Raises if a temporary folder is full: output is then lost, and no test is to blame for failing."""
+        own = {**self.project.configured, **self.stage.env}.get("TMPDIR") or self.project.env.get("TMPDIR")
+        for folder in filter(None, [self.scratch.parent.parent, own]):
+            with suppress(OSError):
+                disk = os.statvfs(folder)
+                no_room = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_SPACE
+                if no_room or (disk.f_files and not disk.f_favail):
+                    raise CutShortError(
+                        f"No space is left in the temporary folder {folder}. "
+                        "Free some, or set TMPDIR to a larger disk."
+                    )
 
     def variables(self, test_dir: Path | str) -> dict[str, str]:
         """The project's variables, with the config's and the stage's."""

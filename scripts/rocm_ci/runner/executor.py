@@ -13,7 +13,7 @@ from rocm_ci.processes.commands import TICK
 from rocm_ci.processes.process import Process
 from rocm_ci.processes.stacks import StackDump
 from rocm_ci.runner.endings import Ending
-from rocm_ci.runner.selection import Listing
+from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.commands import Run
 from rocm_ci.scheduling.retries import Trial
 from rocm_ci.scheduling.time_limits import Limit
@@ -29,7 +29,15 @@ class Halt(NamedTuple):
     reason: str
 
 
-Event = Listing | Ready | Ending | Halt
+class Blind(NamedTuple):
+    """The card of this slot collected other tests than the others did."""
+
+    slot: int
+    how: str
+    unlisted: list[Unlisted]  # What the stage's listing took from it, and other cards disprove.
+
+
+Event = Listing | Ready | Ending | Halt | Blind
 
 
 class State(Enum):
@@ -141,7 +149,7 @@ class Worker(ABC):
 
 
 class Executor(Protocol):
-    """Starts a stage's workers. One of them must send a `Listing` before any test can run."""
+    """Starts a stage's workers. The first `Listing` from one says what runs, and later ones add to it."""
 
     @property
     def overhead_limit(self) -> float:
@@ -149,7 +157,7 @@ class Executor(Protocol):
 
     def start(self, slot: int, is_replacement: bool) -> Worker: ...
 
-    def conclude(self, any_test_red: bool) -> None:
+    def conclude(self) -> None:
         """Records the faults that no test explains. It raises if no worker could list the tests."""
 
     def close(self) -> None: ...

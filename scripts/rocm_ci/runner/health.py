@@ -8,7 +8,8 @@ from rocm_ci.gpus.describe import card_evidence
 from rocm_ci.gpus.leases import Lease, plan_leases
 from rocm_ci.processes.commands import Completed, bash, run_command
 from rocm_ci.runner.context import StageContext
-from rocm_ci.text import slug
+from rocm_ci.scheduling.commands import Drain
+from rocm_ci.text import one_line, slug
 
 
 def healthy_leases(context: StageContext) -> list[Lease]:
@@ -49,8 +50,10 @@ def judge_probe(context: StageContext, card: str, done: Completed) -> bool:
     return healthy
 
 
-def drain_for(context: StageContext, card: str, tests: list[str]) -> None:
-    _drain(context, card, f"{len(tests)} different tests failed on it that pass elsewhere", "\n".join(tests))
+def drain_for(context: StageContext, order: Drain) -> None:
+    tests = [case.key[0] for case in order.witnesses]
+    why = order.blindness or f"{len(tests)} different tests failed on it that pass elsewhere"
+    _drain(context, order.card, one_line(why, 600), "\n".join(tests))
 
 
 def _drain(context: StageContext, card: str, why: str, log: str) -> None:

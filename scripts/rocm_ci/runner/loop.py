@@ -11,11 +11,11 @@ from rocm_ci.results.model import FAILURES, Attempt, TestKey
 from rocm_ci.runner import health, selection
 from rocm_ci.runner.context import CutShortError, StageContext
 from rocm_ci.runner.endings import Ending
-from rocm_ci.runner.executor import Executor, Halt, Ready, State, Worker
+from rocm_ci.runner.executor import Blind, Executor, Halt, Ready, State, Worker
 from rocm_ci.runner.meter import Meter
 from rocm_ci.runner.recorder import Recorder
 from rocm_ci.runner.selection import Listing
-from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start
+from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start, Withdraw
 from rocm_ci.scheduling.scheduler import Policy, Scheduler
 from rocm_ci.scheduling.time_limits import Limit
 from rocm_ci.text import count
@@ -35,7 +35,9 @@ class Runner:
         self._executor = executor
         self._in_order = in_order is not None
         self._recorder = Recorder(context)
-        self._scheduler = Scheduler([lease.cards for lease in context.leases])
+        leases = context.leases
+        self._scheduler = Scheduler([lease.cards for lease in leases], [lease.model for lease in leases])
+        self._unlisted: set[str] = set()  # The files that stand for their tests in the journal.
         self._workers: dict[int, Worker] = {}  # By slot.
         self._probes: dict[str, Future[Completed]] = {}  # By card.
         self._halted_by: str | None = None
@@ -50,7 +52,7 @@ class Runner:
                 self._recorder.record_findings(self._scheduler.retries.findings())
         self.meter.record()
         if not self._context.stop.reason:
-            self._executor.conclude(any_test_red=bool(self.meter.red))
+            self._executor.conclude()
             self._account_for_rest()
 
     def _loop(self) -> None:
@@ -120,7 +122,11 @@ class Runner:
         for command in commands:
             match command:
                 case Settle(case, failed):
-                    self.meter.settled(case.key[0], failed)
+                    self._recorder.release(case)
+                    self.meter.settled(case.key, failed)
+                case Withdraw(cases):
+                    self._recorder.withdraw(cases)
+                    self.meter.withdrawn(case.key for case in cases)
                 case Run(slot, trial):
                     self._workers[slot].begin(trial, time.monotonic())
                     self._workers[slot].run(command)
@@ -134,8 +140,8 @@ class Runner:
                     self._workers[slot].dismiss()
                 case Probe(card):
                     self._probes[card] = self._threads.submit(health.probe, self._context, card)
-                case Drain(card, witnesses) if witnesses:
-                    health.drain_for(self._context, card, [case.key[0] for case in witnesses])
+                case Drain():
+                    health.drain_for(self._context, command)
 
     def _hear(self, worker: Worker) -> None:
         for event in worker.hear():
@@ -144,7 +150,9 @@ class Runner:
                     self._on_ending(worker, event)
                 case Listing():
                     self._on_listing(event)
-                case Ready():
+                case Blind():
+                    self._on_blind(event)
+                case Ready() if worker.state is not State.DISMISSED:  # Its own listing may have done that.
                     worker.rest()
                     self.meter.started(worker)
                     self._obey(self._scheduler.worker_ready(worker.slot, time.monotonic()))
@@ -155,6 +163,11 @@ class Runner:
                         self._recall_leads()
 
     def _on_listing(self, listing: Listing) -> None:
+        if self._scheduler.unsettled is not None:
+            cases = [] if self._in_order else selection.select(self._context, listing, late=True)[0]
+            self.meter.total = (self.meter.total or 0) + len(cases)
+            self._obey(self._scheduler.collected_more(cases, time.monotonic()))
+            return
         if self._in_order:
             listed = {case.key: case for case in listing.cases}
             cases = [listed[key] for key in self.attempts if key in listed]
@@ -164,15 +177,27 @@ class Runner:
             (cases, unlisted), policy = selection.select(self._context, listing), listing.policy
             self.meter.total = len(cases) + len(unlisted)
             for entry in unlisted:
-                self.meter.settled(entry.id, entry.attempt.outcome in FAILURES)
+                self._unlisted.add(entry.id)
+                self.meter.settled((entry.id, 0), entry.attempt.outcome in FAILURES)
                 if entry.attempt.outcome in FAILURES:
                     self.meter.show(entry.id, entry.attempt)
         policy = replace(policy, probes=bool(self._context.plan.probe))
         self._obey(self._scheduler.collected(cases, policy, time.monotonic()))
 
+    def _on_blind(self, blind: Blind) -> None:
+        disproved = [(entry.id, 0) for entry in blind.unlisted if entry.id in self._unlisted]
+        self._unlisted.difference_update(name for name, _ in disproved)
+        self._context.journal.withdraw(disproved, whole=True)
+        self.meter.withdrawn(disproved)
+        self.meter.total = (self.meter.total or 0) - len(disproved)
+        self._obey(self._scheduler.found_blind(blind.slot, blind.how, time.monotonic()))
+
     def _on_ending(self, worker: Worker, ending: Ending, dead: bool = False) -> None:
+        if dead or ending.said.outcome in FAILURES:
+            self._context.check_space()
         attempt, facts = self._recorder.record(worker, ending)
-        self.meter.attempted(worker, attempt)
+        if not facts.absent:
+            self.meter.attempted(worker, attempt)
         if self._in_order and worker.trial:
             self.attempts[worker.trial.case.key] = attempt
         if dead or self._in_order:
@@ -185,6 +210,7 @@ class Runner:
             self._recall_leads()
 
     def _on_ended(self, worker: Worker) -> None:
+        self._context.check_space()
         if worker.doing is State.STARTING:
             self.meter.started(worker)
         if ending := worker.account_for_end():

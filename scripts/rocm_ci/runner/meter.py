@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from rocm_ci.display import Progress
-from rocm_ci.results.model import FAILURES, GPU_TIME_USES, Attempt
+from rocm_ci.results.model import FAILURES, GPU_TIME_USES, Attempt, TestKey
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import State, Worker
 from rocm_ci.text import one_line
@@ -17,10 +17,10 @@ _WORDS = {State.STARTING: "starting", State.FINISHING: "exiting"}
 class Meter:
     def __init__(self, context: StageContext) -> None:
         self.total: int | None = None
-        self.failed_by_id: dict[str, bool] = {}
+        self.failed: dict[TestKey, bool] = {}  # For each test that is settled.
         self._context = context
         self._began = time.monotonic()
-        self._done = self.red = self._shown = 0
+        self._red = self._shown = 0
         holders = Counter(device for lease in context.leases for device in lease.devices)
         # Workers that share a GPU share its time. A CPU slot counts as one.
         self._shares = [
@@ -50,10 +50,12 @@ class Meter:
             message = one_line(attempt.message, 200)
             self._context.display.say(f"{attempt.outcome.upper()} {one_line(test_id)}{place}: {message}")
 
-    def settled(self, test_id: str, failed: bool) -> None:
-        self._done += 1
-        self.red += failed
-        self.failed_by_id[test_id] = failed or self.failed_by_id.get(test_id, False)
+    def settled(self, test: TestKey, failed: bool) -> None:
+        self.failed[test] = failed
+        self._red += failed
+
+    def withdrawn(self, tests: Iterable[TestKey]) -> None:
+        self._red -= sum(self.failed.pop(test, False) for test in tests)
 
     def progress(self, workers: Iterable[Worker]) -> None:
         now = time.monotonic()
@@ -63,7 +65,7 @@ class Meter:
             place = f"{worker.place} #{worker.slot}" if worker.lease.shared else worker.place
             activity[place] = (worker.trial.case.key[0] if worker.trial else doing, worker.waited)
         self._context.display.progress(
-            Progress(self._done, self.red, self.total, now - self._began, activity)
+            Progress(len(self.failed), self._red, self.total, now - self._began, activity)
         )
 
     def record(self) -> None:

@@ -38,42 +38,59 @@ class Program:
 
     def record(
         self, ending: Attempt, log: str, cases: Sequence[ImportedTest] | None, files: Path | None = None
-    ) -> set[TestKey]:
+    ) -> dict[TestKey, list[Attempt]]:
         """Records one attempt, and returns what was red in it. `cases` is None where none are expected."""
         red_cases = any(case.outcome in RED for case in cases or ())
-        kept = None
         if files and (red_cases or ending.outcome in FAILURES):
-            kept = self._journal.logs.keep_files(self._key[0], files)
-        red = self._record_cases(cases or (), replace(ending, files=kept), log)
-        explained = ending.outcome == "failed" and red_cases and not ending.conclusive
+            ending.files = self._journal.logs.keep_files(self._key[0], files)
+        red = self._record_cases(cases or (), ending, log)
+        if ending.outcome == "failed" and log.rfind("[ RUN      ] ") > log.rfind("[==========] "):
+            ending.phase = "unfinished"  # A GoogleTest program left in the middle of a case.
+        explained = ending.outcome == "failed" and red_cases and not ending.conclusive and not ending.phase
         if cases is None or (not explained and (ending.outcome != "passed" or self._has_entry)):
             self._has_entry = True
-            saved = self._journal.logs.save(self._key[0], log) if ending.outcome in FAILURES else None
-            self._journal.attempt(self._key, replace(ending, log=saved, files=kept))
-            red |= {self._key} if ending.outcome in RED else set()
+            entry = replace(ending)
+            if entry.outcome in FAILURES:
+                entry.log = self._journal.logs.save(self._key[0], log)
+            self._journal.attempt(self._key, entry)
+            red |= {self._key: [entry]} if entry.outcome in RED else {}
+        elif self._has_entry:  # This time it ran to its end, and its cases tell the rest.
+            self._journal.attempt(self._key, replace(ending, outcome="passed", message=""))
         return red
 
-    def _record_cases(self, cases: Sequence[ImportedTest], ending: Attempt, log: str) -> set[TestKey]:
-        red = set()
+    def _record_cases(
+        self, cases: Sequence[ImportedTest], ending: Attempt, log: str
+    ) -> dict[TestKey, list[Attempt]]:
+        red: dict[TestKey, list[Attempt]] = {}
         seen: Counter[str] = Counter()
         elapsed = 0.0  # JUnit has no start times, so the cases are taken to follow each other.
+        files_are_shared = bool(ending.files) and sum(case.outcome in RED for case in cases) > 1
         for case in cases:
             key = self._key_of(case.id, seen[case.id])
             seen[case.id] += 1
-            red |= {key} if case.outcome in RED else set()
             if case.path:
                 self._journal.select(case.path, [(*key, case.line)])
-            for attempt, text in case.attempts:
-                attempt = replace(attempt, devices=ending.devices, experiment=ending.experiment)
+            reported = any(is_report(text) for _, text in case.attempts if text)
+            if case.attempts[-1][0].outcome in FAILURES and not case.attempts[-1][1]:
+                case.borrow(log, alone=len(cases) == 1)
+            for attempt in case.saved(self._journal.logs, key[0]):
+                attempt.devices, attempt.experiment = ending.devices, ending.experiment
                 attempt.properties += ending.properties
                 if ending.started:  # A cached result has none, and so need not have used a GPU now.
                     attempt.started = ending.started + max(min(elapsed, ending.seconds - attempt.seconds), 0)
                     elapsed += attempt.seconds
                 if attempt.outcome in FAILURES:
-                    attempt.log = self._journal.logs.save(key[0], text or log)
-                    attempt.files, attempt.signature = ending.files, ending.signature
-                    attempt.conclusive = is_report(text)
+                    attempt.files, attempt.signature, attempt.status = (
+                        ending.files,
+                        ending.signature,
+                        ending.status,
+                    )
+                    attempt.conclusive = reported
+                    if files_are_shared:
+                        attempt.faults = tuple(replace(one, own_files=False) for one in attempt.all_faults)
                 self._journal.attempt(key, attempt)
+                if case.outcome in RED and attempt.outcome in RED:
+                    red.setdefault(key, []).append(attempt)
         return red
 
     def _key_of(self, case_id: str, place: int) -> TestKey:

@@ -20,6 +20,7 @@ class Recorder:
         self._context = context
         self._journal = context.journal
         self._epoch = time.time() - time.monotonic()
+        self._held: dict[Case, Attempt] = {}  # What only one card has said, and the scheduler doubts.
         self._programs: dict[Case, Program] = {}
         self._moved: dict[Case, set[TestKey]] = {}  # What was red in a program when it went to another card.
 
@@ -36,6 +37,15 @@ class Recorder:
             worker.test_dir.mkdir(parents=True, exist_ok=True)
         return attempt, facts
 
+    def release(self, case: Case) -> None:
+        """Journals the attempt that was held back, now that it is believed."""
+        if attempt := self._held.pop(case, None):
+            self._journal.attempt(case.key, attempt)
+
+    def withdraw(self, cases: Iterable[Case]) -> None:
+        """Takes back what a blind card said of these tests."""
+        self._journal.withdraw([case.key for case in cases if not self._held.pop(case, None)])
+
     def record_findings(self, findings: Iterable[tuple[Case, Finding]]) -> None:
         for case, finding in findings:
             for key in sorted(self._moved.get(case, ())) if case in self._programs else [case.key]:
@@ -49,9 +59,16 @@ class Recorder:
         attempt.conclusive |= bool(failed and signature and signature.kind == "sanitizer")
         attempt.worker, attempt.slot = worker.number, worker.slot
         attempt.signature = signature.name if signature else None
-        if trial.kind != "control":
+        doubtful = trial.kind == "first" and (
+            ending.absent or ending.declined or attempt.outcome == "skipped"
+        )
+        if doubtful:  # If the run ends before it is believed, the test is still owed.
+            self._held[trial.case] = attempt
+        elif trial.kind != "control":
+            self._held.pop(trial.case, None)
             if failed:
                 attempt.log = self._journal.logs.save(name, log)
+                attempt.faults = self._journal.logs.save_faults(name, ending.faults)
                 attempt.files = self._journal.logs.keep_files(name, worker.test_dir)
             self._journal.attempt(trial.case.key, attempt)
         hopeless = attempt.conclusive or (signature is not None and not signature.retry)
@@ -61,7 +78,17 @@ class Recorder:
             blame=signature.blame if signature and not hopeless else "test",
             spoiled=signature is not None and signature.effect != "ok",
             may_rerun=ending.may_rerun and not hopeless,
+            tolerated=failed and self._tolerates(trial, {trial.case.key: [attempt]}),
+            reason=(attempt.message or attempt.outcome) if doubtful else "",
+            absent=doubtful and ending.absent,
+            began=attempt.phase != "setup",
         )
+
+    def _tolerates(self, trial: Trial, red: dict[TestKey, list[Attempt]]) -> bool:
+        """Only a first attempt can be let be: any later one follows a fault that was not."""
+        rules, stage = self._context.rules, self._context.stage.name
+        answers = (rules.tolerates(stage, key[0], attempt) for key in red for attempt in red[key])
+        return trial.kind == "first" and bool(red) and all(answers)
 
     def _of_program(
         self, worker: Worker, trial: Trial, ending: Ending, attempt: Attempt, log: str
@@ -81,6 +108,5 @@ class Recorder:
         failed = program.record(attempt, log, ending.cases, worker.test_dir)
         if moves:
             self._moved.setdefault(trial.case, set()).update(failed)
-        return AttemptFacts(
-            outcome, attempt.seconds, "device" if moves else "test", may_rerun=not attempt.conclusive
-        )
+        facts = AttemptFacts(outcome, attempt.seconds, "device" if moves else "test")
+        return facts._replace(may_rerun=not attempt.conclusive, tolerated=self._tolerates(trial, failed))

@@ -8,9 +8,10 @@ from itertools import groupby
 from rocm_ci.results.completeness import add_to_digest
 from rocm_ci.results.journal import Selected
 from rocm_ci.results.model import Attempt, TestKey
-from rocm_ci.results.names import covering
+from rocm_ci.results.names import covering, without_addresses
+from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.context import StageContext
-from rocm_ci.scheduling.cases import Case, shard_of, weigh
+from rocm_ci.scheduling.cases import Case, cut, shard_of, units_of, weigh
 from rocm_ci.scheduling.scheduler import Policy
 
 
@@ -35,8 +36,11 @@ class Listing:
     programs: bool = False  # Each case is a program, whose tests are known only once it has run.
 
 
-def select(context: StageContext, listing: Listing) -> tuple[list[Case], list[Unlisted]]:
-    """Returns the tests to run, and the files that stand for theirs. The journal now expects them all."""
+def select(context: StageContext, listing: Listing, late: bool = False) -> tuple[list[Case], list[Unlisted]]:
+    """Returns the tests to run, and the files that stand for theirs. The journal now expects them all.
+
+    A `late` listing holds what the first one lacked. Shards were dealt without it, so each runs all of it.
+    """
     cases, unlisted = listing.cases, listing.unlisted
     if not listing.programs:
         _add_history(context, cases)
@@ -44,20 +48,22 @@ def select(context: StageContext, listing: Listing) -> tuple[list[Case], list[Un
             context, [case for case in cases if case not in listing.set_aside], unlisted
         )
         if context.left.only is not None:
-            cases, unlisted = _left(cases, unlisted, context.left.only)
-        elif shard := context.plan.shard:
+            cases, unlisted = _left(cases, unlisted, context.left)
+        elif (shard := context.plan.shard) and not late:
             ids = [*(case.key[0] for case in cases), *(entry.id for entry in unlisted)]
             context.journal.collection(*add_to_digest((0, 0), ids))
             weigh(cases)
             cases, unlisted = shard_of(cases, *shard), unlisted if shard.number == 1 else []
         _announce(context, cases, unlisted)
         _clear_mended(context, listing)
-    return [case for case in cases if not skips(context, case.key)] if context.skip else cases, unlisted
+    if context.rules.may_skip:
+        cases = [case for case in cases if not skips(context, case.key)]
+    return cases, unlisted
 
 
 def skips(context: StageContext, test: TestKey) -> bool:
     """Whether a known issue skips the test. If so, it is recorded as skipped."""
-    if rule := context.skip and context.skip(test[0]):
+    if rule := context.rules.skipped_by(test[0]):
         context.journal.attempt(test, Attempt("skipped", message=f"known issue: {rule}"))
     return bool(rule)
 
@@ -83,13 +89,19 @@ def _narrowed(
     return cases, unlisted
 
 
-def _left(
-    cases: list[Case], unlisted: list[Unlisted], only: set[TestKey]
-) -> tuple[list[Case], list[Unlisted]]:
+def _left(cases: list[Case], unlisted: list[Unlisted], left: Remaining) -> tuple[list[Case], list[Unlisted]]:
     """What a rerun runs. A file that could not be listed before now has tests of its own."""
+    only, known = left.only or set(), set(map(without_addresses, left.known or ()))
     within = covering({name for name, _ in only} - {case.key[0] for case in cases})
-    cases = [case for case in cases if case.key in only or within(case.key[0])]
-    return cases, [entry for entry in unlisted if within(entry.id)]
+    due = {
+        case
+        for case in cases
+        if case.key in only or within(case.key[0]) or (known and without_addresses(case.key[0]) not in known)
+    }
+    # A pass alone would say nothing of a test that is never parted from others.
+    companies = (company for unit in units_of(cases) for company in cut(unit, 0))
+    due.update(case for company in companies if not due.isdisjoint(company) for case in company)
+    return [case for case in cases if case in due], [entry for entry in unlisted if within(entry.id)]
 
 
 def _announce(context: StageContext, cases: list[Case], unlisted: list[Unlisted]) -> None:

@@ -37,6 +37,12 @@ class Settle(NamedTuple):
     failed: bool
 
 
+class Withdraw(NamedTuple):
+    """Take back these tests' results, which came from a blind card. They will run again."""
+
+    cases: tuple[Case, ...]
+
+
 class Probe(NamedTuple):
     card: str
 
@@ -44,6 +50,7 @@ class Probe(NamedTuple):
 class Drain(NamedTuple):
     card: str
     witnesses: tuple[Case, ...]  # Tests that failed there and passed elsewhere. None, if its probe failed.
+    blindness: str = ""  # Or else how it differed from another card.
 
 
-Command = Start | Run | Finish | Abandon | Settle | Probe | Drain
+Command = Start | Run | Finish | Abandon | Settle | Withdraw | Probe | Drain

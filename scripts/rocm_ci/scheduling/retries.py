@@ -19,6 +19,10 @@ class AttemptFacts(NamedTuple):
     blame: str = "test"  # Its signature's.
     spoiled: bool = False  # Its process is dead or poisoned.
     may_rerun: bool = True
+    tolerated: bool = False  # Known issues cover its faults.
+    reason: str = ""  # Why it was not run.
+    absent: bool = False  # This worker does not have the test.
+    began: bool = True  # It got past its set-up.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +37,7 @@ class Scene:
 
 @dataclass(slots=True, eq=False)
 class Trial:
-    """One attempt to be made. All but the first get a fresh process.
+    """One attempt to be made. All but the first get a fresh process, unless they are `in_place`.
 
     A `device` trial avoids `cards`, and a `contention` trial runs alone on its card. A `control` runs a test
     that passed elsewhere on the suspect `cards`; it is evidence on the card, and no attempt of that test.
@@ -44,6 +48,11 @@ class Trial:
     cards: frozenset[str] = frozenset()
     extra: bool = False  # Beyond the reruns that the user asked for.
     number: int = 1
+    # A test of a group is retried at once in its process, or else with the group in a new one.
+    in_place: bool = False
+    before: tuple[Case, ...] = ()  # Its group's earlier tests, which run again as controls.
+    after: tuple[Case, ...] = ()  # Its group's later tests, which wait for it.
+    serves: "Trial | None" = None  # In such a control, the retry that it comes before.
 
 
 @dataclass(slots=True)
@@ -61,22 +70,24 @@ class Retries:
     _open: set[Trial] = field(default_factory=set)  # Device trials with no result yet.
     _stories: dict[Case, _Story] = field(default_factory=dict)
 
-    def after_failure(self, trial: Trial, facts: AttemptFacts, scene: Scene) -> bool:
-        """Queues a retry if one is due, and says so."""
+    def after_failure(self, trial: Trial, facts: AttemptFacts, scene: Scene) -> Trial | None:
+        """The retry that is due, if one is. The caller gives it its turn."""
         story = self._stories.setdefault(trial.case, _Story(scene))
         kind: Literal["rerun", "device", "contention"] = "rerun"
         if facts.blame in ("device", "contention"):
             kind = "device" if facts.blame == "device" else "contention"
         asked = facts.may_rerun and trial.number <= trial.case.reruns
         if not asked and (kind == "rerun" or story.experiment):
-            return False
+            return None
         retry = Trial(trial.case, kind, scene.cards, extra=not asked, number=trial.number + 1)
         if kind != "rerun" and not story.experiment:
             story.experiment, story.scene = retry, scene
         if kind == "device":
             self._open.add(retry)
-        self.waiting.append(retry)
-        return True
+        return retry
+
+    def give_up(self, trial: Trial) -> None:
+        self._open.discard(trial)
 
     def learn(self, trial: Trial, facts: AttemptFacts, cards: frozenset[str]) -> list[str]:
         """Takes in a retry's result. Returns the cards that it convicts."""
@@ -121,11 +132,15 @@ class Retries:
             where = "on another card"
         if trial.kind == "contention" and scene.shared:
             where = "alone on a card"
+        if trial.in_place:
+            where = "in place"
         if outcome not in ("passed", "xpassed"):
             again = "failed again" if outcome in FAILURES else f"did not pass either ({outcome})"
             return Finding("reproducible", f"It {again} {where}.")
         if drained:
             return Finding("device", f"It passed {where}, and its first card was drained.", excused=True)
+        if trial.in_place:
+            return Finding("passed in place", "It passed when tried again at once, in its group's process.")
         if trial.kind == "rerun":
             return Finding("passed in a fresh process", "It passed in a fresh process.")
         if scene.shared:

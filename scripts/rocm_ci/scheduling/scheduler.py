@@ -6,10 +6,12 @@ Each public method is an event, takes the time, and returns the commands that fo
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from rocm_ci.results.model import FAILURES
-from rocm_ci.scheduling.cases import Case, Unit, in_running_order, weigh
-from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start
+from rocm_ci.scheduling.cases import Case, Unit, in_running_order, units_of, weigh
+from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start, Withdraw
+from rocm_ci.scheduling.doubts import Doubts
 from rocm_ci.scheduling.retries import AttemptFacts, Retries, Scene, Trial
 from rocm_ci.scheduling.slots import Slot, SlotState
 from rocm_ci.scheduling.time_limits import Family, Limit, LimitSettings, time_limit
@@ -31,20 +33,24 @@ class Policy:
     maxfail: int = 0  # So many red tests halt the stage. 0: none do.
     probes: bool = False  # A card can be probed after a device's fault.
     lead: bool = True  # Workers may run ahead through quick tests.
+    stand_by: bool = True  # An idle worker stays, in case another card's skip needs a second opinion.
     one_process: bool = False  # The tests run as they are given, with no retry, until their process ends.
 
 
 class Scheduler:
-    def __init__(self, leases: Sequence[frozenset[str]]) -> None:
-        """Makes a slot for each lease, which is given as its cards."""
+    def __init__(self, leases: Sequence[frozenset[str]], models: Sequence[str] = ()) -> None:
+        """Makes a slot for each lease, which is given as its cards and their model."""
         self.slots = [Slot(number, cards) for number, cards in enumerate(leases)]  # Each with its queue.
         for slot in self.slots:
+            slot.model = models[slot.number] if models else ""
             slot.mates = [mate for mate in self.slots if mate is not slot and mate.cards & slot.cards]
         self.retries = Retries()  # The retries that wait, and what earlier ones showed of tests and cards.
         self.halted = False  # Running tests finish, and no other begins.
         self.unsettled: int | None = None  # Tests that are owed an attempt. Unknown until they are listed.
         self._policy = Policy()
         self._pool: deque[Unit] = deque()  # The work that no slot has taken, in running order.
+        self._doubts = Doubts(self.slots)  # The skips that wait for a second card.
+        self._ranks: dict[Case, int] = {}  # Each test's place in the collection.
         self._timed = False  # Whether the tests' weights are seconds from the history.
         self._families: defaultdict[int, Family] = defaultdict(Family)  # Their hangs, which shorten limits.
         self._probing: set[str] = set()  # Cards whose probe is under way. They take no work meanwhile.
@@ -64,8 +70,14 @@ class Scheduler:
     def tick(self, now: float) -> list[Command]:
         """Gives work to idle slots, and starts the workers that are worth it. It is also the first event."""
         self._plan_controls()
+        if self._doubts:
+            skips, lost = self._doubts.unanswerable()
+            for case in (*skips, *lost):
+                self._settle(case, failed=case in lost)
         for slot in self.slots:
-            if slot.queue and not slot.promised and (slot.retired or self._held(slot)):
+            if slot.blind:
+                self._run_elsewhere(slot)
+            elif slot.queue and not slot.promised and (slot.retired or self._held(slot)):
                 self._pool.appendleft(list(slot.queue))
                 slot.take([])
         for slot in self.slots:  # Workers that are up go first, so that none starts in vain.
@@ -87,6 +99,19 @@ class Scheduler:
             [list(cases)] if in_order else in_running_order(cases, len(self.slots), self._timed)
         )
         self.unsettled = len(cases)
+        self._ranks = {case: rank for rank, case in enumerate(cases)}
+        return self.tick(now)
+
+    def collected_more(self, cases: Sequence[Case], now: float) -> list[Command]:
+        """Takes in tests that the first worker did not have."""
+        self._pool += units_of(cases)
+        self._ranks |= {case: rank for rank, case in enumerate(cases, len(self._ranks))}
+        self.unsettled = (self.unsettled or 0) + len(cases)
+        return self.tick(now)
+
+    def found_blind(self, number: int, how: str, now: float) -> list[Command]:
+        """Takes in that a slot's card differs from the others, as one does that the framework cannot see."""
+        self._convict(self.slots[number], how)
         return self.tick(now)
 
     def worker_ready(self, number: int, now: float) -> list[Command]:
@@ -103,6 +128,9 @@ class Scheduler:
         slot = self.slots[number]
         trial, slot.trial = slot.trial, None
         assert trial
+        if trial.case.groups and not trial.in_place:
+            del slot.company[len(slot.company) if trial.case.glued else 0 :]
+            slot.company.append(trial.case)
         self._judge(slot, trial, facts)
         slot.ran.append((trial.case, now))
         slot.state, slot.since, slot.barren_starts = SlotState.IDLE, now, 0
@@ -125,7 +153,11 @@ class Scheduler:
         slot = self.slots[number]
         slot.barren_starts += faulty and not slot.ran
         slot.retired |= lost or slot.barren_starts >= MAX_BARREN_STARTS
-        if slot.trial and slot.trial.kind == "first":
+        if slot.trial:
+            slot.trial.in_place = False
+        if slot.replay:  # It must begin again, in a fresh process.
+            slot.trial, slot.state = slot.drop_replay(), SlotState.RUNNING
+        if slot.trial and slot.trial.kind == "first" and not slot.trial.before:
             slot.take([slot.trial.case, *slot.queue])
         elif slot.trial and (slot.retired or slot.state is SlotState.RUNNING):
             self.retries.waiting.insert(0, slot.trial)
@@ -133,6 +165,7 @@ class Scheduler:
             slot.trial = None
         self.halted |= self._policy.one_process and bool(slot.ran)
         slot.ran.clear()
+        slot.company = []
         slot.promised = 0
         slot.state, slot.since = SlotState.EMPTY, now
         return self.tick(now)
@@ -160,14 +193,22 @@ class Scheduler:
 
     def _judge(self, slot: Slot, trial: Trial, facts: AttemptFacts) -> None:
         case, failed = trial.case, facts.outcome in FAILURES
-        if trial.kind != "first":
+        if trial.kind != "first" and not trial.serves:
             for card in self.retries.learn(trial, facts, slot.cards):
                 self._drain(card, tuple(self.retries.strikes[card]))
         if failed and facts.blame == "device" and self._policy.probes:
             for card in sorted(slot.cards - self._probing - self.retries.drained):
                 self._probing.add(card)
                 self._commands.append(Probe(card))
-        if trial.kind == "control":
+        if trial.serves and facts.spoiled:  # The retry could now only run alone, which would prove nothing.
+            retry = slot.drop_replay()
+            slot.take([*retry.after, *slot.queue])
+            if retry.kind == "first":
+                slot.take([retry.case, *slot.queue])
+            else:
+                self.retries.give_up(retry)
+                self._settle(retry.case, failed=True)
+        if trial.kind == "control" or (trial.kind == "first" and self._is_doubted(slot, trial, facts)):
             return
         family = self._families[case.family]
         if facts.outcome == "timeout":
@@ -176,13 +217,77 @@ class Scheduler:
             family.slowest = max(family.slowest, facts.seconds)
         if facts.outcome == "passed" and trial.kind == "first":
             slot.last_passed = case
-        retried = failed and not self._policy.one_process
-        if not (retried and self.retries.after_failure(trial, facts, self._scene(slot))):
-            assert self.unsettled
-            self.unsettled -= 1
-            self._failures += failed
-            self.halted |= 0 < self._policy.maxfail <= self._failures
-            self._commands.append(Settle(case, failed))
+        retried = failed and not facts.tolerated and not self._policy.one_process
+        if retried and (due := self.retries.after_failure(trial, facts, self._scene(slot))):
+            self._line_up_retry(slot, due, facts)
+        else:
+            self._settle(case, failed, facts.tolerated)
+
+    def _settle(self, case: Case, failed: bool, tolerated: bool = False) -> None:
+        assert self.unsettled
+        self.unsettled -= 1
+        self._failures += failed and not tolerated
+        self.halted |= 0 < self._policy.maxfail <= self._failures
+        self._commands.append(Settle(case, failed))
+
+    def _is_doubted(self, slot: Slot, trial: Trial, facts: AttemptFacts) -> bool:
+        """Deals with a first attempt that is a skip or found no test, and says whether it was one."""
+        case = trial.case
+        if facts.absent:
+            self._doubts.lacked(slot, case)
+        elif facts.outcome == "skipped" or facts.reason:
+            for believed in self._doubts.skipped(slot, case, facts.reason):
+                self._settle(believed, failed=False)
+        elif case.groups and self._doubts.wants_company(case) and (before := self._before(case)):
+            self._commands.append(
+                Withdraw((case,))
+            )  # Its group may be why it skipped, so ask again with that.
+            slot.trial = Trial(case, before=before)
+        else:
+            witness = slot
+            if self._doubts and (claim := self._doubts.ran(slot, case)):
+                self._convict(
+                    claim[0], f'it skipped {case.key[0]} ("{claim[1]}"), which runs on another card'
+                )
+                witness = claim[0] if case.groups else slot  # Its group will need it again.
+            if facts.outcome not in FAILURES:
+                witness.vouched.append(case)
+            return False
+        return True
+
+    def _before(self, case: Case) -> tuple[Case, ...]:
+        """The earlier tests of its groups."""
+        earlier = takewhile(lambda other: other is not case, self._ranks)
+        return tuple(other for other in earlier if not set(other.groups).isdisjoint(case.groups))
+
+    def _convict(self, slot: Slot, how: str) -> None:
+        if self._doubts.peers(slot):  # With no card to turn to, its word is all that there is.
+            for one in (slot, *slot.mates):
+                one.blind = True
+            for card in sorted(slot.cards):
+                self._drain(card, (), how)
+
+    def _run_elsewhere(self, slot: Slot) -> None:
+        """Once a blind slot's worker is gone, lines up again what it skipped, passed or had yet to run."""
+        if slot.state is not SlotState.EMPTY:
+            return
+        said = [*slot.vouched, *self._doubts.take_back(slot)]
+        if said:
+            self._commands.append(Withdraw(tuple(said)))
+            self.unsettled = (self.unsettled or 0) + len(slot.vouched)
+        self._pool += units_of(sorted([*said, *slot.queue], key=self._ranks.__getitem__))
+        slot.vouched = []
+        slot.take([])
+
+    def _line_up_retry(self, slot: Slot, retry: Trial, facts: AttemptFacts) -> None:
+        """A test that is never parted from others must not pass merely because it is now alone."""
+        grouped = bool(retry.case.groups) and self._policy.isolate != "test"
+        if grouped and retry.kind == "rerun" and facts.began and not facts.spoiled and not slot.retired:
+            retry.in_place, slot.trial = True, retry
+            return
+        if grouped:
+            retry.before, retry.after = tuple(slot.company[:-1]), slot.take_rest_of_group()
+        self.retries.waiting.append(retry)
 
     def _scene(self, slot: Slot) -> Scene:
         beside = [case for mate in slot.mates for case, ended in mate.ran if ended > slot.since]
@@ -191,14 +296,15 @@ class Scheduler:
         before = tuple(case.key[0] for case, _ in slot.ran)
         return Scene(slot.cards, shared, tuple(case.key[0] for case in beside[-20:]), before)
 
-    def _drain(self, card: str, witnesses: tuple[Case, ...]) -> None:
+    def _drain(self, card: str, witnesses: tuple[Case, ...], blindness: str = "") -> None:
         if card in self.retries.drained:
             return
         self.retries.drained.add(card)
-        self._commands.append(Drain(card, witnesses))
+        self._commands.append(Drain(card, witnesses, blindness))
         for slot in self.slots:
             slot.retired |= card in slot.cards
             if slot.retired and slot.trial and slot.state is not SlotState.RUNNING:
+                slot.trial.in_place = False
                 self.retries.waiting.insert(0, slot.trial)
                 slot.trial = None
 
@@ -219,7 +325,8 @@ class Scheduler:
         return not self._probing.isdisjoint(slot.cards) or self.retries.on_probation(slot.cards)
 
     def _kept_out(self, slot: Slot) -> bool:
-        return any(mate.trial and mate.trial.kind == "contention" for mate in slot.mates)
+        trials = (mate.replay[-1] if mate.replay else mate.trial for mate in slot.mates)
+        return any(trial and trial.kind == "contention" for trial in trials)
 
     def _employ(self, slot: Slot, now: float) -> None:
         if self.halted or slot.retired:
@@ -227,22 +334,46 @@ class Scheduler:
             return
         if self.unsettled is None or not self._probing.isdisjoint(slot.cards):
             return
-        if self.retries.waiting and not slot.trial and not slot.amid_group:
+        if self.retries.waiting and not (slot.trial or slot.replay or slot.amid_group):
             self._reserve_retry(slot)
-        if not slot.trial and (self._held(slot) or not self._find_work(slot, now)):
-            if not self._work_for(slot):
+        if slot.replay:
+            fit = True
+        elif slot.trial:
+            fit = slot.trial.in_place or not slot.ran
+        elif self._held(slot) or not (self._find_work(slot, now) or self._find_question(slot)):
+            if not self._work_for(slot) and not self._stands_by(slot):
                 self._command(slot, SlotState.ENDING, Finish(slot.number), now)
-        elif slot.ran and (slot.trial or self._isolated(slot.ran[-1][0], slot.queue[0])):
-            self._command(slot, SlotState.ENDING, Finish(slot.number), now)
+            return
         else:
+            fit = not slot.ran or not self._isolated(slot.ran[-1][0], slot.queue[0])
+        if fit:
             self._run_next(slot, now)
+        else:
+            self._command(slot, SlotState.ENDING, Finish(slot.number), now)
+
+    def _find_question(self, slot: Slot) -> bool:
+        """With nothing else to do, a worker gives its second opinion."""
+        may_run = self._doubts and (not slot.ran or self._policy.isolate == "worker")
+        if may_run and (case := self._doubts.question_for(slot)):
+            slot.take([case])
+        return bool(slot.queue)
+
+    def _stands_by(self, slot: Slot) -> bool:
+        """Whether an idle worker stays for a second opinion, which would otherwise cost a start."""
+        if not self._policy.stand_by or self.retries.waiting or self._held(slot):
+            return False
+        others = [other for other in self.slots if other is not slot]
+        busy = [other for other in others if other.state is SlotState.RUNNING and other.is_peer_of(slot)]
+        idle = [other for other in others if other.state is SlotState.IDLE]
+        return any(not any(map(other.is_peer_of, idle)) for other in busy)
 
     def _run_next(self, slot: Slot, now: float) -> None:
-        slot.trial = trial = slot.trial or Trial(slot.next_case(now))
+        slot.trial = trial = slot.next_trial(now)
         path, lead = trial.case.path, 0
-        if self._policy.lead and self._policy.isolate != "test" and slot.ran and slot.pace < SLOW_TEST / 2:
+        may_lead = self._policy.lead and self._policy.isolate != "test" and trial.kind == "first"
+        if may_lead and slot.ran and slot.pace < SLOW_TEST / 2:
             lead = int(LEAD_SECONDS / max(slot.pace, LEAD_SECONDS / MAX_LEAD))
-        following = slot.line_up(path, lead + 1) if trial.kind == "first" else ()
+        following = slot.line_up(path, lead + 1) if trial.kind == "first" or trial.case.groups else ()
         # pytest must know what follows a test: another of this file, or else another file.
         ends_file = len(following) <= lead and bool(self._pool)
         slot.promised = len(following) if ends_file else max(len(following) - 1, 0)
@@ -284,6 +415,10 @@ class Scheduler:
             return True
         if self._held(slot):
             return False
+        if self._doubts and self._doubts.has_question_for(slot):
+            up = (other for other in self.slots if other.warm or other.state is SlotState.STARTING)
+            if not any(not other.retired and self._doubts.has_question_for(other) for other in up):
+                return True
         coming = sum(
             other.state is SlotState.STARTING and not (other.queue or other.trial) for other in self.slots
         )
@@ -293,8 +428,12 @@ class Scheduler:
         return self._busiest(slot, now, worth, warm=False) is not None
 
     def _all_done(self) -> bool:
-        busy = self._pool or self.retries.waiting or any(slot.queue or slot.trial for slot in self.slots)
-        return self.halted or (self.unsettled is not None and not busy)
+        busy = (
+            self._pool
+            or self.retries.waiting
+            or any(slot.queue or slot.trial or slot.replay for slot in self.slots)
+        )
+        return self.halted or (self.unsettled is not None and not busy and not self._doubts)
 
     def _reserve_retry(self, slot: Slot) -> None:
         # A retry needs a fresh process. While there is work, only urgent news is worth a warm one.
@@ -315,7 +454,7 @@ class Scheduler:
         if trial.kind == "contention" and slot.mates:
             return free and all(mate.state is SlotState.EMPTY and not mate.trial for mate in slot.mates)
         may_end_the_stage = 0 < self._policy.maxfail <= self._failures + len(self.retries.waiting)
-        return free or not slot.ran or may_end_the_stage
+        return free or not slot.ran or may_end_the_stage or bool(trial.after and not slot.queue)
 
     def _rank(self, slot: Slot, trial: Trial) -> tuple[bool, bool]:
         """Ranks a slot for a device retry: lowest for another card that is itself beyond suspicion."""

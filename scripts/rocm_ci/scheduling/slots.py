@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 
 from rocm_ci.scheduling.cases import Case, Unit, weight
 from rocm_ci.scheduling.retries import Trial
@@ -23,10 +23,15 @@ class SlotState(Enum):
 class Slot:
     number: int
     cards: frozenset[str]
+    model: str = ""  # Cards of different models may rightly have and skip different tests.
     mates: list["Slot"] = field(default_factory=list, repr=False)  # Those that share a card with it.
     state: SlotState = SlotState.EMPTY
     since: float = 0.0  # When it entered that state.
     retired: bool = False  # Its card was drained, or its workers cannot start.
+    blind: bool = False  # Its card skipped or lacked tests that another has, so its word counts for nothing.
+    vouched: list[Case] = field(default_factory=list)  # The tests that were settled as fine on its word.
+    company: list[Case] = field(default_factory=list)  # What its worker has run of the group in hand.
+    replay: deque[Trial] = field(default_factory=deque)  # The controls left before a retry, and that retry.
     starts: int = 0  # Of workers, so far.
     barren_starts: int = 0  # In a row: workers that ended by a fault before settling a test.
     trial: Trial | None = None  # Running, or reserved for its next fresh worker.
@@ -41,6 +46,18 @@ class Slot:
     _begun_weight: float = 0.0  # Of the unit's tests that it has begun.
     _unit_began: float | None = None  # When it began the first of those.
 
+    def is_peer_of(self, other: "Slot") -> bool:
+        return (
+            bool(self.cards and other.cards)
+            and self.model == other.model
+            and self.cards.isdisjoint(other.cards)
+        )
+
+    def take_rest_of_group(self) -> tuple[Case, ...]:
+        rest = tuple(takewhile(lambda case: case.glued, self.queue))
+        self.take(list(self.queue)[len(rest) :])
+        return rest
+
     def take(self, unit: Unit) -> None:
         self.queue = deque(unit)
         self._queued_weight, self._begun_weight, self._unit_began = weight(unit), 0.0, None
@@ -52,8 +69,26 @@ class Slot:
         self._unit_began = now if self._unit_began is None else self._unit_began
         return case
 
+    def next_trial(self, now: float) -> Trial:
+        """What its worker runs now. A retry that brings its group begins with the group's earlier tests."""
+        if self.trial and not self.replay:
+            self.replay += (Trial(case, "control", serves=self.trial) for case in self.trial.before)
+            self.replay.append(self.trial)
+        trial = self.replay.popleft() if self.replay else Trial(self.next_case(now))
+        if trial.after:
+            self.take([*trial.after, *self.queue])
+            trial.after = ()
+        return trial
+
+    def drop_replay(self) -> Trial:
+        """Returns the retry that it led up to."""
+        retry = self.replay[-1]
+        self.replay.clear()
+        return retry
+
     def line_up(self, path: str, most: int) -> tuple[Case, ...]:
-        return tuple(takewhile(lambda case: case.path == path, islice(self.queue, most)))
+        coming = chain((trial.case for trial in self.replay), self.queue)
+        return tuple(takewhile(lambda case: case.path == path, islice(coming, most)))
 
     @property
     def warm(self) -> bool:

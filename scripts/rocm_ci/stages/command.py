@@ -9,9 +9,9 @@ from rocm_ci.environments.outputs import Outputs
 from rocm_ci.environments.sanitizer import take_reports
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
-from rocm_ci.processes.commands import bash
 from rocm_ci.processes.output import Output
 from rocm_ci.processes.process import Process, describe_status
+from rocm_ci.processes.script import Script
 from rocm_ci.results.importers.cases import ImportedTest
 from rocm_ci.results.importers.junit import read_junit
 from rocm_ci.results.model import RED, Attempt
@@ -77,11 +77,13 @@ class CommandExecutor:
             stage=stage.timeout or 0, factor=context.project.time_factor, shorten_hangs=False
         )
         listing = Listing(
-            [Case((stage.name, 0), "", reruns=stage.reruns or 0)], Policy(limits), programs=True
+            [Case((stage.name, 0), "", reruns=stage.reruns or 0)],
+            Policy(limits, stand_by=False),
+            programs=True,
         )
         return _CommandWorker(context, number, slot, [Ready()] if number else [listing, Ready()])
 
-    def conclude(self, any_test_red: bool) -> None:
+    def conclude(self) -> None:
         """Records nothing: whatever goes wrong is the command's own result."""
 
     def close(self) -> None:
@@ -101,8 +103,12 @@ class _CommandWorker(Worker):
         context, stage = self._context, self._context.stage
         env = context.environment(self.lease, self.test_dir, self.reports)
         self._junit = Outputs(stage.junit, env, context.directory)
+        # Without a rule that tolerates, a script that stopped early is red for the failure that stopped it.
+        self._script = Script(
+            stage.command, self.test_dir.parent / "trace" if context.rules.may_tolerate else None
+        )
         self.process = Process(
-            bash(stage.command),
+            self._script.argv(),
             env,
             self._output.fileno(),
             cwd=context.directory,
@@ -150,8 +156,12 @@ class _CommandWorker(Worker):
         elif process.status != 0:
             said.outcome = "failed"
             said.message = f"The command {how}: {decisive_line(context.journal.scrub(output))}".rstrip(": ")
+            if self._script.stopped_early():
+                said.phase = "unfinished"
+                said.message = f"The script stopped before its end. {said.message}"
+        said.status = process.status
         if (only := context.plan.only) and context.stage.name not in only:
-            if said.outcome == "failed" and any(case.outcome in RED for case in cases):
+            if said.outcome == "failed" and not said.phase and any(case.outcome in RED for case in cases):
                 said.outcome, said.message = "passed", ""  # The cases tell, and only some count.
             cases = [case for case in cases if covering(only)(case.id)]
         ending.log = "\n".join(filter(None, [output, ending.report, *faults]))

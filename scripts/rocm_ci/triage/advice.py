@@ -4,13 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rocm_ci.results.model import GPU_TIME_USES, Execution, Notice, Results
+from rocm_ci.results.model import FAILURES, GPU_TIME_USES, IMPORTED, Execution, Notice, Results, TestResult
 from rocm_ci.text import count, duration, one_line
 
 REPEATED_CONTENTION = 2
 DEAR_RESTART_SHARE = 0.1
 DEAR_RESTART_SECONDS = 3.0
 _SKIP_REASONS = 3
+_TESTS_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,40 @@ def caveats(results: Results) -> list[str]:
         for caveat in _job_caveats(job):
             modes[caveat][job.id.mode] = None
     everywhere = len({job.id.mode for job in jobs})
+    tolerated: dict[str, list[TestResult]] = defaultdict(list)
+    for test in results.tests:
+        if test.tolerated:
+            tolerated[test.mode].append(test)
+    for mode, tests in tolerated.items():
+        for caveat in _tolerance_caveats(tests):
+            modes[caveat][mode] = None
     return [
         text if len(where) == everywhere else f"{', '.join(where)}: {text}" for text, where in modes.items()
     ]
+
+
+def _tolerance_caveats(tests: list[TestResult]) -> Iterator[str]:
+    """What rules let pass, beyond ordinary failures."""
+    failures = [(test, attempt) for test in tests for attempt in test.attempts if attempt.outcome in FAILURES]
+    for outcome, what in (("crashed", "A crash"), ("timeout", "A hang")):
+        if ids := [test.id for test, attempt in failures if attempt.outcome == outcome]:
+            yield f"{what} was tolerated in {_some(ids)}."
+    if ids := [test.id for test, attempt in failures if test.stands_in(attempt)]:
+        yield f"Some or all of the tests of {_some(ids)} were not run, which a rule tolerates."
+    jobs = {test.job for test in tests if test.mode != IMPORTED}
+    programs = {stage.name for job in jobs for stage in job.stages if not stage.traits.lists}
+    unsure = (test.stage for test, one in failures if one.status != 0 and not test.stands_in(one))
+    for stage in dict.fromkeys(filter(programs.__contains__, unsure)):
+        yield (
+            f"The exit status in stage {stage} is unaccounted for: "
+            "tolerated failures may explain it, or hide another fault."
+        )
+
+
+def _some(ids: list[str]) -> str:
+    distinct = [one_line(name, 120) for name in dict.fromkeys(ids)]
+    more = len(distinct) - _TESTS_NAMED
+    return ", ".join(distinct[:_TESTS_NAMED]) + f" and {more:,} more" * (more > 0)
 
 
 def _job_caveats(job: Execution) -> Iterator[str]:

@@ -12,7 +12,7 @@ from rocm_ci.results.model import FAILURES, Job, Problem, Results, TestResult
 from rocm_ci.text import one_line
 from rocm_ci.triage import fingerprint
 from rocm_ci.triage.diagnosis import Diagnosis, diagnose, readable
-from rocm_ci.triage.evidence import Evidence
+from rocm_ci.triage.evidence import faults_of
 from rocm_ci.triage.known_issues import Rulebook, on_budget
 from rocm_ci.triage.parallel import in_parallel
 from rocm_ci.triage.rule_upkeep import suggest_rule
@@ -32,6 +32,7 @@ class Cause:
     line: str = ""  # The most telling of them.
     where: str = ""  # Such as "only asan, only GPU 2".
     rule: str = ""  # YAML to paste into the known issues.
+    fitting: set[str] = field(default_factory=set)  # The names of the rules that fit its tests' faults.
     new: int | None = None  # How many of its tests were not red before. None: there is no baseline.
 
     @property
@@ -146,9 +147,9 @@ def _diagnose_all(folder: Path, books: dict[Job, Rulebook], tests: Sequence[Test
     gaps: set[str] = set()
     with on_budget():
         for test in tests:
-            evidence = Evidence(folder, test)
+            evidence = faults_of(folder, test)
             diagnoses.append(diagnose(evidence, books[test.job]))
-            gaps |= evidence.gaps
+            gaps.update(*(one.gaps for one in evidence))
     faults = [
         f"The known issue `{rule.name}` was switched off: {rule.fault}."
         for book in books.values()
@@ -163,15 +164,19 @@ def _cause(
 ) -> Cause:
     members.sort(key=lambda member: not member[0].blocks or member[1].tolerated)
     for test, found in members:
-        test.cause, test.tolerated = name, found.tolerated
+        test.cause, test.tolerated, test.waived = name, found.tolerated, found.waived
     tests, (example, first) = [test for test, _ in members], members[0]
     kind = Counter(found.kind for _, found in members).most_common(1)[0][0]
     cause = Cause(name, kind, tests, first.known, first.issue, first.advice, where=whereabouts.of(tests))
-    log = readable(Evidence(folder, example))
+    evidence = faults_of(folder, example)[first.fault]
+    log = readable(evidence)
+    cause.fitting = {rule for _, found in members for rule in found.rules}
     position = _decisive_position(log, first, books[example.job])
     cause.lines, cause.line = fingerprint.decisive_lines(log, position), fingerprint.line_at(log, position)
     if not first.known and example.outcome != "not-run":
-        cause.rule = suggest_rule(name, tests, [found.line for _, found in members])
+        cause.rule = suggest_rule(
+            name, [(faults_of(folder, test)[one.fault], one.line) for test, one in members]
+        )
     return cause
 
 

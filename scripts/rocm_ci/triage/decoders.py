@@ -5,8 +5,8 @@ The text is stored beside the kept file, so that no later report needs to run a 
 
 import shlex
 import tempfile
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from itertools import product
 from pathlib import Path
 
 from rocm_ci.config.rules import leaves
@@ -15,44 +15,59 @@ from rocm_ci.processes.commands import bash, run_command
 from rocm_ci.processes.stop import Stop
 from rocm_ci.results.journal import Journal
 from rocm_ci.results.logs import FILE_LIMIT, FILES_BUDGET
-from rocm_ci.results.model import Results
 from rocm_ci.results.reader import read_results
 from rocm_ci.text import read_log
-from rocm_ci.triage.evidence import Evidence, decoded_path
+from rocm_ci.triage.evidence import Evidence, decoded_path, faults_of
 
 FILE_SECONDS = 60.0
 TOTAL_SECONDS = 600.0
 OUTPUT_LIMIT = 2**30  # On disk, before it is cut to its head and tail.
 
 
-def run_decoders(journal: Journal, *, env: Mapping[str, str], stop: Stop) -> None:
-    readers = {
-        (file["name"], file["decoder"])
-        for rule in journal.execution.rules
-        for key, file in leaves(rule["when"])
-        if key == "file" and file["decoder"]
-    }
-    if not readers:
-        return
-    ends, room, failed = time.monotonic() + TOTAL_SECONDS, FILES_BUDGET, set()
-    for file, decoder in _undecoded(read_results(journal.folder), sorted(readers)):
-        if stop.reason or time.monotonic() > ends or room <= 0:
-            journal.notice("Not every kept file was decoded: the time or the space for that ran out.")
-            return
+class Decoders:
+    """Runs one job's decoders, within its budget of time and space."""
+
+    def __init__(self, journal: Journal, env: Mapping[str, str], stop: Stop) -> None:
+        self._journal, self._env, self._stop = journal, env, stop
+        files = (
+            file for rule in journal.execution.rules for key, file in leaves(rule["when"]) if key == "file"
+        )
+        self._readers = sorted({(file["name"], file["decoder"]) for file in files if file["decoder"]})
+        self._seconds_left, self._bytes_left = TOTAL_SECONDS, FILES_BUDGET
+        self._failed: set[str] = set()
+
+    def decode_all(self) -> None:
+        tests = read_results(self._journal.folder).tests if self._readers else ()
+        if not self.decode(
+            one for test in tests if test.red for one in faults_of(self._journal.folder, test)
+        ):
+            self._journal.notice("Not every kept file was decoded: the time or the space for that ran out.")
+
+    def decode(self, faults: Iterable[Evidence]) -> bool:
+        """Decodes what rules read of these faults, and returns whether the budget allowed it."""
+        for evidence, (name, decoder) in product(faults, self._readers):
+            file = evidence.last_file(name)
+            if file and file.exists() and not decoded_path(file, decoder).exists():
+                if self._stop.reason or self._seconds_left <= 0 or self._bytes_left <= 0:
+                    return False
+                self._run(decoder, file)
+        return True
+
+    def _run(self, decoder: str, file: Path) -> None:
+        journal = self._journal
         with tempfile.TemporaryDirectory(prefix="rocm-ci-decoder-") as scratch:
-            output = Path(scratch, "text")
+            output, directory = Path(scratch, "text"), Path(journal.execution.directory)
             opening = f"ulimit -f {OUTPUT_LIMIT // 1024} || true\nexec > {shlex.quote(str(output))}"
             argv = [*bash(f"{opening}\n{_with_input(decoder)}"), "decoder", str(file)]
-            done = run_command(
-                argv, env=dict(env), stop=stop, limit=FILE_SECONDS, cwd=Path(journal.execution.directory)
-            )
+            done = run_command(argv, env=self._env, stop=self._stop, limit=FILE_SECONDS, cwd=directory)
+            self._seconds_left -= done.seconds
             if done.ok:
-                room -= _store(decoded_path(file, decoder), journal.scrub(read_log(output, FILE_LIMIT)))
-            elif decoder not in failed and not done.stopped:
-                failed.add(decoder)
-                journal.problem(
-                    f"The decoder `{decoder}` {done.ending} on {file.name}.", "warning", done.output
-                )
+                text = journal.scrub(read_log(output, FILE_LIMIT))
+                self._bytes_left -= _store(decoded_path(file, decoder), text)
+            elif decoder not in self._failed and not done.stopped:
+                self._failed.add(decoder)
+                message = f"The decoder `{decoder}` {done.ending} on {file.name}."
+                journal.problem(message, "warning", done.output)
 
 
 def _with_input(decoder: str) -> str:
@@ -60,16 +75,6 @@ def _with_input(decoder: str) -> str:
     if "{}" not in decoder:
         return f'exec < "$1"\n{decoder}'
     return decoder.replace('"{}"', "{}").replace("'{}'", "{}").replace("{}", '"$1"')
-
-
-def _undecoded(results: Results, readers: list[tuple[str, str]]) -> Iterator[tuple[Path, str]]:
-    for test in results.tests:
-        if test.red and test.attempts:
-            evidence = Evidence(results.folder, test)
-            for name, decoder in readers:
-                file = evidence.last_file(name)
-                if file and file.exists() and not decoded_path(file, decoder).exists():
-                    yield file, decoder
 
 
 def _store(path: Path, text: str) -> int:

@@ -1,5 +1,6 @@
 """Finds the cause of one red test: a known issue, else a built-in cause, else its fingerprint."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rocm_ci.signatures import matcher
@@ -10,6 +11,7 @@ from rocm_ci.triage.evidence import Evidence
 from rocm_ci.triage.known_issues import Rule, Rulebook
 
 _NOT_RUN_ADVICE = "The run never reached these tests, or cut them off. `rocm-ci rerun` runs what is left."
+_UNNAMED_ADVICE = "This stands for tests that did not run. A rule tolerates it only if `test` names it."
 _NAME_LIMIT = 120
 _EXPLAINS_A_HANG = ("gpu-hang", "gpu-memory-fault", "collective", "sanitizer")
 _BY_SIGNAL = {"SIGSEGV": "segfault", "SIGABRT": "abort", "SIGBUS": "bus error"}
@@ -25,42 +27,55 @@ class Diagnosis(NamedTuple):
     tolerated: bool = False
     line: str = ""  # The line that decided.
     position: int | None = None  # Of that line, in `readable(evidence)`.
+    fault: int = 0  # Which of the test's faults this is about.
+    waived: bool = False  # Rules ask to tolerate them all.
+    rules: tuple[str, ...] = ()  # The names of all that fit one of them.
 
 
 def readable(evidence: Evidence) -> str:
     return fingerprint.without_prefixes(evidence.log)
 
 
-def diagnose(evidence: Evidence, rulebook: Rulebook) -> Diagnosis:
-    if evidence.test.outcome == "not-run":  # No rule may tolerate what never ran.
+def diagnose(faults: Sequence[Evidence], rulebook: Rulebook) -> Diagnosis:
+    """Judges each of a test's faults by itself. The first that is not tolerated gives the cause."""
+    if faults[0].test.outcome == "not-run":  # No rule may tolerate what never ran.
         return Diagnosis("not run", "other", advice=_NOT_RUN_ADVICE)
-    rule = rulebook.first_match(evidence)
+    matches = [rulebook.first_match(evidence) for evidence in faults]
+    number = next((number for number, (_, tolerated) in enumerate(matches) if not tolerated), 0)
+    evidence, (rule, tolerated) = faults[number], matches[number]
     log = readable(evidence)
     hit = _signature(evidence, log)
     if rule:
-        return _known(rule, hit)
-    return _built_in(hit, evidence, log) if hit else _fingerprinted(evidence, log)
+        found = _known(rule, hit, tolerated)
+    else:
+        found = _built_in(hit, evidence, log) if hit else _fingerprinted(evidence, log)
+    asked = [rule for rule, _ in matches if rule and rule.action == "tolerate"]
+    rules = tuple(rule.name for rule, _ in matches if rule)
+    return found._replace(fault=number, waived=len(asked) == len(faults), rules=rules)
 
 
 def _signature(evidence: Evidence, log: str) -> Hit | None:
     """The failure's signature. What the supervisor saw outweighs a harmless message in the output."""
     hit, attempt = matcher.find(log), evidence.attempt
-    if attempt.outcome == "timeout" and not (hit and hit.signature.kind in _EXPLAINS_A_HANG):
+    if evidence.fault.outcome == "timeout" and not (hit and hit.signature.kind in _EXPLAINS_A_HANG):
         return Hit(matcher.named("timeout"), 0)
-    if attempt.signal in _BY_SIGNAL and (
-        hit is None or hit.signature.weak or hit.signature.kind == "timeout"
+    if (
+        evidence.fault.outcome == attempt.outcome
+        and attempt.signal in _BY_SIGNAL
+        and (hit is None or hit.signature.weak or hit.signature.kind == "timeout")
     ):
         return Hit(matcher.named(_BY_SIGNAL[attempt.signal]), 0)
     return hit
 
 
-def _known(rule: Rule, hit: Hit | None) -> Diagnosis:
+def _known(rule: Rule, hit: Hit | None, tolerated: bool) -> Diagnosis:
     return Diagnosis(
         rule.name,
         hit.signature.kind if hit else "other",
         known=True,
         issue=rule.issue,
-        tolerated=rule.action == "tolerate",
+        advice=_UNNAMED_ADVICE if rule.action == "tolerate" and not tolerated else "",
+        tolerated=tolerated,
         position=hit.position if hit else None,
     )
 
@@ -83,13 +98,13 @@ def _what_sets_it_apart(signature: Signature, line: str, evidence: Evidence, log
 
 
 def _fingerprinted(evidence: Evidence, log: str) -> Diagnosis:
-    attempt, test_id = evidence.attempt, evidence.test.id
-    position = fingerprint.failure_position(log, attempt.message)
+    fault, signal, test_id = evidence.fault, evidence.attempt.signal, evidence.test.id
+    position = fingerprint.failure_position(log, fault.message)
     line = fingerprint.line_at(log, position)
-    if attempt.outcome == "crashed" and attempt.message:  # Its last output is rarely about its death.
-        line, position = attempt.message, 0
+    if fault.outcome == "crashed" and fault.message:  # Its last output is rarely about its death.
+        line, position = fault.message, 0
     message = fingerprint.normalise(line.replace(test_id, "TEST") if len(test_id) > 8 else line)
-    if attempt.outcome == "crashed" and (attempt.signal or not message):
-        message = f"killed by {attempt.signal}" if attempt.signal else "crashed without a message"
-    name = one_line(message or f"{attempt.outcome} without a message", _NAME_LIMIT)
+    if fault.outcome == "crashed" and (signal or not message):
+        message = f"killed by {signal}" if signal else "crashed without a message"
+    name = one_line(message or f"{fault.outcome} without a message", _NAME_LIMIT)
     return Diagnosis(name, "other", fingerprint.top_frames(log, test_id), line=line, position=position)

@@ -1,18 +1,18 @@
-"""What is known of one test when it is triaged: its log, and the files that it left behind."""
+"""What is known of one fault when it is triaged: its log, and the files that its test left behind."""
 
 import os
 import re
 import unicodedata
 import zlib
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from rocm_ci.results.logs import FILE_LIMIT, LEFT_OUT, evidence_path, natural_order
-from rocm_ci.results.model import Attempt, TestResult
+from rocm_ci.results.model import Attempt, Fault, TestResult
 from rocm_ci.results.names import wildcard
 from rocm_ci.text import decode, read_descriptor, slug
-from rocm_ci.triage.fingerprint import opening
+from rocm_ci.triage.fingerprint import opening, without_quoted_source
 
 DECODED = ".rocm-ci-decoded"
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
@@ -63,24 +63,40 @@ def decoded_path(file: Path, decoder: str) -> Path:
     return file.with_name(f"{file.name}.{zlib.crc32(decoder.encode('utf-8', 'replace')):08x}{DECODED}")
 
 
-class Evidence:
-    """A test's log and files, for rules to match. Each is read only when asked for, and only once."""
+def faults_of(folder: Path, test: TestResult) -> list["Evidence"]:
+    """The evidence of each of a red test's faults, with the one that explains its outcome first."""
+    decisive = test.decisive or Attempt("not-run")
+    attempts = sorted(test.attempts, key=lambda attempt: attempt is not decisive)
+    found = [Evidence(folder, test, attempt, fault) for attempt in attempts for fault in attempt.all_faults]
+    return found or [Evidence(folder, test, decisive, Fault(decisive.outcome, decisive.message))]
 
-    def __init__(self, folder: Path, test: TestResult) -> None:
-        self.test = test
-        self.attempt = test.decisive or Attempt("not-run")
+
+class Evidence:
+    """One fault's log and files, for rules to match. Each is read only when asked for, and only once."""
+
+    def __init__(self, folder: Path, test: TestResult, attempt: Attempt, fault: Fault) -> None:
+        self.test, self.attempt, self.fault = test, attempt, fault
+        self.outcome = "flaky" if test.outcome == "flaky" else fault.outcome
+        self.message = composed(fault.message)
+        self.gaps: set[str] = set()  # What rules needed, and did not find.
         self._folder = folder
-        self._log: str | None = None
         self._files: list[tuple[str, Path]] | None = None
         self._texts: dict[Path, str] = {}
-        self.gaps: set[str] = set()  # What rules needed, and did not find.
 
-    @property
+    @cached_property
     def log(self) -> str:
-        if self._log is None:
-            text, message = stored_text(self._folder, self.attempt.log), composed(self.attempt.message)
-            self._log = text if opening(message) in text else f"{message}\n{text}"
-        return self._log
+        """Its log, for people and built-in causes. A lone fault with no text borrows its program's."""
+        shared = self.fault.log is None or (not self.fault.log and len(self.attempt.faults) == 1)
+        return self._with_message(self.attempt.log if shared else self.fault.log)
+
+    @cached_property
+    def text(self) -> str:
+        """What rules search: its own log, without the source that tracebacks quote."""
+        return without_quoted_source(self.message if self.fault.log == "" else self.log)
+
+    def _with_message(self, log: str | None) -> str:
+        text = stored_text(self._folder, log)
+        return text if opening(self.message) in text else f"{self.message}\n{text}"
 
     def last_file(self, name: str) -> Path | None:
         """Of the files that match, the last by number."""
@@ -93,6 +109,9 @@ class Evidence:
     def file_text(self, name: str, decoder: str | None) -> str | None:
         """The text of a file that the test left, or None. Raises `LookupError` when it cannot be had."""
         path = self.last_file(name)
+        if not self.fault.own_files:
+            self.gaps.add(f"A rule could not read a file `{name}`: several red cases share one folder.")
+            raise LookupError(name)
         if path is None:
             return None
         if not path.exists():

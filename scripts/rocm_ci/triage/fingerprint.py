@@ -32,6 +32,10 @@ _PYTEST_FRAME = re.compile(
     r"^(?:>? +(?:async )?def (\w+)\(|(\S+\.py):\d+:(?: in (\S+)| \w*|)$)", re.MULTILINE
 )
 _NATIVE_FRAME = re.compile(r"(?:#\d+ 0x[0-9a-f]+ in|@ +0x[0-9a-f]+) +([^\s(]+)")
+_FAILING_LINES = re.compile(r"\n>   .*(?:\n(?:    .*|(?=\n    )))*")
+_BELOW_A_FRAME = re.compile(
+    r"""^((.{0,40}?)File "[^"\n]*", line \d+.*)(?:\n\2  .*)+|^(\S+:\d+: in \S+)(?:\n    .*)+""", re.MULTILINE
+)
 _GTEST_PLACE = re.compile(
     r"^(\S+\.(?:c|cc|cpp|cxx|cu|hip|h|hpp):\d+)(?:: Failure)?\n(?:Failed\n)?(?=\S)", re.M
 )
@@ -48,14 +52,15 @@ def without_prefixes(log: str) -> str:
 
 
 def without_quoted_source(log: str) -> str:
-    """The log without the lines of a function that pytest shows above the one that failed."""
-    *befores, last = log.split("\n>   ")
+    """The log without the source lines that its tracebacks quote, in Python's and all of pytest's styles."""
+    *befores, last = log.split("\n>   ") if "\nE " in log else [log]
     for index, before in enumerate(befores):
         lines = before.split("\n")
         while lines and not lines[-1][:4].strip():
             lines.pop()
         befores[index] = "\n".join(lines)
-    return "\n>   ".join([*befores, last])
+    rest = _FAILING_LINES.sub("", "\n>   ".join([*befores, last])) if befores else last
+    return _BELOW_A_FRAME.sub(r"\1\3", rest)
 
 
 def normalise(message: str) -> str:

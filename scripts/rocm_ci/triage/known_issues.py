@@ -1,4 +1,4 @@
-"""Matches tests against the known issues, of which the first that matches wins.
+"""Matches faults against the known issues, of which the first that matches wins.
 
 The users' regular expressions run on a budget of CPU time, so that none can hang the gate.
 """
@@ -14,10 +14,11 @@ from functools import cache, cached_property
 from typing import Any, ClassVar
 
 from rocm_ci.config.rules import Condition, leaves
-from rocm_ci.results.model import Execution
+from rocm_ci.results.journal import Journal
+from rocm_ci.results.model import FAILURES, Attempt, Execution, Job, TestResult
 from rocm_ci.results.names import covering, plain_label, wildcard
-from rocm_ci.triage.evidence import Evidence, composed
-from rocm_ci.triage.fingerprint import without_quoted_source
+from rocm_ci.triage.decoders import Decoders
+from rocm_ci.triage.evidence import Evidence, composed, faults_of
 
 SEARCH_SECONDS = 1.0
 TOTAL_SECONDS = 20.0
@@ -99,15 +100,15 @@ class Rule:
     def test_names(self) -> list[str]:
         return [name for key, names in leaves(self.when) if key == "test" for name in names]
 
-    def matches(self, evidence: Evidence) -> bool:
-        """Whether the rule fits. A test that only has the words in its source must not turn green."""
-        return self.check(evidence, None) and (
-            self.action != "tolerate" or self.check(evidence, without_quoted_source(evidence.log))
-        )
+    def tolerates(self, evidence: Evidence) -> bool:
+        """Whether it tolerates a fault that it fits. `test` must name what stands for tests not run."""
+        stands_in = evidence.test.stands_in(evidence.attempt)
+        return self.action == "tolerate" and (not stands_in or _check(_naming(self.when))(evidence, None))
 
     def position(self, log: str) -> int | None:
         """Where in the log the first of its texts stands."""
         for key, value in leaves(self.when):
+            key, value = next(iter(value.items())) if key == "message" else (key, value)
             with suppress(TooSlowError):
                 if key in ("text", "pattern", "line") and (found := _search({key: value})(log)) >= 0:
                     return found
@@ -122,18 +123,25 @@ class Rulebook:
     def __init__(self, rules: Iterable[dict[str, Any]]) -> None:
         self.rules = [_rule(rule) for rule in rules]
 
-    def first_match(self, evidence: Evidence) -> Rule | None:
+    def first_match(self, evidence: Evidence) -> tuple[Rule | None, bool]:
+        """The first rule that fits, and whether it tolerates. One that may not gives way to one that may."""
+        refused = None
         for rule in self.rules:
             try:
-                if not rule.fault and rule.matches(evidence):
-                    return rule
+                if rule.fault or not rule.check(evidence, None):
+                    continue
+                if rule.tolerates(evidence):
+                    return rule, True
+                if rule.action != "tolerate":
+                    return refused or rule, False
+                refused = refused or rule
             except TooSlowError as error:
                 rule.fault = (
                     f"its pattern `{error}` takes too long. Avoid repeats within repeats, as in (a+)+"
                 )
             except LookupError:
                 continue  # Even under `not`, a file that could not be read proves nothing.
-        return None
+        return refused, False
 
     def naming(self, action: str) -> Callable[[str], object] | None:
         """A quick first sieve for the ids that rules with this action may name. None if there are none."""
@@ -142,20 +150,31 @@ class Rulebook:
         return re.compile("|".join(parts)).search if parts else None
 
 
-def skipper(job: Execution) -> Callable[[str], str | None] | None:
-    """Gives, for a test's id, the name of the rule that skips it. None when no rule skips anything."""
-    rules = Rulebook(job.rules).rules
-    while rules and rules[-1].action != "skip":
-        rules.pop()
-    skipping = [rule for rule in rules if rule.action == "skip"]
+class KnownIssues:
+    """What the rules say while a job runs: which tests to skip, and which failures to let be."""
 
-    def skip(test_id: str) -> str | None:
-        if not any(rule.by_name(test_id, job) for rule in skipping):
+    def __init__(self, journal: Journal, decoders: Decoders) -> None:
+        self._journal, self._decoders = journal, decoders
+        self._book = Rulebook(journal.execution.rules)
+        self._skipping = [rule for rule in self._book.rules if rule.action == "skip"]
+        self.may_skip = bool(self._skipping)
+        self.may_tolerate = any(rule.action == "tolerate" for rule in self._book.rules)
+
+    def skipped_by(self, test_id: str) -> str | None:
+        job = self._journal.execution
+        if not any(rule.by_name(test_id, job) for rule in self._skipping):
             return None
-        first = next(rule for rule in rules if rule.by_name(test_id, job))
+        first = next(rule for rule in self._book.rules if rule.by_name(test_id, job))
         return first.name if first.action == "skip" else None
 
-    return skip if skipping else None
+    def tolerates(self, stage: str, test_id: str, attempt: Attempt) -> bool:
+        if not self.may_tolerate or attempt.outcome not in FAILURES:
+            return False
+        test = TestResult(test_id, Job(self._journal.execution), stage, attempts=[attempt])
+        faults = faults_of(self._journal.folder, test)
+        self._decoders.decode(faults)
+        with on_budget():
+            return all(self._book.first_match(fault)[1] for fault in faults)
 
 
 def _rule(data: dict[str, Any]) -> Rule:
@@ -185,13 +204,26 @@ def _check(condition: Condition) -> _Check:
         )
     if key in ("text", "pattern", "line"):
         search = _search(condition)
-        return lambda evidence, text: search(evidence.log if text is None else text) >= 0
+        return lambda evidence, text: search(evidence.text if text is None else text) >= 0
+    if key == "message":
+        in_message = _search(value)
+        return lambda evidence, _: in_message(evidence.message) >= 0
     names = [_string(name) for name in value]
     if key == "outcome":
-        return lambda evidence, _: evidence.test.outcome in names
+        return lambda evidence, _: evidence.outcome in names
     if key in ("test", "mode", "arch"):
         return lambda evidence, _: _is_named(key, names, evidence.test.id, evidence.test.job.first)
     raise ValueError(key)
+
+
+def _naming(condition: Condition) -> Condition:
+    """Given that a condition holds, the one for its holding through a `test` that names the test."""
+    ((key, value),) = condition.items()
+    if key == "all":
+        return {"any": list(map(_naming, value))}
+    if key == "any":
+        return {"any": [{"all": [part, _naming(part)]} for part in value]}
+    return condition if key == "test" else {"any": []}
 
 
 def _string(value: object) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 
 from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UsageError
+from rocm_ci.results.importers.junit import NotJunitError, read_junit
 from rocm_ci.results.journal import JOURNAL
-from rocm_ci.results.model import Attempt, Execution, Job, Outcome, Results, TestResult
+from rocm_ci.results.model import RED, Attempt, Execution, Fault, Job, Outcome, Results, TestResult
 from rocm_ci.triage.parallel import in_parallel
 
 ERROR_LOG = "error.txt"
@@ -20,12 +21,14 @@ _Tests = list[tuple[str, Attempt | None]]  # By name. None for one that passed.
 def read_log_folders(folder: Path, rules: list[dict[str, Any]], processes: int) -> Results:
     try:
         with os.scandir(folder) as entries:
-            names = sorted(entry.name for entry in entries if entry.is_dir() and entry.name[0] != ".")
+            inside = {entry.name: entry.is_dir() for entry in entries if entry.name[0] != "."}
     except OSError as error:
         raise UsageError(
             f"{folder}: {error.strerror}. Name a result folder, or a folder of log folders."
         ) from error
-    if not names:
+    if _junit_failure(str(folder), inside):
+        raise UsageError(f"{folder} holds JUnit files with failures. Read them with `rocm-ci report`.")
+    if not (names := sorted(name for name in inside if inside[name])):
         raise UsageError(f"{folder} has no journal.jsonl and no log folders. Name a folder that has either.")
 
     home = str(folder.resolve())
@@ -40,11 +43,10 @@ def read_log_folders(folder: Path, rules: list[dict[str, Any]], processes: int) 
     tests = [TestResult(name, job, "logs", attempts=[one], outcome=one.outcome) for name, one in attempts]
     if not failing:
         job.first.labels.append(
-            f"No folder holds {ERROR_LOG} or {CRASH_MARKER}. JUnit is for `rocm-ci report`."
+            f"No folder holds {ERROR_LOG}, {CRASH_MARKER} or a JUnit file with a failure."
         )
-    return Results(
-        Path("/"), [job], [job.first], tests
-    )  # The user's own links may lead anywhere, as Bazel's do.
+    # From the root, since the user's own links may lead anywhere, as Bazel's do.
+    return Results(Path("/"), [job], [job.first], tests)
 
 
 def _unless_passed(home: str, name: str) -> _Tests:
@@ -60,8 +62,24 @@ def _unless_passed(home: str, name: str) -> _Tests:
         return [(name, Attempt(outcome, log=f"{folder}/{log}", files=folder))]
     if JOURNAL in inside:
         raise UsageError(f"{folder} is a result folder. Name it alone, or merge with `rocm-ci report` first.")
+    if failure := _junit_failure(folder, inside):
+        return [(name, failure)]
     below = [f"{name}/{inner}" for inner in sorted(inside) if inside[inner] and inner[0] != "."]
     found = {inner: _unless_passed(home, inner) for inner in below}
     if not any(found.values()):
         return []
     return [test for inner, tests in found.items() for test in tests or [(inner, None)]]
+
+
+def _junit_failure(folder: str, inside: dict[str, bool]) -> Attempt | None:
+    """The red cases of the folder's JUnit files, as one failure. `inside` says which entries are folders."""
+    faults = []
+    for name in sorted(name for name in inside if name.endswith(".xml") and not inside[name]):
+        try:
+            red = [case.attempts[-1][0] for case in read_junit(Path(folder, name)) if case.outcome in RED]
+            faults += [Fault("failed", attempt.message, "") for attempt in red]
+        except NotJunitError:
+            continue
+        except UsageError as error:
+            faults.append(Fault("error", str(error), ""))
+    return Attempt("failed", message=faults[0].message, faults=tuple(faults)) if faults else None

@@ -82,6 +82,7 @@ def analyse(
         results.executions,
         results.tests,
         list(results.problems),
+        merged=results.merged,
         history=history,
     )
     books = rulebooks(results.jobs)
@@ -93,11 +94,10 @@ def analyse(
             cause.new = sum(id(test) in new for test in cause.tests)
     report.causes.sort(key=_weight)
     report.notices = [*results.notices, *advice.advice(results)]
-    report.caveats = advice.caveats(results)
     if baseline and changes and report.tests and len(changes.vanished) == len(baseline):
         report.caveats.append("The baseline has none of these tests: it has other modes, stages or ids.")
     report.gpu_time = advice.gpu_time(results)
-    known = {cause.name for cause in report.causes if cause.known}
+    known = {rule for cause in report.causes for rule in cause.fitting}
     report.unused_rules = rule_upkeep.unused_rules(results, books, known)
     fixed = changes.fixed if changes else []
     report.tolerated_but_passing = rule_upkeep.tolerated_but_passing(results, books, known, fixed)

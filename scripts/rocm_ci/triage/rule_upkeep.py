@@ -3,50 +3,69 @@
 import json
 import re
 from collections.abc import Collection, Sequence
+from itertools import groupby
 
 from rocm_ci.results.model import Job, Results, TestResult
+from rocm_ci.triage.evidence import Evidence
 from rocm_ci.triage.fingerprint import fixed_parts
 from rocm_ci.triage.known_issues import Rule, Rulebook
 
-_TELLING = 20  # Characters of fixed text below which a rule also names its tests.
+_TELLING = 20  # Characters of fixed text below which a rule asks for a line's numbers too.
 _GENERIC = re.compile(r"AssertionError:?|assert\b")
 _FEW = 5
 _MOST = 20
 
 
-def suggest_rule(name: str, tests: Sequence[TestResult], lines: Sequence[str]) -> str:
-    """Drafts a rule that matches these tests. `lines` holds the line that decided, for each test."""
-    wordings = _wordings(dict.fromkeys(lines))
-    outcomes = sorted({test.outcome for test in tests})
-    rule = [f"- name: {_quoted(name)}"]
-    if len(wordings) > 1:
-        rule += ["  any:", *(f"    - {_condition(parts)}" for parts in wordings)]
-    elif wordings[0]:
-        rule.append(f"  {_condition(wordings[0])}")
-    names = _names(tests)
-    if not all(map(_is_telling, wordings)) or (outcomes != ["failed"] and len(names) <= _FEW):
-        more = f"  # and {len(names) - _MOST} more" if len(names) > _MOST else ""
-        rule.append(f"  test: {_listed(names[:_MOST])}{more}")
-    rule.append(f"  outcome: [{', '.join(outcomes)}]")
-    return "\n".join(rule)
+def suggest_rule(name: str, faults: Sequence[tuple[Evidence, str]]) -> str:
+    """Drafts a rule for these faults and no other, by their tests and the line that decided for each."""
+    lines = dict.fromkeys(
+        line if line and line in evidence.text else evidence.text.strip().partition("\n")[0]
+        for evidence, line in faults
+    )
+    wordings = _wordings(lines)
+    # Where the text is in the message, a test that merely prints it is another fault.
+    in_message = all(
+        any(parts and all(part in evidence.message for part in parts) for parts in wordings)
+        for evidence, _ in faults
+    )
+    conditions = [_condition(parts, in_message) for parts in wordings]
+    names = _names([evidence.test for evidence, _ in faults])
+    more = f"  # and {len(names) - _MOST} more" if len(names) > _MOST else ""
+    return "\n".join(
+        [
+            f"- name: {_quoted(name)}",
+            *(
+                ["  any:", *(f"    - {one}" for one in conditions)]
+                if conditions[1:]
+                else [f"  {conditions[0]}"]
+            ),
+            f"  test: {_listed(names[:_MOST])}{more}",
+            f"  outcome: [{', '.join(sorted({evidence.outcome for evidence, _ in faults}))}]",
+        ]
+    )
 
 
 def _wordings(lines: Collection[str]) -> list[tuple[str, ...]]:
-    """What all lines share; or, if that is little, each of the few ways in which they are worded."""
-    shared = _shared(lines)
-    if not _is_telling(shared):
-        each = list(dict.fromkeys(_shared([line]) for line in lines))
-        if len(each) <= _MOST and all(map(_is_telling, each)):
-            return each
-    return [shared]
+    """What all lines share. If that is little, what each has that is fixed; or else the lines, whole."""
+    if _is_telling(shared := _shared(lines)):
+        return [shared]
+    each = (parts if _is_telling(parts := _shared([line])) else _printable_parts(line) for line in lines)
+    return list(dict.fromkeys(each))[:_MOST]
+
+
+def _printable_parts(text: str) -> tuple[str, ...]:
+    return tuple(
+        filter(None, ("".join(run).strip() for shown, run in groupby(text, str.isprintable) if shown))
+    )
 
 
 def _shared(lines: Collection[str]) -> tuple[str, ...]:
     """The two longest stretches of fixed text that every line has."""
     shared = [
         part
-        for part in fixed_parts(next(iter(lines)))
-        if len(part) > 3 and part.isprintable() and all(part in line for line in lines)
+        for stretch in fixed_parts(next(iter(lines)))
+        for part in _printable_parts(stretch)
+        if len(part) > 3 and all(part in line for line in lines)
     ]
     longest = sorted(dict.fromkeys(shared), key=len, reverse=True)[:2]
     return tuple(part.lstrip(".,:) ") or part for part in sorted(longest, key=shared.index))
@@ -56,8 +75,12 @@ def _is_telling(parts: Sequence[str]) -> bool:
     return len(_GENERIC.sub("", "".join(parts))) >= _TELLING
 
 
-def _condition(parts: Sequence[str]) -> str:
-    return f"log: {_quoted(parts[0])}" if len(parts) == 1 else f"line: {_listed(parts)}"
+def _condition(parts: Sequence[str], in_message: bool) -> str:
+    if not parts:
+        return r"pattern: '\A\s*\Z'"  # It left no text, so a fault that leaves some is another.
+    if len(parts) == 1:
+        return f"{'message' if in_message else 'log'}: {_quoted(parts[0])}"
+    return f"{'message' if in_message else 'line'}: {_listed(parts)}"
 
 
 def _names(tests: Sequence[TestResult]) -> list[str]:

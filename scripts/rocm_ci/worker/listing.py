@@ -1,6 +1,7 @@
 """Describes the collected tests to the supervisor: ids, files, families and the marks that it honours."""
 
 import inspect
+import re
 import zlib
 from collections.abc import Iterable
 from itertools import groupby
@@ -10,6 +11,8 @@ import pytest
 
 from .messages import Listed, Marks
 from .replaced import MULTI_GPU_MARK, reruns_of
+
+_ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 
 
 def list_tests(session: pytest.Session) -> Listed:
@@ -27,6 +30,13 @@ def list_tests(session: pytest.Session) -> Listed:
             tests.append((item.nodeid, *origins[function], _marks(item)))
         runs.append((str(path), signature(items), tests))
     return Listed(runs)
+
+
+def digest(items: Iterable[pytest.Item]) -> int:
+    """A checksum of ids, in any order, by which workers' collections are compared."""
+    return zlib.crc32(
+        ascii(sorted(_ADDRESS.sub("", "\0".join(item.nodeid for item in items)).split("\0"))).encode()
+    )
 
 
 def signature(items: Iterable[pytest.Item]) -> int:

@@ -36,8 +36,9 @@ class RunTests(NamedTuple):
     positions: list[int]
     last: bool  # No work is left after them.
     attempt: int
-    ids: list[str] | None  # All of the file's tests, the first time that this worker is sent to it.
+    ids: list[str] | None  # All of the file's tests, if this worker has not been told them.
     signature: int
+    retried: list[int]  # The positions of those that may be tried again in place.
 
 
 class TeardownJudged(NamedTuple):
@@ -71,6 +72,7 @@ class Configured(NamedTuple):
     junit: str | None = None
     uncaptured: bool = False
     collect_only: bool = False
+    fail_on_flaky: bool = False
     timeout: tuple[float | None, float | None] = (None, None)  # The flag's value, and the ini file's.
     reruns: tuple[float | None, float | None] = (None, None)
 
@@ -82,12 +84,22 @@ class CacheFolder(NamedTuple):
 class MeasuresCoverage(NamedTuple):
     """pytest-cov is on."""
 
+    has_threshold: bool
+
 
 class Importing(NamedTuple):
     """The file that a crash or a hang would now be blamed on."""
 
     path: str | None
     id: str
+
+
+class Failure(NamedTuple):
+    """One failed phase or subtest, with what it alone showed."""
+
+    outcome: str
+    message: str
+    log: tuple[Excerpt, ...]
 
 
 class Result(NamedTuple):
@@ -104,6 +116,8 @@ class Result(NamedTuple):
     seconds: float | None = None
     left_files: bool = False
     next_output: int | None = None  # If it took a permit and goes on: where the next test's output begins.
+    failures: tuple[Failure, ...] = ()  # Unless there is one, and the whole log is its evidence.
+    absent: bool = False  # This worker did not collect the test.
 
 
 class Uncollected(NamedTuple):
@@ -124,6 +138,8 @@ class Collected(NamedTuple):
     """Says that the worker is ready for tests, and what it could not collect."""
 
     uncollected: list[Uncollected]
+    size: int  # How many tests it has.
+    digest: int  # Of their ids.
 
 
 class Marks(NamedTuple):
@@ -149,6 +165,14 @@ class Shown(NamedTuple):
     """What a finished phase printed, which a crash in a later one would lose."""
 
     text: str
+    failure: Failure | None
+
+
+class OwesTeardown(NamedTuple):
+    """A fixture that tests share has been set up and has a teardown, or has been torn down."""
+
+    scope: str  # The id of its class, module or package. Empty for the session.
+    owed: bool
 
 
 class TearingDown(NamedTuple):
@@ -182,12 +206,6 @@ class Warnings(NamedTuple):
     limit: int
     in_collection: int
     in_tests: int
-
-
-class OwnStatus(NamedTuple):
-    """pytest's exit status, where no hook replaced it."""
-
-    status: int
 
 
 class Coverage(NamedTuple):

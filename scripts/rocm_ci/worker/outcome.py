@@ -1,6 +1,7 @@
 """Turns pytest's reports of one test into one result."""
 
 import os
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 import pytest
 
 from .channel import Channel, Phase
-from .messages import Excerpt, Result, Shown
+from .messages import Excerpt, Failure, Result, Shown
 from .replaced import may_rerun
 
 _HEAD, _TAIL = 64 * 1024, 192 * 1024
+_OF_SUBTESTS = re.compile(r"contains \d+ failed subtest")
 
 Report = pytest.TestReport | pytest.CollectReport
 
@@ -51,23 +53,39 @@ def _location(report: Report, directory: Path) -> tuple[str, int] | None:
     return None
 
 
+def _is_fault(report: Report) -> bool:
+    """Whether it failed by itself. pytest also fails a test merely because its subtests did."""
+    return report.failed and not (isinstance(report.longrepr, str) and _OF_SUBTESTS.match(report.longrepr))
+
+
+def _account(report: Report) -> str:
+    return f"--- {report.head_line or report.nodeid} ({report.when}) ---\n{report.longreprtext}"
+
+
+def _failure(report: Report) -> Failure:
+    output = (f"--- {name} ---\n{text}" for name, text in report.sections if name.endswith(str(report.when)))
+    log = tuple(map(head_and_tail, (_account(report), *output)))
+    return Failure("failed" if report.when == "call" else "error", _message(report), log)
+
+
 def failure_of(reports: Sequence[Report], directory: Path) -> Result:
     """The message, place and log of the failures among these reports."""
-    failures = [report for report in reports if report.failed]
-    parts = [
-        f"--- {report.head_line or report.nodeid} ({report.when}) ---\n{report.longreprtext}"
-        for report in failures
-    ]
+    failed = [report for report in reports if report.failed]
+    failures = list(filter(_is_fault, failed)) or failed
+    parts = map(_account, failed)
     sections = dict.fromkeys(
         tuple(section) for report in (*failures, reports[-1]) for section in report.sections
     )
     log = tuple(map(head_and_tail, (*parts, *(f"--- {name} ---\n{text}" for name, text in sections))))
-    return Result("failed", _message(failures[0]), failures[0].when, _location(failures[0], directory), log)
+    first = failures[0]
+    apart = tuple(map(_failure, failures)) if len(failed) > 1 or first.when == "teardown" else ()
+    return Result("failed", _message(first), first.when, _location(first, directory), log, failures=apart)
 
 
 class Recorder:
     def __init__(self, channel: Channel, test_dir: str) -> None:
         self._channel = channel
+        self.failures = 0  # The failed reports that went into results, as pytest's session counts them.
         self._test_dir = test_dir
         self._reports: list[pytest.TestReport] = []
         self._listdir, self._clock = os.listdir, time.perf_counter
@@ -100,11 +118,13 @@ class Recorder:
         texts = [text for name, text in report.sections if name.endswith(str(report.when))]
         text = "\n".join([report.longreprtext, *texts] if report.failed else texts)
         if text and not self._channel.forked:
-            self._channel.send(Shown(text[-_HEAD:]))
+            self._channel.send(Shown(text[-_HEAD:], _failure(report) if _is_fault(report) else None))
 
     def end(self, may_go_on: bool) -> bool:
         """Sends the result, and says whether to go on. Anything unusual waits for the supervisor's word."""
         result = self.result()
+        if result.log:
+            self.failures += sum(_is_fault(one) and not hasattr(one, "wasxfail") for one in self._reports)
         try:
             left = bool(self._listdir(self._test_dir))
         except OSError:

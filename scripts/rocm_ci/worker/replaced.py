@@ -26,6 +26,7 @@ _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "--reruns-delay": {"type": float},
         "--only-rerun": {"action": "append"},
         "--rerun-except": {"action": "append"},
+        "--fail-on-flaky": {"action": "store_true"},
     },
 }
 _MARKS = (
@@ -89,6 +90,7 @@ class ReplacedPlugins:
             junit=str(junit) if junit else None,
             uncaptured=getattr(option, "capture", "no") in ("no", "tee-sys"),
             collect_only=bool(option.collectonly),
+            fail_on_flaky="--fail-on-flaky" in self._ours and option.fail_on_flaky,
             timeout=self._setting(config, "timeout", float, os.environ.get("PYTEST_TIMEOUT")),
             reruns=self._setting(config, "reruns", int, None),
         )
@@ -120,7 +122,10 @@ def _plugin(config: pytest.Config, module: str) -> object | None:
 
 
 def _takes_value(flag: str) -> bool:
-    return flag in ("-n", "--numprocesses", "--dist") or any(flag in flags for flags in _OPTIONS.values())
+    known = next((flags[flag] for flags in _OPTIONS.values() if flag in flags), None)
+    return flag in ("-n", "--numprocesses", "--dist") or (
+        known is not None and known.get("action") != "store_true"
+    )
 
 
 def _take_xdist_flags(args: list[str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ So the test keeps its outcome, and the failure is a problem of its own.
 """
 
 import traceback
+from collections.abc import Generator
 from typing import Any, cast
 
 import pytest
@@ -12,7 +13,7 @@ from _pytest.warnings import catch_warnings_for_item
 
 from .channel import Channel
 from .collection import file_of
-from .messages import TeardownFailed, TearingDown
+from .messages import OwesTeardown, TeardownFailed, TearingDown
 from .outcome import Recorder, head_and_tail
 
 
@@ -26,13 +27,26 @@ class Scopes:
         self._state.teardown_exact = self._after_test
         self._last: pytest.Item | None = None
         self._expected: pytest.Item | None = None
+        self._keeps = False
 
-    def prepare(self, item: pytest.Item, following: pytest.Item | None) -> None:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, None, None]:
+        """Reports a shared fixture that has a teardown, which a cancelled run would otherwise lose unseen."""
+        finalizers = fixturedef._finalizers
+        before = len(finalizers)
+        yield
+        if request.scope != "function" and len(finalizers) > before and not self._channel.forked:
+            scope = request.node.nodeid
+            self._channel.send(OwesTeardown(scope, owed=True))
+            finalizers.insert(0, lambda: self._channel.send(OwesTeardown(scope, owed=False)))  # It runs last.
+
+    def prepare(self, item: pytest.Item, following: pytest.Item | None, keeps: bool) -> None:
+        """With `keeps`, the test's class and module stay set up afterwards, for a retry in place."""
         if item is not self._expected:  # A new file, or another worker took the expected test.
             self._channel.send(TearingDown(now=True))
             self._leave_between_tests(item)
             self._channel.send(TearingDown(now=False))
-        self._last, self._expected = item, following
+        self._last, self._expected, self._keeps = item, None if keeps else following, keeps
 
     def leave_all(self) -> None:
         self._leave_between_tests(None)
@@ -43,6 +57,9 @@ class Scopes:
         self._last = self._expected = None
 
     def _after_test(self, announced: pytest.Item | None) -> None:
+        if self._keeps and self._last:
+            self._down_to(self._last.parent)
+            return
         following = announced and self._expected
         file = file_of(self._last) if self._last else None
         if file is None or self._channel.forked or (following and file_of(following) is file):

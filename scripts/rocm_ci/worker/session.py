@@ -16,7 +16,7 @@ from . import messages
 from .channel import Channel
 from .collection import Collection
 from .coverage import CoverageReport, WorkerCoverage
-from .listing import list_tests
+from .listing import digest, list_tests
 from .messages import Spec
 from .outcome import Recorder, quieten
 from .replaced import ReplacedPlugins
@@ -24,7 +24,7 @@ from .scopes import Scopes
 from .sharing import SharedFolders
 
 _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-_MISSING = "This worker collected other tests than the first. Make the collection the same every time."
+_ABSENT = "One worker collected this test, but none that was asked to run it had. Collect alike every time."
 
 
 def run(channel: Channel) -> int:
@@ -35,8 +35,8 @@ def run(channel: Channel) -> int:
         if spec.combine is not None:
             plugins.append(CoverageReport(channel, spec))
         else:
-            plugins += [Session(channel, spec), SharedFolders(channel, spec), WorkerCoverage(channel, spec)]
-            plugins.append(ExitStatus(channel))
+            plugins += [session := Session(channel, spec), SharedFolders(channel, spec)]
+            plugins += [WorkerCoverage(channel, spec), ExitStatus(channel, session)]
         try:
             return int(pytest.main(list(spec.args), plugins))
         finally:
@@ -51,6 +51,13 @@ class Session:
         self._recorder = Recorder(channel, spec.test_dir)
         self._environ = os.environ
         self._lease = os.environ.get(_VISIBILITY[0])
+
+    @property
+    def failures(self) -> int:
+        """How many of the failures that pytest counts the supervisor has heard of."""
+        return self._recorder.failures + sum(
+            one.result.outcome == "error" for one in self._collection.uncollected
+        )
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
@@ -71,8 +78,10 @@ class Session:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         quieten(session.config)
         scopes = Scopes(session, self._channel, self._recorder)
+        session.config.pluginmanager.register(scopes)
         self._report_visibility()
-        self._channel.send(messages.Collected(self._collection.uncollected))
+        items = session.items
+        self._channel.send(messages.Collected(self._collection.uncollected, len(items), digest(items)))
         while not isinstance(order := self._channel.receive(), messages.Finish):
             if isinstance(order, messages.ListTests):
                 self._channel.send(list_tests(session))
@@ -92,10 +101,13 @@ class Session:
             if self._spec.lazy:
                 self._report_visibility()
         items = self._collection.files[order.path]
-        for item, following in pairwise([*(items[position] for position in order.positions), None]):
-            if item is None:
-                self._channel.send(messages.Result("error", _MISSING, log=((_MISSING, 0, ""),)))
+        retried = set(order.retried)
+        for position, next_position in pairwise([*order.positions, None]):
+            if position is None or (item := items[position]) is None:
+                self._channel.send(messages.Result("error", _ABSENT, absent=True))
                 break
+            following = None if next_position is None else items[next_position]
+            scopes.prepare(item, following, keeps=position in retried)
             if not self._run_one(session, scopes, order, item, following):
                 break
 
@@ -107,7 +119,6 @@ class Session:
         item: pytest.Item,
         following: pytest.Item | None,
     ) -> bool:
-        scopes.prepare(item, following)
         if scopes.spoiled:
             self._channel.send(messages.HandsBack(file_differs=False))
             return False
@@ -138,8 +149,18 @@ class _OwnStatus(int):
 
 
 class ExitStatus:
-    def __init__(self, channel: Channel) -> None:
+    """Exits with 0 where the results explain pytest's status, so that any other status is a fault."""
+
+    def __init__(self, channel: Channel, session: Session) -> None:
         self._channel = channel
+        self._session = session
+        self._explained: int | None = None
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self) -> Generator[None, Any, None]:
+        outcome = yield
+        if not outcome.excinfo and outcome.get_result() is self._explained:
+            outcome.force_result(0)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, None, None]:
@@ -153,9 +174,9 @@ class ExitStatus:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
-        if session.exitstatus == pytest.ExitCode.TESTS_FAILED:
-            session.exitstatus = _OwnStatus(session.exitstatus)
-        own = session.exitstatus
-        outcome = yield
-        if session.exitstatus is own and not outcome.excinfo:
-            self._channel.send(messages.OwnStatus(int(own)))
+        failed = session.exitstatus == pytest.ExitCode.TESTS_FAILED
+        if failed and 0 < session.testsfailed <= self._session.failures:
+            self._explained = session.exitstatus = _OwnStatus(session.exitstatus)
+        elif session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            self._explained = session.exitstatus
+        yield

@@ -13,7 +13,7 @@ from rocm_ci.github.record import RECORD_FILE, RunRecord
 from rocm_ci.github.step import CallInputs, Step, set_outputs
 from rocm_ci.jobs import run as jobs
 from rocm_ci.jobs.conclude import conclude
-from rocm_ci.jobs.judge import red_stages_of
+from rocm_ci.jobs.judge import judge, red_stages_of
 from rocm_ci.report.console import final_summary
 from rocm_ci.results.folder import claim, is_result_folder
 from rocm_ci.results.journal import record_problems
@@ -69,7 +69,7 @@ def _run(
     if handover and (handover / artifacts.HISTORY_FILE).is_file():
         task = replace(task, history=handover / artifacts.HISTORY_FILE)
     earlier = artifacts.latest_results(step.inbox, identity, since)
-    if earlier and is_result_folder(earlier) and can_continue(results := read_results(earlier)):
+    if earlier and is_result_folder(earlier) and can_continue(results := judge(earlier)):
         if any(remaining(one, results) for one in results.jobs):
             narrowed = bool((results.executions[0].plan or {}).get("narrowed"))  # Other modes are no setting.
             task = replace(task, rerun_of=earlier, plan=replace(task.plan, narrowed=narrowed))

@@ -16,8 +16,8 @@ from rocm_ci.github.log import annotate, inert
 from rocm_ci.github.posting import Poster
 from rocm_ci.github.record import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject, Wave
 from rocm_ci.github.step import CallInputs, Step, set_outputs
+from rocm_ci.jobs.judge import judge
 from rocm_ci.results.merge import merge
-from rocm_ci.results.reader import read_results
 from rocm_ci.results.remaining import remaining
 from rocm_ci.text import count
 
@@ -137,7 +137,7 @@ def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) ->
 
 def _hand_over_results(before: EarlierRun, matrix: Matrix, handover: Path) -> set[JobId]:
     """Gives each job its own earlier results, and returns the jobs that have nothing left to do."""
-    results = read_results(before.results)
+    results = judge(before.results)
     # With a fault that no job owns, a job that looks green may be the one that failed.
     doubtful = any(
         problem.blocks and (problem.job is None or problem.job.id.mode == GATE_MODE)

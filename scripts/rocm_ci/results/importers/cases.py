@@ -1,13 +1,14 @@
 """A test that another tool ran, and how it enters the journal."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rocm_ci.errors import UsageError
 from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import FAILURES, Attempt, Outcome, final_outcome
+from rocm_ci.results.logs import LogStore
+from rocm_ci.results.model import FAILURES, Attempt, Fault, Outcome, final_outcome
 
 SIZE_LIMIT = 128 * 2**20
 
@@ -18,10 +19,25 @@ class ImportedTest:
     attempts: list[tuple[Attempt, str]]  # Each with the text of its log.
     path: str | None = None
     line: int | None = None
+    faults: list[tuple[Fault, str]] = field(default_factory=list)  # Of the last attempt, with their texts.
 
     @property
     def outcome(self) -> Outcome:
         return final_outcome(attempt for attempt, _ in self.attempts)
+
+    def borrow(self, output: str, alone: bool) -> None:
+        """Adds its program's output to its log. Unless it ran alone, no rule may judge it by that."""
+        attempt, text = self.attempts[-1]
+        if not alone and not self.faults:
+            self.faults = [(Fault(attempt.outcome, attempt.message), text)]
+        self.attempts[-1] = (attempt, f"{text}\n{output}".strip())
+
+    def saved(self, logs: LogStore, name: str) -> Iterator[Attempt]:
+        """Its attempts, with the logs of those that failed saved."""
+        for number, (attempt, text) in enumerate(self.attempts, 1):
+            failed = attempt.outcome in FAILURES
+            faults = logs.save_faults(name, self.faults) if failed and number == len(self.attempts) else ()
+            yield replace(attempt, log=logs.save(name, text) if text and failed else None, faults=faults)
 
 
 def record_cases(journal: Journal, cases: Iterable[ImportedTest]) -> None:
@@ -32,9 +48,8 @@ def record_cases(journal: Journal, cases: Iterable[ImportedTest]) -> None:
         seen[case.id] += 1
         if case.path:
             journal.select(case.path, [(*key, case.line)])
-        for attempt, text in case.attempts:
-            log = journal.logs.save(key[0], text) if text and attempt.outcome in FAILURES else attempt.log
-            journal.attempt(key, replace(attempt, log=log))
+        for attempt in case.saved(journal.logs, case.id):
+            journal.attempt(key, attempt)
 
 
 def read_bounded(path: Path) -> bytes:

@@ -98,7 +98,7 @@ def _with_crashes(cases: list[ImportedTest], crashes: list[ImportedTest]) -> lis
             # Its log is kept, since the crash record has none.
             evidence = same.attempts[-1][1]
             same.attempts += [(attempt, f"{text}\n{evidence}".strip()) for attempt, text in crash.attempts]
-            same.id, same.path = crash.id, crash.path
+            same.id, same.path, same.faults = crash.id, crash.path, []
     return cases
 
 

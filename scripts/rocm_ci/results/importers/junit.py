@@ -10,7 +10,8 @@ from xml.etree.ElementTree import Element
 from rocm_ci.errors import UsageError
 from rocm_ci.results.importers.cases import ImportedTest, seconds_from
 from rocm_ci.results.importers.xmlfile import read_xml
-from rocm_ci.results.model import FAILURES, Attempt, Outcome
+from rocm_ci.results.journal import FAULT_MESSAGE_LIMIT
+from rocm_ci.results.model import FAILURES, Attempt, Fault, Outcome
 from rocm_ci.text import clip, one_line
 
 _SUITES = ("testsuites", "testsuite")
@@ -35,10 +36,14 @@ _BY_STATUS: dict[str, Outcome] = {
 _SHARED_OUTPUT_LIMIT = 4 * 2**20  # For all the cases that quote their suite's output, together.
 
 
+class NotJunitError(UsageError):
+    """The file is XML of another kind."""
+
+
 def read_junit(path: Path) -> list[ImportedTest]:
     root = read_xml(path)
     if root.tag not in _SUITES:
-        raise UsageError(f"{path} is not JUnit: its root is <{one_line(root.tag, 60)}>, not <testsuites>.")
+        raise NotJunitError(f"{path} is not JUnit: its root is <{one_line(root.tag, 60)}>, not <testsuites>.")
     return list(_suite_cases(root, root.get("name") == "pytest tests"))
 
 
@@ -60,13 +65,20 @@ def _case(element: Element, suite: Element, from_pytest: bool) -> ImportedTest:
     attempt = Attempt(
         outcome,
         seconds_from(element.get("time", 0)),
-        message=one_line(next(filter(None, map(_message, results)), "")),
+        message=one_line(next(filter(None, map(_message, results)), ""), FAULT_MESSAGE_LIMIT),
         location=next(filter(None, map(_location, results)), None) if outcome in FAILURES else None,
         properties=tuple(
             (item.get("name", ""), item.get("value", item.text or ""))
             for item in element.iterfind("properties/property")
         ),
     )
+    if not element.get("name") and outcome not in FAILURES:
+        attempt.outcome = outcome = "error"
+        attempt.message = "A case with no name marks a run that was interrupted."
+    if outcome in FAILURES and (element is suite or not element.get("name")):
+        attempt.phase = "unfinished"
+    elif attempt.message == "collection failure":
+        attempt.phase = "import"
     attempts = [
         (Attempt(_EARLIER_ATTEMPTS[child.tag], message=one_line(_message(child))), _detail(child))
         for child in element
@@ -76,7 +88,11 @@ def _case(element: Element, suite: Element, from_pytest: bool) -> ImportedTest:
     path, line = _location(element) or (element.get("file"), None)
     if from_pytest and line is not None:
         line += 1  # pytest counts from 0.
-    return ImportedTest(_id(element, suite), attempts, path, line)
+    case = ImportedTest(_id(element, suite), attempts, path, line)
+    if outcome in FAILURES and len(results) > 1:
+        outcomes: list[Outcome] = [outcome if result.tag == "error" else "failed" for result in results]
+        case.faults = list(zip(map(Fault, outcomes, map(_message, results)), details, strict=True))
+    return case
 
 
 def _outcome(element: Element) -> tuple[Outcome, list[Element]]:
@@ -135,8 +151,7 @@ def _lend_output(suite: Element, cases: list[ImportedTest]) -> None:
     if terse and (output := _with_output("", suite)):
         output = clip(output, max(_SHARED_OUTPUT_LIMIT // len(terse), 200))
         for case in terse:
-            attempt, text = case.attempts[-1]
-            case.attempts[-1] = (attempt, f"{text}\n{output}".strip())
+            case.borrow(output, alone=len(cases) == 1)
 
 
 def _join_reruns(cases: list[ImportedTest]) -> list[ImportedTest]:
@@ -148,6 +163,7 @@ def _join_reruns(cases: list[ImportedTest]) -> list[ImportedTest]:
             attempt = earlier.attempts[-1][0]
             attempt.outcome, attempt.message = "failed", "It was run again; pytest keeps no details of why."
             earlier.attempts += case.attempts
+            earlier.faults = case.faults
         else:
             joined.append(case)
         if case.attempts[-1][0].outcome == "passed":

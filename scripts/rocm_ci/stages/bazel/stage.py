@@ -82,9 +82,9 @@ class _Run:
         self._record(everything=True)
         self._record_gpu_time(time.monotonic() - started)
         self._notice_local_tests()
-        context.facts.instrumented |= any(
-            _SANITIZER_OPTION.search(option) for option in self._events.options if _is_build_option(option)
-        )
+        built_with = filter(_is_build_option, self._events.options)
+        if context.plan.sanitizer and any(map(_SANITIZER_OPTION.search, built_with)):
+            context.journal.instrumented()
         if not done.stopped:
             self._judge(done)
 
@@ -108,9 +108,9 @@ class _Run:
         again = sorted({targets.label_of(test_id) for test_id, _ in context.left.only or ()})
         if context.left.only is None:
             brought = all(pattern.startswith("-") for pattern in patterns)
-            if not (context.skip or context.plan.only or (ignored and brought)):
+            if not (context.rules.may_skip or context.plan.only or (ignored and brought)):
                 return [*patterns, *left_out]
-        elif not context.skip and not any(label.startswith("@") for label in again):
+        elif not context.rules.may_skip and not any(label.startswith("@") for label in again):
             self._replaces = True
             return [*again, *left_out] if again else None
         listing = self._list()
@@ -135,7 +135,7 @@ class _Run:
         context = self._context
         path = context.scratch / "listing.json"
         # Only the analysis tells tests, which rules may skip, from other targets.
-        depth = "--nobuild" if context.skip else "--noanalyze"
+        depth = "--nobuild" if context.rules.may_skip else "--noanalyze"
         options = [*self._loading_options(path), *self._arguments, depth, "--bes_backend="]
         context.display.say("Listing the stage's targets.")
         done = self._test(options, self._patterns, lambda _: None)

@@ -11,12 +11,14 @@ from functools import partial
 from pathlib import Path
 
 from rocm_ci.processes.commands import TICK, end_all
-from rocm_ci.runner.context import StageContext
+from rocm_ci.results.model import TestKey
+from rocm_ci.runner.context import CutShortError, StageContext
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
 from rocm_ci.stages.pytest.connection import Connection, make_room_for
 from rocm_ci.stages.pytest.faults import Faults
 from rocm_ci.stages.pytest.suite import Suite
+from rocm_ci.stages.pytest.views import Views
 from rocm_ci.stages.pytest.worker import OtherWorkerCountError, PytestWorker, Shared
 from rocm_ci.worker.messages import Coverage, Spec
 
@@ -37,12 +39,12 @@ def _run(context: StageContext, follow_flag: bool) -> None:
         runner = Runner(context, executor)
         runner.run()
     if executor.shared.cache:
-        _update_last_failed(executor.shared.cache, runner.meter.failed_by_id)
+        _update_last_failed(executor.shared.cache, runner.meter.failed)
 
 
 class PytestExecutor:
     def __init__(self, context: StageContext, follow_flag: bool = False) -> None:
-        self.shared = Shared(context, Suite(context), Faults(context))
+        self.shared = Shared(context, Suite(context), Faults(context), Views(context))
         self._context = context
         self._follow_flag = follow_flag
         self._run_id = uuid.uuid4().hex
@@ -60,15 +62,21 @@ class PytestExecutor:
         if slot in self._standbys and self._standbys[slot][1].process.finished():
             self._standbys.pop(slot)[1].close()
         number, connection = self._standbys.pop(slot) if slot in self._standbys else self._spawn(slot)
-        lists = shared.suite.files is None and slot == 0
+        # Even with `lazy`, two cards collect everything, so that neither is taken at its word.
+        leases = self._context.leases
+        second = next(
+            (number for number, one in enumerate(leases) if not one.cards & leases[0].cards and one.cards), 0
+        )
+        lists = (shared.suite.files is None or not is_replacement) and slot in (0, second)
         lazy = self._context.stage.lazy and not lists and slot not in shared.eager_slots
         worker = PytestWorker(shared, number, slot, connection, self._spec(number, lazy))
         if is_replacement:  # One restart is seldom the last.
             self._standbys[slot] = self._spawn(slot)
         return worker
 
-    def conclude(self, any_test_red: bool) -> None:
-        self.shared.faults.record(any_test_red)
+    def conclude(self) -> None:
+        self.shared.faults.record(self.shared.views.blind)
+        self.shared.views.record()
 
     def close(self) -> None:
         end_all([connection.process for _, connection in self._standbys.values()])
@@ -126,11 +134,14 @@ class PytestExecutor:
         return number, Connection(context.project.python, env, context.plan.core_dumps, context.directory)
 
 
-def _report_coverage(context: StageContext, executor: PytestExecutor, judge: bool) -> None:
+def _report_coverage(context: StageContext, executor: PytestExecutor) -> None:
     """Gives one figure for the whole job, from the data of all its workers."""
     journal = context.journal
     files = [str(path) for path in context.facts.coverage_files if path.exists()]
     figure, output = executor.combine_coverage(files)
+    if context.stop.reason:
+        raise CutShortError(f"The run was cut short: {context.stop.reason}.")
+    journal.owe_coverage(False)
     if figure is None:
         journal.problem("pytest-cov could not combine the workers' data.", log=output)
         return
@@ -140,16 +151,21 @@ def _report_coverage(context: StageContext, executor: PytestExecutor, judge: boo
     if figure.total is None:
         return
     verdict = f"Coverage is {figure.total:.2f}%"
-    if not judge:
+    if not context.facts.judges_coverage:
         journal.notice(f"{verdict} for this part of the tests, on which --cov-fail-under is not judged.")
+        if figure.required and not journal.execution.continues:
+            journal.label("--cov-fail-under was not judged, since no one job ran all of the tests.")
     elif figure.too_low:
         journal.problem(f"{verdict}, below --cov-fail-under={figure.required:g}.", log=figure.table)
     else:
         journal.notice(f"{verdict}.")
 
 
-def _update_last_failed(cache: Path, failed_by_id: dict[str, bool]) -> None:
+def _update_last_failed(cache: Path, failed_by_key: dict[TestKey, bool]) -> None:
     """Lets `pytest --last-failed` work afterwards."""
+    failed_by_id = {
+        name: failed for (name, _), failed in sorted(failed_by_key.items(), key=lambda one: one[1])
+    }
     path = cache / "v" / "cache" / "lastfailed"
     earlier: Collection[str] = ()
     with suppress(OSError, ValueError, TypeError):

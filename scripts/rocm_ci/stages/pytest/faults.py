@@ -1,5 +1,7 @@
 """The faults of a stage's workers that no test explains: at their start, between tests, and at their exit."""
 
+from collections.abc import Collection
+
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.cgroups import out_of_memory_kills
 from rocm_ci.results.model import Attempt, Severity
@@ -12,13 +14,12 @@ from rocm_ci.worker.messages import Warnings
 class Faults:
     def __init__(self, context: StageContext) -> None:
         self.unimportable: dict[str, Unlisted] = {}  # By path: files that ended a worker as it imported them.
-        self.doubts: list[
-            tuple[str, str]
-        ] = []  # Exit statuses that only a red test would explain, with logs.
         self.warnings: list[Warnings] = []
         self._context = context
         self._listed: set[str] | None = None  # The collection's own errors, once there is one.
-        self._errors: dict[str, tuple[Unlisted, tuple[str, ...]]] = {}  # Every worker's, with its GPUs.
+        self._errors: list[
+            tuple[Unlisted, tuple[str, ...], int]
+        ] = []  # Every worker's, with its GPUs and slot.
         self._at_start: dict[str, tuple[Attempt, str]] = {}  # By message.
         self._memory_kills = out_of_memory_kills(context.host.files)
 
@@ -40,8 +41,8 @@ class Faults:
             self.failed_to_start(entry.attempt, entry.log)
         return self._listed is not None
 
-    def collected(self, unlisted: list[Unlisted], devices: tuple[str, ...]) -> None:
-        self._errors |= {entry.id: (entry, devices) for entry in unlisted if entry.attempt.outcome == "error"}
+    def collected(self, unlisted: list[Unlisted], devices: tuple[str, ...], slot: int) -> None:
+        self._errors += [(entry, devices, slot) for entry in unlisted if entry.attempt.outcome == "error"]
 
     def listed(self, unlisted: list[Unlisted], left_out: frozenset[str]) -> list[Unlisted]:
         """The files that the listing lacks. Any other was imported after all, and its tests will run."""
@@ -51,7 +52,8 @@ class Faults:
         self._listed = {entry.id for entry in unlisted if entry.attempt.outcome == "error"}
         return [*self.unimportable.values(), *unlisted]
 
-    def record(self, any_test_red: bool) -> None:
+    def record(self, blind: Collection[int]) -> None:
+        """Journals the faults. What a `blind` slot could not collect is its card's fault, and drained it."""
         journal = self._context.journal
         if self._listed is None:
             known = [
@@ -60,8 +62,8 @@ class Faults:
             ]
             attempt, log = known[0] if known else (Attempt("error", message="No worker was left."), "")
             raise UnsoundError(f"pytest could not start. {attempt.message}", log)
-        for entry, devices in self._errors.values():
-            if entry.id not in self._listed:
+        for entry, devices, slot in self._errors:
+            if entry.id not in self._listed and slot not in blind:
                 message = f"It could not collect {entry.id}: {entry.attempt.message}"
                 self.failed_to_start(Attempt("error", devices=devices, message=message), entry.log)
         for attempt, log in self._at_start.values():
@@ -70,8 +72,6 @@ class Faults:
             severity: Severity = "warning" if signature and signature.blame == "device" else "red"
             place = f" on GPU {','.join(attempt.devices)}" if attempt.devices else ""
             journal.problem(f"A worker{place} failed to start. {attempt.message}", severity, log)
-        for message, log in () if any_test_red else self.doubts:
-            journal.problem(message, log=log)
         if counts := self.warnings:  # Every worker collects, so those warnings count once.
             total = max(one.in_collection for one in counts) + sum(one.in_tests for one in counts)
             if total > counts[-1].limit:

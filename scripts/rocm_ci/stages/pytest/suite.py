@@ -1,6 +1,7 @@
 """What pytest says of a stage's suite: its options, and the tests that it collected."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from rocm_ci.worker.messages import Configured, Listed
 
 SHORTEST_IMPORT_LIMIT = 15.0  # A limit of a few seconds suits quick tests, but not a framework's import.
 
+_PARAMETERS = re.compile(r"\[.*", re.DOTALL)
+_NUMBERS = re.compile(r"(?:[0-9a-fx.]*[0-9][0-9a-f]*|\b[a-f]{4}\b|\btmp\w{8}\b)(?=.*\]$)")
 _Pair = tuple[float | None, float | None]
 
 
@@ -28,6 +31,7 @@ class Suite:
         self.options = Configured()  # Until a worker has told them.
         self.files: dict[str, File] | None = None  # By path, once a worker has listed them.
         self._context = context
+        self._occurrences: Counter[str] = Counter()
 
     @property
     def import_limit(self) -> float:
@@ -43,19 +47,26 @@ class Suite:
         return seconds * self._context.project.time_factor or math.inf
 
     def read(self, listed: Listed, unlisted: list[Unlisted]) -> Listing:
-        stage, self.files = self._context.stage, {}
+        """The tests of a worker's collection that no worker before it had."""
+        stage, scrub = self._context.stage, self._context.journal.scrub
+        known = self._known(listed)
+        self.files = self.files or {}
         whole_files = self.options.dist in ("loadfile", "loadscope") or stage.isolate == "file"
         flag, usual = self._flag_and_stage(stage.reruns, self.options.reruns)
         reruns = int((usual or 0) if flag is None else flag)
-        seen: Counter[str] = Counter()
+        seen = self._occurrences
         cases, set_aside = [], set()
         for path, signature, tests in listed.runs:
             file = self.files.setdefault(path, File([]))
-            file.signature += signature
+            file.signature += 0 if known else signature
             groups = (f"file {path}",) if whole_files else ()
             for test_id, line, family, marks in tests:
-                case = Case((test_id, seen[test_id]), path, len(file.ids), line, family, None, reruns, groups)
-                seen[test_id] += 1
+                if known.get(test_id):
+                    known[test_id] -= 1
+                    continue
+                name = scrub(test_id)  # Here, so that a rerun finds the test under its stored key.
+                case = Case((name, seen[name]), path, len(file.ids), line, family, None, reruns, groups)
+                seen[name] += 1
                 file.ids.append(test_id)
                 if marks:
                     case.timeout, case.groups = marks.timeout, groups + marks.groups
@@ -69,6 +80,20 @@ class Suite:
             cases, self._policy(), list({entry.id: entry for entry in failures_last}.values()), set_aside
         )
 
+    def _known(self, listed: Listed) -> Counter[str]:
+        """Counts the ids that are not new. Where a function's ids vary by process, they are matched by place.
+
+        Between cards only numbers may vary so, or `[cpu]` on a blind one would stand in for `[gpu]`.
+        """
+        known = Counter(test_id for file in (self.files or {}).values() for test_id in file.ids)
+        if not known:
+            return known
+        varying = _NUMBERS if len({lease.cards for lease in self._context.leases}) > 1 else _PARAMETERS
+        ids = [test[0] for _, _, tests in listed.runs for test in tests]
+        before, now = (Counter(varying.sub("", name) for name in names) for names in (known.elements(), ids))
+        alike = {shape for shape in now if now[shape] == before[shape]}
+        return known | Counter(name for name in ids if varying.sub("", name) in alike)
+
     def _policy(self) -> Policy:
         context, stage = self._context, self._context.stage
         shorten = stage.shorten_hangs and not context.left.red
@@ -76,7 +101,8 @@ class Suite:
             *self._flag_and_stage(stage.timeout, self.options.timeout), context.project.time_factor, shorten
         )
         # A sanitizer's reports are looked for between one test and the next, so none may run ahead.
-        return Policy(limits, stage.isolate, self.options.maxfail, lead=not context.project.sanitizer)
+        lead, stand_by = not context.project.sanitizer, stage.isolate == "worker"
+        return Policy(limits, stage.isolate, self.options.maxfail, lead=lead, stand_by=stand_by)
 
     def _flag_and_stage(self, ours: float | None, theirs: _Pair) -> _Pair:
         """A setting as a flag gives it, and as the stage or else the ini file does."""

@@ -12,7 +12,7 @@ from rocm_ci.environments.sanitizer import take_reports
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.leases import escape
 from rocm_ci.processes.process import describe_status, signal_name
-from rocm_ci.results.model import FAILURES, Attempt, Outcome
+from rocm_ci.results.model import FAILURES, Attempt, Fault, Outcome
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.endings import Ending, attempt_of, section
 from rocm_ci.runner.executor import Event, Halt, Ready, State, Worker
@@ -23,11 +23,12 @@ from rocm_ci.signatures.matcher import match
 from rocm_ci.stages.pytest.connection import Connection
 from rocm_ci.stages.pytest.faults import Faults, last_error
 from rocm_ci.stages.pytest.suite import Suite
+from rocm_ci.stages.pytest.views import View, Views
 from rocm_ci.text import duration, join_cut
 from rocm_ci.worker import messages
 from rocm_ci.worker.channel import Phase
 
-_TESTS_FAILED, _USAGE_ERROR, _NO_TESTS = 1, 4, 5  # pytest's exit statuses.
+_USAGE_ERROR = 4  # One of pytest's exit statuses.
 _AT_EXIT = "at the end of its session, and no test explains that"
 
 
@@ -43,7 +44,9 @@ class Shared:
     context: StageContext
     suite: Suite
     faults: Faults
+    views: Views
     lister: "PytestWorker | None" = None  # The live worker that has been asked for the collection.
+    workers: "set[PytestWorker]" = field(default_factory=set)
     eager_slots: set[int] = field(default_factory=set)  # Where a lazy import came out differently.
     halted: bool = False
     cache: Path | None = None  # pytest's.
@@ -59,16 +62,19 @@ class PytestWorker(Worker):
         self._shared, self._context, self._faults = shared, shared.context, shared.faults
         self._connection, self._spec = connection, spec
         self._unlisted: list[Unlisted] = []  # What it could not collect, or skipped.
-        self._opened: set[str] = set()  # Files whose tests it has been told.
+        self._view: View | None = None
+        self._waits = False  # It has collected, and waits for its turn to list.
+        self._told: dict[str, int] = {}  # By file, how many of its tests it has been told.
         self._importing: messages.Importing | None = None
         # The attempt in hand.
         self._output_mark = 0
         self._shown: list[str] = []  # What its finished phases printed.
+        self._failures: list[messages.Failure] = []  # Those of its finished phases and subtests.
         self._provisional: messages.Result | None = None  # Its result, while its module is torn down.
         self._hung_in: Phase | None = None  # It may move on while its stacks are taken.
         # What would explain its exit.
-        self._broken = self._exits_early = self._saw_red = False
-        self._own_status: int | None = None
+        self._broken = self._exits_early = self._differed = False
+        shared.workers.add(self)
         connection.send(spec)
 
     def run(self, order: Run) -> None:
@@ -76,17 +82,19 @@ class PytestWorker(Worker):
         if case.path in self._spec.unimportable:  # It crashed one worker, but another imported it.
             self.finish()
             return
-        ids, signature = (
-            None if case.path in self._opened else files[case.path].ids,
-            files[case.path].signature,
-        )
-        self._opened.add(case.path)
+        file = files[case.path]
+        ids = None if self._told.get(case.path) == len(file.ids) else file.ids
+        self._told[case.path] = len(file.ids)
         self._output_mark = self._connection.output.size()
         self.recall()
         self._connection.permits.grant(order.permits)
-        positions = [one.position for one in (case, *order.following)]
+        cases = (case, *order.following)
+        positions = [one.position for one in cases]
+        retried = [one.position for one in cases if one.groups and one.reruns]
         self._connection.send(
-            messages.RunTests(case.path, positions, order.last, order.trial.number, ids, signature)
+            messages.RunTests(
+                case.path, positions, order.last, order.trial.number, ids, file.signature, retried
+            )
         )
 
     def finish(self) -> None:
@@ -113,6 +121,7 @@ class PytestWorker(Worker):
     def close(self) -> None:
         if self._shared.lister is self:
             self._shared.lister = None
+        self._shared.workers.remove(self)
         self._connection.close()
 
     # What it says.
@@ -124,17 +133,46 @@ class PytestWorker(Worker):
                 continue
             if isinstance(message, messages.Result):
                 yield self._reported(message)
-                self._shown, self._provisional = [], None
+                self._shown, self._failures, self._provisional = [], [], None
                 if message.next_output is not None:
                     self._output_mark = message.next_output
             else:
                 self._note_settings(message)
                 self._note_progress(message)
                 yield from self._events_of(message)
+        if self._waits and self.state is State.STARTING:
+            yield from self._list_or_begin()
         if self._shared.suite.options.uncaptured and (
             lines := self._connection.output.new_lines(self.has_ended())
         ):
             self._context.display.say(lines)
+
+    def _list_or_begin(self) -> Iterator[Event]:
+        """Asks it for the tests that it collected, unless they are known. One worker lists at a time."""
+        shared = self._shared
+        unknown = not self._view.listed if self._view else shared.suite.files is None and not self._spec.lazy
+        self.enter(State.STARTING)
+        if unknown and (shared.lister or self._should_not_deal()):
+            return
+        self._waits = False
+        if unknown:
+            shared.lister = self
+            self._connection.send(messages.ListTests())
+        else:
+            yield from shared.views.newly_blind()
+            yield Ready()
+
+    def _should_not_deal(self) -> bool:
+        """Shards are dealt from the first listing, so that waits for a second card, and is the larger one."""
+        if not self._context.plan.shard or self._shared.suite.files is not None or not self._view:
+            return False
+        others = [one for one in self._shared.workers if one.lease.cards != self.lease.cards]
+        sizes = [one._view.size for one in others if one._view and one._waits]
+        return (
+            max(sizes) > self._view.size
+            if sizes
+            else any(not one._spec.lazy and not one._waits and one.state is State.STARTING for one in others)
+        )
 
     def _note_settings(self, message: object) -> None:
         match message:
@@ -148,7 +186,9 @@ class PytestWorker(Worker):
                 self._configure(message)
             case messages.CacheFolder(path):
                 self._shared.cache = Path(path)
-            case messages.MeasuresCoverage():
+            case messages.MeasuresCoverage(has_threshold):
+                if has_threshold and self._context.facts.judges_coverage and not self._shared.coverage_files:
+                    self._context.journal.owe_coverage(True)
                 self._shared.coverage_files.append(Path(self._spec.coverage_file))
             case messages.Visible(variables) if why := escape(self.lease, variables):
                 culprit = self.trial.case.key[0] if self.trial else "A conftest or a plugin"
@@ -158,8 +198,8 @@ class PytestWorker(Worker):
                 )
             case messages.Warnings():
                 self._faults.warnings.append(message)
-            case messages.OwnStatus(status):
-                self._own_status = status
+            case messages.OwesTeardown(scope, owed):
+                self._context.journal.owe_teardown(self.number, scope, owed)
 
     def _note_progress(self, message: object) -> None:
         match message:
@@ -169,8 +209,9 @@ class PytestWorker(Worker):
             case messages.Uncollected() if self._shared.suite.files is None:
                 self._faults.failed_to_import(self._unlisted_from(message))
                 self.dismiss()
-            case messages.Shown(text):
+            case messages.Shown(text, failure):
                 self._shown = [*self._shown[-3:], text]
+                self._failures += [failure] if failure else []
             case messages.TearingDown(now, after):
                 self._provisional = after
                 self.enter(State.PREPARING if now else State.TESTING)
@@ -185,20 +226,23 @@ class PytestWorker(Worker):
     def _events_of(self, message: object) -> Iterator[Event]:
         shared = self._shared
         match message:
-            case messages.Collected(uncollected):
+            case messages.Collected(uncollected, size, digest):
                 self._unlisted = list(map(self._unlisted_from, uncollected))
-                self._saw_red = any(entry.attempt.outcome == "error" for entry in self._unlisted)
-                self._faults.collected(self._unlisted, self.devices)
-                if shared.suite.files is None and not self._spec.lazy and shared.lister is None:
-                    shared.lister = self
-                    self.enter(State.STARTING)
-                    self._connection.send(messages.ListTests())
-                else:
-                    yield Ready()
+                self._faults.collected(self._unlisted, self.devices, self.slot)
+                # One that left files out, or has yet to import them, has no whole collection to compare.
+                if not self._spec.lazy and not self._spec.unimportable:
+                    self._view = shared.views.add(self.slot, size, digest, self._unlisted)
+                self._waits = True
             case messages.Listed():
-                yield shared.suite.read(
-                    message, self._faults.listed(self._unlisted, frozenset(self._spec.unimportable))
+                first, shared.lister = shared.suite.files is None, None
+                left_out = frozenset(self._spec.unimportable)
+                listing = shared.suite.read(
+                    message, self._faults.listed(self._unlisted, left_out) if first else []
                 )
+                yield listing
+                if self._view:
+                    self._view.listed, self._view.adds = True, bool(listing.cases)
+                yield from shared.views.newly_blind()
                 yield Ready()
             case messages.Halted(reason, red):
                 if red and not shared.halted:
@@ -209,6 +253,8 @@ class PytestWorker(Worker):
     def _configure(self, options: messages.Configured) -> None:
         context, self._shared.suite.options = self._context, options
         self.enter(State.STARTING)
+        if options.fail_on_flaky:
+            context.journal.flaky_is_red()
         if options.junit:
             path = os.path.expandvars(Path(options.junit).expanduser())
             context.facts.junit_paths[context.stage.name] = context.directory / path
@@ -224,7 +270,7 @@ class PytestWorker(Worker):
                     f"{name} comes out differently when imported alone, so `lazy` fell back."
                 )
             self._shared.eager_slots.add(self.slot)
-            self._saw_red = True  # Its import may have raised.
+            self._differed = True  # Its import may have raised, and so set the exit status.
         self.finish()
 
     def _unlisted_from(self, file: messages.Uncollected) -> Unlisted:
@@ -238,22 +284,27 @@ class PytestWorker(Worker):
         """The ending of a test that the worker saw to its end."""
         ending = Ending(_attempt_from(result), error=result.error, may_rerun=result.may_rerun)
         ending.left_files, ending.goes_on = result.left_files, result.next_output is not None
+        ending.declined = result.outcome == "xfailed" and (
+            "XFailed" in result.error or "[NOTRUN]" in result.message
+        )
         at_most = time.monotonic() - self.began  # A test may have tampered with the worker's clock.
         ending.said.seconds = at_most if result.seconds is None else min(max(result.seconds, 0), at_most)
         if result.outcome in FAILURES:
             output = section("Output", self._connection.output.text(self._output_mark))
-            ending.log = f"{_text_of(result.log)}\n{output}"
+            ending.log, ending.absent = f"{_text_of(result.log)}\n{output}", result.absent
+            ending.faults = list(map(_fault_from, result.failures))
         if self._context.project.sanitizer:
             ending.report = take_reports(self.reports)
-        self._saw_red |= bool(ending.log or ending.report)
         return ending
 
     # How it ends.
 
     def account_for_end(self) -> Ending | None:
         phase = self._connection.phase if self._hung_in is None else self._hung_in
+        if self.state is State.DISMISSED:
+            return None  # Our own kill is no crash.
         if self.doing is State.STARTING:
-            self.faulty = self.state is not State.DISMISSED and self._failed_to_start()
+            self.faulty = self._failed_to_start()
         elif self.trial and self._importing:
             self._hand_back(file_differs=True)
         elif self.trial and self._exits_early:
@@ -266,8 +317,8 @@ class PytestWorker(Worker):
         elif self.doing is not State.FINISHING:
             self._blame_no_test("between tests")
             self.faulty = True
-        else:
-            self._judge_status()
+        elif self.hang or (self._process.status != 0 and not (self._differed and self._process.status == 1)):
+            self._blame_no_test(_AT_EXIT)
         return None
 
     def _failed_to_start(self) -> bool:
@@ -286,14 +337,6 @@ class PytestWorker(Worker):
             attempt.message += last_error(log)
         self._faults.failed_to_start(attempt, log)
         return True
-
-    def _judge_status(self) -> None:
-        status = self._process.status
-        if status == _TESTS_FAILED and self._saw_red and not self.hang:
-            if self._own_status != status:  # A hook set it, perhaps for a reason of its own.
-                self._faults.doubts.append(self._describe(_AT_EXIT))
-        elif self.hang or (status != 0 and not status == self._own_status == _NO_TESTS):
-            self._blame_no_test(_AT_EXIT)
 
     def _blame_no_test(self, when: str) -> None:
         message, log = self._describe(when)
@@ -316,9 +359,13 @@ class PytestWorker(Worker):
             ending.death = f"The process {describe_status(self._process.status)} {when}"
             if said.signal == "SIGKILL" and self._faults.is_new_memory_kill():
                 ending.death += ": out of memory; the cgroup shows an OOM kill"
+        shown = self._shown
+        if self._failures or phase == "teardown":
+            ending.earlier, shown = "\n".join(shown), []
+            ending.faults = list(map(_fault_from, self._failures))
         ending.log = (
             section("Stacks at the time limit", hang.stacks.text if hang else "")
-            + section("Captured output", "\n".join([*self._shown, self._connection.captured()]))
+            + section("Captured output", "\n".join([*shown, self._connection.captured()]))
             + section("Last output", self._connection.output.text(self._output_mark))
         )
         return ending
@@ -332,6 +379,10 @@ def _attempt_from(result: messages.Result) -> Attempt:
         location=result.location,
         properties=result.properties,
     )
+
+
+def _fault_from(failure: messages.Failure) -> tuple[Fault, str]:
+    return Fault(cast(Outcome, failure.outcome), failure.message), _text_of(failure.log)
 
 
 def _text_of(log: tuple[messages.Excerpt, ...]) -> str:
