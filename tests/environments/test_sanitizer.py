@@ -113,3 +113,16 @@ def test_reports_are_taken_once_and_warnings_are_not_reports(tmp_path):
     (tmp_path / "asan.2").write_text("==2==ERROR: AddressSanitizer: heap-use-after-free\n")
     assert take_reports(tmp_path) == "==2==ERROR: AddressSanitizer: heap-use-after-free\n"
     assert take_reports(tmp_path) == ""
+
+
+def test_tests_get_fixed_addresses_and_a_newer_libstdcxx(project):
+    newer = "echo | cc -x c -shared - -o libstdc++.so.6.0.99 && ln -s libstdc++.so.6.0.99 libstdc++.so.6"
+    check = "[[ $LD_PRELOAD == *so.6.0.99* ]] && (( 0x$(cat /proc/self/personality) & 0x40000 ))"
+    configure(project, {"check": check}, ASAN, build=newer, env={"LD_LIBRARY_PATH": str(project.path)})
+    assert project.cli("run").outcomes == {"check": "passed"}
+
+
+def test_a_death_keeps_all_that_the_sanitizer_said(project):
+    dies = "import ctypes, os\ndef test(): ctypes.CDLL('libm.so.6', os.RTLD_DEEPBIND)"
+    configure(project, {"unit": {"pytest": "."}}, ASAN).write({"test_a.py": dies})
+    assert "RTLD_DEEPBIND flag" in project.cli("run", "--python", sys.executable).log("test")

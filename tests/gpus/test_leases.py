@@ -2,10 +2,7 @@
 
 import math
 import os
-import subprocess
-import sys
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -15,7 +12,7 @@ from rocm_ci.config.plan import Stage
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.cgroups import Share
 from rocm_ci.gpus.leases import Lease, escape, lease_environment, plan_leases
-from rocm_ci.gpus.topology import Gpu, Host, KfdWatch, discover
+from rocm_ci.gpus.topology import Gpu, Host, discover
 from rocm_ci.gpus.visibility import CUDA, HIP, ROCR, visible
 from support.hosts import write_host
 
@@ -216,18 +213,3 @@ def test_leaving_the_lease_is_told_from_seeing_less_of_it(seen, culprit):
 def test_a_cpu_stage_may_not_take_a_gpu_where_there_is_one():
     assert "holds no GPU" in escape(leases(host(), gpus=0)[0], {ROCR: "0", HIP: "0"})
     assert escape(leases(NO_GPUS)[0], {ROCR: "0", HIP: "0"}) is None
-
-
-def test_the_watch_sees_a_short_lived_process_open_kfd(tmp_path):
-    simulated = host(write_host("4xmi300x", tmp_path))
-    kfd = tmp_path / "dev/kfd"
-    with KfdWatch(replace(simulated, simulated=False)) as watch:
-        subprocess.run([sys.executable, "-c", f"import os; os.stat({str(kfd)!r})"], check=True)
-        assert watch.opened() is False
-        subprocess.run([sys.executable, "-c", f"open({str(kfd)!r})"], check=True)
-        assert (watch.opened(), watch.opened()) == (True, False)
-    with KfdWatch(simulated) as watch:
-        assert watch.opened() is None
-    kfd.unlink()
-    with KfdWatch(replace(simulated, simulated=False)) as watch:
-        assert watch.opened() is None

@@ -2,19 +2,22 @@
 
 import json
 import re
+import resource
 import shutil
 import subprocess
 
 import pytest
 
+from support.builds import configure
 from support.hosts import write_host
 
 HOST = {"ROCM_CI_SYSROOT": "4xmi300x"}
 HEAD = """
 import os, pathlib, time, pytest
 GPU = os.environ["ROCR_VISIBLE_DEVICES"]
-def fault():
-    os.write(2, b"HW Exception by GPU node-3 (Agent handle: 0x1) reason :GPU Hang\\n")
+def fault(of=None):
+    node = 2 + int(GPU[0] if of is None else of)
+    os.write(2, b"HW Exception by GPU node-%d (Agent handle: 0x1) reason :GPU Hang\\n" % node)
     os.abort()
 def first_time(name):
     seen = os.path.exists(name)
@@ -219,3 +222,55 @@ def test(): first_time("running")
     done = project.write({"test_a.py": source}).cli("test", "--workers", "2", env=HOST)
     assert (done.code, done.totals) == (0, {"passed": 1})
     assert re.search("GPU 1 .* was drained.* only here", done.results["problems"][0]["message"])
+
+
+@pytest.mark.parametrize(("grant", "named"), [("0,1,2,3", "GPU 0"), ("1,2,3", "A GPU outside this job")])
+def test_a_reset_is_one_event_and_no_bystanders_fault(project, grant, named):
+    workers = len(grant.split(","))
+    source = f"{HEAD}def test():\n    if first_time(__name__): meet({workers}); fault(of=0)"
+    project.write({f"test_{n}.py": source for n in range(workers)})
+    done = project.cli("test", "--flaky-is-red", env={**HOST, "ROCR_VISIBLE_DEVICES": grant})
+    assert done.totals == {"flaky": 3} | ({"crashed": 1} if workers == 4 else {}), done
+    assert (done.code, len(done.results["causes"])) == (workers - 3, workers - 3)
+    [event] = done.results["problems"]
+    assert event["message"].startswith(named) and "ended 3 workers" in event["message"]
+
+
+def test_a_reset_during_an_import_blames_no_file(project):
+    project.write({"test_a.py": f"{HEAD}first_time('imported') and fault(of=3)\ndef test(): pass"})
+    done = project.cli("test", "--workers", 1, env=HOST)
+    assert (done.code, done.totals) == (0, {"passed": 1}), done
+
+
+@pytest.mark.parametrize(("errors", "cause"), [(0, "bus error"), (1, "GPU memory error (ECC)")])
+def test_a_bus_error_is_the_cards_if_its_counter_rose(project, tmp_path, errors, cause):
+    host = write_host("4xmi300x", tmp_path / "host")
+    counter = tmp_path / "host/sys/class/drm/renderD128/device/ras/umc_err_count"
+    test = f"""
+def test():
+    counter = pathlib.Path({str(counter)!r})
+    counter.write_text(f"ue: {{int(counter.read_text().split()[1]) + {errors}}}")
+    os.kill(os.getpid(), 7)
+"""
+    done = project.write({"test_a.py": HEAD + test}).cli(
+        "test", "--workers", 1, env={"ROCM_CI_SYSROOT": host}
+    )
+    assert done.test("test")["cause"].startswith(cause), done
+
+
+@pytest.mark.parametrize(
+    ("limit", "env", "seen"),
+    [(1024, {}, "0"), (0, {}, ""), (1024, {"HIP_SKIP_ABORT_ON_GPU_ERROR": "1"}, "1")],
+)
+def test_turning_core_dumps_off_keeps_gpu_errors_loud(project, limit, env, seen):
+    configure(project, {"show": "echo -n $HIP_SKIP_ABORT_ON_GPU_ERROR > seen"}, env=env)
+    most = resource.getrlimit(resource.RLIMIT_CORE)[1]
+    project.cli("run", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (limit, most)))
+    assert (project.path / "seen").read_text() == seen
+
+
+def test_pin_says_which_variables_carry_the_lease(project):
+    show = "echo ${ROCR_VISIBLE_DEVICES-no} ${HIP_VISIBLE_DEVICES-no} >> seen"
+    configure(project, {pin: {"run": show, "pin": pin} for pin in ("both", "rocr", "hip")})
+    project.cli("run", env={**HOST, "ROCR_VISIBLE_DEVICES": "2"})
+    assert (project.path / "seen").read_text().splitlines() == ["2 0", "2 no", "no 2"]

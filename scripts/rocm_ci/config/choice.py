@@ -136,7 +136,7 @@ def _has_workers(stage: Stage) -> bool:
 
 _OF_STAGES = {
     **dict.fromkeys(("shards", "lazy", "isolate", "import-timeout", "shorten-hangs", "pytest-args"), _PYTEST),
-    **dict.fromkeys(("arch", "min-gpus", "too-few-gpus", "probe"), _GPUS),
+    **dict.fromkeys(("arch", "min-gpus", "too-few-gpus", "probe", "pin"), _GPUS),
     "bazel-args": _Need(lambda stage: stage.kind == "bazel", "a Bazel stage"),
     "workers": _Need(_has_workers, "a pytest or local Bazel stage without `gpus: all`"),
     "workers-per-card": _Need(

@@ -59,6 +59,7 @@ STAGE_DEFAULTS = {
     ),
     "min-gpus": Key(shapes.count(0, 1024), "Fail on a runner with fewer GPUs."),
     "too-few-gpus": Key(shapes.choice("fail", "skip"), "What a stage does on a runner with too few GPUs."),
+    "pin": Key(shapes.choice("both", "rocr", "hip"), "Which visibility variables carry a worker's lease."),
     **_PYTEST_KEYS,
 }
 _BAZEL_KEYS = {

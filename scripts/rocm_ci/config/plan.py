@@ -15,7 +15,7 @@ DEFAULT_NAME = "unit-tests"
 MULTI_GPU_MARK = "multiaccelerator"
 
 # A rerun compares stored plans, so a field that format 1 lacks is stored only where it is set.
-_STORED_IF_SET = {"wrapper_adds_verb", "directory", "may_fail", "skip_if_few_gpus", "artifacts"}
+_STORED_IF_SET = {"wrapper_adds_verb", "directory", "may_fail", "skip_if_few_gpus", "artifacts", "pin"}
 
 
 class Kind(NamedTuple):
@@ -69,6 +69,7 @@ class Stage:
     arch: str | None = None
     min_gpus: int = 0
     skip_if_few_gpus: bool = False
+    pin: Literal["rocr", "hip"] | None = None  # None: both variables carry the lease.
     # pytest
     multi_gpu_marked: bool | None = None  # The built-in stages keep only tests with, or without, the mark.
     lazy: bool = False

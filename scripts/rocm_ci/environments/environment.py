@@ -24,7 +24,9 @@ class Environment:
 
     def test_env(self, reports: Path, env: Mapping[str, str]) -> dict[str, str]:
         """What test processes get, on top of `env`. Sanitizer reports go under `reports`."""
-        return self.cache_env(env) | (self.sanitizer.test_env(reports, env) if self.sanitizer else {})
+        return self.cache_env(env) | (
+            self.sanitizer.test_env(reports, self.python, env) if self.sanitizer else {}
+        )
 
     def cache_env(self, env: Mapping[str, str]) -> dict[str, str]:
         """Goes on top of `env`, last of all, since `setup` and the config may move a cache."""

@@ -13,6 +13,7 @@ from rocm_ci.config.plan import JobPlan
 from rocm_ci.environments.compilers import Compilers
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
+from rocm_ci.results.logs import natural_order
 from rocm_ci.text import clip, read_log
 
 TIME_FACTOR = 3.0
@@ -25,6 +26,7 @@ _COMPILERS = ("cc", "gcc", "clang", "amdclang", "/opt/rocm/llvm/bin/clang")
 _OPTIONS = (
     "detect_leaks=0:abort_on_error=1:allocator_may_return_null=1:detect_odr_violation=0"
     ":handle_segv=2"  # Else Python's faulthandler comes first, and the report is of its raising the signal.
+    ":use_sigaltstack=0"  # hiprtc's LLVM sets its own in a thread, and the runtime dies as it frees that.
     ":verify_asan_link_order=0"  # For the witness, in a program that has default options of its own.
 )
 _REPORT = re.compile(r"ERROR: (\w+Sanitizer: .*)")
@@ -66,14 +68,16 @@ class Sanitizer:
             "ASAN_OPTIONS": _join("detect_leaks=0", env.get("ASAN_OPTIONS")),  # For tools that it builds.
         }
 
-    def test_env(self, reports: Path, env: Mapping[str, str]) -> dict[str, str]:
+    def test_env(self, reports: Path, python: str, env: Mapping[str, str]) -> dict[str, str]:
         """The tests' variables. The user's options follow ours and so win, but for the reports' place."""
         # LD_PRELOAD cannot hold a path with a space, but the loader's search path can.
         witness = self.witness.name if " " in str(self.witness) else str(self.witness)
         added = {
             **self.build_env(env),  # Tests compile too.
             **Compilers(self.runtime, self.witness.parent, self.shell).variables(env),
-            "LD_PRELOAD": _join(witness, self.runtime, self.libstdcxx, env.get("LD_PRELOAD")),
+            "LD_PRELOAD": _join(
+                witness, self.runtime, _newest_libstdcxx(self.libstdcxx, python, env), env.get("LD_PRELOAD")
+            ),
             "ASAN_OPTIONS": _join(
                 _OPTIONS,
                 _option("suppressions", self.asan_suppressions),
@@ -116,6 +120,32 @@ def find_sanitizer(plan: JobPlan, env: Mapping[str, str], shell: Shell, folder: 
         f"{chosen or ', '.join(_COMPILERS)}. Install gcc's libasan or clang's compiler-rt in the image, "
         "set CC to a compiler that has one, or leave this mode out."
     )
+
+
+def _newest_libstdcxx(compilers: str | None, python: str, env: Mapping[str, str]) -> str | None:
+    """Preloading one overrules all others, so it must be as new as any that the project's libraries need."""
+    prefixes = [
+        Path(python).parent.parent,
+        Path(os.path.realpath(python)).parent.parent,
+        env.get("CONDA_PREFIX"),
+    ]
+    folders = [
+        *(f"{prefix}/lib" for prefix in prefixes if prefix),
+        *env.get("LD_LIBRARY_PATH", "").split(":"),
+    ]
+    others = (Path(folder, "libstdc++.so.6") for folder in folders if folder.startswith("/"))
+    found = [*filter(None, [compilers]), *(os.path.realpath(path) for path in others if path.exists())]
+    usable = (path for path in found if " " not in path)
+    return max(usable, key=lambda path: natural_order(Path(path).name), default=None)
+
+
+def all_said(reports: Path) -> str:
+    """All that ASAN wrote under `reports`, since some of its reasons to end a process are no report."""
+    texts = []
+    for path in sorted(reports.glob(f"{REPORT_NAME}.*")):
+        with suppress(OSError):
+            texts.append(read_log(path))
+    return clip("\n".join(texts))
 
 
 def take_reports(reports: Path) -> str:

@@ -61,9 +61,22 @@ def card_evidence(host: Host, card: str) -> str:
     return f"card {card}: {'; '.join(facts) or 'the driver gives no memory or error counters'}"
 
 
+def uncorrectable_errors(host: Host) -> dict[str, int]:
+    """By card, how many the driver has counted."""
+    counters = {gpu.card: _counters(host.files, f"{_device(gpu)}/ras") for gpu in host.gpus}
+    return {
+        card: sum(one.get("ue", 0) + one.get("de", 0) for one in blocks.values())
+        for card, blocks in counters.items()
+    }
+
+
+def _device(gpu: Gpu) -> str:
+    """Only a card's first partition is the PCI device that has the counters, and it may not be ours."""
+    return f"sys/class/drm/renderD{(gpu.render_minor or 0) - gpu.partition}/device"
+
+
 def _facts(files: Sysroot, gpu: Gpu) -> list[str]:
-    # Only a card's first partition is the PCI device that has these files, and it may not be ours.
-    device = f"sys/class/drm/renderD{(gpu.render_minor or 0) - gpu.partition}/device"
+    device = _device(gpu)
     used = read_or_empty(files, f"{device}/mem_info_vram_used") or read_or_empty(
         files, f"{NODES}/{gpu.node}/mem_banks/0/used_memory"
     )
@@ -77,14 +90,18 @@ def _facts(files: Sysroot, gpu: Gpu) -> list[str]:
     ]
 
 
-def _errors(files: Sysroot, folder: str) -> str:
-    counters = {
+def _counters(files: Sysroot, folder: str) -> dict[str, dict[str, int]]:
+    return {
         name.removesuffix("_err_count").removeprefix("aca_"): numbers(
             read_or_empty(files, f"{folder}/{name}")
         )
         for name in files.names(folder)
         if name.endswith("_err_count") or name.startswith("aca_")
     }
+
+
+def _errors(files: Sysroot, folder: str) -> str:
+    counters = _counters(files, folder)
     found = [
         f"{counts[key]} {kind} in {block}"
         for block, counts in counters.items()

@@ -22,14 +22,19 @@ class Lease:
     cards: frozenset[str] = frozenset()
     shared: bool = False  # Another worker holds one of these cards too.
     fenced: bool = False  # A CPU slot on a host with GPUs, which it must not touch.
+    pin: str | None = None  # The one variable that carries it, `rocr` or `hip`. Otherwise both do.
     model: str = field(default="", compare=False)  # What its GPUs are: their architecture and memory.
 
 
 def plan_leases(host: Host, stage: Stage, drained: Collection[str], require_gpus: bool) -> list[Lease]:
     """One lease for each worker."""
+    if host.locked and stage.holds_gpus:
+        raise UnsoundError(host.why_none)
     if stage.gpus == 0 or not (host.gpus or require_gpus or stage.arch or stage.min_gpus):
         slots = stage.workers or host.real_share.workers(_MOST_CPU_SLOTS, CPU_WORKER_BYTES)
-        return [Lease(fenced=host.reachable > 0)] * (1 if stage.gpus == "all" else slots)
+        return [Lease(fenced=host.reachable > 0 or host.locked, pin=stage.pin)] * (
+            1 if stage.gpus == "all" else slots
+        )
     gpus = _usable(host, stage, drained)
     held = [gpus] if stage.gpus == "all" else _deal(gpus, stage, stage.gpus, _workers(host, stage, gpus))
     holders = Counter(card for hand in held for card in _cards(hand))
@@ -37,6 +42,7 @@ def plan_leases(host: Host, stage: Stage, drained: Collection[str], require_gpus
         Lease(
             tuple(gpu.index for gpu in hand),
             _cards(hand),
+            pin=stage.pin,
             shared=any(holders[gpu.card] > 1 for gpu in hand),
             model=", ".join(sorted(f"{gpu.arch} {round(gpu.vram_bytes / 2**32)}" for gpu in hand)),
         )
@@ -120,19 +126,20 @@ def _deal(gpus: list[Gpu], stage: Stage, size: int, workers: int) -> list[list[G
 
 
 # Left alone, the first JAX process takes three quarters of a card's memory.
-_SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 def lease_environment(host: Host, lease: Lease, env: Mapping[str, str]) -> dict[str, str]:
     """`env`, changed so that a process sees the lease's GPUs and no others."""
-    if not (lease.devices or host.reachable):
+    if not (lease.devices or host.reachable or host.locked):
         return dict(env)
+    numbers = ",".join(map(str, lease.devices))
+    both = {ROCR: numbers, HIP: ",".join(map(str, range(len(lease.devices))))}
     return {
-        **(_SHARING if lease.shared else {}),
+        **(SHARING if lease.shared else {}),
         # Some runtimes abort when the other two variables disagree with HIP's, so they go.
         **{name: value for name, value in env.items() if name not in VARIABLES},
-        ROCR: ",".join(map(str, lease.devices)),
-        HIP: ",".join(map(str, range(len(lease.devices)))),
+        **{"rocr": {ROCR: numbers}, "hip": {HIP: numbers}}.get(lease.pin or "", both),
     }
 
 
@@ -141,12 +148,17 @@ def escape(lease: Lease, visible: Mapping[str, str | None]) -> str | None:
     if not (lease.devices or lease.fenced):
         return None
     own = [str(device) for device in lease.devices]
-    held = f"its lease is {ROCR}={','.join(own)}" if own else "its lease holds no GPU"
+    held = (
+        f"its lease is {HIP if lease.pin == 'hip' else ROCR}={','.join(own)}"
+        if own
+        else "its lease holds no GPU"
+    )
     rocr, name = visible.get(ROCR), hip_variable(visible)
     hip = _tokens(visible[name] or "") if name else None
     if rocr is None:
         # Without ROCR's filter, HIP's numbers are the machine's.
-        return None if hip is not None and set(hip) <= set(own) else f"{ROCR} was unset, but {held}"
+        moved = f"{name} was set to {visible[name]!r}" if name and lease.pin == "hip" else f"{ROCR} was unset"
+        return None if hip is not None and set(hip) <= set(own) else f"{moved}, but {held}"
     left = _tokens(rocr)
     if not set(left) <= set(own):
         return f"{ROCR} was set to {rocr!r}, but {held}"

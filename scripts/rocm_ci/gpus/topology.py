@@ -1,23 +1,21 @@
-"""Finds the GPUs that this process may use, as the ROCm runtime would from KFD, and notes their use."""
+"""Finds the GPUs that this process may use, as the ROCm runtime would from KFD."""
 
-import ctypes
 import errno
 import os
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from rocm_ci.gpus import sysroot, visibility
 from rocm_ci.gpus.cgroups import Share, measure_share
+from rocm_ci.gpus.driver import DEVICE, RESET_SECONDS, LockedError, open_driver
 from rocm_ci.gpus.sysroot import NODES, Folder, Sysroot, is_number, numbers, read_or_empty
-from rocm_ci.text import count
+from rocm_ci.text import count, duration
 
 UNKNOWN_ARCH = "unknown"
 # The two files in which shared AMD hosts state a job's grant.
 RENDER_GRANT = "etc/podinfo/gha-render-devices"
 VARIABLE_GRANT = "etc/podinfo/gha-gpu-isolation-settings"
-_IN_OPEN = 0x20
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,9 @@ class Host:
     why_none: str = ""  # When there is no GPU: the cause and its cure.
     notes: tuple[str, ...] = ()  # Why some of the machine's GPUs are not among `gpus`.
     reachable: int = 0  # How many GPUs a process could open if it ignored the grant.
+    # The runtime's messages number the nodes that it can reach. For each, its card; empty for a CPU.
+    node_cards: tuple[str, ...] = ()
+    locked: bool = False  # It has GPUs, but the driver let nobody in.
     rocm_version: str | None = None
     share: Share = field(default_factory=Share)  # For GPU workers. A simulated host has its own.
     real_share: Share = field(default_factory=Share)  # For CPU slots.
@@ -50,7 +51,7 @@ class _NoGpus(Exception):
     """The runtime would fail to start. The message gives the cause and the cure."""
 
 
-def discover(environ: Mapping[str, str]) -> Host:
+def discover(environ: Mapping[str, str], stopped: Callable[[], object] = bool) -> Host:
     files = sysroot.choose(environ)
     rocm = (environ.get("ROCM_PATH") or "/opt/rocm").strip("/")
     real_share = measure_share(Folder(), environ)
@@ -65,15 +66,22 @@ def discover(environ: Mapping[str, str]) -> Host:
     )
     notes: list[str] = []
     try:
-        reachable = _reachable(files, notes)
+        reachable = _reachable(files, notes, stopped)
+    except LockedError:
+        why = (
+            f"The amdgpu driver stayed locked for {duration(RESET_SECONDS)}, as it is while a GPU of "
+            "the host resets. Look at its messages in dmesg, and run the job again."
+        )
+        return replace(host, why_none=why, locked=True)
     except _NoGpus as error:
         return replace(host, why_none=str(error))
     granted = _granted(reachable, files, environ, notes)
     why_none = "" if granted else f"{notes[-1]} Correct that setting, or give the job a GPU."
+    host = replace(host, node_cards=_node_cards(files, reachable))
     return replace(host, gpus=tuple(granted), why_none=why_none, notes=tuple(notes), reachable=len(reachable))
 
 
-def _reachable(files: Sysroot, notes: list[str]) -> list[Gpu]:
+def _reachable(files: Sysroot, notes: list[str], stopped: Callable[[], object]) -> list[Gpu]:
     """The GPUs that the runtime sees: it skips nodes that a container lacks, and numbers the rest from 0."""
     nodes, denied = _gpu_nodes(files)
     if not nodes and not denied:
@@ -82,10 +90,10 @@ def _reachable(files: Sysroot, notes: list[str]) -> list[Gpu]:
             "Use a machine with an AMD GPU and that driver loaded."
         )
     try:
-        files.try_device("dev/kfd")
+        open_driver(files, stopped)
     except OSError as error:
         if error.errno == errno.EACCES:
-            raise _missing_group(files, "dev/kfd") from None
+            raise _missing_group(files, DEVICE) from None
         raise _NoGpus(
             f"/dev/kfd cannot be opened ({error.strerror}). Add the container option --device=/dev/kfd."
         ) from None
@@ -102,6 +110,15 @@ def _reachable(files: Sysroot, notes: list[str]) -> list[Gpu]:
     if closed:
         notes.append(f"Left out: {count(closed, 'GPU')} whose render node is missing or denied here.")
     return gpus
+
+
+def _node_cards(files: Sysroot, reachable: list[Gpu]) -> tuple[str, ...]:
+    cards = {gpu.node: gpu.card for gpu in reachable}
+    for node in (int(name) for name in files.names(NODES) if is_number(name)):
+        properties = numbers(read_or_empty(files, f"{NODES}/{node}/properties"))
+        if properties and not properties.get("simd_count"):
+            cards[node] = ""
+    return tuple(cards[node] for node in sorted(cards))
 
 
 def _gpu_nodes(files: Sysroot) -> tuple[dict[int, dict[str, int]], int]:
@@ -180,37 +197,3 @@ def _granted(reachable: list[Gpu], files: Sysroot, environ: Mapping[str, str], n
         before, gpus = len(gpus), [gpu for gpu in gpus if gpu.render_minor in minors]
         notes.append(f"/{RENDER_GRANT} leaves {len(gpus)} of {count(before, 'GPU')}.")
     return gpus
-
-
-class KfdWatch:
-    """Tells whether any process opened `/dev/kfd`, as all GPU use must. The kernel notes every open."""
-
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._descriptor: int | None = None
-
-    def __enter__(self) -> "KfdWatch":
-        files = self._host.files
-        if self._host.gpus and not self._host.simulated and isinstance(files, Folder):
-            libc = ctypes.CDLL(None)
-            descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-            if descriptor >= 0:
-                self._descriptor = descriptor
-                if libc.inotify_add_watch(descriptor, os.fsencode(files.root / "dev/kfd"), _IN_OPEN) < 0:
-                    self.__exit__()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
-
-    def opened(self) -> bool | None:
-        """Whether it was opened since the last call. None when that cannot be known."""
-        if self._descriptor is None:
-            return None
-        seen = False
-        with suppress(BlockingIOError):
-            while os.read(self._descriptor, 65536):
-                seen = True
-        return seen

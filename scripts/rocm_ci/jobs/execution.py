@@ -4,7 +4,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,8 +16,9 @@ from rocm_ci.environments.prepare import prepare
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
+from rocm_ci.gpus.driver import KfdWatch
 from rocm_ci.gpus.leases import plan_leases, shortage
-from rocm_ci.gpus.topology import Host, KfdWatch
+from rocm_ci.gpus.topology import Host
 from rocm_ci.jobs.judge import judge, red_stages
 from rocm_ci.processes.commands import run_command
 from rocm_ci.processes.leftovers import Leftovers
@@ -27,7 +28,6 @@ from rocm_ci.results.history import History
 from rocm_ci.results.journal import Journal, new_token
 from rocm_ci.results.logs import logs_of
 from rocm_ci.results.model import Execution, StageRecord
-from rocm_ci.results.reader import read_results
 from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.context import CutShortError, JobFacts, Rules, StageContext
 from rocm_ci.runner.health import healthy_leases
@@ -137,7 +137,7 @@ class JobRun:
 
     def _left_out(self, stage: Stage) -> bool:
         """Records a stage that `too-few-gpus` skips. A broken runner or a rerun may not shed tests so."""
-        broken = self.plan.require_gpus and not self.host.gpus
+        broken = self.host.locked or (self.plan.require_gpus and not self.host.gpus)
         why = (
             stage.skip_if_few_gpus
             and not (broken or self.left[stage.name].begun)
@@ -186,16 +186,16 @@ class JobRun:
             self._check_can_start(context)
             self.facts.probed.clear()
             context.leases = healthy_leases(context)
-            with KfdWatch(self.host) as watch:
+            with closing(KfdWatch(self.host.files if context.watches_gpu else None)) as watch:
                 try:
                     run_stage(context)
                 finally:
+                    if (opened := watch.opened()) is not None:
+                        self.journal.used_gpu(opened)
                     if project.sanitizer and project.sanitizer.take_mark():
                         self.journal.instrumented()
                     context.check_space()
-                self._raise_if_stopped()
-                if watch.opened() is False and context.leases[0].devices and stage.holds_gpus:
-                    self._judge_gpu_use(stage)
+            self._raise_if_stopped()
 
     def _check_can_start(self, context: StageContext) -> None:
         stage = context.stage
@@ -226,18 +226,6 @@ class JobRun:
             if not self.stop.reason or stage.may_fail:  # The end of the job is not that stage's failure.
                 self.journal.abandon_stage(str(error))
             self._raise_if_stopped()
-
-    def _judge_gpu_use(self, stage: Stage) -> None:
-        if not self.plan.check_gpu_use:
-            return
-        tests = [test for test in read_results(self.journal.folder).tests if test.stage == stage.name]
-        fresh = [attempt for test in tests for attempt in test.attempts if attempt.devices]
-        if any(attempt.started >= self.journal.execution.started - 1 for attempt in fresh):
-            self.journal.problem(
-                f"The stage {stage.name} held GPUs, but no process opened /dev/kfd, so its tests ran on the "
-                "CPU or skipped. Check that the ROCm build of the framework is installed. For a CPU stage "
-                "set `gpus: 0`; to turn this check off, `check-gpu-use: false` (or --no-check-gpu-use)."
-            )
 
     def _runs_whole_mode(self) -> bool:
         names = {*self.journal.execution.id.stages, *self.plan.mode_stages}

@@ -87,7 +87,7 @@ def run(job: Assignment, display: Display) -> Report:
     rules = load_rules(directory / plan.known_issues) if plan.known_issues else []
     history = History.load(job.history)  # Now, since it may lie in `out`.
     with Stop(job.deadline) as stop, claim(out):
-        host = discover(os.environ)
+        host = discover(os.environ, lambda: stop.reason)
         execution = replace(new_execution(plan, directory, host, job.attempt, job.commit), rules=rules)
         left = dict.fromkeys(execution.id.stages, Remaining())
         if job.rerun_of:
@@ -124,7 +124,7 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
             display.say("Nothing is left that rocm-ci can run again.")
         runs, unwritten = [], []
         for job, plan, left in work:
-            host, attempt = discover(os.environ), job.executions[-1].id.attempt + 1
+            host, attempt = discover(os.environ, lambda: stop.reason), job.executions[-1].id.attempt + 1
             execution = new_execution(plan, _directory(job.first, start).resolve(), host, attempt, None)
             execution.rules = job.first.rules
             continue_job(job, execution)

@@ -19,6 +19,7 @@ import time
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
+_ADDR_NO_RANDOMIZE = 0x40000
 
 
 def descendants(root: int) -> list[int]:
@@ -46,6 +47,10 @@ def _become(argv: list[str], env: dict[str, str], core_dumps: bool, supervisor: 
         os.setsid()
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         _prctl(_PR_SET_PTRACER, supervisor)  # Lets py-spy take stacks where Yama would refuse.
+        if (
+            "ASAN_OPTIONS" in env
+        ):  # With vm.mmap_rnd_bits=32, libraries land in older runtimes' shadow memory.
+            ctypes.CDLL(None).personality(_ADDR_NO_RANDOMIZE)
         _, most = resource.getrlimit(resource.RLIMIT_CORE)
         resource.setrlimit(resource.RLIMIT_CORE, (most if core_dumps else 0, most))
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that.

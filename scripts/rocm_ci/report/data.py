@@ -112,7 +112,7 @@ def _attempt(attempt: Attempt) -> Json:
         "log": attempt.log,
     }
     if attempt.outcome in FAILURES or attempt.properties or attempt.experiment:
-        for name in ("phase", "files", "location", "properties", "shortened", "experiment"):
+        for name in ("phase", "files", "location", "properties", "shortened", "experiment", "bystander"):
             if value := getattr(attempt, name):
                 entry[name] = value
     return entry

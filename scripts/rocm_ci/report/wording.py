@@ -107,6 +107,8 @@ def finding(report: Report, test: TestResult) -> str:
             if names:
                 named, more = ", ".join(names[:_NEIGHBOURS_NAMED]), len(names) - _NEIGHBOURS_NAMED
                 parts.append(f"{label}: {named}" + (f" and {more} more" if more > 0 else ""))
+    elif any(attempt.bystander for attempt in test.attempts):
+        parts.append("Another card's reset ended its first attempt")
     elif test.outcome == "flaky" and test.decisive and test.decisive.message:
         parts.append(f"At first: {test.decisive.message}")
     parts.append(_flakiness(report, test).capitalize())

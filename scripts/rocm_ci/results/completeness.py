@@ -1,4 +1,4 @@
-"""Checks what only whole results show: that shards add up, something ran, and the sanitizer had work."""
+"""Checks what only whole results show: that shards add up, and that tests, GPUs and the sanitizer ran."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -49,6 +49,7 @@ def check_completeness(results: Results, all_shards: bool = False) -> None:
         untested = {stage for stage in complete if (name, mode, stage, False) not in ran}
         idle = {stage for stage in untested if (name, mode, stage, True) not in ran}
         results.problems += _nothing_ran(mode, stages, idle, untested)
+        results.problems += (one for stage in sorted(complete) for one in _unused_gpus(stages[stage]))
         _check_instrumentation(results, stages, idle)
 
 
@@ -146,6 +147,29 @@ def _nothing_ran(
         if not stage.allow_empty:
             message = f"Nothing ran in {mode}, {name}: {advice} Set `allow-empty: true` if that is expected."
             yield Problem(message, "unsound", job=job, stage=name)
+
+
+def _unused_gpus(parts: list[_Part]) -> Iterator[Problem]:
+    """Judges a whole stage, with all its shards and reruns. A part of it may rightly need no GPU."""
+    job, name = parts[0][0], parts[0][1].name
+    records = [stage for one, _ in parts for stage in one.stages if stage.name == name]
+    used = {stage.used_gpu for stage in records}
+    unfinished = any(not any(stage.ended for stage in one.stages if stage.name == name) for one, _ in parts)
+    if False not in used or True in used or unfinished or (job.first.plan or {}).get("only"):
+        return
+    if records[0].used_gpu is None and records[0].ended:
+        return  # An older release judged its first execution.
+    attempts = (
+        attempt for one, _ in parts for test in one.tests if test.stage == name for attempt in test.attempts
+    )
+    if any(attempt.devices and attempt.started for attempt in attempts):  # A cached result has no start.
+        yield Problem(
+            f"The stage {name} held GPUs, but no process opened /dev/kfd, so its tests ran on the "
+            "CPU or skipped. Check that the ROCm build of the framework is installed. For a CPU stage "
+            "set `gpus: 0`; to turn this check off, `check-gpu-use: false` (or --no-check-gpu-use).",
+            job=job,
+            stage=name,
+        )
 
 
 def _check_instrumentation(results: Results, stages: dict[str, list[_Part]], idle: set[str]) -> None:

@@ -131,6 +131,10 @@ class Journal:
         """Records that the stage loaded code which was built with the sanitizer."""
         self._write({"event": "instrumented"})
 
+    def used_gpu(self, used: bool) -> None:
+        """Records whether the stage used the GPUs that it held. Once is enough."""
+        self._write({"event": "used-gpu", "used": used})
+
     def flaky_is_red(self) -> None:
         """Records that the stage's own arguments ask for it."""
         self._write({"event": "flaky-is-red"})

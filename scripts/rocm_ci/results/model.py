@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -60,6 +60,7 @@ class Attempt:
     experiment: bool = False  # Beyond the user's reruns: its pass counts only if the finding excuses.
     conclusive: bool = False  # No later pass makes up for this failure: a sanitizer's report.
     signature: str | None = None  # The known kind of failure that steered its retry.
+    bystander: bool = False  # Another card's reset ended it, so any later attempt takes its place.
     faults: tuple[Fault, ...] = ()  # Empty where its one fault has the attempt's own message and log.
     status: int | None = None  # The exit status of the program that ran this case, if it is known.
 
@@ -97,6 +98,7 @@ class StageRecord:
     gpu_seconds: dict[str, Seconds] = field(default_factory=dict)  # By the keys of GPU_TIME_USES.
     restart_seconds: Seconds = 0.0  # The part of start-up that replacement workers took.
     lazy: bool = False
+    used_gpu: bool | None = None  # Whether it used the GPUs that it held, if that was watched.
     instrumented: bool | None = None  # Whether it loaded code built with the sanitizer, if that was watched.
 
     @property
@@ -191,7 +193,8 @@ class TestResult:
     def red(self) -> bool:
         """Whether its outcome is red, tolerated or not; see `blocks`."""
         if self.outcome == "flaky":
-            return self.job.first.flaky_is_red or self.stage in self.job.strict_stages
+            strict = self.job.first.flaky_is_red or self.stage in self.job.strict_stages
+            return strict and any(attempt.outcome in FAILURES for attempt in own_attempts(self.attempts))
         return self.outcome in RED
 
     def stands_in(self, attempt: Attempt) -> bool:
@@ -208,7 +211,7 @@ class TestResult:
     def decisive(self) -> Attempt | None:
         """The attempt that explains the outcome: the last failure, or else the last attempt."""
         if self.outcome in FAILURES or self.outcome == "flaky":
-            failures = [attempt for attempt in self.attempts if attempt.outcome in FAILURES]
+            failures = [attempt for attempt in own_attempts(self.attempts) if attempt.outcome in FAILURES]
             if failures:
                 return next((attempt for attempt in failures if attempt.conclusive), failures[-1])
         return self.attempts[-1] if self.attempts else None
@@ -273,8 +276,17 @@ def totals(tests: Iterable[TestResult]) -> dict[str, int]:
     return {"total": counts.total(), **{outcome: counts[outcome] for outcome in OUTCOMES}}
 
 
-def final_outcome(attempts: Iterable[Attempt], excused: bool = False) -> Outcome:
+def own_attempts(attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+    """The attempts without those that another card's reset ended, unless no other came of the test."""
+    own = [attempt for attempt in attempts if not attempt.bystander]
+    return own if any(attempt.outcome != "not-run" for attempt in own) else attempts
+
+
+def final_outcome(attempts: Sequence[Attempt], excused: bool = False) -> Outcome:
     """A test's outcome from its attempts. After a failure only a real pass changes it, to `flaky`."""
+    if len(attempts) > 1 and len(own := own_attempts(attempts)) < len(attempts):
+        settled = final_outcome(own, excused)
+        return "flaky" if settled == "passed" else settled
     outcome: Outcome = "not-run"
     for attempt in attempts:
         if attempt.conclusive:

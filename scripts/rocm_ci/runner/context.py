@@ -1,6 +1,7 @@
 """What every kind of stage is given."""
 
 import os
+import resource
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,7 +20,10 @@ from rocm_ci.results.history import History
 from rocm_ci.results.journal import Journal
 from rocm_ci.results.model import Attempt
 from rocm_ci.results.remaining import Remaining
+from rocm_ci.runner.resets import Resets
 
+# ROCm 7 takes a core limit of 0, which we set, as a wish to live on after a GPU error.
+KEEP_ABORTING = "HIP_SKIP_ABORT_ON_GPU_ERROR"
 _LEAST_SPACE = 64 * 1024
 
 
@@ -75,6 +79,17 @@ class StageContext:
     rules: Rules
     leases: list[Lease] = field(default_factory=list)  # One for each worker, on healthy cards only.
 
+    resets: Resets = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.resets = Resets(self.host)
+
+    @property
+    def watches_gpu(self) -> bool:
+        """Whether the stage must show that it used its GPUs."""
+        held = self.stage.holds_gpus and bool(self.host.gpus)
+        return held and self.plan.check_gpu_use and not self.host.simulated
+
     @property
     def directory(self) -> Path:
         """Where the stage's processes run."""
@@ -96,6 +111,8 @@ class StageContext:
     def variables(self, test_dir: Path | str) -> dict[str, str]:
         """The project's variables, with the config's and the stage's."""
         env = {**self.project.env, "ROCM_CI_STAGE": self.stage.name, "ROCM_CI_TEST_DIR": str(test_dir)}
+        if not self.plan.core_dumps and resource.getrlimit(resource.RLIMIT_CORE)[0]:
+            env.setdefault(KEEP_ABORTING, "0")
         env |= expand(self.project.configured, env)
         return env | expand(self.stage.env, env)
 

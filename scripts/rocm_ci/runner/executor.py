@@ -30,11 +30,12 @@ class Halt(NamedTuple):
 
 
 class Blind(NamedTuple):
-    """The card of this slot collected other tests than the others did."""
+    """The worker of this slot sees no GPU, or collected other tests than those of other cards."""
 
     slot: int
     how: str
     unlisted: list[Unlisted]  # What the stage's listing took from it, and other cards disprove.
+    certain: bool = False  # The runtime itself said so.
 
 
 Event = Listing | Ready | Ending | Halt | Blind

@@ -5,9 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from rocm_ci.gpus.describe import card_evidence
+from rocm_ci.gpus.driver import is_locked, wait_for_driver
 from rocm_ci.gpus.leases import Lease, plan_leases
 from rocm_ci.processes.commands import Completed, bash, run_command
 from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.resets import reset_card
 from rocm_ci.scheduling.commands import Drain
 from rocm_ci.text import one_line, slug
 
@@ -32,15 +34,22 @@ def probe(context: StageContext, card: str) -> Completed:
     assert context.plan.probe
     gpu = next(gpu for gpu in context.host.gpus if gpu.card == card)
     home = context.scratch / f"probe-{slug(card)}"
-    env = context.environment(Lease((gpu.index,), frozenset({card}), shared=True), home, home)
-    limit = context.plan.probe_timeout * context.project.time_factor
-    return run_command(
-        bash(context.plan.probe),
-        env=env,
-        stop=context.stop,
-        limit=limit,
-        cwd=Path(context.journal.execution.directory),
+    env = context.environment(
+        Lease((gpu.index,), frozenset({card}), shared=True, pin=context.stage.pin), home, home
     )
+    limit = context.plan.probe_timeout * context.project.time_factor
+    directory = Path(context.journal.execution.directory)
+    for _ in range(2):
+        wait_for_driver(context.host.files, lambda: context.stop.reason)
+        done = run_command(bash(context.plan.probe), env=env, stop=context.stop, limit=limit, cwd=directory)
+        if done.ok or not _met_a_reset(context, card, done):
+            break
+    return done
+
+
+def _met_a_reset(context: StageContext, card: str, done: Completed) -> bool:
+    """Whether a probe may have failed only because another card was reset meanwhile."""
+    return reset_card(context.host, done.output) not in (None, card) or is_locked(context.host.files)
 
 
 def judge_probe(context: StageContext, card: str, done: Completed) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
+from rocm_ci.gpus.driver import wait_for_driver
 from rocm_ci.processes.commands import TICK, Completed, end_all
 from rocm_ci.results.model import FAILURES, Attempt, TestKey
 from rocm_ci.runner import health, selection
@@ -40,16 +41,20 @@ class Runner:
         self._unlisted: set[str] = set()  # The files that stand for their tests in the journal.
         self._workers: dict[int, Worker] = {}  # By slot.
         self._probes: dict[str, Future[Completed]] = {}  # By card.
+        self._due: list[int] = []  # Slots whose workers wait to be started.
+        self._driver: Future[None] | None = None  # Done once the latest reset is over.
+        self._resets_heard = 0
         self._halted_by: str | None = None
         self._next_round = 0.0
 
     def run(self) -> None:
-        with ThreadPoolExecutor() as self._threads:
+        with ThreadPoolExecutor(2 * len(self._context.host.gpus) + 4) as self._threads:
             try:
                 self._loop()
             finally:
                 self._end_all()
                 self._recorder.record_findings(self._scheduler.retries.findings())
+                self._context.resets.record(self._context.journal)
         self.meter.record()
         if not self._context.stop.reason:
             self._executor.conclude()
@@ -91,7 +96,8 @@ class Runner:
                 healthy = health.judge_probe(self._context, card, self._probes.pop(card).result())
                 self._obey(self._scheduler.probed(card, healthy, time.monotonic()))
         self._recall_leads()
-        listing = any(worker.doing is State.STARTING for worker in self._workers.values())
+        self._start_due()
+        listing = self._due or any(worker.doing is State.STARTING for worker in self._workers.values())
         if self._scheduler.unsettled is None and not listing:
             self._obey(self._scheduler.halt(time.monotonic()))
         self._obey(self._scheduler.tick(time.monotonic()))
@@ -131,17 +137,33 @@ class Runner:
                     self._workers[slot].begin(trial, time.monotonic())
                     self._workers[slot].run(command)
                 case Start(slot):
-                    self._workers[slot] = self._executor.start(slot, self._scheduler.slots[slot].starts > 1)
-                    self._next_round = 0.0  # A worker with no process of its own wakes nobody.
+                    self._due.append(slot)
+                    self._start_due()
                 case Finish(slot):
                     self._workers[slot].finish()
                     self._next_round = 0.0
+                case Abandon(slot) if slot in self._due:
+                    self._due.remove(slot)
+                    self._obey(self._scheduler.worker_ended(slot, time.monotonic()))
                 case Abandon(slot):
                     self._workers[slot].dismiss()
                 case Probe(card):
                     self._probes[card] = self._threads.submit(health.probe, self._context, card)
                 case Drain():
                     health.drain_for(self._context, command)
+
+    def _start_due(self) -> None:
+        """Starts the workers that are due. After a reset they wait for the driver, or would see no GPU."""
+        context = self._context
+        if self._resets_heard < context.resets.heard:
+            self._resets_heard = context.resets.heard
+            self._driver = self._threads.submit(
+                wait_for_driver, context.host.files, lambda: context.stop.reason
+            )
+        while self._due and (self._driver is None or self._driver.done()):
+            slot = self._due.pop(0)
+            self._workers[slot] = self._executor.start(slot, self._scheduler.slots[slot].starts > 1)
+            self._next_round = 0.0  # A worker with no process of its own wakes nobody.
 
     def _hear(self, worker: Worker) -> None:
         for event in worker.hear():
@@ -190,7 +212,7 @@ class Runner:
         self._context.journal.withdraw(disproved, whole=True)
         self.meter.withdrawn(disproved)
         self.meter.total = (self.meter.total or 0) - len(disproved)
-        self._obey(self._scheduler.found_blind(blind.slot, blind.how, time.monotonic()))
+        self._obey(self._scheduler.found_blind(blind.slot, blind.how, time.monotonic(), blind.certain))
 
     def _on_ending(self, worker: Worker, ending: Ending, dead: bool = False) -> None:
         if dead or ending.said.outcome in FAILURES:
@@ -223,7 +245,7 @@ class Runner:
         # A second hang before any test would cost as much again.
         hopeless = worker.faulty and worker.hang is not None and not self._scheduler.slots[worker.slot].ran
         self._obey(
-            self._scheduler.worker_ended(worker.slot, time.monotonic(), worker.faulty, stuck or hopeless)
+            self._scheduler.worker_ended(worker.slot, time.monotonic(), worker.faulty, hopeless, stuck)
         )
 
     def _end_all(self) -> None:

@@ -85,7 +85,7 @@ class Program:
                         ending.signature,
                         ending.status,
                     )
-                    attempt.conclusive = reported
+                    attempt.conclusive, attempt.bystander = reported, ending.bystander
                     if files_are_shared:
                         attempt.faults = tuple(replace(one, own_files=False) for one in attempt.all_faults)
                 self._journal.attempt(key, attempt)

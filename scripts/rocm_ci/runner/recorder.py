@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterable
 
+from rocm_ci.gpus.describe import uncorrectable_errors
 from rocm_ci.results.model import FAILURES, RED, Attempt, Finding, TestKey
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.endings import Ending, attempt_of
@@ -20,6 +21,7 @@ class Recorder:
         self._context = context
         self._journal = context.journal
         self._epoch = time.time() - time.monotonic()
+        self._memory_errors = uncorrectable_errors(context.host)
         self._held: dict[Case, Attempt] = {}  # What only one card has said, and the scheduler doubts.
         self._programs: dict[Case, Program] = {}
         self._moved: dict[Case, set[TestKey]] = {}  # What was red in a program when it went to another card.
@@ -30,8 +32,16 @@ class Recorder:
         attempt, log = attempt_of(ending)
         attempt.started, attempt.seconds = round(self._epoch + worker.began, 4), round(attempt.seconds, 4)
         attempt.devices, attempt.experiment = worker.devices, trial.extra
+        reset = None
+        if attempt.outcome in FAILURES:
+            log = self._with_memory_errors(worker, attempt, log)
+            if (ending.death or ending.is_program) and not attempt.conclusive:
+                reset = self._context.resets.hear(log, worker.lease, worker.slot)
+        attempt.bystander = bool(reset and self._context.resets.excuses(reset, worker.lease, trial.case))
         record = self._of_program if ending.is_program else self._of_test
         facts = record(worker, trial, ending, attempt, log)
+        if reset and (attempt.bystander or reset.card in worker.lease.cards):
+            facts = facts._replace(bystander=attempt.bystander, card=reset.card, event=reset)
         if ending.left_files:
             shutil.rmtree(worker.test_dir, ignore_errors=True)
             worker.test_dir.mkdir(parents=True, exist_ok=True)
@@ -50,6 +60,17 @@ class Recorder:
         for case, finding in findings:
             for key in sorted(self._moved.get(case, ())) if case in self._programs else [case.key]:
                 self._journal.finding(key, finding)
+
+    def _with_memory_errors(self, worker: Worker, attempt: Attempt, log: str) -> str:
+        """The driver sends SIGBUS for poisoned GPU memory too, which only the card's counters tell apart."""
+        if attempt.signal != "SIGBUS":
+            return log
+        before, now = self._memory_errors, uncorrectable_errors(self._context.host)
+        for card in (card for card in sorted(worker.lease.cards) if now[card] > before[card]):
+            rise = f"its count rose from {before[card]} to {now[card]}"
+            log = f"An uncorrectable ECC error on card {card}: {rise}.\n{log}"
+            before[card] = now[card]
+        return log
 
     def _of_test(
         self, worker: Worker, trial: Trial, ending: Ending, attempt: Attempt, log: str
@@ -88,7 +109,7 @@ class Recorder:
         """Only a first attempt can be let be: any later one follows a fault that was not."""
         rules, stage = self._context.rules, self._context.stage.name
         answers = (rules.tolerates(stage, key[0], attempt) for key in red for attempt in red[key])
-        return trial.kind == "first" and bool(red) and all(answers)
+        return trial.number == 1 and trial.kind != "control" and bool(red) and all(answers)
 
     def _of_program(
         self, worker: Worker, trial: Trial, ending: Ending, attempt: Attempt, log: str
@@ -98,7 +119,7 @@ class Recorder:
         red = [case for case in ending.cases or () if case.outcome in RED]
         outcome = "failed" if red and attempt.outcome == "passed" else attempt.outcome
         moves = False
-        if outcome in FAILURES and not attempt.conclusive:
+        if outcome in FAILURES and not attempt.conclusive and not attempt.bystander:
             texts = [log, clip("\n".join(text for case in red for _, text in case.attempts))]
             blamed = [found for found in map(match, texts) if found and found.blame == "device"]
             moves = bool(blamed) and any(

@@ -23,6 +23,9 @@ class AttemptFacts(NamedTuple):
     reason: str = ""  # Why it was not run.
     absent: bool = False  # This worker does not have the test.
     began: bool = True  # It got past its set-up.
+    event: object = None  # The reset that ended it.
+    card: str | None = None  # The card that was reset.
+    bystander: bool = False  # That was none of its own.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,13 +44,15 @@ class Trial:
 
     A `device` trial avoids `cards`, and a `contention` trial runs alone on its card. A `control` runs a test
     that passed elsewhere on the suspect `cards`; it is evidence on the card, and no attempt of that test.
+    A first attempt that another card's reset ended is made `again`.
     """
 
     case: Case
-    kind: Literal["first", "rerun", "device", "contention", "control"] = "first"
+    kind: Literal["first", "rerun", "device", "contention", "control", "again"] = "first"
     cards: frozenset[str] = frozenset()
     extra: bool = False  # Beyond the reruns that the user asked for.
     number: int = 1
+    event: object = None  # The reset that led to a `device` trial. All of one reset's are one strike.
     # A test of a group is retried at once in its process, or else with the group in a new one.
     in_place: bool = False
     before: tuple[Case, ...] = ()  # Its group's earlier tests, which run again as controls.
@@ -68,6 +73,7 @@ class Retries:
     drained: set[str] = field(default_factory=set)
     strikes: defaultdict[str, list[Case]] = field(default_factory=lambda: defaultdict(list))
     _open: set[Trial] = field(default_factory=set)  # Device trials with no result yet.
+    _struck_by: set[object] = field(default_factory=set)  # Resets.
     _stories: dict[Case, _Story] = field(default_factory=dict)
 
     def after_failure(self, trial: Trial, facts: AttemptFacts, scene: Scene) -> Trial | None:
@@ -79,7 +85,8 @@ class Retries:
         asked = facts.may_rerun and trial.number <= trial.case.reruns
         if not asked and (kind == "rerun" or story.experiment):
             return None
-        retry = Trial(trial.case, kind, scene.cards, extra=not asked, number=trial.number + 1)
+        cards = frozenset({facts.card}) if facts.card else scene.cards
+        retry = Trial(trial.case, kind, cards, not asked, trial.number + 1, facts.event)
         if kind != "rerun" and not story.experiment:
             story.experiment, story.scene = retry, scene
         if kind == "device":
@@ -97,8 +104,9 @@ class Retries:
         else:
             self._stories[trial.case].last = (trial, facts.outcome, cards)
             struck = trial.kind == "device" and facts.outcome == "passed" and cards.isdisjoint(trial.cards)
-        if not struck:
+        if not struck or (trial.event and trial.event in self._struck_by):
             return []
+        self._struck_by.add(trial.event)
         for card in trial.cards:
             if trial.case not in self.strikes[card]:
                 self.strikes[card].append(trial.case)
@@ -108,7 +116,7 @@ class Retries:
 
     def suspicion(self, cards: frozenset[str]) -> int:
         """Counts the strikes against these cards, and those that open experiments may yet give them."""
-        pending = sum(not cards.isdisjoint(trial.cards) for trial in self._open)
+        pending = len({trial.event or trial for trial in self._open if not cards.isdisjoint(trial.cards)})
         return pending + max((len(self.strikes.get(card, ())) for card in cards), default=0)
 
     def on_probation(self, cards: frozenset[str]) -> bool:

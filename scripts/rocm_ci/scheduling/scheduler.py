@@ -109,9 +109,9 @@ class Scheduler:
         self.unsettled = (self.unsettled or 0) + len(cases)
         return self.tick(now)
 
-    def found_blind(self, number: int, how: str, now: float) -> list[Command]:
+    def found_blind(self, number: int, how: str, now: float, certain: bool = False) -> list[Command]:
         """Takes in that a slot's card differs from the others, as one does that the framework cannot see."""
-        self._convict(self.slots[number], how)
+        self._convict(self.slots[number], how, certain)
         return self.tick(now)
 
     def worker_ready(self, number: int, now: float) -> list[Command]:
@@ -147,12 +147,14 @@ class Scheduler:
         return self.tick(now)
 
     def worker_ended(
-        self, number: int, now: float, faulty: bool = False, lost: bool = False
+        self, number: int, now: float, faulty: bool = False, lost: bool = False, stuck: bool = False
     ) -> list[Command]:
-        """Empties a slot, and hands back a test that was not begun. A `lost` slot is not tried again."""
+        """Empties a slot, and hands back a test that was not begun. A `lost` or `stuck` one is retired."""
         slot = self.slots[number]
         slot.barren_starts += faulty and not slot.ran
-        slot.retired |= lost or slot.barren_starts >= MAX_BARREN_STARTS
+        slot.retired |= lost or stuck or slot.barren_starts >= MAX_BARREN_STARTS
+        if stuck and self._policy.probes:
+            self._probe(slot.cards)
         if slot.trial:
             slot.trial.in_place = False
         if slot.replay:  # It must begin again, in a fresh process.
@@ -193,21 +195,14 @@ class Scheduler:
 
     def _judge(self, slot: Slot, trial: Trial, facts: AttemptFacts) -> None:
         case, failed = trial.case, facts.outcome in FAILURES
-        if trial.kind != "first" and not trial.serves:
-            for card in self.retries.learn(trial, facts, slot.cards):
-                self._drain(card, tuple(self.retries.strikes[card]))
-        if failed and facts.blame == "device" and self._policy.probes:
-            for card in sorted(slot.cards - self._probing - self.retries.drained):
-                self._probing.add(card)
-                self._commands.append(Probe(card))
-        if trial.serves and facts.spoiled:  # The retry could now only run alone, which would prove nothing.
-            retry = slot.drop_replay()
-            slot.take([*retry.after, *slot.queue])
-            if retry.kind == "first":
-                slot.take([retry.case, *slot.queue])
-            else:
-                self.retries.give_up(retry)
-                self._settle(retry.case, failed=True)
+        if facts.bystander and not self._policy.one_process:
+            if not trial.serves:  # A replay begins again by itself.
+                trial.kind, trial.in_place = "again" if trial.kind == "first" else trial.kind, False
+                self._line_up_retry(slot, trial, facts._replace(spoiled=True))
+            return
+        self._judge_card(slot, trial, facts)
+        if trial.serves and facts.spoiled:
+            self._give_up_replay(slot)
         if trial.kind == "control" or (trial.kind == "first" and self._is_doubted(slot, trial, facts)):
             return
         family = self._families[case.family]
@@ -222,6 +217,28 @@ class Scheduler:
             self._line_up_retry(slot, due, facts)
         else:
             self._settle(case, failed, facts.tolerated)
+
+    def _judge_card(self, slot: Slot, trial: Trial, facts: AttemptFacts) -> None:
+        if trial.kind not in ("first", "again") and not trial.serves:
+            for card in self.retries.learn(trial, facts, slot.cards):
+                self._drain(card, tuple(self.retries.strikes[card]))
+        if facts.outcome in FAILURES and facts.blame == "device" and self._policy.probes:
+            self._probe(frozenset({facts.card}) if facts.card else slot.cards)
+
+    def _give_up_replay(self, slot: Slot) -> None:
+        """An earlier test of the group ended the process. A retry that ran alone would prove nothing."""
+        retry = slot.drop_replay()
+        slot.take([*retry.after, *slot.queue])
+        if retry.kind == "first":
+            slot.take([retry.case, *slot.queue])
+        else:
+            self.retries.give_up(retry)
+            self._settle(retry.case, failed=True)
+
+    def _probe(self, cards: frozenset[str]) -> None:
+        for card in sorted(cards - self._probing - self.retries.drained):
+            self._probing.add(card)
+            self._commands.append(Probe(card))
 
     def _settle(self, case: Case, failed: bool, tolerated: bool = False) -> None:
         assert self.unsettled
@@ -260,8 +277,8 @@ class Scheduler:
         earlier = takewhile(lambda other: other is not case, self._ranks)
         return tuple(other for other in earlier if not set(other.groups).isdisjoint(case.groups))
 
-    def _convict(self, slot: Slot, how: str) -> None:
-        if self._doubts.peers(slot):  # With no card to turn to, its word is all that there is.
+    def _convict(self, slot: Slot, how: str, certain: bool = False) -> None:
+        if certain or self._doubts.peers(slot):  # With no card to turn to, its word is all that there is.
             for one in (slot, *slot.mates):
                 one.blind = True
             for card in sorted(slot.cards):
@@ -281,7 +298,7 @@ class Scheduler:
 
     def _line_up_retry(self, slot: Slot, retry: Trial, facts: AttemptFacts) -> None:
         """A test that is never parted from others must not pass merely because it is now alone."""
-        grouped = bool(retry.case.groups) and self._policy.isolate != "test"
+        grouped = bool(retry.case.groups) and retry.kind != "control" and self._policy.isolate != "test"
         if grouped and retry.kind == "rerun" and facts.began and not facts.spoiled and not slot.retired:
             retry.in_place, slot.trial = True, retry
             return

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.environments.outputs import Outputs
-from rocm_ci.environments.sanitizer import take_reports
+from rocm_ci.environments.sanitizer import all_said, take_reports
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
 from rocm_ci.processes.output import Output
@@ -138,6 +138,7 @@ class _CommandWorker(Worker):
         context, output = self._context, self._output.text()
         if lines := self._output.new_lines(final=True):
             context.display.say(lines)
+        remarks = all_said(self.reports) if process.status else ""
         ending = Ending(Attempt("passed", self.waited), report=take_reports(self.reports), is_program=True)
         said, how = ending.said, describe_status(process.status)
         cases, faults = _read_cases(self._junit)
@@ -164,7 +165,7 @@ class _CommandWorker(Worker):
             if said.outcome == "failed" and not said.phase and any(case.outcome in RED for case in cases):
                 said.outcome, said.message = "passed", ""  # The cases tell, and only some count.
             cases = [case for case in cases if covering(only)(case.id)]
-        ending.log = "\n".join(filter(None, [output, ending.report, *faults]))
+        ending.log = "\n".join(filter(None, [output, remarks or ending.report, *faults]))
         ending.cases = cases if context.stage.junit else None
         return ending
 

@@ -4,7 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rocm_ci.results.model import FAILURES, GPU_TIME_USES, IMPORTED, Execution, Notice, Results, TestResult
+from rocm_ci.results.model import (
+    FAILURES,
+    GPU_TIME_USES,
+    IMPORTED,
+    Execution,
+    Notice,
+    Results,
+    TestResult,
+    own_attempts,
+)
 from rocm_ci.text import count, duration, one_line
 
 REPEATED_CONTENTION = 2
@@ -53,7 +62,12 @@ def caveats(results: Results) -> list[str]:
 
 def _tolerance_caveats(tests: list[TestResult]) -> Iterator[str]:
     """What rules let pass, beyond ordinary failures."""
-    failures = [(test, attempt) for test in tests for attempt in test.attempts if attempt.outcome in FAILURES]
+    failures = [
+        (test, attempt)
+        for test in tests
+        for attempt in own_attempts(test.attempts)
+        if attempt.outcome in FAILURES
+    ]
     for outcome, what in (("crashed", "A crash"), ("timeout", "A hang")):
         if ids := [test.id for test, attempt in failures if attempt.outcome == outcome]:
             yield f"{what} was tolerated in {_some(ids)}."

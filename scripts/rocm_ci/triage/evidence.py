@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from rocm_ci.results.logs import FILE_LIMIT, LEFT_OUT, evidence_path, natural_order
-from rocm_ci.results.model import Attempt, Fault, TestResult
+from rocm_ci.results.model import Attempt, Fault, TestResult, own_attempts
 from rocm_ci.results.names import wildcard
 from rocm_ci.text import decode, read_descriptor, slug
 from rocm_ci.triage.fingerprint import opening, without_quoted_source
@@ -66,7 +66,7 @@ def decoded_path(file: Path, decoder: str) -> Path:
 def faults_of(folder: Path, test: TestResult) -> list["Evidence"]:
     """The evidence of each of a red test's faults, with the one that explains its outcome first."""
     decisive = test.decisive or Attempt("not-run")
-    attempts = sorted(test.attempts, key=lambda attempt: attempt is not decisive)
+    attempts = sorted(own_attempts(test.attempts), key=lambda attempt: attempt is not decisive)
     found = [Evidence(folder, test, attempt, fault) for attempt in attempts for fault in attempt.all_faults]
     return found or [Evidence(folder, test, decisive, Fault(decisive.outcome, decisive.message))]
 

@@ -18,6 +18,7 @@ class Spec(NamedTuple):
     run_id: str
     workers: int | None  # The stage's count, if `-n` may change it.
     lazy: bool
+    watches_gpu: bool
     unimportable: list[str]  # Files to leave out, since they ended another worker.
     scratch: str  # A folder that the stage's workers share.
     test_dir: str
@@ -132,6 +133,12 @@ class Visible(NamedTuple):
     """The variables that choose GPUs, at the start and whenever they change."""
 
     variables: dict[str, str | None]
+
+
+class Sees(NamedTuple):
+    """HIP has started in the worker, and found this many GPUs."""
+
+    gpus: int
 
 
 class Collected(NamedTuple):

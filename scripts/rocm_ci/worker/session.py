@@ -20,6 +20,7 @@ from .listing import digest, list_tests
 from .messages import Spec
 from .outcome import Recorder, quieten
 from .replaced import ReplacedPlugins
+from .runtime import Runtime
 from .scopes import Scopes
 from .sharing import SharedFolders
 
@@ -50,7 +51,9 @@ class Session:
         self._collection = Collection(channel, spec.lazy, spec.unimportable)
         self._recorder = Recorder(channel, spec.test_dir)
         self._environ = os.environ
-        self._lease = os.environ.get(_VISIBILITY[0])
+        self._runtime = Runtime(channel, spec.watches_gpu)
+        self._pin = _VISIBILITY[_VISIBILITY[0] not in os.environ]  # The variable that carries the lease.
+        self._lease = os.environ.get(self._pin)
 
     @property
     def failures(self) -> int:
@@ -80,6 +83,7 @@ class Session:
         scopes = Scopes(session, self._channel, self._recorder)
         session.config.pluginmanager.register(scopes)
         self._report_visibility()
+        self._runtime.look(now=True)
         items = session.items
         self._channel.send(messages.Collected(self._collection.uncollected, len(items), digest(items)))
         while not isinstance(order := self._channel.receive(), messages.Finish):
@@ -87,6 +91,7 @@ class Session:
                 self._channel.send(list_tests(session))
             else:
                 self._run(session, scopes, order)
+        self._runtime.look(now=True)
         scopes.leave_all()
         return True
 
@@ -135,12 +140,13 @@ class Session:
         if reason := session.shouldstop or session.shouldfail:
             self._channel.send(messages.Halted(f"a plugin stopped the session ({reason})", red=True))
         # A fixture may clear the environment for a while, which pins nothing.
-        if moved := self._environ.get(_VISIBILITY[0], self._lease) != self._lease:
+        if moved := self._environ.get(self._pin, self._lease) != self._lease:
             self._report_visibility()
-        return self._recorder.end(may_go_on=not (reason or moved or scopes.spoiled))
+        blind = self._runtime.look()
+        return self._recorder.end(may_go_on=not (reason or moved or blind or scopes.spoiled))
 
     def _report_visibility(self) -> None:
-        self._lease = self._environ.get(_VISIBILITY[0])
+        self._lease = self._environ.get(self._pin)
         self._channel.send(messages.Visible({name: self._environ.get(name) for name in _VISIBILITY}))
 
 

@@ -312,6 +312,9 @@ def test_under_a_users_run_under_a_test_holds_all_gpus(project):
     """Only tests that hold GPUs are checked for having used one."""
     run = replay(project, [REMOTE_PASS, LAST], args="--run_under=theirs")
     assert run.results["tests"][0]["attempts"][0]["devices"] == ["0", "1", "2", "3"]
+    arguments = set((project.path / "arguments").read_text().split())
+    assert {"--local_test_jobs=4", "--test_env=XLA_PYTHON_CLIENT_PREALLOCATE=false"} <= arguments
+    assert "--run_under of its own" in run.stdout
 
 
 def test_a_pass_without_its_xml_is_an_error_and_remote_tests_are_not_pinned(project):

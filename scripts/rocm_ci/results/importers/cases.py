@@ -23,7 +23,7 @@ class ImportedTest:
 
     @property
     def outcome(self) -> Outcome:
-        return final_outcome(attempt for attempt, _ in self.attempts)
+        return final_outcome([attempt for attempt, _ in self.attempts])
 
     def borrow(self, output: str, alone: bool) -> None:
         """Adds its program's output to its log. Unless it ran alone, no rule may judge it by that."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rocm_ci.config.plan import Stage
 from rocm_ci.errors import UnsoundError
-from rocm_ci.gpus.leases import Lease, lease_environment
+from rocm_ci.gpus.leases import SHARING, Lease, lease_environment
 from rocm_ci.gpus.visibility import HIP, ROCR, VARIABLES
 from rocm_ci.processes.leftovers import Leftovers
 from rocm_ci.runner.context import StageContext
@@ -32,11 +32,27 @@ _WORKSPACE_FILES = ("MODULE.bazel", "WORKSPACE", "WORKSPACE.bazel", "REPO.bazel"
 def whole_lease(leases: Sequence[Lease]) -> Lease:
     """What Bazel itself may use, and so what a user's own --run_under shares out."""
     devices = tuple(dict.fromkeys(device for lease in leases for device in lease.devices))
-    return Lease(devices, frozenset().union(*(lease.cards for lease in leases)), fenced=leases[0].fenced)
+    return Lease(
+        devices,
+        frozenset().union(*(lease.cards for lease in leases)),
+        fenced=leases[0].fenced,
+        pin=leases[0].pin,
+    )
 
 
 def grant_options(env: Mapping[str, str]) -> list[str]:
     return [f"--test_env={name}" for name in (ROCR, HIP) if name in env]
+
+
+def bounding_options(context: StageContext, env: Mapping[str, str]) -> list[str]:
+    """What can be done under the user's own --run_under, which may put every test on one GPU."""
+    context.journal.notice(
+        f"The stage {context.stage.name} has a --run_under of its own, so rocm-ci does not give each test a "
+        f"lease. It runs at most {len(context.leases)} at once, and each sees all of the stage's GPUs."
+    )
+    shared = SHARING if len(context.leases) > 1 and context.leases[0].devices else {}
+    variables = (name if name in env else f"{name}={value}" for name, value in shared.items())
+    return [f"--local_test_jobs={len(context.leases)}", *(f"--test_env={one}" for one in variables)]
 
 
 def pinning_options(context: StageContext, leftovers: Leftovers) -> list[str]:
@@ -73,10 +89,11 @@ def _slot(context: StageContext, lease: Lease) -> dict[str, object]:
     added = lease_environment(context.host, lease, {})
     return {
         "gpus": ",".join(map(str, lease.devices)),
-        "unset": list(VARIABLES) if ROCR in added else [],
+        "unset": list(VARIABLES) if added.keys() & VARIABLES else [],
         "set": {name: value for name, value in added.items() if name in VARIABLES},
         "defaults": {name: value for name, value in added.items() if name not in VARIABLES},
         "test_dir": TEST_DIR,
+        "sanitized": context.project.sanitized,
     }
 
 

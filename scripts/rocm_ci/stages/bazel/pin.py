@@ -3,6 +3,7 @@
 It is copied beside the slots and runs inside Bazel's sandbox, so it imports only the standard library.
 """
 
+import ctypes
 import fcntl
 import json
 import os
@@ -15,6 +16,7 @@ from typing import Any
 
 GPUS_MARK = "rocm-ci: this test holds GPU "
 DIED_MARK = "rocm-ci: the test died of signal "
+_ADDR_NO_RANDOMIZE = 0x40000
 
 
 def _take_slot(folder: Path) -> Any:
@@ -45,6 +47,8 @@ def main(command: list[str]) -> int:
         env["ROCM_CI_TEST_DIR"] = files
     if slot["gpus"]:
         print(GPUS_MARK + slot["gpus"], flush=True)
+    if slot["sanitized"]:
+        ctypes.CDLL(None).personality(_ADDR_NO_RANDOMIZE)
     # At its time limit Bazel signals the whole group, and the test may still want to write its XML.
     signal.signal(signal.SIGTERM, lambda *_: None)
     status = subprocess.call(command, env=env)

@@ -14,7 +14,7 @@ from rocm_ci.processes.commands import Completed, run_command
 from rocm_ci.processes.leftovers import Leftovers
 from rocm_ci.results.model import Severity
 from rocm_ci.results.names import plain_label
-from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.context import KEEP_ABORTING, StageContext
 from rocm_ci.runner.selection import skips
 from rocm_ci.stages.bazel import leases, targets, wrapper
 from rocm_ci.stages.bazel.events import Events, Target
@@ -171,7 +171,10 @@ class _Run:
         if not stage.bazel.remote:
             names |= context.project.exported - {"PATH"}
             options += leases.grant_options(self._env)
-            if not leases.brings_run_under(stage, self._env, context.directory):
+            names |= self._env.keys() & {KEEP_ABORTING}
+            if leases.brings_run_under(stage, self._env, context.directory):
+                options += leases.bounding_options(context, self._env)
+            else:
                 options += leases.pinning_options(context, leftovers)
         return options + [f"--test_env={name}" for name in sorted(names)]
 

@@ -112,6 +112,7 @@ class PytestExecutor:
             run_id=self._run_id,
             workers=len(self._context.leases) if self._follow_flag else None,
             lazy=lazy,
+            watches_gpu=self._context.watches_gpu,
             unimportable=sorted(self.shared.faults.unimportable),
             scratch=str(self._context.scratch),
             test_dir=str(self._home(number) / "files"),

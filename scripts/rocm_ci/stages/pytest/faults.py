@@ -55,6 +55,10 @@ class Faults:
     def record(self, blind: Collection[int]) -> None:
         """Journals the faults. What a `blind` slot could not collect is its card's fault, and drained it."""
         journal = self._context.journal
+        if self._listed is None and blind:
+            raise UnsoundError(
+                "No worker could see its GPU. Check the framework's build and the container's options."
+            )
         if self._listed is None:
             known = [
                 *self._at_start.values(),

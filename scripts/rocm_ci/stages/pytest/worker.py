@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import cast
 
 from rocm_ci.environments.packages import no_pytest
-from rocm_ci.environments.sanitizer import take_reports
+from rocm_ci.environments.sanitizer import all_said, take_reports
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.leases import escape
 from rocm_ci.processes.process import describe_status, signal_name
 from rocm_ci.results.model import FAILURES, Attempt, Fault, Outcome
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.endings import Ending, attempt_of, section
-from rocm_ci.runner.executor import Event, Halt, Ready, State, Worker
+from rocm_ci.runner.executor import Blind, Event, Halt, Ready, State, Worker
 from rocm_ci.runner.selection import Unlisted
 from rocm_ci.scheduling.commands import Run
 from rocm_ci.scheduling.time_limits import Limit
@@ -29,6 +29,9 @@ from rocm_ci.worker import messages
 from rocm_ci.worker.channel import Phase
 
 _USAGE_ERROR = 4  # One of pytest's exit statuses.
+_SEES_NONE = (
+    "HIP started in its worker and found no GPU. If the tests hide it on purpose, set `check-gpu-use: false`"
+)
 _AT_EXIT = "at the end of its session, and no test explains that"
 
 
@@ -63,6 +66,7 @@ class PytestWorker(Worker):
         self._connection, self._spec = connection, spec
         self._unlisted: list[Unlisted] = []  # What it could not collect, or skipped.
         self._view: View | None = None
+        self._was_first = self._sees_none = False  # It gave the first listing; its runtime found no GPU.
         self._waits = False  # It has collected, and waits for its turn to list.
         self._told: dict[str, int] = {}  # By file, how many of its tests it has been told.
         self._importing: messages.Importing | None = None
@@ -151,6 +155,7 @@ class PytestWorker(Worker):
         """Asks it for the tests that it collected, unless they are known. One worker lists at a time."""
         shared = self._shared
         unknown = not self._view.listed if self._view else shared.suite.files is None and not self._spec.lazy
+        unknown &= not self._sees_none
         self.enter(State.STARTING)
         if unknown and (shared.lister or self._should_not_deal()):
             return
@@ -235,6 +240,7 @@ class PytestWorker(Worker):
                 self._waits = True
             case messages.Listed():
                 first, shared.lister = shared.suite.files is None, None
+                self._was_first = first
                 left_out = frozenset(self._spec.unimportable)
                 listing = shared.suite.read(
                     message, self._faults.listed(self._unlisted, left_out) if first else []
@@ -244,6 +250,12 @@ class PytestWorker(Worker):
                     self._view.listed, self._view.adds = True, bool(listing.cases)
                 yield from shared.views.newly_blind()
                 yield Ready()
+            case messages.Sees(0):
+                self._sees_none = True
+                shared.views.blind.add(self.slot)
+                yield Blind(self.slot, _SEES_NONE, self._unlisted if self._was_first else [], certain=True)
+            case messages.Sees():
+                self._context.journal.used_gpu(True)
             case messages.Halted(reason, red):
                 if red and not shared.halted:
                     self._context.journal.problem(f"During {self._context.stage.name}, {reason}.")
@@ -303,6 +315,11 @@ class PytestWorker(Worker):
         phase = self._connection.phase if self._hung_in is None else self._hung_in
         if self.state is State.DISMISSED:
             return None  # Our own kill is no crash.
+        in_test = (
+            self.trial and phase is not Phase.BETWEEN_TESTS and not (self._importing or self._provisional)
+        )
+        if not in_test and self._stood_by_a_reset():
+            return self._reported(self._provisional) if self._provisional else None
         if self.doing is State.STARTING:
             self.faulty = self._failed_to_start()
         elif self.trial and self._importing:
@@ -320,6 +337,13 @@ class PytestWorker(Worker):
         elif self.hang or (self._process.status != 0 and not (self._differed and self._process.status == 1)):
             self._blame_no_test(_AT_EXIT)
         return None
+
+    def _stood_by_a_reset(self) -> bool:
+        if self._process.status == 0 or self.hang:
+            return False
+        resets, last_words = self._context.resets, self._connection.output.text(self._output_mark)
+        reset = resets.hear(f"{self._connection.captured()}\n{last_words}", self.lease, self.slot)
+        return bool(reset and resets.excuses(reset, self.lease, self.slot))
 
     def _failed_to_start(self) -> bool:
         """Records a start that failed, and returns whether starting again may well fail."""
@@ -350,6 +374,7 @@ class PytestWorker(Worker):
         """The ending of its process, with all that it left."""
         said = Attempt("crashed", self.waited, devices=self.devices, worker=self.number, slot=self.slot)
         said.pid, said.phase = self._process.pid, phase
+        remarks = all_said(self.reports)
         ending = Ending(said, report=take_reports(self.reports), left_files=True)
         if hang := self.hang:
             said.seconds, said.shortened = hang.seconds, hang.limit.shortened
@@ -366,6 +391,7 @@ class PytestWorker(Worker):
         ending.log = (
             section("Stacks at the time limit", hang.stacks.text if hang else "")
             + section("Captured output", "\n".join([*shown, self._connection.captured()]))
+            + section("The sanitizer's output", "" if remarks == ending.report else remarks)
             + section("Last output", self._connection.output.text(self._output_mark))
         )
         return ending
