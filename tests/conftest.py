@@ -2,12 +2,14 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from support.project import ROOT, Project
+from support.rig import host
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -46,6 +48,20 @@ def gtest_flags(tool):
     """What the compiler needs to build against the GoogleTest that lies beside CTest."""
     prefix = tool("ctest").parents[1]
     return [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lgtest_main", "-lgtest"]
+
+
+@pytest.fixture(scope="session")
+def rig_driver(tmp_path_factory):
+    if reason := host.obstacle():
+        give_up = pytest.fail if os.environ.get("ROCM_CI_REQUIRE_TOOLS") else pytest.skip
+        give_up(f"The rig cannot run: {reason}")
+    return host.build_driver(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def rig(rig_driver, tmp_path, project):
+    """Makes the test's one host, on which AMD's real runtime runs; see `Rig` for the arguments."""
+    return partial(host.Rig, rig_driver, tmp_path / "host", project)
 
 
 @pytest.fixture

@@ -14,12 +14,13 @@ import validator
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 PROGRAMS = {"actionlint": "actionlint=1.7.12", "act": "act=0.2.87", "bazel-real": "bazel=7.7.1"}
+ROCM = ("hip-runtime-amd=6.3.3", "rocr-runtime=6.3.3")  # For the rig.
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 
-def from_conda_forge(folder, programs, packages):
-    if all((folder / "bin" / program).exists() for program in programs):
+def from_conda_forge(folder, files, packages, under="bin"):
+    if all((folder / under / file).exists() for file in files):
         return
     installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     options = ["--quiet", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix", folder]
@@ -64,6 +65,7 @@ def main():
         return run_if_installed(args.run)
     from_conda_forge(TOOLS / "conda", PROGRAMS, PROGRAMS.values())
     from_conda_forge(TOOLS / "native", ["ctest"], ["cmake", "gtest"])
+    from_conda_forge(TOOLS / "rocm", ["libamdhip64.so"], ROCM, under="lib")
     github_validator()
     browser()
     for version in PYTHONS:

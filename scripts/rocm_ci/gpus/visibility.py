@@ -1,13 +1,14 @@
 """How the ROCm runtime reads its visibility variables. The filters stack, and each renumbers from 0."""
 
+import re
 from collections.abc import Mapping, Sequence
-
-from rocm_ci.gpus.sysroot import is_number
 
 ROCR = "ROCR_VISIBLE_DEVICES"
 HIP = "HIP_VISIBLE_DEVICES"
 CUDA = "CUDA_VISIBLE_DEVICES"
 VARIABLES = (ROCR, HIP, CUDA, "GPU_DEVICE_ORDINAL")
+# ROCr reads a number as C does. The groups are its sign, and its digits in base 16, 8 or 10.
+_C_NUMBER = re.compile(r"([+-]?)(?:0X([0-9A-F]{1,20})|(0[0-7]{0,20})|([1-9][0-9]{0,20}))")
 
 
 def hip_variable(environ: Mapping[str, str | None]) -> str | None:
@@ -24,24 +25,39 @@ def visible(uuids: Sequence[str], environ: Mapping[str, str]) -> list[int]:
 
 
 def _rocr(setting: str, uuids: Sequence[str]) -> list[int]:
-    """The GPUs that ROCr's variable selects. An invalid, repeated or ambiguous token ends the list."""
+    """The GPUs that ROCr's variable selects.
+
+    An invalid, repeated or ambiguous token ends the list, and an empty one stops the runtime from starting.
+    """
     chosen: list[int] = []
-    for token in setting.split(","):
-        matches = _matches(token.strip(), uuids)
-        if len(matches) != 1 or matches[0] in chosen:
+    for token in map(str.strip, setting.upper().removesuffix(",").split(",")[: len(uuids)]):
+        if not token:
+            return []
+        number = _c_number(token)
+        matches = _named(token, [uuid.upper() for uuid in uuids]) if number is None else [number]
+        if token == "GPU-" or len(matches) != 1 or matches[0] in chosen or not 0 <= matches[0] < len(uuids):
             break
         chosen += matches
     return chosen
 
 
+def _c_number(token: str) -> int | None:
+    if not (match := _C_NUMBER.fullmatch(token)):
+        return None
+    sign, hexadecimal, octal, decimal = match.groups()
+    return int(sign + (hexadecimal or octal or decimal), 16 if hexadecimal else 8 if octal else 10)
+
+
 def _hip(setting: str, uuids: Sequence[str]) -> list[int]:
     """The GPUs that HIP's variable selects.
 
-    An invalid token ends the list, even for a space; a repeat is skipped; a UUID takes its first match.
+    An invalid token ends the list, even for a space, a leading zero or a UUID's case. A repeat is skipped,
+    and a UUID takes its first match.
     """
+    numbers = [str(index) for index in range(len(uuids))]
     chosen: list[int] = []
     for token in setting.split(","):
-        matches = _matches(token, uuids)
+        matches = [int(token)] if token in numbers else _named(token, uuids)
         if not matches:
             break
         if matches[0] not in chosen:
@@ -49,9 +65,5 @@ def _hip(setting: str, uuids: Sequence[str]) -> list[int]:
     return chosen
 
 
-def _matches(token: str, uuids: Sequence[str]) -> list[int]:
-    if is_number(token):
-        return [int(token)] if int(token) < len(uuids) else []
-    if len(token) <= len("GPU-"):
-        return []
-    return [index for index, uuid in enumerate(uuids) if uuid.lower().startswith(token.lower())]
+def _named(token: str, uuids: Sequence[str]) -> list[int]:
+    return [index for index, uuid in enumerate(uuids) if token.startswith("GPU-") and uuid.startswith(token)]
