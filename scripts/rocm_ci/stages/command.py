@@ -1,7 +1,5 @@
 """A stage that is any shell command, such as CTest or torchrun, with the JUnit files that it writes."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +7,6 @@ from rocm_ci.environments.outputs import Outputs
 from rocm_ci.environments.sanitizer import all_said, take_reports
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
-from rocm_ci.processes.output import Output
 from rocm_ci.processes.process import Process, describe_status
 from rocm_ci.processes.script import Script
 from rocm_ci.results.importers.cases import ImportedTest
@@ -18,15 +15,14 @@ from rocm_ci.results.model import RED, Attempt
 from rocm_ci.results.names import covering
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.endings import Ending
-from rocm_ci.runner.executor import Event, Ready, State, Worker
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
 from rocm_ci.runner.programs import signal_behind
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.commands import Run
-from rocm_ci.scheduling.scheduler import Policy
-from rocm_ci.scheduling.time_limits import LimitSettings
+from rocm_ci.stages.ctest import console
+from rocm_ci.stages.launcher import Launcher, LaunchingExecutor, Steps, policy_of
 from rocm_ci.text import duration
 
 
@@ -61,87 +57,51 @@ def _is_of_another_kind(name: str, directory: Path) -> bool:
     )
 
 
-class CommandExecutor:
+class CommandExecutor(LaunchingExecutor):
     """The executor of a command stage. The whole command is its one case."""
 
-    overhead_limit = math.inf
-
     def __init__(self, context: StageContext) -> None:
-        self._context = context
-        self._started = 0
+        stage = context.stage
+        case = Case((stage.name, 0), "", reruns=stage.reruns or 0)
+        super().__init__(context, Listing([case], policy_of(context, stage.timeout or 0), programs=True))
 
-    def start(self, slot: int, is_replacement: bool) -> Worker:
-        context, stage, number = self._context, self._context.stage, self._started
-        self._started += 1
-        limits = LimitSettings(
-            stage=stage.timeout or 0, factor=context.project.time_factor, shorten_hangs=False
-        )
-        listing = Listing(
-            [Case((stage.name, 0), "", reruns=stage.reruns or 0)],
-            Policy(limits, stand_by=False),
-            programs=True,
-        )
-        return _CommandWorker(context, number, slot, [Ready()] if number else [listing, Ready()])
-
-    def conclude(self) -> None:
-        """Records nothing: whatever goes wrong is the command's own result."""
-
-    def close(self) -> None:
-        """Frees nothing: its workers hold all that there is."""
+    def launcher(self, number: int, slot: int) -> Launcher:
+        return _CommandWorker(self.context, number, slot)
 
 
-class _CommandWorker(Worker):
-    """Runs the command on one lease. It is ready at once, and has a process only while the command runs."""
-
-    def __init__(self, context: StageContext, number: int, slot: int, opening: list[Event]) -> None:
-        super().__init__(number, slot, context.leases[slot], context.scratch / str(number))
-        self._context = context
-        self._opening = opening
-        self._output = Output()
-
-    def run(self, order: Run) -> None:
-        context, stage = self._context, self._context.stage
-        env = context.environment(self.lease, self.test_dir, self.reports)
+class _CommandWorker(Launcher):
+    def attempt(self, order: Run) -> Steps:
+        context, stage, env = self.context, self.context.stage, self.environment()
         self._junit = Outputs(stage.junit, env, context.directory)
         # Without a rule that tolerates, a script that stopped early is red for the failure that stopped it.
         self._script = Script(
             stage.command, self.test_dir.parent / "trace" if context.rules.may_tolerate else None
         )
-        self.process = Process(
-            self._script.argv(),
-            env,
-            self._output.fileno(),
-            cwd=context.directory,
-            core_dumps=context.plan.core_dumps,
-        )
-
-    def hear(self) -> Iterator[Event]:
-        while self._opening and self.state is State.STARTING:
-            yield self._opening.pop(0)
-        if self.trial and self.process and self.process.finished():
-            yield self._ending(self.process)
-        elif lines := self._output.new_lines():
-            self._context.display.say(lines)
-
-    def has_ended(self) -> bool:
-        return self.state in (State.FINISHING, State.DISMISSED)
+        process = self.launch(self._script.argv(), env)
+        while not process.finished():
+            if lines := self.output.new_lines():
+                context.display.say(lines)
+            yield
+        return self._ending(process)
 
     def interrupted(self) -> Ending | None:
         return self._ending(self.process, cut_short=True) if self.process else None
 
-    def close(self) -> None:
-        self._output.close()
-        if self.process:
-            self.process.close()
-
     def _ending(self, process: Process, cut_short: bool = False) -> Ending:
-        context, output = self._context, self._output.text()
-        if lines := self._output.new_lines(final=True):
+        context, output = self.context, self.output.text()
+        if lines := self.output.new_lines(final=True):
             context.display.say(lines)
         remarks = all_said(self.reports) if process.status else ""
         ending = Ending(Attempt("passed", self.waited), report=take_reports(self.reports), is_program=True)
         said, how = ending.said, describe_status(process.status)
         cases, faults = _read_cases(self._junit)
+        if console.is_from_ctest(output):
+            console.explain(cases, output)
+            if self.trial and self.trial.number == 1:
+                context.journal.notice(
+                    f"Stage {context.stage.name} calls CTest. As `ctest: BUILD_FOLDER`, its tests would run "
+                    "on every GPU, with stacks for hangs and reruns of single tests."
+                )
         if self.hang:
             said.seconds, ending.hang = (
                 self.hang.seconds,

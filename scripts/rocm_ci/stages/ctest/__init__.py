@@ -1,0 +1,1 @@
+"""A stage of CTest tests: we schedule them, and CTest judges each."""
