@@ -128,7 +128,7 @@ def configured_plan(args: argparse.Namespace, building: bool = False) -> tuple[J
     others = [stage.name for stage in plan.stages if not stage.traits.lists]
     if shard and others:
         raise UsageError(
-            f"--shard splits only pytest stages, and {others[0]} is not one. Choose the stages with --stage."
+            f"--shard splits only stages that list their tests, not {others[0]}. Choose them with --stage."
         )
     return replace(plan, shard=shard, interpreter=python, image=image_of(plan, os.environ)), directory
 

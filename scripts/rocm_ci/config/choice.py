@@ -125,6 +125,7 @@ class _Need(NamedTuple):
 
 
 _PYTEST = _Need(lambda stage: stage.kind == "pytest", "a pytest stage")
+_LISTS = _Need(lambda stage: stage.traits.lists, "a pytest stage, or another that lists its tests")
 _GPUS = _Need(lambda stage: stage.holds_gpus, "a stage that holds GPUs")
 _SANITIZER = _Need(lambda mode: mode.plan.sanitizer, "a mode with a sanitizer")
 _CONTAINER = _Need(lambda mode: mode.plan.image, "a job with an `image`")
@@ -135,7 +136,9 @@ def _has_workers(stage: Stage) -> bool:
 
 
 _OF_STAGES = {
-    **dict.fromkeys(("shards", "lazy", "isolate", "import-timeout", "shorten-hangs", "pytest-args"), _PYTEST),
+    **dict.fromkeys(("lazy", "pytest-args"), _PYTEST),
+    **dict.fromkeys(("shards", "import-timeout", "shorten-hangs"), _LISTS),
+    "isolate": _Need(lambda stage: stage.kind in ("pytest", "gtest"), "a pytest or GoogleTest stage"),
     **dict.fromkeys(("arch", "min-gpus", "too-few-gpus", "probe", "pin"), _GPUS),
     "bazel-args": _Need(lambda stage: stage.kind == "bazel", "a Bazel stage"),
     "workers": _Need(_has_workers, "a pytest or local Bazel stage without `gpus: all`"),

@@ -34,7 +34,7 @@ _PYTEST_KEYS = {
     "isolate": Key(shapes.choice("worker", "file", "test"), "What gets a fresh process."),
     "import-timeout": Key(LIMIT, "The time limit for importing one test file."),
     "shorten-hangs": Key(BOOLEAN, "Shorten the limit in a family of tests once two of them have hung."),
-    "shards": Key(shapes.count(1, MAX_JOBS), "Spread a pytest stage over this many runners."),
+    "shards": Key(shapes.count(1, MAX_JOBS), "Spread a stage that lists its tests over this many runners."),
 }
 # A stage has these of its own; the top level and a mode set them for all stages at once.
 STAGE_DEFAULTS = {
@@ -71,18 +71,25 @@ _BAZEL_KEYS = {
     "remote": Key(BOOLEAN, "Tests run by remote execution, so the stage leases no local GPU."),
 }
 _SELECTION_KEYS = {
-    "args": Key(ARGUMENTS, "More arguments for pytest or Bazel. A mode's are added to the stage's."),
+    "args": Key(ARGUMENTS, "More arguments for its framework. A mode's are added to the stage's."),
     "exclude": Key(TEXTS, "Test ids, files, classes or Bazel targets to leave out. A mode's are added."),
 }
 _JUNIT_KEY = {"junit": Key(TEXTS, "Glob patterns for the JUnit files that the command writes.")}
+_RANKS_KEY = {
+    "ranks": Key(shapes.count(1, 64), "Each worker is this many processes in step, as under torchrun.")
+}
 KINDS = {
     "pytest": Key(shapes.or_nothing(ARGUMENTS), "Makes this a pytest stage, with these arguments."),
     "run": Key(SCRIPT, "Makes this a command stage, with this shell script."),
+    "gtest": Key(TEXTS, "Makes this a GoogleTest stage, with the binaries that these patterns match."),
+    "ctest": Key(LINE, "Makes this a CTest stage, with this build folder."),
+    "scripts": Key(TEXTS, "Makes each file that these patterns match one test of this stage."),
     "bazel": Key(ARGUMENTS, "Makes this a Bazel stage, with these targets and options."),
 }
 # The keys that other kinds of stage refuse.
 KEYS_OF_KIND = {
-    "pytest": {*_SELECTION_KEYS},
+    "pytest": {*_SELECTION_KEYS, *_RANKS_KEY},
+    **{kind: {*_SELECTION_KEYS} for kind in ("gtest", "ctest", "scripts")},
     "run": {*_JUNIT_KEY},
     "bazel": {*_BAZEL_KEYS, *_SELECTION_KEYS},
 }
@@ -100,6 +107,7 @@ STAGE_KEYS = {
         "GPUs for each worker: a number, 0 for a CPU stage, or all.",
     ),
     **STAGE_DEFAULTS,
+    **_RANKS_KEY,
     **_JUNIT_KEY,
     **_BAZEL_KEYS,
 }

@@ -15,7 +15,16 @@ DEFAULT_NAME = "unit-tests"
 MULTI_GPU_MARK = "multiaccelerator"
 
 # A rerun compares stored plans, so a field that format 1 lacks is stored only where it is set.
-_STORED_IF_SET = {"wrapper_adds_verb", "directory", "may_fail", "skip_if_few_gpus", "artifacts", "pin"}
+_STORED_IF_SET = {
+    "wrapper_adds_verb",
+    "directory",
+    "may_fail",
+    "skip_if_few_gpus",
+    "artifacts",
+    "paths",
+    "ranks",
+    "pin",
+}
 
 
 class Kind(NamedTuple):
@@ -30,6 +39,7 @@ class Kind(NamedTuple):
 KINDS = {
     "pytest": Kind(lists=True, needs_pytest=True),
     "run": Kind(),
+    **dict.fromkeys(("gtest", "ctest", "scripts"), Kind(lists=True)),
     "bazel": Kind(has_targets=True, uses_environment=False),
 }
 
@@ -52,9 +62,9 @@ class BazelOptions:
 @dataclass(frozen=True)
 class Stage:
     name: str
-    kind: Literal["pytest", "run", "bazel"] = "pytest"
-    args: tuple[str, ...] = ()  # For pytest or `bazel test`: the stage's, the mode's and the input's.
-    exclude: tuple[str, ...] = ()  # pytest: ids, or the files and classes above them. Bazel: targets.
+    kind: Literal["pytest", "run", "bazel", "gtest", "ctest", "scripts"] = "pytest"
+    args: tuple[str, ...] = ()  # For its framework: the stage's, the mode's and the input's.
+    exclude: tuple[str, ...] = ()  # Ids, or the files and classes above them. Bazel: targets.
     env: dict[str, str] = field(default_factory=dict)  # Values may refer to $OTHER variables.
     needs: tuple[str, ...] = ()
     allow_empty: bool = False
@@ -76,6 +86,9 @@ class Stage:
     isolate: Literal["worker", "file", "test"] = "worker"
     import_timeout: float | None = None
     shorten_hangs: bool = True
+    ranks: int | None = None  # Processes in step, for each worker.
+    # gtest, ctest and scripts
+    paths: tuple[str, ...] = ()  # Glob patterns for the programs, or the build folder.
     # run
     command: str = ""
     junit: tuple[str, ...] = ()  # Glob patterns.
@@ -95,7 +108,7 @@ class Stage:
         """What it runs, as the user gave it."""
         verb = () if self.bazel.wrapper_adds_verb else (*self.bazel.startup, "test")
         program = (*self.bazel.command, *verb) if self.kind == "bazel" else (self.kind,)
-        return self.command or shlex.join([*program, *self.args])
+        return self.command or shlex.join([*program, *self.paths, *self.args])
 
 
 @dataclass(frozen=True)

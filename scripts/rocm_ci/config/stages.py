@@ -89,7 +89,9 @@ def _kind(own: Layers) -> str:
     kinds = [kind for kind in keys.KINDS if kind in section.settings]
     if len(kinds) != 1:
         found = " and ".join(kinds) or "none"
-        raise section.node.error(f"a stage needs exactly one of pytest, run and bazel, but this has {found}.")
+        raise section.node.error(
+            f"a stage needs exactly one of {', '.join(keys.KINDS)}, but this has {found}."
+        )
     [kind] = kinds
     foreign = {*keys.KINDS}.union(*keys.KEYS_OF_KIND.values()) - {kind, *keys.KEYS_OF_KIND[kind]}
     for layer in own.sections:
@@ -115,11 +117,18 @@ def _stage(name: str, kind: str, layers: Layers, own: Layers) -> Stage:
         common["timeout"] = own.get("timeout")
         return Stage(name, "run", command=own.get("run"), junit=own.get("junit", ()), **common)
     common["exclude"] = tuple(item for items in own.all("exclude") for item in items)
+    if kind in ("gtest", "ctest", "scripts"):
+        paths = (own.get(kind),) if kind == "ctest" else own.get(kind)
+        fields = layers.fields(("import-timeout", "shorten-hangs", *(["isolate"] if kind == "gtest" else [])))
+        arguments = tuple(argument for arguments in own.all("args") for argument in arguments)
+        return Stage(name, paths=paths, args=arguments, **{"kind": kind, **fields, **common})
     lists = [
         own.get(kind),
         *(part.settings.get(key, ()) for part in layers.sections for key in ("args", f"{kind}-args")),
     ]
     if kind == "pytest":
+        if ranks := own.get("ranks"):
+            common = {"gpus": ranks, **common, "ranks": ranks}
         return Stage(name, args=join_pytest_arguments(lists), **layers.fields(_PYTEST_FIELDS), **common)
     bazel = BazelOptions(
         command=own.get("wrapper") or BazelOptions.command,

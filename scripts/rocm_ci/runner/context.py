@@ -1,10 +1,13 @@
 """What every kind of stage is given."""
 
 import os
+import random
 import resource
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Protocol
 
@@ -25,6 +28,16 @@ from rocm_ci.runner.resets import Resets
 # ROCm 7 takes a core limit of 0, which we set, as a wish to live on after a GPU error.
 KEEP_ABORTING = "HIP_SKIP_ABORT_ON_GPU_ERROR"
 _LEAST_SPACE = 64 * 1024
+# Jobs that share a host begin at different places.
+_PORTS = islice(cycle(range(20_000, 29_000)), random.randrange(9_000), None)
+
+
+def _free_port() -> int:
+    """A port for the ranks of one worker. It is below those that the kernel hands out, so it stays free."""
+    for port in islice(_PORTS, 1000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            break
+    return port
 
 
 class CutShortError(UnsoundError):
@@ -120,5 +133,7 @@ class StageContext:
         """The whole environment of a test process. `reports` is where a sanitizer writes."""
         for folder in (test_dir, reports):
             folder.mkdir(parents=True, exist_ok=True)
-        env = self.variables(test_dir)
+        env = {"PYTHONFAULTHANDLER": "1", **self.variables(test_dir)}  # A child that dies leaves its stack.
+        if "MASTER_PORT" not in env:
+            env["MASTER_PORT"] = str(_free_port())
         return lease_environment(self.host, lease, env | self.project.test_env(reports, env))

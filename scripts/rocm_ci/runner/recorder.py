@@ -97,7 +97,7 @@ class Recorder:
             attempt.outcome,
             attempt.seconds,
             blame=signature.blame if signature and not hopeless else "test",
-            spoiled=signature is not None and signature.effect != "ok",
+            spoiled=ending.spoils or (signature is not None and signature.effect != "ok"),
             may_rerun=ending.may_rerun and not hopeless,
             tolerated=failed and self._tolerates(trial, {trial.case.key: [attempt]}),
             reason=(attempt.message or attempt.outcome) if doubtful else "",

@@ -36,6 +36,11 @@ _FAILING_LINES = re.compile(r"\n>   .*(?:\n(?:    .*|(?=\n    )))*")
 _BELOW_A_FRAME = re.compile(
     r"""^((.{0,40}?)File "[^"\n]*", line \d+.*)(?:\n\2  .*)+|^(\S+:\d+: in \S+)(?:\n    .*)+""", re.MULTILINE
 )
+_HUNG_THREAD = re.compile(
+    r"^Thread \w+ \((?:idle|active).*(?:\n    .*)+", re.MULTILINE
+)  # The first is the odd one's.
+_SPY_FRAME = re.compile(r"^    (?:\S+\.)?(\S+) \((.+\.py):\d+\)$", re.MULTILINE)
+_STANDARD = re.compile(r"/lib/python3\.\d+t?/(?!site-packages|dist-packages)")
 _GTEST_PLACE = re.compile(
     r"^(\S+\.(?:c|cc|cpp|cxx|cu|hip|h|hpp):\d+)(?:: Failure)?\n(?:Failed\n)?(?=\S)", re.M
 )
@@ -126,16 +131,19 @@ def top_frames(log: str, test_id: str) -> tuple[str, ...]:
         return (_short_path(place[1]),)
     test_function = test_id.partition("[")[0].rpartition("::")[2]
     frames: list[str] = []
+    standard: list[str] = []  # Python's own library says little of where a fault lies.
     for path, function in _python_frames(log):
         if function == test_function or function.startswith("test") or _RUNNER.search(path):
             break
         if function not in ("<module>", "<lambda>", ""):
-            frames.append(f"{function} ({_short_path(path)})")
-    return tuple(frames[:TOP_FRAMES])
+            (standard if _STANDARD.search(path) else frames).append(f"{function} ({_short_path(path)})")
+    return tuple((frames or standard)[:TOP_FRAMES])
 
 
 def _python_frames(log: str) -> list[tuple[str, str]]:
     """Path and function, innermost first."""
+    if (stacks := _HUNG_THREAD.search(log)) and (hung := _SPY_FRAME.findall(stacks[0])):
+        return [(path, function) for function, path in hung]
     for header in ("Current thread ", "(most recent call first)"):
         if (dump := log.find(header)) >= 0:
             return _PYTHON_FRAME.findall(log[dump : dump + 20_000].partition("\n\n")[0])

@@ -29,7 +29,7 @@ class WorkerCoverage:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         if plugin := _measuring_plugin(session.config):
-            self._channel.send(MeasuresCoverage(bool(plugin.options.cov_fail_under)))
+            self._channel.send(MeasuresCoverage(self._file, bool(plugin.options.cov_fail_under)))
             plugin.options.cov_report, plugin.options.cov_fail_under = {}, None
 
 

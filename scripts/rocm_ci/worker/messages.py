@@ -24,6 +24,7 @@ class Spec(NamedTuple):
     test_dir: str
     coverage_file: str
     combine: list[str] | None  # With these coverage files, the session only combines and reports them.
+    rank: int | None = None
 
 
 class ListTests(NamedTuple):
@@ -85,6 +86,7 @@ class CacheFolder(NamedTuple):
 class MeasuresCoverage(NamedTuple):
     """pytest-cov is on."""
 
+    file: str
     has_threshold: bool
 
 

@@ -39,7 +39,9 @@ class SharedFolders:
                     pytest.Cache.for_config(config, _ispytest=True)
         config.option.cacheclear = False
         parent.mkdir(parents=True, exist_ok=True)
-        config.option.basetemp = str(parent / self._spec.name)
+        config.option.basetemp = str(
+            parent / (self._spec.name + (f"-{self._spec.rank}" if self._spec.rank else ""))
+        )
         yield
 
     @pytest.hookimpl(tryfirst=True)

@@ -61,10 +61,16 @@ def make_room_for(slots: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (needed, most))
 
 
-class Connection:
-    def __init__(self, python: str, env: Mapping[str, str], core_dumps: bool, cwd: Path) -> None:
-        """Starts the process, which imports pytest and then waits for a `Spec`."""
-        self.output = Output()
+def worker_command(python: str, line: "Line") -> list[str]:
+    """It imports pytest, and then waits for a `Spec`."""
+    return [python, _SCRIPT, *map(str, line.far_end)]
+
+
+class Line:
+    """What connects the supervisor to one pytest process."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
         self.permits = Permits()
         self.hung_up = False
         self._captures: list[int] = []  # pytest's capture files: the session's two, then a capfd's.
@@ -72,14 +78,12 @@ class Connection:
         self._outbox = b""
         self._phase = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._phase.write(bytes([Phase.BETWEEN_TESTS]))
-        self.socket, far_end = socket.socketpair()
+        self.socket, self.far_socket = socket.socketpair()
         self.socket.setblocking(False)
-        with far_end:
-            passed = [far_end.fileno(), self._phase.fileno(), self.permits.reading_end]
-            argv = [python, _SCRIPT, *map(str, passed)]
-            self.process = Process(
-                argv, env, self.output.fileno(), cwd=cwd, pass_fds=passed, core_dumps=core_dumps
-            )
+        self.far_end = [self.far_socket.fileno(), self._phase.fileno(), self.permits.reading_end]
+
+    def descriptors(self) -> list[int]:
+        return [] if self.hung_up else [self.socket.fileno()]
 
     def send(self, message: tuple[Any, ...]) -> None:
         self._outbox += (_encode([type(message).__name__, message]) + "\n").encode()
@@ -139,6 +143,29 @@ class Connection:
                 texts.append(read_descriptor(file))
         return "\n".join(filter(None, texts))
 
+    def close(self) -> None:
+        for descriptor in self._captures:
+            os.close(descriptor)
+        for part in (self.socket, self._phase, self.permits):
+            part.close()
+
+
+class Connection(Line):
+    """A worker that is one process."""
+
+    who = "The process"
+    broken_up = False  # Only ranks are ended for being out of step.
+
+    def __init__(self, python: str, env: Mapping[str, str], core_dumps: bool, cwd: Path) -> None:
+        super().__init__(Output())
+        with self.far_socket:
+            argv, output = worker_command(python, self), self.output.fileno()
+            self.process = Process(argv, env, output, cwd=cwd, pass_fds=self.far_end, core_dumps=core_dumps)
+
+    @property
+    def status(self) -> int | None:
+        return self.process.status
+
     def ask_for_stack(self) -> None:
         """Signals Python to print its own stacks, which it does unless the signal is blocked."""
         if self.process.pid and self.process.status is None:
@@ -146,7 +173,6 @@ class Connection:
                 os.kill(self.process.pid, STACK_SIGNAL)
 
     def close(self) -> None:
-        for descriptor in self._captures:
-            os.close(descriptor)
-        for part in (self.socket, self._phase, self.permits, self.output, self.process):
-            part.close()
+        super().close()
+        self.output.close()
+        self.process.close()

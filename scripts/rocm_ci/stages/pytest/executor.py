@@ -17,6 +17,7 @@ from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
 from rocm_ci.stages.pytest.connection import Connection, make_room_for
 from rocm_ci.stages.pytest.faults import Faults
+from rocm_ci.stages.pytest.ranks import Ranks
 from rocm_ci.stages.pytest.suite import Suite
 from rocm_ci.stages.pytest.views import Views
 from rocm_ci.stages.pytest.worker import OtherWorkerCountError, PytestWorker, Shared
@@ -50,8 +51,8 @@ class PytestExecutor:
         self._run_id = uuid.uuid4().hex
         self._spawned = 0
         # By slot: the next interpreter, started early. It loads nothing of the project's, so opens no GPU.
-        self._standbys: dict[int, tuple[int, Connection]] = {}
-        make_room_for(len(context.leases))
+        self._standbys: dict[int, tuple[int, Connection | Ranks]] = {}
+        make_room_for(len(context.leases) * (context.stage.ranks or 1))
 
     @property
     def overhead_limit(self) -> float:
@@ -88,7 +89,8 @@ class PytestExecutor:
 
     def combine_coverage(self, files: list[str]) -> tuple[Coverage | None, str]:
         """Has pytest-cov combine the workers' data in a session of its own. Returns its output too."""
-        number, connection = self._spawn(0)
+        number, env = self._next_worker(0)
+        connection = Connection(self._context.project.python, env, False, self._context.directory)
         deadline, figure = time.monotonic() + self.overhead_limit * 10, None
         with closing(connection):
             connection.send(self._spec(number, lazy=False)._replace(workers=None, combine=files))
@@ -120,7 +122,14 @@ class PytestExecutor:
             combine=None,
         )
 
-    def _spawn(self, slot: int) -> tuple[int, Connection]:
+    def _spawn(self, slot: int) -> tuple[int, Connection | Ranks]:
+        context, (number, env) = self._context, self._next_worker(slot)
+        if context.stage.ranks:
+            return number, Ranks(context, env)
+        return number, Connection(context.project.python, env, context.plan.core_dumps, context.directory)
+
+    def _next_worker(self, slot: int) -> tuple[int, dict[str, str]]:
+        """Its number and its environment."""
         context, number = self._context, self._spawned
         self._spawned += 1
         env = context.environment(
@@ -132,7 +141,7 @@ class PytestExecutor:
             env["PYTHONHASHSEED"] = str(context.journal.execution.hash_seed)
         env["ROCM_CI_WORKER"] = str(number)
         env.setdefault("PYTHONUNBUFFERED", "1")  # A crash would lose the buffer.
-        return number, Connection(context.project.python, env, context.plan.core_dumps, context.directory)
+        return number, env
 
 
 def _report_coverage(context: StageContext, executor: PytestExecutor) -> None:

@@ -101,7 +101,7 @@ class Suite:
             *self._flag_and_stage(stage.timeout, self.options.timeout), context.project.time_factor, shorten
         )
         # A sanitizer's reports are looked for between one test and the next, so none may run ahead.
-        lead, stand_by = not context.project.sanitizer, stage.isolate == "worker"
+        lead, stand_by = not (context.project.sanitizer or stage.ranks), stage.isolate == "worker"
         return Policy(limits, stage.isolate, self.options.maxfail, lead=lead, stand_by=stand_by)
 
     def _flag_and_stage(self, ours: float | None, theirs: _Pair) -> _Pair:

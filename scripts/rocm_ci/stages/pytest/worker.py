@@ -22,6 +22,7 @@ from rocm_ci.scheduling.time_limits import Limit
 from rocm_ci.signatures.matcher import match
 from rocm_ci.stages.pytest.connection import Connection
 from rocm_ci.stages.pytest.faults import Faults, last_error
+from rocm_ci.stages.pytest.ranks import Ranks
 from rocm_ci.stages.pytest.suite import Suite
 from rocm_ci.stages.pytest.views import View, Views
 from rocm_ci.text import duration, join_cut
@@ -58,7 +59,7 @@ class Shared:
 
 class PytestWorker(Worker):
     def __init__(
-        self, shared: Shared, number: int, slot: int, connection: Connection, spec: messages.Spec
+        self, shared: Shared, number: int, slot: int, connection: Connection | Ranks, spec: messages.Spec
     ) -> None:
         super().__init__(number, slot, shared.context.leases[slot], Path(spec.test_dir).parent)
         self.process = self._process = connection.process
@@ -114,7 +115,7 @@ class PytestWorker(Worker):
         return self._process.finished()
 
     def descriptors(self) -> list[int]:
-        return [] if self._connection.hung_up else [self._connection.socket.fileno()]
+        return self._connection.descriptors()
 
     def recall(self) -> int:
         return self._connection.permits.recall()
@@ -191,10 +192,10 @@ class PytestWorker(Worker):
                 self._configure(message)
             case messages.CacheFolder(path):
                 self._shared.cache = Path(path)
-            case messages.MeasuresCoverage(has_threshold):
+            case messages.MeasuresCoverage(file, has_threshold):
                 if has_threshold and self._context.facts.judges_coverage and not self._shared.coverage_files:
                     self._context.journal.owe_coverage(True)
-                self._shared.coverage_files.append(Path(self._spec.coverage_file))
+                self._shared.coverage_files.append(Path(file))
             case messages.Visible(variables) if why := escape(self.lease, variables):
                 culprit = self.trial.case.key[0] if self.trial else "A conftest or a plugin"
                 raise UnsoundError(
@@ -299,6 +300,7 @@ class PytestWorker(Worker):
         ending.declined = result.outcome == "xfailed" and (
             "XFailed" in result.error or "[NOTRUN]" in result.message
         )
+        ending.spoils = self._connection.broken_up
         at_most = time.monotonic() - self.began  # A test may have tampered with the worker's clock.
         ending.said.seconds = at_most if result.seconds is None else min(max(result.seconds, 0), at_most)
         if result.outcome in FAILURES:
@@ -313,7 +315,7 @@ class PytestWorker(Worker):
 
     def account_for_end(self) -> Ending | None:
         phase = self._connection.phase if self._hung_in is None else self._hung_in
-        if self.state is State.DISMISSED:
+        if self.state is State.DISMISSED or self._connection.broken_up:
             return None  # Our own kill is no crash.
         in_test = (
             self.trial and phase is not Phase.BETWEEN_TESTS and not (self._importing or self._provisional)
@@ -334,12 +336,14 @@ class PytestWorker(Worker):
         elif self.doing is not State.FINISHING:
             self._blame_no_test("between tests")
             self.faulty = True
-        elif self.hang or (self._process.status != 0 and not (self._differed and self._process.status == 1)):
+        elif self.hang or (
+            self._connection.status != 0 and not (self._differed and self._connection.status == 1)
+        ):
             self._blame_no_test(_AT_EXIT)
         return None
 
     def _stood_by_a_reset(self) -> bool:
-        if self._process.status == 0 or self.hang:
+        if self._connection.status == 0 or self.hang:
             return False
         resets, last_words = self._context.resets, self._connection.output.text(self._output_mark)
         reset = resets.hear(f"{self._connection.captured()}\n{last_words}", self.lease, self.slot)
@@ -352,7 +356,7 @@ class PytestWorker(Worker):
             return self._faults.failed_to_import(
                 Unlisted(name, path, *attempt_of(self._lost(f"while importing {name}", "import")))
             )
-        if self._process.status == _USAGE_ERROR and not self._broken and self._shared.suite.files is None:
+        if self._connection.status == _USAGE_ERROR and not self._broken and self._shared.suite.files is None:
             self._context.facts.misused = True
             output = self._connection.output.text()
             raise UnsoundError(f"pytest refused its arguments{last_error(output)}", output)
@@ -379,9 +383,10 @@ class PytestWorker(Worker):
         if hang := self.hang:
             said.seconds, said.shortened = hang.seconds, hang.limit.shortened
             ending.hang = f"Timed out {when} after {duration(hang.limit.seconds)} ({hang.limit.reason})"
+            ending.hang += hang.stacks.odd_one
         else:
-            said.signal = signal_name(self._process.status)
-            ending.death = f"The process {describe_status(self._process.status)} {when}"
+            said.signal = signal_name(self._connection.status)
+            ending.death = f"{self._connection.who} {describe_status(self._connection.status)} {when}"
             if said.signal == "SIGKILL" and self._faults.is_new_memory_kill():
                 ending.death += ": out of memory; the cgroup shows an OOM kill"
         shown = self._shown
