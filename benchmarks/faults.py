@@ -4,7 +4,9 @@ The peers get an environment of their own, since pytest-forked does not work on 
 """
 
 import argparse
+import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,7 +15,7 @@ import time
 import xml.etree.ElementTree as ElementTree
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import workloads
@@ -33,6 +35,14 @@ TOOLS = {
     "pytest-forked": f"pytest {PLAIN} {TIMEOUT} -p pytest_forked --forked -o timeout_func_only=true",
     "pytest": f"pytest {PLAIN}",
 }
+KINDS = {
+    "gtest": {"gtest": "cases"},
+    "ctest": {"ctest": "."},
+    "scripts": {"scripts": "test_*.py"},
+    "ranks": {"pytest": "-p no:cacheprovider", "ranks": 2},
+}
+RUN = f"{sys.executable} -m rocm_ci run --config ci.yml"
+NOT_APPLICABLE = "n/a"
 HEAD = "import atexit, ctypes, os, pathlib, signal, subprocess, time, pytest\n"
 SEGV = "ctypes.string_at(0)"
 HEALTHY = "assert 'POISON' not in os.environ; time.sleep(0.02)"
@@ -89,6 +99,67 @@ FAULTS = {
     "SIGKILL to the runner": Fault(WAITS, signal=signal.SIGKILL),
 }
 
+# Where each test is a process of its own, there are no phases, and no conftest.
+OF_PYTEST = ("abort in setup", "segfault in teardown", "a conftest forces exit 0")
+NATIVE = {
+    "segfault in a test": "TEST(test_m, f) { raise(SIGSEGV); }",
+    "abort in setup": "struct test_m : testing::Test { void SetUp() { abort(); } }; TEST_F(test_m, f) {}",
+    "segfault in teardown": "struct test_m : testing::Test { void TearDown() { raise(SIGSEGV); } };"
+    "TEST_F(test_m, f) {}",
+    "`os._exit(0)`": "TEST(test_m, f) { _exit(0); }",
+    "SIGKILL of the test's process": "TEST(test_m, f) { raise(SIGKILL); }",
+    "hang in `time.sleep`": "TEST(test_m, f) { sleep(999); }",
+    "native hang, GIL held, signals blocked": "TEST(test_m, f) { sigset_t all; sigfillset(&all);"
+    "sigprocmask(SIG_BLOCK, &all, 0); sleep(999); }",
+    "segfault at exit": "TEST(test_m, f) { atexit([] { raise(SIGSEGV); }); }",
+    "a child keeps the output": "TEST(test_m, f) { if (!fork()) { sleep(999); _exit(0); } }",
+    "poisoned process": 'TEST(test_m, f) { setenv("POISON", "1", 1);'
+    'FAIL() << "HIP error: an illegal memory access was encountered"; }',
+    "flaky": 'TEST(test_m, f) { if (access("once", F_OK)) { fopen("once", "w"); FAIL(); } }',
+    "30 crashes in one file": "".join(f"TEST(test_m, f{n}) {{ raise(SIGSEGV); }}" for n in range(30)),
+    **dict.fromkeys(
+        ("SIGTERM to the runner", "SIGKILL to the runner"),
+        'TEST(test_m, f) { fopen("waiting", "w"); usleep(2500000); }',
+    ),
+}
+
+
+def applies(kind, name):
+    if kind in ("ctest", "scripts"):  # An exit status of 0 is their very definition of a pass.
+        return name not in (*OF_PYTEST, "`os._exit(0)`")
+    return kind != "gtest" or name in NATIVE
+
+
+def as_native(name, folder):
+    """Builds the suite as one GoogleTest binary. Set CPATH and LIBRARY_PATH if the compiler needs them."""
+    healthy = [f'TEST(test_a, t{n}) {{ ASSERT_FALSE(getenv("POISON")); usleep(20000); }}' for n in range(28)]
+    head = ["#include <gtest/gtest.h>", "#include <signal.h>", "#include <unistd.h>"]
+    tail = [case.replace("test_a", "test_z") for case in healthy[12:]]
+    (folder / "cases.cc").write_text("\n".join([*head, *healthy[:12], NATIVE[name], *tail]))
+    subprocess.check_call(["c++", "cases.cc", "-o", "cases", "-lgtest_main", "-lgtest"], cwd=folder)
+
+
+def as_scripts(folder):
+    """Makes a script of each test function, and a CTest test of each script."""
+    for file in sorted(folder.glob("test_?.py")):
+        source = file.read_text().replace(", pytest\n", "\n")
+        file.unlink()
+        for function in re.findall(r"^def (test\w+)", source, re.MULTILINE) or [""]:
+            (folder / f"{file.stem}_{function}.py").write_text(f"{source}\n{function}()\n")
+    tests = [f"add_test({file.stem} python {file.name})\n" for file in sorted(folder.glob("test_*.py"))]
+    (folder / "CTestTestfile.cmake").write_text("".join(tests))
+
+
+def as_kind(kind, name, folder):
+    stage = {**KINDS[kind], "gpus": 0, "workers": 4, "timeout": 3, "reruns": 1}
+    if kind == "ranks":
+        stage["import-timeout"] = 10
+    (folder / "ci.yml").write_text(json.dumps({"stages": {"faults": stage}}))
+    if kind == "gtest":
+        as_native(name, folder)
+    elif kind != "ranks":
+        as_scripts(folder)
+
 
 def end_leftovers(folder):
     """Kills what the run that we started left in its own folder. Returns how many that were."""
@@ -128,7 +199,7 @@ def judge(fault, code, left, xml):
         (case.get("classname"), case.get("name")): case for case in ElementTree.parse(xml).iter("testcase")
     }
     red = {key for key, case in cases.items() if any(child.tag in ("failure", "error") for child in case)}
-    healthy = {key for key in cases if key[0] in ("test_a", "test_z")}
+    healthy = {key for key in cases if re.search(r"\btest_[az]", str(key))}
     if len(healthy) != 28:
         return "tests lost"
     if not fault.signal and (red & healthy or sum("test_m" in str(key) for key in red) != fault.red):
@@ -136,12 +207,19 @@ def judge(fault, code, left, xml):
     return "process left" if left else "ok" if (code == 0) == fault.green else "wrong exit code"
 
 
-def try_fault(command, fault, programs):
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name).resolve()
+def try_fault(tool, name, programs):
+    if not applies(tool, name):
+        return NOT_APPLICABLE
+    command, fault = TOOLS.get(tool, RUN), FAULTS[name]
+    if tool in ("ctest", "scripts") and name == "segfault at exit":
+        fault = replace(fault, red=1)  # The process is the test.
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary).resolve()
         sizes = {"test_a.py": 12, "test_z.py": 16}
         healthy = {file: HEAD + workloads.functions(size, lambda n: HEALTHY) for file, size in sizes.items()}
         workloads.write({**healthy, "test_m.py": HEAD + fault.source, **fault.files}, folder)
+        if tool in KINDS:
+            as_kind(tool, name, folder)
         env = {
             **os.environ,
             "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
@@ -151,7 +229,10 @@ def try_fault(command, fault, programs):
         }
         code = execute(command, fault, folder, env)
         time.sleep(1)
-        left, xml = end_leftovers(folder), folder / "j.xml"
+        left, xml = (
+            end_leftovers(folder),
+            folder / ("rocm-ci-results/junit.xml" if tool in KINDS else "j.xml"),
+        )
         if fault.signal == signal.SIGKILL and (folder / "rocm-ci-results").exists():
             report = [sys.executable, "-m", "rocm_ci", "report", "rocm-ci-results"]
             subprocess.run(report, cwd=folder, capture_output=True, check=False)
@@ -161,20 +242,22 @@ def try_fault(command, fault, programs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tools", nargs="*", default=list(TOOLS), help=f"of {', '.join(TOOLS)}")
+    parser.add_argument("tools", nargs="*", default=[*TOOLS, *KINDS], help=f"of {', '.join(TOOLS | KINDS)}")
     tools = parser.parse_args().tools
     with tempfile.TemporaryDirectory() as peers, ThreadPoolExecutor(2) as threads:
-        subprocess.check_call([sys.executable, "-m", "venv", peers])
-        subprocess.check_call([f"{peers}/bin/pip", "install", "--quiet", *PEER_PACKAGES.split()])
+        if not TOOLS.keys().isdisjoint(tools):
+            subprocess.check_call([sys.executable, "-m", "venv", peers])
+            subprocess.check_call([f"{peers}/bin/pip", "install", "--quiet", *PEER_PACKAGES.split()])
         print(f"| Fault | {' | '.join(tools)} |\n|{'---|' * (len(tools) + 1)}")
         rows = []
-        for name, fault in FAULTS.items():
-            rows.append(
-                list(threads.map(lambda tool, f=fault: try_fault(TOOLS[tool], f, f"{peers}/bin"), tools))
-            )
+        for name in FAULTS:
+            rows.append(list(threads.map(lambda tool, n=name: try_fault(tool, n, f"{peers}/bin"), tools)))
             print(f"| {name} | {' | '.join(rows[-1])} |", flush=True)
-    scores = [f"**{column.count('ok')}**" for column in zip(*rows, strict=True)]
-    print(f"| **ok, of {len(FAULTS)}** | {' | '.join(scores)} |")
+    scores = [
+        f"**{column.count('ok')}** of {len(column) - column.count(NOT_APPLICABLE)}"
+        for column in zip(*rows, strict=True)
+    ]
+    print(f"| **ok** | {' | '.join(scores)} |")
 
 
 if __name__ == "__main__":
