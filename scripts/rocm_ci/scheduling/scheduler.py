@@ -35,6 +35,9 @@ class Policy:
     lead: bool = True  # Workers may run ahead through quick tests.
     stand_by: bool = True  # An idle worker stays, in case another card's skip needs a second opinion.
     one_process: bool = False  # The tests run as they are given, with no retry, until their process ends.
+    batches: bool = (
+        False  # A process is told all its tests as it starts. Its worker glues those that it takes.
+    )
 
 
 class Scheduler:
@@ -394,6 +397,8 @@ class Scheduler:
         # pytest must know what follows a test: another of this file, or else another file.
         ends_file = len(following) <= lead and bool(self._pool)
         slot.promised = len(following) if ends_file else max(len(following) - 1, 0)
+        if self._policy.batches and trial.kind == "first" and not trial.case.glued:
+            following, slot.promised = slot.line_up(path, (self.unsettled or 0) // len(self.slots) + 1), 0
         slot.ordered, last = now, not self._work_for(slot)
         self._command(slot, SlotState.RUNNING, Run(slot.number, trial, following, slot.promised, last), now)
 

@@ -13,7 +13,10 @@ from rocm_ci.runner.executor import Executor
 from rocm_ci.runner.loop import Runner
 from rocm_ci.stages import command
 from rocm_ci.stages.bazel import stage as bazel
+from rocm_ci.stages.ctest.executor import CTestExecutor
+from rocm_ci.stages.gtest.executor import GoogleTestExecutor
 from rocm_ci.stages.pytest import executor as pytest
+from rocm_ci.stages.scripts import ScriptsExecutor
 
 
 class _Code(NamedTuple):
@@ -21,9 +24,20 @@ class _Code(NamedTuple):
     executor: Callable[[StageContext], Executor] | None  # None for a kind that schedules its own tests.
 
 
+def _on_the_runner(make: Callable[[StageContext], Executor]) -> _Code:
+    def run(context: StageContext) -> None:
+        with closing(make(context)) as executor:
+            Runner(context, executor).run()
+
+    return _Code(run, make)
+
+
 _CODE = {
     "pytest": _Code(pytest.run, pytest.PytestExecutor),
     "run": _Code(command.run, command.CommandExecutor),
+    "gtest": _on_the_runner(GoogleTestExecutor),
+    "ctest": _on_the_runner(CTestExecutor),
+    "scripts": _on_the_runner(ScriptsExecutor),
     "bazel": _Code(bazel.run, None),
 }
 

@@ -34,7 +34,7 @@ class Suite:
         seconds = _IMPORT_TIMEOUT if stage.import_timeout is None else stage.import_timeout
         self.import_limit = (seconds or math.inf) * context.project.time_factor
         limits = LimitSettings(None, stage.timeout, context.project.time_factor, stage.shorten_hangs)
-        policy = Policy(limits, stage.isolate, stand_by=False)
+        policy = Policy(limits, stage.isolate, lead=False, stand_by=False, batches=True)
         self.listing = Listing([], policy)
         self.to_list = self._find_binaries()
         self._starts: dict[str, float] = {}  # By binary, the seconds that its listing took.
