@@ -1,8 +1,10 @@
 """Runs one execution of a job into its journal: the host, the project's environment, then each stage."""
 
 import os
+import random
 import subprocess
 import tempfile
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -41,11 +43,12 @@ _SPLIT = "dealt-by.json"
 
 def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, commit: str | None) -> Execution:
     root = checkout_of(directory)
+    commit = commit or (_head(root) if root else None)
     seed = plan.env.get("PYTHONHASHSEED") or os.environ.get("PYTHONHASHSEED", "")
     return Execution(
         plan.job_id(attempt),
         new_token(plan.mode),
-        commit=commit or (_head(root) if root else None),
+        commit=commit,
         image=plan.image,
         directory=str(directory),
         repository=str(root or directory),
@@ -54,6 +57,8 @@ def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, comm
         arch=",".join(sorted({gpu.arch for gpu in host.gpus})) or None,
         simulated=host.simulated,
         hash_seed=int(seed) if seed.isdigit() else DEFAULT_HASH_SEED,
+        # Shards on other runners must shuffle alike, and have only the commit in common.
+        seed=zlib.crc32((commit or "").encode()) if plan.shard else random.getrandbits(31),
         plan=plan.to_json(),
         mode_stages=plan.mode_stages,
         flaky_is_red=plan.flaky_is_red,
@@ -186,12 +191,11 @@ class JobRun:
             self._check_can_start(context)
             self.facts.probed.clear()
             context.leases = healthy_leases(context)
-            with closing(KfdWatch(self.host.files if context.watches_gpu else None)) as watch:
+            with closing(KfdWatch(self.host.files if context.watches_gpu else None)) as context.watch:
                 try:
                     run_stage(context)
                 finally:
-                    if (opened := watch.opened()) is not None:
-                        self.journal.used_gpu(opened)
+                    context.note_gpu_use()
                     if project.sanitizer and project.sanitizer.take_mark():
                         self.journal.instrumented()
                     context.check_space()

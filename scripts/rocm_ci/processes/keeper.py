@@ -44,7 +44,7 @@ def _prctl(option: int, value: int) -> None:
 
 def _become(argv: list[str], env: dict[str, str], core_dumps: bool, supervisor: int) -> None:
     try:
-        os.setsid()
+        os.setpgid(0, 0)  # The leader of a session could not call `setpgrp`, as some tests do.
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         _prctl(_PR_SET_PTRACER, supervisor)  # Lets py-spy take stacks where Yama would refuse.
         if (

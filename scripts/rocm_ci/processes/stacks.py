@@ -23,8 +23,8 @@ _VARIABLES = re.compile(r"^ {8}.*\n?", re.MULTILINE)  # py-spy lists them below 
 _ITS_OWN = re.compile(r"^(?:Process|Python v|\[New ).*|Thread \w+|LWP \d+|0x[0-9a-f]+", re.MULTILINE)
 # The frames of a process that only waits for another.
 _WAITS = re.compile(
-    r"^ +(?:\w+\.)*(?:\w*(?:all_?reduce|all_?gather|all_to_all|reduce_scatter|broadcast|barrier|collective|recv)\w*"
-    r"|join|wait|waitpid|communicate) \(|/(?:resource_tracker|forkserver|ranks)\.py",
+    r"^ +(?:\w+\.)*(?:\w*(?:all_?reduce|all_?gather|all_to_all|reduce_scatter|broadcast|barrier"
+    r"|collective|recv)\w*|join|wait|waitpid|communicate) \(|/(?:resource_tracker|forkserver|ranks)\.py",
     re.MULTILINE | re.IGNORECASE,
 )
 

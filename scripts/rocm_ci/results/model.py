@@ -126,6 +126,7 @@ class Execution:
     arch: str | None = None  # None on a host without GPUs.
     simulated: bool = False
     hash_seed: int | None = None
+    seed: int = 0  # For plugins that shuffle tests.
     plan: dict[str, Any] | None = None  # The resolved `JobPlan`; None for imported results.
     rules: list[dict[str, Any]] = field(default_factory=list)  # The known issues in force.
     mode_stages: tuple[str, ...] = ()  # All stages of the mode, those of other jobs included.

@@ -52,6 +52,7 @@ def can_continue(results: Results) -> bool:
 def continue_job(job: Job, rerun: Execution) -> None:
     """Makes `rerun` the job's next execution."""
     rerun.continues, rerun.hash_seed = job.executions[-1].token, job.first.hash_seed
+    rerun.seed = job.first.seed
     rerun.partial = _difference(job.first, rerun)
 
 

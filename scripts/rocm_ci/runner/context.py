@@ -16,6 +16,7 @@ from rocm_ci.config.variables import expand
 from rocm_ci.display import Display
 from rocm_ci.environments.environment import Environment
 from rocm_ci.errors import UnsoundError
+from rocm_ci.gpus.driver import KfdWatch
 from rocm_ci.gpus.leases import Lease, lease_environment
 from rocm_ci.gpus.topology import Host
 from rocm_ci.processes.stop import Stop
@@ -92,6 +93,7 @@ class StageContext:
     rules: Rules
     leases: list[Lease] = field(default_factory=list)  # One for each worker, on healthy cards only.
 
+    watch: KfdWatch | None = None
     resets: Resets = field(init=False)
 
     def __post_init__(self) -> None:
@@ -107,6 +109,11 @@ class StageContext:
     def directory(self) -> Path:
         """Where the stage's processes run."""
         return Path(os.path.realpath(Path(self.journal.execution.directory, self.stage.directory)))
+
+    def note_gpu_use(self, counts: bool = True) -> None:
+        """Journals whether a GPU was opened since the last call, unless that was no test's doing."""
+        if self.watch and (opened := self.watch.opened()) is not None and counts:
+            self.journal.used_gpu(opened)
 
     def check_space(self) -> None:
         """Raises if a temporary folder is full: output is then lost, and no test is to blame for failing."""

@@ -30,6 +30,7 @@ class Ending:
     faults: list[tuple[Fault, str]] = field(default_factory=list)  # Each with its own text, if `log` is not.
     declined: bool = False  # It is expected to fail and so was not run, which is as good as a skip.
     spoils: bool = False  # Its worker can take no further test.
+    reports: str = ""  # The framework's own, for a `Listener`.
     absent: bool = False  # This worker does not have the test, though another has.
 
 

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -14,6 +14,7 @@ from rocm_ci.processes.process import Process
 from rocm_ci.processes.stacks import StackDump
 from rocm_ci.runner.endings import Ending
 from rocm_ci.runner.selection import Listing, Unlisted
+from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.commands import Run
 from rocm_ci.scheduling.retries import Trial
 from rocm_ci.scheduling.time_limits import Limit
@@ -73,6 +74,7 @@ class Worker(ABC):
         self.trial: Trial | None = None  # The attempt in hand.
         self.began = 0.0  # When that began.
         self.hang: Hang | None = None
+        self.in_fixtures = False  # It is in a part of its test that the test's own limit does not cover.
         self.faulty = False  # It ended with no test to blame, so the next one may well do so too.
 
     @property
@@ -147,6 +149,14 @@ class Worker(ABC):
     def interrupted(self) -> Ending | None:
         """What is known of the test in hand when the run is cancelled."""
         return None
+
+
+class Listener(Protocol):
+    """Hears a stage's tests as they are settled."""
+
+    def selected(self, cases: Sequence[Case], unlisted: Sequence[Unlisted]) -> None: ...
+
+    def settled(self, case: Case, endings: Sequence[Ending]) -> None: ...
 
 
 class Executor(Protocol):

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
+from rocm_ci.config.plan import DEFAULT_TIMEOUT
 from rocm_ci.gpus.driver import wait_for_driver
 from rocm_ci.processes.commands import TICK, Completed, end_all
 from rocm_ci.results.model import FAILURES, Attempt, TestKey
 from rocm_ci.runner import health, selection
 from rocm_ci.runner.context import CutShortError, StageContext
 from rocm_ci.runner.endings import Ending
-from rocm_ci.runner.executor import Blind, Executor, Halt, Ready, State, Worker
+from rocm_ci.runner.executor import Blind, Executor, Halt, Listener, Ready, State, Worker
 from rocm_ci.runner.meter import Meter
 from rocm_ci.runner.recorder import Recorder
 from rocm_ci.runner.selection import Listing
+from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start, Withdraw
 from rocm_ci.scheduling.scheduler import Policy, Scheduler
 from rocm_ci.scheduling.time_limits import Limit
@@ -28,7 +30,11 @@ class Runner:
     """Runs one stage on its leases. With `in_order`, it runs just those tests, in one process."""
 
     def __init__(
-        self, context: StageContext, executor: Executor, in_order: Sequence[TestKey] | None = None
+        self,
+        context: StageContext,
+        executor: Executor,
+        in_order: Sequence[TestKey] | None = None,
+        listener: Listener | None = None,
     ) -> None:
         self.meter = Meter(context)
         self.attempts = {key: Attempt("not-run") for key in in_order or ()}  # Kept only for those.
@@ -36,6 +42,8 @@ class Runner:
         self._executor = executor
         self._in_order = in_order is not None
         self._recorder = Recorder(context)
+        self._listener = listener
+        self._endings: dict[Case, list[Ending]] = {}  # Of the tests that are not settled, for the listener.
         leases = context.leases
         self._scheduler = Scheduler([lease.cards for lease in leases], [lease.model for lease in leases])
         self._unlisted: set[str] = set()  # The files that stand for their tests in the journal.
@@ -111,6 +119,8 @@ class Runner:
             overhead, since = Limit(self._executor.overhead_limit, "the import-timeout"), worker.since
             testing = worker.trial if worker.state is State.TESTING else None
             limit = self._scheduler.limit(testing.case) if testing else overhead
+            if testing and worker.in_fixtures:
+                limit = max(limit, overhead, Limit(DEFAULT_TIMEOUT, "the default limit, for fixtures"))
             if worker.waited > limit.seconds:
                 self._scheduler.recalled(worker.slot, worker.recall())
                 self._hear(worker)
@@ -130,6 +140,8 @@ class Runner:
                 case Settle(case, failed):
                     self._recorder.release(case)
                     self.meter.settled(case.key, failed)
+                    if self._listener:
+                        self._listener.settled(case, self._endings.pop(case, ()))
                 case Withdraw(cases):
                     self._recorder.withdraw(cases)
                     self.meter.withdrawn(case.key for case in cases)
@@ -188,6 +200,8 @@ class Runner:
         if self._scheduler.unsettled is not None:
             cases = [] if self._in_order else selection.select(self._context, listing, late=True)[0]
             self.meter.total = (self.meter.total or 0) + len(cases)
+            if self._listener:
+                self._listener.selected(cases, ())
             self._obey(self._scheduler.collected_more(cases, time.monotonic()))
             return
         if self._in_order:
@@ -198,6 +212,8 @@ class Runner:
         else:
             (cases, unlisted), policy = selection.select(self._context, listing), listing.policy
             self.meter.total = len(cases) + len(unlisted)
+            if self._listener:
+                self._listener.selected(cases, unlisted)
             for entry in unlisted:
                 self._unlisted.add(entry.id)
                 self.meter.settled((entry.id, 0), entry.attempt.outcome in FAILURES)
@@ -218,6 +234,9 @@ class Runner:
         if dead or ending.said.outcome in FAILURES:
             self._context.check_space()
         attempt, facts = self._recorder.record(worker, ending)
+        if self._listener and worker.trial and worker.trial.kind != "control":
+            earlier = () if worker.trial.kind == "first" else self._endings.get(worker.trial.case, ())
+            self._endings[worker.trial.case] = [*earlier, ending]
         if not facts.absent:
             self.meter.attempted(worker, attempt)
         if self._in_order and worker.trial:

@@ -22,6 +22,7 @@ class LimitSettings:
     stage: float | None = None
     factor: float = 1.0  # The sanitizer's.
     shorten_hangs: bool = True
+    source: str = "the config's `timeout`"  # Where `stage` comes from.
 
 
 @dataclass(slots=True)
@@ -36,7 +37,7 @@ def time_limit(case: Case, settings: LimitSettings, family: Family) -> Limit:
     sources = (
         (case.timeout, "its timeout mark"),
         (settings.flag, "--timeout"),
-        (settings.stage, "the stage"),
+        (settings.stage, settings.source),
     )
     seconds, source = next(((s, why) for s, why in sources if s is not None), (DEFAULT_TIMEOUT, "default"))
     if not seconds > 0:

@@ -83,6 +83,16 @@ class Collection:
         self._announce(path, file.nodeid)
         return None
 
+    @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
+    def pytest_survive_exit(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        """A file that exits as it is imported, as a script does, would end the whole session."""
+        outcome = yield
+        if outcome.excinfo and isinstance(error := outcome.excinfo[1], SystemExit):
+            trace = collector.repr_failure(pytest.ExceptionInfo.from_exc_info(outcome.excinfo))
+            cure = "A script belongs in a `scripts` stage."
+            why = f"{trace}\nE   It called sys.exit({error.code!r}) on import. {cure}"
+            outcome.force_result(pytest.CollectReport(collector.nodeid, "failed", why, []))
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.passed:
             return

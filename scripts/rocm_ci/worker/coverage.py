@@ -20,6 +20,7 @@ class WorkerCoverage:
     def __init__(self, channel: Channel, spec: Spec) -> None:
         self._channel = channel
         self._file = spec.coverage_file
+        self._measured: Any = None
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, None, None]:
@@ -31,6 +32,11 @@ class WorkerCoverage:
         if plugin := _measuring_plugin(session.config):
             self._channel.send(MeasuresCoverage(self._file, bool(plugin.options.cov_fail_under)))
             plugin.options.cov_report, plugin.options.cov_fail_under = {}, None
+            self._measured = plugin.cov_controller.cov
+
+    def pytest_runtest_logfinish(self) -> None:
+        if self._measured and not self._channel.forked:
+            self._measured.save()  # A later test may take the process with it.
 
 
 class CoverageReport:
@@ -43,6 +49,11 @@ class CoverageReport:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
         config.option.cacheclear = False
+        # Other plugins would overwrite their files with an empty run.
+        for plugin in config.pluginmanager.get_plugins():
+            module = getattr(plugin, "__name__", type(plugin).__module__)
+            if module.partition(".")[0] not in ("_pytest", "pytest_cov", __package__):
+                config.pluginmanager.unregister(plugin)
         yield
 
     @pytest.hookimpl(tryfirst=True)

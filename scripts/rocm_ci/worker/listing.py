@@ -3,6 +3,7 @@
 import inspect
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
@@ -18,7 +19,7 @@ _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 def list_tests(session: pytest.Session) -> Listed:
     origins: dict[tuple[object, str], tuple[int | None, int]] = {}
     families: dict[tuple[object, str, int | None], int] = {}
-    runs = []
+    runs, tied = [], _ties(session)
     for path, neighbours in groupby(session.items, key=lambda item: item.path):
         items = list(neighbours)
         tests = []
@@ -27,7 +28,7 @@ def list_tests(session: pytest.Session) -> Listed:
             if function not in origins:
                 stem, line = _origin(item, function[1])
                 origins[function] = line, families.setdefault((item.parent, stem, line), len(families))
-            tests.append((item.nodeid, *origins[function], _marks(item)))
+            tests.append((item.nodeid, *origins[function], _marks(item, tied.get(item))))
         runs.append((str(path), signature(items), tests))
     return Listed(runs)
 
@@ -60,8 +61,39 @@ def _origin(item: pytest.Item, name: str) -> tuple[str, int | None]:
     return code.co_name if name.startswith(code.co_name) else name.rstrip("0123456789"), code.co_firstlineno
 
 
-def _marks(item: pytest.Item) -> Marks | None:
-    marks: dict[str, Any] = {}
+def _ties(session: pytest.Session) -> dict[pytest.Item, list[str]]:
+    """The groups of the tests that pytest-dependency or pytest-order ties to others."""
+    config, items = session.config, session.items
+    tied: dict[pytest.Item, list[str]] = defaultdict(list)
+    if hasattr(config.option, "ignore_unknown_dependency"):
+        marks = {item: mark for item in items if (mark := item.get_closest_marker("dependency"))}
+        across_files = any(mark.kwargs.get("scope") in ("session", "package") for mark in marks.values())
+        every_test = str(config.getini("automark_dependency")).lower() in ("1", "true", "yes", "on")
+        files = {item.path for item in marks}
+        for item in items:
+            if item in marks or (every_test and (across_files or item.path in files)):
+                tied[item].append("dependency" if across_files else f"dependency {item.path}")
+    if hasattr(config.option, "order_scope"):
+        orders = {item: list(item.iter_markers("order")) for item in items}
+        given = [
+            mark.kwargs.get(key) or ()
+            for own in orders.values()
+            for mark in own
+            for key in ("before", "after")
+        ]
+        named = {
+            name.rpartition("::")[2]
+            for names in given
+            for name in ([names] if isinstance(names, str) else names)
+        }
+        for item in items:
+            if orders[item] or not named.isdisjoint([item.name, *item.nodeid.partition("[")[0].split("::")]):
+                tied[item].append("order")
+    return tied
+
+
+def _marks(item: pytest.Item, groups: list[str] | None) -> Marks | None:
+    marks: dict[str, Any] = {"groups": groups} if groups else {}
     for mark in item.iter_markers():  # The closest first.
         if mark.name == MULTI_GPU_MARK:
             marks["multi_gpu"] = True

@@ -25,6 +25,9 @@ class Spec(NamedTuple):
     coverage_file: str
     combine: list[str] | None  # With these coverage files, the session only combines and reports them.
     rank: int | None = None
+    peers: int = 1  # How many processes run the stage's tests at once.
+    seed: int = 0  # For a plugin that shuffles.
+    controls: bool = False  # It is the controller session, which runs no test.
 
 
 class ListTests(NamedTuple):
@@ -49,8 +52,54 @@ class TeardownJudged(NamedTuple):
     spoiled: bool
 
 
+class Input(NamedTuple):
+    """A worker's `workerinput`, pickled. The controller gives it, and the supervisor passes it on."""
+
+    name: str
+    data: str
+
+
 class Finish(NamedTuple):
     """Tear down and exit."""
+
+
+# From the supervisor, to the controller.
+
+
+class NodeUp(NamedTuple):
+    """A worker wants its `Input`."""
+
+    name: str
+
+
+class NodeDown(NamedTuple):
+    name: str
+    output: str  # Its `workeroutput`, pickled. Empty if it died.
+
+
+class Collection(NamedTuple):
+    """The tests that this job runs, and the files that failed to collect or skipped, each with its text."""
+
+    ids: list[str]
+    files: list[tuple[str, str, str]]
+
+
+class Attempted(NamedTuple):
+    """One attempt of a test, for plugins to hear."""
+
+    id: str
+    location: tuple[str, int | None]
+    reports: str  # Its worker's, pickled. Empty if that died.
+    failure: str  # The log of a failure, in case the reports lack one.
+    seconds: float
+    final: bool
+
+
+class Over(NamedTuple):
+    """No more tests will run."""
+
+    cut_short: bool
+    whole: bool  # Every test that was collected has run.
 
 
 # From the worker, while it starts.
@@ -75,8 +124,17 @@ class Configured(NamedTuple):
     uncaptured: bool = False
     collect_only: bool = False
     fail_on_flaky: bool = False
+    timeout_source: str = ""  # Where the second value of `timeout` comes from.
     timeout: tuple[float | None, float | None] = (None, None)  # The flag's value, and the ini file's.
     reruns: tuple[float | None, float | None] = (None, None)
+
+
+class WantsInput(NamedTuple):
+    """Its plugins need a controller, and it waits for its `Input`."""
+
+
+class Notice(NamedTuple):
+    text: str
 
 
 class CacheFolder(NamedTuple):
@@ -120,6 +178,7 @@ class Result(NamedTuple):
     left_files: bool = False
     next_output: int | None = None  # If it took a permit and goes on: where the next test's output begins.
     failures: tuple[Failure, ...] = ()  # Unless there is one, and the whole log is its evidence.
+    reports: str = ""  # pytest's own, pickled, for the controller.
     absent: bool = False  # This worker did not collect the test.
 
 
@@ -191,6 +250,12 @@ class TearingDown(NamedTuple):
     after: Result | None = None  # That of the test in hand, if the teardown follows it.
 
 
+class InFixtures(NamedTuple):
+    """The test's limit is for its call alone, and it enters or leaves its fixtures."""
+
+    now: bool
+
+
 class TeardownFailed(NamedTuple):
     after: str
     message: str
@@ -209,6 +274,12 @@ class Halted(NamedTuple):
 
 
 # From the worker, as it ends.
+
+
+class Output(NamedTuple):
+    """Its `workeroutput`, pickled."""
+
+    data: str
 
 
 class Warnings(NamedTuple):

@@ -10,8 +10,9 @@ from typing import Any
 import pytest
 
 from .channel import Channel, Phase
-from .messages import Excerpt, Failure, Result, Shown
-from .replaced import may_rerun
+from .messages import Excerpt, Failure, InFixtures, Result, Shown
+from .node import Node
+from .replaced import limits_call_only, may_rerun
 
 _HEAD, _TAIL = 64 * 1024, 192 * 1024
 _OF_SUBTESTS = re.compile(r"contains \d+ failed subtest")
@@ -83,21 +84,25 @@ def failure_of(reports: Sequence[Report], directory: Path) -> Result:
 
 
 class Recorder:
-    def __init__(self, channel: Channel, test_dir: str) -> None:
+    def __init__(self, channel: Channel, test_dir: str, node: Node) -> None:
         self._channel = channel
         self.failures = 0  # The failed reports that went into results, as pytest's session counts them.
-        self._test_dir = test_dir
+        self._test_dir, self._node = test_dir, node
         self._reports: list[pytest.TestReport] = []
         self._listdir, self._clock = os.listdir, time.perf_counter
 
     def pytest_configure(self, config: pytest.Config) -> None:
         self._directory = config.invocation_params.dir
+        self._call_only_by_default = bool(config.getini("timeout_func_only"))
 
     def begin(self, item: pytest.Item) -> None:
         self._item = item
         self._reports = []
         self._began = self._clock()
         self._channel.enter(Phase.SETUP)
+        self._call_only = limits_call_only(item, self._call_only_by_default)
+        if self._call_only:
+            self._channel.send(InFixtures(True))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
@@ -110,6 +115,8 @@ class Recorder:
         self._reports.append(report)
         if not _is_subtest(report):
             self._channel.enter(Phase.CALL if report.when == "setup" and report.passed else Phase.TEARDOWN)
+            if self._call_only and report.when != "teardown" and not self._channel.forked:
+                self._channel.send(InFixtures(not (report.when == "setup" and report.passed)))
         if (report.sections or report.failed) and report.when != "teardown":
             self._keep_for_a_crash(report)
 
@@ -135,7 +142,11 @@ class Recorder:
         next_output = self._channel.output_size() if goes_on else None
         self._channel.enter(Phase.BETWEEN_TESTS)  # First, or a death now would be blamed on the next test.
         seconds = round(self._clock() - self._began, 6)
-        self._channel.send(result._replace(seconds=seconds, left_files=left, next_output=next_output))
+        self._channel.send(
+            result._replace(
+                seconds=seconds, left_files=left, next_output=next_output, reports=self._node.take_reports()
+            )
+        )
         return goes_on
 
     def result(self) -> Result:

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from .channel import Channel
-from .messages import Configured, Spec, WantsWorkers
+from .messages import Configured, Notice, Spec, WantsWorkers
 
 MULTI_GPU_MARK = "multiaccelerator"
 
@@ -29,6 +29,22 @@ _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "--fail-on-flaky": {"action": "store_true"},
     },
 }
+# Every other option and ini key of these plugins is named in a notice when it is set.
+HONOURED_OPTIONS = (
+    *("numprocesses", "maxprocesses", "dist", "distload", "timeout", "reruns", "reruns_delay"),
+    *("reruns_delay_backoff_factor", "only_rerun", "rerun_except", "fail_on_flaky"),
+)
+HONOURED_KEYS = (
+    "timeout",
+    "timeout_func_only",
+    "reruns",
+    "reruns_delay",
+    "reruns_delay_backoff_factor",
+    "only_rerun",
+    "rerun_except",
+)
+_THEIR_GROUPS = ("xdist", "timeout", "rerunfailures")
+_THEIR_KEYS = re.compile(r"timeout_|session_timeout|rerun|rsync|looponfail")
 _MARKS = (
     f"{MULTI_GPU_MARK}: the test needs more than one GPU",
     "timeout(seconds): the test's time limit",
@@ -71,9 +87,10 @@ class ReplacedPlugins:
                     parser.addoption(flag, help="honoured by rocm-ci", **settings)
                 if installed or flag not in known:
                     self._ours.add(flag)
-        for name in ("timeout", "reruns"):
+        for name in HONOURED_KEYS:
             if name not in parser._inidict:
-                parser.addini(name, "honoured by rocm-ci")
+                kind: Any = "bool" if name == "timeout_func_only" else None
+                parser.addini(name, "honoured by rocm-ci", kind)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
@@ -85,21 +102,46 @@ class ReplacedPlugins:
         option = config.option
         junit = getattr(option, "xmlpath", None)
         configured = Configured(
-            dist=self._xdist.get("--dist"),
+            dist=self._xdist.get("--dist") or getattr(option, "dist", None),
             maxfail=option.maxfail or 0,
             junit=str(junit) if junit else None,
             uncaptured=getattr(option, "capture", "no") in ("no", "tee-sys"),
             collect_only=bool(option.collectonly),
             fail_on_flaky="--fail-on-flaky" in self._ours and option.fail_on_flaky,
+            timeout_source="PYTEST_TIMEOUT" if os.environ.get("PYTEST_TIMEOUT") else "pytest's ini file",
             timeout=self._setting(config, "timeout", float, os.environ.get("PYTEST_TIMEOUT")),
             reruns=self._setting(config, "reruns", int, None),
         )
         self._channel.send(configured)
+        for name in self._idle_settings(config):
+            self._channel.send(Notice(f"{name} has no effect under rocm-ci."))
         option.maxfail, option.xmlpath = 0, None
         if _plugin(config, "xdist.plugin"):  # Its flags may also come as `-vn4`, or in an argument file.
             option.numprocesses, option.dist, option.distload, option.tx = None, "no", False, []
+            option.looponfail = False
         option.showcapture = "no"  # The supervisor has it already, and it may be huge.
         yield
+
+    def _idle_settings(self, config: pytest.Config) -> list[str]:
+        parser = config._parser
+        theirs = [
+            option for group in parser._groups if group.name in _THEIR_GROUPS for option in group.options
+        ]
+        theirs += [option for option in parser._anonymous.options if option.names()[0] in self._ours]
+        idle = {
+            option.dest: option.names()[-1]
+            for option in theirs
+            if option.dest not in HONOURED_OPTIONS
+            and getattr(config.option, option.dest) != option.attrs().get("default")
+        }
+        taken = [flag for flag in self._xdist if flag not in ("-n", "--dist", "--maxprocesses")]
+        keys = getattr(config, "_inicfg", None) or config.inicfg
+        return [
+            *idle.values(),
+            *taken,
+            *(["--dist each"] if self._xdist.get("--dist") == "each" else []),
+            *(f"The ini key {key}" for key in keys if _THEIR_KEYS.match(key) and key not in HONOURED_KEYS),
+        ]
 
     def _setting(self, config: pytest.Config, name: str, kind: type, variable: str | None) -> tuple[Any, Any]:
         """The flag's value, and the ini file's."""
@@ -160,11 +202,29 @@ def reruns_of(item: pytest.Item, mark: pytest.Mark) -> int | None:
     return int(mark.kwargs.get("reruns", mark.args[0] if mark.args else 1)) if condition else 0
 
 
-def may_rerun(item: pytest.Item, error: str) -> bool:
+def _rerun_setting(item: pytest.Item, name: str) -> Any:
+    """From the test's mark, a flag or the ini file, in that order."""
     mark = item.get_closest_marker("flaky")
+    return (
+        (mark and mark.kwargs.get(name))
+        or getattr(item.config.option, name, None)
+        or item.config.getini(name)
+    )
 
+
+def rerun_delay(item: pytest.Item, attempt: int) -> float:
+    factor = float(_rerun_setting(item, "reruns_delay_backoff_factor") or 1)
+    return float(_rerun_setting(item, "reruns_delay") or 0) * factor ** (attempt - 2)
+
+
+def limits_call_only(item: pytest.Item, default: bool) -> bool:
+    mark = item.get_closest_marker("timeout")
+    return bool(mark.kwargs.get("func_only", default)) if mark else default
+
+
+def may_rerun(item: pytest.Item, error: str) -> bool:
     def matches(name: str) -> bool | None:
-        patterns = (mark and mark.kwargs.get(name)) or getattr(item.config.option, name, None)
+        patterns = _rerun_setting(item, name)
         if not patterns:
             return None
         listed = patterns if isinstance(patterns, list | tuple) else [patterns]

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import time
 import traceback
 from collections.abc import Generator
 from contextlib import closing
@@ -15,16 +16,18 @@ import pytest
 from . import messages
 from .channel import Channel
 from .collection import Collection
+from .controller import Controller
 from .coverage import CoverageReport, WorkerCoverage
 from .listing import digest, list_tests
 from .messages import Spec
+from .node import Node
 from .outcome import Recorder, quieten
-from .replaced import ReplacedPlugins
+from .pinning import VISIBILITY
+from .replaced import ReplacedPlugins, rerun_delay
 from .runtime import Runtime
 from .scopes import Scopes
 from .sharing import SharedFolders
 
-_VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _ABSENT = "One worker collected this test, but none that was asked to run it had. Collect alike every time."
 
 
@@ -35,8 +38,14 @@ def run(channel: Channel) -> int:
         plugins: list[object] = [ReplacedPlugins(channel, spec)]
         if spec.combine is not None:
             plugins.append(CoverageReport(channel, spec))
+        elif spec.controls:
+            plugins += [controller := Controller(channel, spec), ExitStatus(channel, controller)]
         else:
-            plugins += [session := Session(channel, spec), SharedFolders(channel, spec)]
+            plugins += [
+                node := Node(channel, spec),
+                session := Session(channel, spec, node),
+                SharedFolders(channel, spec),
+            ]
             plugins += [WorkerCoverage(channel, spec), ExitStatus(channel, session)]
         try:
             return int(pytest.main(list(spec.args), plugins))
@@ -45,14 +54,15 @@ def run(channel: Channel) -> int:
 
 
 class Session:
-    def __init__(self, channel: Channel, spec: Spec) -> None:
+    def __init__(self, channel: Channel, spec: Spec, node: Node) -> None:
         self._channel = channel
         self._spec = spec
         self._collection = Collection(channel, spec.lazy, spec.unimportable)
-        self._recorder = Recorder(channel, spec.test_dir)
+        self._recorder = Recorder(channel, spec.test_dir, node)
+        self.interrupted = False  # Only the controller is ever told to end so.
         self._environ = os.environ
         self._runtime = Runtime(channel, spec.watches_gpu)
-        self._pin = _VISIBILITY[_VISIBILITY[0] not in os.environ]  # The variable that carries the lease.
+        self._pin = VISIBILITY[VISIBILITY[0] not in os.environ]  # The variable that carries the lease.
         self._lease = os.environ.get(self._pin)
 
     @property
@@ -127,6 +137,10 @@ class Session:
         if scopes.spoiled:
             self._channel.send(messages.HandsBack(file_differs=False))
             return False
+        if order.attempt > 1 and (delay := rerun_delay(item, order.attempt)):
+            self._channel.send(messages.TearingDown(now=True))  # No part of the test's time.
+            time.sleep(delay)
+            self._channel.send(messages.TearingDown(now=False))
         self._recorder.begin(item)
         setattr(item, "execution_count", order.attempt)  # noqa: B010 - As pytest-rerunfailures does.
         # To a hook, no next item means that the session ends. So any other stands in for an unknown one.
@@ -147,17 +161,20 @@ class Session:
 
     def _report_visibility(self) -> None:
         self._lease = self._environ.get(self._pin)
-        self._channel.send(messages.Visible({name: self._environ.get(name) for name in _VISIBILITY}))
+        self._channel.send(messages.Visible({name: self._environ.get(name) for name in VISIBILITY}))
 
 
 class _OwnStatus(int):
     """Marks pytest's own status: equal to it, but a different object from any that a hook could give."""
 
+    def __or__(self, other: int) -> int:
+        return int(self) | other if other and other is not self else self
+
 
 class ExitStatus:
     """Exits with 0 where the results explain pytest's status, so that any other status is a fault."""
 
-    def __init__(self, channel: Channel, session: Session) -> None:
+    def __init__(self, channel: Channel, session: Session | Controller) -> None:
         self._channel = channel
         self._session = session
         self._explained: int | None = None
@@ -174,15 +191,21 @@ class ExitStatus:
         limit = reporter._get_max_warnings() if hasattr(reporter, "_get_max_warnings") else None
         before = len(reporter.stats.get("warnings", ())) if reporter else 0
         yield
+        session.config.pluginmanager.add_hookcall_monitoring(
+            lambda hook, _, arguments: self._mark(session, hook, arguments), lambda *_: None
+        )
         if limit is not None:
             in_tests = len(reporter.stats.get("warnings", ())) - before
             self._channel.send(messages.Warnings(limit, before, in_tests))
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
+    def _mark(self, session: pytest.Session, hook: str, arguments: Any) -> None:
+        """Marks the status just before any plugin hears that the session ends."""
+        if hook != "pytest_sessionfinish":
+            return
         failed = session.exitstatus == pytest.ExitCode.TESTS_FAILED
         if failed and 0 < session.testsfailed <= self._session.failures:
             self._explained = session.exitstatus = _OwnStatus(session.exitstatus)
-        elif session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            if hasattr(session.config.option, "update_snapshots"):  # syrupy ORs this with its own, mostly 0.
+                arguments["exitstatus"] = self._explained
+        elif session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED or self._session.interrupted:
             self._explained = session.exitstatus
-        yield

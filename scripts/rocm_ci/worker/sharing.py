@@ -12,6 +12,7 @@ import pytest
 
 from .channel import Channel
 from .messages import CacheFolder, Spec
+from .node import has_xdist
 
 
 class SharedFolders:
@@ -21,10 +22,9 @@ class SharedFolders:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
-        plugins = early_config.pluginmanager
-        if plugins.has_plugin("xdist") or plugins.has_plugin("xdist.plugin"):
-            # After xdist's fixtures and before the project's, so that it overrides only the first.
-            plugins.register(_XdistFixtures(self._spec.name, self._spec.run_id))
+        # After xdist's fixtures and before the project's, so that it overrides only the first.
+        if has_xdist(early_config):
+            early_config.pluginmanager.register(_XdistFixtures(self._spec.name, self._spec.run_id))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:

@@ -75,12 +75,16 @@ class Line:
         self.hung_up = False
         self._captures: list[int] = []  # pytest's capture files: the session's two, then a capfd's.
         self._inbox: list[bytes] = []
-        self._outbox = b""
+        self._outbox = bytearray()
         self._phase = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._phase.write(bytes([Phase.BETWEEN_TESTS]))
         self.socket, self.far_socket = socket.socketpair()
         self.socket.setblocking(False)
         self.far_end = [self.far_socket.fileno(), self._phase.fileno(), self.permits.reading_end]
+
+    @property
+    def unsent(self) -> int:
+        return len(self._outbox)
 
     def descriptors(self) -> list[int]:
         return [] if self.hung_up else [self.socket.fileno()]
@@ -93,7 +97,7 @@ class Line:
         """Sends what it can without blocking: a worker that does not read must not stop the supervisor."""
         with suppress(OSError):
             while self._outbox:
-                self._outbox = self._outbox[self.socket.send(self._outbox) :]
+                del self._outbox[: self.socket.send(self._outbox)]
 
     def receive(self) -> Iterator[object]:
         """The messages that have arrived."""

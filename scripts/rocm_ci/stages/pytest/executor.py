@@ -10,12 +10,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from rocm_ci.gpus.leases import SHARING
 from rocm_ci.processes.commands import TICK, end_all
 from rocm_ci.results.model import TestKey
 from rocm_ci.runner.context import CutShortError, StageContext
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
 from rocm_ci.stages.pytest.connection import Connection, make_room_for
+from rocm_ci.stages.pytest.controller import Controller
 from rocm_ci.stages.pytest.faults import Faults
 from rocm_ci.stages.pytest.ranks import Ranks
 from rocm_ci.stages.pytest.suite import Suite
@@ -37,7 +39,7 @@ def run(context: StageContext) -> None:
 
 def _run(context: StageContext, follow_flag: bool) -> None:
     with closing(PytestExecutor(context, follow_flag)) as executor:
-        runner = Runner(context, executor)
+        runner = Runner(context, executor, listener=executor.shared.controller)
         runner.run()
     if executor.shared.cache:
         _update_last_failed(executor.shared.cache, runner.meter.failed)
@@ -45,7 +47,9 @@ def _run(context: StageContext, follow_flag: bool) -> None:
 
 class PytestExecutor:
     def __init__(self, context: StageContext, follow_flag: bool = False) -> None:
-        self.shared = Shared(context, Suite(context), Faults(context), Views(context))
+        suite = Suite(context)
+        controller = Controller(context, suite, self._start_controller)
+        self.shared = Shared(context, suite, Faults(context), Views(context), controller)
         self._context = context
         self._follow_flag = follow_flag
         self._run_id = uuid.uuid4().hex
@@ -80,6 +84,7 @@ class PytestExecutor:
         self.shared.views.record()
 
     def close(self) -> None:
+        self.shared.controller.finish()
         end_all([connection.process for _, connection in self._standbys.values()])
         for _, connection in self._standbys.values():
             connection.close()
@@ -104,6 +109,17 @@ class PytestExecutor:
             end_all([connection.process])
             return figure, connection.output.text()
 
+    def _start_controller(self) -> Connection:
+        """It sees the first lease, so that any conftest loads in it."""
+        context = self._context
+        env = context.environment(
+            context.leases[0], context.scratch / "controller", context.scratch / "controller"
+        )
+        env = {name: value for name, value in env.items() if not name.startswith("PYTEST_XDIST_")}
+        connection = Connection(context.project.python, env | SHARING, False, context.directory)
+        connection.send(self._spec(0, lazy=False)._replace(workers=None, controls=True))
+        return connection
+
     def _home(self, number: int) -> Path:
         return self._context.scratch / f"{self._run_id[:6]}-gw{number}"
 
@@ -120,6 +136,8 @@ class PytestExecutor:
             test_dir=str(self._home(number) / "files"),
             coverage_file=str(self._home(number) / "coverage"),
             combine=None,
+            peers=len(self._context.leases) * (self._context.stage.ranks or 1),
+            seed=self._context.journal.execution.seed,
         )
 
     def _spawn(self, slot: int) -> tuple[int, Connection | Ranks]:
@@ -135,7 +153,7 @@ class PytestExecutor:
         env = context.environment(
             context.leases[slot], self._home(number) / "files", self._home(number) / "reports"
         )
-        # Real conftests pin GPUs by xdist's variables, which a surrounding run may have set.
+        # A surrounding run may have set these.
         env = {name: value for name, value in env.items() if not name.startswith("PYTEST_XDIST_")}
         if not context.stage.env.get("PYTHONHASHSEED", "").isdigit():
             env["PYTHONHASHSEED"] = str(context.journal.execution.hash_seed)
@@ -147,7 +165,13 @@ class PytestExecutor:
 def _report_coverage(context: StageContext, executor: PytestExecutor) -> None:
     """Gives one figure for the whole job, from the data of all its workers."""
     journal = context.journal
-    files = [str(path) for path in context.facts.coverage_files if path.exists()]
+    # A worker that died has left its data under the name that it measured into.
+    files = [
+        str(one)
+        for path in context.facts.coverage_files
+        for one in path.parent.glob(f"{path.name}*")
+        if not one.name.endswith("-journal")
+    ]
     figure, output = executor.combine_coverage(files)
     if context.stop.reason:
         raise CutShortError(f"The run was cut short: {context.stop.reason}.")
@@ -156,8 +180,6 @@ def _report_coverage(context: StageContext, executor: PytestExecutor) -> None:
         journal.problem("pytest-cov could not combine the workers' data.", log=output)
         return
     context.display.say(figure.table)
-    if lost := len(context.facts.coverage_files) - len(files):
-        journal.notice(f"Coverage lacks what {lost} of the workers ran, since they did not end normally.")
     if figure.total is None:
         return
     verdict = f"Coverage is {figure.total:.2f}%"

@@ -24,7 +24,15 @@ AFTER_A_FAILURE = 5.0
 AFTER_A_SKIP = 15.0
 
 _LAUNCHER = str(Path(worker.__file__).with_name("ranks.py"))
-_ALIKE = (messages.Configured, messages.CacheFolder, messages.Warnings, messages.TearingDown)  # From rank 0.
+_ALIKE = (
+    messages.WantsInput,
+    messages.Output,
+    messages.InFixtures,
+    messages.Configured,
+    messages.CacheFolder,
+    messages.Warnings,
+    messages.TearingDown,
+)  # From rank 0.
 
 
 class Ranks:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rocm_ci.config.plan import DEFAULT_TIMEOUT
 from rocm_ci.runner.context import StageContext
@@ -100,6 +100,8 @@ class Suite:
         limits = LimitSettings(
             *self._flag_and_stage(stage.timeout, self.options.timeout), context.project.time_factor, shorten
         )
+        if stage.timeout is None:
+            limits = replace(limits, source=self.options.timeout_source)
         # A sanitizer's reports are looked for between one test and the next, so none may run ahead.
         lead, stand_by = not (context.project.sanitizer or stage.ranks), stage.isolate == "worker"
         return Policy(limits, stage.isolate, self.options.maxfail, lead=lead, stand_by=stand_by)

@@ -11,6 +11,7 @@ from rocm_ci.environments.packages import no_pytest
 from rocm_ci.environments.sanitizer import all_said, take_reports
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.leases import escape
+from rocm_ci.gpus.visibility import ROCR, hip_variable
 from rocm_ci.processes.process import describe_status, signal_name
 from rocm_ci.results.model import FAILURES, Attempt, Fault, Outcome
 from rocm_ci.runner.context import StageContext
@@ -21,6 +22,7 @@ from rocm_ci.scheduling.commands import Run
 from rocm_ci.scheduling.time_limits import Limit
 from rocm_ci.signatures.matcher import match
 from rocm_ci.stages.pytest.connection import Connection
+from rocm_ci.stages.pytest.controller import Controller
 from rocm_ci.stages.pytest.faults import Faults, last_error
 from rocm_ci.stages.pytest.ranks import Ranks
 from rocm_ci.stages.pytest.suite import Suite
@@ -49,6 +51,8 @@ class Shared:
     suite: Suite
     faults: Faults
     views: Views
+    controller: Controller
+    notices: set[str] = field(default_factory=set)
     lister: "PytestWorker | None" = None  # The live worker that has been asked for the collection.
     workers: "set[PytestWorker]" = field(default_factory=set)
     eager_slots: set[int] = field(default_factory=set)  # Where a lazy import came out differently.
@@ -69,6 +73,8 @@ class PytestWorker(Worker):
         self._view: View | None = None
         self._was_first = self._sees_none = False  # It gave the first listing; its runtime found no GPU.
         self._waits = False  # It has collected, and waits for its turn to list.
+        self._wants_input = False
+        self._output = ""  # What its plugins left for the controller.
         self._told: dict[str, int] = {}  # By file, how many of its tests it has been told.
         self._importing: messages.Importing | None = None
         # The attempt in hand.
@@ -127,6 +133,7 @@ class PytestWorker(Worker):
         if self._shared.lister is self:
             self._shared.lister = None
         self._shared.workers.remove(self)
+        self._shared.controller.worker_ended(self._spec.name, self._output)
         self._connection.close()
 
     # What it says.
@@ -138,13 +145,18 @@ class PytestWorker(Worker):
                 continue
             if isinstance(message, messages.Result):
                 yield self._reported(message)
-                self._shown, self._failures, self._provisional = [], [], None
+                self._shown, self._failures, self._provisional, self.in_fixtures = [], [], None, False
                 if message.next_output is not None:
                     self._output_mark = message.next_output
             else:
                 self._note_settings(message)
                 self._note_progress(message)
                 yield from self._events_of(message)
+        if self._wants_input and self.state is State.STARTING:
+            self.enter(State.STARTING)  # The controller has a limit of its own.
+            if (data := self._shared.controller.input_for(self._spec.name)) is not None:
+                self._wants_input = False
+                self._connection.send(messages.Input(self._spec.name, data))
         if self._waits and self.state is State.STARTING:
             yield from self._list_or_begin()
         if self._shared.suite.options.uncaptured and (
@@ -196,16 +208,29 @@ class PytestWorker(Worker):
                 if has_threshold and self._context.facts.judges_coverage and not self._shared.coverage_files:
                     self._context.journal.owe_coverage(True)
                 self._shared.coverage_files.append(Path(file))
-            case messages.Visible(variables) if why := escape(self.lease, variables):
+            case messages.Visible(variables) if why := escape(self.lease, variables) or self._hides_all(
+                variables
+            ):
                 culprit = self.trial.case.key[0] if self.trial else "A conftest or a plugin"
                 raise UnsoundError(
                     f"{culprit} moved a worker outside its lease: {why}. "
                     "Remove the project's own GPU pinning, or skip it where ROCM_CI_WORKER is set."
                 )
+            case messages.Notice(text) if text not in self._shared.notices:
+                self._shared.notices.add(text)
+                self._context.journal.notice(text)
             case messages.Warnings():
                 self._faults.warnings.append(message)
             case messages.OwesTeardown(scope, owed):
                 self._context.journal.owe_teardown(self.number, scope, owed)
+
+    def _hides_all(self, variables: dict[str, str | None]) -> str | None:
+        if self.trial or not self.lease.devices or not self._context.plan.check_gpu_use:
+            return None
+        names = (
+            name for name in (ROCR, hip_variable(variables)) if name and variables.get(name) in ("", "-1")
+        )
+        return next((f"{name} was set to hide every GPU, though the stage holds one" for name in names), None)
 
     def _note_progress(self, message: object) -> None:
         match message:
@@ -218,6 +243,13 @@ class PytestWorker(Worker):
             case messages.Shown(text, failure):
                 self._shown = [*self._shown[-3:], text]
                 self._failures += [failure] if failure else []
+            case messages.InFixtures(now):
+                self.in_fixtures = now
+                self.enter(State.TESTING)
+            case messages.WantsInput():
+                self._wants_input = True
+            case messages.Output(data):
+                self._output = data
             case messages.TearingDown(now, after):
                 self._provisional = after
                 self.enter(State.PREPARING if now else State.TESTING)
@@ -300,6 +332,7 @@ class PytestWorker(Worker):
         ending.declined = result.outcome == "xfailed" and (
             "XFailed" in result.error or "[NOTRUN]" in result.message
         )
+        ending.reports = result.reports
         ending.spoils = self._connection.broken_up
         at_most = time.monotonic() - self.began  # A test may have tampered with the worker's clock.
         ending.said.seconds = at_most if result.seconds is None else min(max(result.seconds, 0), at_most)

@@ -1,0 +1,136 @@
+"""The controller session: it runs nothing, and lets plugins hear of every test, as xdist's does."""
+
+import builtins
+import time
+import warnings
+from collections.abc import Generator
+from types import SimpleNamespace
+from typing import Any, cast
+
+import pytest
+
+from . import messages
+from .channel import Channel
+from .node import base_input, packed, stand_in_for_xdist, unpacked
+
+
+class Controller:
+    def __init__(self, channel: Channel, spec: messages.Spec) -> None:
+        self.failures = 0  # The failed reports that the supervisor told it of.
+        self.interrupted = False
+        self._channel = channel
+        self._spec = spec
+        self._nodes: dict[str, SimpleNamespace] = {}
+        self._lost_a_node = False
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, None, None]:
+        early_config.known_args_namespace.cov_source = []  # A session of its own reports the coverage.
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
+        stand_in_for_xdist(config, self._spec.seed)
+        option = config.option
+        option.cacheclear, option.basetemp = False, None  # The first worker has cleared both.
+        option.tbstyle, option.reportchars, option.verbose = "no", "", -2  # Only what plugins print is news.
+        yield
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.option.dist, config.option.numprocesses = "load", self._spec.peers
+        config.pluginmanager.set_blocked("lfplugin")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> bool:
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        self._session, self._hook = session, session.config.hook
+        reporter: Any = session.config.pluginmanager.get_plugin("terminalreporter")
+        if reporter:
+            reporter._tw.write, write = (lambda *_, **__: None), reporter._tw.write
+        while not isinstance(message := self._channel.receive(), messages.Over):
+            self._hear(message)
+        if reporter:
+            reporter._tw.write = write
+        option = session.config.option
+        option.numprocesses = min(self._spec.peers, len(self._nodes))
+        # syrupy deletes the snapshots of whatever it believes did not run.
+        if hasattr(option, "update_snapshots") and (self._lost_a_node or not message.whole):
+            option.disable_unused_snapshots = True
+        self.failures = session.testsfailed
+        if message.cut_short:
+            self.interrupted = True
+            raise session.Interrupted("rocm-ci did not run every test")
+        return True
+
+    def _hear(self, message: Any) -> None:
+        match message:
+            case messages.NodeUp(name):
+                given = base_input(self._spec._replace(name=name))
+                node = SimpleNamespace(
+                    config=self._session.config, workerinput=given, gateway=SimpleNamespace(id=name)
+                )
+                self._nodes[name] = node
+                self._hook.pytest_configure_node(node=node)
+                self._channel.send(messages.Input(name, packed(node.workerinput)))
+                self._hook.pytest_testnodeready(node=node)
+            case messages.NodeDown(name, output):
+                if output:
+                    self._nodes[name].workeroutput = unpacked(output)
+                self._lost_a_node |= not output
+                self._hook.pytest_testnodedown(
+                    node=self._nodes[name], error=None if output else "Not properly terminated"
+                )
+            case messages.Collection(ids, files):
+                self._session.testscollected += len(ids)
+                for name, outcome, text in files:
+                    why = text if outcome == "failed" else (name, 0, f"Skipped: {text}")
+                    self._hook.pytest_collectreport(
+                        report=pytest.CollectReport(name, cast(Any, outcome), why, [])
+                    )
+                for node in self._nodes.values():
+                    self._hook.pytest_xdist_node_collection_finished(node=node, ids=ids)
+            case messages.Attempted():
+                self._replay(message)
+
+    def _replay(self, attempt: messages.Attempted) -> None:
+        reports = []
+        for kind, data in unpacked(attempt.reports) if attempt.reports else ():
+            if kind == "report":
+                reports.append(
+                    self._hook.pytest_report_from_serializable(config=self._session.config, data=data)
+                )
+            else:
+                self._warn(*data)
+        if not reports or (attempt.failure and not any(report.failed for report in reports)):
+            reports = _made_up(attempt)
+        self._hook.pytest_runtest_logstart(nodeid=attempt.id, location=reports[0].location)
+        for report in reports:
+            if is_retried := report.failed and not attempt.final:
+                report.outcome = "rerun"  # As pytest-rerunfailures has it.
+            self._hook.pytest_runtest_logreport(report=report)
+            if is_retried:
+                break
+        self._hook.pytest_runtest_logfinish(nodeid=attempt.id, location=reports[0].location)
+
+    def _warn(self, text: str, name: str, file: str, line: int, when: str, test: str) -> None:
+        category = getattr(builtins, name, None) or type(name, (Warning,), {})
+        message = warnings.WarningMessage(category(text), category, file, line)
+        arguments = {"warning_message": message, "when": when, "nodeid": test, "location": None}
+        self._hook.pytest_warning_recorded.call_historic(kwargs=arguments)
+
+
+def _made_up(attempt: messages.Attempted) -> list[Any]:
+    """The reports of a test whose process could give none. Some plugins list a test only at its teardown."""
+    path, line = attempt.location
+    place, now = (path, line and line - 1, attempt.id.partition("::")[2]), time.time()
+    passed: Any = {"outcome": "passed", "longrepr": None, "duration": 0}
+    call = {"outcome": "failed", "longrepr": attempt.failure, "duration": attempt.seconds}
+    phases: Any = {"setup": passed, "call": call, "teardown": passed}
+    return [
+        pytest.TestReport(attempt.id, place, {}, when=when, start=now, stop=now, **facts)
+        for when, facts in phases.items()
+    ]
