@@ -23,10 +23,11 @@ class Simulation:
     halt_at: float | None = None
     watch: object = lambda simulation, command: None
     tick: float = 0.25
+    density: object = None
 
     def run(self):
         self.now = 0.0
-        self.scheduler = Scheduler(self.leases)
+        self.scheduler = Scheduler(self.leases, density=self.density)
         self.attempts = defaultdict(list)  # By case: (trial, facts, slot).
         self.settled = Counter()
         self.drained = set()

@@ -10,6 +10,7 @@ import replay
 from rocm_ci.results.model import FAILURES, Attempt, final_outcome
 from rocm_ci.scheduling.cases import Case, shard_of, units_of, weigh
 from rocm_ci.scheduling.commands import Run, Start
+from rocm_ci.scheduling.density import Density
 from rocm_ci.scheduling.retries import AttemptFacts
 from rocm_ci.scheduling.scheduler import Policy
 from rocm_ci.scheduling.slots import SlotState
@@ -71,7 +72,7 @@ def never_on_a_drained_card_nor_beside_a_lone_retry(simulation, command):
         slot = simulation.scheduler.slots[command.slot]
         assert slot.cards.isdisjoint(simulation.drained)
     if isinstance(command, Run) and command.trial.kind != "first" and not command.trial.case.groups:
-        assert not slot.ran
+        assert not slot.ran or (command.trial.shares and command.trial.case not in dict(slot.ran))
     if isinstance(command, Run) and command.trial.kind == "contention":
         assert all(mate.state is SlotState.EMPTY for mate in slot.mates)
 
@@ -220,3 +221,60 @@ def test_no_skip_rests_on_a_blind_card(cases, workers, sick, seed):
     assert outcomes(run) == ["passed"] * len(cases)
     assert run.drained <= {"ab"[sick]}
     assert not run.drained or all(slot != sick for tries in run.attempts.values() for _, _, slot in tries)
+
+
+DIES = AttemptFacts("crashed", 0.1, spoiled=True, lethal="SIGABRT")
+
+
+def starts(run):
+    return sum(slot.starts for slot in run.scheduler.slots)
+
+
+def test_a_hopeless_stage_stops_within_40_starts():
+    run = Simulation(
+        cards(*"abcd"), make_cases(5000, 100), lambda *_: DIES, Policy(stops_if_hopeless=True)
+    ).run()
+    assert run.scheduler.breaker.tripped and starts(run) <= 40
+
+
+@given(files=st.integers(2, 30), broken=st.sets(st.integers(0, 29), max_size=8), workers=st.integers(1, 4))
+def test_a_few_broken_files_never_stop_healthy_ones(files, broken, workers):
+    cases = make_cases(files * 20, files)
+    paths = {f"f{number}" for number in broken} - {f"f{files // 2}"}
+    run = Simulation(
+        cards(*"abcd"[:workers]),
+        cases,
+        lambda trial, _: DIES if trial.case.path in paths else AttemptFacts("passed", 0.01),
+        Policy(stops_if_hopeless=True),
+    ).run()
+    assert len(run.settled) == len(cases)
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_ordinary_failures_share_their_fresh_processes(workers):
+    cases = make_cases(500, reruns=3)
+    run = Simulation(cards(*"abcd"[:workers]), cases, lambda *_: AttemptFacts("failed", 0.1)).run()
+    assert {len(attempts) for attempts in run.attempts.values()} == {4}
+    assert starts(run) <= 5 * workers
+
+
+@pytest.mark.parametrize(
+    ("capacity", "crashes_above", "best"), [(1, 99, 4), (4, 99, 16), (8, 8, 8), (8, 2, 2)]
+)
+def test_auto_comes_near_the_best_fixed_density(capacity, crashes_above, best):
+    def simulate(slots, density=None):
+        def behave(trial, slot):
+            busy = [one for one in run.scheduler.slots if one.state is SlotState.RUNNING]
+            if len(busy) > crashes_above and trial.kind == "first":
+                return AttemptFacts("crashed", 0.1, blame="contention", spoiled=True)
+            beside = sum(one.cards == run.scheduler.slots[slot].cards for one in busy)
+            return AttemptFacts("passed", max(beside / capacity, 1))
+
+        run = Simulation(cards(*("abcd" * 8)[:slots]), make_cases(1000, 100), behave, density=density)
+        return run.run()
+
+    found = simulate(32, density := Density(4, 4, 32))
+    fixed = simulate(best)
+    assert (density.workers, len(found.settled)) == (best, 1000)
+    assert found.now <= 1.5 * fixed.now
+    assert simulate(32, Density(best, 4, 32, settled=True)).now <= 1.1 * fixed.now

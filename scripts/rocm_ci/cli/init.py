@@ -108,24 +108,23 @@ image: rocm/pytorch:rocm7.2_ubuntu24.04_py3.12_pytorch_release_2.9.1
 modes: [py3.12]  # The image has torch for this Python only.
 """
 _HISTORY = "fetch-depth: 0  # The whole history and its tags, from which the build takes its version.\n"
-_PYTEST_STAGES = """\
+_DENSITY = "workers-per-card: auto  # Adds workers to each card for as long as that is faster.\n"
+_PYTEST_STAGES = f"""{_DENSITY}\
 # With no `stages`, tests marked `multiaccelerator` get all GPUs, and the others one each.
 # stages:
-#   single-gpu: {pytest: -m "not multiaccelerator", timeout: 10m, reruns: 1}
-#   multi-gpu: {pytest: -m multiaccelerator, gpus: all}
+#   single-gpu: {{pytest: -m "not multiaccelerator", timeout: 10m, reruns: 1}}
+#   multi-gpu: {{pytest: -m multiaccelerator, gpus: all}}
 """
 _BAZEL = """\
 modes: [py3.12]
 stages:
   targets: {bazel: //...}
 """
-_CMAKE = """\
+_CMAKE = f"""{_DENSITY}\
 modes: [release]
 build: cmake -S . -B build -DCMAKE_BUILD_TYPE=Release && cmake --build build --parallel
 stages:
-  ctest:
-    run: ctest --test-dir build --output-on-failure --output-junit ctest.xml
-    junit: build/ctest.xml
+  ctest: {{ctest: build}}
 """
 _SCM = re.compile(r"(?i)setuptools[-_]scm|hatch[-_]vcs|use_scm_version")
 _USES_TORCH = re.compile(r"\b(import|from)\s+torch\b|(?i:find_package)\(\s*Torch\b")

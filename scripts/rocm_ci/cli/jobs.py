@@ -53,7 +53,7 @@ def test_flags(parser: argparse.ArgumentParser) -> None:
     add, option = parser.add_argument, partial(add_option, parser)
     option("--python EXE", "the project's interpreter (default: the active one)")
     option("--workers N", "default: one per card", partial(parse_count, least=1, most=1024))
-    option("--workers-per-card N", "such as 4, 0.5 or partitions", parse_density)
+    option("--workers-per-card N", "such as 4, 0.5, partitions or auto", parse_density)
     option("--gpus N|all", "for each worker (default: 1)", parse_gpus, default=1)
     option("--timeout S", "for each test (default: 600; 0 is no limit)", parse_duration)
     option("--import-timeout S", "for importing a file, and for starting or exiting", parse_duration)
@@ -66,6 +66,7 @@ def test_flags(parser: argparse.ArgumentParser) -> None:
         "--isolate", choices=("worker", "file", "test"), default="worker", help="how often a process is fresh"
     )
     add("--no-shorten-hangs", action="store_true", help="give every test of a hanging family the full limit")
+    add("--no-stop-hopeless", action="store_true", help="go on though every test ends its process")
     add("--no-check-gpu-use", action="store_true", help="accept a run in which no process opened /dev/kfd")
     option("--probe COMMAND", "a tiny kernel that tells whether a card is healthy")
     option("--rules F", "a file of known issues")
@@ -85,6 +86,7 @@ def test(args: argparse.Namespace) -> int:
         lazy=args.lazy,
         isolate=args.isolate,
         import_timeout=args.import_timeout,
+        never_stops=args.no_stop_hopeless,
         shorten_hangs=not args.no_shorten_hangs,
     )
     plan = JobPlan(

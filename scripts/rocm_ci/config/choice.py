@@ -137,14 +137,16 @@ def _has_workers(stage: Stage) -> bool:
 
 _OF_STAGES = {
     **dict.fromkeys(("lazy", "pytest-args"), _PYTEST),
-    **dict.fromkeys(("shards", "import-timeout", "shorten-hangs"), _LISTS),
+    **dict.fromkeys(("shards", "import-timeout", "shorten-hangs", "stop-hopeless"), _LISTS),
     "isolate": _Need(lambda stage: stage.kind in ("pytest", "gtest"), "a pytest or GoogleTest stage"),
     **dict.fromkeys(("arch", "min-gpus", "too-few-gpus", "probe", "pin"), _GPUS),
     "bazel-args": _Need(lambda stage: stage.kind == "bazel", "a Bazel stage"),
     "workers": _Need(_has_workers, "a pytest or local Bazel stage without `gpus: all`"),
     "workers-per-card": _Need(
-        lambda stage: _has_workers(stage) and stage.gpus,
-        "a pytest or local Bazel stage with a number of GPUs",
+        lambda stage: (
+            _has_workers(stage) and stage.gpus and (stage.traits.lists or stage.workers_per_card != "auto")
+        ),
+        "a pytest or local Bazel stage with a number of GPUs; Bazel has no `auto`",
     ),
     "timeout": _Need(
         lambda stage: stage.timeout, "single tests. A command stage takes its limit from its own `timeout`"

@@ -34,6 +34,7 @@ _PYTEST_KEYS = {
     "isolate": Key(shapes.choice("worker", "file", "test"), "What gets a fresh process."),
     "import-timeout": Key(LIMIT, "The time limit for importing one test file."),
     "shorten-hangs": Key(BOOLEAN, "Shorten the limit in a family of tests once two of them have hung."),
+    "stop-hopeless": Key(BOOLEAN, "Stop a stage in which every test kills, poisons or hangs its process."),
     "shards": Key(shapes.count(1, MAX_JOBS), "Spread a stage that lists its tests over this many runners."),
 }
 # A stage has these of its own; the top level and a mode set them for all stages at once.
@@ -47,11 +48,11 @@ STAGE_DEFAULTS = {
             {
                 "anyOf": [
                     {"type": "number", "exclusiveMinimum": 0},
-                    {"type": "string", "examples": ["partitions"]},
+                    {"type": "string", "examples": ["partitions", "auto"]},
                 ]
             },
         ),
-        "Workers on each card: a whole number, 0.5 for every second card, or partitions.",
+        "Workers on each card: a whole number, 0.5 for every second card, partitions or auto.",
     ),
     "arch": Key(
         shapes.matching(r"gfx[0-9a-f]{3,4}", "Write one architecture, such as gfx942."),

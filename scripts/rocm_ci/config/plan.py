@@ -22,6 +22,7 @@ _STORED_IF_SET = {
     "skip_if_few_gpus",
     "artifacts",
     "paths",
+    "never_stops",
     "ranks",
     "pin",
 }
@@ -75,7 +76,7 @@ class Stage:
     # GPUs
     gpus: int | Literal["all"] = 1  # For each worker.
     workers: int | None = None
-    workers_per_card: int | float | Literal["partitions"] | None = None  # 0.5: one for two cards.
+    workers_per_card: int | float | Literal["partitions", "auto"] | None = None  # 0.5: one for two cards.
     arch: str | None = None
     min_gpus: int = 0
     skip_if_few_gpus: bool = False
@@ -86,6 +87,7 @@ class Stage:
     isolate: Literal["worker", "file", "test"] = "worker"
     import_timeout: float | None = None
     shorten_hangs: bool = True
+    never_stops: bool = False  # Not even when it is hopeless.
     ranks: int | None = None  # Processes in step, for each worker.
     # gtest, ctest and scripts
     paths: tuple[str, ...] = ()  # Glob patterns for the programs, or the build folder.

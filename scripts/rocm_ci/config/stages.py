@@ -109,6 +109,7 @@ def _stage(name: str, kind: str, layers: Layers, own: Layers) -> Stage:
         "may_fail": own.get("allow-failure", False),
         "directory": own.get("working-directory", ""),
         "skip_if_few_gpus": layers.get("too-few-gpus") == "skip",
+        "never_stops": KINDS[kind].lists and not layers.get("stop-hopeless", True),
         "pin": None if layers.get("pin") == "both" else layers.get("pin"),
         **layers.fields(_COMMON_FIELDS),
     }

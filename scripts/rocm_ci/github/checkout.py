@@ -63,7 +63,9 @@ def _install_git() -> str:
 def fetch_depth(*folders: Path) -> int:
     """How much to fetch: the whole history, with its tags, for a project that takes its version from them."""
     files = (folder / name for folder in folders for name in ("pyproject.toml", "setup.py", "setup.cfg"))
-    return 0 if any(file.is_file() and _VERSION_FROM_GIT.search(read_log(file)) for file in files) else 1
+    if any(file.is_file() and _VERSION_FROM_GIT.search(read_log(file)) for file in files):
+        return 0
+    return 2 if os.environ.get("GITHUB_BASE_REF") else 1  # With its parents, a merge tells what changed.
 
 
 def export_ignores(workspace: Path) -> str:

@@ -70,6 +70,22 @@ def uncorrectable_errors(host: Host) -> dict[str, int]:
     }
 
 
+def memory_in_use(host: Host) -> float:
+    """The share of its memory that the fullest card has given out. 0 where the driver does not say."""
+    sizes = (
+        [read_or_empty(host.files, f"{_device(gpu)}/mem_info_vram_{name}") for name in ("used", "total")]
+        for gpu in host.gpus
+    )
+    return max(
+        (
+            int(used) / int(total)
+            for used, total in sizes
+            if is_number(used) and is_number(total) and int(total)
+        ),
+        default=0,
+    )
+
+
 def _device(gpu: Gpu) -> str:
     """Only a card's first partition is the PCI device that has the counters, and it may not be ours."""
     return f"sys/class/drm/renderD{(gpu.render_minor or 0) - gpu.partition}/device"

@@ -13,6 +13,7 @@ from rocm_ci.text import count
 # The memory that the default number of workers leaves for each.
 GPU_WORKER_BYTES = 2 * 2**30
 CPU_WORKER_BYTES = 2**30
+MOST_PER_CARD = 8  # Under `auto`.
 _MOST_CPU_SLOTS = 64
 
 
@@ -94,6 +95,8 @@ def _usable(host: Host, stage: Stage, drained: Collection[str]) -> list[Gpu]:
 def _workers(host: Host, stage: Stage, gpus: list[Gpu]) -> int:
     size, cards, density = int(stage.gpus), len(_cards(gpus)), stage.workers_per_card
     cards_each = min(size, cards)
+    if density == "auto":  # The scheduler then decides how many of these slots work.
+        density = MOST_PER_CARD if stage.traits.lists else None
     if density is None:
         return stage.workers or host.share.workers(cards // cards_each, GPU_WORKER_BYTES)
     # The small sum keeps 6 cards at a density of 1/3 from rounding down to 1.

@@ -43,7 +43,7 @@ _SPLIT = "dealt-by.json"
 
 def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, commit: str | None) -> Execution:
     root = checkout_of(directory)
-    commit = commit or (_head(root) if root else None)
+    commit = commit or ((_git(root, "rev-parse", "--verify", "--quiet", "HEAD") or None) if root else None)
     seed = plan.env.get("PYTHONHASHSEED") or os.environ.get("PYTHONHASHSEED", "")
     return Execution(
         plan.job_id(attempt),
@@ -71,11 +71,22 @@ def checkout_of(directory: Path) -> Path | None:
     return next((folder for folder in (directory, *directory.parents) if (folder / ".git").exists()), None)
 
 
-def _head(root: Path) -> str | None:
-    command = ["git", "-C", str(root), "rev-parse", "--verify", "--quiet", "HEAD"]
+def _git(root: Path, *arguments: str) -> str:
+    """What git prints. Empty if it fails."""
     with suppress(OSError, subprocess.TimeoutExpired):
-        return subprocess.run(command, capture_output=True, text=True, timeout=10).stdout.strip() or None
-    return None
+        done = subprocess.run(["git", "-C", root, *arguments], capture_output=True, timeout=10)
+        return os.fsdecode(done.stdout).strip() if done.returncode == 0 else ""
+    return ""
+
+
+def _changed_files(root: Path) -> set[Path]:
+    """The files that a pull request changes, which its merge commit tells where that is checked out."""
+    base = os.environ.get("GITHUB_BASE_REF")
+    if not base:
+        return set()
+    is_merge = _git(root, "rev-parse", "--verify", "--quiet", "HEAD^2")
+    names = _git(root, "diff", "--name-only", "-z", "HEAD^1..HEAD" if is_merge else f"origin/{base}...HEAD")
+    return {(root / name).resolve() for name in names.split("\0") if name}
 
 
 class _HeldBackError(Exception):
@@ -161,6 +172,7 @@ class JobRun:
         with prepare(self.plan, self.journal, shell, scratch, self.wheels) as project:
             decoders = Decoders(self.journal, project.env, self.stop)
             rules = KnownIssues(self.journal, decoders)
+            self.facts.changed_files = _changed_files(Path(self.journal.execution.repository))
             self.facts.judges_coverage = self._runs_whole_mode()
             for number, stage in enumerate(stages):
                 self._run_stage(stage, project, rules, scratch / str(number))

@@ -31,6 +31,7 @@ class _StoredStage(TypedDict):
 class History:
     def __init__(self, stages: dict[tuple[str, str], dict[str, Past]] | None = None, fault: str = "") -> None:
         self._stages = stages or {}  # By mode and stage.
+        self.workers: dict[tuple[str, str], tuple[int, bool]] = {}  # Likewise: what `auto` came to.
         self.fault = fault  # Why the file was of no use.
 
     @classmethod
@@ -45,7 +46,10 @@ class History:
             if data["format"] > FORMAT:
                 return cls(fault=f"{path} has format {data['format']}, which is newer than this rocm-ci")
             stages = msgspec.convert(data["stages"], list[_StoredStage])
-            return cls({(stage["mode"], stage["stage"]): stage["tests"] for stage in stages})
+            history = cls({(stage["mode"], stage["stage"]): stage["tests"] for stage in stages})
+            counts = msgspec.convert(data.get("workers", []), list[tuple[str, str, tuple[int, bool]]])
+            history.workers = {(mode, stage): workers for mode, stage, workers in counts}
+            return history
         except OSError as error:
             return cls(fault=f"{path}: {error.strerror}")
         except (ValueError, TypeError, KeyError, RecursionError):
@@ -58,7 +62,14 @@ class History:
         stages = [
             {"mode": mode, "stage": stage, "tests": tests} for (mode, stage), tests in self._stages.items()
         ]
-        return json.dumps({"format": FORMAT, "stages": stages}, separators=(",", ":")).encode()
+        return json.dumps(
+            {
+                "format": FORMAT,
+                "stages": stages,
+                "workers": [(*key, one) for key, one in self.workers.items()],
+            },
+            separators=(",", ":"),
+        ).encode()
 
     def updated(self, results: Results) -> "History":
         """The history with this run added. Past the size limit, the tests that ran longest ago go."""
@@ -80,7 +91,15 @@ class History:
             older = list(islice((entry for entry in tests.items() if entry[0] not in kept), room))
             kept.update(older)
             room -= len(older)
-        return History({key: tests for key, tests in fresh.items() if tests})
+        history = History({key: tests for key, tests in fresh.items() if tests})
+        counts = {
+            (job.id.mode, one.name): one.workers
+            for job in results.jobs
+            for one in job.stages
+            if one.workers and one.whole
+        }
+        history.workers = self.workers | counts
+        return history
 
     def before(self, results: Results) -> "History":
         """The history without this run, which a rerun will add anew."""
@@ -89,7 +108,9 @@ class History:
             tests = stages.get((test.mode, test.stage), {})
             if test.outcome != "not-run" and (past := tests.pop(test.id, None)) and len(past.outcomes) > 1:
                 tests[test.id] = Past(past.seconds, past.outcomes[:-1])
-        return History({key: tests for key, tests in stages.items() if tests})
+        history = History({key: tests for key, tests in stages.items() if tests})
+        history.workers = self.workers
+        return history
 
     def for_stage(self, mode: str, stage: str) -> dict[str, Past]:
         """The tests' pasts, for scheduling. Another mode's or stage's record is a better guess than none."""

@@ -131,6 +131,10 @@ class Journal:
         """Records that the stage loaded code which was built with the sanitizer."""
         self._write({"event": "instrumented"})
 
+    def density(self, workers: int, settled: bool) -> None:
+        """Records the count of workers that `auto` came to."""
+        self._write({"event": "density", "workers": workers, "settled": settled})
+
     def used_gpu(self, used: bool) -> None:
         """Records whether the stage used the GPUs that it held. Once is enough."""
         self._write({"event": "used-gpu", "used": used})

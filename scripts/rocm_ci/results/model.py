@@ -98,6 +98,7 @@ class StageRecord:
     gpu_seconds: dict[str, Seconds] = field(default_factory=dict)  # By the keys of GPU_TIME_USES.
     restart_seconds: Seconds = 0.0  # The part of start-up that replacement workers took.
     lazy: bool = False
+    workers: tuple[int, bool] | None = None  # The count that `auto` came to, and whether it had settled.
     used_gpu: bool | None = None  # Whether it used the GPUs that it held, if that was watched.
     instrumented: bool | None = None  # Whether it loaded code built with the sanitizer, if that was watched.
 

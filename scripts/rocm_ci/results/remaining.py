@@ -13,6 +13,7 @@ class Remaining:
     whole: bool = True  # Those are all its tests.
     red: frozenset[TestKey] = frozenset()
     begun: bool = False
+    has_passes: bool = False  # Some of its tests work, whatever those that are left do.
     known: frozenset[str] | None = None  # If it was cut short, all its ids: its workers may have had more.
 
 
@@ -37,7 +38,13 @@ def remaining(job: Job, results: Results) -> dict[str, Remaining]:
             traits = records[-1].traits
             by_test = traits.lists or (traits.has_targets and records[-1].ended)
             known = None if records[-1].ended or job.id.shard else frozenset(name for name, _ in listed)
-            left[name] = Remaining(due, False, frozenset(red), begun, known) if by_test else whole
+            left[name] = (
+                Remaining(
+                    due, False, frozenset(red), begun, any(test.outcome == "passed" for test in tests), known
+                )
+                if by_test
+                else whole
+            )
     if problems and not left and job.id.stages:  # It was cut short after its last test.
         left[job.id.stages[-1]] = Remaining(set(), False, begun=True)
     return left

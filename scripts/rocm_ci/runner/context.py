@@ -68,6 +68,7 @@ class JobFacts:
     coverage: Callable[[], None] | None = None  # Reports pytest-cov's figure.
     judges_coverage: bool = False  # This execution runs all of the mode's tests.
     junit_paths: dict[str, Path] = field(default_factory=dict)  # By stage: pytest's --junitxml.
+    changed_files: set[Path] = field(default_factory=set)  # By the pull request.
     misused: bool = False  # pytest refused its arguments.
 
 

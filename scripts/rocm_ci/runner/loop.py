@@ -12,6 +12,7 @@ from rocm_ci.processes.commands import TICK, Completed, end_all
 from rocm_ci.results.model import FAILURES, Attempt, TestKey
 from rocm_ci.runner import health, selection
 from rocm_ci.runner.context import CutShortError, StageContext
+from rocm_ci.runner.density import AutoDensity
 from rocm_ci.runner.endings import Ending
 from rocm_ci.runner.executor import Blind, Executor, Halt, Listener, Ready, State, Worker
 from rocm_ci.runner.meter import Meter
@@ -45,7 +46,16 @@ class Runner:
         self._listener = listener
         self._endings: dict[Case, list[Ending]] = {}  # Of the tests that are not settled, for the listener.
         leases = context.leases
-        self._scheduler = Scheduler([lease.cards for lease in leases], [lease.model for lease in leases])
+        self._auto = (
+            AutoDensity(context)
+            if context.stage.workers_per_card == "auto" and leases[1:] and leases[0].cards
+            else None
+        )
+        self._scheduler = Scheduler(
+            [lease.cards for lease in leases],
+            [lease.model for lease in leases],
+            self._auto.density if self._auto else None,
+        )
         self._unlisted: set[str] = set()  # The files that stand for their tests in the journal.
         self._workers: dict[int, Worker] = {}  # By slot.
         self._probes: dict[str, Future[Completed]] = {}  # By card.
@@ -64,6 +74,8 @@ class Runner:
                 self._recorder.record_findings(self._scheduler.retries.findings())
                 self._context.resets.record(self._context.journal)
         self.meter.record()
+        if self._auto:
+            self._auto.record()
         if not self._context.stop.reason:
             self._executor.conclude()
             self._account_for_rest()
@@ -103,6 +115,9 @@ class Runner:
             if probe.done():
                 healthy = health.judge_probe(self._context, card, self._probes.pop(card).result())
                 self._obey(self._scheduler.probed(card, healthy, time.monotonic()))
+        if self._auto:
+            self._auto.look()
+            self.meter.share_among(self._auto.density.workers)
         self._recall_leads()
         self._start_due()
         listing = self._due or any(worker.doing is State.STARTING for worker in self._workers.values())
@@ -219,7 +234,8 @@ class Runner:
                 self.meter.settled((entry.id, 0), entry.attempt.outcome in FAILURES)
                 if entry.attempt.outcome in FAILURES:
                     self.meter.show(entry.id, entry.attempt)
-        policy = replace(policy, probes=bool(self._context.plan.probe))
+        may_stop = not (self._in_order or self._context.stage.never_stops or self._context.left.has_passes)
+        policy = replace(policy, probes=bool(self._context.plan.probe), stops_if_hopeless=may_stop)
         self._obey(self._scheduler.collected(cases, policy, time.monotonic()))
 
     def _on_blind(self, blind: Blind) -> None:
@@ -279,6 +295,12 @@ class Runner:
         left = 0 if self._in_order else self._scheduler.unsettled
         if left and self._halted_by:
             raise CutShortError(f"The stage was cut short: {self._halted_by}.")
+        if left and (breaker := self._scheduler.breaker).tripped:
+            raise CutShortError(
+                f"The stage was stopped as hopeless: all {breaker.victims} tests that were tried, from "
+                f"across the suite, ended their process the same way ({breaker.cause}). Mend that, and "
+                "`rocm-ci rerun` runs the rest. To run them all regardless, set `stop-hopeless: false`."
+            )
         if left and self._scheduler.halted:
             self._context.journal.notice(f"--maxfail stopped the stage, with {count(left, 'test')} to go.")
         elif left:

@@ -21,13 +21,22 @@ class Meter:
         self._context = context
         self._began = time.monotonic()
         self._red = self._shown = 0
-        holders = Counter(device for lease in context.leases for device in lease.devices)
-        # Workers that share a GPU share its time. A CPU slot counts as one.
-        self._shares = [
-            sum(1 / holders[device] for device in lease.devices) or 1.0 for lease in context.leases
-        ]
+        self._held = len({device for lease in context.leases for device in lease.devices}) or len(
+            context.leases
+        )
+        self._working = 0
+        self.share_among(len(context.leases))
         self._seconds = dict.fromkeys(GPU_TIME_USES, 0.0)
         self._restarts = 0.0
+
+    def share_among(self, workers: int) -> None:
+        """Workers that share a GPU share its time. A CPU slot counts as one."""
+        if workers != self._working:
+            self._working, leases = workers, self._context.leases
+            holders = Counter(device for lease in leases[:workers] for device in lease.devices)
+            self._shares = [
+                sum(1 / (holders[device] or 1) for device in lease.devices) or 1.0 for lease in leases
+            ]
 
     def started(self, worker: Worker) -> None:
         seconds = (time.monotonic() - worker.launched) * self._shares[worker.slot]
@@ -69,7 +78,7 @@ class Meter:
         )
 
     def record(self) -> None:
-        held = (time.monotonic() - self._began) * sum(self._shares)
+        held = (time.monotonic() - self._began) * self._held
         self._seconds["idle"] = max(held - sum(self._seconds.values()), 0)
         on_cpu_slots = self._context.stage.traits.lists and not self._context.host.gpus
         if self._context.leases[0].devices or on_cpu_slots:

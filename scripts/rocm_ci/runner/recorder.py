@@ -12,7 +12,7 @@ from rocm_ci.runner.executor import Worker
 from rocm_ci.runner.programs import Program
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.retries import AttemptFacts, Trial
-from rocm_ci.signatures.matcher import match
+from rocm_ci.signatures.matcher import Signature, match
 from rocm_ci.text import clip
 
 
@@ -99,6 +99,7 @@ class Recorder:
             blame=signature.blame if signature and not hopeless else "test",
             spoiled=ending.spoils or (signature is not None and signature.effect != "ok"),
             may_rerun=ending.may_rerun and not hopeless,
+            lethal=_lethal_cause(attempt, signature),
             tolerated=failed and self._tolerates(trial, {trial.case.key: [attempt]}),
             reason=(attempt.message or attempt.outcome) if doubtful else "",
             absent=doubtful and ending.absent,
@@ -131,3 +132,11 @@ class Recorder:
             self._moved.setdefault(trial.case, set()).update(failed)
         facts = AttemptFacts(outcome, attempt.seconds, "device" if moves else "test")
         return facts._replace(may_rerun=not attempt.conclusive, tolerated=self._tolerates(trial, failed))
+
+
+def _lethal_cause(attempt: Attempt, signature: Signature | None) -> str:
+    if attempt.outcome == "timeout":
+        return "a hang"
+    if attempt.outcome in FAILURES and signature and signature.effect != "ok":
+        return signature.name
+    return (attempt.signal or "an exit") if attempt.outcome == "crashed" else ""

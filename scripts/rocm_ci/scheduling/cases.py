@@ -22,6 +22,7 @@ class Case:
     groups: tuple[str, ...] = ()  # Tests that share one are never parted.
     past_seconds: float | None = None
     failed_last_time: bool = False
+    changed: bool = False  # The pull request changed its file.
     weight: float = 1.0  # Its expected seconds; without any history, just 1.
     glued: bool = False  # To the test before it in its unit.
 
@@ -93,19 +94,19 @@ def longest_atom(unit: Unit) -> float:
 
 
 def in_running_order(cases: Sequence[Case], workers: int, timed: bool) -> list[Unit]:
-    """Orders units: what failed last time, long tests, long files. Short tests fill the gaps at the end."""
+    """Orders units: what failed last time, what changed, long tests, long files. Short tests fill gaps."""
     units = units_of(cases)
     paths = [path for path, _ in groupby(case.path for case in cases)]
     if not cases or len(set(paths)) < len(paths):
         return units  # Files interleave only when pytest or a plugin wants this very order.
     failing = {case.path for case in cases if case.failed_last_time}
     if not timed or workers == 1:
-        return sorted(units, key=lambda unit: unit[0].path not in failing)
+        return sorted(units, key=lambda unit: (unit[0].path not in failing, not unit[0].changed))
     share = weight(cases) / workers
 
-    def urgency(unit: Unit) -> tuple[bool, float, float]:
+    def urgency(unit: Unit) -> tuple[bool, bool, float, float]:
         atom = longest_atom(unit)
-        return unit[0].path in failing, atom if atom > share / 50 else 0, weight(unit)
+        return unit[0].path in failing, unit[0].changed, atom if atom > share / 50 else 0, weight(unit)
 
     pieces = [piece for unit in units for piece in cut(unit, max(share / 2, SHORTEST_PIECE))]
     return sorted(pieces, key=urgency, reverse=True)

@@ -1,6 +1,6 @@
 """Retries as experiments: which failure is tried again, what changes, and whom that blames. Pure."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -23,6 +23,7 @@ class AttemptFacts(NamedTuple):
     reason: str = ""  # Why it was not run.
     absent: bool = False  # This worker does not have the test.
     began: bool = True  # It got past its set-up.
+    lethal: str = ""  # The cause, if it killed, poisoned or hung its process.
     event: object = None  # The reset that ended it.
     card: str | None = None  # The card that was reset.
     bystander: bool = False  # That was none of its own.
@@ -57,6 +58,7 @@ class Trial:
     in_place: bool = False
     before: tuple[Case, ...] = ()  # Its group's earlier tests, which run again as controls.
     after: tuple[Case, ...] = ()  # Its group's later tests, which wait for it.
+    shares: bool = False  # It follows an ordinary failure, so other such reruns may have its process too.
     serves: "Trial | None" = None  # In such a control, the retry that it comes before.
 
 
@@ -70,11 +72,16 @@ class _Story:
 @dataclass
 class Retries:
     waiting: list[Trial] = field(default_factory=list)
+    reruns: deque[Trial] = field(default_factory=deque)  # Those that any slot may take, and that can wait.
     drained: set[str] = field(default_factory=set)
     strikes: defaultdict[str, list[Case]] = field(default_factory=lambda: defaultdict(list))
     _open: set[Trial] = field(default_factory=set)  # Device trials with no result yet.
     _struck_by: set[object] = field(default_factory=set)  # Resets.
     _stories: dict[Case, _Story] = field(default_factory=dict)
+
+    @property
+    def pending(self) -> int:
+        return len(self.waiting) + len(self.reruns)
 
     def after_failure(self, trial: Trial, facts: AttemptFacts, scene: Scene) -> Trial | None:
         """The retry that is due, if one is. The caller gives it its turn."""
@@ -87,6 +94,7 @@ class Retries:
             return None
         cards = frozenset({facts.card}) if facts.card else scene.cards
         retry = Trial(trial.case, kind, cards, not asked, trial.number + 1, facts.event)
+        retry.shares = kind == "rerun" and not facts.spoiled
         if kind != "rerun" and not story.experiment:
             story.experiment, story.scene = retry, scene
         if kind == "device":

@@ -4,13 +4,15 @@ Each public method is an event, takes the time, and returns the commands that fo
 """
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import MutableSequence, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
 from rocm_ci.results.model import FAILURES
+from rocm_ci.scheduling.breaker import Breaker
 from rocm_ci.scheduling.cases import Case, Unit, in_running_order, units_of, weigh
 from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start, Withdraw
+from rocm_ci.scheduling.density import Density
 from rocm_ci.scheduling.doubts import Doubts
 from rocm_ci.scheduling.retries import AttemptFacts, Retries, Scene, Trial
 from rocm_ci.scheduling.slots import Slot, SlotState
@@ -35,13 +37,16 @@ class Policy:
     lead: bool = True  # Workers may run ahead through quick tests.
     stand_by: bool = True  # An idle worker stays, in case another card's skip needs a second opinion.
     one_process: bool = False  # The tests run as they are given, with no retry, until their process ends.
+    stops_if_hopeless: bool = False
     batches: bool = (
         False  # A process is told all its tests as it starts. Its worker glues those that it takes.
     )
 
 
 class Scheduler:
-    def __init__(self, leases: Sequence[frozenset[str]], models: Sequence[str] = ()) -> None:
+    def __init__(
+        self, leases: Sequence[frozenset[str]], models: Sequence[str] = (), density: Density | None = None
+    ) -> None:
         """Makes a slot for each lease, which is given as its cards and their model."""
         self.slots = [Slot(number, cards) for number, cards in enumerate(leases)]  # Each with its queue.
         for slot in self.slots:
@@ -51,9 +56,11 @@ class Scheduler:
         self.halted = False  # Running tests finish, and no other begins.
         self.unsettled: int | None = None  # Tests that are owed an attempt. Unknown until they are listed.
         self._policy = Policy()
+        self._density = density  # Says how many of the slots work. Without it, all do.
         self._pool: deque[Unit] = deque()  # The work that no slot has taken, in running order.
         self._doubts = Doubts(self.slots)  # The skips that wait for a second card.
         self._ranks: dict[Case, int] = {}  # Each test's place in the collection.
+        self.breaker = Breaker((), 0, armed=False)
         self._timed = False  # Whether the tests' weights are seconds from the history.
         self._families: defaultdict[int, Family] = defaultdict(Family)  # Their hangs, which shorten limits.
         self._probing: set[str] = set()  # Cards whose probe is under way. They take no work meanwhile.
@@ -72,6 +79,8 @@ class Scheduler:
 
     def tick(self, now: float) -> list[Command]:
         """Gives work to idle slots, and starts the workers that are worth it. It is also the first event."""
+        if self._density:
+            self._park(self._density, now)
         self._plan_controls()
         if self._doubts:
             skips, lost = self._doubts.unanswerable()
@@ -102,6 +111,7 @@ class Scheduler:
             [list(cases)] if in_order else in_running_order(cases, len(self.slots), self._timed)
         )
         self.unsettled = len(cases)
+        self.breaker = Breaker(cases, sum(not slot.retired for slot in self.slots), policy.stops_if_hopeless)
         self._ranks = {case: rank for rank, case in enumerate(cases)}
         return self.tick(now)
 
@@ -134,6 +144,10 @@ class Scheduler:
         if trial.case.groups and not trial.in_place:
             del slot.company[len(slot.company) if trial.case.glued else 0 :]
             slot.company.append(trial.case)
+        if self._density and trial.kind == "first":
+            self._density.finished(trial.case.weight)
+            if facts.outcome in FAILURES and facts.blame == "contention":
+                self._density.contended(slot.since, now)
         self._judge(slot, trial, facts)
         slot.ran.append((trial.case, now))
         slot.state, slot.since, slot.barren_starts = SlotState.IDLE, now, 0
@@ -155,7 +169,8 @@ class Scheduler:
         """Empties a slot, and hands back a test that was not begun. A `lost` or `stuck` one is retired."""
         slot = self.slots[number]
         slot.barren_starts += faulty and not slot.ran
-        slot.retired |= lost or stuck or slot.barren_starts >= MAX_BARREN_STARTS
+        if lost or stuck or slot.barren_starts >= MAX_BARREN_STARTS:
+            slot.retired, slot.parked = True, False
         if stuck and self._policy.probes:
             self._probe(slot.cards)
         if slot.trial:
@@ -170,7 +185,7 @@ class Scheduler:
             slot.trial = None
         self.halted |= self._policy.one_process and bool(slot.ran)
         slot.ran.clear()
-        slot.company = []
+        slot.company, slot.reran = [], None
         slot.promised = 0
         slot.state, slot.since = SlotState.EMPTY, now
         return self.tick(now)
@@ -208,6 +223,11 @@ class Scheduler:
             self._give_up_replay(slot)
         if trial.kind == "control" or (trial.kind == "first" and self._is_doubted(slot, trial, facts)):
             return
+        if trial.kind == "first" and self.breaker.armed:
+            self.breaker.hear(
+                case, facts, slot.cards, len({one.cards for one in self.slots if not one.retired})
+            )
+            self.halted |= self.breaker.tripped
         family = self._families[case.family]
         if facts.outcome == "timeout":
             family.hung.add(case)
@@ -307,7 +327,9 @@ class Scheduler:
             return
         if grouped:
             retry.before, retry.after = tuple(slot.company[:-1]), slot.take_rest_of_group()
-        self.retries.waiting.append(retry)
+        plain = retry.kind == "rerun" and not grouped
+        retry.shares &= plain and self._policy.isolate == "worker"
+        (self.retries.reruns if plain else self.retries.waiting).append(retry)
 
     def _scene(self, slot: Slot) -> Scene:
         beside = [case for mate in slot.mates for case, ended in mate.ran if ended > slot.since]
@@ -323,10 +345,20 @@ class Scheduler:
         self._commands.append(Drain(card, witnesses, blindness))
         for slot in self.slots:
             slot.retired |= card in slot.cards
+            slot.parked &= card not in slot.cards
             if slot.retired and slot.trial and slot.state is not SlotState.RUNNING:
                 slot.trial.in_place = False
                 self.retries.waiting.insert(0, slot.trial)
                 slot.trial = None
+
+    def _park(self, density: Density, now: float) -> None:
+        """Keeps as many slots at work as the density says. The first are those that are spread best."""
+        usable = [slot for slot in self.slots if slot.parked or not slot.retired]
+        if self._pool or any(slot.queue for slot in usable):  # The last tests say nothing of throughput.
+            density.tick(all(slot.warm for slot in usable[: density.workers]), now)
+        for rank, slot in enumerate(usable):
+            committed = slot.amid_group or slot.replay or (slot.trial and slot.state is not SlotState.RUNNING)
+            slot.parked = slot.retired = rank >= density.workers and (slot.parked or not committed)
 
     def _plan_controls(self) -> None:
         """Once work runs out, tries each card that has one strike with a test that passed elsewhere."""
@@ -354,12 +386,12 @@ class Scheduler:
             return
         if self.unsettled is None or not self._probing.isdisjoint(slot.cards):
             return
-        if self.retries.waiting and not (slot.trial or slot.replay or slot.amid_group):
+        if self.retries.pending and not (slot.trial or slot.replay or slot.amid_group):
             self._reserve_retry(slot)
         if slot.replay:
             fit = True
         elif slot.trial:
-            fit = slot.trial.in_place or not slot.ran
+            fit = slot.trial.in_place or not slot.ran or self._may_share(slot, slot.trial)
         elif self._held(slot) or not (self._find_work(slot, now) or self._find_question(slot)):
             if not self._work_for(slot) and not self._stands_by(slot):
                 self._command(slot, SlotState.ENDING, Finish(slot.number), now)
@@ -380,7 +412,7 @@ class Scheduler:
 
     def _stands_by(self, slot: Slot) -> bool:
         """Whether an idle worker stays for a second opinion, which would otherwise cost a start."""
-        if not self._policy.stand_by or self.retries.waiting or self._held(slot):
+        if not self._policy.stand_by or self.retries.pending or self._held(slot):
             return False
         others = [other for other in self.slots if other is not slot]
         busy = [other for other in others if other.state is SlotState.RUNNING and other.is_peer_of(slot)]
@@ -389,6 +421,12 @@ class Scheduler:
 
     def _run_next(self, slot: Slot, now: float) -> None:
         slot.trial = trial = slot.next_trial(now)
+        if not trial.shares:
+            slot.reran = None
+        elif slot.reran is not None:
+            slot.reran.add(trial.case)
+        elif not slot.ran:
+            slot.reran = {trial.case}
         path, lead = trial.case.path, 0
         may_lead = self._policy.lead and self._policy.isolate != "test" and trial.kind == "first"
         if may_lead and slot.ran and slot.pace < SLOW_TEST / 2:
@@ -406,7 +444,18 @@ class Scheduler:
         isolate = self._policy.isolate
         return isolate == "test" or (isolate == "file" and last.path != case.path)
 
+    def _take_sample(self, slot: Slot) -> None:
+        """While nothing has worked, tests from all over the suite go first, to see if anything does."""
+        queues: list[MutableSequence[Case]] = [one.queue for one in self.slots if not one.warm or one is slot]
+        holders = {case: queue for queue in (*queues, *self._pool) for case in queue}
+        if case := self.breaker.sample(sorted(holders, key=self._ranks.__getitem__)):
+            holders[case].remove(case)
+            self._pool = deque(filter(None, self._pool))
+            slot.take([case, *slot.queue])
+
     def _find_work(self, slot: Slot, now: float) -> bool:
+        if self.breaker.wants_samples and not slot.ran:
+            self._take_sample(slot)
         if not slot.queue and self._pool:
             slot.take(self._pool.popleft())
         elif not slot.queue and (busiest := self._busiest(slot, now, WORTH_SHARING, warm=True)):
@@ -431,7 +480,7 @@ class Scheduler:
     def _worth_starting(self, slot: Slot, now: float) -> bool:
         if self.halted or slot.retired or not self._probing.isdisjoint(slot.cards) or self._kept_out(slot):
             return False
-        if self.retries.waiting and not slot.trial:
+        if self.retries.pending and not slot.trial:
             self._reserve_retry(slot)
         if self.unsettled is None or slot.trial or slot.queue:
             return True
@@ -452,7 +501,7 @@ class Scheduler:
     def _all_done(self) -> bool:
         busy = (
             self._pool
-            or self.retries.waiting
+            or self.retries.pending
             or any(slot.queue or slot.trial or slot.replay for slot in self.slots)
         )
         return self.halted or (self.unsettled is not None and not busy and not self._doubts)
@@ -465,6 +514,17 @@ class Scheduler:
                 self.retries.waiting.remove(trial)
                 slot.trial = trial
                 return
+        reruns = self.retries.reruns
+        if (
+            reruns
+            and not self._held(slot)
+            and (self._may_share(slot, reruns[0]) or self._suits(slot, reruns[0], free))
+        ):
+            slot.trial = reruns.popleft()
+
+    def _may_share(self, slot: Slot, trial: Trial) -> bool:
+        """Ordinary failures share a fresh process, in which each has one attempt."""
+        return trial.shares and slot.reran is not None and trial.case not in slot.reran
 
     def _suits(self, slot: Slot, trial: Trial, free: bool) -> bool:
         if trial.kind == "control":
@@ -475,7 +535,7 @@ class Scheduler:
             return False
         if trial.kind == "contention" and slot.mates:
             return free and all(mate.state is SlotState.EMPTY and not mate.trial for mate in slot.mates)
-        may_end_the_stage = 0 < self._policy.maxfail <= self._failures + len(self.retries.waiting)
+        may_end_the_stage = 0 < self._policy.maxfail <= self._failures + self.retries.pending
         return free or not slot.ran or may_end_the_stage or bool(trial.after and not slot.queue)
 
     def _rank(self, slot: Slot, trial: Trial) -> tuple[bool, bool]:

@@ -28,10 +28,12 @@ class Slot:
     state: SlotState = SlotState.EMPTY
     since: float = 0.0  # When it entered that state.
     retired: bool = False  # Its card was drained, or its workers cannot start.
+    parked: bool = False  # It is retired only for as long as the density is lower.
     blind: bool = False  # Its card skipped or lacked tests that another has, so its word counts for nothing.
     vouched: list[Case] = field(default_factory=list)  # The tests that were settled as fine on its word.
     company: list[Case] = field(default_factory=list)  # What its worker has run of the group in hand.
     replay: deque[Trial] = field(default_factory=deque)  # The controls left before a retry, and that retry.
+    reran: set[Case] | None = None  # While its worker has run nothing but reruns that share, their tests.
     starts: int = 0  # Of workers, so far.
     barren_starts: int = 0  # In a row: workers that ended by a fault before settling a test.
     trial: Trial | None = None  # Running, or reserved for its next fresh worker.
