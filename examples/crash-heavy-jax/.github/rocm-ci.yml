@@ -7,7 +7,6 @@ env:
 install: pip install --quiet pytest
 known-issues: .github/known-issues.yml
 timeout: 10m
-lazy: true # After a crash, a new worker imports only the files that it is handed.
 x-multi-gpu-files: &multi-gpu-files
   - tests/pjit_test.py
 stages:

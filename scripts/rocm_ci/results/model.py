@@ -63,6 +63,7 @@ class Attempt:
     bystander: bool = False  # Another card's reset ended it, so any later attempt takes its place.
     faults: tuple[Fault, ...] = ()  # Empty where its one fault has the attempt's own message and log.
     status: int | None = None  # The exit status of the program that ran this case, if it is known.
+    lazy: bool = False  # Its worker had imported only the files that it was handed.
 
     @property
     def all_faults(self) -> tuple[Fault, ...]:

@@ -3,7 +3,7 @@
 import gc
 import os
 from collections import defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,14 @@ import pytest
 
 from .channel import Channel
 from .listing import signature
-from .messages import Importing, Result, Uncollected
+from .messages import Candidates, Importing, Result, Spec, Uncollected
 from .outcome import failure_of, skip_reason
 
 _NEVER = 2**30
 
 
 class FileDiffersError(Exception):
-    """Imported by itself, the file has other tests or marks than in the whole collection."""
+    """Collected by itself, the file has other tests or marks than in the whole collection."""
 
 
 def file_of(node: Any) -> pytest.File | None:
@@ -29,12 +29,14 @@ def file_of(node: Any) -> pytest.File | None:
 
 
 class Collection:
-    def __init__(self, channel: Channel, lazy: bool, unimportable: Iterable[str]) -> None:
+    def __init__(self, channel: Channel, spec: Spec) -> None:
         self.uncollected: list[Uncollected] = []
         self.files: dict[str, list[pytest.Item | None]] = {}  # In the order of the supervisor's list.
+        self.whole = True  # No file was put off.
         self._channel = channel
-        self._unimportable = set(unimportable)
-        self._deferring = lazy
+        self._unimportable = set(spec.unimportable)
+        self._deferring = spec.lazy or spec.sample is not None
+        self._builds_late = spec.builds_late
         self._deferred: dict[str, list[pytest.Collector]] = defaultdict(list)
         self._items: dict[str, list[pytest.Item]] = defaultdict(list)
         self._importing: str | None = None
@@ -49,6 +51,7 @@ class Collection:
             config.args[:] = dict.fromkeys(self._whole_if_unimportable(arg) for arg in config.args)
         self._named = {Path(arg.partition("::")[0]).name for arg in config.args if "::" in arg}
         self._deferring &= not (self._named and config.option.pyargs)
+        self._builds_late &= not self._named
         # Collection makes many objects and frees few, so the garbage collector need never look at them.
         thresholds = gc.get_threshold()
         gc.set_threshold(_NEVER, *thresholds[1:])
@@ -57,7 +60,8 @@ class Collection:
             gc.set_threshold(*thresholds)
         gc.collect()
         gc.freeze()
-        self._deferring = False
+        self._deferring = self._builds_late = False
+        self.whole = not self._deferred
         self._announce(None)
         for item in session.items:
             self._items[str(item.path)].append(item)
@@ -81,7 +85,30 @@ class Collection:
             self._deferred[path].append(collector)
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         self._announce(path, file.nodeid)
+        if self._builds_late and type(collector) is pytest.Module and not _wants_every_item(collector.config):
+            self._only_import(collector)
         return None
+
+    def _only_import(self, module: pytest.Module) -> None:
+        """Stands in for its `collect` once, so that pytest reports an import's error or skip as ever."""
+
+        def collect() -> list[pytest.Item]:
+            del vars(module)["collect"]
+            module.obj  # noqa: B018 - This imports it.
+            self._deferred[str(module.path)].append(module)
+            return []
+
+        vars(module)["collect"] = collect
+
+    def try_sample(self, session: pytest.Session, number: int) -> None:
+        """Imports one file: the last for number 0, then the middle one, then those at the quarters."""
+        paths = list(self._deferred)[::-1]
+        self._channel.send(Candidates(len(paths)))
+        if paths:
+            bits = len(paths).bit_length()
+            spread = (int(f"{step:0{bits}b}"[::-1], 2) * len(paths) >> bits for step in range(2**bits))
+            for node in self._deferred[paths[list(dict.fromkeys(spread))[number % len(paths)]]]:
+                list(session.genitems(node))
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
     def pytest_survive_exit(self, collector: pytest.Collector) -> Generator[None, Any, None]:
@@ -118,10 +145,10 @@ class Collection:
             session.config.hook.pytest_collection_modifyitems(
                 session=session, config=session.config, items=items
             )
-            if signature(items) != expected:
-                raise FileDiffersError
-            self._items[path] = items
+            self._items[path] += items
             session.items += items
+        if not self.whole and path not in self.files and signature(self._items[path]) != expected:
+            raise FileDiffersError
         self.files[path] = match(ids, self._items[path])
 
     def _announce(self, path: str | None, name: str = "") -> None:
@@ -129,6 +156,13 @@ class Collection:
         if path != self._importing:
             self._importing = path
             self._channel.send(Importing(path, name))
+
+
+def _wants_every_item(config: pytest.Config) -> bool:
+    """Whether a plugin looks at the finished collection. No signature would show what it makes of it."""
+    hooks = config.hook.pytest_collection_finish.get_hookimpls()
+    modules = (hook.function.__module__ or "" for hook in hooks)
+    return any(not module.startswith(("_pytest.", f"{__package__}.")) for module in modules)
 
 
 def match(ids: list[str], items: list[pytest.Item]) -> list[pytest.Item | None]:

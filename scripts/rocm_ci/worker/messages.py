@@ -28,6 +28,8 @@ class Spec(NamedTuple):
     peers: int = 1  # How many processes run the stage's tests at once.
     seed: int = 0  # For a plugin that shuffles.
     controls: bool = False  # It is the controller session, which runs no test.
+    builds_late: bool = False  # It imports every file, but builds the items only of those that it is handed.
+    sample: int | None = None  # It only tries whether one file can be imported. Each number picks another.
 
 
 class ListTests(NamedTuple):
@@ -155,6 +157,12 @@ class Importing(NamedTuple):
     id: str
 
 
+class Candidates(NamedTuple):
+    """How many files a worker could choose its sample from."""
+
+    number: int
+
+
 class Failure(NamedTuple):
     """One failed phase or subtest, with what it alone showed."""
 
@@ -208,6 +216,7 @@ class Collected(NamedTuple):
     uncollected: list[Uncollected]
     size: int  # How many tests it has.
     digest: int  # Of their ids.
+    whole: bool = True  # It has put off no file.
 
 
 class Marks(NamedTuple):

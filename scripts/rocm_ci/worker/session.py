@@ -57,7 +57,7 @@ class Session:
     def __init__(self, channel: Channel, spec: Spec, node: Node) -> None:
         self._channel = channel
         self._spec = spec
-        self._collection = Collection(channel, spec.lazy, spec.unimportable)
+        self._collection = Collection(channel, spec)
         self._recorder = Recorder(channel, spec.test_dir, node)
         self.interrupted = False  # Only the controller is ever told to end so.
         self._environ = os.environ
@@ -95,7 +95,12 @@ class Session:
         self._report_visibility()
         self._runtime.look(now=True)
         items = session.items
-        self._channel.send(messages.Collected(self._collection.uncollected, len(items), digest(items)))
+        collection = self._collection
+        if self._spec.sample is not None:
+            collection.try_sample(session, self._spec.sample)
+        self._channel.send(
+            messages.Collected(collection.uncollected, len(items), digest(items), collection.whole)
+        )
         while not isinstance(order := self._channel.receive(), messages.Finish):
             if isinstance(order, messages.ListTests):
                 self._channel.send(list_tests(session))

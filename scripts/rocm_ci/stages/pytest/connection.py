@@ -73,6 +73,7 @@ class Line:
         self.output = output
         self.permits = Permits()
         self.hung_up = False
+        self.unread: list[object] = []  # Messages that were received early, and put back.
         self._captures: list[int] = []  # pytest's capture files: the session's two, then a capfd's.
         self._inbox: list[bytes] = []
         self._outbox = bytearray()
@@ -101,6 +102,8 @@ class Line:
 
     def receive(self) -> Iterator[object]:
         """The messages that have arrived."""
+        early, self.unread = self.unread, []
+        yield from early
         while (lines := self._read_lines()) is not None:
             for line in lines:
                 try:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rocm_ci.gpus.leases import SHARING
+from rocm_ci.gpus.leases import CPU_WORKER_BYTES, SHARING
 from rocm_ci.processes.commands import TICK, end_all
 from rocm_ci.results.model import TestKey
 from rocm_ci.runner.context import CutShortError, StageContext
@@ -20,10 +20,15 @@ from rocm_ci.stages.pytest.connection import Connection, make_room_for
 from rocm_ci.stages.pytest.controller import Controller
 from rocm_ci.stages.pytest.faults import Faults
 from rocm_ci.stages.pytest.ranks import Ranks
+from rocm_ci.stages.pytest.sampling import Sampling
+from rocm_ci.stages.pytest.spares import Headroom, Spare
 from rocm_ci.stages.pytest.suite import Suite
 from rocm_ci.stages.pytest.views import Views
 from rocm_ci.stages.pytest.worker import OtherWorkerCountError, PytestWorker, Shared
+from rocm_ci.text import count
 from rocm_ci.worker.messages import Coverage, Spec
+
+_RECURRING = 2  # Deaths, after which replacements are started ahead.
 
 
 def run(context: StageContext) -> None:
@@ -49,13 +54,14 @@ class PytestExecutor:
     def __init__(self, context: StageContext, follow_flag: bool = False) -> None:
         suite = Suite(context)
         controller = Controller(context, suite, self._start_controller)
-        self.shared = Shared(context, suite, Faults(context), Views(context), controller)
+        self.shared = Shared(context, suite, Faults(context), Views(context), controller, Sampling(context))
         self._context = context
         self._follow_flag = follow_flag
         self._run_id = uuid.uuid4().hex
         self._spawned = 0
-        # By slot: the next interpreter, started early. It loads nothing of the project's, so opens no GPU.
+        # By slot: the next interpreter, started early. Unless it is a spare, it opens no GPU.
         self._standbys: dict[int, tuple[int, Connection | Ranks]] = {}
+        self._headroom = Headroom(context.host.real_share.cpus)
         make_room_for(len(context.leases) * (context.stage.ranks or 1))
 
     @property
@@ -64,30 +70,80 @@ class PytestExecutor:
 
     def start(self, slot: int, is_replacement: bool) -> PytestWorker:
         shared = self.shared
-        if slot in self._standbys and self._standbys[slot][1].process.finished():
-            self._standbys.pop(slot)[1].close()
+        if slot in self._standbys and not self._standby_is_fit(slot):
+            self._drop_standbys([slot])
         number, connection = self._standbys.pop(slot) if slot in self._standbys else self._spawn(slot)
+        spec = self._worker_spec(number, slot, is_replacement)
+        if (sample := shared.sampling.next_sample()) is not None:
+            spec = spec._replace(sample=sample)
+        worker = PytestWorker(shared, number, slot, connection, spec)
+        if is_replacement:  # One restart is seldom the last.
+            self._stand_by(slot)
+        return worker
+
+    def _worker_spec(self, number: int, slot: int, is_replacement: bool) -> Spec:
+        shared, stage = self.shared, self._context.stage
         # Even with `lazy`, two cards collect everything, so that neither is taken at its word.
         leases = self._context.leases
         second = next(
             (number for number, one in enumerate(leases) if not one.cards & leases[0].cards and one.cards), 0
         )
         lists = (shared.suite.files is None or not is_replacement) and slot in (0, second)
-        lazy = self._context.stage.lazy and not lists and slot not in shared.eager_slots
-        worker = PytestWorker(shared, number, slot, connection, self._spec(number, lazy))
-        if is_replacement:  # One restart is seldom the last.
-            self._standbys[slot] = self._spawn(slot)
-        return worker
+        lazy = stage.lazy and not lists and slot not in shared.eager_slots
+        known = is_replacement and shared.suite.files is not None and shared.views.agree_on(slot)
+        builds_late = known and shared.builds_late and not (stage.lazy or stage.ranks)
+        return self._spec(number, lazy)._replace(builds_late=builds_late)
+
+    def _stand_by(self, slot: int) -> None:
+        """Starts the slot's next interpreter. Where crashes recur and there is room, it imports ahead."""
+        context, shared = self._context, self.shared
+        busy = {device for worker in shared.workers for device in worker.lease.devices}
+        sparse = 0 < len(busy) < len(context.host.gpus)  # There is less than a worker to a card.
+        cramped = context.host.real_share.memory_bytes < 2 * len(context.leases) * CPU_WORKER_BYTES
+        wanted = shared.deaths >= _RECURRING and not (sparse or cramped or context.stage.ranks)
+        ahead = wanted and self._headroom.claim()
+        number, connection = self._standbys[slot] = self._spawn(slot, ahead)
+        if ahead and isinstance(connection, Connection):
+            spec = self._worker_spec(number, slot, is_replacement=True)
+            shared.spares[slot] = Spare(connection, spec, context.resets.heard)
+            connection.send(spec)
+
+    def _standby_is_fit(self, slot: int) -> bool:
+        (number, connection), spare = self._standbys[slot], self.shared.spares.get(slot)
+        if spare and spare.resets != self._context.resets.heard:
+            return False
+        outdated = spare and spare.spec != self._worker_spec(number, slot, is_replacement=True)
+        return not (outdated or connection.process.finished())
+
+    def _drop_standbys(self, slots: list[int]) -> None:
+        end_all([self._standbys[slot][1].process for slot in slots])
+        for slot in slots:
+            self._standbys.pop(slot)[1].close()
+            if spare := self.shared.spares.pop(slot, None):
+                self.shared.controller.worker_ended(spare.spec.name, "")
 
     def conclude(self) -> None:
+        stage, journal = self._context.stage, self._context.journal
+        if results := len(self.shared.lazy_results):
+            journal.label(
+                f"With `lazy`, {count(results, 'result')} of {stage.name} came from workers that had not "
+                "imported every file, which can change an outcome. results.json marks those attempts `lazy`."
+            )
+        if (
+            stage.isolate == "file"
+            and not (stage.lazy or stage.ranks)
+            and len(self.shared.suite.files or ()) > 1
+        ):
+            journal.notice(
+                "With `isolate: file`, every process imports every file, so the suite is imported once for "
+                "each file. If no file depends on another's import, `lazy: true` (or `--lazy`) avoids that."
+            )
         self.shared.faults.record(self.shared.views.blind)
         self.shared.views.record()
 
     def close(self) -> None:
+        self._drop_standbys(list(self._standbys))
         self.shared.controller.finish()
-        end_all([connection.process for _, connection in self._standbys.values()])
-        for _, connection in self._standbys.values():
-            connection.close()
         if self.shared.coverage_files:
             self._context.facts.coverage_files += self.shared.coverage_files
             self._context.facts.coverage = partial(_report_coverage, self._context, self)
@@ -140,8 +196,10 @@ class PytestExecutor:
             seed=self._context.journal.execution.seed,
         )
 
-    def _spawn(self, slot: int) -> tuple[int, Connection | Ranks]:
+    def _spawn(self, slot: int, is_spare: bool = False) -> tuple[int, Connection | Ranks]:
         context, (number, env) = self._context, self._next_worker(slot)
+        if is_spare:
+            env |= SHARING
         if context.stage.ranks:
             return number, Ranks(context, env)
         return number, Connection(context.project.python, env, context.plan.core_dumps, context.directory)

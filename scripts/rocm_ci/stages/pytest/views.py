@@ -31,6 +31,10 @@ class Views:
         view.slots.add(slot)
         return view
 
+    def agree_on(self, slot: int) -> bool:
+        """Whether there is just one collection, so that this slot's next worker need not give its own."""
+        return len(self._views) <= 1 and all(slot in view.slots for view in self._views.values())
+
     def newly_blind(self) -> Iterator[Blind]:
         """The slots that have fewer tests than a card of their model. Only a listed view can convict."""
         for view in self._views.values():

@@ -13,7 +13,7 @@ from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.leases import escape
 from rocm_ci.gpus.visibility import ROCR, hip_variable
 from rocm_ci.processes.process import describe_status, signal_name
-from rocm_ci.results.model import FAILURES, Attempt, Fault, Outcome
+from rocm_ci.results.model import FAILURES, Attempt, Fault, Outcome, TestKey
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.endings import Ending, attempt_of, section
 from rocm_ci.runner.executor import Blind, Event, Halt, Ready, State, Worker
@@ -25,6 +25,8 @@ from rocm_ci.stages.pytest.connection import Connection
 from rocm_ci.stages.pytest.controller import Controller
 from rocm_ci.stages.pytest.faults import Faults, last_error
 from rocm_ci.stages.pytest.ranks import Ranks
+from rocm_ci.stages.pytest.sampling import Sampling
+from rocm_ci.stages.pytest.spares import Spare
 from rocm_ci.stages.pytest.suite import Suite
 from rocm_ci.stages.pytest.views import View, Views
 from rocm_ci.text import duration, join_cut
@@ -52,6 +54,11 @@ class Shared:
     faults: Faults
     views: Views
     controller: Controller
+    sampling: Sampling
+    spares: dict[int, Spare] = field(default_factory=dict)  # By slot.
+    deaths: int = 0  # Of workers in a test.
+    builds_late: bool = True  # Until a file that was built late came out differently.
+    lazy_results: set[TestKey] = field(default_factory=set)
     notices: set[str] = field(default_factory=set)
     lister: "PytestWorker | None" = None  # The live worker that has been asked for the collection.
     workers: "set[PytestWorker]" = field(default_factory=set)
@@ -86,7 +93,10 @@ class PytestWorker(Worker):
         # What would explain its exit.
         self._broken = self._exits_early = self._differed = False
         shared.workers.add(self)
-        connection.send(spec)
+        if spare := shared.spares.pop(slot, None):
+            self._wants_input = spare.wants_input
+        else:
+            connection.send(spec)
 
     def run(self, order: Run) -> None:
         case, files = order.trial.case, self._shared.suite.files or {}
@@ -139,6 +149,8 @@ class PytestWorker(Worker):
     # What it says.
 
     def hear(self) -> Iterator[Event]:
+        if spare := self._shared.spares.get(self.slot):
+            spare.pump(self._shared.controller)
         self._connection.flush()
         for message in self._connection.receive():
             if self.state in (State.OVERDUE, State.DISMISSED):
@@ -152,6 +164,8 @@ class PytestWorker(Worker):
                 self._note_settings(message)
                 self._note_progress(message)
                 yield from self._events_of(message)
+        if self._spec.sample is not None and self._shared.sampling.over and self.state is State.STARTING:
+            self.dismiss()  # It has imported out of order, so it runs no test.
         if self._wants_input and self.state is State.STARTING:
             self.enter(State.STARTING)  # The controller has a limit of its own.
             if (data := self._shared.controller.input_for(self._spec.name)) is not None:
@@ -234,7 +248,10 @@ class PytestWorker(Worker):
 
     def _note_progress(self, message: object) -> None:
         match message:
+            case messages.Candidates(number):
+                self._shared.sampling.candidates = number
             case messages.Importing(path):
+                self._shared.sampling.over |= self._importing is not None  # That file did not end it.
                 self._importing = message if path else None
                 self.enter(self.state if not self.trial else State.PREPARING if path else State.TESTING)
             case messages.Uncollected() if self._shared.suite.files is None:
@@ -264,16 +281,18 @@ class PytestWorker(Worker):
     def _events_of(self, message: object) -> Iterator[Event]:
         shared = self._shared
         match message:
-            case messages.Collected(uncollected, size, digest):
+            case messages.Collected() if self._spec.sample is not None:
+                shared.sampling.over = True
+            case messages.Collected(uncollected, size, digest, whole):
                 self._unlisted = list(map(self._unlisted_from, uncollected))
                 self._faults.collected(self._unlisted, self.devices, self.slot)
                 # One that left files out, or has yet to import them, has no whole collection to compare.
-                if not self._spec.lazy and not self._spec.unimportable:
+                if whole and not self._spec.lazy and not self._spec.unimportable:
                     self._view = shared.views.add(self.slot, size, digest, self._unlisted)
                 self._waits = True
             case messages.Listed():
                 first, shared.lister = shared.suite.files is None, None
-                self._was_first = first
+                self._was_first, shared.sampling.over = first, True
                 left_out = frozenset(self._spec.unimportable)
                 listing = shared.suite.read(
                     message, self._faults.listed(self._unlisted, left_out) if first else []
@@ -308,7 +327,9 @@ class PytestWorker(Worker):
             raise UnsoundError("--collect-only runs no test. Use pytest itself to list the tests.")
 
     def _hand_back(self, file_differs: bool) -> None:
-        if file_differs and self.trial:
+        if file_differs and self._spec.builds_late:
+            self._shared.builds_late, self._differed = False, True
+        elif file_differs and self.trial:
             if not self._shared.eager_slots:
                 name = self.trial.case.key[0].partition("::")[0]
                 self._context.journal.notice(
@@ -333,6 +354,7 @@ class PytestWorker(Worker):
             "XFailed" in result.error or "[NOTRUN]" in result.message
         )
         ending.reports = result.reports
+        self._mark_if_lazy(ending.said)
         ending.spoils = self._connection.broken_up
         at_most = time.monotonic() - self.began  # A test may have tampered with the worker's clock.
         ending.said.seconds = at_most if result.seconds is None else min(max(result.seconds, 0), at_most)
@@ -343,6 +365,11 @@ class PytestWorker(Worker):
         if self._context.project.sanitizer:
             ending.report = take_reports(self.reports)
         return ending
+
+    def _mark_if_lazy(self, attempt: Attempt) -> None:
+        if self._spec.lazy and self.trial and not isinstance(self._connection, Ranks):
+            attempt.lazy = True
+            self._shared.lazy_results.add(self.trial.case.key)
 
     # How it ends.
 
@@ -365,6 +392,7 @@ class PytestWorker(Worker):
             self._blame_no_test(f"in a module's teardown, after {self.trial.case.key[0]}")
             return self._reported(self._provisional)
         elif self.trial and phase is not Phase.BETWEEN_TESTS:
+            self._shared.deaths += 1
             return self._lost(f"in {phase.name.lower()}", phase.name.lower())
         elif self.doing is not State.FINISHING:
             self._blame_no_test("between tests")
@@ -386,9 +414,12 @@ class PytestWorker(Worker):
         """Records a start that failed, and returns whether starting again may well fail."""
         if self._importing and (path := self._importing.path):
             name = self._importing.id or self._relative(path)
-            return self._faults.failed_to_import(
-                Unlisted(name, path, *attempt_of(self._lost(f"while importing {name}", "import")))
-            )
+            entry = Unlisted(name, path, *attempt_of(self._lost(f"while importing {name}", "import")))
+            sampling, is_sample = self._shared.sampling, self._spec.sample is not None
+            sampling.failed(path, entry.attempt, self.lease, is_sample)
+            sampling.stop_if_hopeless((one.lease for one in self._shared.workers), entry.log)
+            # A sample may have failed only for want of the files before it.
+            return not is_sample and self._faults.failed_to_import(entry)
         if self._connection.status == _USAGE_ERROR and not self._broken and self._shared.suite.files is None:
             self._context.facts.misused = True
             output = self._connection.output.text()
@@ -411,6 +442,7 @@ class PytestWorker(Worker):
         """The ending of its process, with all that it left."""
         said = Attempt("crashed", self.waited, devices=self.devices, worker=self.number, slot=self.slot)
         said.pid, said.phase = self._process.pid, phase
+        self._mark_if_lazy(said)
         remarks = all_said(self.reports)
         ending = Ending(said, report=take_reports(self.reports), left_files=True)
         if hang := self.hang:
