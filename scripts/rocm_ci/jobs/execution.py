@@ -52,6 +52,9 @@ def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, comm
         image=plan.image,
         directory=str(directory),
         repository=str(root or directory),
+        url=f"{os.environ.get('GITHUB_SERVER_URL', 'https://github.com')}/{name}"
+        if (name := os.environ.get("GITHUB_REPOSITORY"))
+        else None,
         host=host.name,
         pid=os.getpid(),
         arch=",".join(sorted({gpu.arch for gpu in host.gpus})) or None,

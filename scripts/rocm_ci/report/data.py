@@ -115,6 +115,8 @@ def _attempt(attempt: Attempt) -> Json:
         for name in ("phase", "files", "location", "properties", "shortened", "experiment", "bystander"):
             if value := getattr(attempt, name):
                 entry[name] = value
+    if attempt.lazy:
+        entry["lazy"] = True
     return entry
 
 

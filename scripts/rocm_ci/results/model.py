@@ -123,6 +123,7 @@ class Execution:
     image: str | None = None
     directory: str = ""  # Where the project's commands ran.
     repository: str = ""  # The root of its checkout.
+    url: str | None = None  # Of the repository, where it is known.
     host: str = ""
     pid: int | None = None
     arch: str | None = None  # None on a host without GPUs.
