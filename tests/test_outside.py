@@ -17,6 +17,7 @@ def environment(tool, folder, python, *packages):
     return folder / "bin/python"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("package", "at_least"),
     [("numpy.polynomial", 500), pytest.param("numpy", 40_000, marks=pytest.mark.full)],

@@ -194,6 +194,7 @@ def test_triage_refuses_wrong_usage(project, arguments):
     assert (run.code, run.stdout) == (2, ""), run
 
 
+@pytest.mark.full
 def test_huge_and_oddly_encoded_logs_are_triaged_under_caps_on_memory_and_time(project):
     project.write(
         {"logs/huge/error.txt": "start\n", "logs/odd/error.txt": "", "logs/long/error.txt": "a/" * 10**6}

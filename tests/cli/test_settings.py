@@ -54,7 +54,7 @@ def test_a_local_job_has_all_stages_and_requires_gpus_only_when_told():
     assert job_plan("require-gpus: true").require_gpus
     plan = job_plan(config, "--stage", "x", "--shard", "2/4")
     assert (plan.job_id().title, plan.narrowed) == ("a (x, shard 2/4)", True)
-    with pytest.raises(UsageError, match="y is not one"):
+    with pytest.raises(UsageError, match="their tests, not y"):
         job_plan(config, "--shard", "1/2")
     with pytest.raises(UsageError, match="runs one mode"):
         job_plan(config, "--mode", "a,b")

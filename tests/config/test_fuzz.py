@@ -109,6 +109,7 @@ def _check(found):
             )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("libyaml", [True, False], ids=["usual", "without libyaml"])
 def test_damaged_configs(libyaml, monkeypatch):
     if not libyaml:

@@ -172,7 +172,7 @@ def test_shards_count_from_one(text):
         ("just words", 1, "expected `key: value` pairs"),
         ("modes: {m: {sanitizer: adress}}", 1, "Did you mean 'address'?"),
         ("modes:\n  m:\n    stages:\n      multi_gpu: {args: -x}", 4, "Did you mean 'multi-gpu'?"),
-        ("stages:\n  a: {timeout: 5}", 2, "exactly one of pytest, run and bazel, but this has none"),
+        ("stages:\n  a: {timeout: 5}", 2, "scripts, bazel, but this has none"),
         ("stages:\n  a: {pytest: t, run: x}", 2, "this has pytest and run"),
         ('stages:\n  a: {run: ""}', 2, "Say what the stage runs"),
         ("stages:\n  a:\n    run: x\n    args: -x", 4, "means nothing to a `run` stage"),

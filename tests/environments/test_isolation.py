@@ -60,6 +60,7 @@ def seen_by(project, image, *commands, **keys):
     return (project.path / "seen").read_text().splitlines()
 
 
+@pytest.mark.full
 def test_only_a_build_without_isolation_sees_the_image(project, image, tool):
     uv = f"{tool('uv')} --offline --no-cache"
     commands = PIP_WHEEL, f"{PIP_WHEEL} --no-build-isolation", f"{uv} build --wheel", f"{uv} pip install ."

@@ -45,6 +45,7 @@ def test_all():
 ONE_MODE = ["--var", f"MODES=py{PYTHON}"]
 
 
+@pytest.mark.full
 def test_green_on_a_healthy_suite_and_the_next_run_gets_its_history_and_cache(caller, github):
     config = "cache: deps\nsetup: mkdir -p deps; echo $GITHUB_RUN_ID >> deps/runs; echo runs $(cat deps/runs)"
     sha = caller.commit({WORKFLOW: CALLER, CONFIG: config, "tests/test_a.py": HEALTHY})
@@ -113,6 +114,7 @@ def test_pull_request_target_is_refused_before_the_checkout(caller, github):
     assert (run.started, github.requests) == (set(), [])
 
 
+@pytest.mark.full
 def test_a_caller_that_uses_every_input(caller):
     config = f"""
     modes: {{main: {{python: {PYTHON}}}, other: {{}}}}

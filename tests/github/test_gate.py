@@ -222,6 +222,7 @@ def test_annotations_point_at_the_failing_line_and_nothing_else_is_a_command(run
     assert outside.startswith("::error title=") and "##[" not in log
 
 
+@pytest.mark.full
 def test_many_causes_stay_within_githubs_limits(run, github):
     deliver_failures(run, 600, log_size=300)
     result = run.report("test=failure")

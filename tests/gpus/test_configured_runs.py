@@ -7,6 +7,8 @@ import pytest
 from rocm_ci.gpus.topology import RENDER_GRANT, VARIABLE_GRANT
 from support.hosts import write_host
 
+pytestmark = pytest.mark.sampled
+
 SUITE = """
     import os, pytest
 

@@ -15,6 +15,8 @@ from support.builds import FOUR_GPUS
 from support.oracle import Oracle
 from support.processes import wait_until
 
+pytestmark = pytest.mark.sampled
+
 KNOWN = "rocfft_plan_create failed"
 HELPERS = f"""
 import json, os, time, pytest

@@ -9,6 +9,8 @@ import pytest
 from support.builds import FOUR_GPUS, configure
 from support.processes import wait_until
 
+pytestmark = pytest.mark.sampled
+
 WAITS = """
 import os, time
 def wait():
@@ -60,6 +62,7 @@ def test_the_check_of_instrumentation_is_owed(project):
     assert done.code == 1 and "no instrumented code" in done.red_problems[0], done
 
 
+@pytest.mark.full
 def test_instrumentation_is_judged_for_each_stage_over_its_shards(project):
     build = "echo 'int f;' | cc -x c $CFLAGS -shared -fPIC - -o libf.so $LDFLAGS"
     stages = {"loads": {"pytest": "test_a.py", "workers": 1}, "bare": {"pytest": "test_b.py", "workers": 1}}
@@ -90,6 +93,7 @@ def test_unlike_shards_do_not_merge(project, flags, words):
     assert merged.code == 3 and words in merged.red_problems[0], merged
 
 
+@pytest.mark.full
 def test_a_shard_that_never_listed_keeps_its_split(project):
     tests = "".join(f"def test_{n}(): time.sleep({0.3 * (n == 3)})\n" for n in range(6))
     project.write({"test_a.py": f"{WAITS}wait()\n{tests}", "started": ""})

@@ -165,6 +165,7 @@ def test_a_rerun_that_skips_the_stage_clears_no_problem(project):
     assert "SIGABRT" in done.red_problems[0]
 
 
+@pytest.mark.full
 def test_a_rerun_judges_coverage_again(project):
     project.write({"lib.py": "def unused():\n    return 1"})
     args = ["--", "-p", "pytest_cov", "--cov=lib", "--cov-fail-under=95"]

@@ -34,6 +34,7 @@ def test_an_empty_multi_gpu_stage_points_at_the_skips(project):
     assert "needs two devices" in (done.folder / "summary.md").read_text()
 
 
+@pytest.mark.full
 def test_narrowing_to_a_test_that_does_not_exist_is_never_green(project):
     project.write({"test_a.py": "def test_a(): pass\ndef test_ab(): assert 0"})
     for stage in ([], ["--stage", "single-gpu"]):

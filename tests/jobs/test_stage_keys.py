@@ -11,6 +11,8 @@ from rocm_ci.results.journal import Journal
 from rocm_ci.results.model import Execution
 from support.builds import FOUR_GPUS, configure
 
+pytestmark = pytest.mark.sampled
+
 ONE_GPU = {**FOUR_GPUS, "ROCR_VISIBLE_DEVICES": "0"}
 MULTI = {"pytest": "", "gpus": "all", "min-gpus": 2, "too-few-gpus": "skip"}
 
@@ -73,6 +75,7 @@ def test_a_runner_that_lost_all_its_gpus_skips_nothing(project):
     assert run(project, env={**FOUR_GPUS, "ROCR_VISIBLE_DEVICES": ""}).code == 3
 
 
+@pytest.mark.full
 def test_one_skipped_shard_makes_the_whole_unsound(project):
     configure(project, {"multi": MULTI}).write({"test_a.py": "def test_a(): pass\ndef test_b(): pass"})
     run(project, "--shard", "1/2", "--out", "one")

@@ -6,6 +6,8 @@ import pytest
 
 from support.builds import configure
 
+pytestmark = pytest.mark.sampled
+
 KNOWN = "rocfft_plan_create failed"
 HOLES = f"""
 import ctypes, os, time, unittest, pytest
@@ -156,6 +158,7 @@ def test_a_case_is_not_judged_by_the_output_of_others(project):
     assert done.blocking == {"new", "terse"}
 
 
+@pytest.mark.full
 def test_a_rule_for_one_assertion_covers_no_other_and_no_death(project, gtest_flags):
     source = """
         #include <csignal>

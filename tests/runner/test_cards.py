@@ -11,6 +11,8 @@ import pytest
 from support.builds import configure
 from support.hosts import write_host
 
+pytestmark = pytest.mark.sampled
+
 HOST = {"ROCM_CI_SYSROOT": "4xmi300x"}
 HEAD = """
 import os, pathlib, time, pytest
@@ -169,6 +171,7 @@ def test_a_card_is_probed_again_after_a_fault(project):
     assert "its probe exited with status 1" in done.results["problems"][0]["message"]
 
 
+@pytest.mark.full
 def test_a_hanging_family_is_cut_short_until_it_is_rerun(project):
     source = f"""{HEAD}
 def make(n):

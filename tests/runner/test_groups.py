@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.sampled
+
 STEPS = """
 import os, pytest
 def first_time():

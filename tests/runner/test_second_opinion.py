@@ -7,6 +7,8 @@ import pytest
 from support.builds import FOUR_GPUS
 from support.processes import wait_until
 
+pytestmark = pytest.mark.sampled
+
 # The framework cannot see the card SICK, and says so at once. On the others it takes a while to start.
 HEAD = """
 import os, pathlib, time, pytest
@@ -90,6 +92,7 @@ def test_a_skip_that_its_group_causes_drains_no_card(project):
     assert (done.totals, done.results["problems"]) == ({"passed": 1, "skipped": 1}, []), done
 
 
+@pytest.mark.full
 def test_a_blind_card_does_not_deal_the_shards(project):
     project.write({"test_a.py": HEAD + BLINDNESS["fewer"]})
     for n in (1, 2):

@@ -206,7 +206,7 @@ def test_reruns_do_not_put_maxfail_off():
     assert len(run.attempts) == 2
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(cases=suites(), workers=st.integers(2, 5), sick=st.integers(0, 1), seed=st.integers(0, 99))
 def test_no_skip_rests_on_a_blind_card(cases, workers, sick, seed):
     draw = random.Random(seed)

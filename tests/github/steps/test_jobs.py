@@ -79,6 +79,7 @@ def test_shards_cover_the_suite_once_and_a_lost_one_is_rerun(configure, new_run,
     assert (again.report().code, ran(tmp_path)) == (0, "xyz")
 
 
+@pytest.mark.full
 def test_a_stage_needs_one_on_another_runner(configure, new_run, tmp_path):
     configure(
         "stages:\n  one: {pytest: tests, runner: one-gpu}\n  all: {run: printf w >> ../ran, needs: one}"
@@ -108,6 +109,7 @@ def test_a_needed_job_that_delivered_nothing_counts_as_red(configure, new_run, t
     assert ran(tmp_path) == ""
 
 
+@pytest.mark.full
 def test_wheels_are_built_once_and_reruns_get_the_same(configure, new_run, project, tmp_path):
     configure(
         "build: {run: printf b >> ../ran; python make_wheel.py, wheels: '*.whl', runner: cpu}\n"
@@ -411,6 +413,7 @@ def test_a_dispatch_that_changes_what_the_check_means_posts_nothing(new_run, typ
     assert run.plan().json("record")["narrowed"] == narrowed
 
 
+@pytest.mark.full
 def test_shards_that_skipped_every_test_hold_back_a_stage_that_needs_them(configure, new_run, project):
     configure("stages: {unit: {pytest: tests, shards: 2}, later: {run: touch ran, needs: unit}}")
     project.write({"tests/conftest.py": "import pytest\ndef pytest_runtest_setup(): pytest.skip()"})

@@ -12,6 +12,8 @@ from _pytest.config import _prepareconfig
 from rocm_ci.worker.replaced import HONOURED_KEYS, HONOURED_OPTIONS
 from support.builds import FOUR_GPUS
 
+pytestmark = pytest.mark.sampled
+
 HEARS = """
 import os
 def note(*words): print(*words, file=open("heard", "a"))

@@ -13,6 +13,8 @@ import pytest
 
 from support.processes import running_in, wait_until
 
+pytestmark = pytest.mark.sampled
+
 HEALTHY = "def test_one(): pass\ndef test_two(): pass\n"
 DEATHS = {
     "segv": ("ctypes.string_at(0)", "SIGSEGV"),
@@ -248,6 +250,7 @@ def test_clean_again(): assert not POISON
     assert run(source).totals == {"failed": 1, "xfailed": 1, "passed": 6}
 
 
+@pytest.mark.full
 def test_thirty_crashes_in_one_file_are_all_reported(run, tmp_path):
     source = "@pytest.mark.parametrize('n', range(30))\ndef test_dies(n): os.abort()\n" + HEALTHY
     log = tmp_path / "crashes.jsonl"
@@ -457,6 +460,7 @@ def test(n):
     assert sorted(map(int, (project.path / "ran").read_text().split())) == list(range(900))
 
 
+@pytest.mark.full
 def test_a_worker_past_its_limit_does_not_run_on_unheard(run, project):
     source = """
 short = [pytest.mark.timeout(0.02)]
@@ -471,6 +475,7 @@ def test(n):
     assert done.totals["passed"] >= 196
 
 
+@pytest.mark.full
 def test_a_stalled_reader_of_the_output_times_no_test_out(project):
     source = """
 @pytest.mark.parametrize("n", range(100))

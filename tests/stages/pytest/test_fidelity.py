@@ -10,6 +10,8 @@ import pytest
 
 from compare import differences, outcomes_under_pytest
 
+pytestmark = pytest.mark.sampled
+
 PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""}
 NOTE = "import os, time, pytest\ndef note(text):\n    with open('notes', 'a') as f: f.write(f'{text}\\n')\n"
 both_ways = pytest.mark.parametrize("lazy", [[], ["--lazy"]], ids=["eager", "lazy"])
@@ -317,7 +319,7 @@ class TestReplacedPlugins:
             }
         )
         assert run(workers=None, env=plugins).totals == {"passed": 1}
-        assert notes(project) == ["None"] * 3
+        assert sorted(set(notes(project)) - {"None"}) == ["gw0", "gw1", "gw2"]  # None: the controller.
 
     def test_loadfile_keeps_a_file_in_one_process(self, project, run, plugins):
         project.write({"test_a.py": SLOW_FILE})

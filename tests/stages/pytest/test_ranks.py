@@ -7,6 +7,8 @@ import pytest
 
 from support.builds import FOUR_GPUS, configure
 
+pytestmark = pytest.mark.sampled
+
 IN_STEP = """
 import os, pathlib, time, pytest
 RANK, FAULT = int(os.environ["RANK"]), os.environ["FAULT"]

@@ -9,6 +9,8 @@ import pytest
 
 from rocm_ci.stages.pytest.spares import Headroom
 
+pytestmark = pytest.mark.sampled
+
 NOTE = "import os\ndef note(text):\n    with open('notes', 'a') as f: f.write(f'{text}\\n')\n"
 DIES = "import os\ndef test_dies(): os._exit(1)"
 
