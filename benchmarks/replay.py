@@ -7,8 +7,8 @@ import math
 import random
 
 from rocm_ci.scheduling.cases import Case, shard_of, weigh
+from rocm_ci.scheduling.ledger import Policy
 from rocm_ci.scheduling.retries import AttemptFacts
-from rocm_ci.scheduling.scheduler import Policy
 from rocm_ci.scheduling.time_limits import LimitSettings
 from simulation import Simulation
 

@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from rocm_ci.scheduling.commands import Abandon, Drain, Finish, Probe, Run, Settle, Start, Withdraw
+from rocm_ci.scheduling.ledger import Policy
 from rocm_ci.scheduling.retries import AttemptFacts
-from rocm_ci.scheduling.scheduler import Policy, Scheduler
+from rocm_ci.scheduling.scheduler import Scheduler
 from rocm_ci.scheduling.slots import SlotState
 
 

@@ -11,8 +11,8 @@ from rocm_ci.results.model import FAILURES, Attempt, final_outcome
 from rocm_ci.scheduling.cases import Case, shard_of, units_of, weigh
 from rocm_ci.scheduling.commands import Run, Start
 from rocm_ci.scheduling.density import Density
+from rocm_ci.scheduling.ledger import Policy
 from rocm_ci.scheduling.retries import AttemptFacts
-from rocm_ci.scheduling.scheduler import Policy
 from rocm_ci.scheduling.slots import SlotState
 from rocm_ci.scheduling.time_limits import Family, LimitSettings, time_limit
 from simulation import Simulation

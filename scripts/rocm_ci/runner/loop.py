@@ -20,7 +20,8 @@ from rocm_ci.runner.recorder import Recorder
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start, Withdraw
-from rocm_ci.scheduling.scheduler import Policy, Scheduler
+from rocm_ci.scheduling.ledger import Policy
+from rocm_ci.scheduling.scheduler import Scheduler
 from rocm_ci.scheduling.time_limits import Limit
 from rocm_ci.text import count
 

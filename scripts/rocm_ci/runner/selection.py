@@ -12,7 +12,7 @@ from rocm_ci.results.names import covering, without_addresses
 from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.context import StageContext
 from rocm_ci.scheduling.cases import Case, cut, shard_of, units_of, weigh
-from rocm_ci.scheduling.scheduler import Policy
+from rocm_ci.scheduling.ledger import Policy
 
 
 @dataclass

@@ -15,7 +15,7 @@ from rocm_ci.runner.endings import Ending, section
 from rocm_ci.runner.executor import Event, Ready, State, Worker
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.commands import Run
-from rocm_ci.scheduling.scheduler import Policy
+from rocm_ci.scheduling.ledger import Policy
 from rocm_ci.scheduling.time_limits import LimitSettings
 from rocm_ci.text import duration
 

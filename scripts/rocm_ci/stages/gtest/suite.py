@@ -10,7 +10,7 @@ from rocm_ci.results.model import Attempt
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.scheduler import Policy
+from rocm_ci.scheduling.ledger import Policy
 from rocm_ci.scheduling.time_limits import LimitSettings
 from rocm_ci.stages.gtest.listing import is_disabled
 from rocm_ci.stages.gtest.stacks import build_library

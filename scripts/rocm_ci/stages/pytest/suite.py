@@ -9,7 +9,7 @@ from rocm_ci.config.plan import DEFAULT_TIMEOUT
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.scheduler import Policy
+from rocm_ci.scheduling.ledger import Policy
 from rocm_ci.scheduling.time_limits import LimitSettings
 from rocm_ci.worker.messages import Configured, Listed
 
