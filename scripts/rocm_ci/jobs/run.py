@@ -47,6 +47,8 @@ class Assignment:
     wheels: Path | None = None  # What `build` made, to install in place of building.
     rerun_of: Path | None = None  # Only what is left there runs, and `out` gets the merged whole.
     red_elsewhere: Collection[str] = ()
+    flags: tuple[str, ...] = ()  # These two are only recorded; see `Execution`.
+    container_options: tuple[str, ...] | None = None
 
 
 def build(job: Assignment, display: Display) -> Report:
@@ -89,6 +91,7 @@ def run(job: Assignment, display: Display) -> Report:
     with Stop(job.deadline) as stop, claim(out):
         host = discover(os.environ, lambda: stop.reason)
         execution = replace(new_execution(plan, directory, host, job.attempt, job.commit), rules=rules)
+        execution.flags, execution.container_options = job.flags, job.container_options
         left = dict.fromkeys(execution.id.stages, Remaining())
         if job.rerun_of:
             merge([job.rerun_of], out, lambda found: found.planned == plan.job_id())
@@ -111,7 +114,7 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
     source, out = source.absolute(), out.absolute()
     earlier = judge(source)
     work = [
-        (job, _plan_of(job.first, source), left)
+        (job, plan_of(job.first, source), left)
         for job in earlier.jobs
         if job.first.plan and (left := remaining(job, earlier))
     ]
@@ -125,7 +128,7 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
         runs, unwritten = [], []
         for job, plan, left in work:
             host, attempt = discover(os.environ, lambda: stop.reason), job.executions[-1].id.attempt + 1
-            execution = new_execution(plan, _directory(job.first, start).resolve(), host, attempt, None)
+            execution = new_execution(plan, directory_of(job.first, start).resolve(), host, attempt, None)
             execution.rules = job.first.rules
             continue_job(job, execution)
             runs.append(JobRun(plan, host, Journal(out, execution, scrubber()), display, stop, past, left))
@@ -155,7 +158,7 @@ def _conclude(out: Path, runs: Sequence[JobRun], unwritten: list[Problem], histo
     return report
 
 
-def _plan_of(execution: Execution, source: Path) -> JobPlan:
+def plan_of(execution: Execution, source: Path) -> JobPlan:
     try:
         return msgspec.convert(execution.plan or None, JobPlan)
     except ValueError as error:
@@ -164,7 +167,7 @@ def _plan_of(execution: Execution, source: Path) -> JobPlan:
         ) from error
 
 
-def _directory(first: Execution, start: Path) -> Path:
+def directory_of(first: Execution, start: Path) -> Path:
     """Where the job ran; for results from another machine, the same place in this checkout."""
     recorded, root = Path(first.directory), checkout_of(start)
     inner = recorded.relative_to(first.repository) if recorded.is_relative_to(first.repository) else Path()

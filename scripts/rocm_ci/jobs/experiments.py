@@ -1,0 +1,145 @@
+"""Runs a recorded failure's test again, in its mode, and says whether it failed in the same way."""
+
+import io
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import Literal
+
+from rocm_ci.config.plan import JobPlan, Stage
+from rocm_ci.display import Display
+from rocm_ci.environments.prepare import prepare
+from rocm_ci.environments.secrets import scrubber
+from rocm_ci.environments.shell import Shell
+from rocm_ci.errors import UnsoundError
+from rocm_ci.gpus.leases import Lease, plan_leases
+from rocm_ci.gpus.topology import discover
+from rocm_ci.jobs.execution import new_execution
+from rocm_ci.processes.leftovers import Leftovers
+from rocm_ci.processes.stop import Stop
+from rocm_ci.report.live import PlainDisplay
+from rocm_ci.results.history import History
+from rocm_ci.results.journal import Journal
+from rocm_ci.results.model import FAILURES, Attempt, StageRecord, TestKey, TestResult
+from rocm_ci.results.remaining import Remaining
+from rocm_ci.runner.context import JobFacts, StageContext
+from rocm_ci.signatures.matcher import match
+from rocm_ci.stages.registry import run_in_order
+from rocm_ci.text import duration, one_line
+from rocm_ci.triage.decoders import Decoders
+from rocm_ci.triage.fingerprint import normalise
+from rocm_ci.triage.known_issues import KnownIssues
+
+Observation = Literal["failed alike", "failed in another way", "passed", "did not run"]
+
+_LEAST_LIKENESS = 0.8  # Messages quote values, which may differ from run to run.
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The failure to explain, and the settings under which it came."""
+
+    test: TestResult
+    failure: Attempt
+    plan: JobPlan
+    stage: Stage
+
+
+def observe(recorded: Attempt, attempt: Attempt) -> Observation:
+    if attempt.outcome not in FAILURES:
+        return "passed" if attempt.outcome in ("passed", "xpassed") else "did not run"
+    if (attempt.outcome, attempt.signature) != (recorded.outcome, recorded.signature):
+        return "failed in another way"
+    before, now = normalise(recorded.message), normalise(attempt.message)
+    same_words = SequenceMatcher(None, before.split(), now.split()).ratio() >= _LEAST_LIKENESS
+    return "failed alike" if same_words or attempt.outcome == "timeout" else "failed in another way"
+
+
+class Experiments:
+    """Starts one fresh process for each experiment, in a mode that is prepared."""
+
+    def __init__(self, subject: Subject, context: StageContext, display: Display) -> None:
+        self._subject = subject
+        self._context = context
+        self._display = display
+        host = context.host
+        spread_out = replace(subject.stage, workers=len(host.gpus) or 1, workers_per_card=None)
+        leases = plan_leases(host, spread_out, (), subject.plan.require_gpus)
+        recorded = (lease for lease in leases if tuple(map(str, lease.devices)) == subject.failure.devices)
+        self.lease = next(recorded, leases[0])
+        self.other_lease = next(
+            (one for one in leases if one.cards and not one.cards & self.lease.cards), None
+        )
+        self.log = ""  # Of the last experiment.
+
+    def run(
+        self,
+        title: str,
+        after: Sequence[TestKey] = (),
+        lease: Lease | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Observation:
+        test, stage, journal = self._subject.test, self._subject.stage, self._context.journal
+        context = replace(
+            self._context,
+            stage=replace(stage, env={"PYTHONDONTWRITEBYTECODE": "1", **stage.env, **(env or {})}),
+            scratch=Path(tempfile.mkdtemp(dir=self._context.scratch)),
+            facts=JobFacts(),
+        )
+        with journal.stage(StageRecord(stage.name, stage.kind), stage.directory):
+            attempt = run_in_order(context, [*after, (test.id, test.occurrence)], lease or self.lease)[-1]
+        if context.stop.reason:
+            raise UnsoundError(f"The experiment was cut short: {context.stop.reason}.")
+        self.log = (journal.folder / attempt.log).read_text(errors="replace") if attempt.log else ""
+        if self._subject.failure.signature and not attempt.signature and (found := match(self.log)):
+            attempt.signature = found.name  # A program's is recorded only where it has a second lease.
+        seen = observe(self._subject.failure, attempt)
+        detail = f": {one_line(attempt.message, 200)}" if attempt.message and seen != "failed alike" else ""
+        self._display.say(f"{title}: {seen} ({duration(attempt.seconds)}){detail}")
+        return seen
+
+    def fails(self, title: str, after: Sequence[TestKey] = ()) -> bool:
+        return self.run(title, after) == "failed alike"
+
+
+@contextmanager
+def experiments(subject: Subject, directory: Path, display: Display, stop: Stop) -> Iterator[Experiments]:
+    """Builds and installs the recorded mode once. The journal goes to a temporary folder."""
+    plan, first = subject.plan, subject.test.job.first
+    host = discover(os.environ, lambda: stop.reason)
+    execution = replace(
+        new_execution(plan, directory, host, 1, None), hash_seed=first.hash_seed, seed=first.seed
+    )
+    leftovers = Leftovers()
+    scratch = Path(tempfile.mkdtemp(prefix="rocm-ci-"))
+    leftovers.add(scratch)
+    try:
+        (scratch / "results").mkdir()
+        journal = Journal(scratch / "results", execution, scrubber())
+        try:
+            with prepare(
+                plan, journal, Shell(display, stop, journal.scrub, directory), scratch, None
+            ) as project:
+                rules = KnownIssues(journal, Decoders(journal, project.env, stop))
+                context = StageContext(
+                    *(
+                        plan,
+                        subject.stage,
+                        journal,
+                        PlainDisplay(io.StringIO()),
+                        stop,
+                        host,
+                        project,
+                        scratch,
+                    ),
+                    *(JobFacts(), History(), Remaining(), rules),
+                )
+                yield Experiments(subject, context, display)
+        finally:
+            journal.end()
+    finally:
+        leftovers.remove()

@@ -1,0 +1,212 @@
+"""Finds out, by experiment, why one test of an earlier run failed."""
+
+import shlex
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from rocm_ci.display import Display
+from rocm_ci.errors import UnsoundError, UsageError
+from rocm_ci.jobs.bisection import narrow
+from rocm_ci.jobs.execution import checkout_of
+from rocm_ci.jobs.experiments import Experiments, Observation, Subject, experiments
+from rocm_ci.jobs.first_bad import commit_range, first_bad
+from rocm_ci.jobs.run import directory_of, plan_of
+from rocm_ci.processes.stop import Stop
+from rocm_ci.results.model import FAILURES, Attempt, TestKey, own_attempts
+from rocm_ci.results.names import covering
+from rocm_ci.results.reader import read_results
+from rocm_ci.signatures.matcher import load
+from rocm_ci.text import count
+
+Verdict = Literal["reproducible", "order", "flaky", "device", "not-reproduced"]
+
+REPEATS = 3  # Before a result counts as steady.
+LAST_REPEATS = 7  # More, when nothing else brought the failure back.
+_SERIALISED = {"AMD_SERIALIZE_KERNEL": "3", "AMD_SERIALIZE_COPY": "3"}
+
+
+@dataclass
+class Explanation:
+    test: str
+    finding: Verdict | None = None
+    culprits: list[TestKey] = field(default_factory=list)
+    commit: str | None = None
+    ruled_out: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    command: str | None = None  # Runs the culprits and then the test.
+    serialised_log: str | None = None
+    unfinished: str | None = None  # Why a question is still open.
+
+
+def choose(source: Path, name: str, mode: str | None, stage: str | None) -> Subject:
+    """The first failure of the test with this name, in the first mode and stage that has one."""
+    covers = covering([name])
+    failures = [
+        (test, attempt)
+        for test in read_results(source).tests
+        if covers(test.id) and mode in (None, test.mode) and stage in (None, test.stage)
+        for attempt in own_attempts(test.attempts)
+        if attempt.outcome in FAILURES
+    ]
+    failures = [(test, attempt) for test, attempt in failures if test.id == name] or failures
+    if not failures:
+        raise UsageError(f"{source} has no failure of {name}. Give the id of a red or flaky test.")
+    test, failure = failures[0]
+    if (named := len({one.id for one, _ in failures})) > 1:
+        raise UsageError(f"{name} covers {named} tests that failed. Name one, such as {test.id}.")
+    if not test.job.first.plan:
+        raise UsageError(f"another tool ran {test.id}, so its settings are unknown. Run it with rocm-ci.")
+    if failure.phase == "import":
+        raise UsageError(f"{test.id} failed as it was imported, and is no test to run. Read its log.")
+    plan = plan_of(test.job.first, source)
+    return Subject(test, failure, plan, next(one for one in plan.stages if one.name == test.stage))
+
+
+def predecessors(subject: Subject) -> list[TestKey]:
+    """All the tests that ran before the failure in its process, in order."""
+    test, failure = subject.test, subject.failure
+    if failure.worker is None:
+        return []
+    # Each execution counts its workers from 0 again.
+    since = max((one.started for one in test.job.executions if one.started <= failure.started), default=0)
+    ran: list[tuple[TestKey, Attempt]] = [
+        ((one.id, one.occurrence), attempt)
+        for one in test.job.tests
+        if one.stage == test.stage
+        for attempt in one.attempts
+        if attempt.worker == failure.worker and attempt.started >= since
+    ]
+    ran.sort(key=lambda entry: entry[1].started)
+    keys = list(dict.fromkeys(key for key, _ in ran))
+    return keys[: keys.index((test.id, test.occurrence))]
+
+
+def explain(subject: Subject, start: Path, good: str | None, budget: float, display: Display) -> Explanation:
+    """Experiments in the checkout at `start`, for at most `budget` seconds; 0 is no limit."""
+    first, answer = subject.test.job.first, Explanation(subject.test.id)
+    directory = directory_of(first, start).resolve()
+    root = checkout_of(directory)
+    if good and not root:
+        raise UsageError(f"--good needs a git checkout, and {directory} is in none.")
+    ends = commit_range(root, good, first.commit or "HEAD") if good and root else None
+    deadline = time.time() + budget if budget else None
+    display.say(f"Explaining {answer.test}, of mode {subject.test.mode} and stage {subject.stage.name}")
+    with Stop(deadline) as stop:
+        try:
+            with experiments(subject, directory, display, stop) as trials:
+                answer.finding = _classify(subject, trials, answer)
+                if answer.culprits and subject.stage.traits.needs_pytest:
+                    answer.command = _pytest_command(subject, answer.culprits)
+                if answer.finding != "not-reproduced" and _is_gpu_fault(subject.failure):
+                    _serialise(trials, answer)
+            if root and ends:
+                if answer.finding not in ("reproducible", "order"):
+                    raise UnsoundError("No commits were tried: only a steady failure can tell them apart.")
+                inner = directory.relative_to(root)
+                answer.commit = first_bad(
+                    root,
+                    *ends,
+                    lambda tree, commit: _try_commit(subject, answer, tree / inner, commit, display, stop),
+                )
+        except UnsoundError as error:
+            spent = deadline and time.time() >= deadline
+            answer.unfinished = "The time ran out. Give a larger --budget." if spent else str(error)
+    return answer
+
+
+def _classify(subject: Subject, trials: Experiments, answer: Explanation) -> Verdict:
+    first = trials.run("alone")
+    if first == "did not run":
+        raise UnsoundError("The test was skipped or not found here. Use the run's commit and kind of runner.")
+    alone = [first, *(trials.run("alone, again") for _ in range(REPEATS - 1))]
+    failures = alone.count("failed alike")
+    if "failed in another way" in alone:
+        answer.notes.append("Alone, it also failed in another way, which was not counted.")
+    if not failures:
+        answer.ruled_out.append(f"the test by itself: no such failure in {REPEATS} fresh processes")
+        return _after_others(predecessors(subject), trials, answer)
+    answer.ruled_out.append(f"other tests: it failed alone, {failures} of {REPEATS} times")
+    return "flaky" if failures < REPEATS else _on_another_card(trials, answer)
+
+
+def _on_another_card(trials: Experiments, answer: Explanation) -> Verdict:
+    if not trials.other_lease:
+        if trials.lease.devices:
+            answer.notes.append("There is no other card to try, so the card is not ruled out.")
+        return "reproducible"
+    own, other = (f"GPU {','.join(map(str, one.devices))}" for one in (trials.lease, trials.other_lease))
+    for passes in range(REPEATS):
+        seen = trials.run(f"on {other}", lease=trials.other_lease)
+        if seen == "failed alike":
+            answer.ruled_out.append(f"the card: it failed on {own} and on {other}")
+            return "flaky" if passes else "reproducible"
+        if seen != "passed":
+            answer.notes.append(f"On {other} it {seen}, so the card is not ruled out.")
+            return "reproducible"
+    if not trials.fails(f"on {own} again"):
+        return "flaky"
+    answer.notes.append(f"It always failed on {own}, and always passed on {other}.")
+    return "device"
+
+
+def _after_others(suspects: list[TestKey], trials: Experiments, answer: Explanation) -> Verdict:
+    def fails_after(tests: list[TestKey]) -> bool:
+        return trials.fails(f"after {count(len(tests), 'test')}", tests)
+
+    if suspects and fails_after(suspects):
+        answer.notes.append(f"It failed after the {count(len(suspects), 'test')} that ran before it.")
+        culprits = narrow(suspects, fails_after)
+        # Chance alone would lead the search to some test too, and so would a file that a test left.
+        if not fails_after(culprits):
+            return "flaky"
+        if trials.fails("alone, as a control"):
+            answer.notes.append("Then it failed alone too: by chance, or by something left on the machine.")
+            return "flaky"
+        answer.culprits = culprits
+        if innocent := len(suspects) - len(culprits):
+            answer.ruled_out.append(f"{count(innocent, 'other test')} that ran before it")
+        return "order"
+    if suspects:
+        answer.ruled_out.append(f"order: no such failure after the {count(len(suspects), 'test')} before it")
+    if any(trials.fails("alone, again") for _ in range(LAST_REPEATS)):
+        answer.ruled_out = ["other tests: it failed alone, though rarely"]
+        return "flaky"
+    answer.notes.append("Still open: a rare race, a card shared with other workers, or the run's machine.")
+    return "not-reproduced"
+
+
+def _is_gpu_fault(failure: Attempt) -> bool:
+    """Whether it is of a kind that arrives late, as its signature's advice tells."""
+    return any(one.name == failure.signature and "AMD_SERIALIZE_KERNEL" in one.advice for one, _ in load())
+
+
+def _serialise(trials: Experiments, answer: Explanation) -> None:
+    seen = trials.run("with kernels serialised", answer.culprits, env=_SERIALISED)
+    if seen in ("failed alike", "failed in another way"):  # The launch may report it in other words.
+        answer.serialised_log = trials.log
+    else:
+        answer.notes.append(f"With kernels serialised it {seen}.")
+
+
+def _pytest_command(subject: Subject, culprits: list[TestKey]) -> str:
+    """Plain pytest, since it keeps the order of its arguments."""
+    ids = [*(name for name, _ in culprits), subject.test.id]
+    command = shlex.join([subject.plan.interpreter or "python", "-m", "pytest", *ids])
+    folder = subject.stage.directory
+    return f"(cd {shlex.quote(folder)} && {command})" if Path(folder) != Path() else command
+
+
+def _try_commit(
+    subject: Subject, answer: Explanation, directory: Path, commit: str, display: Display, stop: Stop
+) -> Observation:
+    title = f"at {commit[:12]}"
+    try:
+        with experiments(subject, directory, display, stop) as trials:
+            return trials.run(title, answer.culprits)
+    except UnsoundError as error:
+        if stop.reason:
+            raise
+        display.say(f"{title}: skipped: {error}")
+        return "did not run"
