@@ -49,7 +49,7 @@ def test_yaml(text, project, tool, monkeypatch, capsys):
         # As local calls, actionlint checks their inputs, secrets and outputs too.
         subprocess.check_call(["git", "init", "-q"])
         (project.path / "actions").symlink_to(ROOT / "actions")
-        for workflow in ("unit-tests.yml", "publish.yml"):
+        for workflow in ("unit-tests.yml", "publish.yml", "explain.yml"):
             (project.path / f".github/workflows/ours-{workflow}").symlink_to(
                 ROOT / ".github/workflows" / workflow
             )

@@ -23,7 +23,10 @@ LABELS = ("ubuntu-latest", "linux-x86-64-4gpu-amd-gfx942", "one-gpu", "cpu")
 OUTSIDE_ACTIONS = {
     "actions/checkout": ("checkout", ["ref", "fetch-depth", "persist-credentials"]),
     "actions/upload-artifact": ("upload_artifact", ["name", "path", "if-no-files-found"]),
-    "actions/download-artifact": ("download_artifact", ["name", "pattern", "path", "merge-multiple"]),
+    "actions/download-artifact": (
+        "download_artifact",
+        ["name", "pattern", "path", "merge-multiple", "run-id", "github-token"],
+    ),
     "actions/cache/restore": ("restore", ["path", "key", "restore-keys"]),
     "actions/cache/save": ("save", ["path", "key"]),
 }
