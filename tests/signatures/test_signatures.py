@@ -100,7 +100,7 @@ def test_every_signature_is_whole_and_every_phrase_finds_its_own_kind():
     for signature, phrases in load():
         assert signature.advice.endswith(".")
         assert signature.effect in get_args(Effect) and signature.blame in get_args(Blame)
-        assert signature.apart in ("", "frame", "line")
+        assert signature.apart in ("", "frame", "line", "size")
         for phrase in phrases:
             assert match(phrase.replace("*", " 1 ")).kind == signature.kind, phrase
 

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rocm_ci.triage.fingerprint import normalise
@@ -72,19 +72,63 @@ def test_every_red_test_has_a_cause_of_the_right_kind(tmp_path, test, kind):
     assert [(cause["kind"], cause["name"]) for cause in done.results["causes"]] == [(kind, done.causes["t"])]
 
 
-def test_a_cause_says_where_it_shows(tmp_path):
+def test_a_mode_is_named_only_if_the_same_tests_passed_in_another(tmp_path):
     for mode, arch in (("py3.12", "gfx942"), ("py3.13", "gfx942"), ("asan", "gfx90a")):
         tests = [Ran(f"sick{n}", "crashed", MEMORY_FAULT, attempt={"devices": ("2",)}) for n in range(2)]
-        tests += [Ran(f"any{n}", "failed", "KeyError: 1", attempt={"devices": (str(n),)}) for n in range(2)]
-        tests += [Ran("leak", "crashed", "ERROR: LeakSanitizer: leaks")] * (mode == "asan")
+        tests += [Ran("fine", attempt={"devices": ("1",)})]
+        tests += [Ran("leak", "crashed" if mode == "asan" else "passed", "ERROR: LeakSanitizer: leaks")]
+        tests += [Ran("lone", "failed", "KeyError: 1")] * (mode == "asan")
         write_job(tmp_path, tests, mode, arch=arch)
     done = Concluded(tmp_path)
     assert {cause.name: cause.where for cause in done.report.causes} == {
-        "GPU memory fault": "all 3 modes, only GPU 2",
-        "KeyError: 1": "all 3 modes",
+        "GPU memory fault": "all 3 modes",
+        "KeyError: 1": "",
         "sanitizer report": "only asan, only gfx90a",
     }
-    assert all("only GPU 2" in text and "only asan" in text for text in done.for_people)
+    assert all("only asan" in text for text in done.for_people)
+
+
+def test_a_cause_says_what_its_passing_siblings_lack(tmp_path):
+    tests = [
+        Ran(f"a.py::t[{dtype}-{size}]", "failed" if dtype == "bf16" else "passed", "KeyError: 1")
+        for dtype in ("bf16", "f32")
+        for size in ("small", "large")
+    ]
+    assert [cause.where for cause in Concluded(write_job(tmp_path, tests)).report.causes] == ["only bf16"]
+
+
+def test_hangs_and_numerical_errors_are_named_by_their_place(tmp_path):
+    def off(call, detail):
+        return f"    def test():\n        y = {call}(x)\n>       assert_allclose(y, want)\nE       {detail}\n"
+
+    stack = (
+        'Thread 0x01 (most recent call first):\n  File "/lib/python3.12/threading.py", line 1 in wait\n'
+        '  File "/src/test_util.py", line 2 in poll\n  File "/src/ops.py", line 3 in all_reduce\n'
+    )
+    tests = {
+        "hang in all_reduce (ops.py)": Ran("a", "timeout", stack),
+        "NaN in exp": Ran("b", "failed", off("np.exp", "nan location mismatch")),
+        "rounding error in exp": Ran("c", "failed", off("exp", "Max relative difference: 1.e-03")),
+        "wrong result in fft": Ran("d", "failed", off("np.fft.fft", "Max relative difference: 9.")),
+        "OSError: No such file for gfx942: '/opt/a.co'": Ran(
+            "e", "failed", "12:00:01 7: OSError: No such file for gfx942: '/opt/a.co'"
+        ),
+    }
+    done = Concluded(write_job(tmp_path, list(tests.values())))
+    assert done.causes == {test.id: name for name, test in tests.items()}
+
+
+def test_a_key_follows_the_faults_and_neither_rules_nor_other_tests(tmp_path):
+    def key(name, outcomes, log, others=(), **facts):
+        done = Concluded(write_job(tmp_path / name, [Ran("t", outcomes, log), *others], **facts))
+        return next(test.cause_key for cause in done.report.causes for test in cause.tests if test.id == "t")
+
+    rules = rules_of(tmp_path, "- {name: known, log: KeyError}")
+    first = key("first", "failed", "KeyError: 1")
+    assert first == key(
+        "same", "failed failed", "KeyError: 2", [Ran("u", "failed", "KeyError: 3")], rules=rules
+    )
+    assert len({first, key("more", "failed error", "KeyError: 1"), key("dies", "crashed", "SIGSEGV")}) == 3
 
 
 def test_decisive_lines_leave_out_noise(tmp_path):
@@ -108,6 +152,7 @@ LINES = st.sampled_from(
 
 
 @settings(max_examples=60)
+@example([("a", "failed", ["\x80"]), ("b", "failed", ["\x80", "b"])])
 @given(
     st.lists(
         st.tuples(

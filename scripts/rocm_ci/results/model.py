@@ -186,6 +186,7 @@ class TestResult:
     owed: bool = False  # Its result proves too little, as when its fixture was never torn down.
     # Filled in by triage.
     cause: str | None = None
+    cause_key: str | None = None  # The same from run to run, while its faults keep their kinds and places.
     tolerated: bool = False
     waived: bool = False  # Rules ask to tolerate all its faults, even if they may not.
 

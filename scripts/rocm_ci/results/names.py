@@ -4,20 +4,26 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 
+from rocm_ci.results.generated import generator_of
 
-def covering(names: Iterable[str], wildcards: bool = False) -> Callable[[str], bool]:
+
+def covering(names: Iterable[str], wildcards: bool = False, directory: str = "") -> Callable[[str], bool]:
     """A test for whether an id is one of these names, or lies under one, and never by a mere prefix.
 
-    A folder, a file, a class, a function or a target stands for the tests in it.
+    A folder, a file, a class, a function or a target stands for the tests in it. Given the `directory` of
+    their source, a function stands for the tests that absl generates from it too.
     """
     exact = {plain_label(name).removeprefix("./").rstrip("/") for name in names}
     above = tuple(name + joint for name in exact for joint in ("::", "/", "["))
     patterns = [name for name in exact if "*" in name] if wildcards else []
     forms = [wildcard(name + below) for name in patterns for below in ("", "::*", "/*", "[*")]
+    methods = tuple(name for name in exact if name.count("::") == 2) if directory else ()
 
     def covers(test_id: str) -> bool:
         test_id = plain_label(test_id)
-        return test_id in exact or test_id.startswith(above) or any(form(test_id) for form in forms)
+        if test_id in exact or test_id.startswith(above) or any(form(test_id) for form in forms):
+            return True
+        return test_id.startswith(methods) and generator_of(test_id, directory) in exact
 
     return covers
 

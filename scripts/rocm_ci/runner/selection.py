@@ -93,7 +93,7 @@ def _narrowed(
         cases = [case for case in cases if not excluded(case.key[0])]
         unlisted = [entry for entry in unlisted if not excluded(entry.id)]
     if only := context.plan.only:
-        wanted = covering(only)
+        wanted = covering(only, directory=str(context.directory))
         cases = [case for case in cases if wanted(case.key[0])]
         unlisted = [entry for entry in unlisted if wanted(entry.id) or any(map(covering([entry.id]), only))]
     return cases, unlisted

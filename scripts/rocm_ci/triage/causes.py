@@ -4,11 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_ci.results.model import FAILURES, Job, Problem, Results, TestResult
+from rocm_ci.results.model import Job, Problem, Results, TestResult
 from rocm_ci.text import one_line
 from rocm_ci.triage import fingerprint
 from rocm_ci.triage.diagnosis import Diagnosis, diagnose, readable
@@ -16,8 +16,7 @@ from rocm_ci.triage.evidence import faults_of
 from rocm_ci.triage.known_issues import Rulebook, on_budget
 from rocm_ci.triage.parallel import in_parallel
 from rocm_ci.triage.rule_upkeep import suggest_rule
-
-_NAMED_MODES = 4
+from rocm_ci.triage.whereabouts import Whereabouts
 
 
 @dataclass
@@ -30,7 +29,7 @@ class Cause:
     advice: str = ""
     lines: list[str] = field(default_factory=list)  # The decisive lines.
     line: str = ""  # The most telling of them.
-    where: str = ""  # Such as "only asan, only GPU 2".
+    where: str = ""  # Such as "only bf16, only asan".
     rule: str = ""  # YAML to paste into the known issues.
     fitting: set[str] = field(default_factory=set)  # The names of the rules that fit its tests' faults.
     new: int | None = None  # How many of its tests were not red before. None: there is no baseline.
@@ -52,59 +51,6 @@ class _Share(NamedTuple):
 _Member = tuple[TestResult, Diagnosis]
 
 
-class _Whereabouts:
-    """Says where a cause shows, by what sets its tests apart from the rest of the run."""
-
-    def __init__(self, results: Results) -> None:
-        self._results = results
-        self._modes = {job.id.mode for job in results.jobs if job.id.stages}
-        self._arches = {execution.arch for execution in results.executions} - {None}
-
-    def of(self, tests: Sequence[TestResult]) -> str:
-        parts = [self._in_modes(sorted({test.mode for test in tests}))]
-        if len(stages := {test.stage for test in tests}) == 1 and len(self._stages) > 1:
-            parts.append(f"in {stages.pop()}")
-        if len(arches := {test.job.first.arch for test in tests}) == 1 and arches < self._arches:
-            parts.append(f"only {arches.pop()}")
-        return ", ".join(filter(None, [*parts, self._on_gpu(tests)]))
-
-    def _in_modes(self, modes: list[str]) -> str:
-        if len(self._modes) < 2:
-            return ""
-        if len(modes) == len(self._modes):
-            return f"all {len(modes)} modes"
-        if len(modes) > _NAMED_MODES:
-            return f"{len(modes)} of {len(self._modes)} modes"
-        return f"only {' and '.join(modes)}"
-
-    def _on_gpu(self, tests: Sequence[TestResult]) -> str:
-        places = {
-            (test.job.first.host, attempt.devices)
-            for test in tests
-            for attempt in test.attempts
-            if attempt.outcome in FAILURES
-        }
-        if len(places) != 1:
-            return ""
-        host, devices = places.pop()
-        if len(devices) != 1 or len(self._gpus[host]) < 2:
-            return ""
-        word = "only" if len({test.id for test in tests}) > 1 else "on"  # One test shows no pattern.
-        return f"{word} GPU {devices[0]}" + (f" of {host}" if host and len(self._gpus) > 1 else "")
-
-    @cached_property
-    def _stages(self) -> set[str]:
-        return {test.stage for test in self._results.tests}
-
-    @cached_property
-    def _gpus(self) -> dict[str, set[str]]:
-        gpus: dict[str, set[str]] = defaultdict(set)
-        for test in self._results.tests:
-            for attempt in test.attempts:
-                gpus[test.job.first.host].update(attempt.devices)
-        return gpus
-
-
 def rulebooks(jobs: Sequence[Job]) -> dict[Job, Rulebook]:
     """Each job's known issues, which are those of its last execution. Jobs with equal rules share a book."""
     rules = {job: job.executions[-1].rules for job in jobs}
@@ -113,15 +59,16 @@ def rulebooks(jobs: Sequence[Job]) -> dict[Job, Rulebook]:
 
 
 def find_causes(results: Results, books: dict[Job, Rulebook], processes: int = 1) -> list[Cause]:
-    """Sets each red test's `cause` and `tolerated`. A rule that could not be applied is a warning."""
+    """Sets each red test's `cause`, `cause_key` and `tolerated`. A rule that cannot apply is a warning."""
     red = [test for test in results.tests if test.red]
     shares = in_parallel(partial(_diagnose_all, results.folder, books), red, processes)
     faults = dict.fromkeys(fault for share in shares for fault in share.faults)
     results.problems += [Problem(fault, "warning") for fault in faults]
     groups: dict[tuple[str, bool, tuple[str, ...]], list[_Member]] = defaultdict(list)
     for test, found in zip(red, (found for share in shares for found in share.diagnoses), strict=True):
+        test.cause_key = found.key
         groups[found.name, found.known, found.frames].append((test, found))
-    whereabouts = _Whereabouts(results)
+    whereabouts = Whereabouts(results, red)
     alike = Counter(name for name, _, _ in groups)
     taken: Counter[str] = Counter()
     causes = []
@@ -137,9 +84,11 @@ def find_causes(results: Results, books: dict[Job, Rulebook], processes: int = 1
 def _most_exact(members: list[_Member]) -> str:
     """The most exact name for a fingerprint: it keeps its numbers where all its tests have the same."""
     name, line = members[0][1].name, members[0][1].line
-    if members[0][1].advice or fingerprint.normalise(line) != name or re.search("ADDR|PATH|ID", name):
-        return name
-    return one_line(line) if all(found.line == line for _, found in members) else name
+    lines = {found.line for _, found in members}
+    is_fingerprint = not members[0][1].advice and fingerprint.normalise(line) == name
+    if is_fingerprint and len(lines) == 1 and not re.search("ADDR|PATH|ID", name):
+        return one_line(line)
+    return name if members[0][1].known else fingerprint.with_shared_terms(name, lines)
 
 
 def _diagnose_all(folder: Path, books: dict[Job, Rulebook], tests: Sequence[TestResult]) -> _Share:
@@ -160,7 +109,7 @@ def _diagnose_all(folder: Path, books: dict[Job, Rulebook], tests: Sequence[Test
 
 
 def _cause(
-    name: str, members: list[_Member], folder: Path, whereabouts: _Whereabouts, books: dict[Job, Rulebook]
+    name: str, members: list[_Member], folder: Path, whereabouts: Whereabouts, books: dict[Job, Rulebook]
 ) -> Cause:
     members.sort(key=lambda member: not member[0].blocks or member[1].tolerated)
     for test, found in members:

@@ -1,12 +1,13 @@
 """Finds the cause of one red test: a known issue, else a built-in cause, else its fingerprint."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rocm_ci.signatures import matcher
 from rocm_ci.signatures.matcher import Hit, Signature
 from rocm_ci.text import one_line
-from rocm_ci.triage import fingerprint
+from rocm_ci.triage import fingerprint, places
 from rocm_ci.triage.evidence import Evidence
 from rocm_ci.triage.known_issues import Rule, Rulebook
 
@@ -30,6 +31,7 @@ class Diagnosis(NamedTuple):
     fault: int = 0  # Which of the test's faults this is about.
     waived: bool = False  # Rules ask to tolerate them all.
     rules: tuple[str, ...] = ()  # The names of all that fit one of them.
+    key: str | None = None  # Of the kinds and places of all its faults, whatever the rules say.
 
 
 def readable(evidence: Evidence) -> str:
@@ -42,16 +44,29 @@ def diagnose(faults: Sequence[Evidence], rulebook: Rulebook) -> Diagnosis:
         return Diagnosis("not run", "other", advice=_NOT_RUN_ADVICE)
     matches = [rulebook.first_match(evidence) for evidence in faults]
     number = next((number for number, (_, tolerated) in enumerate(matches) if not tolerated), 0)
-    evidence, (rule, tolerated) = faults[number], matches[number]
-    log = readable(evidence)
-    hit = _signature(evidence, log)
-    if rule:
-        found = _known(rule, hit, tolerated)
-    else:
-        found = _built_in(hit, evidence, log) if hit else _fingerprinted(evidence, log)
+    rule, tolerated = matches[number]
+    hits, unruled = zip(*map(_without_rules, faults), strict=True)
+    found: Diagnosis = _known(rule, hits[number], tolerated) if rule else unruled[number]
     asked = [rule for rule, _ in matches if rule and rule.action == "tolerate"]
     rules = tuple(rule.name for rule, _ in matches if rule)
-    return found._replace(fault=number, waived=len(asked) == len(faults), rules=rules)
+    return found._replace(
+        fault=number, waived=len(asked) == len(faults), rules=rules, key=_key(faults, unruled)
+    )
+
+
+def _without_rules(evidence: Evidence) -> tuple[Hit | None, Diagnosis]:
+    log = readable(evidence)
+    hit = _signature(evidence, log)
+    return hit, _built_in(hit, evidence, log) if hit else _fingerprinted(evidence, log)
+
+
+def _key(faults: Sequence[Evidence], diagnoses: Sequence[Diagnosis]) -> str:
+    """A hash of the set of faults, so that neither their order nor the number of retries changes it."""
+    distinct = {
+        (evidence.fault.outcome, found.kind, found.name, found.frames)
+        for evidence, found in zip(faults, diagnoses, strict=True)
+    }
+    return hashlib.sha256(ascii(sorted(distinct)).encode()).hexdigest()[:12]
 
 
 def _signature(evidence: Evidence, log: str) -> Hit | None:
@@ -82,19 +97,28 @@ def _known(rule: Rule, hit: Hit | None, tolerated: bool) -> Diagnosis:
 
 def _built_in(hit: Hit, evidence: Evidence, log: str) -> Diagnosis:
     signature, line = hit.signature, fingerprint.line_at(log, hit.position)
-    name = signature.name + _what_sets_it_apart(signature, line, evidence, log)
+    name = _kind_and_place(signature, line, evidence.test.id, log)
     return Diagnosis(
         one_line(name, _NAME_LIMIT), signature.kind, advice=signature.advice, line=line, position=hit.position
     )
 
 
-def _what_sets_it_apart(signature: Signature, line: str, evidence: Evidence, log: str) -> str:
-    if signature.apart == "frame" and (frames := fingerprint.top_frames(log, evidence.test.id)):
-        return f" in {frames[0]}"
+def _kind_and_place(signature: Signature, line: str, test_id: str, log: str) -> str:
+    if signature.apart == "size":
+        place = fingerprint.compared_at(log) or places.what_was_tested(log, test_id)
+        return f"{places.size_of_error(log) or signature.name} in {place}"
+    if signature.apart == "frame":
+        name = "hang" if signature.name == "timeout" else signature.name
+        if frames := fingerprint.top_frames(log, test_id):
+            return f"{name} in {frames[0]}"
+        if fingerprint.has_stack(log):  # The test itself called into native code.
+            return f"{name} in {places.what_was_tested(log, test_id)}"
     if signature.apart == "line":
         _, stamped, message = line.partition("] ")  # glog's date, process and place.
-        return f": {fingerprint.normalise(message if stamped and line[1:5].isdigit() else line)}"
-    return ""
+        return (
+            f"{signature.name}: {fingerprint.normalise(message if stamped and line[1:5].isdigit() else line)}"
+        )
+    return signature.name
 
 
 def _fingerprinted(evidence: Evidence, log: str) -> Diagnosis:

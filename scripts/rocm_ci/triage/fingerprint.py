@@ -1,7 +1,7 @@
 """Reads a failure's log for what stays the same from test to test: its message and its top frames."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import takewhile
 
 from rocm_ci.signatures.matcher import own_text
@@ -11,7 +11,12 @@ _LINE_LIMIT = 300
 _LINES_READ = 400
 
 # What CI systems and launchers put before each line.
-_PREFIXES = re.compile(r"(?m)^(?:\d{4}-\d\d-\d\dT[\d:.]+Z |\[rank\d+\]: ?)+")
+_PREFIXES = re.compile(
+    r"""^(?:\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?Z?\]?[ ]  # A time.
+    | \d{1,5}:[ ]  # CTest's number, or Slurm's rank.
+    | \[(?:rank|default)[ ]?\d+\]:[ ]? | \[\d+,\d+\]<std(?:out|err)>: | \(\w+[ ]pid=\d+\)[ ])+""",
+    re.MULTILINE | re.VERBOSE,
+)
 _EXCEPTION = re.compile(
     r"(?:[A-Za-z_]\w*\.)*(?:[A-Z]\w*)?(?:Error|Exception|Exit|Warning|Failed|Interrupt)(?::|$)"
 )
@@ -25,6 +30,9 @@ _VARIABLE = re.compile(
     | (?P<N>(?:(?<![\w)\]])[-+])?\d+(?:\.\d*(?!\w)|\.\d+)?(?:[eE][-+]?\d+)?)""",
     re.VERBOSE,
 )
+_TERM = re.compile(r"\b(?:gfx[0-9a-f]{3,4}|(?:b?float|b?fp?|u?int|complex)\d+\w*|lib[\w+-]+\.so[.\d]*)\b")
+_MISSING = re.compile(r"no such file|not found|does not exist|cannot (?:open|find|read)", re.IGNORECASE)
+_TEMPORARY = re.compile(r"te?mp|\d{4}")
 _NUMBERS = re.compile(r"N(?:,? +N\b)+|N,(?=\))")
 
 _PYTHON_FRAME = re.compile(r'^ *File "([^"\n]+)", line \d+,? in (\S+)', re.MULTILINE)
@@ -49,11 +57,18 @@ _NOT_THE_PLACE = re.compile(
     r"(?:mem(?:cpy|set|move)|str(?:len|cpy)|malloc|free|abort|raise|gsignal)$"
 )
 _FILLER = re.compile(r"-{3}|={3}|_ _|Process \d+\b|Python v\d|Extension modules:")
+# Frames that every operation passes through: test helpers, and the dispatch of JAX and PyTorch.
+_HELPER_FILE = re.compile(
+    r"(?:^|/)(?:conftest|_?(?:\w+_)?test_?utils?|(?:test_)?helpers?|common_utils|contextlib)\.py$"
+    r"|/(?:numpy|torch|absl)/testing/|/torch/(?:_ops|_tensor|cuda/__init__|nn/modules/module)\.py$"
+    r"|/jax/_src/(?:interpreters/\w+|api|array|core|compiler|dispatch|pjit|profiler|traceback_util|util)\.py$"
+)
+_HELPER = re.compile(r"<\w+>$|$|_*(?:wrapper|wrapped|inner|synchronize|block_until_ready)$")
 _RUNNER = re.compile(r"/(?:_pytest|pluggy|rocm_ci/worker)/|/unittest/case\.py|^<frozen |/importlib/")
 
 
 def without_prefixes(log: str) -> str:
-    return _PREFIXES.sub("", log) if "[rank" in log or _PREFIXES.match(log) else log
+    return _PREFIXES.sub("", log) if "[rank" in log or _PREFIXES.search(log, 0, 2000) else log
 
 
 def without_quoted_source(log: str) -> str:
@@ -70,8 +85,25 @@ def without_quoted_source(log: str) -> str:
 
 def normalise(message: str) -> str:
     """The message without its addresses, numbers and paths."""
-    plain = _VARIABLE.sub(lambda found: found.lastgroup or "", message[:_LINE_LIMIT])
+    plain = _VARIABLE.sub(_placeholder, message[:_LINE_LIMIT])
     return " ".join(_NUMBERS.sub("N", plain).split()).removeprefix("PATH:N: ").removeprefix("PATH:N:N: ")
+
+
+def _placeholder(found: re.Match[str]) -> str:
+    """What stands for a variable part. A missing file keeps its name, since two of them are two faults."""
+    path = found["PATH"]
+    if path and _MISSING.search(found.string) and not _TEMPORARY.search(path):
+        is_source_line = re.match(r":\d", found.string[found.end() :])
+        return "PATH" if is_source_line else path.rstrip("/").rpartition("/")[2]
+    return found.lastgroup or ""
+
+
+def with_shared_terms(name: str, lines: Collection[str]) -> str:
+    """A name with the architectures, types and libraries put back that all its lines have."""
+    terms = {tuple(_TERM.findall(line)) for line in lines}
+    for term in terms.pop() if len(terms) == 1 else ():
+        name = re.sub(rf"\b{re.escape(normalise(term))}(?![\w.]*\w)", term, name, count=1)
+    return name
 
 
 def fixed_parts(message: str) -> list[str]:
@@ -131,13 +163,26 @@ def top_frames(log: str, test_id: str) -> tuple[str, ...]:
         return (_short_path(place[1]),)
     test_function = test_id.partition("[")[0].rpartition("::")[2]
     frames: list[str] = []
-    standard: list[str] = []  # Python's own library says little of where a fault lies.
+    helpers: list[str] = []  # They say little of where a fault lies, unless it is in a shared fixture.
+    in_fixture = False
     for path, function in _python_frames(log):
         if function == test_function or function.startswith("test") or _RUNNER.search(path):
+            in_fixture &= bool(_RUNNER.search(path))
             break
-        if function not in ("<module>", "<lambda>", ""):
-            (standard if _STANDARD.search(path) else frames).append(f"{function} ({_short_path(path)})")
-    return tuple((frames or standard)[:TOP_FRAMES])
+        if not _HELPER.match(function) and not _STANDARD.search(path):
+            (helpers if _HELPER_FILE.search(path) else frames).append(f"{function} ({_short_path(path)})")
+            in_fixture = path.endswith("conftest.py")
+    return tuple((frames or (helpers if in_fixture else []))[:TOP_FRAMES])
+
+
+def has_stack(log: str) -> bool:
+    return bool(_python_frames(log))
+
+
+def compared_at(log: str) -> str | None:
+    """The line of a GoogleTest assertion."""
+    place = _GTEST_PLACE.search(log)
+    return _short_path(place[1]) if place else None
 
 
 def _python_frames(log: str) -> list[tuple[str, str]]:

@@ -268,12 +268,12 @@ def _is_named(key: str, names: list[str], test_id: str, job: Execution) -> bool:
     if key != "test":
         actual = job.id.mode if key == "mode" else job.arch
         return actual is not None and any(wildcard(name)(actual) for name in names)
-    return _covering(*names)(test_id)
+    return _covering(job.directory, *names)(test_id)
 
 
 @cache
-def _covering(*names: str) -> Callable[[str], bool]:
-    return covering(names, wildcards=True)
+def _covering(directory: str, *names: str) -> Callable[[str], bool]:
+    return covering(names, wildcards=True, directory=directory)
 
 
 def _by_name(condition: Condition, test_id: str, job: Execution) -> bool | None:

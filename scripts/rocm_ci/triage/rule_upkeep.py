@@ -12,14 +12,13 @@ from rocm_ci.triage.known_issues import Rule, Rulebook
 
 _TELLING = 20  # Characters of fixed text below which a rule asks for a line's numbers too.
 _GENERIC = re.compile(r"AssertionError:?|assert\b")
-_FEW = 5
 _MOST = 20
 
 
 def suggest_rule(name: str, faults: Sequence[tuple[Evidence, str]]) -> str:
     """Drafts a rule for these faults and no other, by their tests and the line that decided for each."""
     lines = dict.fromkeys(
-        line if line and line in evidence.text else evidence.text.strip().partition("\n")[0]
+        line if _printable_parts(line) and line in evidence.text else _first_words(evidence.text)
         for evidence, line in faults
     )
     wordings = _wordings(lines)
@@ -43,6 +42,11 @@ def suggest_rule(name: str, faults: Sequence[tuple[Evidence, str]]) -> str:
             f"  outcome: [{', '.join(sorted({evidence.outcome for evidence, _ in faults}))}]",
         ]
     )
+
+
+def _first_words(text: str) -> str:
+    """The first line that a rule can quote."""
+    return next((line.strip() for line in text.split("\n") if _printable_parts(line)), "")
 
 
 def _wordings(lines: Collection[str]) -> list[tuple[str, ...]]:
@@ -77,7 +81,7 @@ def _is_telling(parts: Sequence[str]) -> bool:
 
 def _condition(parts: Sequence[str], in_message: bool) -> str:
     if not parts:
-        return r"pattern: '\A\s*\Z'"  # It left no text, so a fault that leaves some is another.
+        return r"pattern: '\A[^!-~\w]*\Z'"  # It left no text, so a fault that leaves some is another.
     if len(parts) == 1:
         return f"{'message' if in_message else 'log'}: {_quoted(parts[0])}"
     return f"{'message' if in_message else 'line'}: {_listed(parts)}"
@@ -87,7 +91,7 @@ def _names(tests: Sequence[TestResult]) -> list[str]:
     """Names that cover the tests: their functions if those are few, else their files."""
     functions = sorted({test.id.partition("[")[0] or test.id for test in tests})
     return (
-        functions if len(functions) <= _FEW else sorted({one.partition("::")[0] or one for one in functions})
+        functions if len(functions) <= _MOST else sorted({one.partition("::")[0] or one for one in functions})
     )
 
 

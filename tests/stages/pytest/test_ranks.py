@@ -72,7 +72,7 @@ def test_a_tests_own_children_give_the_cause(project):
     done = project.write({"test_a.py": SPAWNS}).cli("test", "--workers", 1, "--timeout", 6)
     assert [test["cause"].split(" (")[0] for test in done.results["tests"]] == [
         "segfault in faulting_kernel",
-        "timeout in stuck_kernel",
+        "hang in stuck_kernel",
     ]
     assert "rank 2 differs" in done.log("[stuck_kernel]") and "Alike:" in done.log("[stuck_kernel]")
 
