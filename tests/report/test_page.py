@@ -7,9 +7,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from rocm_ci.report import page as page_writer
+from rocm_ci.triage.changes import load_baseline
 from support.journals import MEMORY_FAULT, Concluded, Ran, rules_of, write_job
 
 ODD = "</script><img src=x onerror=\"document.title='run'\"><!--{digest}"
+SUBJECT = {"url": "https://git.example/team/fft", "commit": "c0ffee" * 6, "image": "rocm/dev:6"}
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +27,10 @@ def show(browser, tmp_path):
     alone = tmp_path / "alone.html"
     tab.on("pageerror", complaints.append)
     tab.on("console", lambda message: message.type == "error" and complaints.append(message.text))
-    tab.on("request", lambda request: request.url != alone.as_uri() and complaints.append(request.url))
+    tab.on("request", lambda request: request.url == alone.as_uri() or complaints.append(request.url))
 
-    def open_page(folder):
-        shutil.copy(Concluded(folder).folder / "report.html", alone)
+    def open_page(folder, **options):
+        shutil.copy(Concluded(folder, **options).folder / "report.html", alone)
         tab.goto(alone.as_uri())
         return tab
 
@@ -51,7 +53,7 @@ def tab(show, tmp_path):
             Ran("t.py::test_shaky", "failed passed", "KeyError: first try", attempt=on(0, 30, 1)),
             *(Ran(f"t.py::test_fine[{n}]", attempt=on(0, n / 3, 1 / 3)) for n in range(60)),
         ]
-        write_job(tmp_path / "out", tests, mode, started=start)
+        write_job(tmp_path / "out", tests, mode, started=start, gpus=("0", "1", "2"), **SUBJECT)
     return show(tmp_path / "out")
 
 
@@ -63,6 +65,7 @@ def test_the_first_screen_has_the_verdict_and_the_causes_with_evidence(tab):
     expect(tab.locator("h1")).to_contain_text(
         "Red 126 tests: 2 crashed, 2 timeout, 120 passed, 2 flaky; 2 causes"
     )
+    expect(tab.locator("#subject > *")).to_contain_text(["team/fft", "c0ffee", "rocm/dev:6", "UTC"])
     for evidence in (MEMORY_FAULT, "stuck in wait"):
         expect(tab.locator("#causes").get_by_text(evidence)).to_be_in_viewport()
 
@@ -95,7 +98,7 @@ def test_the_keyboard_reaches_each_attempts_log(tab):
 
 def test_the_timeline_shows_idle_time_crashes_and_hangs(tab):
     lanes = tab.locator("#timeline details[open] .lane:has(canvas)")
-    expect(lanes).to_have_text(["GPU 026% in tests", "GPU 1100% in tests"])
+    expect(lanes).to_have_text(["GPU 026% in tests", "GPU 1100% in tests", "GPU 20% in tests"])
     track, crash, hang = (
         tab.locator(part).first.bounding_box() for part in (".track", ".track .crashed", ".track .timeout")
     )
@@ -105,6 +108,37 @@ def test_the_timeline_shows_idle_time_crashes_and_hangs(tab):
     assert tab.locator("canvas").first.evaluate(inked) == [True, False]
     tab.locator(".track .timeout").press("Enter")
     expect(tab.locator("#rows pre")).to_have_text("stuck in wait")
+
+
+def test_filters_and_the_open_test_survive_a_reload_and_back(tab):
+    tab.select_option("#outcome", "red")
+    rows(tab).last.locator("summary").click()
+    tab.reload()
+    expect(tab.locator("#rows > details[open] summary")).to_contain_text("test_hang")
+    tab.locator(".track .crashed").press("ArrowRight")
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#rows > details[open] summary")).to_contain_text("test_shaky")
+    tab.go_back()
+    expect(rows(tab)).to_have_count(4)
+
+
+def test_new_failures_are_counted_tagged_and_have_a_command_to_copy(show, tmp_path):
+    write_job(tmp_path / "old", [Ran("old", "failed"), Ran("new"), Ran("gone")])
+    stage = {"unit": {"reproduce": ("rocm-ci", "test", "--test", "{test}")}}
+    write_job(tmp_path / "out", [Ran("old", "failed"), Ran("new", "failed")], stage=stage)
+    tab = show(tmp_path / "out", baseline=load_baseline(tmp_path / "old"))
+    expect(tab.locator("#changes button")).to_have_text(["1 new", "0 fixed", "1 vanished"])
+    tab.locator("#changes button").first.click()
+    expect(rows(tab)).to_have_count(1)
+    rows(tab).locator(".tag").click()
+    expect(rows(tab).locator(".command pre")).to_have_text("rocm-ci test --test new")
+    rows(tab).get_by_text("Copy").click()
+    expect(rows(tab).get_by_text("Copied")).to_be_visible()
+
+
+def test_a_failed_build_is_in_the_headline(show, tmp_path):
+    write_job(tmp_path / "out", [], during=lambda log: log.problem("The build failed (exit 2)", "unsound"))
+    expect(show(tmp_path / "out").locator("h1")).to_contain_text("Unsound The build failed.")
 
 
 def test_the_slowest_tests_are_listed_slowest_first(tab):

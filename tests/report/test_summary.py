@@ -2,7 +2,6 @@
 
 import html
 import re
-import subprocess
 
 import pytest
 from hypothesis import given
@@ -11,7 +10,6 @@ from markdown_it import MarkdownIt
 
 from rocm_ci.report import markdown
 from rocm_ci.report.markdown import render
-from rocm_ci.report.reproduce import reproduce
 from rocm_ci.text import one_line, printable
 from support.journals import MEMORY_FAULT, Concluded, Ran, rules_of, write_job
 
@@ -40,23 +38,6 @@ def test_the_verdict_the_table_and_the_causes_come_in_that_order(tmp_path):
     places = [summary.index(part) for part in parts]
     assert places == sorted(places)
     assert "table" in tags(to_html(summary))
-
-
-def test_the_command_that_reproduces_has_the_image_the_environment_and_the_exact_id(tmp_path):
-    name = "t.py::test_it[it's $(odd) *]"
-    stage = {
-        "reproduce": ("sh", "-c", 'printf "%s|%s" "$FLAGS" "$0"', "{test}"),
-        "env": {"FLAGS": "-a 'b' $BASE/c"},
-    }
-    done = Concluded(write_job(tmp_path, [Ran(name, "failed")], stage={"unit": stage}, image="rocm/dev:6"))
-    command = reproduce(done.report.tests[0])
-    enter, _, inside = command.split("\n")
-    assert command in done.read("summary.md")
-    assert re.fullmatch(r"docker run .*--device=/dev/kfd .* rocm/dev:6 bash", enter)
-    ran = subprocess.run(
-        ["/bin/sh", "-c", inside], env={"BASE": "/opt"}, capture_output=True, text=True, check=True
-    )
-    assert ran.stdout == f"-a 'b' /opt/c|{name}"
 
 
 @pytest.mark.parametrize("limit", [100, 3000, 20_000, 65_000, 1_000_000])

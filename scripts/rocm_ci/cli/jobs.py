@@ -34,6 +34,7 @@ def run_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     plan, directory = configured_plan(args)
     job = jobs.Assignment(plan, directory, args.out, args.history, args.deadline, wheels=args.wheels)
+    job = replace(job, flags=(*inputs_from(args).flags(), *([f"--wheels={args.wheels}"] * bool(args.wheels))))
     return _finish(jobs.run(job, choose_display(scrubber())))
 
 

@@ -1,5 +1,7 @@
 """The workflow inputs that shape the plan. Each is also a flag, and each is empty by default."""
 
+import json
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
@@ -62,6 +64,27 @@ class Inputs:
             except ValueError as error:
                 raise UsageError(f"input {name}: {error}") from None
         return cls(**given)
+
+    def flags(self) -> tuple[str, ...]:
+        """Those that change how a test runs, as flags. Those that choose tests or runners are left out."""
+        given = [
+            ("config", self.config),
+            ("working-directory", self.working_directory),
+            *(("env", _assignment(name, value)) for name, value in self.env),
+            ("build", self.build),
+            ("install", self.install),
+            ("pytest-args", shlex.join(self.pytest_args)),
+            ("require-gpus", "" if self.require_gpus is None else json.dumps(self.require_gpus)),
+        ]
+        return tuple(f"--{name}={value}" for name, value in given if value)
+
+
+def _assignment(name: str, value: str) -> str:
+    """Text from which `parse_variables` gets this very value."""
+    if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" and value[0] not in value[1:-1]:
+        other = "'" if value[0] == '"' else '"'
+        value = f"{other}{value}{other}"
+    return f"{name}={value}" if "\n" not in value and value == value.strip() else json.dumps({name: value})
 
 
 INPUTS: dict[str, Input] = {one.name.replace("_", "-"): one.metadata["input"] for one in fields(Inputs)}

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -48,6 +49,14 @@ class MatrixJob:
     def image(self) -> str:
         """The job's container image. Empty when the job runs on the runner itself."""
         return self.plan.image or ""
+
+    @property
+    def docker_arguments(self) -> tuple[str, ...]:
+        try:
+            options = shlex.split(self.container_options)
+        except ValueError:  # GitHub splits them by other rules, to which a lone quote is no fault.
+            options = self.container_options.split()
+        return (*options, *(f"--volume={volume}" for volume in self.volumes))
 
     @property
     def may_fail(self) -> bool:

@@ -58,6 +58,7 @@ def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, comm
         host=host.name,
         pid=os.getpid(),
         arch=",".join(sorted({gpu.arch for gpu in host.gpus})) or None,
+        gpus=tuple(str(gpu.index) for gpu in host.gpus),
         simulated=host.simulated,
         hash_seed=int(seed) if seed.isdigit() else DEFAULT_HASH_SEED,
         # Shards on other runners must shuffle alike, and have only the commit in common.
@@ -197,7 +198,7 @@ class JobRun:
             stage.kind,
             allow_empty=stage.allow_empty or (bool(plan.only) and len(plan.mode_stages) > 1),
             multi_gpu_default=stage.multi_gpu_marked is True and not plan.only,
-            reproduce=reproduce_command(plan, stage),
+            reproduce=reproduce_command(plan, stage, self.journal.folder),
             env=plan.env | stage.env,
             whole=left.whole,
             instrumented=False if plan.sanitizer else None,

@@ -7,15 +7,18 @@ import base64
 import hashlib
 import html
 import json
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable
+from datetime import datetime, timezone
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rocm_ci.report import wording
-from rocm_ci.report.reproduce import reproduce
-from rocm_ci.results.model import OUTCOMES, RED, Attempt, Execution, Job
+from rocm_ci.report.reproduce import explain_command, reproduce, template
+from rocm_ci.results.model import OUTCOMES, RED, Attempt, Execution, Job, TestResult
 from rocm_ci.text import clip, printable
 from rocm_ci.triage.causes import Cause
 from rocm_ci.triage.evidence import stored_text
@@ -27,6 +30,7 @@ SHORTEST_LOG = 1024
 ENTRIES_SHOWN = 1000
 
 _ASSETS = Path(__file__).with_name("assets")
+_FAILED_STEP = re.compile(r"(?:The build|The install|Setup) failed(?= \()")
 _OUTCOME_NUMBERS = {outcome: number for number, outcome in enumerate(OUTCOMES)}
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -38,7 +42,7 @@ def write_page(report: Report, path: Path) -> None:
     )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     before, after = (_ASSETS / "page.html").read_text(encoding="utf-8").split("<!-- data -->")
-    facts = {"{digest}": digest, "{title}": html.escape(wording.headline(report)), "/* style */": style}
+    facts = {"{digest}": digest, "{title}": html.escape(_headline(report)), "/* style */": style}
     for mark, value in facts.items():
         before = before.replace(mark, value)
     results = _results(report)
@@ -52,10 +56,40 @@ def write_page(report: Report, path: Path) -> None:
         file.write(f"<script>{script}</script>{after}")
 
 
+def _headline(report: Report) -> str:
+    verdict, _, counts = wording.headline(report).partition(". ")
+    steps = (_FAILED_STEP.search(problem.message) for problem in report.problems if problem.blocks)
+    return ". ".join([verdict, *dict.fromkeys(step[0] for step in steps if step), counts])
+
+
+def _subject(report: Report) -> list[tuple[str, str | None]]:
+    """The project, commit, image and date, each with its address if it has one."""
+    jobs = [job for job in report.executions if job.plan or job.commit or job.image]
+    projects, commits = {}, {}
+    for job in jobs:
+        url = wording.link(job.url)
+        projects["/".join(url.split("/")[-2:]) if url else Path(job.repository).name] = url
+        if job.commit:
+            commits[f"commit {job.commit[:12]}"] = url and f"{url}/commit/{job.commit}"
+    facts = [*projects.items(), *commits.items(), *dict.fromkeys(job.image or "" for job in jobs).items()]
+    if started := min((job.started for job in jobs), default=0):
+        facts.append((f"{datetime.fromtimestamp(started, timezone.utc):%Y-%m-%d %H:%M} UTC", None))
+    return [fact for fact in facts if fact[0]]
+
+
+def _changes(report: Report) -> dict[str, Any] | None:
+    if not (changes := report.changes):
+        return None
+    sizes = {name: len(getattr(changes, name)) for name in ("new", "fixed", "vanished")}
+    return {"source": changes.source, **sizes}
+
+
 def _overview(report: Report) -> dict[str, Any]:
     return {
         "verdict": report.verdict,
-        "headline": wording.headline(report),
+        "headline": _headline(report),
+        "subject": _subject(report),
+        "changes": _changes(report),
         "caveats": report.caveats,
         "gpuTime": wording.gpu_time(report),
         "notices": wording.notices(report),
@@ -76,6 +110,8 @@ def _overview(report: Report) -> dict[str, Any]:
 def _cause(cause: Cause) -> dict[str, Any]:
     return {
         "name": cause.name,
+        "kind": cause.kind.replace("-", " "),
+        "new": cause.new,
         "count": len(cause.tests),
         "blocks": cause.blocks,
         "tags": wording.cause_tags(cause),
@@ -107,8 +143,19 @@ def _results(report: Report) -> dict[str, Any]:
         "outcome": [_OUTCOME_NUMBERS[test.outcome] for test in tests],
         "attempts": [len(test.attempts) for test in tests],
     }
+    new = set(map(id, report.changes.new)) if report.changes else set()
+    pieces: dict[str, int] = _numbering()
+    template_of = cache(template)
+
+    def command(test: TestResult) -> tuple[int, str, int] | None:
+        found = None if test.unreached else template_of(test.job, test.stage)
+        return found and (pieces[found.before], found.argument(test), pieces[found.after])
+
     notes = {
         number: {
+            "new": id(test) in new,
+            "command": command(test),
+            "explain": explain_command(test, report.folder),
             "cause": causes.get(test.cause or ""),
             "finding": wording.finding(report, test),
             "tolerated": test.tolerated,
@@ -123,6 +170,7 @@ def _results(report: Report) -> dict[str, Any]:
         "groups": list(groups),
         "tests": columns,
         "testNotes": notes,
+        "commandPieces": list(pieces),
         **_attempts(report),
         "jobs": [_job(execution) for execution in report.executions],
     }
@@ -191,4 +239,4 @@ def _job(job: Execution) -> dict[str, Any]:
         for stage in job.stages
     ]
     title = job.id.title + (", rerun" if job.continues else "") + (f" on {job.host}" if job.host else "")
-    return {"title": title, "stages": stages}
+    return {"title": title, "stages": stages, "gpus": job.gpus}

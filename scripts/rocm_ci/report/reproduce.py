@@ -1,47 +1,100 @@
-"""Writes the commands that run one test again as its job ran it."""
+"""Writes the commands that run one test again as its job ran it, and that explain it."""
 
-import re
+import json
 import shlex
+from pathlib import Path
+from typing import NamedTuple
 
 from rocm_ci.config.plan import JobPlan, Stage
-from rocm_ci.results.model import TestResult
+from rocm_ci.config.values import parse_lines
+from rocm_ci.results.model import Job, TestResult
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_REFERENCE = re.compile(rf"(\$(?:{_NAME.pattern}|\{{{_NAME.pattern}\}}))")
+OUT = "rocm-ci-reproduce"
+_TEST = "{test}"
+
+
+class Template(NamedTuple):
+    """What the commands for one stage's tests have in common: all but the id."""
+
+    before: str
+    after: str
+    takes_list: bool  # Its `--test` reads lines or JSON, as the workflow's input does.
+    takes_target: bool
+
+    def argument(self, test: TestResult) -> str:
+        name = test.id.partition("::")[0] if self.takes_target else test.id
+        if self.takes_list and not _reads_as_itself(name):
+            name = json.dumps([name])
+        return f"{'=' if name.startswith('-') else ' '}{_quote(name)}"
 
 
 def reproduce(test: TestResult) -> str:
     """The command that runs a test again. Empty for a test that another tool ran."""
-    stage = next((stage for stage in test.job.first.stages if stage.name == test.stage), None)
-    if stage is None or not stage.reproduce or test.unreached:
+    found = None if test.unreached else template(test.job, test.stage)
+    return f"{found.before}{found.argument(test)}{found.after}" if found else ""
+
+
+def template(job: Job, stage_name: str) -> Template | None:
+    stage = next((stage for stage in job.stages if stage.name == stage_name and stage.reproduce), None)
+    if stage is None or _TEST not in stage.reproduce:
+        return None
+    words, first = stage.reproduce, job.first
+    place = words.index(_TEST)
+    before = " ".join(map(_quote, (*words[:2], *first.flags, *words[2:place])))
+    if first.image and first.container_options is not None:
+        before = f"{_in_container(first.image, first.container_options)} \\\n  {before}"
+    after = "".join(f" {_quote(word)}" for word in words[place + 1 :])
+    return Template(before, after, words[1] == "run", stage.traits.has_targets)
+
+
+def _in_container(image: str, options: tuple[str, ...]) -> str:
+    """As on GitHub, the image's own entry point is left out."""
+    given = "".join(f" {_quote(option)}" for option in options)
+    return f'docker run --rm{given} -v "$PWD:/src" -w /src --entrypoint "" {_quote(image)}'
+
+
+def explain_command(test: TestResult, folder: Path) -> str:
+    """The command that looks for the tests which broke this one. Empty if its retries suggest none."""
+    if not test.finding or test.finding.kind != "passed in a fresh process":
         return ""
-    target = test.id.partition("::")[0] if stage.traits.has_targets else test.id
-    words = [shlex.quote(target if word == "{test}" else word) for word in stage.reproduce]
-    variables = [f"{name}={_value(value)}" for name, value in stage.env.items() if _NAME.fullmatch(name)]
-    lines = [" ".join([*variables, *words])]
-    if image := test.job.first.image:
-        from rocm_ci.config.matrix import DEVICE_OPTIONS, PROCESS_OPTIONS  # It imports yaml.
-
-        options = f'{DEVICE_OPTIONS} {PROCESS_OPTIONS} -v "$PWD:/src" -w /src'
-        lines[:0] = [
-            f"docker run --rm -it {options} {shlex.quote(image)} bash",
-            "# Inside it, with rocm-ci installed:",
-        ]
-    return "\n".join(lines)
+    root, folder = test.job.first.directory, folder.absolute()
+    results = str(folder.relative_to(root)) if root and folder.is_relative_to(root) else "RESULTS"
+    joint = "=" if test.id.startswith("-") else " "
+    return f"rocm-ci explain {_quote(results)} --test{joint}{_quote(test.id, one_line=True)}"
 
 
-def _value(text: str) -> str:
-    """Quotes a variable's value for a shell. A reference to another variable stays one."""
-    parts = _REFERENCE.split(text)
-    return "".join(
-        f'"{part}"' if index % 2 else shlex.quote(part) for index, part in enumerate(parts) if part
-    )
+def _reads_as_itself(name: str) -> bool:
+    try:
+        return name.isprintable() and parse_lines(name) == (name,)
+    except ValueError:
+        return False
 
 
-def reproduce_command(plan: JobPlan, stage: Stage) -> tuple[str, ...]:
+def _quote(word: str, one_line: bool = False) -> str:
+    """Quotes for a shell. What a report could not show as it is, is written as Bash's escapes."""
+    if (word if one_line else word.replace("\n", "")).isprintable() and not (one_line and "  " in word):
+        return shlex.quote(word)
+    data = word.encode(errors="surrogateescape" if _is_from_bytes(word) else "replace")
+    plain = (chr(byte) if 32 < byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in data)
+    return f"$'{''.join(plain)}'"
+
+
+def _is_from_bytes(word: str) -> bool:
+    return not any("\ud800" <= letter < "\udc80" or "\udcff" < letter <= "\udfff" for letter in word)
+
+
+def reproduce_command(plan: JobPlan, stage: Stage, results: Path) -> tuple[str, ...]:
+    """A stage's command line, less `Execution.flags`. It writes to another folder than `results`."""
+    python = ("--python", plan.interpreter) if plan.interpreter else ()
+    ending = ("--out", f"{OUT}-again" if results.name == OUT else OUT, "--test", _TEST)
     if not plan.standalone:
-        return ("rocm-ci", "run", "--mode", plan.mode, "--stage", stage.name, "--test", "{test}")
-    gpus = ("--gpus", str(stage.gpus)) if stage.gpus != 1 else ()
-    timeout = ("--timeout", f"{stage.timeout:g}") if stage.timeout is not None else ()
-    arguments = ("--", *stage.args) if stage.args else ()
-    return ("rocm-ci", "test", *gpus, *timeout, "--test", "{test}", *arguments)
+        return ("rocm-ci", "run", *python, "--mode", plan.mode, "--stage", stage.name, *ending)
+    flags = [*python]
+    if stage.gpus != 1:
+        flags += ["--gpus", str(stage.gpus)]
+    for flag, seconds in (("--timeout", stage.timeout), ("--import-timeout", stage.import_timeout)):
+        if seconds is not None:
+            flags += [flag, f"{seconds:g}"]
+    if not plan.check_gpu_use:
+        flags.append("--no-check-gpu-use")
+    return ("rocm-ci", "test", *flags, *ending, *(("--", *stage.args) if stage.args else ()))

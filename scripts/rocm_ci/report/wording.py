@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rocm_ci.report.reproduce import explain_command
 from rocm_ci.results.model import FAILURES, OUTCOMES, RED, Notice, Problem, TestResult
 from rocm_ci.text import count, duration, one_line
 from rocm_ci.triage.causes import Cause
@@ -148,6 +149,8 @@ def listings(report: Report, limit: int) -> list[Listing]:
 def _retries(report: Report, test: TestResult) -> str:
     """Words for what retries showed. For a reproducible failure, the tests around it are beside the point."""
     found = test.finding
+    if command := explain_command(test, report.folder):
+        return f"{finding(report, test)} To find out why: `{command}`"
     return (
         f"reproducible: {found.message}" if found and found.kind == "reproducible" else finding(report, test)
     )

@@ -127,6 +127,9 @@ class Execution:
     host: str = ""
     pid: int | None = None
     arch: str | None = None  # None on a host without GPUs.
+    gpus: tuple[str, ...] = ()  # The host's, named as in `Attempt.devices`.
+    flags: tuple[str, ...] = ()  # The inputs that a command needs to run one of its tests again.
+    container_options: tuple[str, ...] | None = None  # Docker's. None: it was given no container.
     simulated: bool = False
     hash_seed: int | None = None
     seed: int = 0  # For plugins that shuffle tests.

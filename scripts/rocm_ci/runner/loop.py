@@ -285,6 +285,11 @@ class Runner:
         )
 
     def _end_all(self) -> None:
+        testing = [worker for worker in self._workers.values() if worker.state is State.TESTING]
+        if self._context.stop.reason and testing:
+            for worker in testing:  # Stacks from outside would take longer than a cancelled run has.
+                worker.ask_for_stacks()
+            time.sleep(TICK)
         end_all([worker.process for worker in self._workers.values() if worker.process])
         for worker in self._workers.values():
             if self._context.stop.reason and worker.trial and (ending := worker.interrupted()):

@@ -91,6 +91,8 @@ class Recorder:
                 attempt.log = self._journal.logs.save(name, log)
                 attempt.faults = self._journal.logs.save_faults(name, ending.faults)
                 attempt.files = self._journal.logs.keep_files(name, worker.test_dir)
+            elif attempt.outcome == "not-run" and log:
+                attempt.log = self._journal.logs.save(name, log)
             self._journal.attempt(trial.case.key, attempt)
         hopeless = attempt.conclusive or (signature is not None and not signature.retry)
         return AttemptFacts(

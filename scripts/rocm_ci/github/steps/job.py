@@ -109,6 +109,8 @@ def _assignment(
         deadline=deadline(step.started, job.timeout_minutes),
         attempt=step.run.attempt,
         commit=record.subject.commit if record else step.sha,
+        flags=CallInputs.of(step).inputs.flags(),
+        container_options=job.docker_arguments if job.image and step.entry else None,
     )
 
 

@@ -35,6 +35,21 @@ const paragraph = (className, text) => text && make("p", { className }, text);
 const pre = (text) => text && make("pre", { tabIndex: 0 }, text);
 const titled = (title, text) => (text ? [make("h3", {}, title), pre(text)] : []);
 
+function commandView(title, text) {
+  if (!text) return [];
+  const [shown, button] = [pre(text), make("button", { ariaLive: "polite" }, "Copy")];
+  button.onclick = async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      button.textContent = "Copied";
+    } catch { // A page that is served without TLS has no clipboard.
+      getSelection().selectAllChildren(shown);
+      button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+    }
+  };
+  return [make("h3", {}, title), make("div", { className: "command" }, shown, button)];
+}
+
 function duration(ms) {
   if (ms < 1000) return `${Math.round(ms)} ms`;
   if (ms < 120e3) return `${(ms / 1e3).toFixed(1)} s`;

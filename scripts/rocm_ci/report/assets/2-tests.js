@@ -1,12 +1,14 @@
 // The list of tests, with its search and filters, and the slowest tests.
 
+const ROWS = 50;
 const SLOWEST = 20;
 const WORST_FIRST = ["crashed", "timeout", "error", "failed", "not-run", "flaky", "xpassed", "passed", "xfailed", "skipped"];
-const filters = Object.fromEntries(["search", "outcome", "mode", "stage", "cause"].map((id) => [id, byId(id)]));
+const filters = Object.fromEntries(["search", "outcome", "change", "mode", "stage", "cause"].map((id) => [id, byId(id)]));
 const modes = [...new Set(results.groups.map(([mode]) => mode))];
 const stages = [...new Set(results.groups.map(([, stage]) => stage))];
 const testId = (test) => results.ids[tests.id[test]];
 const causeOf = (test) => results.testNotes[test]?.cause ?? -1;
+let openTest = null; // The one that the address names.
 
 function attemptView(attempt, index) {
   const notes = results.attemptNotes[attempt] ?? {};
@@ -21,12 +23,13 @@ function attemptView(attempt, index) {
   ];
 }
 
-function testRow(test) {
+function testRow(test, open = false) {
   const outcome = outcomes[tests.outcome[test]];
   const notes = results.testNotes[test] ?? {};
+  const [before, name, after] = notes.command ?? [];
   const summary = [
     span(`outcome ${outcome}`, outcome),
-    make("code", { className: "main" }, testId(test), notes.tolerated && span("tag muted", "tolerated")),
+    make("code", { className: "main" }, testId(test), notes.new && span("tag red", "new"), notes.tolerated && span("tag muted", "tolerated")),
     span("muted", results.groups[tests.group[test]].join(" · ")),
     span("time", duration(testMs[test])),
   ];
@@ -34,7 +37,9 @@ function testRow(test) {
     paragraph("", causeOf(test) >= 0 && `Cause: ${overview.causes[notes.cause].name}`),
     paragraph("", notes.finding),
     ...Array.from({ length: tests.attempts[test] }, (_, index) => attemptView(firstAttempt[test] + index, index)).flat(),
-  ]);
+    ...commandView("Reproduce", name && results.commandPieces[before] + name + results.commandPieces[after]),
+    ...commandView("Find the tests that broke it", notes.explain),
+  ], open);
   row.dataset.test = test;
   return row;
 }
@@ -54,36 +59,61 @@ function wordSearch(word) {
 }
 
 function matchingTests() {
-  const [outcome, mode, stage, cause] = ["outcome", "mode", "stage", "cause"].map((id) => filters[id].value);
+  const [outcome, change, mode, stage, cause] = ["outcome", "change", "mode", "stage", "cause"].map((id) => filters[id].value);
   const groupFits = results.groups.map((group) => (!mode || group[0] === modes[mode]) && (!stage || group[1] === stages[stage]));
   const outcomeFits = outcomes.map((name, index) => !outcome || name === outcome || (outcome === "red" && isRed[index]));
   const searches = filters.search.value.toLowerCase().split(/\s+/).filter(Boolean).map(wordSearch);
   const found = outcomes.map(() => []);
   for (let test = 0; test < testCount; test++) {
     if (!groupFits[tests.group[test]] || !outcomeFits[tests.outcome[test]]) continue;
+    if (change && Boolean(results.testNotes[test]?.new) !== (change === "new")) continue;
     if (cause && causeOf(test) !== Number(cause)) continue;
     if (searches.every((search) => search(test))) found[tests.outcome[test]].push(test);
   }
   return [].concat(...WORST_FIRST.map((name) => found[outcomes.indexOf(name)]));
 }
 
-function listTests(found = matchingTests()) {
+// Returns the row of the test to open, or else the first row.
+function listTests(open = null) {
+  const found = matchingTests();
+  const rank = found.indexOf(open);
+  if (rank >= ROWS) found.unshift(...found.splice(rank, 1));
+  openTest = rank < 0 ? null : open;
   byId("shown").textContent = `${number(found.length)} of ${number(testCount)} tests`;
   byId("rows").replaceChildren();
-  return paged(byId("rows"), found, testRow, 50);
+  const rows = paged(byId("rows"), found, (test) => testRow(test, test === openTest), ROWS);
+  return rows.find((row) => row.open) ?? rows[0];
+}
+
+function setFilters(wanted) {
+  for (const [id, filter] of Object.entries(filters)) {
+    filter.value = wanted[id] ?? "";
+    if (filter.selectedIndex < 0) filter.value = "";
+  }
+}
+
+function moveTo(row) {
+  byId("tests").scrollIntoView();
+  row?.querySelector("summary").focus({ preventScroll: !row.open });
 }
 
 // Sets the filters as given, clears the others, and moves to the list.
-function showTests(wanted, found) {
-  for (const [id, filter] of Object.entries(filters)) filter.value = wanted[id] ?? "";
-  const [first] = listTests(found);
-  byId("tests").scrollIntoView();
-  first?.querySelector("summary").focus({ preventScroll: true });
-  return first;
+function showTests(wanted, open = null) {
+  setFilters(wanted);
+  const row = listTests(open);
+  remember();
+  moveTo(row);
 }
 
-function showTest(test) {
-  showTests({ search: testId(test) }, [test]).open = true;
+const showTest = (test) => showTests({ search: testId(test).replace(/\s+/g, " ") }, test);
+
+function onRowClick({ target }) {
+  const row = target.closest("summary")?.parentElement;
+  if (!row) return;
+  const test = Number(row.dataset.test);
+  if (!row.open) openTest = test;
+  else if (openTest === test) openTest = null;
+  remember();
 }
 
 function offer(filter, all, options) {
@@ -124,8 +154,14 @@ function drawTests() {
   offer(filters.mode, "All modes", modes.map((mode, index) => [mode, index]));
   offer(filters.stage, "All stages", stages.map((stage, index) => [stage, index]));
   offer(filters.cause, "All causes", overview.causes.map((cause, index) => [cause.name, index]));
-  for (const filter of Object.values(filters)) filter.addEventListener("input", () => listTests());
+  offer(filters.change, "New or not", overview.changes ? [["New", "new"], ["Not new", "old"]] : []);
+  for (const filter of Object.values(filters)) {
+    filter.addEventListener("input", () => {
+      listTests();
+      remember(filter === filters.search);
+    });
+  }
+  byId("rows").addEventListener("click", onRowClick);
   document.addEventListener("keydown", onKey);
-  listTests();
-  byId("slowest").append(...slowestTests().map(testRow));
+  byId("slowest").append(...slowestTests().map((test) => testRow(test)));
 }

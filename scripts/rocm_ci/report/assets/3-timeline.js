@@ -6,7 +6,7 @@ const JOBS_OPEN = 1;
 
 // For each job, a map from a lane's name to its [test, attempt] pairs, flattened.
 function lanesByJob() {
-  const jobs = results.jobs.map(() => new Map());
+  const jobs = results.jobs.map(({ gpus }) => new Map(gpus.map((gpu) => [`GPU ${gpu}`, []])));
   const targets = results.lanes.map(({ job, gpus, slot }) => {
     const names = gpus.length ? gpus.map((gpu) => `GPU ${gpu}`) : [`CPU slot ${slot ?? 0}`];
     return names.map((name) => jobs[job].get(name) ?? jobs[job].set(name, []).get(name));
@@ -16,7 +16,7 @@ function lanesByJob() {
       if (attempts.start[attempt] >= 0) for (const lane of targets[attempts.lane[attempt]]) lane.push(test, attempt);
     }
   }
-  return jobs.map((lanes) => [...lanes].filter(([, pairs]) => pairs.length));
+  return jobs.map((lanes) => [...lanes].filter(([name, pairs]) => pairs.length || name.startsWith("GPU")));
 }
 
 // The stretches in which at least one test ran: workers may share a GPU.
@@ -45,18 +45,43 @@ function mark(test, attempt, range) {
   return place(button, attempts.start[attempt], attempts.start[attempt] + attempts.ms[attempt], range);
 }
 
+// A lane is one stop for Tab, and the arrow keys move along it. Past the limit, a mark is made when it is reached.
+function trackView(canvas, failures, range) {
+  const track = make("div", { className: "track" }, canvas);
+  const marks = new Map();
+  const markAt = (rank) => {
+    if (!marks.has(rank)) {
+      const onkeydown = (event) => {
+        const next = { ArrowLeft: rank - 1, ArrowRight: rank + 1, Home: 0, End: failures.length - 1 }[event.key];
+        if (!failures[next] || event.altKey || event.metaKey) return;
+        event.preventDefault();
+        markAt(next).focus();
+      };
+      marks.set(rank, track.appendChild(Object.assign(mark(...failures[rank], range), { tabIndex: rank ? -1 : 0, onkeydown })));
+    }
+    return marks.get(rank);
+  };
+  const isGrave = (rank) => !["failed", "error"].includes(outcomes[attempts.outcome[failures[rank][1]]]);
+  const ranks = [...failures.keys()].sort((a, b) => !b - !a || isGrave(b) - isGrave(a));
+  for (const rank of ranks.slice(0, MARKS_A_LANE).reverse()) markAt(rank);
+  canvas.onclick = ({ offsetX }) => {
+    const msAPixel = (range[1] - range[0]) / canvas.clientWidth;
+    const time = range[0] + offsetX * msAPixel;
+    const hit = failures.findLast(([, attempt]) => attempts.start[attempt] <= time && time <= attempts.start[attempt] + attempts.ms[attempt] + 3 * msAPixel);
+    if (hit) showTest(hit[0]);
+  };
+  return track;
+}
+
 function laneView(name, pairs, stretches, range) {
   const canvas = make("canvas", { width: COLUMNS, height: 1, ariaHidden: "true" });
   const scale = COLUMNS / (range[1] - range[0]);
-  const marks = [];
-  const painted = [];
+  const failures = [];
   for (let index = 0; index < pairs.length; index += 2) {
-    const attempt = pairs[index + 1];
-    const outcome = outcomes[attempts.outcome[attempt]];
-    const grave = outcome === "crashed" || outcome === "timeout";
-    if (grave && marks.length < MARKS_A_LANE) marks.push(mark(pairs[index], attempt, range));
-    else if (isRed[attempts.outcome[attempt]]) painted.push([attempts.start[attempt], attempts.start[attempt] + attempts.ms[attempt]]);
+    if (isRed[attempts.outcome[pairs[index + 1]]]) failures.push(pairs.slice(index, index + 2));
   }
+  failures.sort(([, a], [, b]) => attempts.start[a] - attempts.start[b]);
+  const painted = failures.map(([, attempt]) => [attempts.start[attempt], attempts.start[attempt] + attempts.ms[attempt]]);
   const paint = () => {
     const pen = canvas.getContext("2d");
     pen.clearRect(0, 0, COLUMNS, 1);
@@ -69,14 +94,15 @@ function laneView(name, pairs, stretches, range) {
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", paint);
   const busy = stretches.reduce((sum, [start, end]) => sum + end - start, 0);
   const share = `${Math.round((100 * busy) / (range[1] - range[0]))}% in tests`;
-  return make("div", { className: "lane" }, span("", name), make("div", { className: "track" }, canvas, marks), span("muted", share));
+  return make("div", { className: "lane" }, span("", name), trackView(canvas, failures, range), span("muted", share));
 }
 
 function jobTimeline(job, lanes) {
   lanes.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
   const busy = lanes.map(([, pairs]) => busyStretches(pairs));
-  const from = Math.min(...busy.map((stretches) => stretches[0][0]), ...job.stages.map((stage) => stage.start));
-  const to = Math.max(from + 1, ...busy.map((stretches) => stretches.at(-1)[1]), ...job.stages.map((stage) => stage.end ?? 0));
+  const used = busy.filter((stretches) => stretches.length);
+  const from = Math.min(...used.map((stretches) => stretches[0][0]), ...job.stages.map((stage) => stage.start));
+  const to = Math.max(from + 1, ...used.map((stretches) => stretches.at(-1)[1]), ...job.stages.map((stage) => stage.end ?? 0));
   const labels = job.stages.map(({ name, start, end }) =>
     place(make("span", { title: name }, `${name}, ${duration((end ?? to) - start)}`), start, end ?? to, [from, to]));
   return [
@@ -87,7 +113,7 @@ function jobTimeline(job, lanes) {
 
 function drawTimeline() {
   byId("gpu-time").textContent = overview.gpuTime ?? "";
-  const timed = lanesByJob().map((lanes, job) => [results.jobs[job], lanes]).filter(([, lanes]) => lanes.length);
+  const timed = lanesByJob().map((lanes, job) => [results.jobs[job], lanes]).filter(([, lanes]) => lanes.some(([, pairs]) => pairs.length));
   const view = ([job, lanes], rank) => fold(span("main", job.title), () => jobTimeline(job, lanes), rank < JOBS_OPEN);
   byId("timeline").append(...timed.map(view));
   byId("timeline").hidden = !timed.length && !overview.gpuTime;

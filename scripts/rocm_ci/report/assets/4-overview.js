@@ -1,9 +1,30 @@
 // The verdict, the mode by stage table, the problems, the causes and the notes.
 
+const CAUSES_UNFOLDED = 8;
+
 function drawVerdict() {
+  const fact = ([text, href]) => (href ? make("a", { href, rel: "noreferrer" }, text) : span("", text));
+  byId("subject").append(...overview.subject.map(fact));
   const [word, ...rest] = overview.headline.split(". ");
   byId("verdict").append(make("b", { className: overview.verdict }, word), " ", rest.join(". "));
   byId("caveats").append(...overview.caveats.map((caveat) => paragraph("caveat", caveat)));
+}
+
+function drawChanges({ source, new: fresh, fixed, vanished }) {
+  const showListing = (word) => () => {
+    const summary = [...byId("notes").querySelectorAll("summary")].find((one) => one.textContent.startsWith(word));
+    summary.parentElement.open = true;
+    summary.scrollIntoView();
+    summary.focus();
+  };
+  const button = (size, word, colour, onclick) =>
+    make("button", { className: size ? colour : "muted", disabled: !size, onclick }, `${number(size)} ${word}`);
+  byId("changes").append(
+    `Since ${source}:`,
+    button(fresh, "new", "red", () => showTests({ change: "new" })),
+    button(fixed, "fixed", "green", showListing("Fixed since")),
+    source === "the baseline" ? button(vanished, "vanished", "flaky", showListing("Vanished since")) : "",
+  );
 }
 
 function drawMatrix() {
@@ -39,7 +60,7 @@ function causeView(cause, rank) {
     cause.line && cause.line !== cause.name && make("code", { className: "evidence muted" }, cause.line),
   ];
   const issue = cause.link ? make("a", { href: cause.link, rel: "noreferrer" }, cause.issue) : cause.issue;
-  const recipes = [...titled("Reproduce its first test", cause.reproduce), ...titled("As a known issue", cause.rule)];
+  const recipes = [...commandView("Reproduce its first test", cause.reproduce), ...titled("As a known issue", cause.rule)];
   return fold(summary, () => [
     paragraph("", issue),
     paragraph("", cause.advice),
@@ -49,6 +70,31 @@ function causeView(cause, rank) {
   ], overview.causes.length === 1);
 }
 
+// The causes of one kind. Where there are many causes it is one line, so that all kinds fit the first screen.
+function kindView([kind, ranks]) {
+  const view = (rank) => causeView(overview.causes[rank], rank);
+  if (ranks.length === 1) return view(ranks[0]);
+  const causes = ranks.map((rank) => overview.causes[rank]);
+  const sum = (name) => causes.reduce((total, cause) => total + (cause[name] ?? 0), 0);
+  const summary = [
+    make("b", { className: `count ${sum("blocks") ? "red" : "muted"}` }, number(sum("count"))),
+    make("b", { className: "main" }, `${kind}: ${number(causes.length)} causes`, sum("new") && span("tag red", `${number(sum("new"))} new`)),
+    span("evidence muted", causes.slice(0, 10).map((cause) => cause.name).join(" · ")),
+  ];
+  const list = () => {
+    const element = make("div", {});
+    paged(element, ranks, view, 20);
+    return element;
+  };
+  return fold(summary, list, overview.causes.length <= CAUSES_UNFOLDED);
+}
+
+function causesByKind() {
+  const kinds = new Map(overview.causes.map(({ kind }) => [kind, []]));
+  overview.causes.forEach(({ kind }, rank) => kinds.get(kind).push(rank));
+  return [...kinds];
+}
+
 function listingView([title, size, entries]) {
   const item = ([subject, remark]) => make("li", {}, make("code", {}, subject), " ", span("muted", remark));
   const more = size > entries.length && `and ${number(size - entries.length)} more, in results.json`;
@@ -56,9 +102,10 @@ function listingView([title, size, entries]) {
 }
 
 drawVerdict();
+if (overview.changes) drawChanges(overview.changes);
 drawMatrix();
 paged(byId("problems"), overview.problems, problemView, 20);
-paged(byId("causes"), overview.causes, causeView, 20);
+paged(byId("causes"), causesByKind(), kindView, 20);
 drawTimeline();
 drawTests();
 byId("notes").append(...overview.notices.map((notice) => paragraph("", notice)), ...overview.listings.map(listingView));

@@ -403,6 +403,16 @@ class PytestWorker(Worker):
             self._blame_no_test(_AT_EXIT)
         return None
 
+    def interrupted(self) -> Ending | None:
+        phase = self._connection.phase if self._hung_in is None else self._hung_in
+        if self.doing is not State.TESTING or self.state is State.DISMISSED or phase is Phase.BETWEEN_TESTS:
+            return None
+        if any(isinstance(message, messages.Result) for message in self._connection.receive()):
+            return None  # The test in hand had ended, so the stack is another's.
+        said = Attempt("not-run", time.monotonic() - self.began, phase=phase.name.lower())
+        said.message = "It was running when the run was cut short."
+        return Ending(said, self._lost("").log)
+
     def _stood_by_a_reset(self) -> bool:
         if self._connection.status == 0 or self.hang:
             return False
