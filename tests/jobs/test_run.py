@@ -1,5 +1,7 @@
 """`rocm-ci run` with no config: the two default stages."""
 
+import pytest
+
 HOST = {"ROCM_CI_SYSROOT": "4xmi300x"}
 SUITE = """
     import os, pytest

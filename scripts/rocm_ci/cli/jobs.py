@@ -13,6 +13,7 @@ from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.config.values import parse_count, parse_density, parse_duration, parse_gpus, parse_shard
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.errors import ExitCode, UsageError
+from rocm_ci.github.checkout import base_branch, repository_url
 from rocm_ci.github.log import choose_display, in_actions
 from rocm_ci.jobs import run as jobs
 from rocm_ci.report.console import final_summary
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     plan, directory = configured_plan(args)
     job = jobs.Assignment(plan, directory, args.out, args.history, args.deadline, wheels=args.wheels)
     job = replace(job, flags=(*inputs_from(args).flags(), *([f"--wheels={args.wheels}"] * bool(args.wheels))))
-    return _finish(jobs.run(job, choose_display(scrubber())))
+    return _run(job)
 
 
 def build_flags(parser: argparse.ArgumentParser) -> None:
@@ -104,7 +105,7 @@ def test(args: argparse.Namespace) -> int:
         flaky_is_red=args.flaky_is_red,
     )
     job = jobs.Assignment(plan, Path(), args.out, args.history, args.deadline)
-    return _finish(jobs.run(job, choose_display(scrubber())))
+    return _run(job)
 
 
 def rerun_flags(parser: argparse.ArgumentParser) -> None:
@@ -134,6 +135,11 @@ def configured_plan(args: argparse.Namespace, building: bool = False) -> tuple[J
             f"--shard splits only stages that list their tests, not {others[0]}. Choose them with --stage."
         )
     return replace(plan, shard=shard, interpreter=python, image=image_of(plan, os.environ)), directory
+
+
+def _run(job: jobs.Assignment) -> int:
+    job = replace(job, base_branch=base_branch(), url=repository_url())
+    return _finish(jobs.run(job, choose_display(scrubber())))
 
 
 def _finish(report: Report) -> int:

@@ -60,12 +60,25 @@ def _install_git() -> str:
     return f"{tool} could not install it: it {done.ending}"
 
 
+def base_branch() -> str | None:
+    """Of the pull request that is checked out, if one is."""
+    return os.environ.get("GITHUB_BASE_REF") or None
+
+
+def repository_url() -> str | None:
+    server, name = (
+        os.environ.get("GITHUB_SERVER_URL", "https://github.com"),
+        os.environ.get("GITHUB_REPOSITORY"),
+    )
+    return f"{server}/{name}" if name else None
+
+
 def fetch_depth(*folders: Path) -> int:
     """How much to fetch: the whole history, with its tags, for a project that takes its version from them."""
     files = (folder / name for folder in folders for name in ("pyproject.toml", "setup.py", "setup.cfg"))
     if any(file.is_file() and _VERSION_FROM_GIT.search(read_log(file)) for file in files):
         return 0
-    return 2 if os.environ.get("GITHUB_BASE_REF") else 1  # With its parents, a merge tells what changed.
+    return 2 if base_branch() else 1  # With its parents, a merge tells what changed.
 
 
 def export_ignores(workspace: Path) -> str:

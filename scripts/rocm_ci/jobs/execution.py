@@ -52,9 +52,6 @@ def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, comm
         image=plan.image,
         directory=str(directory),
         repository=str(root or directory),
-        url=f"{os.environ.get('GITHUB_SERVER_URL', 'https://github.com')}/{name}"
-        if (name := os.environ.get("GITHUB_REPOSITORY"))
-        else None,
         host=host.name,
         pid=os.getpid(),
         arch=",".join(sorted({gpu.arch for gpu in host.gpus})) or None,
@@ -83,9 +80,8 @@ def _git(root: Path, *arguments: str) -> str:
     return ""
 
 
-def _changed_files(root: Path) -> set[Path]:
+def changed_files(root: Path, base: str | None) -> set[Path]:
     """The files that a pull request changes, which its merge commit tells where that is checked out."""
-    base = os.environ.get("GITHUB_BASE_REF")
     if not base:
         return set()
     is_merge = _git(root, "rev-parse", "--verify", "--quiet", "HEAD^2")
@@ -176,7 +172,6 @@ class JobRun:
         with prepare(self.plan, self.journal, shell, scratch, self.wheels) as project:
             decoders = Decoders(self.journal, project.env, self.stop)
             rules = KnownIssues(self.journal, decoders)
-            self.facts.changed_files = _changed_files(Path(self.journal.execution.repository))
             self.facts.judges_coverage = self._runs_whole_mode()
             for number, stage in enumerate(stages):
                 self._run_stage(stage, project, rules, scratch / str(number))

@@ -20,7 +20,7 @@ from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.gpus.topology import discover
 from rocm_ci.jobs.conclude import conclude
-from rocm_ci.jobs.execution import JobRun, checkout_of, new_execution
+from rocm_ci.jobs.execution import JobRun, changed_files, checkout_of, new_execution
 from rocm_ci.jobs.judge import judge
 from rocm_ci.processes.stop import Stop
 from rocm_ci.report.junit import write_junit
@@ -47,7 +47,9 @@ class Assignment:
     wheels: Path | None = None  # What `build` made, to install in place of building.
     rerun_of: Path | None = None  # Only what is left there runs, and `out` gets the merged whole.
     red_elsewhere: Collection[str] = ()
-    flags: tuple[str, ...] = ()  # These two are only recorded; see `Execution`.
+    base_branch: str | None = None  # Of the pull request that is tested.
+    url: str | None = None  # These three are only recorded; see `Execution`.
+    flags: tuple[str, ...] = ()
     container_options: tuple[str, ...] | None = None
 
 
@@ -92,6 +94,7 @@ def run(job: Assignment, display: Display) -> Report:
         host = discover(os.environ, lambda: stop.reason)
         execution = replace(new_execution(plan, directory, host, job.attempt, job.commit), rules=rules)
         execution.flags, execution.container_options = job.flags, job.container_options
+        execution.url = job.url
         left = dict.fromkeys(execution.id.stages, Remaining())
         if job.rerun_of:
             merge([job.rerun_of], out, lambda found: found.planned == plan.job_id())
@@ -104,6 +107,7 @@ def run(job: Assignment, display: Display) -> Report:
         journal = Journal(out, execution, scrubber())
         handed = job.wheels and job.wheels.absolute()
         started = JobRun(plan, host, journal, display, stop, history, left, handed, job.red_elsewhere)
+        started.facts.changed_files = changed_files(Path(execution.repository), job.base_branch)
         return _conclude(out, [started], _run_one(started), history)
 
 

@@ -108,6 +108,8 @@ def _assignment(
         step.results / name,
         deadline=deadline(step.started, job.timeout_minutes),
         attempt=step.run.attempt,
+        base_branch=checkout.base_branch(),
+        url=checkout.repository_url(),
         commit=record.subject.commit if record else step.sha,
         flags=CallInputs.of(step).inputs.flags(),
         container_options=job.docker_arguments if job.image and step.entry else None,
