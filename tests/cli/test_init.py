@@ -53,7 +53,7 @@ def first_plans(project, monkeypatch):
             ["pytest"] * 2,
         ),
         ({"MODULE.bazel": ""}, "", ["bazel"]),
-        ({"CMakeLists.txt": ""}, "", ["run"]),
+        ({"CMakeLists.txt": ""}, "", ["ctest"]),
     ],
 )
 def test_the_starting_config_fits_the_project(first_plans, files, install, kinds):

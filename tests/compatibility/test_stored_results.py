@@ -29,6 +29,8 @@ def test_it_is_reported_as_it_was(project, stored):
     before = json.loads((stored / "results.json").read_text())
     done = project.cli("report", stored, "--out", "again")
     assert done.code == 1
+    for test in (*before["tests"], *done.results["tests"]):
+        test["cause"] = test["cause"] is not None  # Each red test keeps a cause, whose name may get better.
     for part in ("totals", "tests", "problems"):
         assert within(before[part], done.results[part]), part
     assert "Segmentation fault" in done.log("test_crashes")

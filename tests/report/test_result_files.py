@@ -34,6 +34,7 @@ def test_results_json_follows_the_contract(done):
     assert (results["format"], results["verdict"], results["problems"]) == (1, "red", [])
     assert results["totals"] == {"total": 10, **dict.fromkeys(OUTCOMES, 1)}
     crash, log = results["tests"][0], results["tests"][0]["attempts"][0].pop("log")
+    assert crash.pop("cause_key")
     assert crash == {
         "id": "t/test_a.py::Fft::test_crash[f16]",
         "mode": "py3.12",

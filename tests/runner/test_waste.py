@@ -44,7 +44,7 @@ def test_auto_backs_off_from_a_full_card_and_the_history_remembers(project):
                 except OSError: raise RuntimeError("HIP out of memory") from None
                 time.sleep(0.05)
     """
-    history = {"format": 1, "stages": [], "workers": [["default", "tests", [2, False]]]}
+    history = {"format": 1, "stages": [{"mode": "default", "stage": "tests", "workers": [2, False]}]}
     project.write({"test_a.py": source, "history.json": json.dumps(history)})
     env = {"ROCM_CI_SYSROOT": "4xmi300x", "ROCR_VISIBLE_DEVICES": "0"}
     first = project.cli("test", "--workers-per-card", "auto", "--history", "history.json", env=env)

@@ -9,10 +9,10 @@ from rocm_ci.config.identity import JobId
 from rocm_ci.config.rules import load_rules
 from rocm_ci.errors import ExitCode
 from rocm_ci.jobs.conclude import conclude
+from rocm_ci.jobs.judge import load_baseline
 from rocm_ci.report.console import final_summary
 from rocm_ci.results.journal import Journal, new_token
 from rocm_ci.results.model import Attempt, Execution, Finding, StageRecord
-from rocm_ci.triage.changes import load_baseline
 
 MEMORY_FAULT = "Memory access fault by GPU node-2 (Agent handle: 0x55d1) on address 0x7f00. Reason: Unknown."
 

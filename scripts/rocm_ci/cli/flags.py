@@ -2,10 +2,12 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rocm_ci.config.inputs import INPUTS, Inputs
+from rocm_ci.config.values import parse_count
 
 DEFAULT_OUT = Path("rocm-ci-results")
 
@@ -54,3 +56,10 @@ def inputs_from(args: argparse.Namespace) -> Inputs:
         if value is not None
     }
     return Inputs(**given)
+
+
+def add_gate_flags(parser: argparse.ArgumentParser) -> None:
+    about = "with new, failures that the history or the baseline has too do not fail the run"
+    parser.add_argument("--fail-on", choices=("any", "new"), help=about)
+    about = "fail the run if more tests that passed before now skip"
+    add_option(parser, "--max-new-skips N", about, partial(parse_count, most=10_000_000))

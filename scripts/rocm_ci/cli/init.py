@@ -100,6 +100,7 @@ jobs:
 _HEAD = f"""\
 # Every key is optional. `rocm-ci plan` checks this file, and `rocm-ci run` runs one mode of it.
 runner: {DEFAULT_RUNNER[0]}
+max-new-skips: 50  # More tests that passed before and now skip fail the check.
 """
 _IMAGE = "image: rocm/dev-ubuntu-24.04\n"
 _TORCH = """\

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rocm_ci.cli.flags import DEFAULT_OUT, add_input_flags, add_option, inputs_from
+from rocm_ci.cli.flags import DEFAULT_OUT, add_gate_flags, add_input_flags, add_option, inputs_from
 from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.config.values import parse_count, parse_density, parse_duration, parse_gpus, parse_shard
 from rocm_ci.environments.secrets import scrubber
@@ -34,7 +34,9 @@ def run_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     plan, directory = configured_plan(args)
-    job = jobs.Assignment(plan, directory, args.out, args.history, args.deadline, wheels=args.wheels)
+    job = jobs.Assignment(
+        _gated(plan, args), directory, args.out, args.history, args.deadline, wheels=args.wheels
+    )
     job = replace(job, flags=(*inputs_from(args).flags(), *([f"--wheels={args.wheels}"] * bool(args.wheels))))
     return _run(job)
 
@@ -104,7 +106,7 @@ def test(args: argparse.Namespace) -> int:
         known_issues=args.rules,
         flaky_is_red=args.flaky_is_red,
     )
-    job = jobs.Assignment(plan, Path(), args.out, args.history, args.deadline)
+    job = jobs.Assignment(_gated(plan, args), Path(), args.out, args.history, args.deadline)
     return _run(job)
 
 
@@ -142,6 +144,14 @@ def _run(job: jobs.Assignment) -> int:
     return _finish(jobs.run(job, choose_display(scrubber())))
 
 
+def _gated(plan: JobPlan, args: argparse.Namespace) -> JobPlan:
+    """The plan with the gate's flags, so that a rerun and a later report go by them too."""
+    most = plan.max_new_skips if args.max_new_skips is None else args.max_new_skips
+    return replace(
+        plan, fail_on_new=args.fail_on == "new" if args.fail_on else plan.fail_on_new, max_new_skips=most
+    )
+
+
 def _finish(report: Report) -> int:
     choose_display(scrubber()).say(final_summary(report))
     for problem in report.problems:
@@ -153,6 +163,7 @@ def _finish(report: Report) -> int:
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add, option = parser.add_argument, partial(add_option, parser)
     option("--history F", "an earlier result folder's history.json", Path)
+    add_gate_flags(parser)
     add("--deadline", metavar="EPOCH", type=float, help="stop and report at this time, in seconds since 1970")
     option("--out D", f"the result folder (default: {DEFAULT_OUT})", Path, default=DEFAULT_OUT)
 

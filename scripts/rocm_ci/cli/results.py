@@ -5,18 +5,18 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.cli.flags import DEFAULT_OUT, add_option
+from rocm_ci.cli.flags import DEFAULT_OUT, add_gate_flags, add_option
 from rocm_ci.config.rules import load_rules
 from rocm_ci.errors import ExitCode
 from rocm_ci.github.log import choose_display
 from rocm_ci.jobs.combine import combine, result_folder_at
-from rocm_ci.jobs.judge import judge
+from rocm_ci.jobs.judge import judge, load_baseline
 from rocm_ci.report import console, data
 from rocm_ci.results.folder import is_result_folder
 from rocm_ci.results.history import History
 from rocm_ci.results.model import Results
 from rocm_ci.results.reader import read_results
-from rocm_ci.triage.changes import load_baseline
+from rocm_ci.triage.changes import Gate
 from rocm_ci.triage.log_folders import read_log_folders
 from rocm_ci.triage.parallel import usable_processes
 from rocm_ci.triage.report import Report
@@ -27,6 +27,7 @@ def report_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help=about)
     add_option(parser, "--baseline RESULTS", "earlier results to compare with", Path)
     add_option(parser, "--history F", "an earlier result folder's history.json", Path)
+    add_gate_flags(parser)
     add_option(parser, "--out D", f"default: a lone result folder itself, else {DEFAULT_OUT}", Path)
 
 
@@ -37,7 +38,9 @@ def report(args: argparse.Namespace) -> int:
     display = choose_display()
     if history and history.fault:
         display.say(f"The history is left out: {history.fault}.")
-    whole = combine(args.paths, args.out or lone or DEFAULT_OUT, baseline, history)
+    whole = combine(
+        args.paths, args.out or lone or DEFAULT_OUT, baseline, history, Gate(args.fail_on, args.max_new_skips)
+    )
     display.say(console.final_summary(whole))
     return ExitCode.of(whole.verdict)
 

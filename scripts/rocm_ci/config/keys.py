@@ -158,6 +158,8 @@ JOB_KEYS = {
     "probe": Key(SCRIPT, "A command that runs a tiny kernel, and fails on a sick card."),
     "probe-timeout": Key(LIMIT, "The time limit for the probe."),
     "known-issues": Key(LINE, "The file of known-issue rules."),
+    "fail-on": Key(shapes.choice("any", "new"), "With `new`, a failure that the base branch has too passes."),
+    "max-new-skips": Key(shapes.count(0, 10_000_000), "More tests that passed before and now skip are red."),
     "flaky-is-red": Key(BOOLEAN, "A test that passed only on a later attempt fails the check."),
 }
 _SKIP_KEY = {"skip": Key(BOOLEAN, "Leave this stage out of this mode.")}

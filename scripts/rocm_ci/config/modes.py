@@ -21,7 +21,7 @@ MAX_MODE_STAGES = 2048
 _NAMED_FOR_PYTHON = rf"(?:py|python)?({keys.PYTHON_VERSION})"
 _PLAN_FIELDS = (
     *("setup", "install", "asan-suppressions", "lsan-suppressions", "core-dumps", "require-gpus"),
-    *("check-gpu-use", "probe-timeout", "flaky-is-red", "allow-failure", "artifacts"),
+    *("check-gpu-use", "probe-timeout", "flaky-is-red", "allow-failure", "artifacts", "max-new-skips"),
 )
 
 
@@ -76,6 +76,7 @@ def resolve_mode(source: Source, name: str, own: Layers, configured: bool) -> Mo
         sanitizer="address" if sanitized else None,
         sanitizer_required=sanitized and configured,
         probe=settings.get("probe") or None,
+        fail_on_new=settings.get("fail-on") == "new",
         known_issues=source.rules_path(settings),
         **settings.fields(_PLAN_FIELDS),
     )

@@ -23,6 +23,8 @@ _STORED_IF_SET = {
     "artifacts",
     "paths",
     "never_stops",
+    "fail_on_new",
+    "max_new_skips",
     "ranks",
     "pin",
 }
@@ -153,6 +155,8 @@ class JobPlan:
     # The verdict
     known_issues: str | None = None  # A path.
     flaky_is_red: bool = False
+    fail_on_new: bool = False
+    max_new_skips: int | None = None
     allow_failure: bool = False
     artifacts: tuple[str, ...] = ()  # Glob patterns.
     notices: tuple[str, ...] = field(default=(), compare=False)  # About the config; not stored.
@@ -172,5 +176,8 @@ class JobPlan:
 
 def _stored(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return {
-        name: value for name, value in pairs if name != "notices" and (value or name not in _STORED_IF_SET)
+        name: value
+        for name, value in pairs
+        if name != "notices"
+        and (value or name not in _STORED_IF_SET or (name, value) == ("max_new_skips", 0))
     }

@@ -16,6 +16,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Iterator
+from datetime import date, datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,7 +70,7 @@ class _Reader:
         self._conditions_read = 0
 
     def rule(self, node: Node) -> dict[str, Any]:
-        entries = node.mapping(("name", "issue", "tolerate", "skip", *_IN_A_RULE))
+        entries = node.mapping(("name", "issue", "owner", "expires", "tolerate", "skip", *_IN_A_RULE))
         if "name" not in entries:
             raise node.error("this rule has no `name`. Add one: its cause is called by it.")
         issue = entries.get("issue")
@@ -82,7 +83,13 @@ class _Reader:
             raise entries["skip"].error(
                 "a skipped test has no log or outcome. Name it with `test`, and add only `mode` or `arch`."
             )
+        upkeep = {"owner": one_line(_filled(entries["owner"]), 200)} if "owner" in entries else {}
+        if "expires" in entries:
+            upkeep["expires"] = entries["expires"].parse(_parse_date)
+            if upkeep["expires"] < datetime.now(timezone.utc).date().isoformat():
+                tolerate = skip = False
         return {
+            **upkeep,
             "name": one_line(_filled(entries["name"]), 200),
             "issue": one_line(issue.text()) if issue and not issue.empty else None,
             "action": "skip" if skip else "tolerate" if tolerate else "report",
@@ -131,6 +138,15 @@ class _Reader:
                 "when": self._all_of(node, entries, _IN_A_FILE),
             }
         }
+
+
+def _parse_date(text: str) -> str:
+    try:
+        return date(*map(int, re.findall(r"\A(\d{4})-(\d\d?)-(\d\d?)\Z", text.strip())[0])).isoformat()
+    except (IndexError, ValueError):
+        raise ValueError(
+            f"{one_line(text, 40)!r} is no date. Write year, month and day, as in 2027-03-01."
+        ) from None
 
 
 def _filled(node: Node) -> str:

@@ -148,6 +148,7 @@ class _Preparation:
         env |= expand(stage.env if stage else {}, env)
         with self._section("Versions"):
             version, found, has_pytest = packages.read_versions(self.environment.python, env, self._shell)
+            self._journal.versions({"Python": version, **{name: str(found[name]) for name in found}})
             lines = (f"{name} {found[name]}" for name in sorted(found))
             self._shell.display.say("\n".join([f"Python {version}", *lines]))
         if stage and not has_pytest:

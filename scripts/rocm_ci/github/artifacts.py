@@ -41,8 +41,9 @@ def report_stem(name: str) -> str:
     return f"{artifact_prefix(name)}report-"
 
 
-def history_key_stem(name: str) -> str:
-    return f"{artifact_prefix(name)}history-"
+def history_key_stem(name: str, branch: str | None) -> str:
+    """Begins the cache keys of one branch's history, and of no other's."""
+    return artifact_prefix(name) + (f"of+{slug(branch)}+history-" if branch else "history-")
 
 
 def newest(names: Iterable[str], stem: str, since: int = 0) -> str | None:

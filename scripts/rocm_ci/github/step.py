@@ -13,6 +13,7 @@ from rocm_ci.config import yamlfile
 from rocm_ci.config.inputs import INPUTS, Inputs
 from rocm_ci.config.plan import DEFAULT_NAME
 from rocm_ci.errors import UsageError
+from rocm_ci.triage.changes import Gate
 
 # These run with a write token and secrets on behalf of a stranger's pull request.
 PRIVILEGED_EVENTS = ("pull_request_target", "workflow_run")
@@ -79,6 +80,19 @@ class Step:
         """Whether this run tests the default branch, and so may save what later runs restore."""
         default = self.event_name == "push" and dig(self.event, "repository", "default_branch")
         return self.event_name == "schedule" or self.ref == f"refs/heads/{default or ''}"
+
+    @property
+    def gate(self) -> Gate:
+        """Old failures pass only where a change is proposed, so that the branch itself stays honestly red."""
+        return Gate() if self.event_name in ("pull_request", "merge_group") else Gate(fail_on="any")
+
+    @property
+    def history_branch(self) -> str | None:
+        """The branch whose history this run is compared with. None for the default branch."""
+        base = dig(self.event, "pull_request", "base", "ref") or dig(self.event, "merge_group", "base_ref")
+        ref = base or (self.ref if self.event_name == "push" and self.ref.startswith("refs/heads/") else "")
+        branch = str(ref).removeprefix("refs/heads/")
+        return None if branch in ("", dig(self.event, "repository", "default_branch")) else branch
 
     @cached_property
     def entry(self) -> dict[str, Any]:

@@ -12,11 +12,13 @@ from rocm_ci.results.importers.files import import_files
 from rocm_ci.results.journal import JOURNAL
 from rocm_ci.results.merge import mark_as_whole, merge
 from rocm_ci.results.reader import read_executions
-from rocm_ci.triage.changes import Baseline
+from rocm_ci.triage.changes import Baseline, Gate
 from rocm_ci.triage.report import Report
 
 
-def combine(paths: Sequence[Path], out: Path, baseline: Baseline | None, history: History | None) -> Report:
+def combine(
+    paths: Sequence[Path], out: Path, baseline: Baseline | None, history: History | None, gate: Gate
+) -> Report:
     """Reports all that `paths` hold as one whole. What can be refused is read before `out` is cleared."""
     folders, files = _find_inputs(paths, out)
     if not folders and not any(file.exists() for file in files):
@@ -31,7 +33,7 @@ def combine(paths: Sequence[Path], out: Path, baseline: Baseline | None, history
             import_files(files, out)
         if not in_place:
             mark_as_whole(out)
-        return conclude(out, all_shards=True, baseline=baseline, history=history)
+        return conclude(out, all_shards=True, baseline=baseline, history=history, gate=gate)
 
 
 def result_folder_at(path: Path) -> Path | None:

@@ -14,7 +14,7 @@ from rocm_ci.report.page import write_page
 from rocm_ci.results.history import History
 from rocm_ci.results.journal import JOURNAL
 from rocm_ci.results.model import Problem
-from rocm_ci.triage.changes import Baseline
+from rocm_ci.triage.changes import Baseline, Gate
 from rocm_ci.triage.parallel import in_parallel, usable_processes
 from rocm_ci.triage.report import Report
 
@@ -28,6 +28,7 @@ def conclude(
     all_shards: bool = False,
     baseline: Baseline | None = None,
     history: History | None = None,
+    gate: Gate = Gate(),  # noqa: B008 - It is a tuple.
     problems: Sequence[Problem] = (),
     directory: Path = Path(),
 ) -> Report:
@@ -36,7 +37,7 @@ def conclude(
     `problems` are those that the journal could not take. A relative crash log lies in `directory`.
     """
     with _without_collector():
-        report = judge(folder, all_shards=all_shards, baseline=baseline, history=history)
+        report = judge(folder, all_shards=all_shards, baseline=baseline, history=history, gate=gate)
         report.problems += problems
         crashes = list(data.crash_records(report))
         if path := os.environ.get(CRASH_LOG_VARIABLE):

@@ -7,7 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan, Stage
@@ -34,6 +34,7 @@ from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.context import CutShortError, JobFacts, Rules, StageContext
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.stages.registry import run_stage
+from rocm_ci.triage.changes import Gate
 from rocm_ci.triage.decoders import Decoders
 from rocm_ci.triage.known_issues import KnownIssues
 
@@ -53,6 +54,7 @@ def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, comm
         directory=str(directory),
         repository=str(root or directory),
         host=host.name,
+        versions={"ROCm": host.rocm_version} if host.rocm_version else {},
         pid=os.getpid(),
         arch=",".join(sorted({gpu.arch for gpu in host.gpus})) or None,
         gpus=tuple(str(gpu.index) for gpu in host.gpus),
@@ -106,7 +108,9 @@ class JobRun:
     left: dict[str, Remaining]  # The stages to run.
     wheels: Path | None = None
     red_elsewhere: Collection[str] = ()  # Stages of other jobs that hold back those that need them.
+    gate: Gate = Gate()  # noqa: RUF009 - It is a tuple.
     facts: JobFacts = field(default_factory=JobFacts)
+    _dealt_by: History | None = None  # A shard's history, as its first execution had it.
 
     def run(self) -> None:
         """Runs the stages, and records whatever stops them. Only a journal that cannot be written raises."""
@@ -143,13 +147,12 @@ class JobRun:
         execution = self.journal.execution
         if self.plan.shard:
             folder = logs_of(self.journal.folder, execution.continues or "")
-            if folder and (folder / _SPLIT).is_file():
-                self.history = History.load(folder / _SPLIT)
-            pasts = {
-                (self.plan.mode, name): self.history.for_stage(self.plan.mode, name)
-                for name in execution.id.stages
-            }
-            self.journal.logs.keep(_SPLIT, History(pasts).to_json())
+            kept = History.load(folder / _SPLIT) if folder and (folder / _SPLIT).is_file() else self.history
+            mode, names = self.plan.mode, execution.id.stages
+            self._dealt_by = History(
+                replace(kept.of_stage(mode, name), tests=kept.for_stage(mode, name)) for name in names
+            )
+            self.journal.logs.keep(_SPLIT, self._dealt_by.to_json())
 
     def _left_out(self, stage: Stage) -> bool:
         """Records a stage that `too-few-gpus` skips. A broken runner or a rerun may not shed tests so."""
@@ -186,7 +189,7 @@ class JobRun:
         plan, left = self.plan, self.left[stage.name]
         context = StageContext(
             *(plan, stage, self.journal, self.display, self.stop, self.host, project, scratch),
-            *(self.facts, self.history, left, rules),
+            *(self.facts, self._dealt_by or self.history, left, rules),
         )
         record = StageRecord(
             stage.name,
@@ -215,7 +218,7 @@ class JobRun:
     def _check_can_start(self, context: StageContext) -> None:
         stage = context.stage
         if stage.needs:
-            report = judge(self.journal.folder)
+            report = judge(self.journal.folder, history=self.history, gate=self.gate)
             job = next(job for job in report.jobs if job.executions[-1].token == self.journal.execution.token)
             red = red_stages(report, job).union(self.red_elsewhere)
             if needed := next(filter(red.__contains__, stage.needs), None):

@@ -30,6 +30,7 @@ from rocm_ci.results.journal import JOURNAL, Journal
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Execution, Problem
 from rocm_ci.results.remaining import Remaining, continue_job, remaining
+from rocm_ci.triage.changes import Gate
 from rocm_ci.triage.report import Report
 
 
@@ -47,6 +48,7 @@ class Assignment:
     wheels: Path | None = None  # What `build` made, to install in place of building.
     rerun_of: Path | None = None  # Only what is left there runs, and `out` gets the merged whole.
     red_elsewhere: Collection[str] = ()
+    gate: Gate = Gate()  # noqa: RUF009 - It is a tuple.
     base_branch: str | None = None  # Of the pull request that is tested.
     url: str | None = None  # These three are only recorded; see `Execution`.
     flags: tuple[str, ...] = ()
@@ -103,10 +105,12 @@ def run(job: Assignment, display: Display) -> Report:
                 continue_job(same, execution)
                 left = remaining(same, earlier)
         if not left:
-            return conclude(out, history=history)
+            return conclude(out, history=history, gate=job.gate)
         journal = Journal(out, execution, scrubber())
         handed = job.wheels and job.wheels.absolute()
-        started = JobRun(plan, host, journal, display, stop, history, left, handed, job.red_elsewhere)
+        started = JobRun(
+            plan, host, journal, display, stop, history, left, handed, job.red_elsewhere, job.gate
+        )
         started.facts.changed_files = changed_files(Path(execution.repository), job.base_branch)
         return _conclude(out, [started], _run_one(started), history)
 
@@ -152,7 +156,8 @@ def _run_one(started: JobRun) -> list[Problem]:
 def _conclude(out: Path, runs: Sequence[JobRun], unwritten: list[Problem], history: History) -> Report:
     """Writes the reports, and the JUnit files that the stages' own arguments ask for."""
     directory = Path(runs[-1].journal.execution.directory if runs else "")
-    report = conclude(out, history=history, problems=unwritten, directory=directory)
+    gate = runs[-1].gate if runs else Gate()
+    report = conclude(out, history=history, gate=gate, problems=unwritten, directory=directory)
     for started in runs:
         report.misused |= started.facts.misused and started.plan.standalone
         for path in set(started.facts.junit_paths.values()):

@@ -1,7 +1,7 @@
 """The final summary of a run, and the answer of `rocm-ci triage`, as plain text."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rocm_ci.report import wording
 from rocm_ci.results.model import OUTCOMES
@@ -22,7 +22,7 @@ def final_summary(report: Report) -> str:
             [f"Built {count(len(built), 'wheel')} into {built[0].parent}:", *(one.name for one in built)]
         )
     blocks = [
-        _causes(report.causes, CAUSES_SHOWN),
+        _causes(report, CAUSES_SHOWN),
         *map(_listing, wording.listings(report, ENTRIES_SHOWN)),
         _problems(report),
         [f"Note: {notice}" for notice in wording.notices(report)],
@@ -36,7 +36,7 @@ def triage_summary(report: Report, passing: int, failing: int) -> str:
     skipped = [f"Skipped: {report.totals['skipped']}"] if report.totals["skipped"] else []
     listings = wording.listings(report, ENTRIES_SHOWN)
     blocks = [
-        _causes(report.causes, len(report.causes), with_rules=True),
+        _causes(report, len(report.causes), with_rules=True),
         *(_listing(found) for found in listings if found.title.startswith(("Tolerated", "Rules"))),
         _problems(report),
         [*map(one_line, report.caveats), *skipped, f"Passing: {passing}", f"Failing: {failing}"],
@@ -48,18 +48,20 @@ def _joined(blocks: list[list[str]]) -> str:
     return printable("\n\n".join("\n".join(block) for block in blocks if block))
 
 
-def _causes(causes: Sequence[Cause], limit: int, with_rules: bool = False) -> list[str]:
-    lines = [line for cause in causes[:limit] for line in _cause(cause, with_rules)]
+def _causes(report: Report, limit: int, with_rules: bool = False) -> list[str]:
+    causes = report.causes
+    lines = [line for cause in causes[:limit] for line in _cause(report, cause, with_rules)]
     return ["Causes:", *lines, *_more(len(causes) - limit)] if causes else []
 
 
-def _cause(cause: Cause, with_rule: bool) -> Iterator[str]:
+def _cause(report: Report, cause: Cause, with_rule: bool) -> Iterator[str]:
     tags = wording.cause_tags(cause)
     yield f"{len(cause.tests):>6}  {one_line(cause.name)}" + (f"  [{', '.join(tags)}]" if tags else "")
     ids = list(dict.fromkeys(test.id for test in cause.tests))
     details = [
         one_line(wording.cause_facts(cause)),
         *filter(None, [cause.issue and one_line(cause.issue), cause.advice]),
+        *(one_line(part, 2000) for part in wording.arrival(report, cause) or () if part),
         *(f"| {line}" for line in cause.lines),
         *map(one_line, ids[:TESTS_SHOWN]),
         *([f"and {len(ids) - TESTS_SHOWN:,} more"] if len(ids) > TESTS_SHOWN else []),

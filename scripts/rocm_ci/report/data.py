@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from rocm_ci.report.reproduce import reproduce
+from rocm_ci.results.history import Run
 from rocm_ci.results.model import FAILURES, FORMAT, Attempt, Execution, Job, Problem, TestResult
 from rocm_ci.triage.advice import used_cpu_slots
 from rocm_ci.triage.causes import Cause
-from rocm_ci.triage.changes import Changes, TestAddress
+from rocm_ci.triage.changes import Changes, TestAddress, address
 from rocm_ci.triage.report import Report
 
 Json = dict[str, Any]
@@ -39,6 +40,7 @@ def write_results(report: Report, path: Path) -> None:
         "changes": report.changes and _changes(report.changes),
         "gpu_seconds": report.gpu_time and report.gpu_time.seconds,
         **rule_upkeep(report),
+        "run": vars(Run.of(report, 0)),
         "jobs": [_execution(execution) for execution in report.executions],
     }
     new = set(map(id, report.changes.new)) if report.changes else None
@@ -91,6 +93,10 @@ def _test(report: Report, test: TestResult, new: set[int] | None) -> Json:
     }
     if test.occurrence:
         entry["occurrence"] = test.occurrence
+    if test.cause_key:
+        entry["cause_key"] = test.cause_key
+    if report.changes and (since := report.changes.since.get(address(test))):
+        entry["since"] = {name: run and run.commit for name, run in since._asdict().items()}
     if test.tolerated:
         entry["tolerated"] = True
     if test.finding:
@@ -140,6 +146,7 @@ def cause_summary(cause: Cause) -> Json:
         "kind": cause.kind,
         "issue": cause.issue,
         "count": len(cause.tests),
+        "owner": cause.owner,
         "known": cause.known,
         "tolerated": cause.tolerated,
         "new": cause.new,

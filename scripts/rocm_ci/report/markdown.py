@@ -136,15 +136,22 @@ def _cause(report: Report, cause: Cause, rank: int) -> str:
     ]
     if len(modes) > TESTS_SHOWN:
         tests.append(f"- and {len(modes) - TESTS_SHOWN:,} more")
+    since = wording.arrival(report, cause)
     command = reproduce(cause.tests[0])
     parts = [
         f"#### {code(cause.name)} · {count(len(cause.tests), 'test')}{tags}",
         f"{facts}. {prose(cause.advice)}".rstrip(),
+        *(
+            [prose(since.sentence) + (f" {_issue_link(since.compare, 'Compare')}" if since.compare else "")]
+            if since
+            else []
+        ),
         *(evidence if rank < CAUSES_OPEN else []),
         f"<details><summary>Tests{', and how to reproduce' if command else ''}</summary>",
         *(evidence if rank >= CAUSES_OPEN else []),
         "\n".join(tests),
         *(["Reproduce the first:", block(command[:8000], "sh")] if command else []),
+        *(["Find the first bad commit:", block(since.bisect[:8000], "sh")] if since and since.bisect else []),
         *(["As a known issue:", block(cause.rule, "yaml")] if cause.rule else []),
         "</details>\n",
     ]
@@ -184,5 +191,5 @@ def block(text: str, language: str = "") -> str:
     return f"```{language}\n{text}\n```"
 
 
-def _issue_link(address: str) -> str:
-    return f"[issue]({_UNSAFE_IN_LINK.sub(lambda found: quote(found[0]), address)})"
+def _issue_link(address: str, word: str = "issue") -> str:
+    return f"[{word}]({_UNSAFE_IN_LINK.sub(lambda found: quote(found[0]), address)})"

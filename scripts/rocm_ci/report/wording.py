@@ -1,14 +1,16 @@
 """The sentences and lists that the terminal, the summary and the page share. All of it is plain text."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from rocm_ci.report.reproduce import explain_command
 from rocm_ci.results.model import FAILURES, OUTCOMES, RED, Notice, Problem, TestResult
 from rocm_ci.text import count, duration, one_line
 from rocm_ci.triage.causes import Cause
-from rocm_ci.triage.changes import TestAddress
+from rocm_ci.triage.changes import TestAddress, differences
 from rocm_ci.triage.report import Report
 
 _RED_FIRST = sorted(OUTCOMES, key=lambda outcome: outcome not in RED)
@@ -31,6 +33,8 @@ def headline(report: Report) -> str:
     parts = [count(totals["total"], "test") + (f": {outcome_counts(totals)}" if totals["total"] else "")]
     if tolerated := sum(test.tolerated for cause in report.causes for test in cause.tests):
         parts.append(f"{tolerated:,} tolerated")
+    if old := sum(test.waved_through for cause in report.causes for test in cause.tests):
+        parts.append(f"{old:,} old")
     if report.causes:
         new = sum(bool(cause.new) for cause in report.causes)
         parts.append(count(len(report.causes), "cause") + (f" ({new:,} new)" if new else ""))
@@ -57,14 +61,54 @@ def cause_tags(cause: Cause) -> list[str]:
     if cause.known:
         tags.append("known issue")
     if not cause.blocks:
-        tags.append("tolerated" if cause.tolerated else "allowed to fail")
+        tags.append(
+            "tolerated" if cause.tolerated else "old" if cause.tests[0].waved_through else "allowed to fail"
+        )
     return tags
 
 
 def cause_facts(cause: Cause) -> str:
     outcomes = outcome_counts(Counter(test.outcome for test in cause.tests))
     telling = cause.kind != "other" and cause.kind.replace("-", " ") not in cause.name.lower()
-    return "; ".join(filter(None, [outcomes, cause.kind if telling else "", cause.where]))
+    return "; ".join(
+        filter(
+            None,
+            [outcomes, cause.kind if telling else "", cause.where, cause.owner and f"owner {cause.owner}"],
+        )
+    )
+
+
+class Arrival(NamedTuple):
+    """Since when a cause has been there."""
+
+    sentence: str
+    compare: str | None  # An address at which to compare the two commits.
+    bisect: str | None  # The command that finds the first bad commit between them.
+
+
+def arrival(report: Report, cause: Cause) -> Arrival | None:
+    if not cause.since:
+        return None
+    (good, bad), test = cause.since
+    rate = report.flake_rate(test)
+    if rate and not cause.new:
+        return Arrival(f"It comes and goes: flaky in {rate:.0%} of its recent runs.", None, None)
+    changed = differences(good, bad, [test.mode])
+    also = f" Between those runs, this changed too: {'; '.join(changed)}." * bool(changed)
+    if not (good and good.commit and bad and bad.commit):
+        return (
+            Arrival(f"Since it last passed, this changed: {'; '.join(changed)}.", None, None)
+            if changed
+            else None
+        )
+    if good.commit == bad.commit:
+        return Arrival(f"It passed and failed at one commit, {good.commit[:10]}.{also}", None, None)
+    home = link(test.job.first.url)
+    return Arrival(
+        f"Last good at {good.commit[:10]}, first bad at {bad.commit[:10]}.{also}",
+        home and f"{home}/compare/{quote(good.commit)}...{quote(bad.commit)}",
+        shlex.join(["rocm-ci", "explain", str(report.folder.name), "--test", test.id, "--good", good.commit]),
+    )
 
 
 def link(issue: str | None) -> str | None:

@@ -1,16 +1,22 @@
-"""Durations and recent outcomes from earlier runs. Losing them costs only speed."""
+"""What earlier runs showed: each test's duration, recent outcomes and causes, and what each run tested.
+
+Every key but `stages` and their `tests` is optional, and a release that does not know one skips it.
+"""
 
 import json
+import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import msgspec
 
 from rocm_ci.results.model import FORMAT, Results, Seconds, TestResult
 
-RECENT_RUNS = 20
+RECENT_RUNS = 20  # Of each test.
+KEPT_RUNS = 200
 MAX_TESTS = 600_000
 MAX_BYTES = 256 * 2**20
 
@@ -22,16 +28,127 @@ class Past(NamedTuple):
     outcomes: str  # Oldest first: p passed, f red, k flaky, s skipped.
 
 
-class _StoredStage(TypedDict):
+class Lapse(NamedTuple):
+    """Of a test that did not pass in its stage's latest run: the numbers of the runs around that."""
+
+    last_good: int | None
+    first_bad: int | None
+
+
+@dataclass
+class Run:
+    number: int
+    token: str  # Of its first execution.
+    commit: str | None
+    date: Seconds
+    facts: dict[str, dict[str, str]]  # By mode: the image, and the versions of ROCm and of key packages.
+    tests: int = 0
+    red: int = 0
+    skipped: int = 0
+    gpu_hours: Seconds = 0.0
+
+    @classmethod
+    def of(cls, results: Results, number: int) -> "Run":
+        first = next((one for one in results.executions if one.plan), None) or next(
+            iter(results.executions), None
+        )
+        facts = {
+            job.id.mode: {**({"the image": job.first.image} if job.first.image else {}), **job.first.versions}
+            for job in results.jobs
+            if job.id.stages
+        }
+        seconds = sum(sum(stage.gpu_seconds.values()) for job in results.jobs for stage in job.stages)
+        return cls(
+            *(
+                number,
+                first.token if first else "",
+                first.commit if first else None,
+                first.started if first else 0,
+                facts,
+            ),
+            tests=len(results.tests),
+            red=sum(test.red for test in results.tests),
+            skipped=sum(test.outcome == "skipped" for test in results.tests),
+            gpu_hours=round(seconds / 3600, 4),
+        )
+
+
+@dataclass
+class StagePast:
     mode: str
     stage: str
-    tests: dict[str, Past]
+    tests: dict[str, Past] = field(default_factory=dict)
+    causes: dict[str, list[str]] = field(default_factory=dict)  # Keys, for the last of a test's `outcomes`.
+    lapses: dict[str, Lapse] = field(default_factory=dict)
+    runs: list[int] = field(default_factory=list)  # The numbers of its last two.
+    workers: tuple[int, bool] | None = None  # What `auto` came to, and whether it had settled.
+
+    def lapse(self, test_id: str) -> Lapse:
+        past = self.tests.get(test_id)
+        passed = past and past.outcomes[-1:] in "pk" and self.runs
+        return self.lapses.get(test_id) or Lapse(self.runs[-1] if passed else None, None)
+
+    def comes_and_goes(self, test_id: str, cause: str | None) -> bool:
+        """Whether it has been red with this cause at two separate times."""
+        keys = self.causes.get(test_id, ())
+        letters = self.tests[test_id].outcomes[-len(keys) :] if keys else ""
+        marks = "".join("x" if key == cause else letter for key, letter in zip(keys, letters, strict=False))
+        return bool(re.search("x.*[pk].*x", marks))
+
+    def added(self, tests: list[TestResult], run: int) -> "StagePast":
+        new = replace(self, tests={}, causes=dict(self.causes), lapses={}, runs=[*self.runs[-1:], run])
+        for test in tests:
+            name, last = test.id, test.attempts[-1]
+            if name in new.tests and not test.red:
+                continue  # Of tests that share an id, a red one speaks for all.
+            past = self.tests.get(name) or Past(None, "")
+            seconds = past.seconds if last.outcome in ("crashed", "timeout") else round(last.seconds, 4)
+            letter = _LETTERS.get(test.outcome, "f")
+            new.tests[name] = Past(seconds, past.outcomes[1 - RECENT_RUNS :] + letter)
+            if test.cause_key or name in self.causes:
+                new.causes[name] = [*self.causes.get(name, ())[1 - RECENT_RUNS :], test.cause_key or ""]
+            if letter in "fs":
+                lapse = self.lapse(name)
+                new.lapses[name] = lapse._replace(
+                    first_bad=lapse.first_bad or (run if letter == "f" else None)
+                )
+        for name in (name for name in self.tests if name not in new.tests):
+            new.lapses[name] = self.lapse(name)
+        new.tests |= {name: past for name, past in self.tests.items() if name not in new.tests}
+        return new
+
+    def removed(self, tests: Iterable[TestResult], run: int | None) -> "StagePast":
+        old = replace(
+            self,
+            tests=dict(self.tests),
+            causes=dict(self.causes),
+            lapses=dict(self.lapses),
+            runs=self.runs[:-1],
+        )
+        for name in {test.id for test in tests} & self.tests.keys():
+            past = old.tests.pop(name)
+            if past.outcomes[:-1]:
+                old.tests[name] = Past(past.seconds, past.outcomes[:-1])
+            old.causes[name] = self.causes.get(name, [])[:-1]
+            if name in old.lapses and old.lapses[name].first_bad == run:
+                old.lapses[name] = old.lapses[name]._replace(first_bad=None)
+        return old.limited(len(old.tests))
+
+    def limited(self, room: int) -> "StagePast":
+        tests = dict(islice(self.tests.items(), room)) if room < len(self.tests) else self.tests
+        causes = {name: keys for name, keys in self.causes.items() if name in tests and any(keys)}
+        return replace(
+            self,
+            tests=tests,
+            causes=causes,
+            lapses={name: one for name, one in self.lapses.items() if name in tests},
+        )
 
 
 class History:
-    def __init__(self, stages: dict[tuple[str, str], dict[str, Past]] | None = None, fault: str = "") -> None:
-        self._stages = stages or {}  # By mode and stage.
-        self.workers: dict[tuple[str, str], tuple[int, bool]] = {}  # Likewise: what `auto` came to.
+    def __init__(self, stages: Iterable[StagePast] = (), runs: Iterable[Run] = (), fault: str = "") -> None:
+        self.stages = {(stage.mode, stage.stage): stage for stage in stages}
+        self.runs = {run.number: run for run in runs}  # Oldest first.
         self.fault = fault  # Why the file was of no use.
 
     @classmethod
@@ -45,92 +162,89 @@ class History:
             data = json.loads(path.read_bytes())
             if data["format"] > FORMAT:
                 return cls(fault=f"{path} has format {data['format']}, which is newer than this rocm-ci")
-            stages = msgspec.convert(data["stages"], list[_StoredStage])
-            history = cls({(stage["mode"], stage["stage"]): stage["tests"] for stage in stages})
-            counts = msgspec.convert(data.get("workers", []), list[tuple[str, str, tuple[int, bool]]])
-            history.workers = {(mode, stage): workers for mode, stage, workers in counts}
-            return history
+            return cls(
+                msgspec.convert(data["stages"], list[StagePast]),
+                msgspec.convert(data.get("runs", []), list[Run]),
+            )
         except OSError as error:
             return cls(fault=f"{path}: {error.strerror}")
         except (ValueError, TypeError, KeyError, RecursionError):
             return cls(fault=f"{path} is damaged")
 
+    @property
+    def latest(self) -> Run | None:
+        return next(reversed(self.runs.values()), None)
+
     def save(self, path: Path) -> None:
         path.write_bytes(self.to_json())
 
     def to_json(self) -> bytes:
-        stages = [
-            {"mode": mode, "stage": stage, "tests": tests} for (mode, stage), tests in self._stages.items()
-        ]
-        return json.dumps(
-            {
-                "format": FORMAT,
-                "stages": stages,
-                "workers": [(*key, one) for key, one in self.workers.items()],
-            },
-            separators=(",", ":"),
-        ).encode()
+        data = {"format": FORMAT, "stages": list(self.stages.values()), "runs": list(self.runs.values())}
+        return json.dumps(data, separators=(",", ":"), default=vars).encode()
 
     def updated(self, results: Results) -> "History":
-        """The history with this run added. Past the size limit, the tests that ran longest ago go."""
-        fresh: dict[tuple[str, str], dict[str, Past]] = {}
-        for test in results.tests:
-            if test.outcome == "not-run" or not test.attempts:
-                continue
-            key, last = (test.job.id.mode, test.stage), test.attempts[-1]
-            past = self._past(test) or Past(None, "")
-            seconds = past.seconds if last.outcome in ("crashed", "timeout") else round(last.seconds, 4)
-            outcomes = past.outcomes[1 - RECENT_RUNS :] + _LETTERS.get(test.outcome, "f")
-            fresh.setdefault(key, {})[test.id] = Past(seconds, outcomes)
-        room = MAX_TESTS
-        for key, tests in fresh.items():
-            fresh[key] = dict(islice(tests.items(), room))
-            room -= len(fresh[key])
-        for key, tests in self._stages.items():
-            kept = fresh.setdefault(key, {})
-            older = list(islice((entry for entry in tests.items() if entry[0] not in kept), room))
-            kept.update(older)
-            room -= len(older)
-        history = History({key: tests for key, tests in fresh.items() if tests})
-        counts = {
-            (job.id.mode, one.name): one.workers
-            for job in results.jobs
-            for one in job.stages
-            if one.workers and one.whole
+        """The history with these judged results added. Past the size limit, the oldest tests go."""
+        run = Run.of(results, self.latest.number + 1 if self.latest else 1)
+        fresh = {
+            key: (self.stages.get(key) or StagePast(*key)).added(tests, run.number)
+            for key, tests in _by_stage(results).items()
         }
-        history.workers = self.workers | counts
-        return history
+        for job in results.jobs:
+            for stage in job.stages:
+                if stage.workers and stage.whole and (job.id.mode, stage.name) in fresh:
+                    fresh[job.id.mode, stage.name].workers = stage.workers
+        room, stages = MAX_TESTS, []
+        for past in [*fresh.values(), *(past for key, past in self.stages.items() if key not in fresh)]:
+            stages.append(past.limited(room))
+            room -= len(stages[-1].tests)
+        return History((past for past in stages if past.tests), [*self.runs.values(), run][-KEPT_RUNS:])
+
+    def holds(self, results: Results) -> bool:
+        """Whether its latest run is this very one, which must not be compared with itself."""
+        return bool(
+            self.latest and self.latest.token in {execution.token for execution in results.executions}
+        )
 
     def before(self, results: Results) -> "History":
         """The history without this run, which a rerun will add anew."""
-        stages = {key: dict(tests) for key, tests in self._stages.items()}
-        for test in results.tests:
-            tests = stages.get((test.mode, test.stage), {})
-            if test.outcome != "not-run" and (past := tests.pop(test.id, None)) and len(past.outcomes) > 1:
-                tests[test.id] = Past(past.seconds, past.outcomes[:-1])
-        history = History({key: tests for key, tests in stages.items() if tests})
-        history.workers = self.workers
-        return history
+        if self.runs and not self.holds(results):
+            return self
+        tests, run = _by_stage(results), self.latest.number if self.latest else None
+        stages = (
+            past.removed(tests[key], run) if key in tests else past for key, past in self.stages.items()
+        )
+        return History((past for past in stages if past.tests), list(self.runs.values())[:-1])
 
     def for_stage(self, mode: str, stage: str) -> dict[str, Past]:
         """The tests' pasts, for scheduling. Another mode's or stage's record is a better guess than none."""
-        if (mode, stage) in self._stages:
-            return self._stages[mode, stage]
-        nearest_last = sorted(self._stages, key=lambda key: (key[1] == stage, key[0] == mode, key))
-        return {name: past for key in nearest_last for name, past in self._stages[key].items()}
+        if (mode, stage) in self.stages:
+            return self.stages[mode, stage].tests
+        nearest_last = sorted(self.stages, key=lambda key: (key[1] == stage, key[0] == mode, key))
+        return {name: past for key in nearest_last for name, past in self.stages[key].tests.items()}
 
-    def ids(self, mode: str, stage: str) -> Iterable[str]:
-        return self._stages.get((mode, stage), {}).keys()
+    def of_stage(self, mode: str, stage: str) -> StagePast:
+        return self.stages.get((mode, stage)) or StagePast(mode, stage)
 
     def recent(self, test: TestResult) -> str | None:
-        past = self._past(test)
+        stage = self.stages.get((test.job.id.mode, test.stage))
+        past = stage.tests.get(test.id) if stage else None
         return past.outcomes if past else None
 
     def flake_rate(self, test: TestResult) -> float | None:
-        """The share of its recent runs that were flaky."""
-        runs = (self.recent(test) or "").replace("s", "")
-        return runs.count("k") / len(runs) if runs else None
+        outcomes = self.recent(test)
+        return flake_rate(outcomes) if outcomes else None
 
-    def _past(self, test: TestResult) -> Past | None:
-        tests = self._stages.get((test.job.id.mode, test.stage))
-        return tests.get(test.id) if tests else None
+
+def flake_rate(outcomes: str) -> float | None:
+    """The share of a test's recent runs that were flaky, or red if it comes and goes."""
+    runs = outcomes.replace("s", "")
+    bad = runs.count("k") + (runs.count("f") if "f" in runs and re.search("f[pk]+f", runs) else 0)
+    return bad / len(runs) if runs else None
+
+
+def _by_stage(results: Results) -> dict[tuple[str, str], list[TestResult]]:
+    stages: dict[tuple[str, str], list[TestResult]] = {}
+    for test in results.tests:
+        if test.outcome != "not-run" and test.attempts:
+            stages.setdefault((test.job.id.mode, test.stage), []).append(test)
+    return stages

@@ -135,6 +135,9 @@ class Journal:
         """Records the count of workers that `auto` came to."""
         self._write({"event": "density", "workers": workers, "settled": settled})
 
+    def versions(self, versions: Mapping[str, str]) -> None:
+        self._write({"event": "versions", "versions": versions})
+
     def used_gpu(self, used: bool) -> None:
         """Records whether the stage used the GPUs that it held. Once is enough."""
         self._write({"event": "used-gpu", "used": used})

@@ -142,6 +142,7 @@ class Execution:
     partial: str | None = None  # Why this can never be a gate's verdict.
     # Filled in as the job's later records are read.
     stages: list[StageRecord] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)  # Of ROCm, Python and key packages.
     labels: list[str] = field(default_factory=list)  # Qualifications that the verdict must carry.
     ended: Seconds | None = None
 
@@ -191,6 +192,7 @@ class TestResult:
     cause: str | None = None
     cause_key: str | None = None  # The same from run to run, while its faults keep their kinds and places.
     tolerated: bool = False
+    waved_through: bool = False  # It is an old failure, and only new ones fail the check.
     waived: bool = False  # Rules ask to tolerate all its faults, even if they may not.
 
     @property
@@ -213,7 +215,11 @@ class TestResult:
     @property
     def blocks(self) -> bool:
         """Whether it fails the check."""
-        return self.red and not self.tolerated and not self.job.allows_failure(self.stage)
+        return (
+            self.red
+            and not (self.tolerated or self.waved_through)
+            and not self.job.allows_failure(self.stage)
+        )
 
     @property
     def decisive(self) -> Attempt | None:

@@ -111,6 +111,7 @@ class _Reader:
             "coverage": self._on_coverage,
             "instrumented": self._on_instrumented,
             "density": self._on_density,
+            "versions": self._on_versions,
             "used-gpu": self._on_used_gpu,
             "flaky-is-red": lambda _: self._job.strict_stages.add(self._open_stage().name),
             "gpu-time": self._on_gpu_time,
@@ -283,6 +284,9 @@ class _Reader:
 
     def _on_density(self, record: Record) -> None:
         self._open_stage().workers = convert((record["workers"], record["settled"]), tuple[int, bool])
+
+    def _on_versions(self, record: Record) -> None:
+        self._open_execution().versions |= convert(record["versions"], dict[str, str])
 
     def _on_used_gpu(self, record: Record) -> None:
         stage = self._open_stage()

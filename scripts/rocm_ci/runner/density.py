@@ -20,7 +20,7 @@ class AutoDensity:
         leases = context.leases
         cards = max(len({card for lease in leases for card in lease.cards}) // len(leases[0].cards), 1)
         self.density = Density(min(cards, len(leases)), cards, len(leases))
-        if remembered := context.history.workers.get((context.plan.mode, context.stage.name)):
+        if remembered := context.history.of_stage(context.plan.mode, context.stage.name).workers:
             self.density.workers, self.density.settled = (
                 max(min(remembered[0], len(leases)), 1),
                 remembered[1],

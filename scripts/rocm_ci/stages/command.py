@@ -42,7 +42,7 @@ def _is_wanted(context: StageContext) -> bool:
     if (
         not only
         or stage.name in only
-        or any(map(covering(only), context.history.ids(context.plan.mode, stage.name)))
+        or any(map(covering(only), context.history.of_stage(context.plan.mode, stage.name).tests))
     ):
         return True
     return bool(stage.junit) and not all(_is_of_another_kind(name, context.directory) for name in only)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from rocm_ci.results.model import Job, Problem, Results, TestResult
 from rocm_ci.text import one_line
 from rocm_ci.triage import fingerprint
+from rocm_ci.triage.changes import Since
 from rocm_ci.triage.diagnosis import Diagnosis, diagnose, readable
 from rocm_ci.triage.evidence import faults_of
 from rocm_ci.triage.known_issues import Rulebook, on_budget
@@ -32,6 +33,8 @@ class Cause:
     where: str = ""  # Such as "only bf16, only asan".
     rule: str = ""  # YAML to paste into the known issues.
     fitting: set[str] = field(default_factory=set)  # The names of the rules that fit its tests' faults.
+    owner: str | None = None
+    since: tuple[Since, TestResult] | None = None  # The runs around its coming, and the test that tells.
     new: int | None = None  # How many of its tests were not red before. None: there is no baseline.
 
     @property

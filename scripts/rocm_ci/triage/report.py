@@ -6,12 +6,15 @@ from functools import cached_property
 from pathlib import Path
 
 from rocm_ci.results.history import History
-from rocm_ci.results.model import Problem, Results, TestResult, totals
+from rocm_ci.results.model import FAILURES, Notice, Problem, Results, TestResult, totals
 from rocm_ci.signatures import matcher
-from rocm_ci.triage import advice, fingerprint, rule_upkeep
+from rocm_ci.text import count
+from rocm_ci.triage import advice, drain, fingerprint, rule_upkeep
 from rocm_ci.triage.causes import Cause, find_causes, rulebooks
-from rocm_ci.triage.changes import Baseline, Changes, compare
+from rocm_ci.triage.changes import Baseline, Changes, Gate, address, compare, differences
 from rocm_ci.triage.evidence import stored_text
+
+_AS_PLANNED = Gate()
 
 
 @dataclass
@@ -73,9 +76,46 @@ def _weight(cause: Cause) -> tuple[int, ...]:
     return (not cause.blocks, not cause.new, cause.known, -len(cause.tests), ordinary)
 
 
+def _apply_gate(report: Report, changes: Changes, gate: Gate) -> None:
+    """Lets old failures pass where that is asked for, and says since when each cause has been there."""
+    for test in changes.same_cause:
+        unrun = any(
+            map(test.stands_in, (attempt for attempt in test.attempts if attempt.outcome in FAILURES))
+        )
+        test.waved_through = gate.passes_old(test.job) and not unrun and not test.tolerated
+    if old := sum(test.waved_through for test in changes.same_cause):
+        report.caveats.append(
+            f"Only new failures fail the check, so it passes over {count(old, 'old failure')}."
+        )
+    for found in drain.new_skips(report, changes, gate):
+        if isinstance(found, str):
+            report.caveats.append(found)
+        else:
+            report.problems.append(found)
+    for cause in report.causes:
+        known = [(since, test) for test in cause.tests if (since := changes.since.get(address(test)))]
+        # The test that has failed longest tells when the cause came.
+        dated = [(since.last_good.number, rank) for rank, (since, _) in enumerate(known) if since.last_good]
+        if dated:
+            cause.since = known[min(dated)[1]]
+
+
+def _add_owners(report: Report) -> None:
+    rules = (rule for execution in report.executions for rule in execution.rules)
+    owners = {str(rule.get("name")): str(rule["owner"]) for rule in rules if rule.get("owner")}
+    for cause in report.causes:
+        cause.owner = owners.get(cause.name) if cause.known else None
+
+
 def analyse(
-    results: Results, *, baseline: Baseline | None = None, history: History | None = None, processes: int = 1
+    results: Results,
+    *,
+    baseline: Baseline | None = None,
+    history: History | None = None,
+    gate: Gate = _AS_PLANNED,
+    processes: int = 1,
 ) -> Report:
+    history = history.before(results) if history and history.holds(results) else history
     report = Report(
         results.folder,
         results.jobs,
@@ -92,10 +132,23 @@ def analyse(
         new = set(map(id, changes.new))
         for cause in report.causes:
             cause.new = sum(id(test) in new for test in cause.tests)
+        _apply_gate(report, changes, gate)
     report.causes.sort(key=_weight)
+    _add_owners(report)
     report.notices = [*results.notices, *advice.advice(results)]
-    if baseline and changes and report.tests and len(changes.vanished) == len(baseline):
+    if baseline and changes and report.tests and len(changes.vanished) == len(baseline.tests):
         report.caveats.append("The baseline has none of these tests: it has other modes, stages or ids.")
+    else:
+        report.caveats += drain.vanished(report, changes, history)
+    if changes and changes.new and (changed := differences(changes.earlier, changes.now, changes.now.facts)):
+        report.caveats.append(f"Besides the code, this changed since {changes.source}: {'; '.join(changed)}.")
+    if not changes and any(
+        gate.passes_old(job) or gate.most_new_skips(job) is not None for job in report.jobs
+    ):
+        report.notices.append(
+            Notice("There is no history to compare with, so every failure is new and no skip is.")
+        )
+    report.notices += rule_upkeep.expiring(results)
     report.gpu_time = advice.gpu_time(results)
     known = {rule for cause in report.causes for rule in cause.fitting}
     report.unused_rules = rule_upkeep.unused_rules(results, books, known)

@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta, timezone
 from itertools import groupby
 
-from rocm_ci.results.model import Job, Results, TestResult
+from rocm_ci.results.model import Job, Notice, Results, TestResult
 from rocm_ci.triage.evidence import Evidence
 from rocm_ci.triage.fingerprint import fixed_parts
 from rocm_ci.triage.known_issues import Rule, Rulebook
@@ -144,3 +145,20 @@ def tolerated_but_passing(
         if sieve and test.outcome in ("passed", "xpassed") and sieve(test.id):
             passing += [(test, rule.name) for rule in books[test.job].rules if names(rule, test)][:1]
     return passing
+
+
+def expiring(results: Results) -> list[Notice]:
+    """A notice for each rule that had expired when the run began, or would within two weeks."""
+    notices = {}
+    for execution in results.executions:
+        today = datetime.fromtimestamp(execution.started, timezone.utc).date()
+        for rule in execution.rules:
+            expires, name = str(rule.get("expires") or "never"), f"The known issue `{rule.get('name')}`"
+            owner = f" Its owner is {rule['owner']}." if rule.get("owner") else ""
+            if expires < today.isoformat():
+                notices[name] = Notice(
+                    f"{name} expired on {expires}, and no longer tolerates or skips.{owner}"
+                )
+            elif expires <= (today + timedelta(weeks=2)).isoformat():
+                notices[name] = Notice(f"{name} expires on {expires}. Mend it, or move the date.{owner}")
+    return list(notices.values())

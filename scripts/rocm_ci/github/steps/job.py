@@ -16,12 +16,14 @@ from rocm_ci.jobs.conclude import conclude
 from rocm_ci.jobs.judge import judge, red_stages_of
 from rocm_ci.report.console import final_summary
 from rocm_ci.results.folder import claim, is_result_folder
+from rocm_ci.results.history import History
 from rocm_ci.results.journal import record_problems
 from rocm_ci.results.logs import evidence_path
 from rocm_ci.results.merge import merge
 from rocm_ci.results.reader import read_results
 from rocm_ci.results.remaining import can_continue, remaining
 from rocm_ci.text import read_log
+from rocm_ci.triage.changes import Gate
 from rocm_ci.triage.report import Report
 
 
@@ -65,9 +67,9 @@ def _run(
     identity, since = job.plan.job_id(), record.attempt if record else 0
     task = _assignment(step, matrix, job, job.plan.job_id(step.run.attempt).artifact, record)
     needed = entries.needed_jobs(job, matrix)
-    task = replace(task, red_elsewhere=_red_stages(step, needed, since))
     if handover and (handover / artifacts.HISTORY_FILE).is_file():
         task = replace(task, history=handover / artifacts.HISTORY_FILE)
+    task = replace(task, red_elsewhere=_red_stages(step, needed, since, task))
     earlier = artifacts.latest_results(step.inbox, identity, since)
     if earlier and is_result_folder(earlier) and can_continue(results := judge(earlier)):
         if any(remaining(one, results) for one in results.jobs):
@@ -108,6 +110,7 @@ def _assignment(
         step.results / name,
         deadline=deadline(step.started, job.timeout_minutes),
         attempt=step.run.attempt,
+        gate=Gate() if record and record.subject.pull_request else step.gate,
         base_branch=checkout.base_branch(),
         url=checkout.repository_url(),
         commit=record.subject.commit if record else step.sha,
@@ -116,13 +119,17 @@ def _assignment(
     )
 
 
-def _red_stages(step: Step, needed: list[MatrixJob], since: int) -> set[str]:
+def _red_stages(step: Step, needed: list[MatrixJob], since: int, task: jobs.Assignment) -> set[str]:
     """The red stages of the jobs that this one waited for. A job that delivered nothing is red in all."""
     identities = [job.plan.job_id() for job in needed]
     found = {job: artifacts.latest_results(step.inbox, job, since) for job in identities}
     folders = {job: folder for job, folder in found.items() if folder and is_result_folder(folder)}
     missing = {stage for job in found.keys() - folders.keys() for stage in job.stages}
-    return missing | red_stages_of(list(folders.values())) if folders else missing
+    return (
+        missing | red_stages_of(list(folders.values()), History.load(task.history), task.gate)
+        if folders
+        else missing
+    )
 
 
 def _why_unbuilt(folder: Path | None, key: str) -> tuple[str, str]:

@@ -28,7 +28,9 @@ def resolve(step: Step) -> None:
     settings, api = CallInputs.of(step), Api.of(step)
     before = _earlier_run(step, api, settings)
     commit = before.record.subject.commit if before else step.sha
-    set_outputs({"commit": commit, "history-key": artifacts.history_key_stem(settings.name)})
+    set_outputs(
+        {"commit": commit, "history-key": artifacts.history_key_stem(settings.name, step.history_branch)}
+    )
 
 
 def plan(step: Step) -> None:

@@ -31,6 +31,7 @@ from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Execution, TestResult
 from rocm_ci.results.reader import read_executions
 from rocm_ci.text import count, one_line
+from rocm_ci.triage.changes import Gate
 from rocm_ci.triage.report import Report
 
 ANNOTATIONS_LIMIT = 10  # Of one level in one step.
@@ -50,7 +51,12 @@ def report(step: Step) -> int:
     history = handed if handed and handed.is_file() else None
     with claim(out):
         delivered = _gather(step, out, name, record, states)
-        merged = conclude(out, all_shards=True, history=History.load(history))
+        merged = conclude(
+            out,
+            all_shards=True,
+            history=History.load(history),
+            gate=step.gate if not (record and record.subject.pull_request) else Gate(),
+        )
     choose_display().say(final_summary(merged))
     _write_words(merged)
     if record:
@@ -118,15 +124,15 @@ def _post(step: Step, name: str, subject: Subject, report: Report) -> None:
 
 
 def _stage_history(step: Step, record: RunRecord, report: Report) -> str:
-    """Readies the history for saving, and returns its cache key, if any. Only the default branch has one."""
+    """Readies the history for saving, and returns its cache key. Only a branch's own runs have one."""
     history = report.folder / artifacts.HISTORY_FILE
-    if not step.trusted or not history.is_file():
+    if not (step.trusted or (step.event_name == "push" and step.history_branch)) or not history.is_file():
         return ""
     cache = step.workspace / artifacts.HISTORY_CACHE
     shutil.rmtree(cache, ignore_errors=True)
     cache.mkdir()
     shutil.copyfile(history, cache / artifacts.HISTORY_FILE)
-    return f"{artifacts.history_key_stem(record.name)}{step.run.id}-{step.run.attempt}"
+    return f"{artifacts.history_key_stem(record.name, step.history_branch)}{step.run.id}-{step.run.attempt}"
 
 
 def _job_states(words: str) -> JobStates:
