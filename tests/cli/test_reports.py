@@ -94,7 +94,7 @@ def test_a_baseline_of_other_tests_is_pointed_out(project):
 def test_a_newer_format_is_refused_before_the_output_is_cleared(project):
     Concluded(write_job(project.path / "rocm-ci-results", [Ran("a::t")]))
     newer = write_job(project.path / "newer", [Ran("b::t")]) / JOURNAL
-    newer.write_text(newer.read_text().replace('"format":1', '"format":7'))
+    newer.write_text(newer.read_text().replace('"format":2', '"format":7'))
     run = project.cli("report", "newer", "--out", "rocm-ci-results")
     assert (run.code, "format 7" in run.stderr, run.outcomes) == (2, True, {"a::t": "passed"})
 

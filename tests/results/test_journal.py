@@ -80,8 +80,8 @@ def test_no_damage_to_a_journal_breaks_the_report(tmp_path, capsys, seeds):
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
     path = write(tmp_path)
-    path.write_text(path.read_text().replace('"format":1', '"format":2'))
-    with pytest.raises(UsageError, match=r"journal\.jsonl has format 2"):
+    path.write_text(path.read_text().replace('"format":2', '"format":3'))
+    with pytest.raises(UsageError, match=r"journal\.jsonl has format 3"):
         read_results(tmp_path)
 
 

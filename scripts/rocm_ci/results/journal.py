@@ -20,7 +20,7 @@ from rocm_ci.errors import UnsoundError
 from rocm_ci.results.logs import LogStore
 from rocm_ci.results.model import (
     FAILURES,
-    FORMAT,
+    JOURNAL_FORMAT,
     Attempt,
     Execution,
     Fault,
@@ -67,7 +67,7 @@ class Journal:
         if size and os.pread(self._file.fileno(), 1, size - 1) != b"\n":
             self._file.write(b"\n")  # The last writer was killed in the middle of a record.
         execution.started = execution.started or time.time()
-        self._write({"event": "job", "format": FORMAT, **_set_fields(execution)})
+        self._write({"event": "job", "format": JOURNAL_FORMAT, **_set_fields(execution)})
 
     @contextmanager
     def stage(self, record: StageRecord, directory: str = "") -> Iterator[None]:

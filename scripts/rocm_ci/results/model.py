@@ -12,7 +12,8 @@ import msgspec
 from rocm_ci.config.identity import JobId
 from rocm_ci.config.plan import Kind, kind_named
 
-FORMAT = 1
+FORMAT = 1  # Of results.json and the history, to which keys may be added.
+JOURNAL_FORMAT = 2  # Format 1 lacks some kinds of record and some fields, and needs no migration.
 IMPORTED = "imported"  # The mode and the kind of stage of the tests that another tool ran.
 
 Outcome = Literal[

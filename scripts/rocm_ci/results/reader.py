@@ -13,7 +13,7 @@ from rocm_ci.errors import UsageError
 from rocm_ci.results.completeness import add_to_digest
 from rocm_ci.results.journal import JOURNAL
 from rocm_ci.results.model import (
-    FORMAT,
+    JOURNAL_FORMAT,
     Attempt,
     Execution,
     Finding,
@@ -71,14 +71,14 @@ def read_executions(folder: Path) -> list[Execution]:
 
 
 def _execution_from(folder: Path, record: Record) -> Execution:
-    check_format(folder / JOURNAL, convert(record["format"], int))
+    check_format(folder / JOURNAL, convert(record["format"], int), JOURNAL_FORMAT)
     return convert({**record, "stages": [], "ended": None}, Execution)
 
 
-def check_format(path: Path, version: object) -> None:
-    if isinstance(version, int) and version > FORMAT:
+def check_format(path: Path, version: object, newest: int) -> None:
+    if isinstance(version, int) and version > newest:
         raise UsageError(
-            f"{path} has format {version}, and this rocm-ci reads formats up to {FORMAT}. Upgrade rocm-ci."
+            f"{path} has format {version}, and this rocm-ci reads formats up to {newest}. Upgrade rocm-ci."
         )
 
 

@@ -10,7 +10,7 @@ import msgspec
 
 from rocm_ci.errors import UsageError
 from rocm_ci.results.history import History, Run
-from rocm_ci.results.model import FAILURES, Job, Results, TestResult
+from rocm_ci.results.model import FAILURES, FORMAT, Job, Results, TestResult
 from rocm_ci.results.reader import check_format
 
 _BY_LETTER = {"p": "passed", "f": "failed", "k": "flaky", "s": "skipped"}
@@ -93,7 +93,7 @@ def read_baseline(file: Path) -> Baseline:
     cure = "Give --baseline a result folder, or its results.json."
     try:
         data = json.loads(file.read_bytes())
-        check_format(file, data["format"])
+        check_format(file, data["format"], FORMAT)
         tests = {
             TestAddress(test.mode, test.stage, test.id, test.occurrence): Was(test.outcome, test.cause_key)
             for test in msgspec.convert(data["tests"], list[_StoredTest])

@@ -48,15 +48,13 @@ def report(step: Step) -> int:
     record = RunRecord.parse(step.input("record")) if step.input("record") else None
     out = step.outbox / "report"
     handed = record and artifacts.handover(step.inbox, name, record.attempt) / artifacts.HISTORY_FILE
-    history = handed if handed and handed.is_file() else None
+    history = History.load(handed if handed and handed.is_file() else None)
+    gate = Gate() if record and record.subject.pull_request else step.gate
     with claim(out):
         delivered = _gather(step, out, name, record, states)
-        merged = conclude(
-            out,
-            all_shards=True,
-            history=History.load(history),
-            gate=step.gate if not (record and record.subject.pull_request) else Gate(),
-        )
+        if record:
+            _record_faults(out, record.name, _unexplained(out, record, states, history, gate))
+        merged = conclude(out, all_shards=True, history=history, gate=gate)
     choose_display().say(final_summary(merged))
     _write_words(merged)
     if record:
@@ -166,7 +164,7 @@ def _merge_planned(inbox: Path, out: Path, record: RunRecord, states: JobStates)
     for job in record.jobs:
         if job not in usable or (job.wave != "carried" and usable[job].parent != inbox):
             _record_missing(out, record, job, firsts.get(job.id), states.get(job.wave))
-    _record_faults(out, record.name, [*faults, *_unexplained(out, record, states)])
+    _record_faults(out, record.name, faults)
     return [folder.name for folder in usable.values() if folder.parent == inbox]
 
 
@@ -230,7 +228,7 @@ def _record_missing(
     )
 
 
-def _unexplained(out: Path, record: RunRecord, states: JobStates) -> list[str]:
+def _unexplained(out: Path, record: RunRecord, states: JobStates, history: History, gate: Gate) -> list[str]:
     """The matrices' bad ends that nothing red explains. GitHub tells only how each ended as a whole."""
     waves = {"build": {job.id for job in record.jobs}, "download": set(), "plan": set()}
     for job in record.jobs:
@@ -241,7 +239,7 @@ def _unexplained(out: Path, record: RunRecord, states: JobStates) -> list[str]:
         del bad["build"]
     if not bad:
         return []
-    results = judge(out)
+    results = judge(out, history=history, gate=gate)
     red = {test.job.id.planned for test in results.tests if test.blocks}
     red |= {problem.job.id.planned for problem in results.problems if problem.job and problem.blocks}
     return [
