@@ -6,8 +6,9 @@ import time
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from rocm_ci.jobs.judge import load_baseline
 from rocm_ci.report import page as page_writer
-from rocm_ci.triage.changes import load_baseline
+from rocm_ci.results.history import History
 from support.journals import MEMORY_FAULT, Concluded, Ran, rules_of, write_job
 
 ODD = "</script><img src=x onerror=\"document.title='run'\"><!--{digest}"
@@ -182,3 +183,23 @@ def test_logs_past_the_budget_are_cut_or_linked_and_say_so(show, tmp_path, monke
 
 def test_a_run_with_no_tests_still_has_a_page(show, tmp_path):
     expect(show(write_job(tmp_path / "out", [])).locator("#problems")).to_contain_text("Nothing ran")
+
+
+def test_a_history_gives_trends_a_rule_to_paste_and_since_when(show, tmp_path):
+    history = History()
+    for night, outcome in enumerate(["passed", "passed", "failed"]):
+        shaky = Ran(ODD, "failed passed", attempt={"message": f"KeyError: {ODD}"})
+        tests = [Ran("t.py::broken", outcome, "OSError: no"), shaky]
+        folder = write_job(tmp_path / str(night), tests, **{**SUBJECT, "commit": str(night) * 40})
+        tab = show(folder, history=history)
+        expect(tab.locator("#trends")).to_be_visible(visible=bool(night))
+        history = History.load(folder)
+    compare = tab.get_by_role("link", name="Compare them")
+    expect(compare).to_have_attribute("href", f"{SUBJECT['url']}/compare/{'1' * 40}...{'2' * 40}")
+    expect(tab.locator("#causes .command", has_text=f"--good {'1' * 40}")).to_contain_text("Copy")
+    tab.get_by_text("Each run (3)").click()
+    expect(tab.locator("#trends td:nth-of-type(2)")).to_have_text(["1", "0", "0"])
+    tab.locator("#trends summary", has_text=f"100%{ODD}").click()
+    rules = rules_of(tmp_path, tab.locator("#trends pre").inner_text())
+    assert rules[0]["when"] == {"all": [{"test": [ODD]}, {"message": {"text": f"KeyError: {ODD}"}}]}
+    assert rules[0]["expires"] == time.strftime("%Y-%m-%d", time.gmtime(time.time() + 30 * 86400))

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 from rocm_ci.report import wording
 from rocm_ci.report.reproduce import explain_command, reproduce, template
+from rocm_ci.report.trends import trends
 from rocm_ci.results.model import OUTCOMES, RED, Attempt, Execution, Job, TestResult
 from rocm_ci.text import clip, printable
 from rocm_ci.triage.causes import Cause
@@ -102,12 +103,14 @@ def _overview(report: Report) -> dict[str, Any]:
             }
             for problem in wording.problems_by_weight(report)
         ],
-        "causes": [_cause(cause) for cause in report.causes],
+        "causes": [_cause(report, cause) for cause in report.causes],
+        "trends": trends(report),
         "listings": wording.listings(report, ENTRIES_SHOWN),
     }
 
 
-def _cause(cause: Cause) -> dict[str, Any]:
+def _cause(report: Report, cause: Cause) -> dict[str, Any]:
+    arrival = wording.arrival(report, cause)
     return {
         "name": cause.name,
         "kind": cause.kind.replace("-", " "),
@@ -118,6 +121,7 @@ def _cause(cause: Cause) -> dict[str, Any]:
         "facts": wording.cause_facts(cause),
         "issue": cause.issue,
         "link": wording.link(cause.issue),
+        "arrival": arrival._asdict() if arrival else None,
         "advice": cause.advice,
         "line": cause.line,
         "lines": cause.lines,

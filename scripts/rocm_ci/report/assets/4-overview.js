@@ -60,9 +60,15 @@ function causeView(cause, rank) {
     cause.line && cause.line !== cause.name && make("code", { className: "evidence muted" }, cause.line),
   ];
   const issue = cause.link ? make("a", { href: cause.link, rel: "noreferrer" }, cause.issue) : cause.issue;
-  const recipes = [...commandView("Reproduce its first test", cause.reproduce), ...titled("As a known issue", cause.rule)];
+  const { sentence, compare, bisect } = cause.arrival ?? {};
+  const recipes = [
+    ...commandView("Reproduce its first test", cause.reproduce),
+    ...commandView("Find the first bad commit", bisect),
+    ...titled("As a known issue", cause.rule),
+  ];
   return fold(summary, () => [
     paragraph("", issue),
+    sentence && make("p", {}, sentence, " ", compare && make("a", { href: compare, rel: "noreferrer" }, "Compare them")),
     paragraph("", cause.advice),
     pre(cause.lines.join("\n")),
     ...recipes,
@@ -107,6 +113,7 @@ drawMatrix();
 paged(byId("problems"), overview.problems, problemView, 20);
 paged(byId("causes"), causesByKind(), kindView, 20);
 drawTimeline();
+if (overview.trends) drawTrends(overview.trends);
 drawTests();
 byId("notes").append(...overview.notices.map((notice) => paragraph("", notice)), ...overview.listings.map(listingView));
 for (const section of document.querySelectorAll("section")) {
