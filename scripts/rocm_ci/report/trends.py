@@ -76,8 +76,8 @@ def _rule(test_id: str, message: str) -> str:
         [
             f"- name: {_quoted(one_line(f'Flaky: {test_id}', 200))}",
             f"  test: {_quoted(test_id)}",
-            *([f"  message: {_quoted(quote)}"] if quote else []),
-            "  tolerate: true",
+            # Without its text, a rule would tolerate any other fault of the test too.
+            *([f"  message: {_quoted(quote)}", "  tolerate: true"] if quote else []),
             f"  expires: {expires}",
         ]
     )
