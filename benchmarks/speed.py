@@ -47,7 +47,9 @@ class Workload:
 WORKLOADS = {
     "trivial": Workload("20,000 trivial tests", workloads.trivial(), 2, {"": 0.6}),
     "jax": Workload("JAX-shaped", workloads.jax_shaped(), 4, {"": 0.85}),
-    "crashes": Workload("JAX-shaped, 20 crashes", workloads.jax_shaped(20), 4, {"": 0.9, "--lazy": 0.45}, 20),
+    "crashes": Workload(
+        "JAX-shaped, 20 crashes", workloads.jax_shaped(20), 4, {"": 0.65, "--lazy": 0.45}, 20
+    ),
     "skew": Workload("Skewed durations", workloads.skewed(), 4, {"--history rocm-ci-results": 0.9}),
     "hangs": Workload("24 of 32 hang, 10 s limit", workloads.hanging_family(), 4, {"": 0.4}, 24, timeout=10),
     "numpy": Workload("NumPy's suite", {}, 2, {"": 1}, None, 600, ("--pyargs", "numpy", "-m", "not slow")),

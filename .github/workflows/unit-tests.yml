@@ -49,7 +49,7 @@ on:
         description: Added to every pytest stage.
         type: string
       shards:
-        description: Spreads each pytest stage over this many runners.
+        description: Spreads each stage that lists its tests over this many runners.
         type: number
       timeout-minutes:
         description: The time limit of each build and test job.

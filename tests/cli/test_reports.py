@@ -12,6 +12,8 @@ from rocm_ci.results.folder import REPORTS
 from rocm_ci.results.journal import JOURNAL
 from support.journals import MEMORY_FAULT, Concluded, Ran, write_job
 
+pytestmark = pytest.mark.sampled
+
 JUNIT = """<testsuite name="pytest"><testcase classname="t.test_a" name="test_ok"/>
 <testcase classname="t.test_a" name="test_dies"><error message="worker crashed"/></testcase></testsuite>"""
 GREEN = '<testsuite><testcase name="fine"/></testsuite>'
@@ -102,7 +104,8 @@ def test_a_newer_format_is_refused_before_the_output_is_cleared(project):
 @pytest.mark.parametrize("baseline", ["before", "before/results.json"])
 def test_a_baseline_tells_new_old_fixed_vanished_and_newly_skipped(project, baseline):
     story = {
-        "old": ("failed", "crashed"),
+        "old": ("failed", "failed"),
+        "worse": ("failed", "crashed"),
         "new": ("passed", "failed"),
         "added": (None, "failed"),
         "fixed": ("timeout", "passed"),
@@ -119,7 +122,7 @@ def test_a_baseline_tells_new_old_fixed_vanished_and_newly_skipped(project, base
     run = project.cli("report", "after", "--baseline", baseline, "--out", "compared")
     changes = {kind: [test["id"] for test in tests] for kind, tests in run.results["changes"].items()}
     assert changes == {
-        "new": ["new", "added"],
+        "new": ["worse", "new", "added"],
         "fixed": ["fixed"],
         "vanished": ["vanished"],
         "newly_skipped": ["muted"],

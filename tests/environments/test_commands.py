@@ -12,6 +12,8 @@ from rocm_ci.environments.shell import decisive_line
 from support.builds import FOUR_GPUS, OUR_VERSION, configure, is_alive
 from support.processes import wait_until
 
+pytestmark = pytest.mark.sampled
+
 
 def test_commands_run_in_order_with_the_modes_facts(project):
     same = '$(test "$ROCM_CI_PYTHON" = "$(command -v python)" && echo same)'

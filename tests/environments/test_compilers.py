@@ -18,6 +18,7 @@ FILES = {
 LOAD = "-shared -fPIC item.c -o item.so && python load.py ./item.so"
 
 
+@pytest.mark.full
 def test_a_compiler_instruments_however_a_test_names_it(project):
     crashing = {
         "path": f"cc {LOAD}",

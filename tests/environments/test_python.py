@@ -16,6 +16,8 @@ import pytest
 
 from support.builds import OUR_VERSION, configure, write_program, write_wheel
 
+pytestmark = pytest.mark.sampled
+
 TELL = {"tell": "python -c 'import sys; print(sys.version.split()[0], sys.base_prefix)' > told"}
 BASE_PYTHON = Path(sys.base_prefix, "bin", f"python{OUR_VERSION}")
 

@@ -8,6 +8,8 @@ from rocm_ci.environments.wheels import choose
 from rocm_ci.errors import UnsoundError
 from support.builds import OUR_VERSION, configure, write_wheel
 
+pytestmark = pytest.mark.sampled
+
 OURS = f"py{OUR_VERSION.replace('.', '')}-none-any"
 FOREIGN = "cp27-cp27mu-win32"
 BUILD = {"run": "mkdir -p dist; cp made/*.whl dist; echo built >> builds", "wheels": "dist/*.whl"}

@@ -162,19 +162,20 @@ def test_alone_it_merges_what_it_finds_and_posts_nothing(run, github):
     [
         ("push", "refs/heads/main", True),
         ("schedule", "refs/heads/main", True),
-        ("push", "refs/heads/topic", False),
+        ("push", "refs/heads/release", True),
         ("push", "refs/tags/main", False),
         ("pull_request", "refs/heads/main", False),
         ("workflow_dispatch", "refs/heads/main", False),
         ("merge_group", "refs/heads/gh-readonly-queue/main/pr-7", False),
     ],
 )
-def test_only_the_default_branch_saves_history(new_run, project, event, ref, saved):
+def test_only_a_branchs_own_runs_save_its_history(new_run, project, event, ref, saved):
     run = new_run(event=event)
     run.ref = ref
     run.plan()
     run.deliver(run.jobs[0])
-    assert bool(run.report().outputs["history-key"]) == saved
+    key = run.report().outputs["history-key"]
+    assert (bool(key), "+release+" in key) == (saved, ref.endswith("release"))
     assert (project.path / ".rocm-ci-history/history.json").exists() == saved
 
 

@@ -181,6 +181,7 @@ MEETS_A_RESET = """
 """
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("shape", "grant", "node", "card"),
     [

@@ -55,6 +55,7 @@ def test_coverage_is_owed(project):
     assert done.code == 1 and "below --cov-fail-under" in done.red_problems[0], done
 
 
+@pytest.mark.full
 def test_the_check_of_instrumentation_is_owed(project):
     configure(project, {"unit": {"pytest": ".", "workers": 1}}, ASAN)
     project.write({"test_a.py": f"{WAITS}def test_a(): pass\ndef test_b(): wait()"})
@@ -118,6 +119,7 @@ def test_scrubbing_never_makes_two_tests_one(project):
     assert again.totals == {"flaky": 1, "failed": 1, "passed": 2}
 
 
+@pytest.mark.full
 def test_our_own_kill_of_a_worker_is_no_crash(project):
     project.write({"test_crash.py": "import os; os.abort()", "test_ok.py": "def test_ok(): pass"})
     stages = "{single-gpu: {exclude: test_crash.py}, multi-gpu: {exclude: test_crash.py}}"

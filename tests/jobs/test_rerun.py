@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.sampled
+
 HEAD = """
 import os, pathlib, pytest
 MENDED = os.path.exists("mended")
@@ -113,6 +115,7 @@ class TestShards:
     def shard(self, project, number, *args):
         return project.cli("test", "--workers", "1", "--shard", f"{number}/2", "--out", f"s{number}", *args)
 
+    @pytest.mark.full
     def test_they_merge_to_the_whole_only_when_each_is_there_once(self, project):
         project.write({"test_a.py": HEAD + self.SOURCE, "test_b.py": "import missing"})
         sizes = [self.shard(project, number).results["totals"]["total"] for number in (1, 2)]

@@ -27,6 +27,7 @@ def test_both_stages_run_and_select_after_the_project_s_own_marks(project):
     assert {path.name for path in done.folder.iterdir()} == {*names, "history.json", "logs"}
 
 
+@pytest.mark.full
 def test_an_empty_multi_gpu_stage_points_at_the_skips(project):
     source = "import pytest\ndef test_a(): pass\ndef test_b(): pytest.skip('needs two devices')"
     done = project.write({"test_a.py": source}).cli("run", "--python", "python", "--stage", "single-gpu")

@@ -60,6 +60,7 @@ def test_a_cancelled_job_is_not_excused_by_the_stage_that_it_was_in(project):
     assert run(configure(project, {"old": "true", "new": {"run": script, "allow-failure": True}})).code == 3
 
 
+@pytest.mark.full
 def test_a_stage_with_too_few_gpus_is_skipped_and_the_verdict_says_so(project):
     configure(project, {"single": "true", "multi": MULTI}).write({"test_a.py": "def test_a(): assert 0"})
     done = run(project, env=ONE_GPU)

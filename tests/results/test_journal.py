@@ -141,7 +141,7 @@ def test_history_keeps_recent_outcomes_within_its_bounds(tmp_path, monkeypatch):
         results = read_results(write(tmp_path / str(number), outcomes).parent)
         History.load(path).updated(results).save(path)
     history = History.load(path)
-    assert list(history.ids("m", "s")) == ["t0", "t1", "t2"]
+    assert list(history.of_stage("m", "s").tests) == ["t0", "t1", "t2"]
     assert history.for_stage("another mode", "s")["t0"] == (0.5, "p" * 18 + "kf")
     assert history.flake_rate(results.tests[0]) == 1 / 20
 

@@ -146,6 +146,7 @@ def test_a_sanitizer_report_is_never_retried(project):
     assert (done.totals, len(done.test("test")["attempts"])) == ({"crashed": 1}, 1)
 
 
+@pytest.mark.full
 def test_a_card_whose_probe_fails_gets_no_test_and_sinks_a_stage_that_needs_all(project):
     project.write({"test_a.py": f"{HEAD}def test(): assert GPU != '0'"})
     config(

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("flags", "code"), [([], 3), pytest.param(["--no-stop-hopeless"], 1, marks=pytest.mark.full)]
 )
@@ -34,6 +35,7 @@ def test_the_files_that_a_pull_request_changed_run_first(project):
     assert (project.path / "order").read_text().split() == ["test_c", "test_a", "test_b"]
 
 
+@pytest.mark.full
 def test_auto_backs_off_from_a_full_card_and_the_history_remembers(project):
     source = """
         import fcntl, time, pytest

@@ -9,6 +9,8 @@ from support.builds import FOUR_GPUS, configure, is_alive
 from support.processes import wait_until
 from support.project import Project
 
+pytestmark = pytest.mark.sampled
+
 PASSING = '<testsuite><testcase classname="s" name="{0}"/></testsuite>'
 FAILING = '<testsuite><testcase classname="s" name="{0}"><failure message="3 != 4"/></testcase></testsuite>'
 

@@ -46,7 +46,7 @@ class Inputs:
     pytest_args: tuple[str, ...] = _input(
         "ARGS", "arguments added to every pytest stage", values.parse_arguments, ()
     )
-    shards: int | None = _count("spread each pytest stage over N runners", values.MAX_JOBS)
+    shards: int | None = _count("spread each stage that lists its tests over N runners", values.MAX_JOBS)
     timeout_minutes: int | None = _count("the time limit for a job", values.MAX_MINUTES)
     require_gpus: bool | None = _input(
         "true|false", "fail without GPUs, instead of using CPU slots", values.parse_boolean, None

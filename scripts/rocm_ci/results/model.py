@@ -85,7 +85,7 @@ class Finding:
 @dataclass(slots=True)
 class StageRecord:
     name: str
-    kind: str = "pytest"  # pytest, run, bazel or imported.
+    kind: str = "pytest"  # A key of `KINDS`, or imported.
     allow_empty: bool = False
     multi_gpu_default: bool = False  # The built-in stage that selects by the `multiaccelerator` mark.
     reproduce: tuple[str, ...] = ()  # A command line; the argument "{test}" stands for a test's id.

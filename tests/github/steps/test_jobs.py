@@ -18,6 +18,8 @@ from rocm_ci.results.journal import Journal
 from rocm_ci.results.model import Execution
 from support.steps import MAKE_WHEEL, PULL_REQUEST
 
+pytestmark = pytest.mark.sampled
+
 CONFIG = ".github/rocm-ci.yml"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 

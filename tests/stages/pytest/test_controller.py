@@ -116,6 +116,7 @@ def test_the_limit_may_cover_the_call_alone_and_names_its_source(project):
     assert "pytest's ini file" in done.test("test_hangs")["attempts"][0]["message"]
 
 
+@pytest.mark.full
 def test_coverage_survives_a_crash(project):
     tests = "import os, mine\ndef test_a(): mine.f()\n"
     tests += "def test_b(): os.path.exists('x') or (open('x', 'w'), os.abort())"

@@ -131,6 +131,7 @@ def test_hungry(): pathlib.Path({str(events)!r}).write_text("oom_kill 5\\n"); os
     assert "out of memory" not in done.test("test_other_kill")["attempts"][0]["message"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("lazy", [[], ["--lazy"]])
 def test_files_that_cannot_be_imported_stand_as_one_entry_each(run, lazy):
     files = {"test_n.py": "import time; time.sleep(999)", "test_o.py": "import no_such_module"}
@@ -190,6 +191,7 @@ def test_a_package_s_teardown_does_not_count_towards_the_next_test_s_limit(run):
     assert (done.code, done.totals) == (0, {"passed": 3})
 
 
+@pytest.mark.full
 def test_a_hang_in_a_package_s_teardown_loses_no_test(run):
     done = run(HEALTHY, "--import-timeout", "4", "--", "pack", "test_m.py", files=package("time.sleep(999)"))
     assert (done.code, done.totals) == (1, {"passed": 4})
@@ -217,6 +219,7 @@ def test_holds_output(): subprocess.Popen(["sleep", "999"])
     assert run(source, "--", "-s").totals == {"passed": 7, "crashed": 1}
 
 
+@pytest.mark.full
 def test_tests_with_bad_manners_harm_only_themselves(run):
     source = """
 def test_patches(monkeypatch):

@@ -63,11 +63,13 @@ def test_one_ranks_fault_costs_one_test_and_names_it(project, env, outcome):
     assert "rank 1" in attempt["message"].lower() and len(attempt["devices"]) == 2
 
 
+@pytest.mark.full
 def test_ranks_that_collect_differently_are_red(project):
     done = run(project.write({"test_a.py": IN_STEP}), FAULT="more")
     assert "4 on rank 0, 5 on rank 1" in done.red_problems[0]
 
 
+@pytest.mark.full
 def test_a_tests_own_children_give_the_cause(project):
     done = project.write({"test_a.py": SPAWNS}).cli("test", "--workers", 1, "--timeout", 6)
     assert [test["cause"].split(" (")[0] for test in done.results["tests"]] == [
