@@ -127,7 +127,7 @@ def test_a_baseline_tells_new_old_fixed_vanished_and_newly_skipped(project, base
         "vanished": ["vanished"],
         "newly_skipped": ["muted"],
     }
-    assert [cause["new"] for cause in run.results["causes"]] == [1, 1, 0]
+    assert [cause["new"] for cause in run.results["causes"]] == [1, 1, 1, 0]
     for text in (run.stdout, (run.folder / "summary.md").read_text()):
         assert all(
             f"{title} since the baseline" in text
