@@ -54,6 +54,7 @@ def run(project, python=sys.executable, timeout=60, **env):
         pytest.param({"ACT": "os._exit(0)"}, "crashed", marks=pytest.mark.full),
         pytest.param({"ACT": "assert 0"}, "failed", marks=pytest.mark.full),
         pytest.param({"ACT": "pytest.skip('not here')"}, "error", marks=pytest.mark.full),
+        pytest.param({"ACT": "pytest.xfail('known')"}, "error", marks=pytest.mark.full),
     ],
 )
 def test_one_ranks_fault_costs_one_test_and_names_it(project, env, outcome):

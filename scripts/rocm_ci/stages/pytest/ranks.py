@@ -200,6 +200,10 @@ class Ranks:
         if skipped and len(skipped) < len(self._lines):
             message = f"Rank {skipped[0]} skipped it ({results[skipped[0]].message}), but not every rank did."
             failures.append(Failure("error", message, ((message, 0, ""),)))
+        elif not failures and 0 < len(results) < len(self._lines):
+            rank, one = next(iter(results.items()))
+            message = f"Rank {rank} ended it as {one.outcome}, but not every rank finished it."
+            failures.append(Failure("error", message, ((message, 0, ""),)))
         base = results.get(next(iter(by_rank), 0)) or next(iter(results.values()), Result("failed"))
         base = base._replace(left_files=True, seconds=None, absent=False)
         if not failures:
