@@ -84,7 +84,9 @@ class Simulation:
                     self.settled[case] += 1
                 case Withdraw(cases):
                     for case in cases:
-                        del self.settled[case], self.attempts[case]
+                        del self.settled[case]
+                        if earlier := self.attempts.pop(case)[:-1]:
+                            self.attempts[case] = earlier
                 case Probe(card):
                     self._later(
                         1, lambda c=card: self._obey(self.scheduler.probed(c, self.healthy(c), self.now))
@@ -113,9 +115,9 @@ class Simulation:
             self._later(facts.seconds, lambda: self._end_attempt(slot, trial, facts))
 
     def _end_attempt(self, slot, trial, facts):
-        if trial.kind == "first":  # A skip, or a worker's lack of the test, gives way to a second opinion.
+        if trial.is_first:  # A skip, or a worker's lack of the test, gives way to a second opinion.
             self.attempts[trial.case].clear()
-        if trial.kind != "control":
+        if trial.kind != "control" and not facts.bystander:
             self.attempts[trial.case].append((trial, facts, slot))
         goes_on = facts.outcome in ("passed", "skipped") and self._permits[slot] > 0
         self._permits[slot] = self._permits[slot] - 1 if goes_on else 0

@@ -240,6 +240,22 @@ def test_a_reset_is_one_event_and_no_bystanders_fault(project, grant, named):
     assert event["message"].startswith(named) and "ended 3 workers" in event["message"]
 
 
+@pytest.mark.parametrize("scope", ["session", "module"])
+def test_a_teardown_that_a_reset_cut_off_is_made_again(project, scope):
+    source = f"""{HEAD}
+@pytest.fixture(scope={scope!r})
+def pool():
+    yield
+    first_time("torn down") and fault(of=3)
+    assert not "leaked"
+def test_uses_it(pool): pass
+def test_other(): assert first_time("other")
+"""
+    done = project.write({"test_a.py": source}).cli("test", "--workers", 1, env=HOST)
+    assert (done.code, done.totals) == (1, {"passed": 2}), done
+    assert ["leaked" in problem for problem in done.red_problems] == [True]
+
+
 def test_a_reset_during_an_import_blames_no_file(project):
     project.write({"test_a.py": f"{HEAD}first_time('imported') and fault(of=3)\ndef test(): pass"})
     done = project.cli("test", "--workers", 1, env=HOST)

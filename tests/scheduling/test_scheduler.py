@@ -223,6 +223,28 @@ def test_no_skip_rests_on_a_blind_card(cases, workers, sick, seed):
     assert not run.drained or all(slot != sick for tries in run.attempts.values() for _, _, slot in tries)
 
 
+@settings(max_examples=200)
+@given(cases=suites(), workers=st.integers(2, 4), seed=st.integers(0, 99))
+def test_nothing_rests_on_a_blind_card_after_a_reset_or_a_failure(cases, workers, seed):
+    """The first card is blind: it skips some tests, and passes on the CPU those that fail on a GPU."""
+    draw = random.Random(seed)
+    needs_gpu, broken, hit = ({case for case in cases if draw.random() < 0.4} for _ in range(3))
+
+    def behave(trial, slot):
+        if trial.case in hit and trial.kind == "first":
+            hit.remove(trial.case)
+            return AttemptFacts("crashed", 0.1, spoiled=True, bystander=True)
+        if slot == 0 and trial.case in needs_gpu - broken:
+            return AttemptFacts("skipped", reason="no GPU")
+        return AttemptFacts("failed" if slot and trial.case in broken else "passed", draw.choice([0.001, 2]))
+
+    run = Simulation(cards(*"abcd"[:workers]), cases, behave).run()
+    ends = dict(zip(cases, outcomes(run), strict=True))
+    assert set(run.settled) == set(cases) and "skipped" not in ends.values()
+    if run.drained:
+        assert ends == {case: "failed" if case in broken else "passed" for case in cases}
+
+
 DIES = AttemptFacts("crashed", 0.1, spoiled=True, lethal="SIGABRT")
 
 

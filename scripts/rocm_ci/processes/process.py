@@ -73,6 +73,12 @@ class Process:
     def fileno(self) -> int:
         return self._control.fileno()
 
+    def signal(self, number: int) -> None:
+        """Signals the command itself, if it still runs."""
+        if self.pid and self.status is None:
+            with suppress(OSError):
+                os.kill(self.pid, number)
+
     def kill(self) -> None:
         if self._give_up_at is None:
             self._give_up_at = time.monotonic() + KILL_GRACE

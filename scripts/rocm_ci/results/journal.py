@@ -117,7 +117,7 @@ class Journal:
         self._write({"event": "finding", "test": self._key(test), **asdict(finding)})
 
     def withdraw(self, tests: Iterable[TestKey], whole: bool = False) -> None:
-        """Takes back what a blind card gave: each test's last attempt, or with `whole` the tests."""
+        """Takes back what proves too little: each test's last attempt, or with `whole` the tests."""
         self._write({"event": "withdrawn", "tests": list(map(self._key, tests)), "whole": whole})
 
     def owe_teardown(self, worker: int, scope: str, owed: bool) -> None:

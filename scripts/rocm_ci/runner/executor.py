@@ -76,6 +76,7 @@ class Worker(ABC):
         self.hang: Hang | None = None
         self.in_fixtures = False  # It is in a part of its test that the test's own limit does not cover.
         self.faulty = False  # It ended with no test to blame, so the next one may well do so too.
+        self.lost_teardowns: set[Case] = set()  # Tests whose shared fixtures another card's reset cut off.
 
     @property
     def waited(self) -> float:

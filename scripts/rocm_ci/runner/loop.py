@@ -273,6 +273,7 @@ class Runner:
             self.meter.started(worker)
         if ending := worker.account_for_end():
             self._on_ending(worker, ending, dead=True)
+        self._obey(self._scheduler.lost_teardowns(worker.slot, worker.lost_teardowns))
         stuck = bool(worker.process and worker.process.stuck)
         if stuck:
             message = f"A process on {worker.place} could not be killed, so the stage went on without it."

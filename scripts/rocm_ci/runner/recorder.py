@@ -53,7 +53,7 @@ class Recorder:
             self._journal.attempt(case.key, attempt)
 
     def withdraw(self, cases: Iterable[Case]) -> None:
-        """Takes back what a blind card said of these tests."""
+        """Takes back the last attempt of each of these tests."""
         self._journal.withdraw([case.key for case in cases if not self._held.pop(case, None)])
 
     def record_findings(self, findings: Iterable[tuple[Case, Finding]]) -> None:
@@ -80,9 +80,7 @@ class Recorder:
         attempt.conclusive |= bool(failed and signature and signature.kind == "sanitizer")
         attempt.worker, attempt.slot = worker.number, worker.slot
         attempt.signature = signature.name if signature else None
-        doubtful = trial.kind == "first" and (
-            ending.absent or ending.declined or attempt.outcome == "skipped"
-        )
+        doubtful = trial.is_first and (ending.absent or ending.declined or attempt.outcome == "skipped")
         if doubtful:  # If the run ends before it is believed, the test is still owed.
             self._held[trial.case] = attempt
         elif trial.kind != "control":
@@ -118,7 +116,8 @@ class Recorder:
         self, worker: Worker, trial: Trial, ending: Ending, attempt: Attempt, log: str
     ) -> AttemptFacts:
         """Records a program's attempt. It is dear to run again, so only a device's fault steers a retry."""
-        program = self._programs.setdefault(trial.case, Program(self._context, trial.case.key))
+        if trial.case not in self._programs:
+            self._programs[trial.case] = Program(self._context, trial.case.key)
         red = [case for case in ending.cases or () if case.outcome in RED]
         outcome = "failed" if red and attempt.outcome == "passed" else attempt.outcome
         moves = False
@@ -129,7 +128,7 @@ class Recorder:
                 lease.cards.isdisjoint(worker.lease.cards) for lease in self._context.leases
             )
             attempt.signature = blamed[0].name if moves else None
-        failed = program.record(attempt, log, ending.cases, worker.test_dir)
+        failed = self._programs[trial.case].record(attempt, log, ending.cases, worker.test_dir)
         if moves:
             self._moved.setdefault(trial.case, set()).update(failed)
         facts = AttemptFacts(outcome, attempt.seconds, "device" if moves else "test")

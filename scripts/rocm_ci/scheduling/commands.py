@@ -38,7 +38,7 @@ class Settle(NamedTuple):
 
 
 class Withdraw(NamedTuple):
-    """Take back these tests' results, which came from a blind card. They will run again."""
+    """Take back these tests' last results, which prove too little. They will run again."""
 
     cases: tuple[Case, ...]
 

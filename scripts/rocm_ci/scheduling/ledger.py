@@ -1,8 +1,8 @@
 """What each attempt means for its test and its card: settled, retried, doubted or drained. Pure."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from rocm_ci.results.model import FAILURES
@@ -62,7 +62,7 @@ class Ledger:
         self._judge_card(slot, trial, facts)
         if trial.serves and facts.spoiled:
             self._give_up_replay(slot)
-        if trial.kind == "control" or (trial.kind == "first" and self._is_doubted(slot, trial, facts)):
+        if trial.kind == "control" or (trial.is_first and self._is_doubted(slot, trial, facts)):
             return
         if trial.kind == "first" and self.breaker.armed:
             self.breaker.hear(
@@ -76,6 +76,8 @@ class Ledger:
             family.slowest = max(family.slowest, facts.seconds)
         if facts.outcome == "passed" and trial.kind == "first":
             slot.last_passed = case
+        if not failed and not trial.is_first:
+            slot.vouched_retries.append(trial)
         retried = failed and not facts.tolerated and not self._policy.one_process
         if retried and (due := self.retries.after_failure(trial, facts, self._scene(slot))):
             self._line_up_retry(slot, due, facts)
@@ -83,7 +85,7 @@ class Ledger:
             self._settle(case, failed, facts.tolerated)
 
     def _judge_card(self, slot: Slot, trial: Trial, facts: AttemptFacts) -> None:
-        if trial.kind not in ("first", "again") and not trial.serves:
+        if not trial.is_first and not trial.serves:
             for card in self.retries.learn(trial, facts, slot.cards):
                 self._drain(card, tuple(self.retries.strikes[card]))
         if facts.outcome in FAILURES and facts.blame == "device" and self._policy.probes:
@@ -120,9 +122,7 @@ class Ledger:
             for believed in self._doubts.skipped(slot, case, facts.reason):
                 self._settle(believed, failed=False)
         elif case.groups and self._doubts.wants_company(case) and (before := self._before(case)):
-            self._commands.append(
-                Withdraw((case,))
-            )  # Its group may be why it skipped, so ask again with that.
+            self._withdraw([], [case])  # Its group may be why it skipped, so ask again with that.
             slot.trial = Trial(case, before=before)
         else:
             witness = slot
@@ -152,13 +152,28 @@ class Ledger:
         """Once a blind slot's worker is gone, lines up again what it skipped, passed or had yet to run."""
         if slot.state is not SlotState.EMPTY:
             return
-        said = [*slot.vouched, *self._doubts.take_back(slot)]
-        if said:
-            self._commands.append(Withdraw(tuple(said)))
-            self.unsettled = (self.unsettled or 0) + len(slot.vouched)
-        self._pool += units_of(sorted([*said, *slot.queue], key=self._ranks.__getitem__))
+        doubted = self._doubts.take_back(slot)
+        retries, slot.vouched_retries = slot.vouched_retries, []
+        self._withdraw([*slot.vouched, *(retry.case for retry in retries)], doubted)
+        self._pool += units_of(sorted([*slot.vouched, *doubted, *slot.queue], key=self._ranks.__getitem__))
+        for retry in retries:
+            before = self._before(retry.case) if retry.in_place else retry.before
+            self.retries.waiting.append(replace(retry, in_place=False, shares=False, before=before))
         slot.vouched = []
         slot.take([])
+
+    def _run_again(self, slot: Slot, cases: Collection[Case]) -> None:
+        """Lines up again those of the tests that were settled as fine, each with its groups."""
+        groups = {group for case in cases for group in case.groups}
+        again = [case for case in slot.vouched if case in cases or not groups.isdisjoint(case.groups)]
+        slot.vouched = [case for case in slot.vouched if case not in again]
+        self._withdraw(again)
+        self._pool += units_of(again)
+
+    def _withdraw(self, settled: Sequence[Case], unsettled: Sequence[Case] = ()) -> None:
+        if settled or unsettled:
+            self._commands.append(Withdraw((*settled, *unsettled)))
+            self.unsettled = (self.unsettled or 0) + len(settled)
 
     def _line_up_retry(self, slot: Slot, retry: Trial, facts: AttemptFacts) -> None:
         """A test that is never parted from others must not pass merely because it is now alone."""

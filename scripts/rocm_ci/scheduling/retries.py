@@ -61,6 +61,11 @@ class Trial:
     shares: bool = False  # It follows an ordinary failure, so other such reruns may have its process too.
     serves: "Trial | None" = None  # In such a control, the retry that it comes before.
 
+    @property
+    def is_first(self) -> bool:
+        """Whether the test has no result of its own yet."""
+        return self.kind in ("first", "again")
+
 
 @dataclass(slots=True)
 class _Story:

@@ -4,7 +4,7 @@ Each public method is an event, takes the time, and returns the commands that fo
 """
 
 from collections import deque
-from collections.abc import MutableSequence, Sequence
+from collections.abc import Collection, MutableSequence, Sequence
 
 from rocm_ci.results.model import FAILURES
 from rocm_ci.scheduling.breaker import Breaker
@@ -91,6 +91,11 @@ class Scheduler(Ledger):
         """Takes in that a slot's card differs from the others, as one does that the framework cannot see."""
         self._convict(self.slots[number], how, certain)
         return self.tick(now)
+
+    def lost_teardowns(self, number: int, cases: Collection[Case]) -> list[Command]:
+        """Takes in that the fixtures which these tests set up were never torn down. They run again."""
+        self._run_again(self.slots[number], cases)
+        return self._issued()
 
     def worker_ready(self, number: int, now: float) -> list[Command]:
         slot = self.slots[number]

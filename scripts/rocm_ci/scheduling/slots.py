@@ -31,6 +31,7 @@ class Slot:
     parked: bool = False  # It is retired only for as long as the density is lower.
     blind: bool = False  # Its card skipped or lacked tests that another has, so its word counts for nothing.
     vouched: list[Case] = field(default_factory=list)  # The tests that were settled as fine on its word.
+    vouched_retries: list[Trial] = field(default_factory=list)  # Likewise, the retries that did not fail.
     company: list[Case] = field(default_factory=list)  # What its worker has run of the group in hand.
     replay: deque[Trial] = field(default_factory=deque)  # The controls left before a retry, and that retry.
     reran: set[Case] | None = None  # While its worker has run nothing but reruns that share, their tests.

@@ -64,6 +64,23 @@ def test_one_ranks_fault_costs_one_test_and_names_it(project, env, outcome):
     assert "rank 1" in attempt["message"].lower() and len(attempt["devices"]) == 2
 
 
+@pytest.mark.parametrize(
+    ("other", "rule"),
+    [("time.sleep(1); os.abort()", "outcome: crashed"), ("time.sleep(100)", "message: known")],
+)
+def test_a_rule_for_one_ranks_fault_hides_no_other_ranks(project, other, rule):
+    source = f"""
+        import os, time, pytest
+        def test_fine(): pass
+        def test_two():
+            if os.environ["RANK"] == "0": pytest.fail("known")
+            {other}
+    """
+    rules = f"- {{name: k, tolerate: true, test: test_a.py, {rule}}}"
+    done = run(project.write({"test_a.py": source, ".github/known-issues.yml": rules}))
+    assert (done.code, done.blocking) == (1, {"test_two"}), done
+
+
 @pytest.mark.full
 def test_ranks_that_collect_differently_are_red(project):
     done = run(project.write({"test_a.py": IN_STEP}), FAULT="more")

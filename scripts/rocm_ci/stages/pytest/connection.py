@@ -16,7 +16,7 @@ from rocm_ci import worker
 from rocm_ci.processes.output import Output
 from rocm_ci.processes.process import Process
 from rocm_ci.text import read_descriptor
-from rocm_ci.worker.channel import STACK_SIGNAL, Phase
+from rocm_ci.worker.channel import Phase
 from rocm_ci.worker.messages import TYPES
 
 
@@ -172,12 +172,6 @@ class Connection(Line):
     @property
     def status(self) -> int | None:
         return self.process.status
-
-    def ask_for_stack(self) -> None:
-        """Signals Python to print its own stacks, which it does unless the signal is blocked."""
-        if self.process.pid and self.process.status is None:
-            with suppress(OSError):
-                os.kill(self.process.pid, STACK_SIGNAL)
 
     def close(self) -> None:
         super().close()

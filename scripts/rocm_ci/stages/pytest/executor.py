@@ -19,11 +19,11 @@ from rocm_ci.runner.loop import Runner
 from rocm_ci.stages.pytest.connection import Connection, make_room_for
 from rocm_ci.stages.pytest.controller import Controller
 from rocm_ci.stages.pytest.faults import Faults
+from rocm_ci.stages.pytest.listings import Listings
 from rocm_ci.stages.pytest.ranks import Ranks
 from rocm_ci.stages.pytest.sampling import Sampling
 from rocm_ci.stages.pytest.spares import Headroom, Spare
 from rocm_ci.stages.pytest.suite import Suite
-from rocm_ci.stages.pytest.views import Views
 from rocm_ci.stages.pytest.worker import OtherWorkerCountError, PytestWorker, Shared
 from rocm_ci.text import count
 from rocm_ci.worker.messages import Coverage, Spec
@@ -54,7 +54,9 @@ class PytestExecutor:
     def __init__(self, context: StageContext, follow_flag: bool = False) -> None:
         suite = Suite(context)
         controller = Controller(context, suite, self._start_controller)
-        self.shared = Shared(context, suite, Faults(context), Views(context), controller, Sampling(context))
+        faults = Faults(context)
+        listings = Listings(context, suite, faults)
+        self.shared = Shared(context, suite, faults, listings, controller, Sampling(context))
         self._context = context
         self._follow_flag = follow_flag
         self._run_id = uuid.uuid4().hex
@@ -90,7 +92,7 @@ class PytestExecutor:
         )
         lists = (shared.suite.files is None or not is_replacement) and slot in (0, second)
         lazy = stage.lazy and not lists and slot not in shared.eager_slots
-        known = is_replacement and shared.suite.files is not None and shared.views.agree_on(slot)
+        known = is_replacement and shared.suite.files is not None and shared.listings.views.agree_on(slot)
         builds_late = known and shared.builds_late and not (stage.lazy or stage.ranks)
         return self._spec(number, lazy)._replace(builds_late=builds_late)
 
@@ -138,8 +140,8 @@ class PytestExecutor:
                 "With `isolate: file`, every process imports every file, so the suite is imported once for "
                 "each file. If no file depends on another's import, `lazy: true` (or `--lazy`) avoids that."
             )
-        self.shared.faults.record(self.shared.views.blind)
-        self.shared.views.record()
+        self.shared.faults.record(self.shared.listings.views.blind)
+        self.shared.listings.views.record()
 
     def close(self) -> None:
         self._drop_standbys(list(self._standbys))

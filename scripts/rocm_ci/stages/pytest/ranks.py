@@ -111,19 +111,20 @@ class Ranks:
             line.flush()
 
     def receive(self) -> Iterator[object]:
+        # Once a rank is gone, the others may fail merely for want of it.
+        all_live = self._culprit is None and not any(line.hung_up for line in self._lines)
         self._note_endings()
         for rank, line in enumerate(self._lines):
             for message in line.receive():
+                known = len(self._failures.get(rank, ()))
                 yield from self._heard(rank, message)
+                for failure in self._failures.get(rank, [])[known:] if all_live else ():
+                    # It stands beside a death that may follow.
+                    yield messages.Shown(failure.message, _on_rank(rank, failure))
         if self._culprit is None and self._patience and time.monotonic() > self._patience:
             self.broken_up = True
             self.process.kill()
             yield self._result()
-
-    def ask_for_stack(self) -> None:
-        if self.process.pid and self.process.status is None:
-            with suppress(OSError):
-                os.kill(self.process.pid, STACK_SIGNAL)
 
     def close(self) -> None:
         os.close(self._endings)
@@ -191,18 +192,8 @@ class Ranks:
         """The one result of the test in hand: red if any rank's is, and then the first one's."""
         results, by_rank = self._results, self._failures
         self._results, self._failures, self._patience = {}, {}, None
-        failures = [
-            Failure(one.outcome, f"Rank {rank}: {one.message}", ((f"--- rank {rank} ---", 0, ""), *one.log))
-            for rank, own in by_rank.items()
-            for one in own
-        ]
-        skipped = [rank for rank, one in results.items() if one.outcome == "skipped"]
-        if skipped and len(skipped) < len(self._lines):
-            message = f"Rank {skipped[0]} skipped it ({results[skipped[0]].message}), but not every rank did."
-            failures.append(Failure("error", message, ((message, 0, ""),)))
-        elif not failures and 0 < len(results) < len(self._lines):
-            rank, one = next(iter(results.items()))
-            message = f"Rank {rank} ended it as {one.outcome}, but not every rank finished it."
+        failures = [_on_rank(rank, one) for rank, own in by_rank.items() for one in own]
+        if message := self._disagreement(results, bool(failures)):
             failures.append(Failure("error", message, ((message, 0, ""),)))
         base = results.get(next(iter(by_rank), 0)) or next(iter(results.values()), Result("failed"))
         base = base._replace(left_files=True, seconds=None, absent=False)
@@ -215,6 +206,24 @@ class Ranks:
         return base._replace(
             outcome=failures[0].outcome, message=failures[0].message, log=log, failures=tuple(failures)
         )
+
+    def _disagreement(self, results: dict[int, Result], failed: bool) -> str | None:
+        """The fault of ranks that did not all end the test alike, beside any that one of them reported."""
+        skipped = [rank for rank, one in results.items() if one.outcome == "skipped"]
+        unfinished = [rank for rank in range(len(self._lines)) if rank not in results]
+        if skipped and len(skipped) < len(self._lines):
+            return f"Rank {skipped[0]} skipped it ({results[skipped[0]].message}), but not every rank did."
+        if unfinished and failed:  # It may wait for the rank that failed, or have a hang of its own.
+            return f"Rank {unfinished[0]} did not finish it after a failure, and was ended."
+        if unfinished:
+            rank, one = next(iter(results.items()))
+            return f"Rank {rank} ended it as {one.outcome}, but not every rank finished it."
+        return None
+
+
+def _on_rank(rank: int, failure: Failure) -> Failure:
+    log = ((f"--- rank {rank} ---", 0, ""), *failure.log)
+    return Failure(failure.outcome, f"Rank {rank}: {failure.message}", log)
 
 
 def _as_under_torchrun(env: Mapping[str, str], size: int) -> dict[str, str]:

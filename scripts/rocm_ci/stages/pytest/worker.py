@@ -1,42 +1,38 @@
-"""A pytest process as a worker of the runner: its messages become events, and its end is explained."""
+"""A pytest process as a worker of the runner: what it says, and how it ends, become the runner's events."""
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
 
 from rocm_ci.environments.packages import no_pytest
-from rocm_ci.environments.sanitizer import all_said, take_reports
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.leases import escape
 from rocm_ci.gpus.visibility import ROCR, hip_variable
-from rocm_ci.processes.process import describe_status, signal_name
-from rocm_ci.results.model import FAILURES, Attempt, Fault, Outcome, TestKey
+from rocm_ci.results.model import Attempt, TestKey
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.endings import Ending, attempt_of, section
-from rocm_ci.runner.executor import Blind, Event, Halt, Ready, State, Worker
+from rocm_ci.runner.endings import Ending, attempt_of
+from rocm_ci.runner.executor import Event, Halt, Ready, State, Worker
 from rocm_ci.runner.selection import Unlisted
+from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.commands import Run
 from rocm_ci.scheduling.time_limits import Limit
 from rocm_ci.signatures.matcher import match
 from rocm_ci.stages.pytest.connection import Connection
 from rocm_ci.stages.pytest.controller import Controller
+from rocm_ci.stages.pytest.endings import Endings, file_id, text_of, unlisted_from
 from rocm_ci.stages.pytest.faults import Faults, last_error
+from rocm_ci.stages.pytest.listings import Listings
 from rocm_ci.stages.pytest.ranks import Ranks
 from rocm_ci.stages.pytest.sampling import Sampling
 from rocm_ci.stages.pytest.spares import Spare
 from rocm_ci.stages.pytest.suite import Suite
-from rocm_ci.stages.pytest.views import View, Views
-from rocm_ci.text import duration, join_cut
 from rocm_ci.worker import messages
-from rocm_ci.worker.channel import Phase
+from rocm_ci.worker.channel import STACK_SIGNAL, Phase
 
 _USAGE_ERROR = 4  # One of pytest's exit statuses.
-_SEES_NONE = (
-    "HIP started in its worker and found no GPU. If the tests hide it on purpose, set `check-gpu-use: false`"
-)
 _AT_EXIT = "at the end of its session, and no test explains that"
 
 
@@ -52,7 +48,7 @@ class Shared:
     context: StageContext
     suite: Suite
     faults: Faults
-    views: Views
+    listings: Listings
     controller: Controller
     sampling: Sampling
     spares: dict[int, Spare] = field(default_factory=dict)  # By slot.
@@ -60,7 +56,6 @@ class Shared:
     builds_late: bool = True  # Until a file that was built late came out differently.
     lazy_results: set[TestKey] = field(default_factory=set)
     notices: set[str] = field(default_factory=set)
-    lister: "PytestWorker | None" = None  # The live worker that has been asked for the collection.
     workers: "set[PytestWorker]" = field(default_factory=set)
     eager_slots: set[int] = field(default_factory=set)  # Where a lazy import came out differently.
     halted: bool = False
@@ -73,26 +68,23 @@ class PytestWorker(Worker):
         self, shared: Shared, number: int, slot: int, connection: Connection | Ranks, spec: messages.Spec
     ) -> None:
         super().__init__(number, slot, shared.context.leases[slot], Path(spec.test_dir).parent)
-        self.process = self._process = connection.process
+        self.process = connection.process
         self._shared, self._context, self._faults = shared, shared.context, shared.faults
         self._connection, self._spec = connection, spec
-        self._unlisted: list[Unlisted] = []  # What it could not collect, or skipped.
-        self._view: View | None = None
-        self._was_first = self._sees_none = False  # It gave the first listing; its runtime found no GPU.
-        self._waits = False  # It has collected, and waits for its turn to list.
+        lazy_results = shared.lazy_results if spec.lazy and isinstance(connection, Connection) else None
+        self._endings = Endings(shared.context, self, connection, shared.faults, lazy_results)
         self._wants_input = False
         self._output = ""  # What its plugins left for the controller.
         self._told: dict[str, int] = {}  # By file, how many of its tests it has been told.
         self._importing: messages.Importing | None = None
-        # The attempt in hand.
-        self._output_mark = 0
-        self._shown: list[str] = []  # What its finished phases printed.
-        self._failures: list[messages.Failure] = []  # Those of its finished phases and subtests.
-        self._provisional: messages.Result | None = None  # Its result, while its module is torn down.
+        # By scope: for each shared fixture that awaits its teardown, the test that set it up.
+        self._set_up_by: defaultdict[str, list[Case]] = defaultdict(list)
+        self._provisional: messages.Result | None = None  # A test's result, while its module is torn down.
         self._hung_in: Phase | None = None  # It may move on while its stacks are taken.
         # What would explain its exit.
         self._broken = self._exits_early = self._differed = False
         shared.workers.add(self)
+        shared.listings.add(self, spec)
         if spare := shared.spares.pop(slot, None):
             self._wants_input = spare.wants_input
         else:
@@ -106,7 +98,7 @@ class PytestWorker(Worker):
         file = files[case.path]
         ids = None if self._told.get(case.path) == len(file.ids) else file.ids
         self._told[case.path] = len(file.ids)
-        self._output_mark = self._connection.output.size()
+        self._endings.mark_output()
         self.recall()
         self._connection.permits.grant(order.permits)
         cases = (case, *order.following)
@@ -120,7 +112,7 @@ class PytestWorker(Worker):
 
     def finish(self) -> None:
         super().finish()
-        self._output_mark = self._connection.output.size()
+        self._endings.mark_output()
         self._connection.send(messages.Finish())
 
     def time_out(self, limit: Limit) -> None:
@@ -128,7 +120,7 @@ class PytestWorker(Worker):
         super().time_out(limit)
 
     def has_ended(self) -> bool:
-        return self._process.finished()
+        return self._connection.process.finished()
 
     def descriptors(self) -> list[int]:
         return self._connection.descriptors()
@@ -137,11 +129,10 @@ class PytestWorker(Worker):
         return self._connection.permits.recall()
 
     def ask_for_stacks(self) -> None:
-        self._connection.ask_for_stack()
+        self._connection.process.signal(STACK_SIGNAL)  # Python prints them, unless the signal is blocked.
 
     def close(self) -> None:
-        if self._shared.lister is self:
-            self._shared.lister = None
+        self._shared.listings.remove(self)
         self._shared.workers.remove(self)
         self._shared.controller.worker_ended(self._spec.name, self._output)
         self._connection.close()
@@ -156,10 +147,8 @@ class PytestWorker(Worker):
             if self.state in (State.OVERDUE, State.DISMISSED):
                 continue
             if isinstance(message, messages.Result):
-                yield self._reported(message)
-                self._shown, self._failures, self._provisional, self.in_fixtures = [], [], None, False
-                if message.next_output is not None:
-                    self._output_mark = message.next_output
+                yield self._endings.reported(message)
+                self._provisional, self.in_fixtures = None, False
             else:
                 self._note_settings(message)
                 self._note_progress(message)
@@ -171,7 +160,7 @@ class PytestWorker(Worker):
             if (data := self._shared.controller.input_for(self._spec.name)) is not None:
                 self._wants_input = False
                 self._connection.send(messages.Input(self._spec.name, data))
-        if self._waits and self.state is State.STARTING:
+        if self.state is State.STARTING:
             yield from self._list_or_begin()
         if self._shared.suite.options.uncaptured and (
             lines := self._connection.output.new_lines(self.has_ended())
@@ -179,32 +168,13 @@ class PytestWorker(Worker):
             self._context.display.say(lines)
 
     def _list_or_begin(self) -> Iterator[Event]:
-        """Asks it for the tests that it collected, unless they are known. One worker lists at a time."""
-        shared = self._shared
-        unknown = not self._view.listed if self._view else shared.suite.files is None and not self._spec.lazy
-        unknown &= not self._sees_none
-        self.enter(State.STARTING)
-        if unknown and (shared.lister or self._should_not_deal()):
-            return
-        self._waits = False
-        if unknown:
-            shared.lister = self
+        if step := self._shared.listings.next_step(self):
+            self.enter(State.STARTING)  # Waiting for its turn counts against no limit.
+        if step == "list":
             self._connection.send(messages.ListTests())
-        else:
-            yield from shared.views.newly_blind()
+        elif step == "begin":
+            yield from self._shared.listings.views.newly_blind()
             yield Ready()
-
-    def _should_not_deal(self) -> bool:
-        """Shards are dealt from the first listing, so that waits for a second card, and is the larger one."""
-        if not self._context.plan.shard or self._shared.suite.files is not None or not self._view:
-            return False
-        others = [one for one in self._shared.workers if one.lease.cards != self.lease.cards]
-        sizes = [one._view.size for one in others if one._view and one._waits]
-        return (
-            max(sizes) > self._view.size
-            if sizes
-            else any(not one._spec.lazy and not one._waits and one.state is State.STARTING for one in others)
-        )
 
     def _note_settings(self, message: object) -> None:
         match message:
@@ -236,7 +206,14 @@ class PytestWorker(Worker):
             case messages.Warnings():
                 self._faults.warnings.append(message)
             case messages.OwesTeardown(scope, owed):
-                self._context.journal.owe_teardown(self.number, scope, owed)
+                self._note_teardown(scope, owed)
+
+    def _note_teardown(self, scope: str, owed: bool) -> None:
+        self._context.journal.owe_teardown(self.number, scope, owed)
+        if not owed:
+            del self._set_up_by[scope][-1:]
+        elif self.trial:
+            self._set_up_by[scope].append(self.trial.case)
 
     def _hides_all(self, variables: dict[str, str | None]) -> str | None:
         if self.trial or not self.lease.devices or not self._context.plan.check_gpu_use:
@@ -255,11 +232,10 @@ class PytestWorker(Worker):
                 self._importing = message if path else None
                 self.enter(self.state if not self.trial else State.PREPARING if path else State.TESTING)
             case messages.Uncollected() if self._shared.suite.files is None:
-                self._faults.failed_to_import(self._unlisted_from(message))
+                self._faults.failed_to_import(unlisted_from(message, self._context.directory))
                 self.dismiss()
-            case messages.Shown(text, failure):
-                self._shown = [*self._shown[-3:], text]
-                self._failures += [failure] if failure else []
+            case messages.Shown():
+                self._endings.keep(message)
             case messages.InFixtures(now):
                 self.in_fixtures = now
                 self.enter(State.TESTING)
@@ -272,8 +248,8 @@ class PytestWorker(Worker):
                 self.enter(State.PREPARING if now else State.TESTING)
             case messages.TeardownFailed(test, error, log):
                 problem = f"A module or session teardown failed after {test}: {error}"
-                self._context.journal.problem(problem.partition("\n")[0], log=_text_of(log))
-                signature = match(_text_of(log))
+                self._context.journal.problem(problem.partition("\n")[0], log=text_of(log))
+                signature = match(text_of(log))
                 self._connection.send(messages.TeardownJudged(bool(signature and signature.effect != "ok")))
             case messages.HandsBack(file_differs):
                 self._hand_back(file_differs)
@@ -283,29 +259,14 @@ class PytestWorker(Worker):
         match message:
             case messages.Collected() if self._spec.sample is not None:
                 shared.sampling.over = True
-            case messages.Collected(uncollected, size, digest, whole):
-                self._unlisted = list(map(self._unlisted_from, uncollected))
-                self._faults.collected(self._unlisted, self.devices, self.slot)
-                # One that left files out, or has yet to import them, has no whole collection to compare.
-                if whole and not self._spec.lazy and not self._spec.unimportable:
-                    self._view = shared.views.add(self.slot, size, digest, self._unlisted)
-                self._waits = True
+            case messages.Collected():
+                shared.listings.collected(self, message)
             case messages.Listed():
-                first, shared.lister = shared.suite.files is None, None
-                self._was_first, shared.sampling.over = first, True
-                left_out = frozenset(self._spec.unimportable)
-                listing = shared.suite.read(
-                    message, self._faults.listed(self._unlisted, left_out) if first else []
-                )
-                yield listing
-                if self._view:
-                    self._view.listed, self._view.adds = True, bool(listing.cases)
-                yield from shared.views.newly_blind()
+                shared.sampling.over = True
+                yield from shared.listings.listed(self, message)
                 yield Ready()
             case messages.Sees(0):
-                self._sees_none = True
-                shared.views.blind.add(self.slot)
-                yield Blind(self.slot, _SEES_NONE, self._unlisted if self._was_first else [], certain=True)
+                yield shared.listings.saw_no_gpu(self)
             case messages.Sees():
                 self._context.journal.used_gpu(True)
             case messages.Halted(reason, red):
@@ -339,38 +300,6 @@ class PytestWorker(Worker):
             self._differed = True  # Its import may have raised, and so set the exit status.
         self.finish()
 
-    def _unlisted_from(self, file: messages.Uncollected) -> Unlisted:
-        name = file.id if file.id not in ("", ".") else self._relative(file.path)
-        return Unlisted(name, file.path, _attempt_from(file.result), _text_of(file.result.log))
-
-    def _relative(self, path: str) -> str:
-        return os.path.relpath(self._context.directory / path, self._context.directory)
-
-    def _reported(self, result: messages.Result) -> Ending:
-        """The ending of a test that the worker saw to its end."""
-        ending = Ending(_attempt_from(result), error=result.error, may_rerun=result.may_rerun)
-        ending.left_files, ending.goes_on = result.left_files, result.next_output is not None
-        ending.declined = result.outcome == "xfailed" and (
-            "XFailed" in result.error or "[NOTRUN]" in result.message
-        )
-        ending.reports = result.reports
-        self._mark_if_lazy(ending.said)
-        ending.spoils = self._connection.broken_up
-        at_most = time.monotonic() - self.began  # A test may have tampered with the worker's clock.
-        ending.said.seconds = at_most if result.seconds is None else min(max(result.seconds, 0), at_most)
-        if result.outcome in FAILURES:
-            output = section("Output", self._connection.output.text(self._output_mark))
-            ending.log, ending.absent = f"{_text_of(result.log)}\n{output}", result.absent
-            ending.faults = list(map(_fault_from, result.failures))
-        if self._context.project.sanitizer:
-            ending.report = take_reports(self.reports)
-        return ending
-
-    def _mark_if_lazy(self, attempt: Attempt) -> None:
-        if self._spec.lazy and self.trial and not isinstance(self._connection, Ranks):
-            attempt.lazy = True
-            self._shared.lazy_results.add(self.trial.case.key)
-
     # How it ends.
 
     def account_for_end(self) -> Ending | None:
@@ -381,7 +310,8 @@ class PytestWorker(Worker):
             self.trial and phase is not Phase.BETWEEN_TESTS and not (self._importing or self._provisional)
         )
         if not in_test and self._stood_by_a_reset():
-            return self._reported(self._provisional) if self._provisional else None
+            self.lost_teardowns = {case for cases in self._set_up_by.values() for case in cases}
+            return self._endings.reported(self._provisional) if self._provisional else None
         if self.doing is State.STARTING:
             self.faulty = self._failed_to_start()
         elif self.trial and self._importing:
@@ -390,10 +320,10 @@ class PytestWorker(Worker):
             return None
         elif self.trial and self._provisional:
             self._blame_no_test(f"in a module's teardown, after {self.trial.case.key[0]}")
-            return self._reported(self._provisional)
+            return self._endings.reported(self._provisional)
         elif self.trial and phase is not Phase.BETWEEN_TESTS:
             self._shared.deaths += 1
-            return self._lost(f"in {phase.name.lower()}", phase.name.lower())
+            return self._endings.lost(f"in {phase.name.lower()}", phase.name.lower())
         elif self.doing is not State.FINISHING:
             self._blame_no_test("between tests")
             self.faulty = True
@@ -411,20 +341,20 @@ class PytestWorker(Worker):
             return None  # The test in hand had ended, so the stack is another's.
         said = Attempt("not-run", time.monotonic() - self.began, phase=phase.name.lower())
         said.message = "It was running when the run was cut short."
-        return Ending(said, self._lost("").log)
+        return Ending(said, self._endings.lost("").log)
 
     def _stood_by_a_reset(self) -> bool:
         if self._connection.status == 0 or self.hang:
             return False
-        resets, last_words = self._context.resets, self._connection.output.text(self._output_mark)
+        resets, last_words = self._context.resets, self._endings.output
         reset = resets.hear(f"{self._connection.captured()}\n{last_words}", self.lease, self.slot)
         return bool(reset and resets.excuses(reset, self.lease, self.slot))
 
     def _failed_to_start(self) -> bool:
         """Records a start that failed, and returns whether starting again may well fail."""
         if self._importing and (path := self._importing.path):
-            name = self._importing.id or self._relative(path)
-            entry = Unlisted(name, path, *attempt_of(self._lost(f"while importing {name}", "import")))
+            name = file_id(self._importing.id, path, self._context.directory)
+            entry = Unlisted(name, path, *attempt_of(self._endings.lost(f"while importing {name}", "import")))
             sampling, is_sample = self._shared.sampling, self._spec.sample is not None
             sampling.failed(path, entry.attempt, self.lease, is_sample)
             sampling.stop_if_hopeless((one.lease for one in self._shared.workers), entry.log)
@@ -434,62 +364,12 @@ class PytestWorker(Worker):
             self._context.facts.misused = True
             output = self._connection.output.text()
             raise UnsoundError(f"pytest refused its arguments{last_error(output)}", output)
-        attempt, log = attempt_of(self._lost("before any test, in a conftest or a plugin"))
+        attempt, log = attempt_of(self._endings.lost("before any test, in a conftest or a plugin"))
         if self._broken or not (self.hang or attempt.signal):
             attempt.message += last_error(log)
         self._faults.failed_to_start(attempt, log)
         return True
 
     def _blame_no_test(self, when: str) -> None:
-        message, log = self._describe(when)
-        self._context.journal.problem(message, log=log)
-
-    def _describe(self, when: str) -> tuple[str, str]:
-        attempt, log = attempt_of(self._lost(when))
-        return f"{attempt.message} (worker on {self.place}).", log
-
-    def _lost(self, when: str, phase: str | None = None) -> Ending:
-        """The ending of its process, with all that it left."""
-        said = Attempt("crashed", self.waited, devices=self.devices, worker=self.number, slot=self.slot)
-        said.pid, said.phase = self._process.pid, phase
-        self._mark_if_lazy(said)
-        remarks = all_said(self.reports)
-        ending = Ending(said, report=take_reports(self.reports), left_files=True)
-        if hang := self.hang:
-            said.seconds, said.shortened = hang.seconds, hang.limit.shortened
-            ending.hang = f"Timed out {when} after {duration(hang.limit.seconds)} ({hang.limit.reason})"
-            ending.hang += hang.stacks.odd_one
-        else:
-            said.signal = signal_name(self._connection.status)
-            ending.death = f"{self._connection.who} {describe_status(self._connection.status)} {when}"
-            if said.signal == "SIGKILL" and self._faults.is_new_memory_kill():
-                ending.death += ": out of memory; the cgroup shows an OOM kill"
-        shown = self._shown
-        if self._failures or phase == "teardown":
-            ending.earlier, shown = "\n".join(shown), []
-            ending.faults = list(map(_fault_from, self._failures))
-        ending.log = (
-            section("Stacks at the time limit", hang.stacks.text if hang else "")
-            + section("Captured output", "\n".join([*shown, self._connection.captured()]))
-            + section("The sanitizer's output", "" if remarks == ending.report else remarks)
-            + section("Last output", self._connection.output.text(self._output_mark))
-        )
-        return ending
-
-
-def _attempt_from(result: messages.Result) -> Attempt:
-    return Attempt(
-        cast(Outcome, result.outcome),
-        message=result.message,
-        phase=result.phase,
-        location=result.location,
-        properties=result.properties,
-    )
-
-
-def _fault_from(failure: messages.Failure) -> tuple[Fault, str]:
-    return Fault(cast(Outcome, failure.outcome), failure.message), _text_of(failure.log)
-
-
-def _text_of(log: tuple[messages.Excerpt, ...]) -> str:
-    return "\n".join(join_cut(*part) if part[1] else part[0] for part in log)
+        attempt, log = attempt_of(self._endings.lost(when))
+        self._context.journal.problem(f"{attempt.message} (worker on {self.place}).", log=log)
