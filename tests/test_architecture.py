@@ -13,7 +13,7 @@ from rocm_ci.config.plan import KINDS
 from support.project import ROOT
 
 PACKAGE = ROOT / "scripts/rocm_ci"
-BASE = {"errors", "text", "display"}
+BASE = {"errors", "text", "words", "scrubber", "display"}
 
 
 def layers():

@@ -1,10 +1,7 @@
 """Turns bytes that anyone may have written into bounded, printable text."""
 
-import mmap
 import os
 import re
-import zlib
-from collections.abc import Iterable
 from pathlib import Path
 
 LOG_LIMIT = 256 * 1024
@@ -85,54 +82,3 @@ def read_descriptor(descriptor: int, start: int = 0, limit: int = LOG_LIMIT) -> 
 def read_log(path: Path, limit: int = LOG_LIMIT) -> str:
     with path.open("rb", buffering=0) as file:
         return read_descriptor(file.fileno(), limit=limit)
-
-
-def slug(text: str, limit: int = 80) -> str:
-    """A name that is safe for a file or an artifact. Different texts keep different names."""
-    safe = re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip(".-")
-    if safe == text and 0 < len(text) <= limit:
-        return safe
-    checksum = zlib.crc32(text.encode("utf-8", "backslashreplace"))
-    return f"{safe[9 - limit :].lstrip('.-') or 'x'}-{checksum:08x}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s".replace(".0 ", " ")
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
-class Scrubber:
-    """Replaces secrets with `***`: each whole, and each of its lines that is long enough to matter."""
-
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
-        wholes = {secret.strip() for secret in secrets} - {""}
-        lines = {line.strip() for secret in wholes for line in secret.splitlines() if len(line.strip()) >= 8}
-        quoted = {repr(part)[1:-1] for part in wholes | lines}
-        self._parts = sorted(wholes | lines | quoted, key=len, reverse=True)
-
-    def __bool__(self) -> bool:
-        return bool(self._parts)
-
-    def __call__(self, text: str) -> str:
-        for part in self._parts:
-            text = text.replace(part, "***")
-        return text
-
-    def finds_in(self, path: Path) -> bool:
-        if not path.stat().st_size:
-            return False
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return any(
-                os.fsencode(part) in os.fsencode(path) or data.find(os.fsencode(part)) >= 0
-                for part in self._parts
-            )
-
-    def binary(self, data: bytes) -> bytes:
-        for part in self._parts:
-            data = data.replace(os.fsencode(part), b"***")
-        return data

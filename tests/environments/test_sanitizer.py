@@ -38,6 +38,21 @@ def test_an_overflow_is_crashed_even_where_the_command_hides_it_or_a_rerun_would
     assert (run.code, run.red_problems) == (1, [])
 
 
+def test_an_overflow_after_the_last_test_is_red(project):
+    source = """
+        import os, pytest
+        @pytest.fixture(scope="session")
+        def server():
+            yield
+            os.system("./name abcdef")
+        def test(server): pass
+    """
+    configure(project, {"unit": {"pytest": ".", "workers": 1}}, ASAN, build=COMPILE)
+    run = project.write({"name.c": PROGRAM, "test_a.py": source}).cli("run", "--python", sys.executable)
+    assert (run.code, run.totals) == (1, {"passed": 1}), run
+    assert "heap-buffer-overflow" in run.red_problems[0]
+
+
 def test_the_runtime_is_for_tests_only_and_the_users_options_win(project):
     build = f'{COMPILE}; test -z "$LD_PRELOAD"; [[ $CXXFLAGS == "-O1 "*-fsanitize=address* ]]'
     stages = {

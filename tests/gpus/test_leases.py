@@ -13,7 +13,8 @@ from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.cgroups import Share
 from rocm_ci.gpus.leases import Lease, escape, lease_environment, plan_leases
 from rocm_ci.gpus.topology import Gpu, Host, discover
-from rocm_ci.gpus.visibility import CUDA, HIP, ROCR, visible
+from rocm_ci.gpus.visibility import visible
+from rocm_ci.worker.terms import CUDA, HIP, ROCR
 from support.hosts import write_host
 
 NO_GPUS = Host("laptop", why_none="No driver.", real_share=Share(cpus=3))

@@ -40,6 +40,8 @@ def read(tmp_path, xml):
         ('status="run"', "<failure/><failure/>", "failed"),
         ('status="disabled"', "", "skipped"),
         ('status="fail"', "", "failed"),
+        ('status="PASSED"', "", "passed"),
+        ('status="timeout"', "", "error"),
         ('status="notrun"', '<skipped message="SKIP_RETURN_CODE=77"/>', "skipped"),
         ('status="notrun"', '<skipped message="Unable to find executable"/>', "error"),
         ('status="notrun"', '<skipped message="Fixture dependency failed"/>', "error"),

@@ -18,7 +18,9 @@ from rocm_ci.results.journal import Journal, new_token
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import FAILURES, OUTCOMES, Attempt, Execution, Finding, StageRecord, final_outcome
 from rocm_ci.results.reader import read_results
-from rocm_ci.text import Scrubber, clip, decode, decode_leniently, decode_saved, printable, slug
+from rocm_ci.scrubber import Scrubber
+from rocm_ci.text import clip, decode, decode_leniently, decode_saved, printable
+from rocm_ci.words import slug
 
 
 def write(folder, outcomes=("passed", "failed"), attempt=1, scrub=None, text="log"):

@@ -11,6 +11,7 @@ from rocm_ci.environments.environment import Environment
 from rocm_ci.gpus.leases import plan_leases
 from rocm_ci.gpus.topology import discover
 from rocm_ci.jobs.execution import new_execution
+from rocm_ci.jobs.live_rules import LiveRules
 from rocm_ci.processes.stop import Stop
 from rocm_ci.report.live import PlainDisplay
 from rocm_ci.results.history import History
@@ -20,7 +21,6 @@ from rocm_ci.results.reader import read_results
 from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.context import JobFacts, StageContext
 from rocm_ci.stages.registry import run_in_order
-from rocm_ci.triage.known_issues import KnownIssues
 from support.builds import FOUR_GPUS
 
 A = """
@@ -43,7 +43,7 @@ def run(project, tmp_path):
         environment = Environment(sys.executable, project.environment(), {})
         context = StageContext(
             *(plan, stage, journal, PlainDisplay(io.StringIO()), Stop(), host, environment, tmp_path),
-            *(JobFacts(), History(), Remaining(), KnownIssues(journal, None)),
+            *(JobFacts(), History(), Remaining(), LiveRules(journal, None)),
         )
         keys = [(f"test_{'b' if name == 'polluter' else 'a'}.py::test_{name}", 0) for name in names]
         with journal.stage(StageRecord("unit")):

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from rocm_ci.config.identity import JobId
 from rocm_ci.config.rules import MAX_PATTERN, MAX_RULES, load_rules
 from rocm_ci.errors import UsageError
+from rocm_ci.jobs.live_rules import LiveRules
 from rocm_ci.results.journal import Journal
 from rocm_ci.results.logs import FILE_LIMIT
 from rocm_ci.results.model import Execution
 from rocm_ci.results.names import wildcard
 from rocm_ci.triage import known_issues
-from rocm_ci.triage.known_issues import KnownIssues, Rulebook
+from rocm_ci.triage.known_issues import Rulebook
 from support.journals import Concluded, Ran, rules_of, write_job
 
 FFT = Ran(
@@ -134,7 +135,7 @@ def test_skipping_goes_by_id_mode_and_order(tmp_path):
     )
 
     def skipper(job):
-        return KnownIssues(Journal(tmp_path, job), None).skipped_by
+        return LiveRules(Journal(tmp_path, job), None).skipped_by
 
     assert [skipper(asan)(name) for name in ("a.py::test_x[1]", "a.py::test_watched", "b.py::t")] == [
         "hangs",

@@ -4,7 +4,6 @@ import argparse
 import json
 import re
 import shlex
-import subprocess
 from pathlib import Path
 from string import Template
 
@@ -15,6 +14,7 @@ from rocm_ci.config.source import DEFAULT_CONFIG
 from rocm_ci.config.stages import DEFAULT_RUNNER
 from rocm_ci.config.values import quoted
 from rocm_ci.errors import ExitCode, UsageError
+from rocm_ci.git import ask_git
 from rocm_ci.text import decode_leniently, printable
 
 CALLER = Path(".github/workflows/rocm-ci.yml")
@@ -26,7 +26,7 @@ def init_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def init(args: argparse.Namespace) -> int:
-    owner = re.search(r"[:/]([\w.-]+)/[\w.-]+/?$", _git("remote", "get-url", "origin"), re.ASCII)
+    owner = re.search(r"[:/]([\w.-]+)/[\w.-]+/?$", ask_git(Path(), "remote", "get-url", "origin"), re.ASCII)
     repository = args.repository or f"{owner[1] if owner else 'org'}/rocm-ci"
     caller = _CALLER.substitute(repository=repository, branch=json.dumps(_default_branch()))
     files = {CALLER: caller, DEFAULT_CONFIG: config(Path())}
@@ -57,21 +57,13 @@ def _parse_repository(text: str) -> str:
 def _default_branch() -> str:
     """The default branch: the remote's, else the usual one that exists here, else the current one."""
     return (
-        _git("symbolic-ref", "--short", "refs/remotes/origin/HEAD").removeprefix("origin/")
-        or _git("branch", "--list", "--format=%(refname:short)", "main", "master").partition("\n")[0]
-        or _git("symbolic-ref", "--short", "HEAD")
+        ask_git(Path(), "symbolic-ref", "--short", "refs/remotes/origin/HEAD").removeprefix("origin/")
+        or ask_git(Path(), "branch", "--list", "--format=%(refname:short)", "main", "master").partition("\n")[
+            0
+        ]
+        or ask_git(Path(), "symbolic-ref", "--short", "HEAD")
         or "main"
     )
-
-
-def _git(*arguments: str) -> str:
-    """What a git command prints. Empty without git, or outside a repository."""
-    try:
-        return subprocess.run(
-            ["git", *arguments], capture_output=True, text=True, errors="replace"
-        ).stdout.strip()
-    except OSError:
-        return ""
 
 
 _CALLER = Template("""\

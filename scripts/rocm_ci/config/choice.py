@@ -3,16 +3,15 @@
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
+from rocm_ci.config.idle_keys import idle_keys
 from rocm_ci.config.inputs import Inputs
 from rocm_ci.config.modes import BUILT_IN_MODES, Mode, configured_modes, needs_no_config, resolve_mode
-from rocm_ci.config.plan import DEFAULT_NAME, Stage
+from rocm_ci.config.plan import DEFAULT_NAME
 from rocm_ci.config.rules import load_rules
-from rocm_ci.config.shapes import Section
 from rocm_ci.config.source import Layers, Source, read_source
 from rocm_ci.config.values import MAX_JOBS, quoted, suggest
 from rocm_ci.errors import UsageError
@@ -40,7 +39,7 @@ def choose_modes(inputs: Inputs) -> ChosenModes:
         load_rules(Path(os.path.relpath((source.directory / rules).resolve())))  # Only to check them.
     known_stages = dict.fromkeys(stage for name in names for stage in modes[name].stages)
     stages = _pick("stage", inputs.stages, known_stages)
-    notices = _idle_keys(modes.values())
+    notices = idle_keys(modes.values())
     chosen = [
         _narrow(modes[name], stages, inputs, notices) for name in names if modes[name].stages.keys() & stages
     ]
@@ -115,69 +114,3 @@ def _version(interpreter: str | None) -> str:
         return ""
     version = answer.stdout.decode(errors="replace").strip()
     return version if version.replace(".", "", 1).isdigit() else ""
-
-
-class _Need(NamedTuple):
-    """What a valid key needs in order to have any effect where it stands."""
-
-    met_by: Callable[..., object]  # A stage or a mode.
-    what: str
-
-
-_PYTEST = _Need(lambda stage: stage.kind == "pytest", "a pytest stage")
-_LISTS = _Need(lambda stage: stage.traits.lists, "a pytest stage, or another that lists its tests")
-_GPUS = _Need(lambda stage: stage.holds_gpus, "a stage that holds GPUs")
-_SANITIZER = _Need(lambda mode: mode.plan.sanitizer, "a mode with a sanitizer")
-_CONTAINER = _Need(lambda mode: mode.plan.image, "a job with an `image`")
-
-
-def _has_workers(stage: Stage) -> bool:
-    return stage.kind != "run" and stage.gpus != "all" and not stage.bazel.remote
-
-
-_OF_STAGES = {
-    **dict.fromkeys(("lazy", "pytest-args"), _PYTEST),
-    **dict.fromkeys(("shards", "import-timeout", "shorten-hangs", "stop-hopeless"), _LISTS),
-    "isolate": _Need(lambda stage: stage.kind in ("pytest", "gtest"), "a pytest or GoogleTest stage"),
-    **dict.fromkeys(("arch", "min-gpus", "too-few-gpus", "probe", "pin"), _GPUS),
-    "bazel-args": _Need(lambda stage: stage.kind == "bazel", "a Bazel stage"),
-    "workers": _Need(_has_workers, "a pytest or local Bazel stage without `gpus: all`"),
-    "workers-per-card": _Need(
-        lambda stage: (
-            _has_workers(stage) and stage.gpus and (stage.traits.lists or stage.workers_per_card != "auto")
-        ),
-        "a pytest or local Bazel stage with a number of GPUs; Bazel has no `auto`",
-    ),
-    "timeout": _Need(
-        lambda stage: stage.timeout, "single tests. A command stage takes its limit from its own `timeout`"
-    ),
-    "wrapper-adds-verb": _Need(lambda stage: stage.bazel.command != ("bazel",), "a stage with a `wrapper`"),
-}
-_OF_MODES = {
-    **dict.fromkeys(("asan-suppressions", "lsan-suppressions"), _SANITIZER),
-    "container-options": _CONTAINER,
-    "volumes": _Need(lambda mode: mode.plan.image or mode.build.get("image"), _CONTAINER.what),
-    "probe-timeout": _Need(lambda mode: mode.plan.probe, "a job with a `probe`"),
-}
-
-
-def _idle_keys(modes: Iterable[Mode]) -> tuple[str, ...]:
-    """A notice for each key that does nothing in any of the modes and stages that it reaches."""
-    effective: dict[str, bool] = {}
-    for mode in modes:
-        for section, key, need, met in _uses(mode):
-            place = section.place(key)
-            name = "" if place.name.endswith(key) else f"{key}: "
-            notice = str(place.error(f"{name}has no effect here, since it is for {need.what}."))
-            effective[notice] = effective.get(notice, False) or bool(met)
-    return tuple(notice for notice, used in effective.items() if not used)
-
-
-def _uses(mode: Mode) -> Iterator[tuple[Section, str, _Need, object]]:
-    for section in mode.settings.sections:
-        for key in filter(_OF_MODES.__contains__, section.settings):
-            yield section, key, _OF_MODES[key], _OF_MODES[key].met_by(mode)
-    for placed in mode.stages.values():
-        for section in (*mode.settings.sections, *placed.own.sections):
-            for key in filter(_OF_STAGES.__contains__, section.settings):
-                yield section, key, _OF_STAGES[key], _OF_STAGES[key].met_by(placed.stage)

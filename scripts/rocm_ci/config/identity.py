@@ -5,7 +5,7 @@ import zlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rocm_ci.text import slug
+from rocm_ci.words import slug
 
 
 class Shard(NamedTuple):

@@ -79,7 +79,7 @@ _JUNIT_KEY = {"junit": Key(TEXTS, "Glob patterns for the JUnit files that the co
 _RANKS_KEY = {
     "ranks": Key(shapes.count(1, 64), "Each worker is this many processes in step, as under torchrun.")
 }
-KINDS = {
+KIND_KEYS = {
     "pytest": Key(shapes.or_nothing(ARGUMENTS), "Makes this a pytest stage, with these arguments."),
     "run": Key(SCRIPT, "Makes this a command stage, with this shell script."),
     "gtest": Key(TEXTS, "Makes this a GoogleTest stage, with the binaries that these patterns match."),
@@ -95,7 +95,7 @@ KEYS_OF_KIND = {
     "bazel": {*_BAZEL_KEYS, *_SELECTION_KEYS},
 }
 STAGE_KEYS = {
-    **KINDS,
+    **KIND_KEYS,
     **_SELECTION_KEYS,
     "env": _ENV,
     "needs": Key(NAMES, "Earlier stages. If one of them is red, this stage is not run."),

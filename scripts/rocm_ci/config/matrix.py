@@ -19,7 +19,7 @@ from rocm_ci.config.values import MAX_JOBS, quoted
 from rocm_ci.config.variables import expand, fill, references
 from rocm_ci.config.yamlfile import Node
 from rocm_ci.errors import UsageError
-from rocm_ci.text import slug
+from rocm_ci.words import slug
 
 DEVICE_OPTIONS = "--device=/dev/kfd --device=/dev/dri --group-add video"
 PROCESS_OPTIONS = "--cap-add=SYS_PTRACE --security-opt seccomp=unconfined --shm-size 16G"

@@ -12,7 +12,6 @@ from rocm_ci.config.identity import JobId, Shard
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_NAME = "unit-tests"
-MULTI_GPU_MARK = "multiaccelerator"
 
 # A rerun compares stored plans, so a field that format 1 lacks is stored only where it is set.
 _STORED_IF_SET = {

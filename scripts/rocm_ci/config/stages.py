@@ -86,14 +86,14 @@ def _check_needs(own: Layers, earlier: list[str], everything: list[str]) -> None
 
 def _kind(own: Layers) -> str:
     section = own.sections[0]
-    kinds = [kind for kind in keys.KINDS if kind in section.settings]
+    kinds = [kind for kind in keys.KIND_KEYS if kind in section.settings]
     if len(kinds) != 1:
         found = " and ".join(kinds) or "none"
         raise section.node.error(
-            f"a stage needs exactly one of {', '.join(keys.KINDS)}, but this has {found}."
+            f"a stage needs exactly one of {', '.join(keys.KIND_KEYS)}, but this has {found}."
         )
     [kind] = kinds
-    foreign = {*keys.KINDS}.union(*keys.KEYS_OF_KIND.values()) - {kind, *keys.KEYS_OF_KIND[kind]}
+    foreign = {*keys.KIND_KEYS}.union(*keys.KEYS_OF_KIND.values()) - {kind, *keys.KEYS_OF_KIND[kind]}
     for layer in own.sections:
         for key in layer.settings:
             if key in foreign:

@@ -12,7 +12,8 @@ from pathlib import Path
 from rocm_ci.environments.interpreters import find_uv
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
-from rocm_ci.text import read_log, slug
+from rocm_ci.text import read_log
+from rocm_ci.words import slug
 
 # Unless its variable is set, each of these is off, or tells versions and options apart by itself.
 _ONLY_IF_SET = (

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocm_ci.config.variables import path_with
-from rocm_ci.environments.interpreters import write_program
-from rocm_ci.environments.shell import Shell
+from rocm_ci.environments.shell import Shell, write_program
 
 _USUAL = ("cc", "c++", "gcc", "g++", "clang", "clang++", "amdclang", "amdclang++")
 _DEBIANS = tuple(f"{platform.machine()}-linux-gnu-{name}" for name in ("gcc", "g++"))

@@ -13,6 +13,7 @@ from rocm_ci.environments.environment import Environment
 from rocm_ci.environments.outputs import Outputs
 from rocm_ci.environments.sanitizer import find_sanitizer
 from rocm_ci.environments.shell import Shell
+from rocm_ci.environments.venv import create_aliases, make_venv
 from rocm_ci.errors import UnsoundError
 from rocm_ci.processes.commands import bash
 from rocm_ci.processes.leftovers import Leftovers
@@ -205,12 +206,12 @@ class _Preparation:
                     f"--python is Python {base.version}, in place of the mode's {plan.python}."
                 )
             self._commands = self._home / "bin"
-            interpreters.create_aliases(base, self._commands)
+            create_aliases(base, self._commands)
             env["PATH"] = path_with(base.scripts, env)
             self.environment.python = base.path
         else:
             base = interpreters.find_or_install(plan.python, self._env(), shell, self._home / "downloads")
-            python = interpreters.make_venv(base, self._home / "venv", self._env(), shell)
+            python = make_venv(base, self._home / "venv", self._env(), shell)
             self._commands = python.parent
             self.environment.python = str(python)
         shell.display.say(f"Python {base.version} at {base.path}")

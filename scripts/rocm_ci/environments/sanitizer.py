@@ -13,8 +13,8 @@ from rocm_ci.config.plan import JobPlan
 from rocm_ci.environments.compilers import Compilers
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
-from rocm_ci.results.logs import natural_order
 from rocm_ci.text import clip, read_log
+from rocm_ci.words import natural_order
 
 TIME_FACTOR = 3.0
 REPORT_NAME = "asan"

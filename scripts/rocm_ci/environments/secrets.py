@@ -8,7 +8,7 @@ from rocm_ci.config.plan import JobPlan
 from rocm_ci.errors import UnsoundError
 from rocm_ci.processes.leftovers import Leftovers
 from rocm_ci.results.journal import Journal
-from rocm_ci.text import Scrubber
+from rocm_ci.scrubber import Scrubber
 
 SLOT_PREFIX = "ROCM_CI_SECRET_"
 

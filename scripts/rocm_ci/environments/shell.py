@@ -13,7 +13,8 @@ from rocm_ci.display import Display
 from rocm_ci.errors import UnsoundError
 from rocm_ci.processes.commands import Completed, run_command
 from rocm_ci.processes.stop import Stop
-from rocm_ci.text import Scrubber, one_line
+from rocm_ci.scrubber import Scrubber
+from rocm_ci.text import one_line
 
 QUESTION_LIMIT = 60.0
 DECISIVE_LINES = 3
@@ -48,9 +49,7 @@ class Shell:
     directory: Path
 
     def which(self, program: str | Path, env: Mapping[str, str]) -> str | None:
-        """The program that a command of this name starts. Its path, and those in PATH, may be relative."""
-        path = os.pathsep.join(str(self.directory / entry) for entry in os.get_exec_path(env))
-        return shutil.which(self.directory / program if "/" in str(program) else program, path=path)
+        return which(program, env, self.directory)
 
     def run(self, what: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
         """Shows the output as it comes. A failure ends the job."""
@@ -80,3 +79,14 @@ class Shell:
         if done.stopped:
             raise UnsoundError(f"The run was cut short during {what}: {self.stop.reason}", log=done.output)
         return done
+
+
+def write_program(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8")
+    path.chmod(0o755)
+
+
+def which(program: str | Path, env: Mapping[str, str], directory: Path) -> str | None:
+    """The program that a command of this name starts. Its path, and those in PATH, may be relative."""
+    path = os.pathsep.join(str(directory / entry) for entry in os.get_exec_path(env))
+    return shutil.which(directory / program if "/" in str(program) else program, path=path)

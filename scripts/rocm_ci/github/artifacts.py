@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rocm_ci.config.identity import JobId, artifact_prefix
-from rocm_ci.text import slug
+from rocm_ci.words import slug
 
 HISTORY_FILE = "history.json"
 # The cache keys on this path, so it must be the same on every runner: relative to the workspace.

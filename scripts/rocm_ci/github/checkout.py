@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from rocm_ci.git import ask_git
 from rocm_ci.github.log import annotate, inert
 from rocm_ci.processes.commands import bash, run_command
 from rocm_ci.processes.stop import Stop
@@ -117,5 +118,5 @@ def trust(workspace: Path) -> None:
 
     The checkout action exempts only its own step. A variable would not do: setuptools-scm drops those.
     """
-    if in_container() and shutil.which("git"):
-        subprocess.run(["git", "config", "--global", "--add", "safe.directory", workspace], cwd="/")
+    if in_container():
+        ask_git(Path("/"), "config", "--global", "--add", "safe.directory", str(workspace))

@@ -5,11 +5,12 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, TextIO
+from typing import Literal
 
 from rocm_ci.display import Display
-from rocm_ci.report.live import PlainDisplay
-from rocm_ci.text import Scrubber, one_line, printable
+from rocm_ci.report.live import PlainDisplay, make_display
+from rocm_ci.scrubber import Scrubber
+from rocm_ci.text import one_line, printable
 
 ANNOTATION_LIMIT = 4096
 
@@ -58,14 +59,6 @@ class ActionsDisplay(PlainDisplay):
 
     def _write(self, text: str) -> None:
         super()._write(inert(text))
-
-
-def make_display(stream: TextIO, scrub: Scrubber | None = None) -> Display:
-    if stream.isatty() and os.environ.get("TERM") != "dumb":
-        from rocm_ci.report.terminal import TerminalDisplay  # rich is slow to import.
-
-        return TerminalDisplay(stream, scrub)
-    return PlainDisplay(stream, scrub)
 
 
 def choose_display(scrub: Scrubber | None = None) -> Display:

@@ -10,7 +10,8 @@ from typing import Any, Literal
 from rocm_ci.github.api import Api, ApiError
 from rocm_ci.github.log import annotate
 from rocm_ci.github.step import dig
-from rocm_ci.text import one_line, slug
+from rocm_ci.text import one_line
+from rocm_ci.words import slug
 
 DESCRIPTION_LIMIT = 140
 COMMENT_TEXT_LIMIT = 64_000  # In bytes. GitHub takes 65,536 characters, with our marker and link.

@@ -35,7 +35,7 @@ def measure_share(files: Sysroot, environ: Mapping[str, str]) -> Share:
     cpus = [_quantity(environ.get("KUBE_CPU_REQUEST", ""))]
     memory = [_quantity(environ.get("KUBE_MEMORY_REQUEST", ""))]
     if files == Folder():
-        cpus.append(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+        cpus.append(len(os.sched_getaffinity(0)))
         memory.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for group in cgroups(files):
         cpus.append(_ratio(*read_or_empty(files, f"{CGROUPS}{group}/cpu.max").partition(" ")[::2]))

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from rocm_ci.config.plan import Stage
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.topology import Gpu, Host
-from rocm_ci.gpus.visibility import HIP, ROCR, VARIABLES, hip_variable
-from rocm_ci.text import count
+from rocm_ci.gpus.visibility import hip_variable
+from rocm_ci.words import count
+from rocm_ci.worker.terms import HIP, ROCR, VISIBILITY
 
 # The memory that the default number of workers leaves for each.
 GPU_WORKER_BYTES = 2 * 2**30
@@ -141,7 +142,7 @@ def lease_environment(host: Host, lease: Lease, env: Mapping[str, str]) -> dict[
     return {
         **(SHARING if lease.shared else {}),
         # Some runtimes abort when the other two variables disagree with HIP's, so they go.
-        **{name: value for name, value in env.items() if name not in VARIABLES},
+        **{name: value for name, value in env.items() if name not in VISIBILITY},
         **{"rocr": {ROCR: numbers}, "hip": {HIP: numbers}}.get(lease.pin or "", both),
     }
 

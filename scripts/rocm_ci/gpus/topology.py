@@ -10,7 +10,8 @@ from rocm_ci.gpus import sysroot, visibility
 from rocm_ci.gpus.cgroups import Share, measure_share
 from rocm_ci.gpus.driver import DEVICE, RESET_SECONDS, LockedError, open_driver
 from rocm_ci.gpus.sysroot import NODES, Folder, Sysroot, is_number, numbers, read_or_empty
-from rocm_ci.text import count, duration
+from rocm_ci.words import count, duration
+from rocm_ci.worker.terms import CUDA, HIP, ROCR
 
 UNKNOWN_ARCH = "unknown"
 # The two files in which shared AMD hosts state a job's grant.
@@ -182,7 +183,7 @@ def _gpu(files: Sysroot, index: int, node: int, properties: dict[str, int]) -> G
 
 
 def _granted(reachable: list[Gpu], files: Sysroot, environ: Mapping[str, str], notes: list[str]) -> list[Gpu]:
-    names = (visibility.ROCR, visibility.HIP, visibility.CUDA)
+    names = (ROCR, HIP, CUDA)
     settings, source = {name: environ[name] for name in names if name in environ}, ""
     if not settings:  # Inherited variables go before those of the host's file.
         lines = (line.strip().partition("=") for line in read_or_empty(files, VARIABLE_GRANT).splitlines())

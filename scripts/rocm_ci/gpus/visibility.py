@@ -3,10 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-ROCR = "ROCR_VISIBLE_DEVICES"
-HIP = "HIP_VISIBLE_DEVICES"
-CUDA = "CUDA_VISIBLE_DEVICES"
-VARIABLES = (ROCR, HIP, CUDA, "GPU_DEVICE_ORDINAL")
+from rocm_ci.worker.terms import CUDA, HIP, ROCR
+
 # ROCr reads a number as C does. The groups are its sign, and its digits in base 16, 8 or 10.
 _C_NUMBER = re.compile(r"([+-]?)(?:0X([0-9A-F]{1,20})|(0[0-7]{0,20})|([1-9][0-9]{0,20}))")
 

@@ -2,26 +2,28 @@
 
 import os
 import random
-import subprocess
 import tempfile
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.display import Display
+from rocm_ci.environments.artifacts import keep_artifacts
 from rocm_ci.environments.environment import Environment
-from rocm_ci.environments.outputs import keep_artifacts
 from rocm_ci.environments.prepare import prepare
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
+from rocm_ci.git import ask_git, checkout_of
 from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
 from rocm_ci.gpus.driver import KfdWatch
 from rocm_ci.gpus.leases import plan_leases, shortage
 from rocm_ci.gpus.topology import Host
+from rocm_ci.jobs.decoders import Decoders
 from rocm_ci.jobs.judge import judge, red_stages
+from rocm_ci.jobs.live_rules import LiveRules
 from rocm_ci.processes.commands import run_command
 from rocm_ci.processes.leftovers import Leftovers
 from rocm_ci.processes.stop import Stop
@@ -35,8 +37,6 @@ from rocm_ci.runner.context import CutShortError, JobFacts, Rules, StageContext
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.stages.registry import run_stage
 from rocm_ci.triage.changes import Gate
-from rocm_ci.triage.decoders import Decoders
-from rocm_ci.triage.known_issues import KnownIssues
 
 DEFAULT_HASH_SEED = 1  # Fixed, so that shards on different runners collect alike.
 _SPLIT = "dealt-by.json"
@@ -44,7 +44,7 @@ _SPLIT = "dealt-by.json"
 
 def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, commit: str | None) -> Execution:
     root = checkout_of(directory)
-    commit = commit or ((_git(root, "rev-parse", "--verify", "--quiet", "HEAD") or None) if root else None)
+    commit = commit or ((ask_git(root, "rev-parse", "--verify", "--quiet", "HEAD") or None) if root else None)
     seed = plan.env.get("PYTHONHASHSEED") or os.environ.get("PYTHONHASHSEED", "")
     return Execution(
         plan.job_id(attempt),
@@ -68,27 +68,6 @@ def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, comm
         allow_failure=plan.allow_failure,
         may_fail=tuple(stage.name for stage in plan.stages if stage.may_fail),
     )
-
-
-def checkout_of(directory: Path) -> Path | None:
-    return next((folder for folder in (directory, *directory.parents) if (folder / ".git").exists()), None)
-
-
-def _git(root: Path, *arguments: str) -> str:
-    """What git prints. Empty if it fails."""
-    with suppress(OSError, subprocess.TimeoutExpired):
-        done = subprocess.run(["git", "-C", root, *arguments], capture_output=True, timeout=10)
-        return os.fsdecode(done.stdout).strip() if done.returncode == 0 else ""
-    return ""
-
-
-def changed_files(root: Path, base: str | None) -> set[Path]:
-    """The files that a pull request changes, which its merge commit tells where that is checked out."""
-    if not base:
-        return set()
-    is_merge = _git(root, "rev-parse", "--verify", "--quiet", "HEAD^2")
-    names = _git(root, "diff", "--name-only", "-z", "HEAD^1..HEAD" if is_merge else f"origin/{base}...HEAD")
-    return {(root / name).resolve() for name in names.split("\0") if name}
 
 
 class _HeldBackError(Exception):
@@ -174,7 +153,7 @@ class JobRun:
         shell = Shell(self.display, self.stop, self.journal.scrub, Path(self.journal.execution.directory))
         with prepare(self.plan, self.journal, shell, scratch, self.wheels) as project:
             decoders = Decoders(self.journal, project.env, self.stop)
-            rules = KnownIssues(self.journal, decoders)
+            rules = LiveRules(self.journal, decoders)
             self.facts.judges_coverage = self._runs_whole_mode()
             for number, stage in enumerate(stages):
                 self._run_stage(stage, project, rules, scratch / str(number))

@@ -18,7 +18,9 @@ from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.leases import Lease, plan_leases
 from rocm_ci.gpus.topology import discover
+from rocm_ci.jobs.decoders import Decoders
 from rocm_ci.jobs.execution import new_execution
+from rocm_ci.jobs.live_rules import LiveRules
 from rocm_ci.processes.leftovers import Leftovers
 from rocm_ci.processes.stop import Stop
 from rocm_ci.report.live import PlainDisplay
@@ -29,10 +31,9 @@ from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.context import JobFacts, StageContext
 from rocm_ci.signatures.matcher import match
 from rocm_ci.stages.registry import run_in_order
-from rocm_ci.text import duration, one_line
-from rocm_ci.triage.decoders import Decoders
+from rocm_ci.text import one_line
 from rocm_ci.triage.fingerprint import normalise
-from rocm_ci.triage.known_issues import KnownIssues
+from rocm_ci.words import duration
 
 Observation = Literal["failed alike", "failed in another way", "passed", "did not run"]
 
@@ -40,7 +41,7 @@ _LEAST_LIKENESS = 0.8  # Messages quote values, which may differ from run to run
 
 
 @dataclass(frozen=True)
-class Subject:
+class Question:
     """The failure to explain, and the settings under which it came."""
 
     test: TestResult
@@ -62,14 +63,14 @@ def observe(recorded: Attempt, attempt: Attempt) -> Observation:
 class Experiments:
     """Starts one fresh process for each experiment, in a mode that is prepared."""
 
-    def __init__(self, subject: Subject, context: StageContext, display: Display) -> None:
-        self._subject = subject
+    def __init__(self, question: Question, context: StageContext, display: Display) -> None:
+        self._question = question
         self._context = context
         self._display = display
         host = context.host
-        spread_out = replace(subject.stage, workers=len(host.gpus) or 1, workers_per_card=None)
-        leases = plan_leases(host, spread_out, (), subject.plan.require_gpus)
-        recorded = (lease for lease in leases if tuple(map(str, lease.devices)) == subject.failure.devices)
+        spread_out = replace(question.stage, workers=len(host.gpus) or 1, workers_per_card=None)
+        leases = plan_leases(host, spread_out, (), question.plan.require_gpus)
+        recorded = (lease for lease in leases if tuple(map(str, lease.devices)) == question.failure.devices)
         self.lease = next(recorded, leases[0])
         self.other_lease = next(
             (one for one in leases if one.cards and not one.cards & self.lease.cards), None
@@ -83,7 +84,7 @@ class Experiments:
         lease: Lease | None = None,
         env: Mapping[str, str] | None = None,
     ) -> Observation:
-        test, stage, journal = self._subject.test, self._subject.stage, self._context.journal
+        test, stage, journal = self._question.test, self._question.stage, self._context.journal
         context = replace(
             self._context,
             stage=replace(stage, env={"PYTHONDONTWRITEBYTECODE": "1", **stage.env, **(env or {})}),
@@ -95,9 +96,9 @@ class Experiments:
         if context.stop.reason:
             raise UnsoundError(f"The experiment was cut short: {context.stop.reason}.")
         self.log = (journal.folder / attempt.log).read_text(errors="replace") if attempt.log else ""
-        if self._subject.failure.signature and not attempt.signature and (found := match(self.log)):
+        if self._question.failure.signature and not attempt.signature and (found := match(self.log)):
             attempt.signature = found.name  # A program's is recorded only where it has a second lease.
-        seen = observe(self._subject.failure, attempt)
+        seen = observe(self._question.failure, attempt)
         detail = f": {one_line(attempt.message, 200)}" if attempt.message and seen != "failed alike" else ""
         self._display.say(f"{title}: {seen} ({duration(attempt.seconds)}){detail}")
         return seen
@@ -107,9 +108,9 @@ class Experiments:
 
 
 @contextmanager
-def experiments(subject: Subject, directory: Path, display: Display, stop: Stop) -> Iterator[Experiments]:
+def experiments(question: Question, directory: Path, display: Display, stop: Stop) -> Iterator[Experiments]:
     """Builds and installs the recorded mode once. The journal goes to a temporary folder."""
-    plan, first = subject.plan, subject.test.job.first
+    plan, first = question.plan, question.test.job.first
     host = discover(os.environ, lambda: stop.reason)
     execution = replace(
         new_execution(plan, directory, host, 1, None), hash_seed=first.hash_seed, seed=first.seed
@@ -124,11 +125,11 @@ def experiments(subject: Subject, directory: Path, display: Display, stop: Stop)
             with prepare(
                 plan, journal, Shell(display, stop, journal.scrub, directory), scratch, None
             ) as project:
-                rules = KnownIssues(journal, Decoders(journal, project.env, stop))
+                rules = LiveRules(journal, Decoders(journal, project.env, stop))
                 context = StageContext(
                     *(
                         plan,
-                        subject.stage,
+                        question.stage,
                         journal,
                         PlainDisplay(io.StringIO()),
                         stop,
@@ -138,7 +139,7 @@ def experiments(subject: Subject, directory: Path, display: Display, stop: Stop)
                     ),
                     *(JobFacts(), History(), Remaining(), rules),
                 )
-                yield Experiments(subject, context, display)
+                yield Experiments(question, context, display)
         finally:
             journal.end()
     finally:

@@ -8,9 +8,9 @@ from typing import Literal
 
 from rocm_ci.display import Display
 from rocm_ci.errors import UnsoundError, UsageError
+from rocm_ci.git import checkout_of
 from rocm_ci.jobs.bisection import narrow
-from rocm_ci.jobs.execution import checkout_of
-from rocm_ci.jobs.experiments import Experiments, Observation, Subject, experiments
+from rocm_ci.jobs.experiments import Experiments, Observation, Question, experiments
 from rocm_ci.jobs.first_bad import commit_range, first_bad
 from rocm_ci.jobs.run import directory_of, plan_of
 from rocm_ci.processes.stop import Stop
@@ -18,7 +18,7 @@ from rocm_ci.results.model import FAILURES, Attempt, TestKey, own_attempts
 from rocm_ci.results.names import covering
 from rocm_ci.results.reader import read_results
 from rocm_ci.signatures.matcher import load
-from rocm_ci.text import count
+from rocm_ci.words import count
 
 Verdict = Literal["reproducible", "order", "flaky", "device", "not-reproduced"]
 
@@ -40,7 +40,7 @@ class Explanation:
     unfinished: str | None = None  # Why a question is still open.
 
 
-def choose(source: Path, name: str, mode: str | None, stage: str | None) -> Subject:
+def choose(source: Path, name: str, mode: str | None, stage: str | None) -> Question:
     """The first failure of the test with this name, in the first mode and stage that has one."""
     covers = covering([name])
     failures = [
@@ -61,12 +61,12 @@ def choose(source: Path, name: str, mode: str | None, stage: str | None) -> Subj
     if failure.phase == "import":
         raise UsageError(f"{test.id} failed as it was imported, and is no test to run. Read its log.")
     plan = plan_of(test.job.first, source)
-    return Subject(test, failure, plan, next(one for one in plan.stages if one.name == test.stage))
+    return Question(test, failure, plan, next(one for one in plan.stages if one.name == test.stage))
 
 
-def predecessors(subject: Subject) -> list[TestKey]:
+def predecessors(question: Question) -> list[TestKey]:
     """All the tests that ran before the failure in its process, in order."""
-    test, failure = subject.test, subject.failure
+    test, failure = question.test, question.failure
     if failure.worker is None:
         return []
     # Each execution counts its workers from 0 again.
@@ -83,23 +83,25 @@ def predecessors(subject: Subject) -> list[TestKey]:
     return keys[: keys.index((test.id, test.occurrence))]
 
 
-def explain(subject: Subject, start: Path, good: str | None, budget: float, display: Display) -> Explanation:
+def explain(
+    question: Question, start: Path, good: str | None, budget: float, display: Display
+) -> Explanation:
     """Experiments in the checkout at `start`, for at most `budget` seconds; 0 is no limit."""
-    first, answer = subject.test.job.first, Explanation(subject.test.id)
+    first, answer = question.test.job.first, Explanation(question.test.id)
     directory = directory_of(first, start).resolve()
     root = checkout_of(directory)
     if good and not root:
         raise UsageError(f"--good needs a git checkout, and {directory} is in none.")
     ends = commit_range(root, good, first.commit or "HEAD") if good and root else None
     deadline = time.time() + budget if budget else None
-    display.say(f"Explaining {answer.test}, of mode {subject.test.mode} and stage {subject.stage.name}")
+    display.say(f"Explaining {answer.test}, of mode {question.test.mode} and stage {question.stage.name}")
     with Stop(deadline) as stop:
         try:
-            with experiments(subject, directory, display, stop) as trials:
-                answer.finding = _classify(subject, trials, answer)
-                if answer.culprits and subject.stage.traits.needs_pytest:
-                    answer.command = _pytest_command(subject, answer.culprits)
-                if answer.finding != "not-reproduced" and _is_gpu_fault(subject.failure):
+            with experiments(question, directory, display, stop) as trials:
+                answer.finding = _classify(question, trials, answer)
+                if answer.culprits and question.stage.traits.needs_pytest:
+                    answer.command = _pytest_command(question, answer.culprits)
+                if answer.finding != "not-reproduced" and _is_gpu_fault(question.failure):
                     _serialise(trials, answer)
             if root and ends:
                 if answer.finding not in ("reproducible", "order"):
@@ -108,7 +110,7 @@ def explain(subject: Subject, start: Path, good: str | None, budget: float, disp
                 answer.commit = first_bad(
                     root,
                     *ends,
-                    lambda tree, commit: _try_commit(subject, answer, tree / inner, commit, display, stop),
+                    lambda tree, commit: _try_commit(question, answer, tree / inner, commit, display, stop),
                 )
         except UnsoundError as error:
             spent = deadline and time.time() >= deadline
@@ -116,7 +118,7 @@ def explain(subject: Subject, start: Path, good: str | None, budget: float, disp
     return answer
 
 
-def _classify(subject: Subject, trials: Experiments, answer: Explanation) -> Verdict:
+def _classify(question: Question, trials: Experiments, answer: Explanation) -> Verdict:
     first = trials.run("alone")
     if first == "did not run":
         raise UnsoundError("The test was skipped or not found here. Use the run's commit and kind of runner.")
@@ -126,7 +128,7 @@ def _classify(subject: Subject, trials: Experiments, answer: Explanation) -> Ver
         answer.notes.append("Alone, it also failed in another way, which was not counted.")
     if not failures:
         answer.ruled_out.append(f"the test by itself: no such failure in {REPEATS} fresh processes")
-        return _after_others(predecessors(subject), trials, answer)
+        return _after_others(predecessors(question), trials, answer)
     answer.ruled_out.append(f"other tests: it failed alone, {failures} of {REPEATS} times")
     return "flaky" if failures < REPEATS else _on_another_card(trials, answer)
 
@@ -178,8 +180,8 @@ def _after_others(suspects: list[TestKey], trials: Experiments, answer: Explanat
 
 
 def _is_gpu_fault(failure: Attempt) -> bool:
-    """Whether it is of a kind that arrives late, as its signature's advice tells."""
-    return any(one.name == failure.signature and "AMD_SERIALIZE_KERNEL" in one.advice for one, _ in load())
+    """Whether it is of a kind that arrives late."""
+    return any(one.name == failure.signature and one.late for one, _ in load())
 
 
 def _serialise(trials: Experiments, answer: Explanation) -> None:
@@ -190,20 +192,20 @@ def _serialise(trials: Experiments, answer: Explanation) -> None:
         answer.notes.append(f"With kernels serialised it {seen}.")
 
 
-def _pytest_command(subject: Subject, culprits: list[TestKey]) -> str:
+def _pytest_command(question: Question, culprits: list[TestKey]) -> str:
     """Plain pytest, since it keeps the order of its arguments."""
-    ids = [*(name for name, _ in culprits), subject.test.id]
-    command = shlex.join([subject.plan.interpreter or "python", "-m", "pytest", *ids])
-    folder = subject.stage.directory
+    ids = [*(name for name, _ in culprits), question.test.id]
+    command = shlex.join([question.plan.interpreter or "python", "-m", "pytest", *ids])
+    folder = question.stage.directory
     return f"(cd {shlex.quote(folder)} && {command})" if Path(folder) != Path() else command
 
 
 def _try_commit(
-    subject: Subject, answer: Explanation, directory: Path, commit: str, display: Display, stop: Stop
+    question: Question, answer: Explanation, directory: Path, commit: str, display: Display, stop: Stop
 ) -> Observation:
     title = f"at {commit[:12]}"
     try:
-        with experiments(subject, directory, display, stop) as trials:
+        with experiments(question, directory, display, stop) as trials:
             return trials.run(title, answer.culprits)
     except UnsoundError as error:
         if stop.reason:

@@ -1,12 +1,11 @@
 """Finds the commit that brought a failure, by `git bisect` in a temporary clone."""
 
-import os
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rocm_ci.errors import UnsoundError, UsageError
+from rocm_ci.git import git
 from rocm_ci.jobs.experiments import Observation
 
 _MARKS = {"passed": "good", "failed alike": "bad"}
@@ -18,11 +17,11 @@ def commit_range(root: Path, good: str, bad: str) -> tuple[str, str]:
     ends = []
     for name in (good, bad):
         ends.append(
-            _git(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}", also=1)
+            git(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}", also=1)
         )
         if not ends[-1]:
             raise UsageError(f"{root} has no commit {name}. Check the name, or fetch more history.")
-    if ends[0] == ends[1] or _git(root, "merge-base", *ends, also=1) != ends[0]:
+    if ends[0] == ends[1] or git(root, "merge-base", *ends, also=1) != ends[0]:
         raise UsageError(f"--good {good} is no ancestor of the run's commit, {bad}. Name an earlier one.")
     return ends[0], ends[1]
 
@@ -32,11 +31,11 @@ def first_bad(root: Path, good: str, bad: str, try_tree: Callable[[Path, str], O
     with TemporaryDirectory(prefix="rocm-ci-", ignore_cleanup_errors=True) as scratch:
         tree = Path(scratch).resolve() / root.name
         # Unlike `git worktree`, a clone leaves nothing in the checkout's repository.
-        _git(root, "clone", "-q", "--shared", "--no-checkout", str(root), str(tree))
+        git(root, "clone", "-q", "--shared", "--no-checkout", str(root), str(tree))
 
         def mark(commit: str) -> str:
-            _git(tree, "checkout", "-q", "--force", "--detach", commit)
-            _git(tree, "clean", "-qffdx")
+            git(tree, "checkout", "-q", "--force", "--detach", commit)
+            git(tree, "clean", "-qffdx")
             return _MARKS.get(try_tree(tree, commit), "skip")
 
         if mark(bad) != "bad":
@@ -48,20 +47,12 @@ def first_bad(root: Path, good: str, bad: str, try_tree: Callable[[Path, str], O
                 f"The test fails at {good} too. Name an earlier commit, "
                 "and check that the test does not import an installed copy of the project."
             )
-        _git(tree, "bisect", "start", "--no-checkout", bad, good)
+        git(tree, "bisect", "start", "--no-checkout", bad, good)
         tried = {good, bad}
-        while (commit := _git(tree, "rev-parse", "BISECT_HEAD")) not in tried:
+        while (commit := git(tree, "rev-parse", "BISECT_HEAD")) not in tried:
             tried.add(commit)
-            _git(tree, "bisect", mark(commit), commit, also=_ONLY_SKIPPED_LEFT)
-        left = _git(tree, "rev-list", "refs/bisect/bad", "--not", "--glob=refs/bisect/good-*").split()
+            git(tree, "bisect", mark(commit), commit, also=_ONLY_SKIPPED_LEFT)
+        left = git(tree, "rev-list", "refs/bisect/bad", "--not", "--glob=refs/bisect/good-*").split()
     if len(left) > 1:
         raise UnsoundError(f"Some commits could not be tested. The first bad one is among {', '.join(left)}.")
     return left[0]
-
-
-def _git(root: Path, *arguments: str, also: int = 0) -> str:
-    """What git prints. `also` is a further exit status that is no error."""
-    done = subprocess.run(["git", "-C", root, *arguments], capture_output=True, stdin=subprocess.DEVNULL)
-    if done.returncode not in (0, also):
-        raise UnsoundError(f"git {arguments[0]} failed: {os.fsdecode(done.stderr).strip()}")
-    return os.fsdecode(done.stdout).strip()

@@ -13,14 +13,15 @@ from rocm_ci.config.plan import JobPlan
 from rocm_ci.config.rules import load_rules
 from rocm_ci.display import Display
 from rocm_ci.environments import wheels
-from rocm_ci.environments.outputs import keep_artifacts
+from rocm_ci.environments.artifacts import keep_artifacts
 from rocm_ci.environments.prepare import build_wheels
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError, UsageError
+from rocm_ci.git import changed_files, checkout_of
 from rocm_ci.gpus.topology import discover
 from rocm_ci.jobs.conclude import conclude
-from rocm_ci.jobs.execution import JobRun, changed_files, checkout_of, new_execution
+from rocm_ci.jobs.execution import JobRun, new_execution
 from rocm_ci.jobs.judge import judge
 from rocm_ci.processes.stop import Stop
 from rocm_ci.report.junit import write_junit

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocm_ci.processes.output import Output
-from rocm_ci.processes.process import Process, describe_status, signal_name
+from rocm_ci.processes.process import Process, describe_status
 from rocm_ci.processes.stacks import StackDump
 from rocm_ci.processes.stop import Stop
-from rocm_ci.text import duration
+from rocm_ci.words import duration
 
 TICK = 0.05
 STOP_GRACE = 2.0  # How long a cancelled run waits for its processes to die.
@@ -28,10 +28,6 @@ class Completed:
     @property
     def ok(self) -> bool:
         return self.status == 0 and not self.timed_out and not self.stopped
-
-    @property
-    def signal(self) -> str | None:
-        return None if self.timed_out or self.stopped else signal_name(self.status)
 
     @property
     def ending(self) -> str:

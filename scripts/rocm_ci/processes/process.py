@@ -123,3 +123,11 @@ class Process:
             if self.pid:
                 with suppress(OSError):
                     os.killpg(self.pid, signal.SIGKILL)
+
+
+def signal_behind(status: int) -> str | None:
+    """The signal that an exit status stands for, if any. Shells and Bazel give 128 + N for signal N."""
+    try:
+        return signal.Signals(-status if status < 0 else status - 128).name
+    except ValueError:
+        return None

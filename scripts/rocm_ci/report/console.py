@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from rocm_ci.report import wording
 from rocm_ci.results.model import OUTCOMES
-from rocm_ci.text import count, one_line, printable
+from rocm_ci.text import one_line, printable
 from rocm_ci.triage.causes import Cause
 from rocm_ci.triage.report import Report
+from rocm_ci.words import count
 
 CAUSES_SHOWN = 15
 PROBLEMS_SHOWN = 30
@@ -71,7 +72,7 @@ def _cause(report: Report, cause: Cause, with_rule: bool) -> Iterator[str]:
     yield from (f"        {line}" for line in details)
 
 
-def _listing(listing: wording.Listing) -> list[str]:
+def _listing(listing: wording.ReportList) -> list[str]:
     lines = [f"  {subject}  ({remark})" if remark else f"  {subject}" for subject, remark in listing.entries]
     return [f"{listing.title}:", *lines, *_more(listing.size - len(lines))]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rocm_ci.report.reproduce import reproduce
-from rocm_ci.results.history import Run
+from rocm_ci.results.history import PastRun
 from rocm_ci.results.model import FAILURES, FORMAT, Attempt, Execution, Job, Problem, TestResult
 from rocm_ci.triage.advice import used_cpu_slots
 from rocm_ci.triage.causes import Cause
@@ -40,7 +40,7 @@ def write_results(report: Report, path: Path) -> None:
         "changes": report.changes and _changes(report.changes),
         "gpu_seconds": report.gpu_time and report.gpu_time.seconds,
         **rule_upkeep(report),
-        "run": vars(Run.of(report, 0)),
+        "run": vars(PastRun.of(report, 0)),
         "jobs": [_execution(execution) for execution in report.executions],
     }
     new = set(map(id, report.changes.new)) if report.changes else None
@@ -63,7 +63,7 @@ def _plain(report: Report, test: TestResult) -> str | None:
     if len(test.attempts) != 1 or test.cause or test.occurrence or test.finding:
         return None
     attempt = test.attempts[0]
-    if attempt.log or attempt.signal or attempt.properties or attempt.experiment:
+    if attempt.log or attempt.signal or attempt.properties or attempt.experiment or attempt.lazy:
         return None
     if report.history and report.flake_rate(test):
         return None

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from html import escape
 from pathlib import Path
 
 from rocm_ci.results.model import FAILURES, Attempt, Problem, TestResult
@@ -52,7 +53,7 @@ def write_junit(
 
 def _text(text: str) -> str:
     """Escapes printable text for XML."""
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return escape(text, quote=False)
 
 
 def _attribute(text: str) -> str:

@@ -10,9 +10,10 @@ from urllib.parse import quote
 from rocm_ci.report import wording
 from rocm_ci.report.reproduce import reproduce
 from rocm_ci.results.model import Problem
-from rocm_ci.text import count, one_line, printable
+from rocm_ci.text import one_line, printable
 from rocm_ci.triage.causes import Cause
 from rocm_ci.triage.report import Report
+from rocm_ci.words import count
 
 SUMMARY_LIMIT = 1_000_000  # GitHub drops a job summary of over 1 MiB whole.
 CAUSES_SHOWN = 100

@@ -5,7 +5,7 @@ import re
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from rocm_ci.results.history import History, Run, flake_rate
+from rocm_ci.results.history import History, PastRun, flake_rate
 from rocm_ci.results.model import FAILURES
 from rocm_ci.text import one_line
 from rocm_ci.triage.report import Report
@@ -21,12 +21,12 @@ def trends(report: Report) -> dict[str, Any] | None:
     if not (report.history and report.history.runs):
         return None
     return {
-        "runs": [_run(run) for run in (*report.history.runs.values(), Run.of(report, 0))],
+        "runs": [_run(run) for run in (*report.history.runs.values(), PastRun.of(report, 0))],
         "flakiest": _flakiest(report, report.history),
     }
 
 
-def _run(run: Run) -> dict[str, Any]:
+def _run(run: PastRun) -> dict[str, Any]:
     return {
         "date": run.date,
         "commit": (run.commit or "")[:10],

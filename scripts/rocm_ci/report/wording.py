@@ -8,16 +8,17 @@ from urllib.parse import quote
 
 from rocm_ci.report.reproduce import explain_command
 from rocm_ci.results.model import FAILURES, OUTCOMES, RED, Notice, Problem, TestResult
-from rocm_ci.text import count, duration, one_line
+from rocm_ci.text import one_line
 from rocm_ci.triage.causes import Cause
 from rocm_ci.triage.changes import TestAddress, differences
 from rocm_ci.triage.report import Report
+from rocm_ci.words import count, duration
 
 _RED_FIRST = sorted(OUTCOMES, key=lambda outcome: outcome not in RED)
 _NEIGHBOURS_NAMED = 3
 
 
-class Listing(NamedTuple):
+class ReportList(NamedTuple):
     title: str
     size: int
     entries: list[tuple[str, str]]  # The first few: an id, a path or a name, and a remark on it.
@@ -160,7 +161,7 @@ def finding(report: Report, test: TestResult) -> str:
     return " ".join(f"{one_line(part, 600).rstrip('.')}." for part in parts if part)
 
 
-def listings(report: Report, limit: int) -> list[Listing]:
+def listings(report: Report, limit: int) -> list[ReportList]:
     """The lists of tests, files and rules that are not empty, each with at most `limit` entries."""
     found = []
     several = len(report.by_stage) > 1
@@ -168,7 +169,7 @@ def listings(report: Report, limit: int) -> list[Listing]:
     def add(title: str, items: Sequence[Any], describe: Callable[[Any], tuple[str, str]]) -> None:
         if items:
             shown = [(one_line(name), one_line(text, 2000)) for name, text in map(describe, items[:limit])]
-            found.append(Listing(title, len(items), shown))
+            found.append(ReportList(title, len(items), shown))
 
     def entry(test: TestResult | TestAddress, *remarks: str) -> tuple[str, str]:
         return test.id, "; ".join(filter(None, [f"{test.mode}, {test.stage}" * several, *remarks]))

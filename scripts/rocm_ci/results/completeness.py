@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from rocm_ci.results.model import IMPORTED, Execution, Job, Notice, Problem, Results, StageRecord
-from rocm_ci.results.names import without_addresses
+from rocm_ci.worker.terms import without_addresses
 
 DIGEST_RANGE = 2**128
 UNINSTRUMENTED = "no instrumented code was loaded"

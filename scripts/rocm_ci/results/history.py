@@ -36,7 +36,7 @@ class Lapse(NamedTuple):
 
 
 @dataclass
-class Run:
+class PastRun:
     number: int
     token: str  # Of its first execution.
     commit: str | None
@@ -48,7 +48,7 @@ class Run:
     gpu_hours: Seconds = 0.0
 
     @classmethod
-    def of(cls, results: Results, number: int) -> "Run":
+    def of(cls, results: Results, number: int) -> "PastRun":
         first = next((one for one in results.executions if one.plan), None) or next(
             iter(results.executions), None
         )
@@ -146,7 +146,9 @@ class StagePast:
 
 
 class History:
-    def __init__(self, stages: Iterable[StagePast] = (), runs: Iterable[Run] = (), fault: str = "") -> None:
+    def __init__(
+        self, stages: Iterable[StagePast] = (), runs: Iterable[PastRun] = (), fault: str = ""
+    ) -> None:
         self.stages = {(stage.mode, stage.stage): stage for stage in stages}
         self.runs = {run.number: run for run in runs}  # Oldest first.
         self.fault = fault  # Why the file was of no use.
@@ -164,7 +166,7 @@ class History:
                 return cls(fault=f"{path} has format {data['format']}, which is newer than this rocm-ci")
             return cls(
                 msgspec.convert(data["stages"], list[StagePast]),
-                msgspec.convert(data.get("runs", []), list[Run]),
+                msgspec.convert(data.get("runs", []), list[PastRun]),
             )
         except OSError as error:
             return cls(fault=f"{path}: {error.strerror}")
@@ -172,7 +174,7 @@ class History:
             return cls(fault=f"{path} is damaged")
 
     @property
-    def latest(self) -> Run | None:
+    def latest(self) -> PastRun | None:
         return next(reversed(self.runs.values()), None)
 
     def save(self, path: Path) -> None:
@@ -184,7 +186,7 @@ class History:
 
     def updated(self, results: Results) -> "History":
         """The history with these judged results added. Past the size limit, the oldest tests go."""
-        run = Run.of(results, self.latest.number + 1 if self.latest else 1)
+        run = PastRun.of(results, self.latest.number + 1 if self.latest else 1)
         fresh = {
             key: (self.stages.get(key) or StagePast(*key)).added(tests, run.number)
             for key, tests in _by_stage(results).items()

@@ -29,7 +29,9 @@ from rocm_ci.results.model import (
     StageRecord,
     TestKey,
 )
-from rocm_ci.text import MESSAGE_LIMIT, Scrubber, one_line, slug
+from rocm_ci.scrubber import Scrubber
+from rocm_ci.text import MESSAGE_LIMIT, one_line
+from rocm_ci.words import slug
 
 JOURNAL = "journal.jsonl"
 

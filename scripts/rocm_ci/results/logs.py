@@ -1,14 +1,15 @@
 """Keeps the evidence of one execution under `logs/`, scrubbed and within a budget."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.errors import UnsoundError
 from rocm_ci.results.model import Fault
-from rocm_ci.text import LOG_LIMIT, Scrubber, clip, printable, slug
+from rocm_ci.scrubber import Scrubber
+from rocm_ci.text import LOG_LIMIT, clip, printable
+from rocm_ci.words import natural_order, slug
 
 LOGS_BUDGET = 48 * 2**20  # Past it, each further log is cut to SHORT_LOG_LIMIT.
 SHORT_LOG_LIMIT = 8 * 1024
@@ -17,11 +18,6 @@ FILE_LIMIT = 4 * 2**20
 FILES_PER_TEST = 50
 FAULTS_PER_ATTEMPT = 1000
 LEFT_OUT = "rocm-ci-left-out.txt"
-
-
-def natural_order(name: str) -> list[str | int]:
-    """Sorts `10-program` after `9-program`."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,18})", name))]
 
 
 def evidence_path(folder: Path, relative: str | None) -> Path | None:

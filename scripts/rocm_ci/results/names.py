@@ -38,14 +38,6 @@ def plain_label(label: str) -> str:
     return f"@{name}{found[2]}" if name else found[2]
 
 
-_ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
-
-
-def without_addresses(test_id: str) -> str:
-    """An id without objects' addresses, which differ from process to process."""
-    return _ADDRESS.sub("0x", test_id) if "0x" in test_id else test_id
-
-
 def junit_names(node_id: str) -> tuple[str, str]:
     """The class and name under which pytest writes a node id to JUnit."""
     address, bracket, parameters = node_id.partition("[")

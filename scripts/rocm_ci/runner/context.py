@@ -25,6 +25,7 @@ from rocm_ci.results.journal import Journal
 from rocm_ci.results.model import Attempt
 from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.resets import Resets
+from rocm_ci.scheduling.time_limits import LimitSettings
 
 # ROCm 7 takes a core limit of 0, which we set, as a wish to live on after a GPU error.
 KEEP_ABORTING = "HIP_SKIP_ABORT_ON_GPU_ERROR"
@@ -110,6 +111,12 @@ class StageContext:
     def directory(self) -> Path:
         """Where the stage's processes run."""
         return Path(os.path.realpath(Path(self.journal.execution.directory, self.stage.directory)))
+
+    def limits(self, flag: float | None, stage: float | None) -> LimitSettings:
+        """The tests' time limits. A rerun gives those that were cut short their full time."""
+        return LimitSettings(
+            flag, stage, self.project.time_factor, self.stage.shorten_hangs and not self.left.red
+        )
 
     def note_gpu_use(self, counts: bool = True) -> None:
         """Journals whether a GPU was opened since the last call, unless that was no test's doing."""

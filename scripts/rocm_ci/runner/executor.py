@@ -1,5 +1,6 @@
 """What a kind of stage gives the runner: an executor that starts workers, and workers that run tests."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -12,12 +13,13 @@ from rocm_ci.gpus.leases import Lease
 from rocm_ci.processes.commands import TICK
 from rocm_ci.processes.process import Process
 from rocm_ci.processes.stacks import StackDump
-from rocm_ci.runner.endings import Ending
+from rocm_ci.runner.endings import Ending, section
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.commands import Run
 from rocm_ci.scheduling.retries import Trial
 from rocm_ci.scheduling.time_limits import Limit
+from rocm_ci.words import duration
 
 
 class Ready(NamedTuple):
@@ -58,6 +60,14 @@ class Hang:
     seconds: float
     stacks: StackDump
     asked_at: float | None = None  # When it was asked for its own stacks.
+
+    def end(self, ending: Ending, timed_out: str) -> None:
+        """Makes this the ending's cause, with the stacks first in its log. `timed_out` begins the message."""
+        ending.said.seconds, ending.said.shortened = self.seconds, self.limit.shortened
+        ending.hang = (
+            f"{timed_out} after {duration(self.limit.seconds)} ({self.limit.reason}){self.stacks.odd_one}"
+        )
+        ending.log = section("Stacks at the time limit", self.stacks.text) + ending.log
 
 
 class Worker(ABC):
@@ -160,16 +170,19 @@ class Listener(Protocol):
     def settled(self, case: Case, endings: Sequence[Ending]) -> None: ...
 
 
-class Executor(Protocol):
+class Executor(ABC):
     """Starts a stage's workers. The first `Listing` from one says what runs, and later ones add to it."""
 
     @property
     def overhead_limit(self) -> float:
         """The seconds that a worker gets for whatever is no test."""
+        return math.inf
 
+    @abstractmethod
     def start(self, slot: int, is_replacement: bool) -> Worker: ...
 
-    def conclude(self) -> None:
+    def conclude(self) -> None:  # noqa: B027 - Most journal their faults as they happen.
         """Records the faults that no test explains. It raises if no worker could list the tests."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027 - Most hold nothing that their workers do not.
+        """Frees what it holds."""

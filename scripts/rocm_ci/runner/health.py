@@ -4,14 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from rocm_ci.gpus.describe import card_evidence
+from rocm_ci.gpus.counters import card_evidence
 from rocm_ci.gpus.driver import is_locked, wait_for_driver
 from rocm_ci.gpus.leases import Lease, plan_leases
 from rocm_ci.processes.commands import Completed, bash, run_command
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.resets import reset_card
 from rocm_ci.scheduling.commands import Drain
-from rocm_ci.text import one_line, slug
+from rocm_ci.text import one_line
+from rocm_ci.words import slug
 
 
 def healthy_leases(context: StageContext) -> list[Lease]:

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 from rocm_ci.config.plan import DEFAULT_TIMEOUT
+from rocm_ci.environments.sanitizer import summary, take_reports
 from rocm_ci.gpus.driver import wait_for_driver
 from rocm_ci.processes.commands import TICK, Completed, end_all
 from rocm_ci.results.model import FAILURES, Attempt, TestKey
@@ -23,7 +24,7 @@ from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, 
 from rocm_ci.scheduling.ledger import Policy
 from rocm_ci.scheduling.scheduler import Scheduler
 from rocm_ci.scheduling.time_limits import Limit
-from rocm_ci.text import count
+from rocm_ci.words import count
 
 _NAP = 0.005
 
@@ -279,6 +280,9 @@ class Runner:
             message = f"A process on {worker.place} could not be killed, so the stage went on without it."
             self._context.journal.problem(f"{message} It is likely stuck in the driver.", "warning")
         self._workers.pop(worker.slot).close()
+        if self._context.project.sanitizer and (report := take_reports(worker.reports)):
+            message = f"A sanitizer's report came after the last test on {worker.place}: {summary(report)}"
+            self._context.journal.problem(message.partition("\n")[0], log=report)
         # A second hang before any test would cost as much again.
         hopeless = worker.faulty and worker.hang is not None and not self._scheduler.slots[worker.slot].ran
         self._obey(

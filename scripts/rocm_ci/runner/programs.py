@@ -4,7 +4,6 @@ Its JUnit cases are the tests. The program has an entry of its own only when it 
 they do not explain how it ended.
 """
 
-import signal
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,14 +13,6 @@ from rocm_ci.environments.sanitizer import is_report
 from rocm_ci.results.importers.cases import ImportedTest
 from rocm_ci.results.model import FAILURES, RED, Attempt, TestKey
 from rocm_ci.runner.context import StageContext
-
-
-def signal_behind(status: int) -> str | None:
-    """The signal that an exit status stands for, if any. Shells and Bazel give 128 + N for signal N."""
-    try:
-        return signal.Signals(-status if status < 0 else status - 128).name
-    except ValueError:
-        return None
 
 
 class Program:

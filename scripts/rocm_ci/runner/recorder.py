@@ -4,7 +4,7 @@ import shutil
 import time
 from collections.abc import Iterable
 
-from rocm_ci.gpus.describe import uncorrectable_errors
+from rocm_ci.gpus.counters import uncorrectable_errors
 from rocm_ci.results.model import FAILURES, RED, Attempt, Finding, TestKey
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.endings import Ending, attempt_of

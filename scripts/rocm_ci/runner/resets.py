@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from rocm_ci.gpus.leases import Lease
 from rocm_ci.gpus.topology import Host
 from rocm_ci.results.journal import Journal
-from rocm_ci.text import count
+from rocm_ci.words import count
 
 TOGETHER_SECONDS = 10.0
 MOST_EXCUSES = 3  # For one test or slot. After that, its deaths are its own.

@@ -8,11 +8,12 @@ from itertools import groupby
 from rocm_ci.results.completeness import add_to_digest
 from rocm_ci.results.journal import Selected
 from rocm_ci.results.model import Attempt, TestKey
-from rocm_ci.results.names import covering, without_addresses
+from rocm_ci.results.names import covering
 from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.context import StageContext
 from rocm_ci.scheduling.cases import Case, cut, shard_of, units_of, weigh
 from rocm_ci.scheduling.ledger import Policy
+from rocm_ci.worker.terms import without_addresses
 
 
 @dataclass

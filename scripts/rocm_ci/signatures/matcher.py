@@ -41,6 +41,7 @@ class Signature:
     advice: str
     weak: bool
     apart: str
+    late: bool
 
 
 class Hit(NamedTuple):
@@ -101,6 +102,7 @@ def load() -> Sequence[tuple[Signature, list[str]]]:
                 section["advice"],
                 section["weak"] == "yes",
                 section["apart"],
+                section["late"] == "yes",
             ),
             [spelling for text in section["text"].strip().splitlines() for spelling in _spellings(text)],
         )

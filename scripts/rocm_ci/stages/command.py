@@ -7,7 +7,7 @@ from rocm_ci.environments.outputs import Outputs
 from rocm_ci.environments.sanitizer import all_said, take_reports
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
-from rocm_ci.processes.process import Process, describe_status
+from rocm_ci.processes.process import Process, describe_status, signal_behind
 from rocm_ci.processes.script import Script
 from rocm_ci.results.importers.cases import ImportedTest
 from rocm_ci.results.importers.junit import read_junit
@@ -17,13 +17,12 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.endings import Ending
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
-from rocm_ci.runner.programs import signal_behind
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.commands import Run
 from rocm_ci.stages.ctest import console
 from rocm_ci.stages.launcher import Launcher, LaunchingExecutor, Steps, policy_of
-from rocm_ci.text import duration
+from rocm_ci.words import duration
 
 
 def run(context: StageContext) -> None:

@@ -1,7 +1,6 @@
 """A worker that has a process only while a test runs, and the executor of such workers."""
 
-import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from itertools import count
 
@@ -12,21 +11,17 @@ from rocm_ci.processes.process import Process
 from rocm_ci.results.model import Attempt
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.endings import Ending, section
-from rocm_ci.runner.executor import Event, Ready, State, Worker
+from rocm_ci.runner.executor import Event, Executor, Ready, State, Worker
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.commands import Run
 from rocm_ci.scheduling.ledger import Policy
-from rocm_ci.scheduling.time_limits import LimitSettings
-from rocm_ci.text import duration
 
 Steps = Generator[None, None, Ending]  # Yields whenever it must wait.
 
 
 def policy_of(context: StageContext, timeout: float | None) -> Policy:
     """How to schedule tests that each have a process of their own."""
-    shorten = context.stage.shorten_hangs and not context.left.red
-    limits = LimitSettings(stage=timeout, factor=context.project.time_factor, shorten_hangs=shorten)
-    return Policy(limits, lead=False, stand_by=False)
+    return Policy(context.limits(None, timeout), lead=False, stand_by=False)
 
 
 class Launcher(Worker):
@@ -84,10 +79,8 @@ class Launcher(Worker):
         ending = Ending(Attempt("passed", self.waited), output, report=take_reports(self.reports))
         ending.left_files = self.test_dir.is_dir() and any(self.test_dir.iterdir())
         if self.hang:
-            ending.said.seconds = self.hang.seconds
-            ending.hang = f"Timed out after {duration(self.hang.seconds)} ({self.hang.limit.reason})"
-            ending.log = section("Stacks at the time limit", self.hang.stacks.text)
-            ending.log += section("Output", output)
+            ending.log = section("Output", output)
+            self.hang.end(ending, "Timed out")
         elif signal:
             ending.said.signal, ending.death = signal, f"The test died of {signal}"
         elif failure:
@@ -99,10 +92,8 @@ class Launcher(Worker):
         return ending
 
 
-class LaunchingExecutor(ABC):
+class LaunchingExecutor(Executor):
     """The executor of launchers. It lists the tests itself, and its first worker hands the listing in."""
-
-    overhead_limit = math.inf
 
     def __init__(self, context: StageContext, listing: Listing) -> None:
         self.context = context
@@ -117,9 +108,3 @@ class LaunchingExecutor(ABC):
         if not worker.number:
             worker.opening.insert(0, self._listing)
         return worker
-
-    def conclude(self) -> None:  # noqa: B027
-        """Records nothing: whatever goes wrong is a test's own result."""
-
-    def close(self) -> None:  # noqa: B027
-        """Frees nothing: its workers hold all that there is."""

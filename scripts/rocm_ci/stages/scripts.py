@@ -4,11 +4,10 @@ import glob
 import os
 
 from rocm_ci.errors import UnsoundError
-from rocm_ci.processes.process import describe_status, signal_name
+from rocm_ci.processes.process import describe_status, signal_behind, signal_name
 from rocm_ci.results.model import Attempt
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.endings import Ending
-from rocm_ci.runner.programs import signal_behind
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.commands import Run

@@ -14,7 +14,8 @@ from rocm_ci.results.model import (
     TestResult,
     own_attempts,
 )
-from rocm_ci.text import count, duration, one_line
+from rocm_ci.text import one_line
+from rocm_ci.words import count, duration
 
 REPEATED_CONTENTION = 2
 DEAR_RESTART_SHARE = 0.1

@@ -14,9 +14,10 @@ from rocm_ci.triage import fingerprint
 from rocm_ci.triage.changes import Since
 from rocm_ci.triage.diagnosis import Diagnosis, diagnose, readable
 from rocm_ci.triage.evidence import faults_of
-from rocm_ci.triage.known_issues import Rulebook, on_budget
+from rocm_ci.triage.known_issues import Rulebook
 from rocm_ci.triage.parallel import in_parallel
-from rocm_ci.triage.rule_upkeep import suggest_rule
+from rocm_ci.triage.patterns import on_budget
+from rocm_ci.triage.rule_drafts import suggest_rule
 from rocm_ci.triage.whereabouts import Whereabouts
 
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from rocm_ci.errors import UsageError
-from rocm_ci.results.history import History, Run
+from rocm_ci.results.history import History, PastRun
 from rocm_ci.results.model import FAILURES, FORMAT, Job, Results, TestResult
 from rocm_ci.results.reader import check_format
 
@@ -47,25 +47,25 @@ class Was(NamedTuple):
 @dataclass
 class Baseline:
     tests: dict[TestAddress, Was]
-    run: Run | None
+    run: PastRun | None
 
     @classmethod
     def of(cls, judged: Results) -> "Baseline":
         return cls(
-            {address(test): Was(test.outcome, test.cause_key) for test in judged.tests}, Run.of(judged, 0)
+            {address(test): Was(test.outcome, test.cause_key) for test in judged.tests}, PastRun.of(judged, 0)
         )
 
 
 class Since(NamedTuple):
-    last_good: Run | None
-    first_bad: Run | None
+    last_good: PastRun | None
+    first_bad: PastRun | None
 
 
 @dataclass
 class Changes:
     source: str  # "the baseline" or "the history".
-    earlier: Run | None
-    now: Run
+    earlier: PastRun | None
+    now: PastRun
     new: list[TestResult] = field(default_factory=list)
     old: list[TestResult] = field(default_factory=list)
     same_cause: list[TestResult] = field(default_factory=list)  # Those of `old` whose cause was recorded too.
@@ -98,7 +98,7 @@ def read_baseline(file: Path) -> Baseline:
             TestAddress(test.mode, test.stage, test.id, test.occurrence): Was(test.outcome, test.cause_key)
             for test in msgspec.convert(data["tests"], list[_StoredTest])
         }
-        return Baseline(tests, msgspec.convert(data["run"], Run) if "run" in data else None)
+        return Baseline(tests, msgspec.convert(data["run"], PastRun) if "run" in data else None)
     except OSError as error:
         raise UsageError(f"{file}: {error.strerror}. {cure}") from error
     except (ValueError, TypeError, KeyError, RecursionError) as error:
@@ -114,7 +114,7 @@ def compare(results: Results, baseline: Baseline | None, history: History | None
 
 
 def _with_baseline(results: Results, baseline: Baseline) -> Changes:
-    changes = Changes("the baseline", baseline.run, Run.of(results, 0))
+    changes = Changes("the baseline", baseline.run, PastRun.of(results, 0))
     for test in results.tests:
         was = baseline.tests.get(address(test))
         _sort(changes, test, was)
@@ -129,7 +129,7 @@ def _with_baseline(results: Results, baseline: Baseline) -> Changes:
 
 def _with_history(results: Results, history: History) -> Changes:
     """The history outlives deleted tests, so what vanished is told only as a wave; see `triage.drain`."""
-    changes = Changes("the history", history.latest, Run.of(results, 0))
+    changes = Changes("the history", history.latest, PastRun.of(results, 0))
     for test in results.tests:
         if not (outcomes := history.recent(test)):
             _sort(changes, test, None)
@@ -166,7 +166,7 @@ def _sort(changes: Changes, test: TestResult, was: Was | None) -> None:
         changes.fixed.append(test)
 
 
-def differences(before: Run | None, after: Run | None, modes: Iterable[str]) -> list[str]:
+def differences(before: PastRun | None, after: PastRun | None, modes: Iterable[str]) -> list[str]:
     """What else differs between two runs: the image, ROCm and packages."""
     if not (before and after):
         return []

@@ -9,6 +9,7 @@ from rocm_ci.signatures.matcher import Hit, Signature
 from rocm_ci.text import one_line
 from rocm_ci.triage import fingerprint, places
 from rocm_ci.triage.evidence import Evidence
+from rocm_ci.triage.frames import compared_at, has_stack, top_frames
 from rocm_ci.triage.known_issues import Rule, Rulebook
 
 _NOT_RUN_ADVICE = "The run never reached these tests, or cut them off. `rocm-ci rerun` runs what is left."
@@ -105,13 +106,13 @@ def _built_in(hit: Hit, evidence: Evidence, log: str) -> Diagnosis:
 
 def _kind_and_place(signature: Signature, line: str, test_id: str, log: str) -> str:
     if signature.apart == "size":
-        place = fingerprint.compared_at(log) or places.what_was_tested(log, test_id)
+        place = compared_at(log) or places.what_was_tested(log, test_id)
         return f"{places.size_of_error(log) or signature.name} in {place}"
     if signature.apart == "frame":
         name = "hang" if signature.name == "timeout" else signature.name
-        if frames := fingerprint.top_frames(log, test_id):
+        if frames := top_frames(log, test_id):
             return f"{name} in {frames[0]}"
-        if fingerprint.has_stack(log):  # The test itself called into native code.
+        if has_stack(log):  # The test itself called into native code.
             return f"{name} in {places.what_was_tested(log, test_id)}"
     if signature.apart == "line":
         _, stamped, message = line.partition("] ")  # glog's date, process and place.
@@ -131,4 +132,4 @@ def _fingerprinted(evidence: Evidence, log: str) -> Diagnosis:
     if fault.outcome == "crashed" and (signal or not message):
         message = f"killed by {signal}" if signal else "crashed without a message"
     name = one_line(message or f"{fault.outcome} without a message", _NAME_LIMIT)
-    return Diagnosis(name, "other", fingerprint.top_frames(log, test_id), line=line, position=position)
+    return Diagnosis(name, "other", top_frames(log, test_id), line=line, position=position)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from rocm_ci.results.history import RECENT_RUNS, History
 from rocm_ci.results.model import Job, Problem, Results, TestResult
-from rocm_ci.text import count, one_line
+from rocm_ci.text import one_line
 from rocm_ci.triage.changes import Changes, Gate
+from rocm_ci.words import count
 
 WAVE = 10  # So many tests, or a tenth of all, are a wave.
 _REASONS_NAMED = 3

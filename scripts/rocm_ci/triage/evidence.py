@@ -8,11 +8,12 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from rocm_ci.results.logs import FILE_LIMIT, LEFT_OUT, evidence_path, natural_order
+from rocm_ci.results.logs import FILE_LIMIT, LEFT_OUT, evidence_path
 from rocm_ci.results.model import Attempt, Fault, TestResult, own_attempts
 from rocm_ci.results.names import wildcard
-from rocm_ci.text import decode, read_descriptor, slug
+from rocm_ci.text import decode, read_descriptor
 from rocm_ci.triage.fingerprint import opening, without_quoted_source
+from rocm_ci.words import natural_order, slug
 
 DECODED = ".rocm-ci-decoded"
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19]")

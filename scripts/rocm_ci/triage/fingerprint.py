@@ -1,12 +1,12 @@
-"""Reads a failure's log for what stays the same from test to test: its message and its top frames."""
+"""Finds the message in a failure's log, and the part of it that stays the same from test to test."""
 
 import re
 from collections.abc import Collection, Iterator
 from itertools import takewhile
 
 from rocm_ci.signatures.matcher import own_text
+from rocm_ci.triage.frames import GTEST_PLACE, RUNNER_FRAME
 
-TOP_FRAMES = 2
 _LINE_LIMIT = 300
 _LINES_READ = 400
 
@@ -35,36 +35,11 @@ _MISSING = re.compile(r"no such file|not found|does not exist|cannot (?:open|fin
 _TEMPORARY = re.compile(r"te?mp|\d{4}")
 _NUMBERS = re.compile(r"N(?:,? +N\b)+|N,(?=\))")
 
-_PYTHON_FRAME = re.compile(r'^ *File "([^"\n]+)", line \d+,? in (\S+)', re.MULTILINE)
-_PYTEST_FRAME = re.compile(
-    r"^(?:>? +(?:async )?def (\w+)\(|(\S+\.py):\d+:(?: in (\S+)| \w*|)$)", re.MULTILINE
-)
-_NATIVE_FRAME = re.compile(r"(?:#\d+ 0x[0-9a-f]+ in|@ +0x[0-9a-f]+) +([^\s(]+)")
 _FAILING_LINES = re.compile(r"\n>   .*(?:\n(?:    .*|(?=\n    )))*")
 _BELOW_A_FRAME = re.compile(
     r"""^((.{0,40}?)File "[^"\n]*", line \d+.*)(?:\n\2  .*)+|^(\S+:\d+: in \S+)(?:\n    .*)+""", re.MULTILINE
 )
-_HUNG_THREAD = re.compile(
-    r"^Thread \w+ \((?:idle|active).*(?:\n    .*)+", re.MULTILINE
-)  # The first is the odd one's.
-_SPY_FRAME = re.compile(r"^    (?:\S+\.)?(\S+) \((.+\.py):\d+\)$", re.MULTILINE)
-_STANDARD = re.compile(r"/lib/python3\.\d+t?/(?!site-packages|dist-packages)")
-_GTEST_PLACE = re.compile(
-    r"^(\S+\.(?:c|cc|cpp|cxx|cu|hip|h|hpp):\d+)(?:: Failure)?\n(?:Failed\n)?(?=\S)", re.M
-)
-_NOT_THE_PLACE = re.compile(
-    r"__(?:asan|interceptor|sanitizer|libc|GI_|pthread)|absl::|google::|tsl::|operator$|"
-    r"(?:mem(?:cpy|set|move)|str(?:len|cpy)|malloc|free|abort|raise|gsignal)$"
-)
 _FILLER = re.compile(r"-{3}|={3}|_ _|Process \d+\b|Python v\d|Extension modules:")
-# Frames that every operation passes through: test helpers, and the dispatch of JAX and PyTorch.
-_HELPER_FILE = re.compile(
-    r"(?:^|/)(?:conftest|_?(?:\w+_)?test_?utils?|(?:test_)?helpers?|common_utils|contextlib)\.py$"
-    r"|/(?:numpy|torch|absl)/testing/|/torch/(?:_ops|_tensor|cuda/__init__|nn/modules/module)\.py$"
-    r"|/jax/_src/(?:interpreters/\w+|api|array|core|compiler|dispatch|pjit|profiler|traceback_util|util)\.py$"
-)
-_HELPER = re.compile(r"<\w+>$|$|_*(?:wrapper|wrapped|inner|synchronize|block_until_ready)$")
-_RUNNER = re.compile(r"/(?:_pytest|pluggy|rocm_ci/worker)/|/unittest/case\.py|^<frozen |/importlib/")
 
 
 def without_prefixes(log: str) -> str:
@@ -130,7 +105,7 @@ def failure_position(log: str, message: str = "") -> int:
             return [*takewhile(lambda above: _PYTEST_MARK.match(above[1]), lines[index:])][-1][0]
         if _EXCEPTION.match(line):
             return position
-    if place := _GTEST_PLACE.search(log):
+    if place := GTEST_PLACE.search(log):
         return place.end()
     errors = [position for position, line in lines if "error:" in line.lower()]
     if not errors and message and not _SAYS_NOTHING.search(message):
@@ -154,58 +129,6 @@ def _last_lines(log: str) -> Iterator[tuple[int, str]]:
             yield end + 1, line[:_LINE_LIMIT]
 
 
-def top_frames(log: str, test_id: str) -> tuple[str, ...]:
-    """The innermost functions, up to the test's own: that one differs where the cause does not."""
-    native = [name for name in _NATIVE_FRAME.findall(log)[:20] if not _NOT_THE_PLACE.match(name)]
-    if native:
-        return tuple(native[:1])
-    if place := _GTEST_PLACE.search(log):  # Its messages are few and alike, so the place tells them apart.
-        return (_short_path(place[1]),)
-    test_function = test_id.partition("[")[0].rpartition("::")[2]
-    frames: list[str] = []
-    helpers: list[str] = []  # They say little of where a fault lies, unless it is in a shared fixture.
-    in_fixture = False
-    for path, function in _python_frames(log):
-        if function == test_function or function.startswith("test") or _RUNNER.search(path):
-            in_fixture &= bool(_RUNNER.search(path))
-            break
-        if not _HELPER.match(function) and not _STANDARD.search(path):
-            (helpers if _HELPER_FILE.search(path) else frames).append(f"{function} ({_short_path(path)})")
-            in_fixture = path.endswith("conftest.py")
-    return tuple((frames or (helpers if in_fixture else []))[:TOP_FRAMES])
-
-
-def has_stack(log: str) -> bool:
-    return bool(_python_frames(log))
-
-
-def compared_at(log: str) -> str | None:
-    """The line of a GoogleTest assertion."""
-    place = _GTEST_PLACE.search(log)
-    return _short_path(place[1]) if place else None
-
-
-def _python_frames(log: str) -> list[tuple[str, str]]:
-    """Path and function, innermost first."""
-    if (stacks := _HUNG_THREAD.search(log)) and (hung := _SPY_FRAME.findall(stacks[0])):
-        return [(path, function) for function, path in hung]
-    for header in ("Current thread ", "(most recent call first)"):
-        if (dump := log.find(header)) >= 0:
-            return _PYTHON_FRAME.findall(log[dump : dump + 20_000].partition("\n\n")[0])
-    own = own_text(log)[-20_000:]
-    frames, function = [], ""
-    for defined, path, named in _PYTEST_FRAME.findall(own):
-        if path:
-            frames.append((path, named or function))
-        function = function or defined if defined else ""
-    return (frames or _PYTHON_FRAME.findall(own.rpartition("Traceback (most recent call last)")[2]))[::-1]
-
-
-def _short_path(path: str) -> str:
-    parts = path.split("/")
-    return "/".join(parts[-2:]) if parts[-1] == "__init__.py" else parts[-1]
-
-
 def decisive_lines(log: str, position: int | None = None, after: int = 6) -> list[str]:
     """A few lines around the place where the log tells its failure."""
     start = _line_start(log, failure_position(log) if position is None else position)
@@ -224,5 +147,7 @@ def decisive_lines(log: str, position: int | None = None, after: int = 6) -> lis
 
 def _telling(lines: list[str]) -> list[str]:
     return [
-        line for line in lines if line.strip("E ^~") and not _FILLER.match(line) and not _RUNNER.search(line)
+        line
+        for line in lines
+        if line.strip("E ^~") and not _FILLER.match(line) and not RUNNER_FRAME.search(line)
     ]

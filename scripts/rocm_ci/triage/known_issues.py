@@ -1,86 +1,17 @@
-"""Matches faults against the known issues, of which the first that matches wins.
-
-The users' regular expressions run on a budget of CPU time, so that none can hang the gate.
-"""
+"""Matches faults against the known issues, of which the first that matches wins."""
 
 import re
-import signal
-import threading
-import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 from rocm_ci.config.rules import Condition, leaves
-from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import FAILURES, Attempt, Execution, Job, TestResult
+from rocm_ci.results.model import Execution
 from rocm_ci.results.names import covering, plain_label, wildcard
-from rocm_ci.triage.decoders import Decoders
-from rocm_ci.triage.evidence import Evidence, composed, faults_of
-
-SEARCH_SECONDS = 1.0
-TOTAL_SECONDS = 20.0
-ALL_PATTERNS_SECONDS = 60.0
-_TICK = 0.05
-
-
-class TooSlowError(Exception):
-    """A pattern ran past its time budget. The argument is the pattern."""
-
-
-class Pattern:
-    _running: ClassVar["Pattern | None"] = None
-    spent_by_all: ClassVar[float] = 0.0
-
-    def __init__(self, source: str) -> None:
-        self._source = source
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            # A leading `.*` changes no answer, but makes the search quadratic in the length of a line.
-            self._regex = re.compile(re.sub(r"^\.\*\??(?![*+?{])", "", source), re.MULTILINE)
-        self._in_search = 0.0
-        self._in_all = 0.0
-
-    def search(self, text: str) -> int:
-        """The position of the first match, or -1."""
-        self._in_search = 0.0
-        Pattern._running = self
-        try:
-            found = self._regex.search(text)
-        finally:
-            Pattern._running = None
-        return found.start() if found else -1
-
-    @staticmethod
-    def charge_tick(*_: object) -> None:
-        """Charges a tick to the running search. `re` lets signal handlers run, and an exception ends it."""
-        if pattern := Pattern._running:
-            pattern._in_search += _TICK
-            pattern._in_all += _TICK
-            Pattern.spent_by_all += _TICK
-            own_is_spent = pattern._in_search > SEARCH_SECONDS or pattern._in_all > TOTAL_SECONDS
-            if own_is_spent or Pattern.spent_by_all > ALL_PATTERNS_SECONDS:
-                Pattern._running = None
-                raise TooSlowError(pattern._source)
-
-
-@contextmanager
-def on_budget() -> Iterator[None]:
-    """Limits the time that patterns take, by one ticking timer: arming one costs more than most searches."""
-    if threading.current_thread() is not threading.main_thread():
-        yield  # Signals reach the main thread only.
-        return
-    Pattern.spent_by_all = 0.0
-    handler = signal.signal(signal.SIGVTALRM, Pattern.charge_tick)
-    signal.setitimer(signal.ITIMER_VIRTUAL, _TICK, _TICK)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, handler)
-
+from rocm_ci.triage.evidence import Evidence, composed
+from rocm_ci.triage.patterns import Pattern, TooSlowError
 
 # Gets the evidence, and the text to search: a file's, or None for the log.
 _Check = Callable[[Evidence, str | None], bool]
@@ -148,33 +79,6 @@ class Rulebook:
         names = [name for rule in self.rules if rule.action == action for name in rule.test_names]
         parts = {re.escape(max(plain_label(name).removeprefix("./").split("*"), key=len)) for name in names}
         return re.compile("|".join(parts)).search if parts else None
-
-
-class KnownIssues:
-    """What the rules say while a job runs: which tests to skip, and which failures to let be."""
-
-    def __init__(self, journal: Journal, decoders: Decoders) -> None:
-        self._journal, self._decoders = journal, decoders
-        self._book = Rulebook(journal.execution.rules)
-        self._skipping = [rule for rule in self._book.rules if rule.action == "skip"]
-        self.may_skip = bool(self._skipping)
-        self.may_tolerate = any(rule.action == "tolerate" for rule in self._book.rules)
-
-    def skipped_by(self, test_id: str) -> str | None:
-        job = self._journal.execution
-        if not any(rule.by_name(test_id, job) for rule in self._skipping):
-            return None
-        first = next(rule for rule in self._book.rules if rule.by_name(test_id, job))
-        return first.name if first.action == "skip" else None
-
-    def tolerates(self, stage: str, test_id: str, attempt: Attempt) -> bool:
-        if not self.may_tolerate or attempt.outcome not in FAILURES:
-            return False
-        test = TestResult(test_id, Job(self._journal.execution), stage, attempts=[attempt])
-        faults = faults_of(self._journal.folder, test)
-        self._decoders.decode(faults)
-        with on_budget():
-            return all(self._book.first_match(fault)[1] for fault in faults)
 
 
 def _rule(data: dict[str, Any]) -> Rule:

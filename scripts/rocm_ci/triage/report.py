@@ -8,11 +8,11 @@ from pathlib import Path
 from rocm_ci.results.history import History
 from rocm_ci.results.model import FAILURES, Notice, Problem, Results, TestResult, totals
 from rocm_ci.signatures import matcher
-from rocm_ci.text import count
 from rocm_ci.triage import advice, drain, fingerprint, rule_upkeep
 from rocm_ci.triage.causes import Cause, find_causes, rulebooks
 from rocm_ci.triage.changes import Baseline, Changes, Gate, address, compare, differences
 from rocm_ci.triage.evidence import stored_text
+from rocm_ci.words import count
 
 _AS_PLANNED = Gate()
 

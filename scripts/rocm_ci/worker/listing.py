@@ -1,7 +1,6 @@
 """Describes the collected tests to the supervisor: ids, files, families and the marks that it honours."""
 
 import inspect
-import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,9 +10,8 @@ from typing import Any
 import pytest
 
 from .messages import Listed, Marks
-from .replaced import MULTI_GPU_MARK, reruns_of
-
-_ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
+from .replaced import reruns_of
+from .terms import MULTI_GPU_MARK, without_addresses
 
 
 def list_tests(session: pytest.Session) -> Listed:
@@ -36,7 +34,7 @@ def list_tests(session: pytest.Session) -> Listed:
 def digest(items: Iterable[pytest.Item]) -> int:
     """A checksum of ids, in any order, by which workers' collections are compared."""
     return zlib.crc32(
-        ascii(sorted(_ADDRESS.sub("", "\0".join(item.nodeid for item in items)).split("\0"))).encode()
+        ascii(sorted(without_addresses("\0".join(item.nodeid for item in items)).split("\0"))).encode()
     )
 
 

@@ -121,7 +121,7 @@ class Node:
                 messages.Output(packed({"exitstatus": int(exitstatus), **self._config.workeroutput}))
             )
 
-    def take_reports(self) -> str:
+    def take_heard(self) -> str:
         if not self._heard:
             return ""
         heard, self._heard = self._heard, []

@@ -144,7 +144,7 @@ class Recorder:
         seconds = round(self._clock() - self._began, 6)
         self._channel.send(
             result._replace(
-                seconds=seconds, left_files=left, next_output=next_output, reports=self._node.take_reports()
+                seconds=seconds, left_files=left, next_output=next_output, reports=self._node.take_heard()
             )
         )
         return goes_on

@@ -6,8 +6,8 @@ from typing import Any
 
 from .channel import Channel
 from .messages import Notice
+from .terms import VISIBILITY
 
-VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _PLUMBING = ("os", "_collections_abc", "collections.abc", "xdist.plugin", __name__)
 
 

@@ -11,8 +11,7 @@ import pytest
 
 from .channel import Channel
 from .messages import Configured, Notice, Spec, WantsWorkers
-
-MULTI_GPU_MARK = "multiaccelerator"
+from .terms import MULTI_GPU_MARK
 
 _XDIST_FLAG = re.compile(
     r"(-n)(\d+|auto|logical)?|(--(?:numprocesses|dist|maxprocesses|max-worker-restart|maxschedchunk))(?:=(.*))?"

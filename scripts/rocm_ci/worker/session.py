@@ -22,11 +22,11 @@ from .listing import digest, list_tests
 from .messages import Spec
 from .node import Node
 from .outcome import Recorder, quieten
-from .pinning import VISIBILITY
 from .replaced import ReplacedPlugins, rerun_delay
 from .runtime import Runtime
 from .scopes import Scopes
 from .sharing import SharedFolders
+from .terms import VISIBILITY
 
 _ABSENT = "One worker collected this test, but none that was asked to run it had. Collect alike every time."
 

@@ -71,6 +71,17 @@ def test_a_binary_that_cannot_list_and_a_pattern_without_a_match_are_red(run, pr
 
 
 @pytest.mark.full
+def test_a_failing_line_is_placed_from_the_jobs_folder(project, tool, gtest_flags):
+    project.write({"sub/a.cc": "#include <gtest/gtest.h>\nTEST(A, Fails) { FAIL(); }"})
+    subprocess.check_call(
+        [tool("g++"), project.path / "sub/a.cc", "-o", project.path / "sub/a", *gtest_flags]
+    )
+    configure(project, {"s": {"gtest": "a", "working-directory": "sub"}})
+    done = project.cli("run", "--python", sys.executable, env=FOUR_GPUS)
+    assert done.test("A.Fails")["attempts"][0]["location"] == ["sub/a.cc", 2]
+
+
+@pytest.mark.full
 def test_a_hang_costs_one_case(run):
     done = run("Slow.*", timeout=1)
     assert done.outcomes == {"a_test::Slow.Hangs": "timeout", "a_test::Slow.After": "passed"}, done

@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from rocm_ci.gpus.load import Load
+from rocm_ci.gpus.sysroot import Folder
 from rocm_ci.stages.pytest.spares import Headroom
 
 pytestmark = pytest.mark.sampled
@@ -38,6 +40,11 @@ def test_a_file_that_differs_when_built_late_is_collected_with_the_rest(project,
     assert "fell back" not in json.dumps(done.results)
 
 
+def test_a_lazy_pass_is_marked(project, run):
+    project.write({"test_a.py": DIES, "test_b.py": "def test_y(): pass"})
+    assert run("--lazy").test("test_y")["attempts"][0]["lazy"]
+
+
 def test_lazy_results_are_counted_and_marked(project, run):
     project.write({"test_a.py": DIES, "test_b.py": DIES})
     done = run("--lazy")
@@ -62,12 +69,21 @@ def test_broken_imports_do_not_stop_a_healthy_file(project, run):
     assert run().totals == {"crashed": 3, "passed": 1}
 
 
-@pytest.mark.parametrize(("idle", "free_gib", "room"), [(1, 32, True), (0, 32, False), (1, 1, False)])
-def test_a_spare_needs_an_idle_cpu_and_memory(tmp_path, monkeypatch, idle, free_gib, room):
-    cpus = os.sched_getaffinity(0)
-    (tmp_path / "meminfo").write_text(f"MemTotal: {64 << 20} kB\nMemAvailable: {free_gib << 20} kB\n")
+@pytest.mark.parametrize(
+    ("idle", "used", "free_gib", "room"),
+    [(1, 0, 32, True), (0, 0, 32, False), (1, 1, 32, False), (1, 0, 1, False)],
+)
+def test_a_spare_needs_an_idle_cpu_within_the_quota_and_memory(
+    project, monkeypatch, idle, used, free_gib, room
+):
     monkeypatch.setattr(time, "monotonic", lambda: 0.0)
-    headroom = Headroom(len(cpus), tmp_path)
-    (tmp_path / "stat").write_text(f"cpu{min(cpus)} 0 0 0 {idle * os.sysconf('SC_CLK_TCK')}\n")
+    headroom = Headroom(Load(1, Folder(project.path)))
+    project.write(
+        {
+            "proc/meminfo": f"MemTotal: {64 << 20} kB\nMemAvailable: {free_gib << 20} kB\n",
+            "proc/stat": f"cpu{min(os.sched_getaffinity(0))} 0 0 0 {idle * os.sysconf('SC_CLK_TCK')}\n",
+            "sys/fs/cgroup/cpu.stat": f"usage_usec {used * 10**6}\n",
+        }
+    )
     monkeypatch.setattr(time, "monotonic", lambda: 1.0)
     assert [headroom.claim(), headroom.claim()] == [room, False]

@@ -8,9 +8,11 @@ from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.errors import ExitCode, FatalError, UnsoundError
 from rocm_ci.github import artifacts, checkout, entries
+from rocm_ci.github.cache import cache_key_to_save
+from rocm_ci.github.inputs import CallInputs
 from rocm_ci.github.log import annotate, choose_display
 from rocm_ci.github.record import RECORD_FILE, RunRecord
-from rocm_ci.github.step import CallInputs, Step, set_outputs
+from rocm_ci.github.step import Step, set_outputs
 from rocm_ci.jobs import run as jobs
 from rocm_ci.jobs.conclude import conclude
 from rocm_ci.jobs.judge import judge, red_stages_of
@@ -32,7 +34,7 @@ def build(step: Step) -> int:
     job = entries.find_job({build.key: build for build in matrix.builds}, step.entry, matrix)
     name = f"{artifacts.wheels_stem(job.plan.name, job.key)}{step.run.attempt}"
     report = jobs.build(_assignment(step, matrix, job, name, None), choose_display(scrubber()))
-    set_outputs({"cache-key": entries.cache_key_to_save(step, scrubber())})
+    set_outputs({"cache-key": cache_key_to_save(step, scrubber())})
     return _finish(step, report)
 
 
@@ -89,7 +91,7 @@ def _run(
             return _refuse(step, identity, task.commit, job.plan.allow_failure, why, log)
         task = replace(task, wheels=wheels)
     report = jobs.run(task, choose_display(scrubber()))
-    set_outputs({"cache-key": entries.cache_key_to_save(step, scrubber())})
+    set_outputs({"cache-key": cache_key_to_save(step, scrubber())})
     return report
 
 

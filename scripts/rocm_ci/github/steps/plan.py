@@ -12,14 +12,15 @@ from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.github import artifacts, checkout, earlier, entries
 from rocm_ci.github.api import Api
 from rocm_ci.github.earlier import EarlierRun
+from rocm_ci.github.inputs import CallInputs
 from rocm_ci.github.log import annotate, inert
 from rocm_ci.github.posting import Poster
 from rocm_ci.github.record import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject, Wave
-from rocm_ci.github.step import CallInputs, Step, set_outputs
+from rocm_ci.github.step import Step, set_outputs
 from rocm_ci.jobs.judge import judge
 from rocm_ci.results.merge import merge
 from rocm_ci.results.remaining import remaining
-from rocm_ci.text import count
+from rocm_ci.words import count
 
 _DEFINE_THE_CHECK = ("env", "image", "build", "install", "require-gpus", "working-directory")
 

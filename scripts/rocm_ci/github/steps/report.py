@@ -14,10 +14,11 @@ from rocm_ci.config.identity import JobId
 from rocm_ci.errors import ExitCode
 from rocm_ci.github import artifacts
 from rocm_ci.github.api import Api
+from rocm_ci.github.inputs import CallInputs
 from rocm_ci.github.log import annotate, choose_display
 from rocm_ci.github.posting import COMMENT_TEXT_LIMIT, Poster, State
 from rocm_ci.github.record import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject
-from rocm_ci.github.step import PRIVILEGED_EVENTS, CallInputs, Step, add_to_summary, set_outputs
+from rocm_ci.github.step import PRIVILEGED_EVENTS, Step, add_to_summary, set_outputs
 from rocm_ci.github.steps.publish import WORDS_FILE
 from rocm_ci.jobs.conclude import conclude
 from rocm_ci.jobs.judge import judge
@@ -30,9 +31,10 @@ from rocm_ci.results.journal import JOURNAL, record_problems
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Execution, TestResult
 from rocm_ci.results.reader import read_executions
-from rocm_ci.text import count, one_line
+from rocm_ci.text import one_line
 from rocm_ci.triage.changes import Gate
 from rocm_ci.triage.report import Report
+from rocm_ci.words import count
 
 ANNOTATIONS_LIMIT = 10  # Of one level in one step.
 CAUSES_IN_WORDS = 20

@@ -15,7 +15,8 @@ from rocm_ci.results.journal import Journal
 from rocm_ci.results.model import IMPORTED, Attempt, Execution, Severity, StageRecord
 from rocm_ci.results.names import junit_names
 from rocm_ci.results.reader import read_executions, read_results
-from rocm_ci.text import count, decode_leniently, one_line
+from rocm_ci.text import decode_leniently, one_line
+from rocm_ci.words import count
 
 STAGE = "tests"
 _CRASH_LOG_SUFFIXES = (".jsonl", ".ndjson")

@@ -29,9 +29,11 @@ _OUR_ERROR_TYPES: dict[str, Outcome] = {
     "rocm-ci.not-run": "not-run",
 }
 _BY_STATUS: dict[str, Outcome] = {
+    **dict.fromkeys(("", "run", "executed", "completed", "finished", "done", "0", "true"), "passed"),
+    **dict.fromkeys(("pass", "passed", "ok", "success", "successful", "succeeded", "fixed"), "passed"),
+    **dict.fromkeys(("pending", "untested"), "skipped"),
     **dict.fromkeys(("disabled", "notrun", "skipped", "skip", "ignored", "suppressed"), "skipped"),
     **dict.fromkeys(("fail", "failed", "failure"), "failed"),
-    **dict.fromkeys(("error", "errored"), "error"),
 }
 _SHARED_OUTPUT_LIMIT = 4 * 2**20  # For all the cases that quote their suite's output, together.
 
@@ -75,6 +77,8 @@ def _case(element: Element, suite: Element, from_pytest: bool) -> ImportedTest:
     if not element.get("name") and outcome not in FAILURES:
         attempt.outcome = outcome = "error"
         attempt.message = "A case with no name marks a run that was interrupted."
+    if outcome in FAILURES and not results:
+        attempt.message = attempt.message or f"Its status is {one_line(element.get('status', ''), 60)}."
     if outcome in FAILURES and (element is suite or not element.get("name")):
         attempt.phase = "unfinished"
     elif attempt.message == "collection failure":
@@ -108,7 +112,7 @@ def _outcome(element: Element) -> tuple[Outcome, list[Element]]:
         # CTest also calls it skipped when the program, a file or a fixture is missing.
         broken = status == "notrun" and reason and not reason.startswith(("SKIP_", "Disabled"))
         return ("error" if broken else "skipped"), skips
-    return _BY_STATUS.get(status, "passed"), []
+    return _BY_STATUS.get(status, "error"), []
 
 
 def _id(element: Element, suite: Element) -> str:

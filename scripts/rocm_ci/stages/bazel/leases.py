@@ -12,13 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from rocm_ci.config.plan import Stage
+from rocm_ci.environments.shell import write_program
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.leases import SHARING, Lease, lease_environment
-from rocm_ci.gpus.visibility import HIP, ROCR, VARIABLES
 from rocm_ci.processes.leftovers import Leftovers
 from rocm_ci.runner.context import StageContext
 from rocm_ci.stages.bazel import pin
 from rocm_ci.text import read_log
+from rocm_ci.worker.terms import HIP, ROCR, VISIBILITY
 
 # Stands for $ROCM_CI_TEST_DIR in the tests' variables until a test starts, and has a folder of its own.
 # It is relative, so that under a user's own --run_under nothing is written outside Bazel's folders.
@@ -70,10 +71,9 @@ def pinning_options(context: StageContext, leftovers: Leftovers) -> list[str]:
         for number, slot in enumerate(slots):
             (folder / f"slot-{number:04}.json").write_text(slot)
         script = shutil.copyfile(pin.__file__, folder / "pin.py")
-        (folder / "pin").write_text(
-            f'#!/bin/sh\nexec {shlex.join([str(python), "-I", "-S", str(script)])} "$@"\n'
+        write_program(
+            folder / "pin", f'#!/bin/sh\nexec {shlex.join([str(python), "-I", "-S", str(script)])} "$@"\n'
         )
-        (folder / "pin").chmod(0o755)
     except OSError as error:
         raise UnsoundError(f"cannot write the GPU slots to {folder}: {error.strerror}.") from error
     # The sandbox has a /tmp of its own.
@@ -89,9 +89,9 @@ def _slot(context: StageContext, lease: Lease) -> dict[str, object]:
     added = lease_environment(context.host, lease, {})
     return {
         "gpus": ",".join(map(str, lease.devices)),
-        "unset": list(VARIABLES) if added.keys() & VARIABLES else [],
-        "set": {name: value for name, value in added.items() if name in VARIABLES},
-        "defaults": {name: value for name, value in added.items() if name not in VARIABLES},
+        "unset": list(VISIBILITY) if added.keys() & VISIBILITY else [],
+        "set": {name: value for name, value in added.items() if name in VISIBILITY},
+        "defaults": {name: value for name, value in added.items() if name not in VISIBILITY},
         "test_dir": TEST_DIR,
         "sanitized": context.project.sanitized,
     }

@@ -8,16 +8,18 @@ from pathlib import Path
 from rocm_ci.environments.sanitizer import is_report
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
+from rocm_ci.processes.process import signal_behind
 from rocm_ci.results.importers.cases import ImportedTest
 from rocm_ci.results.importers.junit import read_junit
 from rocm_ci.results.model import Attempt
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.endings import Ending, attempt_of
-from rocm_ci.runner.programs import Program, signal_behind
+from rocm_ci.runner.programs import Program
 from rocm_ci.stages.bazel.events import Target, Try
 from rocm_ci.stages.bazel.leases import whole_lease
 from rocm_ci.stages.bazel.pin import DIED_MARK, GPUS_MARK
-from rocm_ci.text import LOG_LIMIT, duration, read_log
+from rocm_ci.text import LOG_LIMIT, read_log
+from rocm_ci.words import duration
 
 _GENERATED = "Generated test.log (if the file is not UTF-8"  # In the XML of a test that wrote none.
 _EXIT_CODE = re.compile(r"exited with error code (\d{1,3})")

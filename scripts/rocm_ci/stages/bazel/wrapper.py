@@ -2,12 +2,12 @@
 
 import os
 import shlex
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rocm_ci.environments.shell import which, write_program
 from rocm_ci.runner.context import StageContext
 
 _NO_FILE = "--target_pattern_file="  # Bazel refuses a file beside patterns, and the last option wins.
@@ -49,9 +49,7 @@ def command(
     folder = Path(tempfile.mkdtemp(dir=context.scratch))
     path = env.get("PATH", os.defpath)
     for name in ("bazel", "bazelisk"):
-        if shutil.which(
-            name, path=os.pathsep.join(str(context.directory / entry) for entry in os.get_exec_path(env))
-        ):
+        if which(name, env, context.directory):
             script = _RELAY.format(
                 name=name,
                 folder=shlex.quote(str(folder)),
@@ -61,8 +59,7 @@ def command(
                 last=shlex.join(last),
                 patterns=shlex.join(patterns),
             )
-            (folder / name).write_text(script)
-            (folder / name).chmod(0o755)
+            write_program(folder / name, script)
     yield argv, env | {"PATH": f"{folder}:{path}"}
     if startup and not (folder / "called").exists():
         context.journal.notice(

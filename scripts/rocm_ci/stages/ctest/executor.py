@@ -10,7 +10,6 @@ from pathlib import Path
 from rocm_ci.config.plan import DEFAULT_TIMEOUT
 from rocm_ci.errors import UsageError
 from rocm_ci.gpus.leases import escape
-from rocm_ci.gpus.visibility import VARIABLES
 from rocm_ci.processes.commands import end_all, run_command
 from rocm_ci.processes.keeper import descendants
 from rocm_ci.processes.process import Process
@@ -28,6 +27,7 @@ from rocm_ci.stages.ctest import console
 from rocm_ci.stages.ctest.locks import Locks
 from rocm_ci.stages.ctest.suite import Suite, Test, quoted
 from rocm_ci.stages.launcher import Launcher, LaunchingExecutor, Steps, policy_of
+from rocm_ci.worker.terms import VISIBILITY
 
 _NO_TIMEOUT = 10_000_000  # CTest's own stand-in for none.
 # A fixture's setup may leave a server, which lives only as long as the process that we started.
@@ -54,8 +54,12 @@ class CTestExecutor(LaunchingExecutor):
         ]
         timeout = self.suite.timeout if stage.timeout is None else stage.timeout
         longest = max(DEFAULT_TIMEOUT, timeout or 0, *(case.timeout or 0 for case in cases))
-        self.overhead_limit = (stage.import_timeout or longest) * context.project.time_factor
+        self._overhead_limit = (stage.import_timeout or longest) * context.project.time_factor
         super().__init__(context, Listing(cases, policy_of(context, timeout)))
+
+    @property
+    def overhead_limit(self) -> float:
+        return self._overhead_limit
 
     def launcher(self, number: int, slot: int) -> Launcher:
         return _CTestWorker(self, number, slot)
@@ -203,8 +207,8 @@ class _CTestWorker(Launcher):
         own: dict[str, str | None] = {name: value for name, _, value in settings}
         edits = [one.partition("=") for one in test.values("ENVIRONMENT_MODIFICATION")]
         own |= {name: edit[4:] if edit.startswith("set:") else None for name, _, edit in edits}
-        visible = {name: own.get(name, env.get(name)) for name in VARIABLES}
-        if own.keys().isdisjoint(VARIABLES) or not escape(self.lease, visible):
+        visible = {name: own.get(name, env.get(name)) for name in VISIBILITY}
+        if own.keys().isdisjoint(VISIBILITY) or not escape(self.lease, visible):
             return ""
         if not self._executor.repinned:
             self._executor.repinned = True
@@ -212,7 +216,7 @@ class _CTestWorker(Launcher):
                 f"The ENVIRONMENT of tests such as {test.key[0]} chooses GPUs outside the lease, and was "
                 "overruled. Set the stage's `gpus` to what they need."
             )
-        return ";".join(f"{name}=set:{env[name]}" if name in env else f"{name}=unset:" for name in VARIABLES)
+        return ";".join(f"{name}=set:{env[name]}" if name in env else f"{name}=unset:" for name in VISIBILITY)
 
     def _resources(self, test: Test) -> list[str]:
         """Offers the lease's GPUs as every type of resource that the test asks for."""

@@ -11,7 +11,6 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.ledger import Policy
-from rocm_ci.scheduling.time_limits import LimitSettings
 from rocm_ci.stages.gtest.listing import is_disabled
 from rocm_ci.stages.gtest.stacks import build_library
 
@@ -33,8 +32,9 @@ class Suite:
         self.context, stage = context, context.stage
         seconds = _IMPORT_TIMEOUT if stage.import_timeout is None else stage.import_timeout
         self.import_limit = (seconds or math.inf) * context.project.time_factor
-        limits = LimitSettings(None, stage.timeout, context.project.time_factor, stage.shorten_hangs)
-        policy = Policy(limits, stage.isolate, lead=False, stand_by=False, batches=True)
+        policy = Policy(
+            context.limits(None, stage.timeout), stage.isolate, lead=False, stand_by=False, batches=True
+        )
         self.listing = Listing([], policy)
         self.to_list = self._find_binaries()
         self._starts: dict[str, float] = {}  # By binary, the seconds that its listing took.

@@ -15,7 +15,7 @@ from rocm_ci.runner.selection import Unlisted
 from rocm_ci.stages.pytest.connection import Connection
 from rocm_ci.stages.pytest.faults import Faults
 from rocm_ci.stages.pytest.ranks import Ranks
-from rocm_ci.text import duration, join_cut
+from rocm_ci.text import join_cut
 from rocm_ci.worker import messages
 
 
@@ -81,10 +81,8 @@ class Endings:
         self._mark_if_lazy(said)
         remarks = all_said(worker.reports)
         ending = Ending(said, report=take_reports(worker.reports), left_files=True)
-        if hang := worker.hang:
-            said.seconds, said.shortened = hang.seconds, hang.limit.shortened
-            ending.hang = f"Timed out {when} after {duration(hang.limit.seconds)} ({hang.limit.reason})"
-            ending.hang += hang.stacks.odd_one
+        if worker.hang:
+            worker.hang.end(ending, f"Timed out {when}")
         else:
             said.signal = signal_name(connection.status)
             ending.death = f"{connection.who} {describe_status(connection.status)} {when}"
@@ -94,9 +92,8 @@ class Endings:
         if self._failures or phase == "teardown":
             ending.earlier, shown = "\n".join(shown), []
             ending.faults = list(map(_fault_from, self._failures))
-        ending.log = (
-            section("Stacks at the time limit", hang.stacks.text if hang else "")
-            + section("Captured output", "\n".join([*shown, connection.captured()]))
+        ending.log += (
+            section("Captured output", "\n".join([*shown, connection.captured()]))
             + section("The sanitizer's output", "" if remarks == ending.report else remarks)
             + section("Last output", self.output)
         )

@@ -1,8 +1,6 @@
 """The executor of a pytest stage: it starts the workers, and leaves what plain pytest would have left."""
 
 import json
-import select
-import time
 import uuid
 from collections.abc import Collection
 from contextlib import closing, suppress
@@ -11,13 +9,16 @@ from functools import partial
 from pathlib import Path
 
 from rocm_ci.gpus.leases import CPU_WORKER_BYTES, SHARING
-from rocm_ci.processes.commands import TICK, end_all
+from rocm_ci.gpus.load import Load
+from rocm_ci.processes.commands import end_all
 from rocm_ci.results.model import TestKey
-from rocm_ci.runner.context import CutShortError, StageContext
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.executor import Executor
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
 from rocm_ci.stages.pytest.connection import Connection, make_room_for
 from rocm_ci.stages.pytest.controller import Controller
+from rocm_ci.stages.pytest.coverage import report_coverage
 from rocm_ci.stages.pytest.faults import Faults
 from rocm_ci.stages.pytest.listings import Listings
 from rocm_ci.stages.pytest.ranks import Ranks
@@ -25,8 +26,8 @@ from rocm_ci.stages.pytest.sampling import Sampling
 from rocm_ci.stages.pytest.spares import Headroom, Spare
 from rocm_ci.stages.pytest.suite import Suite
 from rocm_ci.stages.pytest.worker import OtherWorkerCountError, PytestWorker, Shared
-from rocm_ci.text import count
-from rocm_ci.worker.messages import Coverage, Spec
+from rocm_ci.words import count
+from rocm_ci.worker.messages import Spec
 
 _RECURRING = 2  # Deaths, after which replacements are started ahead.
 
@@ -50,7 +51,7 @@ def _run(context: StageContext, follow_flag: bool) -> None:
         _update_last_failed(executor.shared.cache, runner.meter.failed)
 
 
-class PytestExecutor:
+class PytestExecutor(Executor):
     def __init__(self, context: StageContext, follow_flag: bool = False) -> None:
         suite = Suite(context)
         controller = Controller(context, suite, self._start_controller)
@@ -63,7 +64,7 @@ class PytestExecutor:
         self._spawned = 0
         # By slot: the next interpreter, started early. Unless it is a spare, it opens no GPU.
         self._standbys: dict[int, tuple[int, Connection | Ranks]] = {}
-        self._headroom = Headroom(context.host.real_share.cpus)
+        self._headroom = Headroom(Load(context.host.real_share.cpus))
         make_room_for(len(context.leases) * (context.stage.ranks or 1))
 
     @property
@@ -148,24 +149,16 @@ class PytestExecutor:
         self.shared.controller.finish()
         if self.shared.coverage_files:
             self._context.facts.coverage_files += self.shared.coverage_files
-            self._context.facts.coverage = partial(_report_coverage, self._context, self)
+            self._context.facts.coverage = partial(
+                report_coverage, self._context, self._start_combining, self.overhead_limit * 10
+            )
 
-    def combine_coverage(self, files: list[str]) -> tuple[Coverage | None, str]:
-        """Has pytest-cov combine the workers' data in a session of its own. Returns its output too."""
+    def _start_combining(self, files: list[str]) -> Connection:
+        """The session in which pytest-cov combines the workers' data."""
         number, env = self._next_worker(0)
         connection = Connection(self._context.project.python, env, False, self._context.directory)
-        deadline, figure = time.monotonic() + self.overhead_limit * 10, None
-        with closing(connection):
-            connection.send(self._spec(number, lazy=False)._replace(workers=None, combine=files))
-            poll = select.poll()
-            poll.register(connection.socket, select.POLLIN)
-            while not connection.hung_up and time.monotonic() < deadline and not self._context.stop.reason:
-                poll.poll(TICK * 1000)
-                connection.flush()
-                for message in connection.receive():
-                    figure = message if isinstance(message, Coverage) else figure
-            end_all([connection.process])
-            return figure, connection.output.text()
+        connection.send(self._spec(number, lazy=False)._replace(workers=None, combine=files))
+        return connection
 
     def _start_controller(self) -> Connection:
         """It sees the first lease, so that any conftest loads in it."""
@@ -220,37 +213,6 @@ class PytestExecutor:
         env["ROCM_CI_WORKER"] = str(number)
         env.setdefault("PYTHONUNBUFFERED", "1")  # A crash would lose the buffer.
         return number, env
-
-
-def _report_coverage(context: StageContext, executor: PytestExecutor) -> None:
-    """Gives one figure for the whole job, from the data of all its workers."""
-    journal = context.journal
-    # A worker that died has left its data under the name that it measured into.
-    files = [
-        str(one)
-        for path in context.facts.coverage_files
-        for one in path.parent.glob(f"{path.name}*")
-        if not one.name.endswith("-journal")
-    ]
-    figure, output = executor.combine_coverage(files)
-    if context.stop.reason:
-        raise CutShortError(f"The run was cut short: {context.stop.reason}.")
-    journal.owe_coverage(False)
-    if figure is None:
-        journal.problem("pytest-cov could not combine the workers' data.", log=output)
-        return
-    context.display.say(figure.table)
-    if figure.total is None:
-        return
-    verdict = f"Coverage is {figure.total:.2f}%"
-    if not context.facts.judges_coverage:
-        journal.notice(f"{verdict} for this part of the tests, on which --cov-fail-under is not judged.")
-        if figure.required and not journal.execution.continues:
-            journal.label("--cov-fail-under was not judged, since no one job ran all of the tests.")
-    elif figure.too_low:
-        journal.problem(f"{verdict}, below --cov-fail-under={figure.required:g}.", log=figure.table)
-    else:
-        journal.notice(f"{verdict}.")
 
 
 def _update_last_failed(cache: Path, failed_by_key: dict[TestKey, bool]) -> None:

@@ -1,17 +1,14 @@
 """Replacements that are started before they are needed, and whether the host has room for them."""
 
-import os
-import time
 from dataclasses import dataclass
-from pathlib import Path
 
+from rocm_ci.gpus.load import Load
 from rocm_ci.stages.pytest.connection import Connection
 from rocm_ci.stages.pytest.controller import Controller
 from rocm_ci.worker import messages
 
 _IDLE_CPUS = 0.8  # For each spare.
-_SHORTEST_WINDOW = 0.5  # Seconds. The kernel counts in hundredths.
-_LEAST_FREE_KIB = 2 * 2**20
+_LEAST_FREE_BYTES = 2 * 2**30
 
 
 @dataclass
@@ -35,35 +32,18 @@ class Spare:
 
 
 class Headroom:
-    """Measures what the host leaves unused, of the CPUs that this job may have."""
+    """Hands out what the host leaves unused, a spare at a time."""
 
-    def __init__(self, cpus: float, proc: Path = Path("/proc")) -> None:
-        self._cpus, self._proc = cpus, proc
-        self._since, self._idle_seconds = time.monotonic(), self._read_idle_seconds()
+    def __init__(self, load: Load) -> None:
+        self._load = load
         self._idle_cpus = 0.0
 
     def claim(self) -> bool:
         """Takes the room for one spare, if there is any."""
-        if (window := time.monotonic() - self._since) >= _SHORTEST_WINDOW:
-            before, self._idle_seconds = self._idle_seconds, self._read_idle_seconds()
-            beyond_quota = max(len(os.sched_getaffinity(0)) - self._cpus, 0)
-            self._idle_cpus = (self._idle_seconds - before) / window - beyond_quota
-            self._since += window
-        if self._idle_cpus < _IDLE_CPUS or not self._has_memory():
+        if (idle := self._load.idle_cpus()) is not None:
+            self._idle_cpus = idle
+        memory = self._load.memory()
+        if self._idle_cpus < _IDLE_CPUS or memory.available < max(_LEAST_FREE_BYTES, memory.total // 4):
             return False
         self._idle_cpus -= _IDLE_CPUS
         return True
-
-    def _read_idle_seconds(self) -> float:
-        ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}
-        return sum(int(row[4]) for row in self._rows("stat") if row[0] in ours) / os.sysconf("SC_CLK_TCK")
-
-    def _has_memory(self) -> bool:
-        sizes = {row[0]: int(row[1]) for row in self._rows("meminfo")}
-        return sizes.get("MemAvailable:", 0) >= max(_LEAST_FREE_KIB, sizes.get("MemTotal:", 0) // 4)
-
-    def _rows(self, name: str) -> list[list[str]]:
-        try:
-            return [line.split() for line in (self._proc / name).read_text("ascii").splitlines() if line]
-        except OSError:
-            return []

@@ -10,7 +10,6 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.ledger import Policy
-from rocm_ci.scheduling.time_limits import LimitSettings
 from rocm_ci.worker.messages import Configured, Listed
 
 SHORTEST_IMPORT_LIMIT = 15.0  # A limit of a few seconds suits quick tests, but not a framework's import.
@@ -96,10 +95,7 @@ class Suite:
 
     def _policy(self) -> Policy:
         context, stage = self._context, self._context.stage
-        shorten = stage.shorten_hangs and not context.left.red
-        limits = LimitSettings(
-            *self._flag_and_stage(stage.timeout, self.options.timeout), context.project.time_factor, shorten
-        )
+        limits = context.limits(*self._flag_and_stage(stage.timeout, self.options.timeout))
         if stage.timeout is None:
             limits = replace(limits, source=self.options.timeout_source)
         # A sanitizer's reports are looked for between one test and the next, so none may run ahead.

@@ -10,7 +10,7 @@ from pathlib import Path
 from rocm_ci.environments.packages import no_pytest
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.leases import escape
-from rocm_ci.gpus.visibility import ROCR, hip_variable
+from rocm_ci.gpus.visibility import hip_variable
 from rocm_ci.results.model import Attempt, TestKey
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.endings import Ending, attempt_of
@@ -31,6 +31,7 @@ from rocm_ci.stages.pytest.spares import Spare
 from rocm_ci.stages.pytest.suite import Suite
 from rocm_ci.worker import messages
 from rocm_ci.worker.channel import STACK_SIGNAL, Phase
+from rocm_ci.worker.terms import ROCR
 
 _USAGE_ERROR = 4  # One of pytest's exit statuses.
 _AT_EXIT = "at the end of its session, and no test explains that"

@@ -1,0 +1,84 @@
+"""Reads the place of a failure from the stacks and tracebacks in its log."""
+
+import re
+
+from rocm_ci.signatures.matcher import own_text
+
+TOP_FRAMES = 2
+_PYTHON_FRAME = re.compile(r'^ *File "([^"\n]+)", line \d+,? in (\S+)', re.MULTILINE)
+_PYTEST_FRAME = re.compile(
+    r"^(?:>? +(?:async )?def (\w+)\(|(\S+\.py):\d+:(?: in (\S+)| \w*|)$)", re.MULTILINE
+)
+_NATIVE_FRAME = re.compile(r"(?:#\d+ 0x[0-9a-f]+ in|@ +0x[0-9a-f]+) +([^\s(]+)")
+_HUNG_THREAD = re.compile(
+    r"^Thread \w+ \((?:idle|active).*(?:\n    .*)+", re.MULTILINE
+)  # The first is the odd one's.
+_SPY_FRAME = re.compile(r"^    (?:\S+\.)?(\S+) \((.+\.py):\d+\)$", re.MULTILINE)
+_STANDARD = re.compile(r"/lib/python3\.\d+t?/(?!site-packages|dist-packages)")
+GTEST_PLACE = re.compile(
+    r"^(\S+\.(?:c|cc|cpp|cxx|cu|hip|h|hpp):\d+)(?:: Failure)?\n(?:Failed\n)?(?=\S)", re.M
+)
+_NOT_THE_PLACE = re.compile(
+    r"__(?:asan|interceptor|sanitizer|libc|GI_|pthread)|absl::|google::|tsl::|operator$|"
+    r"(?:mem(?:cpy|set|move)|str(?:len|cpy)|malloc|free|abort|raise|gsignal)$"
+)
+# Frames that every operation passes through: test helpers, and the dispatch of JAX and PyTorch.
+_HELPER_FILE = re.compile(
+    r"(?:^|/)(?:conftest|_?(?:\w+_)?test_?utils?|(?:test_)?helpers?|common_utils|contextlib)\.py$"
+    r"|/(?:numpy|torch|absl)/testing/|/torch/(?:_ops|_tensor|cuda/__init__|nn/modules/module)\.py$"
+    r"|/jax/_src/(?:interpreters/\w+|api|array|core|compiler|dispatch|pjit|profiler|traceback_util|util)\.py$"
+)
+_HELPER = re.compile(r"<\w+>$|$|_*(?:wrapper|wrapped|inner|synchronize|block_until_ready)$")
+RUNNER_FRAME = re.compile(r"/(?:_pytest|pluggy|rocm_ci/worker)/|/unittest/case\.py|^<frozen |/importlib/")
+
+
+def top_frames(log: str, test_id: str) -> tuple[str, ...]:
+    """The innermost functions, up to the test's own: that one differs where the cause does not."""
+    native = [name for name in _NATIVE_FRAME.findall(log)[:20] if not _NOT_THE_PLACE.match(name)]
+    if native:
+        return tuple(native[:1])
+    if place := GTEST_PLACE.search(log):  # Its messages are few and alike, so the place tells them apart.
+        return (_short_path(place[1]),)
+    test_function = test_id.partition("[")[0].rpartition("::")[2]
+    frames: list[str] = []
+    helpers: list[str] = []  # They say little of where a fault lies, unless it is in a shared fixture.
+    in_fixture = False
+    for path, function in _python_frames(log):
+        if function == test_function or function.startswith("test") or RUNNER_FRAME.search(path):
+            in_fixture &= bool(RUNNER_FRAME.search(path))
+            break
+        if not _HELPER.match(function) and not _STANDARD.search(path):
+            (helpers if _HELPER_FILE.search(path) else frames).append(f"{function} ({_short_path(path)})")
+            in_fixture = path.endswith("conftest.py")
+    return tuple((frames or (helpers if in_fixture else []))[:TOP_FRAMES])
+
+
+def has_stack(log: str) -> bool:
+    return bool(_python_frames(log))
+
+
+def compared_at(log: str) -> str | None:
+    """The line of a GoogleTest assertion."""
+    place = GTEST_PLACE.search(log)
+    return _short_path(place[1]) if place else None
+
+
+def _python_frames(log: str) -> list[tuple[str, str]]:
+    """Path and function, innermost first."""
+    if (stacks := _HUNG_THREAD.search(log)) and (hung := _SPY_FRAME.findall(stacks[0])):
+        return [(path, function) for function, path in hung]
+    for header in ("Current thread ", "(most recent call first)"):
+        if (dump := log.find(header)) >= 0:
+            return _PYTHON_FRAME.findall(log[dump : dump + 20_000].partition("\n\n")[0])
+    own = own_text(log)[-20_000:]
+    frames, function = [], ""
+    for defined, path, named in _PYTEST_FRAME.findall(own):
+        if path:
+            frames.append((path, named or function))
+        function = function or defined if defined else ""
+    return (frames or _PYTHON_FRAME.findall(own.rpartition("Traceback (most recent call last)")[2]))[::-1]
+
+
+def _short_path(path: str) -> str:
+    parts = path.split("/")
+    return "/".join(parts[-2:]) if parts[-1] == "__init__.py" else parts[-1]

@@ -1,0 +1,17 @@
+"""The names and patterns that the worker and the supervisor both go by. It needs no pytest."""
+
+import re
+
+MULTI_GPU_MARK = "multiaccelerator"
+
+ROCR = "ROCR_VISIBLE_DEVICES"
+HIP = "HIP_VISIBLE_DEVICES"
+CUDA = "CUDA_VISIBLE_DEVICES"
+VISIBILITY = (ROCR, HIP, CUDA, "GPU_DEVICE_ORDINAL")
+
+_ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
+
+
+def without_addresses(test_id: str) -> str:
+    """An id without objects' addresses, which differ from process to process."""
+    return _ADDRESS.sub("0x", test_id) if "0x" in test_id else test_id
