@@ -18,10 +18,7 @@ def environment(tool, folder, python, *packages):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("package", "at_least"),
-    [("numpy.polynomial", 500), pytest.param("numpy", 40_000, marks=pytest.mark.full)],
-)
+@pytest.mark.parametrize(("package", "at_least"), [("numpy.polynomial", 500), ("numpy", 40_000)])
 def test_numpy_ends_as_under_pytest(project, package, at_least):
     args = ["--pyargs", package, "-m", "not slow"]
     tests, differences = compare(
@@ -48,7 +45,8 @@ def test_fidelity_on_other_versions(tool, tmp_path, python, version):
     if not version.startswith("9"):
         plugins.append("pytest-subtests")
     other = environment(tool, tmp_path / "env", tool(f"python{python}"), f"pytest=={version}", *plugins)
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/pytest_stage/test_fidelity.py"]
+    tests = ["-m", "full or not full", "tests/stages/pytest/test_fidelity.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests]
     assert subprocess.call(command, cwd=ROOT, env={**os.environ, "ROCM_CI_TEST_PYTHON": str(other)}) == 0
 
 
