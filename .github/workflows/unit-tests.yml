@@ -106,6 +106,7 @@ jobs:
       commit: ${{ steps.plan.outputs.commit }}
       artifact: ${{ steps.plan.outputs.artifact }}
       job-artifacts: ${{ steps.plan.outputs.job-artifacts }}
+      history-key: ${{ steps.resolve.outputs.history-key }}
     steps:
       - name: Choose the commit
         id: resolve
@@ -123,7 +124,7 @@ jobs:
         with:
           path: .rocm-ci-history
           key: ${{ steps.resolve.outputs.history-key }}
-          restore-keys: ${{ steps.resolve.outputs.history-key }}
+          restore-keys: ${{ steps.resolve.outputs.history-keys }}
       - name: Plan the jobs
         id: plan
         uses: $/actions/plan
@@ -353,6 +354,16 @@ jobs:
           pattern: ${{ needs.plan.outputs.job-artifacts }}
           path: ${{ steps.setup.outputs.inbox }}
           merge-multiple: true
+      - name: Look for a newer history
+        id: newest
+        if: always() && needs.plan.outputs.history-key
+        continue-on-error: true
+        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: .rocm-ci-history
+          key: ${{ needs.plan.outputs.history-key }}
+          restore-keys: ${{ needs.plan.outputs.history-key }}
+          lookup-only: true
       - name: Merge and judge
         id: report
         if: always()
@@ -360,6 +371,7 @@ jobs:
         with:
           settings: ${{ toJSON(inputs) }}
           record: ${{ needs.plan.outputs.record }}
+          newest-history: ${{ steps.newest.outputs.cache-matched-key }}
           job-results: >-
             plan=${{ needs.plan.result }} download=${{ job.status }}
             build=${{ needs.build.result }} build=${{ needs.build-with-login.result }}

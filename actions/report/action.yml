@@ -10,6 +10,9 @@ inputs:
   job-results:
     description: Words such as `test=success`, for the plan, build, test and after jobs and for the download.
     default: ""
+  newest-history:
+    description: The key of the branch's newest history in the cache. An older run does not replace it.
+    default: ""
   token:
     description: Posts the status if it has `statuses` write, and the comment if it has `pull-requests` write.
     default: ${{ github.token }}

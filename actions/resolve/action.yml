@@ -14,6 +14,9 @@ outputs:
   history-key:
     description: The prefix under which the cache holds the history.
     value: ${{ steps.resolve.outputs.history-key }}
+  history-keys:
+    description: That prefix, and any to fall back to, one a line.
+    value: ${{ steps.resolve.outputs.history-keys }}
 runs:
   using: composite
   steps:

@@ -1,6 +1,7 @@
 """Runs git in a checkout."""
 
 import os
+import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,10 @@ from pathlib import Path
 from rocm_ci.errors import UnsoundError
 
 _ANSWER_SECONDS = 10
+# In a project's files: it takes its version from the tags, and so needs the whole history.
+VERSION_FROM_GIT = re.compile(
+    r"(?i)setuptools[-_](scm|git)|use_scm_version|hatch[-_]vcs|versioneer|dynamic-versioning"
+)
 
 
 def git(root: Path, *arguments: str, also: int = 0, limit: float | None = None) -> str:

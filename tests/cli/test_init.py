@@ -1,11 +1,12 @@
 """`rocm-ci init`."""
 
 import subprocess
+import sys
 
 import pytest
 import yaml
 
-from rocm_ci.cli import init
+from rocm_ci.config.starter import starting_config
 from support import validator
 from support.configs import CONFIG, matrix
 from support.project import ROOT
@@ -30,7 +31,7 @@ def first_plans(project, monkeypatch):
 
     def make(files):
         monkeypatch.chdir(project.write({".github/keep": "", **files}).path)
-        return [job.plan for job in matrix(init.config(project.path)).jobs]
+        return [job.plan for job in matrix(starting_config(project.path)).jobs]
 
     return make
 
@@ -50,6 +51,11 @@ def first_plans(project, monkeypatch):
         (
             {"pyproject.toml": "[tool.ruff]", "requirements.txt": ""},
             "pip install -r requirements.txt pytest",
+            ["pytest"] * 2,
+        ),
+        (
+            {"pyproject.toml": "[project]\n[dependency-groups]\nlint = []\ntest = ['expecttest']"},
+            'pip install "pip>=25.1"  # For --group.\npip install --group test -e . pytest',
             ["pytest"] * 2,
         ),
         ({"MODULE.bazel": ""}, "", ["bazel"]),
@@ -144,6 +150,27 @@ def test_init_writes_a_caller_that_fits_the_workflow(project, tool):
     assert project.cli("plan").stdout.startswith(".github/rocm-ci.yml: 4 jobs")
     assert validator.faults(path) == []
     subprocess.run([tool("actionlint"), path], cwd=project.path, check=True)
+
+
+@pytest.mark.parametrize(("mode", "cause"), [("release", "abort"), ("asan", "heap-buffer-overflow")])
+@pytest.mark.full
+def test_a_cmake_project_keeps_its_assertions_and_takes_asan(project, tool, mode, cause):
+    program = (
+        "#include <assert.h>\n#include <stdlib.h>\nint main(int n) { assert(((char *)malloc(n))[n] == 99); }"
+    )
+    lists = "cmake_minimum_required(VERSION 3.20)\nproject(p C)\nenable_testing()\n"
+    lists += "add_executable(a a.c)\nadd_test(a a)\ntarget_compile_options(a PRIVATE -w -O0)"
+    project.write({"a.c": program, "CMakeLists.txt": lists}).cli("init")
+    project.write({CONFIG: (project.path / CONFIG).read_text().replace("[release]", "[release, asan]")})
+    path = f"{project.environment()['PATH']}:{tool('cmake').parent}"
+    done = project.cli("run", "--mode", mode, "--python", sys.executable, env={"PATH": path})
+    assert (done.code, done.red_problems) == (1, []) and cause in done.stdout.lower(), done
+
+
+def test_a_broken_pyproject_is_named_and_nothing_is_written(project):
+    done = project.write({"pyproject.toml": "[project]\nname = \n"}).cli("init")
+    assert done.code == 2 and "pyproject.toml is not TOML" in done.stderr and "line 2" in done.stderr
+    assert not (project.path / ".github").exists()
 
 
 def test_init_overwrites_nothing(project):

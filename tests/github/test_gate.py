@@ -179,6 +179,23 @@ def test_only_a_branchs_own_runs_save_its_history(new_run, project, event, ref, 
     assert (project.path / ".rocm-ci-history/history.json").exists() == saved
 
 
+@pytest.mark.parametrize(("newest", "saved"), [("", True), ("4-2", True), ("5-1", True), ("10-1", False)])
+def test_an_older_run_does_not_replace_a_newer_history(new_run, newest, saved):
+    run = new_run(5)
+    run.plan()
+    run.deliver_all()
+    assert bool(run.report(newest_history=f"rocm-ci+history-{newest}").outputs["history-key"]) == saved
+
+
+@pytest.mark.parametrize(("event", "keys"), [("push", 1), ("workflow_dispatch", 2)])
+def test_only_a_dispatch_falls_back_to_the_default_branchs_history(new_run, event, keys):
+    run = new_run(event=event)
+    run.ref = "refs/heads/release"
+    run.new_job()
+    prefixes = run.step("resolve").outputs["history-keys"].splitlines()
+    assert ["release" in prefix for prefix in prefixes] == [True, False][:keys]
+
+
 def test_the_saved_history_tells_a_pull_requests_new_failures(new_run, project):
     main = new_run()
     main.plan()

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from rocm_ci.jobs import decoders
 from rocm_ci.processes.stop import Stop
-from rocm_ci.triage import decoders
 from support.journals import Concluded, Ran, rules_of, write_job
 
 RED = [Ran(f"a.py::test_{n}", "crashed", files={"1-program.bin": b"\0fft"}) for n in range(3)]

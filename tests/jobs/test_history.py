@@ -1,12 +1,18 @@
 """Over the weeks: what is new, since when, and coverage that drains away."""
 
 import json
+import re
+import sys
+from dataclasses import replace
 from datetime import date, timedelta
 
 import pytest
 
-from rocm_ci.results.history import History
+from rocm_ci.report.trends import trends
+from rocm_ci.results.history import RECENT_RUNS, History
 from rocm_ci.triage.changes import Gate
+from rocm_ci.triage.rule_drafts import suggest_rule_for_flake
+from support.builds import configure
 from support.journals import Concluded, Ran, rules_of, write_job
 
 WAYS = {
@@ -14,12 +20,16 @@ WAYS = {
     "f": Ran("a.py::t", "failed", "E   AssertionError: wrong stride"),
     "g": Ran("a.py::t", "failed", "E   KeyError: 'other'"),
     "c": Ran("a.py::t", "crashed", "Fatal Python error: Segmentation fault"),
+    "k": Ran("a.py::t", "failed passed", "E   AssertionError: wrong stride"),
+    "n": Ran("a.py::t", ""),
+    "s": Ran("a.py::t", "skipped"),
+    "-": Ran("a.py::other"),
     "i": Ran("a.py::t", "error", "E   OSError: no", attempt={"phase": "import"}),
 }
 NEW_ONLY = Gate(fail_on="new")
 
 
-def nights(tmp_path, runs, gate=NEW_ONLY, images=()):
+def nights(tmp_path, runs, gate=NEW_ONLY, images=(), **settings):
     history = History()
     for night, tests in enumerate(runs):
         facts = {
@@ -27,7 +37,8 @@ def nights(tmp_path, runs, gate=NEW_ONLY, images=()):
             "image": dict(enumerate(images)).get(night),
             "url": "https://example.com/p",
         }
-        folder = write_job(tmp_path / str(night), [Ran("ok"), *tests], **facts)
+        stages = tests if isinstance(tests, dict) else {"unit": [Ran("ok"), *tests]}
+        folder = write_job(tmp_path / str(night), stages, mode_stages=tuple(stages), **facts, **settings)
         done = Concluded(folder, history=history, gate=gate)
         history = History.load(folder)
     return done
@@ -45,11 +56,30 @@ def nights(tmp_path, runs, gate=NEW_ONLY, images=()):
         ("fpfpf", 0),
         ("gpgpf", 1),
         ("ii", 1),
+        ("kf", 1),
+        ("kkf", 0),
+        ("fsf", 1),
+        ("fnf", 0),
+        ("f-f", 1),
+        ("fpf-f", 1),
     ],
 )
 def test_only_the_same_cause_is_old(tmp_path, story, code):
     done = nights(tmp_path, [[WAYS[letter]] for letter in story])
     assert (done.code, "old failure" in done.console) == (code, not code)
+
+
+@pytest.mark.parametrize(
+    ("base", "now", "code"), [("fp", "ff", 1), ("fp", "pf", 1), ("fg", "fg", 0), ("ps", "ps", 0)]
+)
+def test_tests_that_share_an_id_have_a_history_each(tmp_path, base, now, code):
+    runs = [[WAYS[letter] for letter in letters] for letters in (base, now)]
+    assert nights(tmp_path, runs, Gate("new", 0)).code == code
+
+
+def test_a_stage_that_the_branch_dropped_long_ago_excuses_nothing(tmp_path):
+    red = {"unit": [Ran("ok")], "old": [WAYS["f"]]}
+    assert nights(tmp_path, [red, *[[]] * RECENT_RUNS, red]).code == 1
 
 
 def test_a_run_is_never_old_by_its_own_history(tmp_path):
@@ -80,16 +110,68 @@ def test_a_cause_says_since_when_and_what_else_changed(tmp_path):
         )
 
 
+@pytest.mark.parametrize(
+    ("story", "since"), [("ppfffc", (4, 5)), ("ppffcc", (3, 4)), ("pkppffff", (3, 4)), ("pfpffff", (2, 3))]
+)
+def test_since_when_is_of_the_present_cause(tmp_path, story, since):
+    done = nights(tmp_path, [[WAYS[letter]] for letter in story])
+    assert tuple(int(commit[0]) for commit in done.results["tests"][1]["since"].values()) == since
+    assert f"Last good at {since[0]}" in done.console
+
+
+@pytest.mark.parametrize(("story", "tolerates"), [("fpfpf", True), ("fpfpc", False)])
+def test_the_rule_for_a_flaky_test_tolerates_only_what_comes_and_goes(tmp_path, story, tolerates):
+    said = {"attempt": {"message": "The kernel's stride is not the tensor's"}}
+    done = nights(tmp_path, [[replace(WAYS[letter], **said)] for letter in story])
+    assert ("tolerate: true" in trends(done.report)["flakiest"][0]["rule"]) == tolerates
+    assert "tolerate" not in suggest_rule_for_flake("a.py::t", "assert 0.51 < 0.5")
+
+
+PASSING = [Ran(f"a.py::t{n}") for n in range(20)]
+
+
+def skipping(tests, why="no GPU plugin"):
+    return [Ran(test.id, "skipped", attempt={"message": why}) for test in tests]
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        skipping([Ran("a.py")]),
+        skipping(PASSING, "known issue: no GPU plugin"),
+        {"renamed": [Ran("ok"), *skipping(PASSING)]},
+    ],
+    ids=["a whole file", "in the words of a rule", "in a renamed stage"],
+)
+@pytest.mark.parametrize("by", ["history", "baseline"])
+def test_new_skips_count_however_they_come(tmp_path, later, by):
+    done = nights(tmp_path, [PASSING, later, later], Gate(max_new_skips=19))
+    if by == "baseline":
+        done = Concluded(done.folder, baseline=tmp_path / "0", gate=Gate(max_new_skips=19))
+    assert done.code == 1 and re.search("20 tests .* now skip: .*no GPU plugin", done.results["caveats"][0])
+
+
+def test_skips_that_are_meant_or_allowed_are_not_red(tmp_path):
+    rules = rules_of(tmp_path, "- {name: k, skip: true, test: a.py}")
+    for name, settings in {"a": {"rules": rules}, "b": {"may_fail": ("unit",)}}.items():
+        runs = [PASSING, skipping(PASSING)]
+        assert nights(tmp_path / name, runs, Gate(max_new_skips=0), **settings).code == 0
+
+
+@pytest.mark.parametrize(("later", "vanished"), [({}, True), ({"renamed": PASSING}, False)])
+def test_a_dropped_stage_has_vanished_unless_its_tests_moved(tmp_path, later, vanished):
+    done = nights(tmp_path, [{"unit": [Ran("ok")], "gpu": PASSING}, {"unit": [Ran("ok")], **later}])
+    assert ("20 tests from before vanished" in done.console) == vanished
+
+
 @pytest.mark.parametrize(("most", "code"), [(None, 0), (20, 0), (19, 1)])
 def test_a_wave_of_skips_is_remembered(tmp_path, most, code):
-    passing = [Ran(f"a.py::t{n}") for n in range(20)]
-    skipping = [Ran(test.id, "skipped", attempt={"message": "no GPU plugin"}) for test in passing]
-    done = nights(tmp_path, [passing, skipping, skipping], Gate(max_new_skips=most))
+    done = nights(tmp_path, [PASSING, skipping(PASSING), skipping(PASSING)], Gate(max_new_skips=most))
     assert done.code == code and "no GPU plugin" in done.results["caveats"][-1]
 
 
 def test_a_wave_of_vanished_tests_is_only_a_caveat(tmp_path):
-    done = nights(tmp_path, [[Ran(f"a.py::t{n}") for n in range(20)], [], []], Gate(max_new_skips=0))
+    done = nights(tmp_path, [PASSING, [], []], Gate(max_new_skips=0))
     assert done.code == 0 and "20 tests from before vanished" in done.results["caveats"][-1]
 
 
@@ -104,12 +186,29 @@ def test_a_rule_expires(tmp_path, days, code, words):
     assert words in done.console and "owner blas-team" in done.console
 
 
-def test_the_flag_survives_a_rerun(project):
-    project.write(
-        {"test_a.py": "import os\ndef test_old(): assert 0\ndef test_new(): assert not os.environ.get('NEW')"}
-    )
-    project.cli("test", "--workers", 1, "--out", "main")
-    flags = ["--workers", 1, "--history", "main", "--fail-on", "new"]
-    assert project.cli("test", *flags, env={"NEW": 1}).code == 1
-    assert project.cli("rerun", "rocm-ci-results", env={"NEW": 1}).code == 1
-    assert project.cli("rerun", "rocm-ci-results").code == 0
+def test_old_failures_are_old_to_maxfail_reruns_and_later_reports(project):
+    source = """
+        import os
+        def test_old(): assert 0
+        def test_fine(): pass
+        def test_new(): assert not os.environ.get("NEW")
+    """
+    project.write({"test_a.py": source}).cli("test", "--workers", 1, "--out", "main")
+    flags = ["--workers", 1, "--history", "main", "--fail-on", "new", "--", "--maxfail", 1]
+    assert project.cli("test", *flags, env={"NEW": 1}).totals == {"failed": 2, "passed": 1}
+    assert project.cli("report", "rocm-ci-results").code == 1
+    done = project.cli("rerun", "rocm-ci-results")
+    assert (done.code, len(done.test("test_old")["attempts"])) == (0, 1)
+    assert [project.cli(command, "rocm-ci-results").code for command in ("report", "triage")] == [0, 0]
+
+
+def test_a_run_that_is_red_for_its_skips_stays_so_when_reported_again(project, tmp_path):
+    done = nights(tmp_path, [PASSING, skipping(PASSING)], Gate(), plan={"max_new_skips": 0})
+    assert [project.cli(command, done.folder).code for command in ("report", "triage")] == [1, 1]
+
+
+@pytest.mark.parametrize(("script", "code"), [("true\nsh check.sh", 0), ("sh check.sh\ntrue", 1)])
+def test_a_script_that_stopped_early_is_never_old(project, script, code):
+    configure(project, {"unit": script}, fail_on="new").write({"check.sh": "echo error: old; exit 1"})
+    project.cli("run", "--python", sys.executable, "--out", "main")
+    assert project.cli("run", "--python", sys.executable, "--history", "main").code == code

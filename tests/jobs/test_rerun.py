@@ -3,8 +3,11 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
+
+from support.builds import configure
 
 pytestmark = pytest.mark.sampled
 
@@ -185,3 +188,11 @@ def test_a_rerun_keeps_the_history_of_earlier_runs(project):
     project.cli("rerun", OUT)
     [stage] = json.loads((project.path / OUT / "history.json").read_text())["stages"]
     assert stage["tests"]["test_a.py::test"][1] == "fk"
+
+
+def test_a_rerun_says_that_it_does_not_obey_new_rules(project):
+    configure(project, {"unit": "false"}).cli("run", "--python", sys.executable)
+    project.write({".github/known-issues.yml": "- {name: k, tolerate: true, test: unit}"})
+    assert "keeps the first run's known issues" in project.cli("rerun", "rocm-ci-results").stdout
+    project.cli("run", "--python", sys.executable)
+    assert "keeps the first" not in project.cli("rerun", "rocm-ci-results").stdout

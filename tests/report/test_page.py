@@ -201,5 +201,7 @@ def test_a_history_gives_trends_a_rule_to_paste_and_since_when(show, tmp_path):
     expect(tab.locator("#trends td:nth-of-type(2)")).to_have_text(["1", "0", "0"])
     tab.locator("#trends summary", has_text=f"100%{ODD}").click()
     rules = rules_of(tmp_path, tab.locator("#trends pre").inner_text())
-    assert rules[0]["when"] == {"all": [{"test": [ODD]}, {"message": {"text": f"KeyError: {ODD}"}}]}
+    assert (rules[0]["action"], rules[0]["when"]["all"][0]) == ("tolerate", {"test": [ODD]})
+    failed = Ran(ODD, "failed", attempt={"message": f"KeyError: {ODD}"})
+    assert Concluded(write_job(tmp_path / "next", [failed], rules=rules)).code == 0
     assert rules[0]["expires"] == time.strftime("%Y-%m-%d", time.gmtime(time.time() + 30 * 86400))

@@ -30,6 +30,7 @@ KINDS = {
     "Fatal Python error: Segmentation fault": "segfault",
     "F0101 00:00:00.1 7 shape.cc:9] Check failed: rank > 0": "abort",
     "E   ModuleNotFoundError: No module named 'triton'": "import",
+    "./a: /lib/libstdc++.so.6: version `CXXABI_1.3.15' not found (required by libgtest.so)": "import",
     "E   Failed: Timeout >30.0s": "timeout",
     "RuntimeError: miopenStatusInternalError": "other",
     "INTERNAL: Failed to load HSACO: HIP_ERROR_NoBinaryForGpu": "missing-kernel",

@@ -27,7 +27,7 @@ OUTSIDE_ACTIONS = {
         "download_artifact",
         ["name", "pattern", "path", "merge-multiple", "run-id", "github-token"],
     ),
-    "actions/cache/restore": ("restore", ["path", "key", "restore-keys"]),
+    "actions/cache/restore": ("restore", ["path", "key", "restore-keys", "lookup-only"]),
     "actions/cache/save": ("save", ["path", "key"]),
 }
 
@@ -154,12 +154,14 @@ def _stand_ins(folder):
     for action, pin in set(re.findall(r"uses: (actions/\S+)@(\w+)", workflow)):
         function, inputs = OUTSIDE_ACTIONS[action]
         step = {
+            "id": "main",
             "shell": "bash",
             "env": {"INPUTS": "${{ toJSON(inputs) }}"},
             "run": f'python3 -I -S "$GITHUB_ACTION_PATH/stand_in.py" {function}',
         }
         text = {
             "inputs": {name: {"default": ""} for name in inputs},
+            "outputs": {"cache-matched-key": {"value": "${{ steps.main.outputs.cache-matched-key }}"}},
             "runs": {"using": "composite", "steps": [step]},
         }
         (folder / action).mkdir(parents=True)

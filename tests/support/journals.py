@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,16 +37,18 @@ def write_job(folder, stages, mode="py3.12", *, stage=None, during=None, **facts
     journal = Journal(folder, Execution(JobId("unit-tests", mode, tuple(stages)), new_token(mode), **facts))
     for name, tests in stages.items():
         with journal.stage(StageRecord(name, **(stage or {}).get(name, {}))):
+            seen = Counter()
             for test in tests:
-                _record(journal, test, folder)
+                _record(journal, test, (test.id, seen[test.id]), folder)
+                seen[test.id] += 1
             if during:
                 during(journal)
     journal.end()
     return folder
 
 
-def _record(journal, test, folder):
-    journal.select(test.id.partition("::")[0], [(test.id, 0, 1)])
+def _record(journal, test, key, folder):
+    journal.select(test.id.partition("::")[0], [(*key, 1)])
     for outcome in test.outcomes.split():
         attempt = Attempt(outcome, **test.attempt)
         if outcome != "passed" and test.log:
@@ -56,9 +59,9 @@ def _record(journal, test, folder):
             for name, content in test.files.items():
                 (left / name).write_bytes(content if isinstance(content, bytes) else content.encode())
             attempt.files = journal.logs.keep_files(test.id, left)
-        journal.attempt((test.id, 0), attempt)
+        journal.attempt(key, attempt)
     if test.finding:
-        journal.finding((test.id, 0), test.finding)
+        journal.finding(key, test.finding)
 
 
 def rules_of(folder, text):

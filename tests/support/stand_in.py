@@ -54,9 +54,14 @@ def save(store, run, inputs):
 
 
 def restore(store, run, inputs):
-    found = [path for path in store.glob("cache/*") if path.name.startswith(inputs["restore-keys"])]
-    for path, name in _cached(inputs) if found else ():
-        shutil.copytree(max(found, key=os.path.getmtime) / name, path, dirs_exist_ok=True)
+    stored = sorted(store.glob("cache/*"), key=os.path.getmtime, reverse=True)
+    prefixes = inputs["restore-keys"].splitlines()
+    found = next((path for prefix in prefixes for path in stored if path.name.startswith(prefix)), None)
+    if found:
+        with Path(os.environ["GITHUB_OUTPUT"]).open("a") as outputs:
+            print(f"cache-matched-key={found.name}", file=outputs)
+    for path, name in _cached(inputs) if found and inputs["lookup-only"] != "true" else ():
+        shutil.copytree(found / name, path, dirs_exist_ok=True)
 
 
 def checkout(store, run, inputs):

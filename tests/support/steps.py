@@ -153,12 +153,14 @@ class Run:
         for job in self.jobs:
             self.deliver(job, outcome)
 
-    def report(self, results="test=success"):
+    def report(self, results="test=success", **inputs):
         self.new_job()
         plan = self.planned.outputs
         self.download(plan.get("artifact"), plan.get("job-artifacts"))
         state = "failure" if self.planned.code else "success"
-        result = self.step("report", record=plan.get("record", ""), job_results=f"plan={state} {results}")
+        result = self.step(
+            "report", record=plan.get("record", ""), job_results=f"plan={state} {results}", **inputs
+        )
         self.upload(result.outputs["artifact"], result.outputs["path"])
         head = self.payload.get("pull_request", {}).get("head", {}).get("sha", self.sha)
         self.github.add_run(self.number, head, self.event)

@@ -215,3 +215,9 @@ def test_googletest_failures_are_told_apart_by_message_and_place(tmp_path):
 def test_of_equal_causes_a_crash_comes_first(tmp_path):
     done = Concluded(write_job(tmp_path, [Ran("a", "failed", "AError"), Ran("b", "crashed", "SIGSEGV")]))
     assert [cause.kind for cause in done.report.causes] == ["segfault", "other"]
+
+
+def test_the_rule_for_a_googletest_comparison_names_what_was_compared(tmp_path):
+    log = "a.cc:4: Failure\nExpected equality of these values:\n  add(2, 2)\n    Which is: 4\n  5\n"
+    [cause] = Concluded(write_job(tmp_path / "out", [Ran("Calc.Add", "failed", log)])).report.causes
+    assert 'log: "add(2, 2)"' in cause.rule

@@ -15,7 +15,7 @@ from rocm_ci.results.journal import Journal
 from rocm_ci.results.logs import FILE_LIMIT
 from rocm_ci.results.model import Execution
 from rocm_ci.results.names import wildcard
-from rocm_ci.triage import known_issues
+from rocm_ci.triage import patterns
 from rocm_ci.triage.known_issues import Rulebook
 from support.journals import Concluded, Ran, rules_of, write_job
 
@@ -147,7 +147,7 @@ def test_skipping_goes_by_id_mode_and_order(tmp_path):
 
 @pytest.mark.parametrize("condition", ["pattern: '(a+)+$'", "not: {pattern: '(a+)+$'}"])
 def test_a_runaway_pattern_is_switched_off_and_tolerates_nothing(tmp_path, monkeypatch, condition):
-    monkeypatch.setattr(known_issues, "SEARCH_SECONDS", 0.1)
+    monkeypatch.setattr(patterns, "SEARCH_SECONDS", 0.1)
     rules = f"- name: slow\n  tolerate: true\n  {condition}\n- {{name: next, log: aaa}}"
     done = run(tmp_path, rules, [Ran(f"a::t{n}", "failed", "a" * 60 + "!") for n in range(300)])
     assert (set(done.causes.values()), done.code) == ({"next"}, 1)
@@ -157,7 +157,7 @@ def test_a_runaway_pattern_is_switched_off_and_tolerates_nothing(tmp_path, monke
 
 @pytest.mark.parametrize("budget", ["TOTAL_SECONDS", "ALL_PATTERNS_SECONDS"])
 def test_a_pattern_that_is_slow_on_every_log_runs_out_of_budget(tmp_path, monkeypatch, budget):
-    monkeypatch.setattr(known_issues, budget, 0.1)
+    monkeypatch.setattr(patterns, budget, 0.1)
     done = run(
         tmp_path,
         "- {name: slow, pattern: '(a+)+$'}",

@@ -10,7 +10,7 @@ from rocm_ci.config.rules import load_rules
 from rocm_ci.errors import ExitCode
 from rocm_ci.github.log import choose_display
 from rocm_ci.jobs.combine import combine, result_folder_at
-from rocm_ci.jobs.judge import judge, load_baseline
+from rocm_ci.jobs.judge import judge, load_baseline, own_history
 from rocm_ci.report import console, data
 from rocm_ci.results.folder import is_result_folder
 from rocm_ci.results.history import History
@@ -55,7 +55,8 @@ def triage_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def triage(args: argparse.Namespace) -> int:
-    report = judge(_read(args.path, args.rules, args.jobs), processes=args.jobs)
+    history = own_history(args.path, Gate()) if is_result_folder(args.path) else None
+    report = judge(_read(args.path, args.rules, args.jobs), history=history, processes=args.jobs)
     failing = sum(len(cause.tests) for cause in report.causes)
     skipped = report.totals["skipped"]
     passing = len(report.tests) - failing - skipped

@@ -6,12 +6,14 @@ It is stored in the journal, so it never holds a secret's value, and a new field
 import json
 import shlex
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from rocm_ci.config.identity import JobId, Shard
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_NAME = "unit-tests"
+DEFAULT_RULES = Path(".github/known-issues.yml")
 
 # A rerun compares stored plans, so a field that format 1 lacks is stored only where it is set.
 _STORED_IF_SET = {

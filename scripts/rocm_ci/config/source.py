@@ -9,6 +9,7 @@ from typing import Any
 
 from rocm_ci.config import keys, yamlfile
 from rocm_ci.config.inputs import Inputs
+from rocm_ci.config.plan import DEFAULT_RULES
 from rocm_ci.config.shapes import MAX_TEXT, Section
 from rocm_ci.config.values import quoted
 from rocm_ci.config.variables import REFERENCE, references
@@ -16,7 +17,6 @@ from rocm_ci.config.yamlfile import Node
 from rocm_ci.errors import UsageError
 
 DEFAULT_CONFIG = Path(".github/rocm-ci.yml")
-DEFAULT_RULES = Path(".github/known-issues.yml")
 
 
 @dataclass(frozen=True)

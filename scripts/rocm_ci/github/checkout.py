@@ -9,7 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from rocm_ci.git import ask_git
+from rocm_ci.git import VERSION_FROM_GIT, ask_git
 from rocm_ci.github.log import annotate, inert
 from rocm_ci.processes.commands import bash, run_command
 from rocm_ci.processes.stop import Stop
@@ -26,9 +26,6 @@ _INSTALLERS = {
     **{tool: f"{tool} -y install git" for tool in ("dnf", "microdnf", "tdnf", "yum")},
     "zypper": "zypper --non-interactive install git-core",
 }
-_VERSION_FROM_GIT = re.compile(
-    r"(?i)setuptools[-_](scm|git)|use_scm_version|hatch[-_]vcs|versioneer|dynamic-versioning"
-)
 
 
 def ensure_git() -> None:
@@ -77,7 +74,7 @@ def repository_url() -> str | None:
 def fetch_depth(*folders: Path) -> int:
     """How much to fetch: the whole history, with its tags, for a project that takes its version from them."""
     files = (folder / name for folder in folders for name in ("pyproject.toml", "setup.py", "setup.cfg"))
-    if any(file.is_file() and _VERSION_FROM_GIT.search(read_log(file)) for file in files):
+    if any(file.is_file() and VERSION_FROM_GIT.search(read_log(file)) for file in files):
         return 0
     return 2 if base_branch() else 1  # With its parents, a merge tells what changed.
 

@@ -5,10 +5,10 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, TextIO
 
 from rocm_ci.display import Display
-from rocm_ci.report.live import PlainDisplay, make_display
+from rocm_ci.report.live import PlainDisplay
 from rocm_ci.scrubber import Scrubber
 from rocm_ci.text import one_line, printable
 
@@ -64,3 +64,11 @@ class ActionsDisplay(PlainDisplay):
 def choose_display(scrub: Scrubber | None = None) -> Display:
     make = ActionsDisplay if in_actions() else make_display
     return make(sys.stdout, scrub or Scrubber())
+
+
+def make_display(stream: TextIO, scrub: Scrubber | None = None) -> Display:
+    if stream.isatty() and os.environ.get("TERM") != "dumb":
+        from rocm_ci.report.terminal import TerminalDisplay  # rich is slow to import.
+
+        return TerminalDisplay(stream, scrub)
+    return PlainDisplay(stream, scrub)

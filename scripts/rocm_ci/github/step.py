@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from rocm_ci.errors import UsageError
-from rocm_ci.triage.changes import Gate
 
 # These run with a write token and secrets on behalf of a stranger's pull request.
 PRIVILEGED_EVENTS = ("pull_request_target", "workflow_run")
@@ -78,16 +77,16 @@ class Step:
         return self.event_name == "schedule" or self.ref == f"refs/heads/{default or ''}"
 
     @property
-    def gate(self) -> Gate:
+    def proposes_change(self) -> bool:
         """Old failures pass only where a change is proposed, so that the branch itself stays honestly red."""
-        return Gate() if self.event_name in ("pull_request", "merge_group") else Gate(fail_on="any")
+        return self.event_name in ("pull_request", "merge_group")
 
     @property
     def history_branch(self) -> str | None:
         """The branch whose history this run is compared with. None for the default branch."""
         base = dig(self.event, "pull_request", "base", "ref") or dig(self.event, "merge_group", "base_ref")
-        ref = base or (self.ref if self.event_name == "push" and self.ref.startswith("refs/heads/") else "")
-        branch = str(ref).removeprefix("refs/heads/")
+        on_branch = self.event_name in ("push", "workflow_dispatch") and self.ref.startswith("refs/heads/")
+        branch = str(base or (self.ref if on_branch else "")).removeprefix("refs/heads/")
         return None if branch in ("", dig(self.event, "repository", "default_branch")) else branch
 
     @cached_property

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rocm_ci.errors import UsageError
 from rocm_ci.jobs.conclude import conclude
+from rocm_ci.jobs.judge import own_history
 from rocm_ci.results.folder import REPORTS, claim, is_result_folder
 from rocm_ci.results.history import History
 from rocm_ci.results.importers.files import import_files
@@ -24,6 +25,8 @@ def combine(
     if not folders and not any(file.exists() for file in files):
         fault = "holds no results" if paths[0].exists() else "does not exist"
         raise UsageError(f"{paths[0]} {fault}. Name a result folder, a JUnit file or a crash log.")
+    if folders and not (history or baseline):
+        history = own_history(folders[0], gate)
     in_place = any(folder.resolve() == out.resolve() for folder in folders)
     if not in_place and is_result_folder(out):
         _refuse_to_clear(files, out)

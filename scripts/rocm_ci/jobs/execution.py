@@ -31,7 +31,7 @@ from rocm_ci.report.reproduce import reproduce_command
 from rocm_ci.results.history import History
 from rocm_ci.results.journal import Journal, new_token
 from rocm_ci.results.logs import logs_of
-from rocm_ci.results.model import Execution, StageRecord
+from rocm_ci.results.model import Execution, Job, StageRecord
 from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.context import CutShortError, JobFacts, Rules, StageContext
 from rocm_ci.runner.health import healthy_leases
@@ -87,7 +87,6 @@ class JobRun:
     left: dict[str, Remaining]  # The stages to run.
     wheels: Path | None = None
     red_elsewhere: Collection[str] = ()  # Stages of other jobs that hold back those that need them.
-    gate: Gate = Gate()  # noqa: RUF009 - It is a tuple.
     facts: JobFacts = field(default_factory=JobFacts)
     _dealt_by: History | None = None  # A shard's history, as its first execution had it.
 
@@ -113,7 +112,7 @@ class JobRun:
         for notice in self.plan.notices:
             self.journal.notice(notice)
         if self.history.fault:
-            self.journal.notice(f"The history was not used, which costs only speed: {self.history.fault}.")
+            self.journal.notice(f"The history was not used, so nothing counts as old: {self.history.fault}.")
         with self.display.section("Host"):
             self.display.say(describe(self.host))
             for command in [] if self.plan.standalone or self.host.simulated else smi_commands():
@@ -153,7 +152,8 @@ class JobRun:
         shell = Shell(self.display, self.stop, self.journal.scrub, Path(self.journal.execution.directory))
         with prepare(self.plan, self.journal, shell, scratch, self.wheels) as project:
             decoders = Decoders(self.journal, project.env, self.stop)
-            rules = LiveRules(self.journal, decoders)
+            passes_old = Gate().passes_old(Job(self.journal.execution))
+            rules = LiveRules(self.journal, decoders, self.history if passes_old else None)
             self.facts.judges_coverage = self._runs_whole_mode()
             for number, stage in enumerate(stages):
                 self._run_stage(stage, project, rules, scratch / str(number))
@@ -197,7 +197,7 @@ class JobRun:
     def _check_can_start(self, context: StageContext) -> None:
         stage = context.stage
         if stage.needs:
-            report = judge(self.journal.folder, history=self.history, gate=self.gate)
+            report = judge(self.journal.folder, history=self.history)
             job = next(job for job in report.jobs if job.executions[-1].token == self.journal.execution.token)
             red = red_stages(report, job).union(self.red_elsewhere)
             if needed := next(filter(red.__contains__, stage.needs), None):

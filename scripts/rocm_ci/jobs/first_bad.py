@@ -33,25 +33,27 @@ def first_bad(root: Path, good: str, bad: str, try_tree: Callable[[Path, str], O
         # Unlike `git worktree`, a clone leaves nothing in the checkout's repository.
         git(root, "clone", "-q", "--shared", "--no-checkout", str(root), str(tree))
 
-        def mark(commit: str) -> str:
+        def observe(commit: str) -> Observation:
             git(tree, "checkout", "-q", "--force", "--detach", commit)
             git(tree, "clean", "-qffdx")
-            return _MARKS.get(try_tree(tree, commit), "skip")
+            return try_tree(tree, commit)
 
-        if mark(bad) != "bad":
+        if observe(bad) != "failed alike":
             raise UnsoundError(
                 f"A clean checkout of {bad} does not fail alike. Look for files that are not committed."
             )
-        if mark(good) == "bad":
+        if (at_good := observe(good)) == "failed alike":
             raise UnsoundError(
                 f"The test fails at {good} too. Name an earlier commit, "
                 "and check that the test does not import an installed copy of the project."
             )
+        # Where one failure took the place of another, that other one is as good as a pass.
+        marks = _MARKS | ({at_good: "good"} if at_good == "failed in another way" else {})
         git(tree, "bisect", "start", "--no-checkout", bad, good)
         tried = {good, bad}
         while (commit := git(tree, "rev-parse", "BISECT_HEAD")) not in tried:
             tried.add(commit)
-            git(tree, "bisect", mark(commit), commit, also=_ONLY_SKIPPED_LEFT)
+            git(tree, "bisect", marks.get(observe(commit), "skip"), commit, also=_ONLY_SKIPPED_LEFT)
         left = git(tree, "rev-list", "refs/bisect/bad", "--not", "--glob=refs/bisect/good-*").split()
     if len(left) > 1:
         raise UnsoundError(f"Some commits could not be tested. The first bad one is among {', '.join(left)}.")

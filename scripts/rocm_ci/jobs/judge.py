@@ -9,7 +9,7 @@ from rocm_ci.results.folder import is_result_folder
 from rocm_ci.results.history import History
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Job, Results
-from rocm_ci.results.reader import read_results
+from rocm_ci.results.reader import read_executions, read_results
 from rocm_ci.triage.advice import caveats
 from rocm_ci.triage.changes import Baseline, Gate, read_baseline
 from rocm_ci.triage.report import Report, analyse
@@ -46,14 +46,20 @@ def red_stages(report: Report, job: Job) -> set[str]:
     ended = {stage.name: stage.ended for stage in job.stages}
     return {
         *(name for name in job.id.stages if not ended.get(name)),
-        *(test.stage for test in job.tests if test.red and not (test.tolerated or test.waved_through)),
+        *(test.stage for test in job.tests if test.red and not test.excused),
         *(one.stage for one in report.problems if one.red and one.job is job and one.stage),
     }
 
 
-def red_stages_of(folders: Sequence[Path], history: History, gate: Gate) -> set[str]:
+def red_stages_of(folders: Sequence[Path], history: History) -> set[str]:
     """The red stages in the result folders of one mode's other jobs, whose shards are judged together."""
     with TemporaryDirectory(prefix="rocm-ci-") as whole:
         merge(folders, Path(whole))
-        report = judge(Path(whole), history=history, gate=gate)
+        report = judge(Path(whole), history=history)
         return {stage for job in report.jobs for stage in red_stages(report, job)}
+
+
+def own_history(folder: Path, gate: Gate) -> History | None:
+    """The history that a folder's run had, where its verdict depends on one."""
+    gated = any(gate.needs_history(Job(execution)) for execution in read_executions(folder))
+    return History.used_by(folder) if gated else None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from rocm_ci.config.plan import JobPlan
+from rocm_ci.config.plan import DEFAULT_RULES, JobPlan
 from rocm_ci.config.rules import load_rules
 from rocm_ci.display import Display
 from rocm_ci.environments import wheels
@@ -30,8 +30,8 @@ from rocm_ci.results.history import History
 from rocm_ci.results.journal import JOURNAL, Journal
 from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Execution, Problem
+from rocm_ci.results.reader import read_results
 from rocm_ci.results.remaining import Remaining, continue_job, remaining
-from rocm_ci.triage.changes import Gate
 from rocm_ci.triage.report import Report
 
 
@@ -49,7 +49,7 @@ class Assignment:
     wheels: Path | None = None  # What `build` made, to install in place of building.
     rerun_of: Path | None = None  # Only what is left there runs, and `out` gets the merged whole.
     red_elsewhere: Collection[str] = ()
-    gate: Gate = Gate()  # noqa: RUF009 - It is a tuple.
+    old_is_red: bool = False  # As in `Execution`.
     base_branch: str | None = None  # Of the pull request that is tested.
     url: str | None = None  # These three are only recorded; see `Execution`.
     flags: tuple[str, ...] = ()
@@ -97,21 +97,19 @@ def run(job: Assignment, display: Display) -> Report:
         host = discover(os.environ, lambda: stop.reason)
         execution = replace(new_execution(plan, directory, host, job.attempt, job.commit), rules=rules)
         execution.flags, execution.container_options = job.flags, job.container_options
-        execution.url = job.url
+        execution.url, execution.old_is_red = job.url, job.old_is_red
         left = dict.fromkeys(execution.id.stages, Remaining())
         if job.rerun_of:
             merge([job.rerun_of], out, lambda found: found.planned == plan.job_id())
-            earlier = judge(out)
+            earlier = judge(out, history=history)
             for same in earlier.jobs[:1]:
                 continue_job(same, execution)
                 left = remaining(same, earlier)
         if not left:
-            return conclude(out, history=history, gate=job.gate)
+            return conclude(out, history=history)
         journal = Journal(out, execution, scrubber())
         handed = job.wheels and job.wheels.absolute()
-        started = JobRun(
-            plan, host, journal, display, stop, history, left, handed, job.red_elsewhere, job.gate
-        )
+        started = JobRun(plan, host, journal, display, stop, history, left, handed, job.red_elsewhere)
         started.facts.changed_files = changed_files(Path(execution.repository), job.base_branch)
         return _conclude(out, [started], _run_one(started), history)
 
@@ -121,13 +119,14 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
     if is_being_written(source):
         raise UsageError(f"a run is still writing to {source}. Wait for it to end.")
     source, out = source.absolute(), out.absolute()
-    earlier = judge(source)
+    results = read_results(source)
+    past = History.load(history) if history else History.load(source).before(results)
+    earlier = judge(results, history=past)
     work = [
         (job, plan_of(job.first, source), left)
         for job in earlier.jobs
         if job.first.plan and (left := remaining(job, earlier))
     ]
-    past = History.load(history) if history else History.load(source).before(earlier)
     in_place = out.exists() and out.samefile(source)
     with Stop() as stop, claim(out, keep=in_place):
         if not in_place:
@@ -139,10 +138,24 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
             host, attempt = discover(os.environ, lambda: stop.reason), job.executions[-1].id.attempt + 1
             execution = new_execution(plan, directory_of(job.first, start).resolve(), host, attempt, None)
             execution.rules = job.first.rules
+            if _rules_have_changed(plan, execution):
+                display.say(
+                    "Note: a rerun keeps the first run's known issues, and those have changed "
+                    "since. A new run obeys the new ones, and `rocm-ci triage --rules` tries them."
+                )
             continue_job(job, execution)
             runs.append(JobRun(plan, host, Journal(out, execution, scrubber()), display, stop, past, left))
             unwritten += _run_one(runs[-1])
         return _conclude(out, runs, unwritten, past)
+
+
+def _rules_have_changed(plan: JobPlan, execution: Execution) -> bool:
+    name = plan.known_issues or (None if plan.standalone else DEFAULT_RULES)
+    try:
+        file = Path(execution.directory, name or "")
+        return file.is_file() and load_rules(file) != execution.rules
+    except UsageError:
+        return True
 
 
 def _run_one(started: JobRun) -> list[Problem]:
@@ -157,8 +170,7 @@ def _run_one(started: JobRun) -> list[Problem]:
 def _conclude(out: Path, runs: Sequence[JobRun], unwritten: list[Problem], history: History) -> Report:
     """Writes the reports, and the JUnit files that the stages' own arguments ask for."""
     directory = Path(runs[-1].journal.execution.directory if runs else "")
-    gate = runs[-1].gate if runs else Gate()
-    report = conclude(out, history=history, gate=gate, problems=unwritten, directory=directory)
+    report = conclude(out, history=history, problems=unwritten, directory=directory)
     for started in runs:
         report.misused |= started.facts.misused and started.plan.standalone
         for path in set(started.facts.junit_paths.values()):

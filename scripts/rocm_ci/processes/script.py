@@ -13,8 +13,8 @@ _SPELLING = re.compile(r"[\s\\]|1(?=>)")  # bash prints a command back in its ow
 
 
 class Script:
-    def __init__(self, text: str, trace: Path | None) -> None:
-        """Takes the file in which to note each command. Without one, the script runs unwatched."""
+    def __init__(self, text: str, trace: Path) -> None:
+        """Takes the file in which to note each command. A script of one command needs none."""
         self._text = text
         self._body = text.replace("\\\n", " ")
         while closing := _ONLY_CLOSES.search(self._body):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rocm_ci.report import wording
+from rocm_ci.report.reproduce import reproduce
 from rocm_ci.results.model import OUTCOMES
 from rocm_ci.text import one_line, printable
 from rocm_ci.triage.causes import Cause
@@ -35,10 +36,9 @@ def final_summary(report: Report) -> str:
 
 def triage_summary(report: Report, passing: int, failing: int) -> str:
     skipped = [f"Skipped: {report.totals['skipped']}"] if report.totals["skipped"] else []
-    listings = wording.listings(report, ENTRIES_SHOWN)
     blocks = [
         _causes(report, len(report.causes), with_rules=True),
-        *(_listing(found) for found in listings if found.title.startswith(("Tolerated", "Rules"))),
+        *map(_listing, wording.listings(report, ENTRIES_SHOWN, of_rules=True)),
         _problems(report),
         [*map(one_line, report.caveats), *skipped, f"Passing: {passing}", f"Failing: {failing}"],
     ]
@@ -67,8 +67,10 @@ def _cause(report: Report, cause: Cause, with_rule: bool) -> Iterator[str]:
         *map(one_line, ids[:TESTS_SHOWN]),
         *([f"and {len(ids) - TESTS_SHOWN:,} more"] if len(ids) > TESTS_SHOWN else []),
     ]
+    if cause.blocks and not with_rule and (command := reproduce(cause.tests[0])):
+        details += f"Reproduce: {command[:2000]}".split("\n")
     if with_rule and cause.rule:
-        details += ["As a known issue:", *(f"  {line}" for line in cause.rule.split("\n"))]
+        details += [wording.AS_A_RULE, *(f"  {line}" for line in cause.rule.split("\n"))]
     yield from (f"        {line}" for line in details)
 
 

@@ -1,11 +1,10 @@
 """Shows a running job in plain lines, for logs. `terminal` adds a live bar."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from rocm_ci.display import Display, Progress
+from rocm_ci.display import Progress
 from rocm_ci.scrubber import Scrubber
 from rocm_ci.text import one_line, printable
 from rocm_ci.words import duration
@@ -64,11 +63,3 @@ class PlainDisplay:
         with suppress(OSError):  # A closed pipe or a full disk under the log must not cost the results.
             self._stream.write(text)
             self._stream.flush()
-
-
-def make_display(stream: TextIO, scrub: Scrubber | None = None) -> Display:
-    if stream.isatty() and os.environ.get("TERM") != "dumb":
-        from rocm_ci.report.terminal import TerminalDisplay  # rich is slow to import.
-
-        return TerminalDisplay(stream, scrub)
-    return PlainDisplay(stream, scrub)

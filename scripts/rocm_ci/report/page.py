@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rocm_ci.report import wording
-from rocm_ci.report.reproduce import explain_command, reproduce, template
+from rocm_ci.report.reproduce import explain_command, reproduce, suggests_pollution, template
 from rocm_ci.report.trends import trends
 from rocm_ci.results.model import OUTCOMES, RED, Attempt, Execution, Job, TestResult
 from rocm_ci.text import clip, printable
@@ -159,7 +159,7 @@ def _results(report: Report) -> dict[str, Any]:
         number: {
             "new": id(test) in new,
             "command": command(test),
-            "explain": explain_command(test, report.folder),
+            "explain": explain_command(test, report.folder) if suggests_pollution(test) else "",
             "cause": causes.get(test.cause or ""),
             "finding": wording.finding(report, test),
             "tolerated": test.tolerated,

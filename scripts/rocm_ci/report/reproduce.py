@@ -53,14 +53,18 @@ def _in_container(image: str, options: tuple[str, ...]) -> str:
     return f'docker run --rm{given} -v "$PWD:/src" -w /src --entrypoint "" {_quote(image)}'
 
 
-def explain_command(test: TestResult, folder: Path) -> str:
-    """The command that looks for the tests which broke this one. Empty if its retries suggest none."""
-    if not test.finding or test.finding.kind != "passed in a fresh process":
-        return ""
+def suggests_pollution(test: TestResult) -> bool:
+    """Whether its retries suggest that an earlier test broke it, which `explain` can find."""
+    return bool(test.finding and test.finding.kind == "passed in a fresh process")
+
+
+def explain_command(test: TestResult, folder: Path, good: str | None = None) -> str:
+    """The command that experiments on a test, and with `good` looks for its first bad commit."""
     root, folder = test.job.first.directory, folder.absolute()
     results = str(folder.relative_to(root)) if root and folder.is_relative_to(root) else "RESULTS"
     joint = "=" if test.id.startswith("-") else " "
-    return f"rocm-ci explain {_quote(results)} --test{joint}{_quote(test.id, one_line=True)}"
+    command = f"rocm-ci explain {_quote(results)} --test{joint}{_quote(test.id, one_line=True)}"
+    return f"{command} --good {_quote(good, one_line=True)}" if good else command
 
 
 def _reads_as_itself(name: str) -> bool:

@@ -1,20 +1,15 @@
 """What the page shows of the history: the totals of each run, and the flakiest tests."""
 
-import json
-import re
-from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from rocm_ci.results.history import History, PastRun, flake_rate
+from rocm_ci.results.history import History, PastRun, flake_rate, id_in, name_of
 from rocm_ci.results.model import FAILURES
 from rocm_ci.text import one_line
+from rocm_ci.triage.changes import address
 from rocm_ci.triage.report import Report
+from rocm_ci.triage.rule_drafts import suggest_rule_for_flake
 
 FLAKIEST = 10
-RULE_DAYS = 30
-LONGEST_QUOTE = 120
-
-_CHANGING = re.compile(r"0x[0-9a-fA-F]+|\d+\.\d+|\d{4,}|…")  # Addresses, measurements, ids and cuts.
 
 
 def trends(report: Report) -> dict[str, Any] | None:
@@ -50,40 +45,21 @@ def _flakiest(report: Report, history: History) -> list[dict[str, Any]]:
         worst.setdefault(name, (rate, place))
         if len(worst) == FLAKIEST:
             break
+    # A failure that has not come and gone may be another bug, which no rule should be offered for.
+    recurring = report.changes.flaky if report.changes else set()
     messages = {
-        test.id: attempt.message
+        name_of(test): attempt.message
         for test in report.tests
-        if test.id in worst
+        if name_of(test) in worst and (test.outcome == "flaky" or address(test) in recurring)
         for attempt in test.attempts
         if attempt.outcome in FAILURES and attempt.message
     }
     return [
         {
-            "id": one_line(name, 2000),
+            "id": one_line(id_in(name), 2000),
             "rate": rate,
             "place": place,
-            "rule": _rule(name, messages.get(name, "")),
+            "rule": suggest_rule_for_flake(id_in(name), messages.get(name, "")),
         }
         for name, (rate, place) in worst.items()
     ]
-
-
-def _rule(test_id: str, message: str) -> str:
-    steady = (part.strip() for part in _CHANGING.split(message))
-    quote = max(steady, key=len)[:LONGEST_QUOTE]
-    expires = datetime.now(timezone.utc).date() + timedelta(RULE_DAYS)
-    return "\n".join(
-        [
-            f"- name: {_quoted(one_line(f'Flaky: {test_id}', 200))}",
-            f"  test: {_quoted(test_id)}",
-            # Without its text, a rule would tolerate any other fault of the test too.
-            *([f"  message: {_quoted(quote)}", "  tolerate: true"] if quote else []),
-            f"  expires: {expires}",
-        ]
-    )
-
-
-def _quoted(text: str) -> str:
-    """As a YAML string."""
-    escaped = json.dumps(text, ensure_ascii=False)
-    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in escaped)

@@ -1,21 +1,23 @@
 """The sentences and lists that the terminal, the summary and the page share. All of it is plain text."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from rocm_ci.report.reproduce import explain_command
+from rocm_ci.config.plan import DEFAULT_RULES
+from rocm_ci.report.reproduce import explain_command, suggests_pollution
 from rocm_ci.results.model import FAILURES, OUTCOMES, RED, Notice, Problem, TestResult
 from rocm_ci.text import one_line
 from rocm_ci.triage.causes import Cause
-from rocm_ci.triage.changes import TestAddress, differences
+from rocm_ci.triage.changes import TestAddress, address, differences
 from rocm_ci.triage.report import Report
 from rocm_ci.words import count, duration
 
 _RED_FIRST = sorted(OUTCOMES, key=lambda outcome: outcome not in RED)
 _NEIGHBOURS_NAMED = 3
+
+AS_A_RULE = f"As a known issue, for {DEFAULT_RULES}. To let it pass, add `tolerate: true`:"
 
 
 class ReportList(NamedTuple):
@@ -92,7 +94,7 @@ def arrival(report: Report, cause: Cause) -> Arrival | None:
         return None
     (good, bad), test = cause.since
     rate = report.flake_rate(test)
-    if rate and not cause.new:
+    if rate and report.changes and address(test) in report.changes.flaky and not cause.new:
         return Arrival(f"It comes and goes: flaky in {rate:.0%} of its recent runs.", None, None)
     changed = differences(good, bad, [test.mode])
     also = f" Between those runs, this changed too: {'; '.join(changed)}." * bool(changed)
@@ -108,7 +110,7 @@ def arrival(report: Report, cause: Cause) -> Arrival | None:
     return Arrival(
         f"Last good at {good.commit[:10]}, first bad at {bad.commit[:10]}.{also}",
         home and f"{home}/compare/{quote(good.commit)}...{quote(bad.commit)}",
-        shlex.join(["rocm-ci", "explain", str(report.folder.name), "--test", test.id, "--good", good.commit]),
+        explain_command(test, report.folder, good.commit),
     )
 
 
@@ -161,8 +163,8 @@ def finding(report: Report, test: TestResult) -> str:
     return " ".join(f"{one_line(part, 600).rstrip('.')}." for part in parts if part)
 
 
-def listings(report: Report, limit: int) -> list[ReportList]:
-    """The lists of tests, files and rules that are not empty, each with at most `limit` entries."""
+def listings(report: Report, limit: int, of_rules: bool = False) -> list[ReportList]:
+    """The lists of tests, files and rules, or just `of_rules`. None is empty, or longer than `limit`."""
     found = []
     several = len(report.by_stage) > 1
 
@@ -186,16 +188,17 @@ def listings(report: Report, limit: int) -> list[ReportList]:
         add(f"Fixed {since}", changes.fixed, entry)
         add(f"Vanished {since}", changes.vanished, entry)
         add(f"Newly skipped {since}", skipped, lambda test: entry(test, test.attempts[-1].message))
+    rules = len(found)
     add("Tolerated tests that now pass", report.tolerated_but_passing, lambda pair: entry(*pair))
     add("Rules that matched nothing", report.unused_rules, lambda name: (name, ""))
-    return found
+    return found[rules:] if of_rules else found
 
 
 def _retries(report: Report, test: TestResult) -> str:
     """Words for what retries showed. For a reproducible failure, the tests around it are beside the point."""
     found = test.finding
-    if command := explain_command(test, report.folder):
-        return f"{finding(report, test)} To find out why: `{command}`"
+    if suggests_pollution(test):
+        return f"{finding(report, test)} To find out why: `{explain_command(test, report.folder)}`"
     return (
         f"reproducible: {found.message}" if found and found.kind == "reproducible" else finding(report, test)
     )

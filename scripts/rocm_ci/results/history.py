@@ -5,6 +5,7 @@ Every key but `stages` and their `tests` is optional, and a release that does no
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -14,13 +15,31 @@ from typing import NamedTuple
 import msgspec
 
 from rocm_ci.results.model import FORMAT, Results, Seconds, TestResult
+from rocm_ci.results.reader import read_results
 
 RECENT_RUNS = 20  # Of each test.
 KEPT_RUNS = 200
 MAX_TESTS = 600_000
 MAX_BYTES = 256 * 2**20
 
+KEY_JOINT = "+"  # Between the hashes of a cause's key, one for each fault.
+_GONE = "gone"  # In place of the keys of a test that its stage no longer has.
+
 _LETTERS = {"passed": "p", "xpassed": "p", "xfailed": "p", "skipped": "s", "flaky": "k"}
+
+
+def is_within(key: str | None, earlier: str | None) -> bool:
+    """Whether every fault of one key is among those of an earlier key."""
+    return bool(key and earlier and set(key.split(KEY_JOINT)) <= set(earlier.split(KEY_JOINT)))
+
+
+def name_of(test: TestResult) -> str:
+    """A test's name in its stage's history: its id, and on a second line its occurrence, if it has one."""
+    return f"{test.id}\n{test.occurrence}" if test.occurrence else test.id
+
+
+def id_in(name: str) -> str:
+    return re.sub(r"\n\d+\Z", "", name)
 
 
 class Past(NamedTuple):
@@ -83,37 +102,48 @@ class StagePast:
     runs: list[int] = field(default_factory=list)  # The numbers of its last two.
     workers: tuple[int, bool] | None = None  # What `auto` came to, and whether it had settled.
 
-    def lapse(self, test_id: str) -> Lapse:
-        past = self.tests.get(test_id)
+    def lapse(self, name: str) -> Lapse:
+        past = self.tests.get(name)
         passed = past and past.outcomes[-1:] in "pk" and self.runs
-        return self.lapses.get(test_id) or Lapse(self.runs[-1] if passed else None, None)
+        return self.lapses.get(name) or Lapse(self.runs[-1] if passed else None, None)
 
-    def comes_and_goes(self, test_id: str, cause: str | None) -> bool:
-        """Whether it has been red with this cause at two separate times."""
-        keys = self.causes.get(test_id, ())
-        letters = self.tests[test_id].outcomes[-len(keys) :] if keys else ""
-        marks = "".join("x" if key == cause else letter for key, letter in zip(keys, letters, strict=False))
-        return bool(re.search("x.*[pk].*x", marks))
+    def last_cause(self, name: str) -> str | None:
+        return self.causes.get(name, [""])[-1] or None
 
-    def added(self, tests: list[TestResult], run: int) -> "StagePast":
+    def comes_and_goes(self, name: str, cause: str | None) -> bool:
+        """Whether it has failed with this cause at two separate times, with a pass between."""
+        keys = self.causes.get(name, ())
+        letters = self.tests[name].outcomes[-len(keys) :] if keys else ""
+        marks = ("x" * is_within(cause, key) + letter for key, letter in zip(keys, letters, strict=False))
+        return bool(re.search("x.*[pk].*x", "".join(marks)))
+
+    def lapse_with(self, name: str, cause: str | None, run: int) -> Lapse:
+        """The lapse of a test that is red in this run. A new cause began now, even if the test was red."""
+        earlier = self.last_cause(name)
+        if self.runs and earlier not in (None, _GONE) and not is_within(cause, earlier):
+            return Lapse(self.runs[-1], run)
+        last_good, first_bad = self.lapse(name)
+        return Lapse(last_good, first_bad or run)
+
+    def added(self, tests: list[TestResult], run: int, is_whole: bool) -> "StagePast":
+        """With `is_whole`, the stage has no other tests than these."""
         new = replace(self, tests={}, causes=dict(self.causes), lapses={}, runs=[*self.runs[-1:], run])
         for test in tests:
-            name, last = test.id, test.attempts[-1]
-            if name in new.tests and not test.red:
-                continue  # Of tests that share an id, a red one speaks for all.
+            name, last = name_of(test), test.attempts[-1]
             past = self.tests.get(name) or Past(None, "")
             seconds = past.seconds if last.outcome in ("crashed", "timeout") else round(last.seconds, 4)
             letter = _LETTERS.get(test.outcome, "f")
             new.tests[name] = Past(seconds, past.outcomes[1 - RECENT_RUNS :] + letter)
             if test.cause_key or name in self.causes:
                 new.causes[name] = [*self.causes.get(name, ())[1 - RECENT_RUNS :], test.cause_key or ""]
-            if letter in "fs":
-                lapse = self.lapse(name)
-                new.lapses[name] = lapse._replace(
-                    first_bad=lapse.first_bad or (run if letter == "f" else None)
-                )
+            if letter == "f":
+                new.lapses[name] = self.lapse_with(name, test.cause_key, run)
+            elif letter == "s":
+                new.lapses[name] = self.lapse(name)
         for name in (name for name in self.tests if name not in new.tests):
             new.lapses[name] = self.lapse(name)
+            if is_whole and name in self.causes:
+                new.causes[name] = [_GONE]
         new.tests |= {name: past for name, past in self.tests.items() if name not in new.tests}
         return new
 
@@ -125,7 +155,7 @@ class StagePast:
             lapses=dict(self.lapses),
             runs=self.runs[:-1],
         )
-        for name in {test.id for test in tests} & self.tests.keys():
+        for name in set(map(name_of, tests)) & self.tests.keys():
             past = old.tests.pop(name)
             if past.outcomes[:-1]:
                 old.tests[name] = Past(past.seconds, past.outcomes[:-1])
@@ -173,6 +203,13 @@ class History:
         except (ValueError, TypeError, KeyError, RecursionError):
             return cls(fault=f"{path} is damaged")
 
+    @classmethod
+    def used_by(cls, folder: Path) -> "History":
+        """The history that a folder's run was compared with. Empty if its file does not tell."""
+        history = cls.load(folder)
+        results = read_results(folder) if history.latest else None
+        return history.before(results) if results and history.holds(results) else cls()
+
     @property
     def latest(self) -> PastRun | None:
         return next(reversed(self.runs.values()), None)
@@ -187,8 +224,9 @@ class History:
     def updated(self, results: Results) -> "History":
         """The history with these judged results added. Past the size limit, the oldest tests go."""
         run = PastRun.of(results, self.latest.number + 1 if self.latest else 1)
+        whole = whole_stages(results)
         fresh = {
-            key: (self.stages.get(key) or StagePast(*key)).added(tests, run.number)
+            key: (self.stages.get(key) or StagePast(*key)).added(tests, run.number, key in whole)
             for key, tests in _by_stage(results).items()
         }
         for job in results.jobs:
@@ -229,7 +267,7 @@ class History:
 
     def recent(self, test: TestResult) -> str | None:
         stage = self.stages.get((test.job.id.mode, test.stage))
-        past = stage.tests.get(test.id) if stage else None
+        past = stage.tests.get(name_of(test)) if stage else None
         return past.outcomes if past else None
 
     def flake_rate(self, test: TestResult) -> float | None:
@@ -242,6 +280,19 @@ def flake_rate(outcomes: str) -> float | None:
     runs = outcomes.replace("s", "")
     bad = runs.count("k") + (runs.count("f") if "f" in runs and re.search("f[pk]+f", runs) else 0)
     return bad / len(runs) if runs else None
+
+
+def whole_stages(results: Results) -> set[tuple[str, str]]:
+    """The modes and stages of which these results have every test, each with an outcome."""
+    unfinished = {(test.mode, test.stage) for test in results.tests if test.outcome == "not-run"}
+    shards = Counter((job.id.mode, stage) for job in results.jobs for stage in job.id.stages)
+    return {
+        (job.id.mode, stage)
+        for job in results.jobs
+        for stage in job.id.stages
+        if not (job.first.plan or {}).get("only")
+        and (not job.id.shard or shards[job.id.mode, stage] >= job.id.shard.of)
+    } - unfinished
 
 
 def _by_stage(results: Results) -> dict[tuple[str, str], list[TestResult]]:

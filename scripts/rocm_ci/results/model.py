@@ -65,6 +65,7 @@ class Attempt:
     faults: tuple[Fault, ...] = ()  # Empty where its one fault has the attempt's own message and log.
     status: int | None = None  # The exit status of the program that ran this case, if it is known.
     lazy: bool = False  # Its worker had imported only the files that it was handed.
+    script_unfinished: bool = False  # The script of its stage stopped before its last command.
 
     @property
     def all_faults(self) -> tuple[Fault, ...]:
@@ -140,6 +141,7 @@ class Execution:
     flaky_is_red: bool = False
     allow_failure: bool = False
     may_fail: tuple[str, ...] = ()  # The stages that are allowed to fail by themselves.
+    old_is_red: bool = False  # It tests a branch itself, so `fail-on: new` does not apply.
     partial: str | None = None  # Why this can never be a gate's verdict.
     # Filled in as the job's later records are read.
     stages: list[StageRecord] = field(default_factory=list)
@@ -191,7 +193,7 @@ class TestResult:
     owed: bool = False  # Its result proves too little, as when its fixture was never torn down.
     # Filled in by triage.
     cause: str | None = None
-    cause_key: str | None = None  # The same from run to run, while its faults keep their kinds and places.
+    cause_key: str | None = None  # The same from run to run, while it fails in the same way.
     tolerated: bool = False
     waved_through: bool = False  # It is an old failure, and only new ones fail the check.
     waived: bool = False  # Rules ask to tolerate all its faults, even if they may not.
@@ -214,13 +216,14 @@ class TestResult:
         return attempt.phase in ("import", "unfinished") or (is_program and attempt.outcome != "failed")
 
     @property
+    def excused(self) -> bool:
+        """Whether rules tolerate its failure, or the gate passes it as old."""
+        return self.tolerated or self.waved_through
+
+    @property
     def blocks(self) -> bool:
         """Whether it fails the check."""
-        return (
-            self.red
-            and not (self.tolerated or self.waved_through)
-            and not self.job.allows_failure(self.stage)
-        )
+        return self.red and not self.excused and not self.job.allows_failure(self.stage)
 
     @property
     def decisive(self) -> Attempt | None:

@@ -72,3 +72,11 @@ def wildcard(pattern: str) -> Callable[[str], bool]:
         return text.endswith(last, position)
 
     return matches
+
+
+def parents(test_id: str) -> Iterable[str]:
+    """The folders, the file and the classes that a test lies in, outermost first."""
+    path, *names = test_id.partition("[")[0].split("::")
+    folders = path.split("/")
+    yield from ("/".join(folders[:depth]) for depth in range(1, len(folders) + 1))
+    yield from ("::".join([path, *names[:depth]]) for depth in range(1, len(names)))

@@ -26,7 +26,7 @@ def remaining(job: Job, results: Results) -> dict[str, Remaining]:
         tests = [test for test in job.tests if test.stage == name]
         listed = {(test.id, test.occurrence): test for test in tests if not test.unreached}
         red = {key for key, test in listed.items() if test.outcome in RED}
-        due = {key for key, test in listed.items() if test.owed or (key in red and not test.tolerated)}
+        due = {key for key, test in listed.items() if test.owed or (key in red and not test.excused)}
         begun = not all(record.skipped for record in records)
         # A shard keeps the tests that it was dealt: another history would deal it others.
         dealt = set(listed) if listed and any(record.collection for record in records) else None
@@ -59,7 +59,7 @@ def can_continue(results: Results) -> bool:
 def continue_job(job: Job, rerun: Execution) -> None:
     """Makes `rerun` the job's next execution."""
     rerun.continues, rerun.hash_seed = job.executions[-1].token, job.first.hash_seed
-    rerun.seed = job.first.seed
+    rerun.seed, rerun.old_is_red = job.first.seed, job.first.old_is_red
     rerun.partial = _difference(job.first, rerun)
 
 

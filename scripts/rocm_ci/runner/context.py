@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from rocm_ci.config.plan import JobPlan, Stage
-from rocm_ci.config.variables import expand
+from rocm_ci.config.variables import expand, fill
 from rocm_ci.display import Display
 from rocm_ci.environments.environment import Environment
 from rocm_ci.errors import UnsoundError
@@ -22,7 +22,7 @@ from rocm_ci.gpus.topology import Host
 from rocm_ci.processes.stop import Stop
 from rocm_ci.results.history import History
 from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import Attempt
+from rocm_ci.results.model import Attempt, TestKey
 from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.resets import Resets
 from rocm_ci.scheduling.time_limits import LimitSettings
@@ -47,7 +47,7 @@ class CutShortError(UnsoundError):
 
 
 class Rules(Protocol):
-    """The judgements that running needs of the known issues."""
+    """The judgements that running needs of the known issues and the history."""
 
     may_skip: bool
     may_tolerate: bool
@@ -57,6 +57,9 @@ class Rules(Protocol):
 
     def tolerates(self, stage: str, test_id: str, attempt: Attempt) -> bool:
         """Whether rules cover every fault of an attempt whose logs are saved."""
+
+    def passes_as_old(self, stage: str, test: TestKey, attempt: Attempt) -> bool:
+        """Whether `fail-on: new` lets such a failed attempt pass."""
 
 
 @dataclass
@@ -111,6 +114,11 @@ class StageContext:
     def directory(self) -> Path:
         """Where the stage's processes run."""
         return Path(os.path.realpath(Path(self.journal.execution.directory, self.stage.directory)))
+
+    @property
+    def paths(self) -> list[str]:
+        """The stage's folder or patterns, with their variables filled in. An unset one stays, to be named."""
+        return [fill(path, self.variables(""), keep_unset=True) for path in self.stage.paths]
 
     def limits(self, flag: float | None, stage: float | None) -> LimitSettings:
         """The tests' time limits. A rerun gives those that were cut short their full time."""

@@ -77,6 +77,7 @@ class Program:
                         ending.status,
                     )
                     attempt.conclusive, attempt.bystander = reported, ending.bystander
+                    attempt.script_unfinished = ending.script_unfinished
                     if files_are_shared:
                         attempt.faults = tuple(replace(one, own_files=False) for one in attempt.all_faults)
                 self._journal.attempt(key, attempt)

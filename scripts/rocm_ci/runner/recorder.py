@@ -101,6 +101,8 @@ class Recorder:
             may_rerun=ending.may_rerun and not hopeless,
             lethal=_lethal_cause(attempt, signature),
             tolerated=failed and self._tolerates(trial, {trial.case.key: [attempt]}),
+            old=failed
+            and self._context.rules.passes_as_old(self._context.stage.name, trial.case.key, attempt),
             reason=(attempt.message or attempt.outcome) if doubtful else "",
             absent=doubtful and ending.absent,
             began=attempt.phase != "setup",

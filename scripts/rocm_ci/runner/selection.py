@@ -1,14 +1,14 @@
 """From the tests that a stage has to those that this job must run: only, exclude, shard, rerun and skip."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import groupby
 
 from rocm_ci.results.completeness import add_to_digest
 from rocm_ci.results.journal import Selected
 from rocm_ci.results.model import Attempt, TestKey
-from rocm_ci.results.names import covering
+from rocm_ci.results.names import covering, parents
 from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.context import StageContext
 from rocm_ci.scheduling.cases import Case, cut, shard_of, units_of, weigh
@@ -134,17 +134,10 @@ def _clear_mended(context: StageContext, listing: Listing) -> None:
         return
     ids = {case.key[0] for case in listing.cases}
     mended = (
-        {parent for test_id in ids for parent in _parents(test_id)}
+        {parent for test_id in ids for parent in parents(test_id)}
         - ids
         - {one.id for one in listing.unlisted}
     )
     for key in sorted(context.left.red):
         if key[0] in mended:
             context.journal.attempt(key, Attempt("passed", phase="import"))
-
-
-def _parents(test_id: str) -> Iterable[str]:
-    path, *names = test_id.partition("[")[0].split("::")
-    folders = path.split("/")
-    yield from ("/".join(folders[:depth]) for depth in range(1, len(folders) + 1))
-    yield from ("::".join([path, *names[:depth]]) for depth in range(1, len(names)))

@@ -82,7 +82,7 @@ class Ledger:
         if retried and (due := self.retries.after_failure(trial, facts, self._scene(slot))):
             self._line_up_retry(slot, due, facts)
         else:
-            self._settle(case, failed, facts.tolerated)
+            self._settle(case, failed, facts.tolerated or facts.old)
 
     def _judge_card(self, slot: Slot, trial: Trial, facts: AttemptFacts) -> None:
         if not trial.is_first and not trial.serves:
@@ -106,10 +106,10 @@ class Ledger:
             self._probing.add(card)
             self._commands.append(Probe(card))
 
-    def _settle(self, case: Case, failed: bool, tolerated: bool = False) -> None:
+    def _settle(self, case: Case, failed: bool, excused: bool = False) -> None:
         assert self.unsettled
         self.unsettled -= 1
-        self._failures += failed and not tolerated
+        self._failures += failed and not excused
         self.halted |= 0 < self._policy.maxfail <= self._failures
         self._commands.append(Settle(case, failed))
 

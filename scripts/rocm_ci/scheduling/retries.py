@@ -20,6 +20,7 @@ class AttemptFacts(NamedTuple):
     spoiled: bool = False  # Its process is dead or poisoned.
     may_rerun: bool = True
     tolerated: bool = False  # Known issues cover its faults.
+    old: bool = False  # It fails as on the base branch, which the gate lets pass.
     reason: str = ""  # Why it was not run.
     absent: bool = False  # This worker does not have the test.
     began: bool = True  # It got past its set-up.

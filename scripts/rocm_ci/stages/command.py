@@ -72,10 +72,7 @@ class _CommandWorker(Launcher):
     def attempt(self, order: Run) -> Steps:
         context, stage, env = self.context, self.context.stage, self.environment()
         self._junit = Outputs(stage.junit, env, context.directory)
-        # Without a rule that tolerates, a script that stopped early is red for the failure that stopped it.
-        self._script = Script(
-            stage.command, self.test_dir.parent / "trace" if context.rules.may_tolerate else None
-        )
+        self._script = Script(stage.command, self.test_dir.parent / "trace")
         process = self.launch(self._script.argv(), env)
         while not process.finished():
             if lines := self.output.new_lines():
@@ -116,7 +113,9 @@ class _CommandWorker(Launcher):
         elif process.status != 0:
             said.outcome = "failed"
             said.message = f"The command {how}: {decisive_line(context.journal.scrub(output))}".rstrip(": ")
-            if self._script.stopped_early():
+            said.script_unfinished = self._script.stopped_early()
+            # Without a rule that tolerates, it is red for the failure that stopped it, and needs no entry.
+            if said.script_unfinished and context.rules.may_tolerate:
                 said.phase = "unfinished"
                 said.message = f"The script stopped before its end. {said.message}"
         said.status = process.status

@@ -28,7 +28,7 @@ class ScriptsExecutor(LaunchingExecutor):
 
 def _find(context: StageContext) -> list[str]:
     directory, paths = context.directory, list[str]()
-    for pattern in context.stage.paths:
+    for pattern in context.paths:
         matches = glob.glob(pattern, root_dir=directory, recursive=True)  # noqa: PTH207 - It may be absolute.
         files = sorted(os.path.normpath(path) for path in matches if not (directory / path).is_dir())
         if not files and not context.stage.allow_empty:

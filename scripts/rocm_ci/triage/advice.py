@@ -8,6 +8,7 @@ from rocm_ci.results.model import (
     FAILURES,
     GPU_TIME_USES,
     IMPORTED,
+    Attempt,
     Execution,
     Notice,
     Results,
@@ -50,37 +51,50 @@ def caveats(results: Results) -> list[str]:
             modes[caveat][job.id.mode] = None
     everywhere = len({job.id.mode for job in jobs})
     tolerated: dict[str, list[TestResult]] = defaultdict(list)
+    old: dict[str, list[TestResult]] = defaultdict(list)
     for test in results.tests:
-        if test.tolerated:
-            tolerated[test.mode].append(test)
+        if test.excused:
+            (tolerated if test.tolerated else old)[test.mode].append(test)
     for mode, tests in tolerated.items():
         for caveat in _tolerance_caveats(tests):
+            modes[caveat][mode] = None
+    for mode, tests in old.items():
+        for caveat in _unaccounted(tests, "old"):
             modes[caveat][mode] = None
     return [
         text if len(where) == everywhere else f"{', '.join(where)}: {text}" for text, where in modes.items()
     ]
 
 
-def _tolerance_caveats(tests: list[TestResult]) -> Iterator[str]:
-    """What rules let pass, beyond ordinary failures."""
-    failures = [
+def _failures(tests: list[TestResult]) -> list[tuple[TestResult, Attempt]]:
+    return [
         (test, attempt)
         for test in tests
         for attempt in own_attempts(test.attempts)
         if attempt.outcome in FAILURES
     ]
+
+
+def _tolerance_caveats(tests: list[TestResult]) -> Iterator[str]:
+    """What rules let pass, beyond ordinary failures."""
+    failures = _failures(tests)
     for outcome, what in (("crashed", "A crash"), ("timeout", "A hang")):
         if ids := [test.id for test, attempt in failures if attempt.outcome == outcome]:
             yield f"{what} was tolerated in {_some(ids)}."
     if ids := [test.id for test, attempt in failures if test.stands_in(attempt)]:
         yield f"Some or all of the tests of {_some(ids)} were not run, which a rule tolerates."
+    yield from _unaccounted(tests, "tolerated")
+
+
+def _unaccounted(tests: list[TestResult], why: str) -> Iterator[str]:
+    """The programs whose failures all pass, and whose exit status may yet have had another reason."""
     jobs = {test.job for test in tests if test.mode != IMPORTED}
     programs = {stage.name for job in jobs for stage in job.stages if not stage.traits.lists}
-    unsure = (test.stage for test, one in failures if one.status != 0 and not test.stands_in(one))
+    unsure = (test.stage for test, one in _failures(tests) if one.status != 0 and not test.stands_in(one))
     for stage in dict.fromkeys(filter(programs.__contains__, unsure)):
         yield (
             f"The exit status in stage {stage} is unaccounted for: "
-            "tolerated failures may explain it, or hide another fault."
+            f"{why} failures may explain it, or hide another fault."
         )
 
 

@@ -12,7 +12,7 @@ from rocm_ci.results.model import Job, Problem, Results, TestResult
 from rocm_ci.text import one_line
 from rocm_ci.triage import fingerprint
 from rocm_ci.triage.changes import Since
-from rocm_ci.triage.diagnosis import Diagnosis, diagnose, readable
+from rocm_ci.triage.diagnosis import Diagnosis, diagnose, key_of, readable
 from rocm_ci.triage.evidence import faults_of
 from rocm_ci.triage.known_issues import Rulebook
 from rocm_ci.triage.parallel import in_parallel
@@ -65,6 +65,9 @@ def rulebooks(jobs: Sequence[Job]) -> dict[Job, Rulebook]:
 def find_causes(results: Results, books: dict[Job, Rulebook], processes: int = 1) -> list[Cause]:
     """Sets each red test's `cause`, `cause_key` and `tolerated`. A rule that cannot apply is a warning."""
     red = [test for test in results.tests if test.red]
+    for test in results.tests:  # The history keeps these too, to know the failure when it comes back.
+        if test.outcome == "flaky" and not test.red and test.decisive and test.decisive.all_faults:
+            test.cause_key = key_of(faults_of(results.folder, test))
     shares = in_parallel(partial(_diagnose_all, results.folder, books), red, processes)
     faults = dict.fromkeys(fault for share in shares for fault in share.faults)
     results.problems += [Problem(fault, "warning") for fault in faults]

@@ -9,11 +9,12 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from rocm_ci.errors import UsageError
-from rocm_ci.results.history import History, PastRun
+from rocm_ci.results.history import RECENT_RUNS, History, PastRun, is_within, name_of
 from rocm_ci.results.model import FAILURES, FORMAT, Job, Results, TestResult
 from rocm_ci.results.reader import check_format
 
 _BY_LETTER = {"p": "passed", "f": "failed", "k": "flaky", "s": "skipped"}
+_STEADY = "fff"  # After so many red runs in a row, a test no longer comes and goes.
 
 
 class Gate(NamedTuple):
@@ -23,13 +24,17 @@ class Gate(NamedTuple):
     max_new_skips: int | None = None
 
     def passes_old(self, job: Job) -> bool:
-        return self.fail_on == "new" if self.fail_on else bool((job.first.plan or {}).get("fail_on_new"))
+        planned = bool((job.first.plan or {}).get("fail_on_new")) and not job.first.old_is_red
+        return self.fail_on == "new" if self.fail_on else planned
 
     def most_new_skips(self, job: Job) -> int | None:
         most = (
             (job.first.plan or {}).get("max_new_skips") if self.max_new_skips is None else self.max_new_skips
         )
         return most if isinstance(most, int) else None
+
+    def needs_history(self, job: Job) -> bool:
+        return self.passes_old(job) or self.most_new_skips(job) is not None
 
 
 class TestAddress(NamedTuple):
@@ -42,6 +47,7 @@ class TestAddress(NamedTuple):
 class Was(NamedTuple):
     outcome: str
     cause_key: str | None
+    comes_and_goes: bool = False  # With the cause that it has now.
 
 
 @dataclass
@@ -63,12 +69,13 @@ class Since(NamedTuple):
 
 @dataclass
 class Changes:
-    source: str  # "the baseline" or "the history".
+    source: Literal["the baseline", "the history"]
     earlier: PastRun | None
     now: PastRun
     new: list[TestResult] = field(default_factory=list)
     old: list[TestResult] = field(default_factory=list)
-    same_cause: list[TestResult] = field(default_factory=list)  # Those of `old` whose cause was recorded too.
+    passable: list[TestResult] = field(default_factory=list)  # Those of `old` that `fail-on: new` lets pass.
+    flaky: set[TestAddress] = field(default_factory=set)  # Those of `old` that come and go.
     fixed: list[TestResult] = field(default_factory=list)
     newly_skipped: list[TestResult] = field(default_factory=list)
     vanished: list[TestAddress] = field(default_factory=list)
@@ -131,34 +138,56 @@ def _with_history(results: Results, history: History) -> Changes:
     """The history outlives deleted tests, so what vanished is told only as a wave; see `triage.drain`."""
     changes = Changes("the history", history.latest, PastRun.of(results, 0))
     for test in results.tests:
-        if not (outcomes := history.recent(test)):
-            _sort(changes, test, None)
-            continue
-        if test.outcome == "skipped" and ("p" in outcomes or "k" in outcomes):
-            outcomes = "p"  # It is new for as long as the history remembers it passing.
-        was = Was(_BY_LETTER.get(outcomes[-1], "failed"), None)
-        if test.red and test.outcome != "not-run":
-            past = history.of_stage(test.mode, test.stage)
-            was = was._replace(cause_key=past.causes.get(test.id, [""])[-1] or None)
-            if past.comes_and_goes(test.id, test.cause_key):
-                was = Was("failed", test.cause_key)
-            last_good, first_bad = past.lapse(test.id)
-            bad = history.runs.get(first_bad) if first_bad else changes.now if outcomes[-1] != "f" else None
-            changes.since[address(test)] = Since(history.runs.get(last_good or 0), bad)
+        was = was_in(history, test)
         _sort(changes, test, was)
+        if was and test.red and test.outcome != "not-run":
+            past = history.of_stage(test.mode, test.stage)
+            last_good, first_bad = past.lapse_with(name_of(test), test.cause_key, changes.now.number)
+            # A history that kept no runs cannot tell when a test turned red.
+            unknown = was.outcome == "failed" and not past.runs
+            bad = history.runs.get(first_bad) if first_bad else None if unknown else changes.now
+            changes.since[address(test)] = Since(history.runs.get(last_good or 0), bad)
+            if was.comes_and_goes and not (history.recent(test) or "").endswith(_STEADY):
+                changes.flaky.add(address(test))
     return changes
 
 
+def was_in(history: History, test: TestResult) -> Was | None:
+    """What the history has to set beside a test's result."""
+    if not (outcomes := history.recent(test)):
+        return None
+    if test.outcome == "skipped" and ("p" in outcomes or "k" in outcomes):
+        return Was("passed", None)  # It is new for as long as the history remembers it passing.
+    outcome = _BY_LETTER.get(outcomes[-1], "failed")
+    if not test.red:
+        return Was(outcome, None)
+    past = history.of_stage(test.mode, test.stage)
+    if history.latest and past.runs and past.runs[-1] <= history.latest.number - RECENT_RUNS:
+        return None  # The branch no longer runs its stage.
+    return Was(outcome, past.last_cause(name_of(test)), past.comes_and_goes(name_of(test), test.cause_key))
+
+
+def is_passable(test: TestResult, was: Was | None) -> bool:
+    """Whether a red test is known to have failed so before, and hides no test that did not run."""
+    failures = (attempt for attempt in test.attempts if attempt.outcome in FAILURES)
+    hides = any(test.stands_in(attempt) or attempt.script_unfinished for attempt in failures)
+    return bool(was and (was.cause_key or was.comes_and_goes) and _is_old(test, was) and not hides)
+
+
+def _is_old(test: TestResult, was: Was) -> bool:
+    """Where no cause was recorded, the id is all that there is to go by."""
+    was_red = was.outcome in FAILURES or was.outcome == test.outcome
+    return was.comes_and_goes or (was_red and (not was.cause_key or is_within(test.cause_key, was.cause_key)))
+
+
 def _sort(changes: Changes, test: TestResult, was: Was | None) -> None:
-    outcome, key = was or (None, None)
+    outcome = was.outcome if was else None
     if test.outcome == "not-run":
         return
     if test.red:
-        # Where no cause was recorded, the id is all that there is to go by.
-        old = key == test.cause_key if key else outcome in FAILURES or outcome == test.outcome
-        (changes.old if old else changes.new).append(test)
-        if old and key:
-            changes.same_cause.append(test)
+        (changes.old if was and _is_old(test, was) else changes.new).append(test)
+        if is_passable(test, was):
+            changes.passable.append(test)
     elif test.outcome == "skipped":
         if outcome not in (None, "skipped", "xfailed", "not-run"):
             changes.newly_skipped.append(test)

@@ -1,6 +1,5 @@
 """Finds the cause of one red test: a known issue, else a built-in cause, else its fingerprint."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from rocm_ci.signatures import matcher
 from rocm_ci.signatures.matcher import Hit, Signature
 from rocm_ci.text import one_line
 from rocm_ci.triage import fingerprint, places
+from rocm_ci.triage.cause_keys import Diagnosed, cause_key
 from rocm_ci.triage.evidence import Evidence
 from rocm_ci.triage.frames import compared_at, has_stack, top_frames
 from rocm_ci.triage.known_issues import Rule, Rulebook
@@ -32,7 +32,7 @@ class Diagnosis(NamedTuple):
     fault: int = 0  # Which of the test's faults this is about.
     waived: bool = False  # Rules ask to tolerate them all.
     rules: tuple[str, ...] = ()  # The names of all that fit one of them.
-    key: str | None = None  # Of the kinds and places of all its faults, whatever the rules say.
+    key: str | None = None  # Of all its faults, whatever the rules say.
 
 
 def readable(evidence: Evidence) -> str:
@@ -55,6 +55,11 @@ def diagnose(faults: Sequence[Evidence], rulebook: Rulebook) -> Diagnosis:
     )
 
 
+def key_of(faults: Sequence[Evidence]) -> str:
+    """The key alone, for a test that needs no cause."""
+    return _key(faults, [_without_rules(evidence)[1] for evidence in faults])
+
+
 def _without_rules(evidence: Evidence) -> tuple[Hit | None, Diagnosis]:
     log = readable(evidence)
     hit = _signature(evidence, log)
@@ -62,12 +67,10 @@ def _without_rules(evidence: Evidence) -> tuple[Hit | None, Diagnosis]:
 
 
 def _key(faults: Sequence[Evidence], diagnoses: Sequence[Diagnosis]) -> str:
-    """A hash of the set of faults, so that neither their order nor the number of retries changes it."""
-    distinct = {
-        (evidence.fault.outcome, found.kind, found.name, found.frames)
+    return cause_key(
+        Diagnosed(evidence, readable(evidence), (found.kind, found.name, *found.frames), found.line)
         for evidence, found in zip(faults, diagnoses, strict=True)
-    }
-    return hashlib.sha256(ascii(sorted(distinct)).encode()).hexdigest()[:12]
+    )
 
 
 def _signature(evidence: Evidence, log: str) -> Hit | None:

@@ -53,6 +53,7 @@ class Rule:
 class Rulebook:
     def __init__(self, rules: Iterable[dict[str, Any]]) -> None:
         self.rules = [_rule(rule) for rule in rules]
+        self._skipping = [rule for rule in self.rules if rule.action == "skip"]
 
     def first_match(self, evidence: Evidence) -> tuple[Rule | None, bool]:
         """The first rule that fits, and whether it tolerates. One that may not gives way to one that may."""
@@ -73,6 +74,13 @@ class Rulebook:
             except LookupError:
                 continue  # Even under `not`, a file that could not be read proves nothing.
         return refused, False
+
+    def skipping(self, test_id: str, job: Execution) -> Rule | None:
+        """The rule that skips this test: the first that fits it by name, if that one skips."""
+        if not any(rule.by_name(test_id, job) for rule in self._skipping):
+            return None
+        first = next(rule for rule in self.rules if rule.by_name(test_id, job))
+        return first if first.action == "skip" else None
 
     def naming(self, action: str) -> Callable[[str], object] | None:
         """A quick first sieve for the ids that rules with this action may name. None if there are none."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rocm_ci.results.history import History
-from rocm_ci.results.model import FAILURES, Notice, Problem, Results, TestResult, totals
+from rocm_ci.results.model import Notice, Problem, Results, TestResult, totals
 from rocm_ci.signatures import matcher
 from rocm_ci.triage import advice, drain, fingerprint, rule_upkeep
 from rocm_ci.triage.causes import Cause, find_causes, rulebooks
@@ -78,20 +78,12 @@ def _weight(cause: Cause) -> tuple[int, ...]:
 
 def _apply_gate(report: Report, changes: Changes, gate: Gate) -> None:
     """Lets old failures pass where that is asked for, and says since when each cause has been there."""
-    for test in changes.same_cause:
-        unrun = any(
-            map(test.stands_in, (attempt for attempt in test.attempts if attempt.outcome in FAILURES))
-        )
-        test.waved_through = gate.passes_old(test.job) and not unrun and not test.tolerated
-    if old := sum(test.waved_through for test in changes.same_cause):
+    for test in changes.passable:
+        test.waved_through = gate.passes_old(test.job) and not test.tolerated
+    if old := sum(test.waved_through for test in changes.passable):
         report.caveats.append(
             f"Only new failures fail the check, so it passes over {count(old, 'old failure')}."
         )
-    for found in drain.new_skips(report, changes, gate):
-        if isinstance(found, str):
-            report.caveats.append(found)
-        else:
-            report.problems.append(found)
     for cause in report.causes:
         known = [(since, test) for test in cause.tests if (since := changes.since.get(address(test)))]
         # The test that has failed longest tells when the cause came.
@@ -136,17 +128,16 @@ def analyse(
     report.causes.sort(key=_weight)
     _add_owners(report)
     report.notices = [*results.notices, *advice.advice(results)]
-    if baseline and changes and report.tests and len(changes.vanished) == len(baseline.tests):
-        report.caveats.append("The baseline has none of these tests: it has other modes, stages or ids.")
-    else:
-        report.caveats += drain.vanished(report, changes, history)
+    for loss in drain.losses(report, changes, baseline or history or History(), gate, books):
+        if isinstance(loss, str):
+            report.caveats.append(loss)
+        else:
+            report.problems.append(loss)
     if changes and changes.new and (changed := differences(changes.earlier, changes.now, changes.now.facts)):
         report.caveats.append(f"Besides the code, this changed since {changes.source}: {'; '.join(changed)}.")
-    if not changes and any(
-        gate.passes_old(job) or gate.most_new_skips(job) is not None for job in report.jobs
-    ):
+    if not changes and any(map(gate.needs_history, report.jobs)):
         report.notices.append(
-            Notice("There is no history to compare with, so every failure is new and no skip is.")
+            Notice("There is no history (--history) to compare with, so every failure is new and no skip is.")
         )
     report.notices += rule_upkeep.expiring(results)
     report.gpu_time = advice.gpu_time(results)

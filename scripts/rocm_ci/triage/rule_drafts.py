@@ -3,19 +3,23 @@
 import json
 import re
 from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta, timezone
 from itertools import groupby
 
 from rocm_ci.results.model import TestResult
+from rocm_ci.text import one_line
 from rocm_ci.triage.evidence import Evidence
 from rocm_ci.triage.fingerprint import fixed_parts
 
 _TELLING = 20  # Characters of fixed text below which a rule asks for a line's numbers too.
 _GENERIC = re.compile(r"AssertionError:?|assert\b")
 _MOST = 20
+_FLAKE_DAYS = 30
 
 
 def suggest_rule(name: str, faults: Sequence[tuple[Evidence, str]]) -> str:
     """Drafts a rule for these faults and no other, by their tests and the line that decided for each."""
+    faults = [(evidence, _telling_line(evidence.text, line)) for evidence, line in faults]
     lines = dict.fromkeys(
         line if _printable_parts(line) and line in evidence.text else _first_words(evidence.text)
         for evidence, line in faults
@@ -41,6 +45,21 @@ def suggest_rule(name: str, faults: Sequence[tuple[Evidence, str]]) -> str:
             f"  outcome: [{', '.join(sorted({evidence.outcome for evidence, _ in faults}))}]",
         ]
     )
+
+
+def suggest_rule_for_flake(test_id: str, message: str) -> str:
+    """Drafts a rule that expires. It tolerates only by a telling message, lest it cover any other fault."""
+    parts = _shared([message])
+    tolerance = [f"  {_condition(parts, in_message=True)}", "  tolerate: true"] if _is_telling(parts) else []
+    expires = datetime.now(timezone.utc).date() + timedelta(_FLAKE_DAYS)
+    name = _quoted(one_line(f"Flaky: {test_id}", 200))
+    return "\n".join([f"- name: {name}", f"  test: {_quoted(test_id)}", *tolerance, f"  expires: {expires}"])
+
+
+def _telling_line(text: str, line: str) -> str:
+    """GoogleTest heads every failed comparison alike, and names what it compared on the next line."""
+    _, found, below = text.partition(f"{line}\n") if line.endswith("these values:") else ("", "", "")
+    return below.partition("\n")[0].strip() if found else line
 
 
 def _first_words(text: str) -> str:

@@ -25,7 +25,6 @@ from rocm_ci.results.merge import merge
 from rocm_ci.results.reader import read_results
 from rocm_ci.results.remaining import can_continue, remaining
 from rocm_ci.text import read_log
-from rocm_ci.triage.changes import Gate
 from rocm_ci.triage.report import Report
 
 
@@ -73,7 +72,8 @@ def _run(
         task = replace(task, history=handover / artifacts.HISTORY_FILE)
     task = replace(task, red_elsewhere=_red_stages(step, needed, since, task))
     earlier = artifacts.latest_results(step.inbox, identity, since)
-    if earlier and is_result_folder(earlier) and can_continue(results := judge(earlier)):
+    history = History.load(task.history if earlier else None)
+    if earlier and is_result_folder(earlier) and can_continue(results := judge(earlier, history=history)):
         if any(remaining(one, results) for one in results.jobs):
             narrowed = bool((results.executions[0].plan or {}).get("narrowed"))  # Other modes are no setting.
             task = replace(task, rerun_of=earlier, plan=replace(task.plan, narrowed=narrowed))
@@ -83,7 +83,7 @@ def _run(
             annotate("notice", "Nothing is outstanding in this job, so its earlier results stand.")
             with claim(task.out):
                 merge([earlier], task.out)
-                return conclude(task.out)
+                return conclude(task.out, history=history)
     if job.build and step.entry:
         built = artifacts.newest_folder(step.inbox, artifacts.wheels_stem(job.plan.name, job.build))
         if not (built and (wheels := artifacts.wheels_in(built))):
@@ -112,7 +112,7 @@ def _assignment(
         step.results / name,
         deadline=deadline(step.started, job.timeout_minutes),
         attempt=step.run.attempt,
-        gate=Gate() if record and record.subject.pull_request else step.gate,
+        old_is_red=not (step.proposes_change or (record and record.subject.pull_request)),
         base_branch=checkout.base_branch(),
         url=checkout.repository_url(),
         commit=record.subject.commit if record else step.sha,
@@ -127,11 +127,7 @@ def _red_stages(step: Step, needed: list[MatrixJob], since: int, task: jobs.Assi
     found = {job: artifacts.latest_results(step.inbox, job, since) for job in identities}
     folders = {job: folder for job, folder in found.items() if folder and is_result_folder(folder)}
     missing = {stage for job in found.keys() - folders.keys() for stage in job.stages}
-    return (
-        missing | red_stages_of(list(folders.values()), History.load(task.history), task.gate)
-        if folders
-        else missing
-    )
+    return missing | red_stages_of(list(folders.values()), History.load(task.history)) if folders else missing
 
 
 def _why_unbuilt(folder: Path | None, key: str) -> tuple[str, str]:

@@ -18,6 +18,7 @@ from rocm_ci.github.posting import Poster
 from rocm_ci.github.record import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject, Wave
 from rocm_ci.github.step import Step, set_outputs
 from rocm_ci.jobs.judge import judge
+from rocm_ci.results.history import History
 from rocm_ci.results.merge import merge
 from rocm_ci.results.remaining import remaining
 from rocm_ci.words import count
@@ -29,9 +30,11 @@ def resolve(step: Step) -> None:
     settings, api = CallInputs.of(step), Api.of(step)
     before = _earlier_run(step, api, settings)
     commit = before.record.subject.commit if before else step.sha
-    set_outputs(
-        {"commit": commit, "history-key": artifacts.history_key_stem(settings.name, step.history_branch)}
-    )
+    own = artifacts.history_key_stem(settings.name, step.history_branch)
+    # A dispatch is often on a topic branch, which has no history, and is compared best with the default one.
+    fallback = [artifacts.history_key_stem(settings.name, None)] * (step.event_name == "workflow_dispatch")
+    stems = "\n".join(dict.fromkeys([own, *fallback]))
+    set_outputs({"commit": commit, "history-key": own, "history-keys": stems})
 
 
 def plan(step: Step) -> None:
@@ -140,7 +143,8 @@ def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) ->
 
 def _hand_over_results(before: EarlierRun, matrix: Matrix, handover: Path) -> set[JobId]:
     """Gives each job its own earlier results, and returns the jobs that have nothing left to do."""
-    results = judge(before.results)
+    history = handover / artifacts.HISTORY_FILE
+    results = judge(before.results, history=History.load(history if history.is_file() else None))
     # With a fault that no job owns, a job that looks green may be the one that failed.
     doubtful = any(
         problem.blocks and (problem.job is None or problem.job.id.mode == GATE_MODE)

@@ -5,6 +5,7 @@ again gives the same verdict. Those executions have the attempt 0.
 """
 
 import os
+import re
 import shutil
 from collections import defaultdict
 from dataclasses import replace
@@ -32,7 +33,6 @@ from rocm_ci.results.merge import merge
 from rocm_ci.results.model import Execution, TestResult
 from rocm_ci.results.reader import read_executions
 from rocm_ci.text import one_line
-from rocm_ci.triage.changes import Gate
 from rocm_ci.triage.report import Report
 from rocm_ci.words import count
 
@@ -51,12 +51,11 @@ def report(step: Step) -> int:
     out = step.outbox / "report"
     handed = record and artifacts.handover(step.inbox, name, record.attempt) / artifacts.HISTORY_FILE
     history = History.load(handed if handed and handed.is_file() else None)
-    gate = Gate() if record and record.subject.pull_request else step.gate
     with claim(out):
         delivered = _gather(step, out, name, record, states)
         if record:
-            _record_faults(out, record.name, _unexplained(out, record, states, history, gate))
-        merged = conclude(out, all_shards=True, history=history, gate=gate)
+            _record_faults(out, record.name, _unexplained(out, record, states, history))
+        merged = conclude(out, all_shards=True, history=history)
     choose_display().say(final_summary(merged))
     _write_words(merged)
     if record:
@@ -127,6 +126,10 @@ def _stage_history(step: Step, record: RunRecord, report: Report) -> str:
     """Readies the history for saving, and returns its cache key. Only a branch's own runs have one."""
     history = report.folder / artifacts.HISTORY_FILE
     if not (step.trusted or (step.event_name == "push" and step.history_branch)) or not history.is_file():
+        return ""
+    # The cache hands out what was saved last. An old run, re-run or slow, would bring back mended failures.
+    newest = re.search(r"history-(\d+)-\d+\Z", step.input("newest-history"))
+    if newest and int(newest[1]) > step.run.id:
         return ""
     cache = step.workspace / artifacts.HISTORY_CACHE
     shutil.rmtree(cache, ignore_errors=True)
@@ -230,7 +233,7 @@ def _record_missing(
     )
 
 
-def _unexplained(out: Path, record: RunRecord, states: JobStates, history: History, gate: Gate) -> list[str]:
+def _unexplained(out: Path, record: RunRecord, states: JobStates, history: History) -> list[str]:
     """The matrices' bad ends that nothing red explains. GitHub tells only how each ended as a whole."""
     waves = {"build": {job.id for job in record.jobs}, "download": set(), "plan": set()}
     for job in record.jobs:
@@ -241,7 +244,7 @@ def _unexplained(out: Path, record: RunRecord, states: JobStates, history: Histo
         del bad["build"]
     if not bad:
         return []
-    results = judge(out, history=history, gate=gate)
+    results = judge(out, history=history)
     red = {test.job.id.planned for test in results.tests if test.blocks}
     red |= {problem.job.id.planned for problem in results.problems if problem.job and problem.blocks}
     return [

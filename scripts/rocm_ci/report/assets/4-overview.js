@@ -64,7 +64,7 @@ function causeView(cause, rank) {
   const recipes = [
     ...commandView("Reproduce its first test", cause.reproduce),
     ...commandView("Find the first bad commit", bisect),
-    ...titled("As a known issue", cause.rule),
+    ...titled("As a known issue (to let it pass, add tolerate: true)", cause.rule),
   ];
   return fold(summary, () => [
     paragraph("", issue),

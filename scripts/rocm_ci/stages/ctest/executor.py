@@ -39,11 +39,12 @@ class CTestExecutor(LaunchingExecutor):
         stage, self.suite, self.locks = context.stage, Suite(context), Locks()
         self.tests = {test.key: test for test in self.suite.tests}
         self.repinned = False  # The notice of it has been given.
+        folder = context.paths[0]
         families: dict[str, int] = {}
         cases = [
             Case(
                 test.key,
-                stage.paths[0],
+                folder,
                 position,
                 family=families.setdefault(test.key[0].rsplit("/", 1)[0], len(families)),
                 timeout=test.properties.get("TIMEOUT"),

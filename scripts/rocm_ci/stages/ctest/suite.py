@@ -42,11 +42,11 @@ def quoted(text: object) -> str:
 class Suite:
     def __init__(self, context: StageContext) -> None:
         self._context = context
-        self._build = context.directory / context.stage.paths[0]
+        self._build = context.directory / context.paths[0]
         if not (self._build / "CTestTestfile.cmake").is_file():
             raise UnsoundError(
                 f"{self._build} has no CTestTestfile.cmake. Give `ctest` the build folder of a project "
-                "that calls enable_testing(), and configure it in `setup`."
+                "that calls enable_testing(), and configure it in `build`."
             )
         options = _options(context.stage.args)
         self.timeout: float | None = options.timeout

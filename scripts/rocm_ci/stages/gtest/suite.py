@@ -46,7 +46,7 @@ class Suite:
 
     def _find_binaries(self) -> list[str]:
         directory, found = self.context.directory, set[str]()
-        for pattern in self.context.stage.paths:
+        for pattern in self.context.paths:
             paths = map(os.path.normpath, glob.glob(pattern, root_dir=directory, recursive=True))  # noqa: PTH207
             files = [path for path in paths if (directory / path).is_file()]
             programs = [path for path in files if os.access(directory / path, os.X_OK)]

@@ -1,0 +1,97 @@
+"""Makes the key by which a later run tells whether a test still fails in the same way.
+
+A cause's name joins what is alike, and so leaves much out. The key holds all that stays the same while a
+bug does, since whatever it misses could pass the gate as old.
+"""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from rocm_ci.results.history import KEY_JOINT
+from rocm_ci.signatures.matcher import own_text
+from rocm_ci.triage import fingerprint
+from rocm_ci.triage.evidence import Evidence
+from rocm_ci.triage.frames import GTEST_PLACE, compared_at, top_frames
+from rocm_ci.worker.terms import without_addresses
+
+_MOST_PARTS = 32  # Past it the key is one hash, and any change is new.
+
+_LINE_NUMBER = re.compile(r"(?<=\w)(\.[a-z]{1,3}):\d+")  # It moves with every edit above it.
+_CODE = re.compile(r"\b(?:status|code|errno)\W{1,3}(\d{1,4})\b(?!\.\d)", re.IGNORECASE)
+_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?=:|$)")
+_SUBTEST = re.compile(r"^--- .* \((?:setup|call|teardown)\) ---$", re.MULTILINE)
+_TEST_DEFINITION = re.compile(r"^ +(?:async )?def test", re.MULTILINE)
+# The statement that failed, in pytest's long and short styles and in Python's own.
+_STATEMENT = re.compile(
+    r'^(?:>   |\S+:\d+: in \S+\n    | *File ".*", line \d+, in (?:test\w*|<module>)\n +)(.*)', re.MULTILINE
+)
+_GTEST_VALUE = re.compile(r"Which is:|Actual:|evaluates to")
+# How a program names the tests that failed within it: unittest, pytest, GoogleTest and CTest.
+_INNER_FAILURE = re.compile(
+    r"^(?:(?:FAIL|ERROR): (\w+ \([\w.]+\).*)|(?:FAILED|ERROR) (\S+\.py::\S+)"
+    r"|\[  FAILED  \] ([\w/]+\.[\w/]+)|\t +\d+ - (.+ \(\w[\w ]*\))$)",
+    re.MULTILINE,
+)
+
+
+class Diagnosed(NamedTuple):
+    """One fault, and what triage made of it without any rule."""
+
+    evidence: Evidence
+    log: str
+    cause: tuple[str, ...]  # Its kind, its name and its frames.
+    line: str
+
+
+def cause_key(faults: Iterable[Diagnosed]) -> str:
+    """A hash for each distinct fault, so that order and retries do not count, and mending one adds none."""
+    places: defaultdict[object, set[str | None]] = defaultdict(set)
+    inner: set[object] = set()
+    for fault in faults:
+        places[_identity(fault)].add(compared_at(fault.log))
+        inner.update(_inner_failures(fault))
+    parts = {*inner, *((identity, nth) for identity, lines in places.items() for nth in range(len(lines)))}
+    hashes = sorted(map(_hash, parts))
+    return KEY_JOINT.join(hashes) if len(hashes) <= _MOST_PARTS else _hash(hashes)
+
+
+def _hash(part: object) -> str:
+    return hashlib.sha256(ascii(part).encode()).hexdigest()[:10]
+
+
+def _identity(found: Diagnosed) -> tuple[object, ...]:
+    fault, own = found.evidence.fault, own_text(found.log)
+    words = list(found.cause)
+    if fault.outcome in ("failed", "error"):  # A death may come long after its reason, at any place.
+        exception = _EXCEPTION.match(fingerprint.line_at(own, fingerprint.failure_position(own)))
+        subtest = _SUBTEST.search(own)
+        words += [exception[0] if exception else "", without_addresses(subtest[0]) if subtest else ""]
+        words += [*top_frames(found.log, found.evidence.test.id), *_statement(own)]
+    codes = sorted(set(_CODE.findall(f"{found.line}\n{fault.message[:300]}")))
+    return fault.outcome, *codes, *(_LINE_NUMBER.sub(r"\1", word) for word in words)
+
+
+def _statement(log: str) -> list[str]:
+    """The test's failing statement without its numbers, and how many of that shape stand before it."""
+    if place := GTEST_PLACE.search(log):
+        lines = log[place.end() : place.end() + 2000].partition("\n\n")[0].partition("\n[")[0].split("\n")
+        # Its log quotes no source above it, so only an expression's own numbers tell it from the next.
+        lines = [line for line in lines[:4] if not _GTEST_VALUE.search(line)]
+        return [
+            line if line.startswith(("  ", "Value of: ")) else fingerprint.normalise(line) for line in lines
+        ]
+    definition = _TEST_DEFINITION.search(log)
+    start = definition.start() if definition else 0
+    if not (found := _STATEMENT.search(log, start)):
+        return []
+    shape = fingerprint.normalise(found[1])
+    above = log[start : found.start()].split("\n") if definition else []
+    return [shape, str(Counter(map(fingerprint.normalise, above))[shape])]
+
+
+def _inner_failures(fault: Diagnosed) -> Iterator[str]:
+    names = ("".join(groups) for groups in _INNER_FAILURE.findall(fault.log))
+    return (without_addresses(name) for name in names if not fault.evidence.test.id.endswith(name))
