@@ -23,11 +23,12 @@ lint: tools
 	$(BIN)/python tests/support/install_tools.py --run actionlint
 	$(BIN)/python tests/support/validator.py
 
-bench: .venv/.dev
+bench: tools
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/replay.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/reports.py
+	$(BIN)/python benchmarks/native.py
 
 tools: .venv/.dev
 	$(BIN)/python tests/support/install_tools.py

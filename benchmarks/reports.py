@@ -1,6 +1,6 @@
 """Measures triage, merging, memory and the page's opening time on generated runs.
 
-    python benchmarks/reports.py [triage] [conclude] [merge] [page] [large] [--keep DIR]
+    python benchmarks/reports.py [triage] [conclude] [merge] [page] [history] [large] [--keep DIR]
 
 Each figure comes from the real command in a process of its own. `large` takes a few minutes.
 """
@@ -13,9 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.config.identity import JobId
+from rocm_ci.jobs.judge import judge
+from rocm_ci.results.history import KEPT_RUNS, RECENT_RUNS, History
 from rocm_ci.results.journal import Journal, new_token
 from rocm_ci.results.model import Attempt, Execution, StageRecord
 
@@ -128,6 +131,22 @@ def page(work: Path) -> None:
     print(f"a search that finds {shown}: {searched - opened:.2f} s")
 
 
+def history(work: Path) -> None:
+    """A history that is as full as it gets: the same run, as often as any part of it is kept."""
+    if not (work / "merged").exists():
+        merge(work)
+    results, past, path = judge(work / "merged"), History(), work / "history.json"
+    for _ in range(RECENT_RUNS):
+        past = past.updated(results)
+    runs = [replace(past.latest, number=number + 1) for number in range(KEPT_RUNS)]
+    History(past.stages.values(), runs).save(path)
+    del results, past  # A job loads it before it has any results.
+    started = time.perf_counter()
+    assert History.load(path).latest
+    seconds, size = time.perf_counter() - started, path.stat().st_size / 1e6
+    print(f"history of five modes of 50,000 tests: {size:.0f} MB, loads in {seconds:.2f} s")
+
+
 def large(work: Path) -> None:
     folders = [write_mode(work / f"large-{mode}", mode, 500_000) for mode in MODES]
     measure("all reports of 500,000 tests", "report", folders[0])
@@ -135,11 +154,11 @@ def large(work: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (triage, conclude, merge, page, large)}
+    parts = {part.__name__: part for part in (triage, conclude, merge, page, history, large)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", default=["triage", "conclude", "merge", "page"])
+    parser.add_argument("parts", nargs="*", default=["triage", "conclude", "merge", "page", "history"])
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave what was generated")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
