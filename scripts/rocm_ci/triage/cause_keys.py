@@ -14,16 +14,15 @@ from rocm_ci.results.history import KEY_JOINT
 from rocm_ci.signatures.matcher import own_text
 from rocm_ci.triage import fingerprint
 from rocm_ci.triage.evidence import Evidence
-from rocm_ci.triage.frames import GTEST_PLACE, compared_at, top_frames
+from rocm_ci.triage.frames import compared_at, gtest_place, top_frames
 from rocm_ci.worker.terms import without_addresses
 
 _MOST_PARTS = 32  # Past it the key is one hash, and any change is new.
 
 _LINE_NUMBER = re.compile(r"(?<=\w)(\.[a-z]{1,3}):\d+")  # It moves with every edit above it.
 _CODE = re.compile(r"\b(?:status|code|errno)\W{1,3}(\d{1,4})\b(?!\.\d)", re.IGNORECASE)
-_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?=:|$)")
-_SUBTEST = re.compile(r"^--- .* \((?:setup|call|teardown)\) ---$", re.MULTILINE)
-_TEST_DEFINITION = re.compile(r"^ +(?:async )?def test", re.MULTILINE)
+_SUBTEST = re.compile(r"--- .* \((?:setup|call|teardown)\) ---$", re.MULTILINE)
+_TEST_DEFINITION = re.compile(r"  (?:async )?def test")
 # The statement that failed, in pytest's long and short styles and in Python's own.
 _STATEMENT = re.compile(
     r'^(?:>   |\S+:\d+: in \S+\n    | *File ".*", line \d+, in (?:test\w*|<module>)\n +)(.*)', re.MULTILINE
@@ -41,7 +40,6 @@ class Diagnosed(NamedTuple):
     """One fault, and what triage made of it without any rule."""
 
     evidence: Evidence
-    log: str
     cause: tuple[str, ...]  # Its kind, its name and its frames.
     line: str
 
@@ -51,7 +49,7 @@ def cause_key(faults: Iterable[Diagnosed]) -> str:
     places: defaultdict[object, set[str | None]] = defaultdict(set)
     inner: set[object] = set()
     for fault in faults:
-        places[_identity(fault)].add(compared_at(fault.log))
+        places[_identity(fault)].add(compared_at(fault.evidence.readable))
         inner.update(_inner_failures(fault))
     parts = {*inner, *((identity, nth) for identity, lines in places.items() for nth in range(len(lines)))}
     hashes = sorted(map(_hash, parts))
@@ -63,20 +61,19 @@ def _hash(part: object) -> str:
 
 
 def _identity(found: Diagnosed) -> tuple[object, ...]:
-    fault, own = found.evidence.fault, own_text(found.log)
+    fault, own = found.evidence.fault, own_text(found.evidence.readable)
     words = list(found.cause)
     if fault.outcome in ("failed", "error"):  # A death may come long after its reason, at any place.
-        exception = _EXCEPTION.match(fingerprint.line_at(own, fingerprint.failure_position(own)))
         subtest = _SUBTEST.search(own)
-        words += [exception[0] if exception else "", without_addresses(subtest[0]) if subtest else ""]
-        words += [*top_frames(found.log, found.evidence.test.id), *_statement(own)]
+        words += [fingerprint.exception_in(own), without_addresses(subtest[0]) if subtest else ""]
+        words += [*top_frames(found.evidence.readable, found.evidence.test.id), *_statement(own)]
     codes = sorted(set(_CODE.findall(f"{found.line}\n{fault.message[:300]}")))
     return fault.outcome, *codes, *(_LINE_NUMBER.sub(r"\1", word) for word in words)
 
 
 def _statement(log: str) -> list[str]:
     """The test's failing statement without its numbers, and how many of that shape stand before it."""
-    if place := GTEST_PLACE.search(log):
+    if place := gtest_place(log):
         lines = log[place.end() : place.end() + 2000].partition("\n\n")[0].partition("\n[")[0].split("\n")
         # Its log quotes no source above it, so only an expression's own numbers tell it from the next.
         lines = [line for line in lines[:4] if not _GTEST_VALUE.search(line)]
@@ -93,5 +90,8 @@ def _statement(log: str) -> list[str]:
 
 
 def _inner_failures(fault: Diagnosed) -> Iterator[str]:
-    names = ("".join(groups) for groups in _INNER_FAILURE.findall(fault.log))
+    may_name = any(
+        mark in fault.evidence.readable for mark in ("FAIL", "ERROR", "\t ")
+    )  # Far quicker than the search.
+    names = map("".join, _INNER_FAILURE.findall(fault.evidence.readable) if may_name else ())
     return (without_addresses(name) for name in names if not fault.evidence.test.id.endswith(name))

@@ -12,7 +12,7 @@ from rocm_ci.results.model import Job, Problem, Results, TestResult
 from rocm_ci.text import one_line
 from rocm_ci.triage import fingerprint
 from rocm_ci.triage.changes import Since
-from rocm_ci.triage.diagnosis import Diagnosis, diagnose, key_of, readable
+from rocm_ci.triage.diagnosis import Diagnosis, diagnose, key_of
 from rocm_ci.triage.evidence import faults_of
 from rocm_ci.triage.known_issues import Rulebook
 from rocm_ci.triage.parallel import in_parallel
@@ -64,11 +64,11 @@ def rulebooks(jobs: Sequence[Job]) -> dict[Job, Rulebook]:
 
 def find_causes(results: Results, books: dict[Job, Rulebook], processes: int = 1) -> list[Cause]:
     """Sets each red test's `cause`, `cause_key` and `tolerated`. A rule that cannot apply is a warning."""
-    red = [test for test in results.tests if test.red]
+    folder, red = results.folder.absolute(), [test for test in results.tests if test.red]
     for test in results.tests:  # The history keeps these too, to know the failure when it comes back.
         if test.outcome == "flaky" and not test.red and test.decisive and test.decisive.all_faults:
-            test.cause_key = key_of(faults_of(results.folder, test))
-    shares = in_parallel(partial(_diagnose_all, results.folder, books), red, processes)
+            test.cause_key = key_of(faults_of(folder, test))
+    shares = in_parallel(partial(_diagnose_all, folder, books), red, processes)
     faults = dict.fromkeys(fault for share in shares for fault in share.faults)
     results.problems += [Problem(fault, "warning") for fault in faults]
     groups: dict[tuple[str, bool, tuple[str, ...]], list[_Member]] = defaultdict(list)
@@ -84,7 +84,7 @@ def find_causes(results: Results, books: dict[Job, Rulebook], processes: int = 1
         name = _most_exact(members) + suffix
         taken[name] += 1
         unique = name if taken[name] == 1 else f"{name} ({taken[name]})"
-        causes.append(_cause(unique, members, results.folder, whereabouts, books))
+        causes.append(_cause(unique, members, folder, whereabouts, books))
     return causes
 
 
@@ -125,7 +125,7 @@ def _cause(
     kind = Counter(found.kind for _, found in members).most_common(1)[0][0]
     cause = Cause(name, kind, tests, first.known, first.issue, first.advice, where=whereabouts.of(tests))
     evidence = faults_of(folder, example)[first.fault]
-    log = readable(evidence)
+    log = evidence.readable
     cause.fitting = {rule for _, found in members for rule in found.rules}
     position = _decisive_position(log, first, books[example.job])
     cause.lines, cause.line = fingerprint.decisive_lines(log, position), fingerprint.line_at(log, position)

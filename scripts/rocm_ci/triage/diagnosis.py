@@ -28,15 +28,11 @@ class Diagnosis(NamedTuple):
     issue: str | None = None
     tolerated: bool = False
     line: str = ""  # The line that decided.
-    position: int | None = None  # Of that line, in `readable(evidence)`.
+    position: int | None = None  # Of that line, in `evidence.readable`.
     fault: int = 0  # Which of the test's faults this is about.
     waived: bool = False  # Rules ask to tolerate them all.
     rules: tuple[str, ...] = ()  # The names of all that fit one of them.
     key: str | None = None  # Of all its faults, whatever the rules say.
-
-
-def readable(evidence: Evidence) -> str:
-    return fingerprint.without_prefixes(evidence.log)
 
 
 def diagnose(faults: Sequence[Evidence], rulebook: Rulebook) -> Diagnosis:
@@ -61,14 +57,14 @@ def key_of(faults: Sequence[Evidence]) -> str:
 
 
 def _without_rules(evidence: Evidence) -> tuple[Hit | None, Diagnosis]:
-    log = readable(evidence)
+    log = evidence.readable
     hit = _signature(evidence, log)
     return hit, _built_in(hit, evidence, log) if hit else _fingerprinted(evidence, log)
 
 
 def _key(faults: Sequence[Evidence], diagnoses: Sequence[Diagnosis]) -> str:
     return cause_key(
-        Diagnosed(evidence, readable(evidence), (found.kind, found.name, *found.frames), found.line)
+        Diagnosed(evidence, (found.kind, found.name, *found.frames), found.line)
         for evidence, found in zip(faults, diagnoses, strict=True)
     )
 

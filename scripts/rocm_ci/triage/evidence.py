@@ -12,7 +12,7 @@ from rocm_ci.results.logs import FILE_LIMIT, LEFT_OUT, evidence_path
 from rocm_ci.results.model import Attempt, Fault, TestResult, own_attempts
 from rocm_ci.results.names import wildcard
 from rocm_ci.text import decode, read_descriptor
-from rocm_ci.triage.fingerprint import opening, without_quoted_source
+from rocm_ci.triage.fingerprint import opening, without_prefixes, without_quoted_source
 from rocm_ci.words import natural_order, slug
 
 DECODED = ".rocm-ci-decoded"
@@ -89,6 +89,11 @@ class Evidence:
         """Its log, for people and built-in causes. A lone fault with no text borrows its program's."""
         shared = self.fault.log is None or (not self.fault.log and len(self.attempt.faults) == 1)
         return self._with_message(self.attempt.log if shared else self.fault.log)
+
+    @cached_property
+    def readable(self) -> str:
+        """Its log without what launchers put before each line."""
+        return without_prefixes(self.log)
 
     @cached_property
     def text(self) -> str:

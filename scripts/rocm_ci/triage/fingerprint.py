@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterator
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from rocm_ci.signatures.matcher import own_text
-from rocm_ci.triage.frames import GTEST_PLACE, RUNNER_FRAME
+from rocm_ci.triage.frames import RUNNER_FRAME, gtest_place
 
 _LINE_LIMIT = 300
 _LINES_READ = 400
@@ -100,19 +100,37 @@ def line_at(log: str, position: int) -> str:
 def failure_position(log: str, message: str = "") -> int:
     """Where the log tells its failure: its last exception, an error, its message, or else a complaint."""
     lines = list(_last_lines(own_text(log)))
+    if (raised := _exception_position(lines)) is not None:
+        return raised
+    if place := gtest_place(log):
+        return place.end()
+    if errors := [position for position, line in lines if "error:" in line.lower()]:
+        return errors[-1]
+    if message and not _SAYS_NOTHING.search(message):
+        return max(log.find(opening(message)), 0)
+    complaints = (
+        position
+        for position, line in reversed(lines)
+        if _COMPLAINT.search(line) and not _SAYS_NOTHING.search(line)
+    )
+    telling = (position for position, line in lines if not _SAYS_NOTHING.search(line))
+    return next(chain(complaints, telling), 0)
+
+
+def exception_in(log: str) -> str:
+    """The type of the last exception that the log shows. Empty if it shows none."""
+    position = _exception_position(list(_last_lines(own_text(log))))
+    found = None if position is None else re.match(r"[A-Za-z_][\w.]*(?=:|$)", line_at(log, position))
+    return found[0] if found else ""
+
+
+def _exception_position(lines: list[tuple[int, str]]) -> int | None:
     for index, (position, line) in enumerate(lines):
         if _PYTEST_MARK.match(line):  # The first line of pytest's block has the exception.
             return [*takewhile(lambda above: _PYTEST_MARK.match(above[1]), lines[index:])][-1][0]
         if _EXCEPTION.match(line):
             return position
-    if place := GTEST_PLACE.search(log):
-        return place.end()
-    errors = [position for position, line in lines if "error:" in line.lower()]
-    if not errors and message and not _SAYS_NOTHING.search(message):
-        return max(log.find(opening(message)), 0)
-    complaints = [position for position, line in lines if _COMPLAINT.search(line)]
-    telling = [position for position, line in lines if not _SAYS_NOTHING.search(line)]
-    return (errors or [found for found in complaints if found in telling] or telling[:1] or [0])[-1]
+    return None
 
 
 def opening(message: str) -> str:

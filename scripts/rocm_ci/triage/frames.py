@@ -1,6 +1,8 @@
 """Reads the place of a failure from the stacks and tracebacks in its log."""
 
 import re
+from functools import lru_cache
+from typing import Literal
 
 from rocm_ci.signatures.matcher import own_text
 
@@ -15,9 +17,8 @@ _HUNG_THREAD = re.compile(
 )  # The first is the odd one's.
 _SPY_FRAME = re.compile(r"^    (?:\S+\.)?(\S+) \((.+\.py):\d+\)$", re.MULTILINE)
 _STANDARD = re.compile(r"/lib/python3\.\d+t?/(?!site-packages|dist-packages)")
-GTEST_PLACE = re.compile(
-    r"^(\S+\.(?:c|cc|cpp|cxx|cu|hip|h|hpp):\d+)(?:: Failure)?\n(?:Failed\n)?(?=\S)", re.M
-)
+_NATIVE_LINE = re.compile(r"\.(?:c|cc|cpp|cxx|cu|hip|h|hpp):\d+")
+_GTEST_PLACE = re.compile(rf"^(\S+{_NATIVE_LINE.pattern})(?:: Failure)?\n(?:Failed\n)?(?=\S)", re.MULTILINE)
 _NOT_THE_PLACE = re.compile(
     r"__(?:asan|interceptor|sanitizer|libc|GI_|pthread)|absl::|google::|tsl::|operator$|"
     r"(?:mem(?:cpy|set|move)|str(?:len|cpy)|malloc|free|abort|raise|gsignal)$"
@@ -32,34 +33,49 @@ _HELPER = re.compile(r"<\w+>$|$|_*(?:wrapper|wrapped|inner|synchronize|block_unt
 RUNNER_FRAME = re.compile(r"/(?:_pytest|pluggy|rocm_ci/worker)/|/unittest/case\.py|^<frozen |/importlib/")
 
 
+@lru_cache(maxsize=1)  # A fault's cause asks, and then its key.
 def top_frames(log: str, test_id: str) -> tuple[str, ...]:
     """The innermost functions, up to the test's own: that one differs where the cause does not."""
     native = [name for name in _NATIVE_FRAME.findall(log)[:20] if not _NOT_THE_PLACE.match(name)]
     if native:
         return tuple(native[:1])
-    if place := GTEST_PLACE.search(log):  # Its messages are few and alike, so the place tells them apart.
+    if place := gtest_place(log):  # Its messages are few and alike, so the place tells them apart.
         return (_short_path(place[1]),)
     test_function = test_id.partition("[")[0].rpartition("::")[2]
     frames: list[str] = []
     helpers: list[str] = []  # They say little of where a fault lies, unless it is in a shared fixture.
     in_fixture = False
     for path, function in _python_frames(log):
-        if function == test_function or function.startswith("test") or RUNNER_FRAME.search(path):
-            in_fixture &= bool(RUNNER_FRAME.search(path))
+        if function == test_function or function.startswith("test") or _role(path) == "runner":
+            in_fixture &= _role(path) == "runner"
             break
-        if not _HELPER.match(function) and not _STANDARD.search(path):
-            (helpers if _HELPER_FILE.search(path) else frames).append(f"{function} ({_short_path(path)})")
+        if len(frames) == TOP_FRAMES:
+            break
+        if not _HELPER.match(function) and _role(path) != "standard":
+            (helpers if _role(path) == "helper" else frames).append(f"{function} ({_short_path(path)})")
             in_fixture = path.endswith("conftest.py")
     return tuple((frames or (helpers if in_fixture else []))[:TOP_FRAMES])
+
+
+@lru_cache(maxsize=4096)
+def _role(path: str) -> Literal["runner", "standard", "helper", "own"]:
+    if RUNNER_FRAME.search(path):
+        return "runner"
+    return "standard" if _STANDARD.search(path) else "helper" if _HELPER_FILE.search(path) else "own"
 
 
 def has_stack(log: str) -> bool:
     return bool(_python_frames(log))
 
 
+def gtest_place(log: str) -> re.Match[str] | None:
+    """The heading of the first GoogleTest assertion. The first search only spares the second, slow one."""
+    return _GTEST_PLACE.search(log) if _NATIVE_LINE.search(log) else None
+
+
 def compared_at(log: str) -> str | None:
     """The line of a GoogleTest assertion."""
-    place = GTEST_PLACE.search(log)
+    place = gtest_place(log)
     return _short_path(place[1]) if place else None
 
 
