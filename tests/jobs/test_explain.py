@@ -87,7 +87,8 @@ def test_a_gpu_fault_runs_again_serialised(project):
 
 
 @pytest.mark.full
-def test_the_first_bad_commit_is_found_past_a_broken_one(project):
+@pytest.mark.parametrize("good", ["1", "1; del X"], ids=["passed", "failed in another way"])
+def test_the_first_bad_commit_is_found_past_a_broken_one(project, good):
     def git(*args):
         identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
         return subprocess.check_output(["git", *identity, *args], cwd=project.path, text=True).strip()
@@ -95,7 +96,7 @@ def test_the_first_bad_commit_is_found_past_a_broken_one(project):
     source = "import lib\ndef test_victim(): assert lib.X == 1"
     git("init", "-q")
     commits = []
-    for number, value in enumerate(["1", "1", "(", "1", "2", "2"]):
+    for number, value in enumerate([good, good, "(", good, "2", "2"]):
         project.write({"lib.py": f"X = {value}  # {number}", "test_a.py": source})
         git("add", ".")
         git("commit", "-qm", "step")

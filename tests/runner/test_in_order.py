@@ -14,12 +14,10 @@ from rocm_ci.jobs.execution import new_execution
 from rocm_ci.jobs.live_rules import LiveRules
 from rocm_ci.processes.stop import Stop
 from rocm_ci.report.live import PlainDisplay
-from rocm_ci.results.history import History
 from rocm_ci.results.journal import Journal
 from rocm_ci.results.model import StageRecord
 from rocm_ci.results.reader import read_results
-from rocm_ci.results.remaining import Remaining
-from rocm_ci.runner.context import JobFacts, StageContext
+from rocm_ci.runner.context import StageContext
 from rocm_ci.stages.registry import run_in_order
 from support.builds import FOUR_GPUS
 
@@ -42,8 +40,15 @@ def run(project, tmp_path):
         journal = Journal(tmp_path, new_execution(plan, project.path, host, 1, None))
         environment = Environment(sys.executable, project.environment(), {})
         context = StageContext(
-            *(plan, stage, journal, PlainDisplay(io.StringIO()), Stop(), host, environment, tmp_path),
-            *(JobFacts(), History(), Remaining(), LiveRules(journal, None)),
+            plan=plan,
+            stage=stage,
+            journal=journal,
+            display=PlainDisplay(io.StringIO()),
+            stop=Stop(),
+            host=host,
+            project=environment,
+            scratch=tmp_path,
+            rules=LiveRules(journal, None),
         )
         keys = [(f"test_{'b' if name == 'polluter' else 'a'}.py::test_{name}", 0) for name in names]
         with journal.stage(StageRecord("unit")):

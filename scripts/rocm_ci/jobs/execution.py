@@ -2,7 +2,6 @@
 
 import os
 import random
-import tempfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
@@ -25,7 +24,7 @@ from rocm_ci.jobs.decoders import Decoders
 from rocm_ci.jobs.judge import judge, red_stages
 from rocm_ci.jobs.live_rules import LiveRules
 from rocm_ci.processes.commands import run_command
-from rocm_ci.processes.leftovers import Leftovers
+from rocm_ci.processes.leftovers import scratch_folder
 from rocm_ci.processes.stop import Stop
 from rocm_ci.report.reproduce import reproduce_command
 from rocm_ci.results.history import History
@@ -92,18 +91,12 @@ class JobRun:
 
     def run(self) -> None:
         """Runs the stages, and records whatever stops them. Only a journal that cannot be written raises."""
-        leftovers = Leftovers()
-        scratch = Path(tempfile.mkdtemp(prefix="rocm-ci-"))
-        leftovers.add(scratch)
-        try:
-            with self._recording_faults():
-                self._show_host()
-                self._keep_split()
-                stages = [stage for stage in self.plan.stages if stage.name in self.left]
-                if kept := [stage for stage in stages if not self._left_out(stage)]:
-                    self._run_stages(kept, scratch)
-        finally:
-            leftovers.remove()
+        with scratch_folder() as scratch, self._recording_faults():
+            self._show_host()
+            self._keep_split()
+            stages = [stage for stage in self.plan.stages if stage.name in self.left]
+            if kept := [stage for stage in stages if not self._left_out(stage)]:
+                self._run_stages(kept, scratch)
         with self._recording_faults():
             keep_artifacts(self.plan.artifacts, self.journal)
         self.journal.end()
@@ -167,8 +160,18 @@ class JobRun:
         scratch.mkdir()
         plan, left = self.plan, self.left[stage.name]
         context = StageContext(
-            *(plan, stage, self.journal, self.display, self.stop, self.host, project, scratch),
-            *(self.facts, self._dealt_by or self.history, left, rules),
+            plan=plan,
+            stage=stage,
+            journal=self.journal,
+            display=self.display,
+            stop=self.stop,
+            host=self.host,
+            project=project,
+            scratch=scratch,
+            rules=rules,
+            facts=self.facts,
+            history=self._dealt_by or self.history,
+            left=left,
         )
         record = StageRecord(
             stage.name,

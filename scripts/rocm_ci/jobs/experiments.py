@@ -4,7 +4,7 @@ import io
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -21,13 +21,11 @@ from rocm_ci.gpus.topology import discover
 from rocm_ci.jobs.decoders import Decoders
 from rocm_ci.jobs.execution import new_execution
 from rocm_ci.jobs.live_rules import LiveRules
-from rocm_ci.processes.leftovers import Leftovers
+from rocm_ci.processes.leftovers import scratch_folder
 from rocm_ci.processes.stop import Stop
 from rocm_ci.report.live import PlainDisplay
-from rocm_ci.results.history import History
 from rocm_ci.results.journal import Journal
 from rocm_ci.results.model import FAILURES, Attempt, StageRecord, TestKey, TestResult
-from rocm_ci.results.remaining import Remaining
 from rocm_ci.runner.context import JobFacts, StageContext
 from rocm_ci.signatures.matcher import match
 from rocm_ci.stages.registry import run_in_order
@@ -115,32 +113,21 @@ def experiments(question: Question, directory: Path, display: Display, stop: Sto
     execution = replace(
         new_execution(plan, directory, host, 1, None), hash_seed=first.hash_seed, seed=first.seed
     )
-    leftovers = Leftovers()
-    scratch = Path(tempfile.mkdtemp(prefix="rocm-ci-"))
-    leftovers.add(scratch)
-    try:
+    with scratch_folder() as scratch, ExitStack() as stack:
         (scratch / "results").mkdir()
         journal = Journal(scratch / "results", execution, scrubber())
-        try:
-            with prepare(
-                plan, journal, Shell(display, stop, journal.scrub, directory), scratch, None
-            ) as project:
-                rules = LiveRules(journal, Decoders(journal, project.env, stop))
-                context = StageContext(
-                    *(
-                        plan,
-                        question.stage,
-                        journal,
-                        PlainDisplay(io.StringIO()),
-                        stop,
-                        host,
-                        project,
-                        scratch,
-                    ),
-                    *(JobFacts(), History(), Remaining(), rules),
-                )
-                yield Experiments(question, context, display)
-        finally:
-            journal.end()
-    finally:
-        leftovers.remove()
+        stack.callback(journal.end)
+        shell = Shell(display, stop, journal.scrub, directory)
+        project = stack.enter_context(prepare(plan, journal, shell, scratch, None))
+        context = StageContext(
+            plan=plan,
+            stage=question.stage,
+            journal=journal,
+            display=PlainDisplay(io.StringIO()),
+            stop=stop,
+            host=host,
+            project=project,
+            scratch=scratch,
+            rules=LiveRules(journal, Decoders(journal, project.env, stop)),
+        )
+        yield Experiments(question, context, display)

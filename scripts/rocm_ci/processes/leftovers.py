@@ -2,7 +2,9 @@
 
 import shutil
 import subprocess
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # A killed supervisor cleans nothing up, but its end of this pipe closes.
@@ -41,3 +43,14 @@ class Leftovers:
         for folder in reversed(self._folders):
             with suppress(OSError):
                 folder.rmdir()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder that even a SIGKILL does not leave behind."""
+    leftovers, folder = Leftovers(), Path(tempfile.mkdtemp(prefix="rocm-ci-"))
+    leftovers.add(folder)
+    try:
+        yield folder
+    finally:
+        leftovers.remove()

@@ -76,7 +76,7 @@ class JobFacts:
     misused: bool = False  # pytest refused its arguments.
 
 
-@dataclass
+@dataclass(kw_only=True)
 class StageContext:
     """All that a stage needs of its job.
 
@@ -92,10 +92,10 @@ class StageContext:
     host: Host
     project: Environment
     scratch: Path  # The stage's own; removed when the job ends.
-    facts: JobFacts
-    history: History
-    left: Remaining  # In a rerun, what is left of the stage.
     rules: Rules
+    facts: JobFacts = field(default_factory=JobFacts)
+    history: History = field(default_factory=History)
+    left: Remaining = field(default_factory=Remaining)  # In a rerun, what is left of the stage.
     leases: list[Lease] = field(default_factory=list)  # One for each worker, on healthy cards only.
 
     watch: KfdWatch | None = None
