@@ -81,7 +81,7 @@ def _statement(log: str) -> list[str]:
             line if line.startswith(("  ", "Value of: ")) else fingerprint.normalise(line) for line in lines
         ]
     definition = _TEST_DEFINITION.search(log)
-    start = definition.start() if definition else 0
+    start = log.rfind("\n", 0, definition.start()) + 1 if definition else 0
     if not (found := _STATEMENT.search(log, start)):
         return []
     shape = fingerprint.normalise(found[1])
