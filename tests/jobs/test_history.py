@@ -151,6 +151,14 @@ def test_new_skips_count_however_they_come(tmp_path, later, by):
     assert done.code == 1 and re.search("20 tests .* now skip: .*no GPU plugin", done.results["caveats"][0])
 
 
+def test_a_command_that_is_named_like_a_folder_hides_no_skip(tmp_path):
+    runs = [
+        {"unit": tests, "tests": [Ran("tests")]}
+        for tests in ([Ran("tests/a.py::t")], skipping([Ran("tests/a.py")]))
+    ]
+    assert "max-new-skips" in nights(tmp_path, runs, Gate(max_new_skips=0)).console
+
+
 def test_skips_that_are_meant_or_allowed_are_not_red(tmp_path):
     rules = rules_of(tmp_path, "- {name: k, skip: true, test: a.py}")
     for name, settings in {"a": {"rules": rules}, "b": {"may_fail": ("unit",)}}.items():

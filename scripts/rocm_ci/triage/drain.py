@@ -83,10 +83,10 @@ def _sort_absent(
     for mode, stage, name in absent:
         # Its file may now skip itself, as by `importorskip`. Or it has moved to another stage.
         names = [*parents(name), *[name] * ((mode, stage) in whole)]
-        heir = next((now[mode, one] for one in names if (mode, one) in now), None)
-        if heir and heir.outcome == "skipped":
-            skips.append(heir)
-        elif (mode, stage) in whole and not (heir and heir.id == name and heir.stage != stage):
+        heirs = [now[mode, one] for one in names if (mode, one) in now]
+        if skip := next((heir for heir in heirs if heir.outcome == "skipped"), None):
+            skips.append(skip)
+        elif (mode, stage) in whole and not any(heir.id == name and heir.stage != stage for heir in heirs):
             vanished.append(name)
     return skips, vanished
 
