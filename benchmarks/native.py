@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 NATIVE = Path(__file__).resolve().parents[1] / ".tools/native"
+GOOGLETEST = [f"-I{NATIVE}/include", f"-L{NATIVE}/lib", f"-Wl,-rpath,{NATIVE}/lib", "-lgtest_main", "-lgtest"]
 CASES, SLICE = 10_000, 8
 SOURCE = """
 #include <gtest/gtest.h>
@@ -36,8 +37,9 @@ def measure(folder: Path, command: list[str], *variables: dict[str, str]) -> tup
 
 
 def main(folder: Path) -> None:
-    flags = [f"-I{NATIVE}/include", f"-L{NATIVE}/lib", f"-Wl,-rpath,{NATIVE}/lib", "-lgtest"]
-    subprocess.run(["g++", "-xc++", "-", "-o", folder / "many", *flags], input=SOURCE.encode(), check=True)
+    subprocess.run(
+        ["g++", "-xc++", "-", "-o", folder / "many", *GOOGLETEST], input=SOURCE.encode(), check=True
+    )
     (folder / ".github").mkdir()
     config = {"modes": {"plain": {}}, "stages": {"s": {"gtest": "many"}}}
     (folder / ".github/rocm-ci.yml").write_text(json.dumps(config))
