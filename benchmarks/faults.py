@@ -18,8 +18,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import native
 import workloads
-from native import GOOGLETEST, NATIVE
 
 PATIENCE = 35
 PEER_PACKAGES = "pytest==9.1.1 pytest-xdist pytest-timeout pytest-rerunfailures pytest-forked pytest-abort"
@@ -137,7 +137,7 @@ def as_native(name, folder):
     head = ["#include <gtest/gtest.h>", "#include <signal.h>", "#include <unistd.h>"]
     tail = [case.replace("test_a", "test_z") for case in healthy[12:]]
     (folder / "cases.cc").write_text("\n".join([*head, *healthy[:12], NATIVE[name], *tail]))
-    subprocess.check_call(["c++", "cases.cc", "-o", "cases", *GOOGLETEST], cwd=folder)
+    subprocess.check_call(["c++", "cases.cc", "-o", "cases", *native.GOOGLETEST], cwd=folder)
 
 
 def as_scripts(folder):
@@ -223,7 +223,7 @@ def try_fault(tool, name, programs):
             as_kind(tool, name, folder)
         env = {
             **os.environ,
-            "PATH": os.pathsep.join([str(programs), str(NATIVE / "bin"), os.environ["PATH"]]),
+            "PATH": os.pathsep.join([str(programs), str(native.NATIVE / "bin"), os.environ["PATH"]]),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTEST_ABORT_LAST_RUNNING_DIR": str(folder / "running"),
             "PYTEST_ABORT_CRASHED_TESTS_LOG": str(folder / "crashed.jsonl"),
