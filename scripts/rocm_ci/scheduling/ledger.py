@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 
 from rocm_ci.results.model import FAILURES
 from rocm_ci.scheduling.breaker import Breaker
@@ -164,9 +164,11 @@ class Ledger:
 
     def _run_again(self, slot: Slot, cases: Collection[Case]) -> None:
         """Lines up again those of the tests that were settled as fine, each with its groups."""
+        if not cases:
+            return
         groups = {group for case in cases for group in case.groups}
         again = [case for case in slot.vouched if case in cases or not groups.isdisjoint(case.groups)]
-        slot.vouched = [case for case in slot.vouched if case not in again]
+        slot.vouched = list(filterfalse(set(again).__contains__, slot.vouched))
         self._withdraw(again)
         self._pool += units_of(again)
 

@@ -6,7 +6,7 @@ bug does, since whatever it misses could pass the gate as old.
 
 import hashlib
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -86,12 +86,11 @@ def _statement(log: str) -> list[str]:
         return []
     shape = fingerprint.normalise(found[1])
     above = log[start : found.start()].split("\n") if definition else []
-    return [shape, str(Counter(map(fingerprint.normalise, above))[shape])]
+    return [shape, str([*map(fingerprint.normalise, above)].count(shape))]
 
 
 def _inner_failures(fault: Diagnosed) -> Iterator[str]:
-    may_name = any(
-        mark in fault.evidence.readable for mark in ("FAIL", "ERROR", "\t ")
-    )  # Far quicker than the search.
-    names = map("".join, _INNER_FAILURE.findall(fault.evidence.readable) if may_name else ())
+    log = fault.evidence.readable
+    may_name = any(mark in log for mark in ("FAIL", "ERROR", "\t "))  # Far quicker than the search.
+    names = map("".join, _INNER_FAILURE.findall(log) if may_name else ())
     return (without_addresses(name) for name in names if not fault.evidence.test.id.endswith(name))

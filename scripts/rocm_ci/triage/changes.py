@@ -73,9 +73,10 @@ class Changes:
     earlier: PastRun | None
     now: PastRun
     new: list[TestResult] = field(default_factory=list)
-    old: list[TestResult] = field(default_factory=list)
-    passable: list[TestResult] = field(default_factory=list)  # Those of `old` that `fail-on: new` lets pass.
-    flaky: set[TestAddress] = field(default_factory=set)  # Those of `old` that come and go.
+    passable: list[TestResult] = field(
+        default_factory=list
+    )  # The old failures that `fail-on: new` lets pass.
+    flaky: set[TestAddress] = field(default_factory=set)  # The old failures that come and go.
     fixed: list[TestResult] = field(default_factory=list)
     newly_skipped: list[TestResult] = field(default_factory=list)
     vanished: list[TestAddress] = field(default_factory=list)
@@ -185,8 +186,9 @@ def _sort(changes: Changes, test: TestResult, was: Was | None) -> None:
     if test.outcome == "not-run":
         return
     if test.red:
-        (changes.old if was and _is_old(test, was) else changes.new).append(test)
-        if is_passable(test, was):
+        if not (was and _is_old(test, was)):
+            changes.new.append(test)
+        elif is_passable(test, was):
             changes.passable.append(test)
     elif test.outcome == "skipped":
         if outcome not in (None, "skipped", "xfailed", "not-run"):
