@@ -8,8 +8,11 @@ from datetime import date, timedelta
 
 import pytest
 
+from rocm_ci.jobs.judge import judge
 from rocm_ci.report.trends import trends
 from rocm_ci.results.history import RECENT_RUNS, History
+from rocm_ci.results.journal import Journal
+from rocm_ci.results.model import Attempt, Execution, StageRecord
 from rocm_ci.triage.changes import Gate
 from rocm_ci.triage.rule_drafts import suggest_rule_for_flake
 from support.builds import configure
@@ -220,3 +223,13 @@ def test_a_script_that_stopped_early_is_never_old(project, script, code):
     configure(project, {"unit": script}, fail_on="new").write({"check.sh": "echo error: old; exit 1"})
     project.cli("run", "--python", sys.executable, "--out", "main")
     assert project.cli("run", "--python", sys.executable, "--history", "main").code == code
+
+
+def test_a_killed_rerun_does_not_bring_back_a_mended_failure(tmp_path):
+    done = nights(tmp_path, [[WAYS[letter]] for letter in "fpn"])
+    first = done.report.executions[0]
+    killed = Journal(done.folder, Execution(first.id, "killed", continues=first.token))
+    with killed.stage(StageRecord("unit")):
+        killed.attempt(("a.py::t", 0), Attempt("failed", log=killed.logs.save("t", WAYS["f"].log)))
+    report = judge(done.folder, history=History.used_by(done.folder), gate=NEW_ONLY)
+    assert [test.blocks for test in report.tests] == [False, True]

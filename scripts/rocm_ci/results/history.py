@@ -253,6 +253,9 @@ class History:
         stages = (
             past.removed(tests[key], run) if key in tests else past for key, past in self.stages.items()
         )
+        if any(last.continues and last.ended is None for last in results.executions[-1:]):
+            # This may lack what a killed rerun added, and then an earlier run's cause would seem the latest.
+            stages = (replace(past, causes={}) for past in stages)
         return History((past for past in stages if past.tests), list(self.runs.values())[:-1])
 
     def for_stage(self, mode: str, stage: str) -> dict[str, Past]:
