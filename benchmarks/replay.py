@@ -23,7 +23,7 @@ def jax_shaped(history, seed=1):
     shares = [draw.lognormvariate(0, 1.3) for _ in range(FILES)]
     files = sorted(draw.choices(range(FILES), shares, k=TESTS))
     pace = [draw.lognormvariate(-1.2, 0.8) for _ in range(FILES)]
-    cases = [Case((f"t{n}", 0), f"file{file}", n, family=n // 30) for n, file in enumerate(files)]
+    cases = [Case((f"t{n}", 0), f"file{file}", n, function=f"t{n // 30}_") for n, file in enumerate(files)]
     seconds = {
         case: min(pace[file] * draw.lognormvariate(0, 1.1), 120)
         for case, file in zip(cases, files, strict=True)

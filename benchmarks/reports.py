@@ -13,14 +13,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
-from rocm_ci.config.identity import JobId
-from rocm_ci.jobs.judge import judge
-from rocm_ci.results.history import KEPT_RUNS, RECENT_RUNS, History
-from rocm_ci.results.journal import Journal, new_token
-from rocm_ci.results.model import Attempt, Execution, StageRecord
+from msgspec.structs import replace
+
+from rocm_ci.journal.history import KEPT_RUNS, RECENT_RUNS, History
+from rocm_ci.journal.records import Attempt, Execution, ListedTest, StageStart
+from rocm_ci.journal.writer import Journal, new_token
+from rocm_ci.plan import JobId
+from rocm_ci.verdict.judge import judge
 
 MODES = ("py3.11", "py3.12", "py3.13", "py3.14", "asan")
 GPUS = 4
@@ -53,11 +54,13 @@ def write_mode(folder: Path, mode: str, tests: int, failures: int = 163) -> Path
     journal = Journal(folder, job)
     clocks = [job.started] * GPUS
     with journal.stage(
-        StageRecord("single-gpu", reproduce=("rocm-ci", "run", "--mode", mode, "--test", "{test}"))
+        StageStart("single-gpu", reproduce=("rocm-ci", "run", "--mode", mode, "--test", "{test}"))
     ):
         for first in range(0, tests, TESTS_A_FILE):
             numbers = range(first, min(first + TESTS_A_FILE, tests))
-            journal.select(node_id(first).partition("::")[0], [(node_id(n), 0, n - first) for n in numbers])
+            journal.select(
+                (node_id(first).partition("::")[0], [ListedTest(node_id(n), 0, n - first) for n in numbers])
+            )
         for number in range(tests):
             gpu = clocks.index(min(clocks))
             attempt = Attempt("passed", round(chance.expovariate(2), 4), clocks[gpu], (str(gpu),), gpu, gpu)
@@ -135,12 +138,12 @@ def history(work: Path) -> None:
     """A history that is as full as it gets: the same run, as often as any part of it is kept."""
     if not (work / "merged").exists():
         merge(work)
-    results, past, path = judge(work / "merged"), History(), work / "history.json"
+    verdict, past, path = judge(work / "merged"), History(), work / "history.json"
     for _ in range(RECENT_RUNS):
-        past = past.updated(results)
+        past = past.updated(verdict.results, verdict.run, verdict.keys)
     runs = [replace(past.latest, number=number + 1) for number in range(KEPT_RUNS)]
     History(past.stages.values(), runs).save(path)
-    del results, past  # A job loads it before it has any results.
+    del verdict, past  # A job loads it before it has any results.
     started = time.perf_counter()
     assert History.load(path).latest
     seconds, size = time.perf_counter() - started, path.stat().st_size / 1e6

@@ -9,11 +9,11 @@ from importlib.util import resolve_name
 
 import pytest
 
-from rocm_ci.config.plan import KINDS
+from rocm_ci.plan import KINDS
 from support.project import ROOT
 
 PACKAGE = ROOT / "scripts/rocm_ci"
-BASE = {"errors", "text", "words", "scrubber", "display"}
+BASE = {"errors", "text", "words", "terms", "display"}
 
 
 def layers():
@@ -58,7 +58,9 @@ def test_no_modules_import_each_other_in_a_cycle():
         module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)} & paths.keys()
         for module, path in paths.items()
     }
-    assert "rocm_ci.worker.messages" in graph["rocm_ci.worker.channel"]  # A relative import.
+    assert (
+        "rocm_ci.frameworks.pytest.plugin.messages" in graph["rocm_ci.frameworks.pytest.plugin.channel"]
+    )  # A relative import.
     TopologicalSorter(graph).prepare()  # Its error names the cycle.
 
 
@@ -92,21 +94,27 @@ def branches_on_kind(source):
         ("TABLE.get(stage.kind)", True),
         ("match one.kind:\n case 'run': pass", True),
         ("trial.kind == 'first'", False),
-        ("StageRecord(stage.name, stage.kind)", False),
+        ("StageStart(stage.name, stage.kind)", False),
     ],
 )
 def test_a_branch_on_a_kind_is_recognised(source, branches):
     assert any(branches_on_kind(source)) == branches
 
 
-@pytest.mark.parametrize("layer", [layer for layer in layers() if layer not in ("config", "stages")])
-def test_only_config_and_stages_branch_on_a_stage_s_kind(layer):
+@pytest.mark.parametrize(
+    "layer", [layer for layer in layers() if layer not in ("plan", "frameworks", "config")]
+)
+def test_only_config_and_frameworks_branch_on_a_stage_s_kind(layer):
     for path in files_of(layer):
-        assert not list(branches_on_kind(path.read_text())), f"{path}: ask a trait in config/plan.py"
+        assert not list(branches_on_kind(path.read_text())), f"{path}: ask a trait in plan.py"
 
 
 def test_the_worker_needs_only_the_standard_library_and_pytest():
-    needed = {name.partition(".")[0] for path in files_of("worker") for name in imports(path, False)}
+    needed = {
+        name.partition(".")[0]
+        for path in files_of("frameworks/pytest/plugin")
+        for name in imports(path, False)
+    }
     assert needed - sys.stdlib_module_names == {"pytest", "_pytest"}
 
 

@@ -45,7 +45,7 @@ def test_fidelity_on_other_versions(tool, tmp_path, python, version):
     if not version.startswith("9"):
         plugins.append("pytest-subtests")
     other = environment(tool, tmp_path / "env", tool(f"python{python}"), f"pytest=={version}", *plugins)
-    tests = ["-m", "full or not full", "tests/stages/pytest/test_fidelity.py"]
+    tests = ["-m", "full or not full", "tests/frameworks/pytest/test_fidelity.py"]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests]
     assert subprocess.call(command, cwd=ROOT, env={**os.environ, "ROCM_CI_TEST_PYTHON": str(other)}) == 0
 

@@ -1,6 +1,14 @@
 """Exit codes, and the errors that end a command with one. `cli.main` catches them."""
 
 from enum import IntEnum
+from typing import Literal
+
+# What kind of thing went wrong, for programs. docs/results.md explains each.
+ProblemCode = Literal[
+    "setup", "build", "install", "cannot-run", "cut-short", "disk", "damaged", "missing-job", "import",
+    "worker", "teardown", "exit-status", "sanitizer", "coverage", "collection", "card", "reset", "rule",
+    "shards", "missing-shard", "nothing-ran", "unused-gpu", "uninstrumented", "new-skips", "other",
+]  # fmt: skip
 
 
 class ExitCode(IntEnum):
@@ -31,6 +39,13 @@ class UnsoundError(FatalError):
 
     exit_code = ExitCode.UNSOUND
 
-    def __init__(self, message: str, log: str = "") -> None:
+    def __init__(self, message: str, log: str = "", code: ProblemCode = "cannot-run") -> None:
         super().__init__(message)
-        self.log = log
+        self.log, self.code = log, code
+
+
+class CutShortError(UnsoundError):
+    """A stage could not run all of its tests. Running the rest later makes up for it."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message, log, "cut-short")

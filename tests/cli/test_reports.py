@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from rocm_ci.jobs import conclude
-from rocm_ci.results.folder import REPORTS
-from rocm_ci.results.journal import JOURNAL
+from rocm_ci.journal.folder import REPORTS
+from rocm_ci.journal.records import JOURNAL
 from support.journals import MEMORY_FAULT, Concluded, Ran, write_job
 
 pytestmark = pytest.mark.sampled
@@ -96,7 +96,7 @@ def test_a_baseline_of_other_tests_is_pointed_out(project):
 def test_a_newer_format_is_refused_before_the_output_is_cleared(project):
     Concluded(write_job(project.path / "rocm-ci-results", [Ran("a::t")]))
     newer = write_job(project.path / "newer", [Ran("b::t")]) / JOURNAL
-    newer.write_text(newer.read_text().replace('"format":2', '"format":7'))
+    newer.write_text(newer.read_text().replace('"format":3', '"format":7'))
     run = project.cli("report", "newer", "--out", "rocm-ci-results")
     assert (run.code, "format 7" in run.stderr, run.outcomes) == (2, True, {"a::t": "passed"})
 

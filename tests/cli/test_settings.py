@@ -13,7 +13,7 @@ import yaml
 from rocm_ci.cli.flags import inputs_from
 from rocm_ci.cli.jobs import configured_plan, run_flags
 from rocm_ci.config import keys
-from rocm_ci.config.inputs import INPUTS, Inputs
+from rocm_ci.config.source import INPUTS, Inputs
 from rocm_ci.errors import UsageError
 from support.configs import CONFIG, matrix
 from support.hosts import write_host

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_ci.results.history import History
+from rocm_ci.journal.history import History
 
 STORED = sorted(Path(__file__).parent.glob("format-*"))
 

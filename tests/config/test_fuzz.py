@@ -13,11 +13,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocm_ci.config import keys, yamlfile
-from rocm_ci.config.inputs import INPUTS
+from rocm_ci.config import keys
 from rocm_ci.config.keys import json_schema
-from rocm_ci.config.plan import JobPlan
+from rocm_ci.config.source import INPUTS
 from rocm_ci.errors import UsageError
+from rocm_ci.plan import JobPlan
+from rocm_ci.settings import yamlfile
 from support.configs import CONFIG, matrix
 
 pytestmark = pytest.mark.usefixtures("in_empty_repository")

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocm_ci.config.plan import BazelOptions, JobPlan, Secret
 from rocm_ci.config.stages import join_pytest_arguments
-from rocm_ci.config.variables import expand
+from rocm_ci.plan import BazelOptions, JobPlan, Secret
+from rocm_ci.settings.values import expand
 from support.configs import CONFIG, matrix, plans, refusal, stages, titles
 
 pytestmark = pytest.mark.usefixtures("in_empty_repository")

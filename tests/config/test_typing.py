@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_ci.config import values
+from rocm_ci.settings import values
 from support.configs import CONFIG, matrix, plans, refusal, stages
 
 pytestmark = pytest.mark.usefixtures("in_empty_repository")

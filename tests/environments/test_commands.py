@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocm_ci.config.variables import expand
 from rocm_ci.environments.shell import decisive_line
+from rocm_ci.settings.values import expand
 from support.builds import FOUR_GPUS, OUR_VERSION, configure, is_alive
 from support.processes import wait_until
 

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from rocm_ci.results.journal import Journal, new_token
-from rocm_ci.results.model import Attempt, Execution, StageRecord
+from rocm_ci.journal.records import Attempt, Execution, StageStart
+from rocm_ci.journal.writer import Journal, new_token
 from support.steps import COMMIT, HEAD, PULL_REQUEST
 
 CONFIG = ".github/rocm-ci.yml"
@@ -220,7 +220,7 @@ def deliver_failures(run, count, log_size=0):
     folder.mkdir()
     job = Execution(run.jobs[1], new_token("b"), repository="/__w/widget", directory="/__w/widget/sub")
     journal = Journal(folder, job)
-    with journal.stage(StageRecord("unit")):
+    with journal.stage(StageStart("unit")):
         for number in range(count):
             name = "".join(chr(ord("g") + int(digit)) for digit in str(number))
             message = f"{name}Error: ::set-output name=a::b ##[group]{'é' * log_size}"

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rocm_ci.github.log import ActionsDisplay, annotate, command
-from rocm_ci.scrubber import Scrubber
+from rocm_ci.text import Scrubber
 
 PIECES = [
     ":",

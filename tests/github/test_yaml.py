@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from rocm_ci.github import artifacts
-from rocm_ci.github.inputs import NAMES
+from rocm_ci.github.step import NAMES
 from rocm_ci.github.steps import STEPS
 from support.act import OUTSIDE_ACTIONS
 from support.project import ROOT

@@ -12,8 +12,7 @@ import pytest
 
 from rocm_ci.cli import main, plan
 from rocm_ci.errors import UsageError
-from rocm_ci.gpus.counters import card_evidence
-from rocm_ci.gpus.describe import describe
+from rocm_ci.gpus.describe import card_evidence, describe
 from rocm_ci.gpus.sysroot import HOSTS, NODES
 from rocm_ci.gpus.topology import RENDER_GRANT, VARIABLE_GRANT, discover
 from support.hosts import write_host

@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from rocm_ci.config.plan import Stage
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus import driver
 from rocm_ci.gpus.leases import plan_leases
 from rocm_ci.gpus.sysroot import Folder
 from rocm_ci.gpus.topology import discover
+from rocm_ci.plan import Stage
 from support.hosts import write_host
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rocm_ci.worker.terms import CUDA, HIP, ROCR
+from rocm_ci.terms import CUDA, HIP, ROCR
 from support.builds import CONFIG, configure
 from support.project import COMMAND
 from support.rig.host import RUNTIME

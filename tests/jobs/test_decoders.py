@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from rocm_ci.jobs import decoders
-from rocm_ci.processes.stop import Stop
+from rocm_ci.jobs import live_rules
+from rocm_ci.processes.commands import Stop
 from support.journals import Concluded, Ran, rules_of, write_job
 
 RED = [Ran(f"a.py::test_{n}", "crashed", files={"1-program.bin": b"\0fft"}) for n in range(3)]
@@ -17,10 +17,10 @@ def decoded(tmp_path, decoder):
     folder = tmp_path / "out"
 
     def decode(journal):
-        decoders.Decoders(journal, os.environ, Stop()).decode_all()
+        live_rules.Decoders(journal, os.environ, Stop()).decode_all()
 
     run = Concluded(write_job(folder, RED, rules=rules_of(tmp_path, rule), during=decode))
-    return sum(test.tolerated for test in run.report.tests), run.console
+    return sum(map(run.report.is_tolerated, run.report.tests)), run.console
 
 
 def test_within_the_limits_every_file_is_decoded(tmp_path):
@@ -37,7 +37,7 @@ def test_within_the_limits_every_file_is_decoded(tmp_path):
     ],
 )
 def test_past_a_limit_the_tests_stay_red(tmp_path, monkeypatch, limit, value, decoder, tolerated, said):
-    monkeypatch.setattr(decoders, limit, value)
+    monkeypatch.setattr(live_rules, limit, value)
     count, summary = decoded(tmp_path, decoder)
     assert count == tolerated
     assert said in summary

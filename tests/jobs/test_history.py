@@ -8,13 +8,13 @@ from datetime import date, timedelta
 
 import pytest
 
-from rocm_ci.jobs.judge import judge
-from rocm_ci.report.trends import trends
-from rocm_ci.results.history import RECENT_RUNS, History
-from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import Attempt, Execution, StageRecord
-from rocm_ci.triage.changes import Gate
-from rocm_ci.triage.rule_drafts import suggest_rule_for_flake
+from rocm_ci.causes.rule_drafts import suggest_rule_for_flake
+from rocm_ci.journal.history import RECENT_RUNS, History
+from rocm_ci.journal.records import Attempt, Execution, StageStart
+from rocm_ci.journal.writer import Journal
+from rocm_ci.plan import JobPlan
+from rocm_ci.report.page import trends
+from rocm_ci.verdict.judge import judge
 from support.builds import configure
 from support.journals import Concluded, Ran, rules_of, write_job
 
@@ -29,10 +29,10 @@ WAYS = {
     "-": Ran("a.py::other"),
     "i": Ran("a.py::t", "error", "E   OSError: no", attempt={"phase": "import"}),
 }
-NEW_ONLY = Gate(fail_on="new")
+NEW_ONLY = {"fail-on": "new"}
 
 
-def nights(tmp_path, runs, gate=NEW_ONLY, images=(), **settings):
+def nights(tmp_path, runs, settings=NEW_ONLY, images=(), **execution):
     history = History()
     for night, tests in enumerate(runs):
         facts = {
@@ -41,8 +41,8 @@ def nights(tmp_path, runs, gate=NEW_ONLY, images=(), **settings):
             "url": "https://example.com/p",
         }
         stages = tests if isinstance(tests, dict) else {"unit": [Ran("ok"), *tests]}
-        folder = write_job(tmp_path / str(night), stages, mode_stages=tuple(stages), **facts, **settings)
-        done = Concluded(folder, history=history, gate=gate)
+        folder = write_job(tmp_path / str(night), stages, mode_stages=tuple(stages), **facts, **execution)
+        done = Concluded(folder, history=history, settings=settings)
         history = History.load(folder)
     return done
 
@@ -77,7 +77,7 @@ def test_only_the_same_cause_is_old(tmp_path, story, code):
 )
 def test_tests_that_share_an_id_have_a_history_each(tmp_path, base, now, code):
     runs = [[WAYS[letter] for letter in letters] for letters in (base, now)]
-    assert nights(tmp_path, runs, Gate("new", 0)).code == code
+    assert nights(tmp_path, runs, {**NEW_ONLY, "max-new-skips": 0}).code == code
 
 
 def test_a_stage_that_the_branch_dropped_long_ago_excuses_nothing(tmp_path):
@@ -87,13 +87,15 @@ def test_a_stage_that_the_branch_dropped_long_ago_excuses_nothing(tmp_path):
 
 def test_a_run_is_never_old_by_its_own_history(tmp_path):
     done = nights(tmp_path, [[WAYS["p"]], [WAYS["f"]]])
-    assert Concluded(done.folder, history=History.load(done.folder), gate=NEW_ONLY).code == 1
+    assert Concluded(done.folder, history=History.load(done.folder), settings=NEW_ONLY).code == 1
 
 
 def test_a_history_without_causes_lets_nothing_pass(tmp_path):
     stages = [{"mode": "py3.12", "stage": "unit", "tests": {"a.py::t": [1, "ff"]}}]
     (tmp_path / "history.json").write_text(json.dumps({"format": 1, "stages": stages}))
-    done = Concluded(write_job(tmp_path / "now", [WAYS["f"]]), history=History.load(tmp_path), gate=NEW_ONLY)
+    done = Concluded(
+        write_job(tmp_path / "now", [WAYS["f"]]), history=History.load(tmp_path), settings=NEW_ONLY
+    )
     assert (done.code, done.results["tests"][0]["new"]) == (1, False)
 
 
@@ -148,9 +150,9 @@ def skipping(tests, why="no GPU plugin"):
 )
 @pytest.mark.parametrize("by", ["history", "baseline"])
 def test_new_skips_count_however_they_come(tmp_path, later, by):
-    done = nights(tmp_path, [PASSING, later, later], Gate(max_new_skips=19))
+    done = nights(tmp_path, [PASSING, later, later], {"max-new-skips": 19})
     if by == "baseline":
-        done = Concluded(done.folder, baseline=tmp_path / "0", gate=Gate(max_new_skips=19))
+        done = Concluded(done.folder, baseline=tmp_path / "0", settings={"max-new-skips": 19})
     assert done.code == 1 and re.search("20 tests .* now skip: .*no GPU plugin", done.results["caveats"][0])
 
 
@@ -159,14 +161,14 @@ def test_a_command_that_is_named_like_a_folder_hides_no_skip(tmp_path):
         {"unit": tests, "tests": [Ran("tests")]}
         for tests in ([Ran("tests/a.py::t")], skipping([Ran("tests/a.py")]))
     ]
-    assert "max-new-skips" in nights(tmp_path, runs, Gate(max_new_skips=0)).console
+    assert "max-new-skips" in nights(tmp_path, runs, {"max-new-skips": 0}).console
 
 
 def test_skips_that_are_meant_or_allowed_are_not_red(tmp_path):
     rules = rules_of(tmp_path, "- {name: k, skip: true, test: a.py}")
     for name, settings in {"a": {"rules": rules}, "b": {"may_fail": ("unit",)}}.items():
         runs = [PASSING, skipping(PASSING)]
-        assert nights(tmp_path / name, runs, Gate(max_new_skips=0), **settings).code == 0
+        assert nights(tmp_path / name, runs, {"max-new-skips": 0}, **settings).code == 0
 
 
 @pytest.mark.parametrize(("later", "vanished"), [({}, True), ({"renamed": PASSING}, False)])
@@ -177,12 +179,16 @@ def test_a_dropped_stage_has_vanished_unless_its_tests_moved(tmp_path, later, va
 
 @pytest.mark.parametrize(("most", "code"), [(None, 0), (20, 0), (19, 1)])
 def test_a_wave_of_skips_is_remembered(tmp_path, most, code):
-    done = nights(tmp_path, [PASSING, skipping(PASSING), skipping(PASSING)], Gate(max_new_skips=most))
+    done = nights(
+        tmp_path,
+        [PASSING, skipping(PASSING), skipping(PASSING)],
+        {} if most is None else {"max-new-skips": most},
+    )
     assert done.code == code and "no GPU plugin" in done.results["caveats"][-1]
 
 
 def test_a_wave_of_vanished_tests_is_only_a_caveat(tmp_path):
-    done = nights(tmp_path, [PASSING, [], []], Gate(max_new_skips=0))
+    done = nights(tmp_path, [PASSING, [], []], {"max-new-skips": 0})
     assert done.code == 0 and "20 tests from before vanished" in done.results["caveats"][-1]
 
 
@@ -214,7 +220,7 @@ def test_old_failures_are_old_to_maxfail_reruns_and_later_reports(project):
 
 
 def test_a_run_that_is_red_for_its_skips_stays_so_when_reported_again(project, tmp_path):
-    done = nights(tmp_path, [PASSING, skipping(PASSING)], Gate(), plan={"max_new_skips": 0})
+    done = nights(tmp_path, [PASSING, skipping(PASSING)], {}, plan=JobPlan(verdict={"max-new-skips": 0}))
     assert [project.cli(command, done.folder).code for command in ("report", "triage")] == [1, 1]
 
 
@@ -227,9 +233,9 @@ def test_a_script_that_stopped_early_is_never_old(project, script, code):
 
 def test_a_killed_rerun_does_not_bring_back_a_mended_failure(tmp_path):
     done = nights(tmp_path, [[WAYS[letter]] for letter in "fpn"])
-    first = done.report.executions[0]
+    first = done.report.results.executions[0]
     killed = Journal(done.folder, Execution(first.id, "killed", continues=first.token))
-    with killed.stage(StageRecord("unit")):
+    with killed.stage(StageStart("unit")):
         killed.attempt(("a.py::t", 0), Attempt("failed", log=killed.logs.save("t", WAYS["f"].log)))
-    report = judge(done.folder, history=History.used_by(done.folder), gate=NEW_ONLY)
-    assert [test.blocks for test in report.tests] == [False, True]
+    verdict = judge(done.folder)
+    assert list(map(verdict.blocks, verdict.results.tests)) == [False, True]

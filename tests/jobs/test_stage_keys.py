@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from rocm_ci.config.identity import JobId
-from rocm_ci.environments import artifacts
-from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import Execution
+from rocm_ci.environments import outputs
+from rocm_ci.journal.records import Execution
+from rocm_ci.journal.writer import Journal
+from rocm_ci.plan import JobId
 from support.builds import FOUR_GPUS, configure
 
 pytestmark = pytest.mark.sampled
@@ -113,14 +113,14 @@ def test_artifacts_are_kept_scrubbed_and_from_the_workspace_only(project, tmp_pa
 
 
 def test_artifacts_are_bounded_and_never_hold_the_results_themselves(project, monkeypatch):
-    monkeypatch.setattr(artifacts, "FILE_LIMIT", 10)
-    monkeypatch.setattr(artifacts, "BUDGET", 12)
+    monkeypatch.setattr(outputs, "FILE_LIMIT", 10)
+    monkeypatch.setattr(outputs, "BUDGET", 12)
     project.write({"a": "x" * 11, "b": "x" * 8, "c": "x" * 8, "d": "x", "out/old": "x", ".git/config": "x"})
     out = project.path / "out"
     journal = Journal(
         out, Execution(JobId("a", "b", ()), "t", directory=str(project.path), repository=str(project.path))
     )
-    artifacts.keep_artifacts(["**"], journal)
+    outputs.keep_artifacts(["**"], journal)
     assert kept(out).keys() == {"b", "d"}
     assert "left out 2 paths, since the limits are" in Path(out, "journal.jsonl").read_text()
 

@@ -7,7 +7,7 @@ import pytest
 
 from rocm_ci.display import Progress
 from rocm_ci.github.log import make_display
-from rocm_ci.scrubber import Scrubber
+from rocm_ci.text import Scrubber
 
 ACTIVITY = {"GPU 0": ("t.py::test_fft[bold]\x1b[2J", 3.0), "GPU 1": ("t.py::test_hunter2", 90.0)}
 

@@ -6,9 +6,8 @@ import time
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from rocm_ci.jobs.judge import load_baseline
+from rocm_ci.journal.history import History
 from rocm_ci.report import page as page_writer
-from rocm_ci.results.history import History
 from support.journals import MEMORY_FAULT, Concluded, Ran, rules_of, write_job
 
 ODD = "</script><img src=x onerror=\"document.title='run'\"><!--{digest}"
@@ -127,7 +126,7 @@ def test_new_failures_are_counted_tagged_and_have_a_command_to_copy(show, tmp_pa
     write_job(tmp_path / "old", [Ran("old", "failed"), Ran("new"), Ran("gone")])
     stage = {"unit": {"reproduce": ("rocm-ci", "test", "--test", "{test}")}}
     write_job(tmp_path / "out", [Ran("old", "failed"), Ran("new", "failed")], stage=stage)
-    tab = show(tmp_path / "out", baseline=load_baseline(tmp_path / "old"))
+    tab = show(tmp_path / "out", baseline=tmp_path / "old")
     expect(tab.locator("#changes button")).to_have_text(["1 new", "0 fixed", "1 vanished"])
     tab.locator("#changes button").first.click()
     expect(rows(tab)).to_have_count(1)
@@ -138,7 +137,9 @@ def test_new_failures_are_counted_tagged_and_have_a_command_to_copy(show, tmp_pa
 
 
 def test_a_failed_build_is_in_the_headline(show, tmp_path):
-    write_job(tmp_path / "out", [], during=lambda log: log.problem("The build failed (exit 2)", "unsound"))
+    write_job(
+        tmp_path / "out", [], during=lambda log: log.problem("build", "The build failed (exit 2)", "unsound")
+    )
     expect(show(tmp_path / "out").locator("h1")).to_contain_text("Unsound The build failed.")
 
 
@@ -162,7 +163,11 @@ def test_ids_messages_and_logs_stay_text(show, tmp_path):
     tests = [Ran(ODD, "crashed", ODD, attempt={"message": ODD}), Ran("known", "failed", "x")]
     tab = show(
         write_job(
-            tmp_path / "out", {ODD: tests}, ODD, rules=rules, during=lambda log: log.problem(ODD, "red", ODD)
+            tmp_path / "out",
+            {ODD: tests},
+            ODD,
+            rules=rules,
+            during=lambda log: log.problem("other", ODD, "red", ODD),
         )
     )
     tab.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
@@ -201,7 +206,7 @@ def test_a_history_gives_trends_a_rule_to_paste_and_since_when(show, tmp_path):
     expect(tab.locator("#trends td:nth-of-type(2)")).to_have_text(["1", "0", "0"])
     tab.locator("#trends summary", has_text=f"100%{ODD}").click()
     rules = rules_of(tmp_path, tab.locator("#trends pre").inner_text())
-    assert (rules[0]["action"], rules[0]["when"]["all"][0]) == ("tolerate", {"test": [ODD]})
+    assert (rules[0].action, rules[0].when["all"][0]) == ("tolerate", {"test": [ODD]})
     failed = Ran(ODD, "failed", attempt={"message": f"KeyError: {ODD}"})
     assert Concluded(write_job(tmp_path / "next", [failed], rules=rules)).code == 0
-    assert rules[0]["expires"] == time.strftime("%Y-%m-%d", time.gmtime(time.time() + 30 * 86400))
+    assert rules[0].expires == time.strftime("%Y-%m-%d", time.gmtime(time.time() + 30 * 86400))

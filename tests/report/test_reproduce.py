@@ -8,10 +8,10 @@ import time
 
 import pytest
 
-from rocm_ci.config.inputs import Inputs
-from rocm_ci.config.values import parse_variables
+from rocm_ci.config.source import Inputs
+from rocm_ci.journal.records import Finding
 from rocm_ci.report.reproduce import explain_command, reproduce
-from rocm_ci.results.model import Finding
+from rocm_ci.settings.values import parse_variables
 from support import private_docker
 from support.journals import Concluded, Ran, write_job
 from support.project import ROOT

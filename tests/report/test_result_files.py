@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rocm_ci.report import data
-from rocm_ci.results.history import History
-from rocm_ci.results.importers.junit import read_junit
-from rocm_ci.results.model import OUTCOMES, Finding
+from rocm_ci.journal.history import History
+from rocm_ci.journal.junit import read_junit
+from rocm_ci.journal.records import OUTCOMES, Finding, GpuTime
+from rocm_ci.plan import JobPlan, Stage
 from support.journals import MEMORY_FAULT, Concluded, Ran, write_job
 
 CRASH = {"seconds": 0.7, "devices": ("2",), "signal": "SIGABRT", "message": "It died", "started": 1e9}
@@ -56,12 +56,11 @@ def test_results_json_follows_the_contract(done):
     assert all((test["cause"] is not None) == (test["outcome"] in red) for test in results["tests"])
 
 
-def test_the_quick_encoding_of_plain_tests_equals_the_general_one(tmp_path, monkeypatch):
-    odd = Ran('a"é\ud800', "skipped", attempt={"message": "\\ü", "devices": ("0", "1"), "seconds": 1e-7})
-    folder = write_job(tmp_path, [*ONE_OF_EACH, odd, Ran("p", attempt={"properties": (("k", "v"),)})])
-    quick = Concluded(folder).read("results.json")
-    monkeypatch.setattr(data, "_plain", lambda *_: None)
-    assert Concluded(folder).read("results.json") == quick
+def test_results_are_ascii_and_keep_any_id(tmp_path):
+    ids = ['a"é\ud800', "é", "plain"]
+    done = Concluded(write_job(tmp_path, list(map(Ran, ids))))
+    assert done.read("results.json").isascii()
+    assert [test["id"] for test in done.results["tests"]] == ids
 
 
 def test_the_final_summary_has_totals_crashes_hangs_and_files(done):
@@ -113,8 +112,8 @@ def test_the_crash_log_has_pytest_aborts_fields_and_is_appended_where_asked(tmp_
 def test_a_problem_shows_its_decisive_lines_and_is_an_error_in_junit(tmp_path):
     def fail(journal):
         log = "compiling\n" * 300 + "gemm.c:7:1: error: unknown type name 'half'\nmake: *** [all] Error 1"
-        journal.problem("The build failed.", "unsound", log)
-        journal.problem("A card was drained.", "warning")
+        journal.problem("other", "The build failed.", "unsound", log)
+        journal.problem("other", "A card was drained.", "warning")
 
     done = Concluded(write_job(tmp_path, [Ran("a::t")], during=fail))
     assert all("The build failed." in text and "unknown type name" in text for text in done.for_people)
@@ -130,10 +129,10 @@ def test_a_problem_shows_its_decisive_lines_and_is_an_error_in_junit(tmp_path):
     ("facts", "words"),
     [
         ({"simulated": True, "arch": "gfx942"}, "Simulated host"),
-        ({"plan": {"stages": [{"gpus": 1}]}}, "CPU slots"),
+        ({"plan": JobPlan(stages=(Stage("unit", gpus=1),))}, "CPU slots"),
         ({"partial": "the commit differs"}, "the commit differs"),
         (
-            {"during": lambda journal: journal.label("no instrumented code was loaded")},
+            {"during": lambda journal: journal.warn("no instrumented code was loaded")},
             "no instrumented code",
         ),
     ],
@@ -146,7 +145,11 @@ def test_every_report_carries_the_caveats(tmp_path, facts, words):
 
 
 @pytest.mark.parametrize(
-    "facts", [{"arch": "gfx942", "plan": {"stages": [{"gpus": 1}]}}, {"plan": {"stages": [{"gpus": 0}]}}]
+    "facts",
+    [
+        {"arch": "gfx942", "plan": JobPlan(stages=(Stage("unit", gpus=1),))},
+        {"plan": JobPlan(stages=(Stage("unit", gpus=0),))},
+    ],
 )
 def test_a_run_that_got_what_it_asked_for_has_no_caveat(tmp_path, facts):
     assert Concluded(write_job(tmp_path, [Ran("a::t")], **facts)).results["caveats"] == []
@@ -181,7 +184,7 @@ def test_findings_are_reported_and_repeated_contention_advises_a_lower_density(t
 def test_gpu_time_is_stated_and_dear_restarts_advise_lazy(tmp_path, restarts, lazy, advised):
     seconds = {"tests": 40, "start-up": 30, "hangs": 15, "retries": 10, "idle": 5}
     folder = write_job(
-        tmp_path, [Ran("a::t")], arch="gfx942", during=lambda log: log.gpu_time(seconds, restarts, lazy)
+        tmp_path, [Ran("a::t")], arch="gfx942", during=lambda log: log.write(GpuTime(seconds, restarts, lazy))
     )
     done = Concluded(folder)
     stated = (
@@ -248,7 +251,7 @@ ANY_TEXT = st.text(st.characters() | st.sampled_from("<>&\"'\0\x1b\ud800\ufffe]"
 def test_the_files_are_valid_whatever_the_text(tmp_path_factory, name, message, log, outcomes):
     test = Ran(name, outcomes, log, attempt={"message": message, "properties": ((name, message),)})
     folder = write_job(
-        tmp_path_factory.mktemp("out"), {message: [test]}, name, during=lambda log: log.label(message)
+        tmp_path_factory.mktemp("out"), {message: [test]}, name, during=lambda log: log.warn(message)
     )
     done = Concluded(folder)
     assert len(ElementTree.parse(folder / "junit.xml").find("testsuite").findall("testcase")) == 1

@@ -44,7 +44,7 @@ def test_the_verdict_the_table_and_the_causes_come_in_that_order(tmp_path):
 def test_it_fits_its_limit_and_says_what_was_cut(tmp_path, limit):
     words = ["".join(chr(0x4E00 + int(digit)) for digit in str(n)) for n in range(150)]
     tests = [Ran(f"t.py::test_{word}", "failed", f"KeyError: {word}\n" + "é" * 900) for word in words]
-    report = Concluded(write_job(tmp_path, tests, during=lambda journal: journal.notice("Mind this."))).report
+    report = Concluded(write_job(tmp_path, tests, during=lambda journal: journal.note("Mind this."))).report
     summary = render(report, limit_bytes=limit)
     assert len(summary.encode()) <= limit
     assert summary.startswith("## ❌ Red. 150 tests")
@@ -57,9 +57,9 @@ def test_it_fits_its_limit_and_says_what_was_cut(tmp_path, limit):
 def test_text_from_tests_and_rules_makes_no_markup(tmp_path):
     def summary(folder, text):
         def remarks(journal):
-            journal.problem(text, "red", text)
-            journal.notice(text)
-            journal.label(text)
+            journal.problem("other", text, "red", text)
+            journal.note(text)
+            journal.warn(text)
 
         rules = rules_of(tmp_path, "- {name: k, test: known, issue: 'javascript:alert(1)'}")
         tests = [Ran(text, "crashed", text, attempt={"message": text}), Ran("known", "failed", text)]

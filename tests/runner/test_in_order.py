@@ -6,19 +6,19 @@ import sys
 
 import pytest
 
-from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.environments.environment import Environment
+from rocm_ci.frameworks.registry import run_in_order
 from rocm_ci.gpus.leases import plan_leases
 from rocm_ci.gpus.topology import discover
 from rocm_ci.jobs.execution import new_execution
 from rocm_ci.jobs.live_rules import LiveRules
-from rocm_ci.processes.stop import Stop
+from rocm_ci.journal.reader import read_results
+from rocm_ci.journal.records import StageStart
+from rocm_ci.journal.writer import Journal
+from rocm_ci.plan import JobPlan, Stage
+from rocm_ci.processes.commands import Stop
 from rocm_ci.report.live import PlainDisplay
-from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import StageRecord
-from rocm_ci.results.reader import read_results
 from rocm_ci.runner.context import StageContext
-from rocm_ci.stages.registry import run_in_order
 from support.builds import FOUR_GPUS
 
 A = """
@@ -51,7 +51,7 @@ def run(project, tmp_path):
             rules=LiveRules(journal, None),
         )
         keys = [(f"test_{'b' if name == 'polluter' else 'a'}.py::test_{name}", 0) for name in names]
-        with journal.stage(StageRecord("unit")):
+        with journal.stage(StageStart("unit")):
             return run_in_order(context, keys, plan_leases(host, stage, (), True)[2])
 
     return run

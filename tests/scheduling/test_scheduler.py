@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import replay
-from rocm_ci.results.model import FAILURES, Attempt, final_outcome
+from rocm_ci.journal.model import final_outcome
+from rocm_ci.journal.records import FAILURES, Attempt
 from rocm_ci.scheduling.cases import Case, shard_of, units_of, weigh
 from rocm_ci.scheduling.commands import Run, Start
 from rocm_ci.scheduling.density import Density
@@ -40,7 +41,10 @@ def cards(*names):
 
 
 def make_cases(number, files=4, **fields):
-    return [Case((f"t{n}", 0), f"f{n * files // number}", n, family=n // 4, **fields) for n in range(number)]
+    return [
+        Case((f"t{n}", 0), f"f{n * files // number}", n, function=f"t{n // 4}_", **fields)
+        for n in range(number)
+    ]
 
 
 @st.composite
@@ -54,7 +58,7 @@ def suites(draw):
 
 
 def outcomes(simulation):
-    excused = {case for case, finding in simulation.scheduler.retries.findings() if finding.excused}
+    excused = {case for case, finding in simulation.scheduler.retries.findings() if finding.explained}
     return [
         final_outcome(
             [

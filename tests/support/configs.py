@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from rocm_ci.config.inputs import Inputs
 from rocm_ci.config.matrix import load_matrix
+from rocm_ci.config.source import Inputs
 from rocm_ci.errors import UsageError
 
 CONFIG = Path(".github/rocm-ci.yml")

@@ -4,16 +4,16 @@ import json
 import textwrap
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from rocm_ci.config.identity import JobId
 from rocm_ci.config.rules import load_rules
 from rocm_ci.errors import ExitCode
+from rocm_ci.jobs.combine import load_baseline
 from rocm_ci.jobs.conclude import conclude
-from rocm_ci.jobs.judge import load_baseline
+from rocm_ci.journal.merge import compare_with_history, mark_as_whole, record_comparison
+from rocm_ci.journal.records import Attempt, Execution, Finding, ListedTest, StageStart
+from rocm_ci.journal.writer import Journal, new_token
+from rocm_ci.plan import JobId, Traits
 from rocm_ci.report.console import final_summary
-from rocm_ci.results.journal import Journal, new_token
-from rocm_ci.results.model import Attempt, Execution, Finding, StageRecord
 
 MEMORY_FAULT = "Memory access fault by GPU node-2 (Agent handle: 0x55d1) on address 0x7f00. Reason: Unknown."
 
@@ -28,6 +28,8 @@ class Ran:
     files: dict = field(default_factory=dict)
     finding: Finding | None = None
     attempt: dict = field(default_factory=dict)
+    kind: str = "test"
+    function: str = ""
 
 
 def write_job(folder, stages, mode="py3.12", *, stage=None, during=None, **facts):
@@ -36,7 +38,7 @@ def write_job(folder, stages, mode="py3.12", *, stage=None, during=None, **facts
     folder.mkdir(parents=True, exist_ok=True)
     journal = Journal(folder, Execution(JobId("unit-tests", mode, tuple(stages)), new_token(mode), **facts))
     for name, tests in stages.items():
-        with journal.stage(StageRecord(name, **(stage or {}).get(name, {}))):
+        with journal.stage(StageStart(name, **{"traits": Traits(lists=True), **(stage or {}).get(name, {})})):
             seen = Counter()
             for test in tests:
                 _record(journal, test, (test.id, seen[test.id]), folder)
@@ -48,7 +50,8 @@ def write_job(folder, stages, mode="py3.12", *, stage=None, during=None, **facts
 
 
 def _record(journal, test, key, folder):
-    journal.select(test.id.partition("::")[0], [(*key, 1)])
+    function = test.function or test.id.partition("[")[0]
+    journal.select((test.id.partition("::")[0], [ListedTest(*key, 1, function, test.kind)]))
     for outcome in test.outcomes.split():
         attempt = Attempt(outcome, **test.attempt)
         if outcome != "passed" and test.log:
@@ -71,15 +74,17 @@ def rules_of(folder, text):
 
 
 class Concluded:
-    """A folder after `conclude`."""
+    """A folder after `conclude`. The other arguments are as `rocm-ci report` takes them."""
 
-    def __init__(self, folder, **options):
-        if isinstance(options.get("baseline"), Path):
-            options["baseline"] = load_baseline(options["baseline"])
+    def __init__(self, folder, baseline=None, history=None, settings=None, all_shards=False):
+        history = history and compare_with_history(folder, history)
+        record_comparison(folder, baseline and load_baseline(baseline), "the baseline", settings)
+        if all_shards:
+            mark_as_whole(folder, lasting=False)
         self.folder = folder
-        self.report = conclude(folder, **options)
+        self.report = conclude(folder, history=history)
         self.console = final_summary(self.report) + "\n"
-        self.code = ExitCode.of(self.report.verdict)
+        self.code = ExitCode.of(self.report.status)
 
     def read(self, name):
         return (self.folder / name).read_text(encoding="utf-8")
@@ -90,7 +95,7 @@ class Concluded:
 
     @property
     def causes(self):
-        return {test.id: test.cause for test in self.report.tests if test.cause}
+        return {test.id: name for test, name in self.report.cause_names.items()}
 
     @property
     def for_people(self):

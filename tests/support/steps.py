@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 
 from rocm_ci.cli.main import main
-from rocm_ci.config.identity import JobId
-from rocm_ci.results.journal import Journal, new_token
-from rocm_ci.results.model import Attempt, Execution, StageRecord
+from rocm_ci.journal.records import Attempt, Execution, StageStart
+from rocm_ci.journal.writer import Journal, new_token
+from rocm_ci.plan import JobId
 from support import stand_in
 from support.fake_github import REPOSITORY, TOKEN
 
@@ -144,7 +144,7 @@ class Run:
         fields = {"commit": COMMIT, "plan": {"mode": job.mode}, **fields}
         journal = Journal(folder, Execution(job, new_token(job.mode), **fields))
         for stage in job.stages:
-            with journal.stage(StageRecord(stage)):
+            with journal.stage(StageStart(stage)):
                 journal.attempt((test, 0), Attempt(outcome, message="ValueError: no"))
         journal.end()
         return folder

@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.config.inputs import INPUTS, Inputs
-from rocm_ci.config.values import parse_count
+from rocm_ci.config.source import INPUTS, Inputs
+from rocm_ci.plan import VerdictSettings
+from rocm_ci.settings.values import parse_count
 
 DEFAULT_OUT = Path("rocm-ci-results")
 
@@ -58,8 +59,13 @@ def inputs_from(args: argparse.Namespace) -> Inputs:
     return Inputs(**given)
 
 
-def add_gate_flags(parser: argparse.ArgumentParser) -> None:
+def add_verdict_flags(parser: argparse.ArgumentParser) -> None:
     about = "with new, failures that the history or the baseline has too do not fail the run"
     parser.add_argument("--fail-on", choices=("any", "new"), help=about)
     about = "fail the run if more tests that passed before now skip"
     add_option(parser, "--max-new-skips N", about, partial(parse_count, most=10_000_000))
+
+
+def verdict_settings(args: argparse.Namespace) -> VerdictSettings:
+    given = {"fail-on": args.fail_on, "max-new-skips": args.max_new_skips}
+    return {key: value for key, value in given.items() if value is not None}

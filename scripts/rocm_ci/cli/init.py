@@ -7,12 +7,12 @@ from pathlib import Path
 from string import Template
 
 from rocm_ci.cli.flags import add_option
-from rocm_ci.config import yamlfile
 from rocm_ci.config.source import DEFAULT_CONFIG
 from rocm_ci.config.starter import starting_config
-from rocm_ci.config.values import quoted
 from rocm_ci.errors import ExitCode, UsageError
 from rocm_ci.git import ask_git
+from rocm_ci.settings import yamlfile
+from rocm_ci.settings.values import quoted
 
 CALLER = Path(".github/workflows/rocm-ci.yml")
 

@@ -8,17 +8,24 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rocm_ci.cli.flags import DEFAULT_OUT, add_gate_flags, add_input_flags, add_option, inputs_from
-from rocm_ci.config.plan import JobPlan, Stage
-from rocm_ci.config.values import parse_count, parse_density, parse_duration, parse_gpus, parse_shard
+from rocm_ci.cli.flags import (
+    DEFAULT_OUT,
+    add_input_flags,
+    add_option,
+    add_verdict_flags,
+    inputs_from,
+    verdict_settings,
+)
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.errors import ExitCode, UsageError
 from rocm_ci.github.checkout import base_branch, repository_url
 from rocm_ci.github.log import choose_display, in_actions
 from rocm_ci.jobs import run as jobs
+from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.report.console import final_summary
+from rocm_ci.report.model import Report
+from rocm_ci.settings.values import parse_count, parse_density, parse_duration, parse_gpus, parse_shard
 from rocm_ci.text import one_line
-from rocm_ci.triage.report import Report
 
 STAGE = "tests"
 
@@ -34,8 +41,8 @@ def run_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     plan, directory = configured_plan(args)
-    job = jobs.Assignment(
-        _gated(plan, args), directory, args.out, args.history, args.deadline, wheels=args.wheels
+    job = jobs.JobRequest(
+        _with_flags(plan, args), directory, args.out, args.history, args.deadline, wheels=args.wheels
     )
     job = replace(job, flags=(*inputs_from(args).flags(), *([f"--wheels={args.wheels}"] * bool(args.wheels))))
     return _run(job)
@@ -50,7 +57,7 @@ def build_flags(parser: argparse.ArgumentParser) -> None:
 
 def build(args: argparse.Namespace) -> int:
     plan, directory = configured_plan(args, building=True)
-    return _finish(jobs.build(jobs.Assignment(plan, directory, args.out), choose_display(scrubber())))
+    return _finish(jobs.build(jobs.JobRequest(plan, directory, args.out), choose_display(scrubber())))
 
 
 def test_flags(parser: argparse.ArgumentParser) -> None:
@@ -106,7 +113,7 @@ def test(args: argparse.Namespace) -> int:
         known_issues=args.rules,
         flaky_is_red=args.flaky_is_red,
     )
-    job = jobs.Assignment(_gated(plan, args), Path(), args.out, args.history, args.deadline)
+    job = jobs.JobRequest(_with_flags(plan, args), Path(), args.out, args.history, args.deadline)
     return _run(job)
 
 
@@ -139,17 +146,14 @@ def configured_plan(args: argparse.Namespace, building: bool = False) -> tuple[J
     return replace(plan, shard=shard, interpreter=python, image=image_of(plan, os.environ)), directory
 
 
-def _run(job: jobs.Assignment) -> int:
+def _run(job: jobs.JobRequest) -> int:
     job = replace(job, base_branch=base_branch(), url=repository_url())
     return _finish(jobs.run(job, choose_display(scrubber())))
 
 
-def _gated(plan: JobPlan, args: argparse.Namespace) -> JobPlan:
-    """The plan with the gate's flags, so that a rerun and a later report go by them too."""
-    most = plan.max_new_skips if args.max_new_skips is None else args.max_new_skips
-    return replace(
-        plan, fail_on_new=args.fail_on == "new" if args.fail_on else plan.fail_on_new, max_new_skips=most
-    )
+def _with_flags(plan: JobPlan, args: argparse.Namespace) -> JobPlan:
+    """The plan with the verdict's flags, so that a rerun and a later report go by them too."""
+    return replace(plan, verdict=plan.verdict | verdict_settings(args))
 
 
 def _finish(report: Report) -> int:
@@ -157,13 +161,13 @@ def _finish(report: Report) -> int:
     for problem in report.problems:
         if problem.severity == "unsound" and not in_actions():  # There, both streams are one log.
             print(f"rocm-ci: {one_line(problem.message, 1000)}", file=sys.stderr)
-    return ExitCode.USAGE if report.misused else ExitCode.of(report.verdict)
+    return ExitCode.USAGE if report.misused else ExitCode.of(report.status)
 
 
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add, option = parser.add_argument, partial(add_option, parser)
     option("--history F", "an earlier result folder's history.json", Path)
-    add_gate_flags(parser)
+    add_verdict_flags(parser)
     add("--deadline", metavar="EPOCH", type=float, help="stop and report at this time, in seconds since 1970")
     option("--out D", f"the result folder (default: {DEFAULT_OUT})", Path, default=DEFAULT_OUT)
 

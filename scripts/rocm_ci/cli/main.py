@@ -15,7 +15,7 @@ COMMANDS = {
     "run": ("cli.jobs", "run one mode: build, install, every stage, report"),
     "test": ("cli.jobs", "run one pytest stage, with no config"),
     "rerun": ("cli.jobs", "run again only what is not green, and write the merged whole"),
-    "explain": ("cli.explain", "find out by experiment why one test failed"),
+    "explain": ("cli.results", "find out by experiment why one test failed"),
     "report": ("cli.results", "merge result folders, JUnit files and crash logs into one report"),
     "triage": ("cli.results", "sort failures into causes"),
     "devices": ("cli.plan", "show the GPUs that this process may use"),

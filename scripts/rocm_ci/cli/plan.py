@@ -9,16 +9,15 @@ from typing import Any
 from rocm_ci.cli.flags import add_input_flags, inputs_from
 from rocm_ci.config.keys import json_schema
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
-from rocm_ci.config.plan import Stage
 from rocm_ci.errors import ExitCode
 from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
 from rocm_ci.gpus.sysroot import HOSTS, VARIABLE
 from rocm_ci.gpus.topology import discover
-from rocm_ci.processes.commands import run_command
-from rocm_ci.processes.stop import Stop
+from rocm_ci.plan import Stage
+from rocm_ci.processes.commands import Stop, run_command
+from rocm_ci.terms import MULTI_GPU_MARK
 from rocm_ci.text import one_line, printable
 from rocm_ci.words import count
-from rocm_ci.worker.terms import MULTI_GPU_MARK
 
 
 def plan_flags(parser: argparse.ArgumentParser) -> None:

@@ -1,25 +1,30 @@
-"""The commands that read results: `report` and `triage`."""
+"""The commands that work on results: `report`, `triage` and `explain`."""
 
 import argparse
 import json
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.cli.flags import DEFAULT_OUT, add_gate_flags, add_option
+from rocm_ci.cli.flags import DEFAULT_OUT, add_option, add_verdict_flags, verdict_settings
 from rocm_ci.config.rules import load_rules
-from rocm_ci.errors import ExitCode
+from rocm_ci.environments.secrets import scrubber
+from rocm_ci.errors import ExitCode, UnsoundError
 from rocm_ci.github.log import choose_display
-from rocm_ci.jobs.combine import combine, result_folder_at
-from rocm_ci.jobs.judge import judge, load_baseline, own_history
+from rocm_ci.jobs import explain as jobs
+from rocm_ci.jobs.combine import combine, load_baseline, result_folder_at
+from rocm_ci.jobs.log_folders import read_log_folders
+from rocm_ci.journal.folder import is_result_folder
+from rocm_ci.journal.history import History
+from rocm_ci.journal.model import Results
+from rocm_ci.journal.reader import read_results
+from rocm_ci.processes.parallel import usable_processes
 from rocm_ci.report import console, data
-from rocm_ci.results.folder import is_result_folder
-from rocm_ci.results.history import History
-from rocm_ci.results.model import Results
-from rocm_ci.results.reader import read_results
-from rocm_ci.triage.changes import Gate
-from rocm_ci.triage.log_folders import read_log_folders
-from rocm_ci.triage.parallel import usable_processes
-from rocm_ci.triage.report import Report
+from rocm_ci.report.live import PlainDisplay
+from rocm_ci.report.model import Report
+from rocm_ci.settings.values import parse_duration
+from rocm_ci.verdict.judge import judge
 
 
 def report_flags(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +32,7 @@ def report_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help=about)
     add_option(parser, "--baseline RESULTS", "earlier results to compare with", Path)
     add_option(parser, "--history F", "an earlier result folder's history.json", Path)
-    add_gate_flags(parser)
+    add_verdict_flags(parser)
     add_option(parser, "--out D", f"default: a lone result folder itself, else {DEFAULT_OUT}", Path)
 
 
@@ -36,13 +41,11 @@ def report(args: argparse.Namespace) -> int:
     baseline = load_baseline(args.baseline) if args.baseline else None
     history = History.load(args.history) if args.history else None
     display = choose_display()
-    if history and history.fault:
-        display.say(f"The history is left out: {history.fault}.")
-    whole = combine(
-        args.paths, args.out or lone or DEFAULT_OUT, baseline, history, Gate(args.fail_on, args.max_new_skips)
-    )
+    if history and history.error:
+        display.say(f"The history is left out: {history.error}.")
+    whole = combine(args.paths, args.out or lone or DEFAULT_OUT, baseline, history, verdict_settings(args))
     display.say(console.final_summary(whole))
-    return ExitCode.of(whole.verdict)
+    return ExitCode.of(whole.status)
 
 
 def triage_flags(parser: argparse.ArgumentParser) -> None:
@@ -55,8 +58,7 @@ def triage_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def triage(args: argparse.Namespace) -> int:
-    history = own_history(args.path, Gate()) if is_result_folder(args.path) else None
-    report = judge(_read(args.path, args.rules, args.jobs), history=history, processes=args.jobs)
+    report = Report.of(judge(_read(args.path, args.rules, args.jobs), args.jobs))
     failing = sum(len(cause.tests) for cause in report.causes)
     skipped = report.totals["skipped"]
     passing = len(report.tests) - failing - skipped
@@ -65,7 +67,7 @@ def triage(args: argparse.Namespace) -> int:
         print(json.dumps(_as_json(report, passing, failing), indent=1).replace("##[", "#\\u0023["))
     else:
         choose_display().say(console.triage_summary(report, passing, failing))
-    return ExitCode.of(report.verdict)
+    return ExitCode.of(report.status)
 
 
 def _positive(text: str) -> int:
@@ -94,6 +96,55 @@ def _as_json(report: Report, passing: int, failing: int) -> dict[str, Any]:
             for cause in report.causes
         ],
         **data.rule_upkeep(report),
-        "problems": [{"message": problem.message, "red": problem.red} for problem in report.problems],
-        "caveats": report.caveats,
+        "problems": [
+            {"message": problem.message, "code": problem.code, "red": problem.red}
+            for problem in report.problems
+        ],
+        "caveats": report.warning_lines,
     }
+
+
+_MEANINGS = {
+    "reproducible": "it fails by itself, every time",
+    "order": "it fails only after other tests",
+    "flaky": "it fails only some of the time",
+    "device": "it fails on one card, and passes on another",
+    "not-reproduced": "no experiment brought the failure back",
+}
+
+
+def explain_flags(parser: argparse.ArgumentParser) -> None:
+    option = partial(add_option, parser)
+    parser.add_argument("results", metavar="RESULTS", type=Path, help="a result folder")
+    option("--test ID", "a red or flaky test", required=True)
+    option("--mode M", "where it failed in several (default: the first)")
+    option("--stage S", "likewise")
+    option("--good COMMIT", "one at which it passed, to find the first bad one")
+    option("--budget S", "for all experiments (default: 3600; 0 is no limit)", parse_duration, default=3600)
+    parser.add_argument("--json", action="store_true", help="print the answer as JSON")
+
+
+def explain(args: argparse.Namespace) -> int:
+    subject = jobs.choose(args.results, args.test, args.mode, args.stage)
+    answer = jobs.explain(subject, Path.cwd(), args.good, args.budget, PlainDisplay(sys.stderr, scrubber()))
+    if args.json:
+        print(json.dumps(vars(answer) | {"culprits": [name for name, _ in answer.culprits]}))
+    else:
+        PlainDisplay(sys.stdout, scrubber()).say(_in_words(answer))
+    if answer.unfinished:
+        raise UnsoundError(scrubber()(answer.unfinished))
+    return ExitCode.GREEN
+
+
+def _in_words(answer: jobs.Explanation) -> str:
+    finding = f"{answer.finding}: {_MEANINGS[answer.finding]}" if answer.finding else "no finding"
+    lines = [f"{answer.test}: {finding}", *answer.notes]
+    lines += [f"Culprit: {name}" for name, _ in answer.culprits]
+    lines += [f"Ruled out: {suspicion}" for suspicion in answer.ruled_out]
+    if answer.commit:
+        lines.append(f"First bad commit: {answer.commit}")
+    if answer.serialised_log:
+        lines += ["With kernels serialised, so that the stack shows the launch:", answer.serialised_log]
+    if answer.command:
+        lines += ["To see it fail, in the mode's environment:", f"  {answer.command}"]
+    return "\n".join(lines)

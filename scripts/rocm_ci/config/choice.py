@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rocm_ci.config.idle_keys import idle_keys
-from rocm_ci.config.inputs import Inputs
 from rocm_ci.config.modes import BUILT_IN_MODES, Mode, configured_modes, needs_no_config, resolve_mode
-from rocm_ci.config.plan import DEFAULT_NAME
 from rocm_ci.config.rules import load_rules
-from rocm_ci.config.source import Layers, Source, read_source
-from rocm_ci.config.values import MAX_JOBS, quoted, suggest
+from rocm_ci.config.source import Inputs, Layers, Source, read_source
 from rocm_ci.errors import UsageError
+from rocm_ci.plan import DEFAULT_NAME
+from rocm_ci.settings.values import MAX_JOBS, quoted, suggest
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from rocm_ci.config.modes import Mode
-from rocm_ci.config.plan import Stage
-from rocm_ci.config.shapes import Section
+from rocm_ci.plan import Stage
+from rocm_ci.settings.shapes import Section
 
 
 class _Need(NamedTuple):

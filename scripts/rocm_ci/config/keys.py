@@ -4,9 +4,9 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from rocm_ci.config import shapes, values, variables
-from rocm_ci.config.shapes import ARGUMENTS, BOOLEAN, LIMIT, LINE, NAMES, SCRIPT, TEXTS, Key
-from rocm_ci.config.values import MAX_JOBS, MAX_MINUTES
+from rocm_ci.settings import shapes, values
+from rocm_ci.settings.shapes import ARGUMENTS, BOOLEAN, LIMIT, LINE, NAMES, SCRIPT, TEXTS, Key
+from rocm_ci.settings.values import MAX_JOBS, MAX_MINUTES
 
 MAX_STAGES = 64
 MAX_AXES = 8
@@ -17,7 +17,7 @@ SECRET_SLOTS = {f"secret-{number}": f"ROCM_CI_SECRET_{number}" for number in ran
 _NAME = shapes.matching(
     rf"[^,\x00-\x1f]{{1,{MAX_NAME}}}", f"A name has 1 to {MAX_NAME} characters and no comma."
 )
-_VARIABLE = shapes.matching(variables.NAME, "A variable's name has letters, digits and _.")
+_VARIABLE = shapes.matching(values.NAME, "A variable's name has letters, digits and _.")
 _PYTHON = shapes.matching(
     PYTHON_VERSION, "Write one version, such as 3.12; for several, use `modes`.", ("string", "number")
 )
@@ -129,6 +129,11 @@ CACHE_KEYS = {
     "paths": Key(TEXTS, "Folders and files to keep between runs. ~ is the home folder."),
     "key-files": Key(TEXTS, "Glob patterns. When one of these files changes, the cache starts empty."),
 }
+# These reach `verdict.policy.FailPolicy` by name.
+VERDICT_KEYS = {
+    "fail-on": Key(shapes.choice("any", "new"), "With `new`, a failure that the base branch has too passes."),
+    "max-new-skips": Key(shapes.count(0, 10_000_000), "More tests that passed before and now skip are red."),
+}
 # The top level has these, and a mode can override each.
 JOB_KEYS = {
     "runner": _RUNNER,
@@ -158,8 +163,7 @@ JOB_KEYS = {
     "probe": Key(SCRIPT, "A command that runs a tiny kernel, and fails on a sick card."),
     "probe-timeout": Key(LIMIT, "The time limit for the probe."),
     "known-issues": Key(LINE, "The file of known-issue rules."),
-    "fail-on": Key(shapes.choice("any", "new"), "With `new`, a failure that the base branch has too passes."),
-    "max-new-skips": Key(shapes.count(0, 10_000_000), "More tests that passed before and now skip are red."),
+    **VERDICT_KEYS,
     "flaky-is-red": Key(BOOLEAN, "A test that passed only on a later attempt fails the check."),
 }
 _SKIP_KEY = {"skip": Key(BOOLEAN, "Leave this stage out of this mode.")}

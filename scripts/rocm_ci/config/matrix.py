@@ -9,16 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rocm_ci.config.choice import choose_modes
-from rocm_ci.config.identity import Shard
-from rocm_ci.config.inputs import Inputs
 from rocm_ci.config.modes import Mode
-from rocm_ci.config.plan import JobPlan, Stage
-from rocm_ci.config.source import Layers
+from rocm_ci.config.source import Inputs, Layers
 from rocm_ci.config.stages import Placement
-from rocm_ci.config.values import MAX_JOBS, quoted
-from rocm_ci.config.variables import expand, fill, references
-from rocm_ci.config.yamlfile import Node
 from rocm_ci.errors import UsageError
+from rocm_ci.plan import JobPlan, Shard, Stage
+from rocm_ci.settings.shapes import Node
+from rocm_ci.settings.values import MAX_JOBS, expand, fill, quoted, references
 from rocm_ci.words import slug
 
 DEVICE_OPTIONS = "--device=/dev/kfd --device=/dev/dri --group-add video"

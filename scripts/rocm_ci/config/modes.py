@@ -7,12 +7,11 @@ from fnmatch import fnmatchcase
 from itertools import product
 
 from rocm_ci.config import keys
-from rocm_ci.config.plan import JobPlan, Secret
-from rocm_ci.config.shapes import Section
 from rocm_ci.config.source import Layers, Source
 from rocm_ci.config.stages import PlacedStage, resolve_stages
-from rocm_ci.config.values import MAX_JOBS, quoted, suggest
-from rocm_ci.config.yamlfile import Node
+from rocm_ci.plan import JobPlan, Secret
+from rocm_ci.settings.shapes import Node, Section
+from rocm_ci.settings.values import MAX_JOBS, quoted, suggest
 
 BUILT_IN_MODES = ("py3.11", "py3.12", "py3.13", "py3.14", "asan")
 ASAN_PYTHON = "3.11"
@@ -21,7 +20,7 @@ MAX_MODE_STAGES = 2048
 _NAMED_FOR_PYTHON = rf"(?:py|python)?({keys.PYTHON_VERSION})"
 _PLAN_FIELDS = (
     *("setup", "install", "asan-suppressions", "lsan-suppressions", "core-dumps", "require-gpus"),
-    *("check-gpu-use", "probe-timeout", "flaky-is-red", "allow-failure", "artifacts", "max-new-skips"),
+    *("check-gpu-use", "probe-timeout", "flaky-is-red", "allow-failure", "artifacts"),
 )
 
 
@@ -76,7 +75,7 @@ def resolve_mode(source: Source, name: str, own: Layers, configured: bool) -> Mo
         sanitizer="address" if sanitized else None,
         sanitizer_required=sanitized and configured,
         probe=settings.get("probe") or None,
-        fail_on_new=settings.get("fail-on") == "new",
+        verdict={key: settings.get(key) for key in keys.VERDICT_KEYS if settings.all(key)},
         known_issues=source.rules_path(settings),
         **settings.fields(_PLAN_FIELDS),
     )

@@ -1,4 +1,4 @@
-"""Reads the known-issues file into plain data, which travels in the journal to `triage.known_issues`.
+"""Reads the known-issues file into plain data, which travels in the journal to `verdict.known_issues`.
 
 A rule's condition is a mapping with one key:
 
@@ -11,21 +11,16 @@ test, mode, arch, outcome  a list of alternatives
 file                       its `name`, its `decoder`, and the condition `when`
 """
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Iterator
 from datetime import date, datetime, timezone
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rocm_ci.plan import Condition, KnownIssue
+from rocm_ci.settings.shapes import Node
 from rocm_ci.text import one_line
-
-if TYPE_CHECKING:
-    from rocm_ci.config.yamlfile import Node
-
-Condition = dict[str, Any]
 
 
 def leaves(condition: Condition) -> Iterator[tuple[str, Any]]:
@@ -49,8 +44,8 @@ _IN_A_FILE = ("text", "log", "pattern", "line", *_COMBINATIONS)
 _OUTCOMES = ("failed", "error", "crashed", "timeout", "flaky")
 
 
-def load_rules(path: Path) -> list[dict[str, Any]]:
-    from rocm_ci.config import yamlfile  # YAML is slow to import, and a stored rule does not need it.
+def load_rules(path: Path) -> list[KnownIssue]:
+    from rocm_ci.settings import yamlfile  # YAML is slow to import, and a stored rule does not need it.
 
     root = yamlfile.load(path)
     if isinstance(root.value, dict) and "name" not in root.value:
@@ -69,7 +64,7 @@ class _Reader:
     def __init__(self) -> None:
         self._conditions_read = 0
 
-    def rule(self, node: Node) -> dict[str, Any]:
+    def rule(self, node: Node) -> KnownIssue:
         entries = node.mapping(("name", "issue", "owner", "expires", "tolerate", "skip", *_IN_A_RULE))
         if "name" not in entries:
             raise node.error("this rule has no `name`. Add one: its cause is called by it.")
@@ -83,18 +78,17 @@ class _Reader:
             raise entries["skip"].error(
                 "a skipped test has no log or outcome. Name it with `test`, and add only `mode` or `arch`."
             )
-        upkeep = {"owner": one_line(_filled(entries["owner"]), 200)} if "owner" in entries else {}
-        if "expires" in entries:
-            upkeep["expires"] = entries["expires"].parse(_parse_date)
-            if upkeep["expires"] < datetime.now(timezone.utc).date().isoformat():
-                tolerate = skip = False
-        return {
-            **upkeep,
-            "name": one_line(_filled(entries["name"]), 200),
-            "issue": one_line(issue.text()) if issue and not issue.empty else None,
-            "action": "skip" if skip else "tolerate" if tolerate else "report",
-            "when": when,
-        }
+        expires = entries["expires"].parse(_parse_date) if "expires" in entries else None
+        if expires and expires < datetime.now(timezone.utc).date().isoformat():
+            tolerate = skip = False
+        return KnownIssue(
+            one_line(_filled(entries["name"]), 200),
+            "skip" if skip else "tolerate" if tolerate else "report",
+            when,
+            one_line(issue.text()) if issue and not issue.empty else None,
+            one_line(_filled(entries["owner"]), 200) if "owner" in entries else None,
+            expires,
+        )
 
     def _all_of(self, node: Node, entries: dict[str, Node], keys: tuple[str, ...]) -> Condition:
         # In the order of `keys`, so that the cheap conditions are tried first.

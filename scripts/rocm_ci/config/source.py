@@ -1,20 +1,101 @@
-"""Where settings come from: the config file and the inputs, in layers, and the folder and rules they name."""
+"""Where settings come from: the config file and the workflow's inputs, in layers."""
 
+import json
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from rocm_ci.config import keys, yamlfile
-from rocm_ci.config.inputs import Inputs
-from rocm_ci.config.plan import DEFAULT_RULES
-from rocm_ci.config.shapes import MAX_TEXT, Section
-from rocm_ci.config.values import quoted
-from rocm_ci.config.variables import REFERENCE, references
-from rocm_ci.config.yamlfile import Node
+from rocm_ci.config import keys
 from rocm_ci.errors import UsageError
+from rocm_ci.plan import DEFAULT_RULES
+from rocm_ci.settings import values
+from rocm_ci.settings.shapes import MAX_TEXT, Node, Section
+from rocm_ci.settings.values import REFERENCE, quoted, references
+
+
+class Input(NamedTuple):
+    parse: Callable[[str], Any]
+    placeholder: str
+    description: str
+
+
+def _input(
+    placeholder: str, description: str, parse: Callable[[str], Any] = values.parse_line, empty: object = ""
+) -> Any:
+    return field(default=empty, metadata={"input": Input(parse, placeholder, description)})
+
+
+def _count(description: str, most: int) -> Any:
+    """A count, where 0 is None: GitHub gives 0 for a number that the caller left out."""
+    return _input("N", description, lambda text: values.parse_count(text, 0, most) or None, None)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    name: str = _input("NAME", "the call's name, which keeps two calls in one run apart")
+    config: str = _input("FILE", "the config (default: .github/rocm-ci.yml, if it exists)")
+    runner: tuple[str, ...] = _input("LABELS", "the labels of the runner", values.parse_names, ())
+    image: str = _input("IMAGE", "the container image", values.parse_image)
+    container_options: str = _input("OPTIONS", "options for the container, in place of the usual ones")
+    working_directory: str = _input("DIR", "the folder in which commands run")
+    modes: tuple[str, ...] = _input("MODE", "only this mode", values.parse_names, ())
+    stages: tuple[str, ...] = _input("STAGE", "only this stage", values.parse_names, ())
+    tests: tuple[str, ...] = _input("ID", "only this test, class or file", values.parse_lines, ())
+    env: tuple[tuple[str, str], ...] = _input(
+        "NAME=VALUE", "a variable for the build and the tests", values.parse_variables, ()
+    )
+    build: str = _input("SCRIPT", "the command that builds the project", str.strip)
+    install: str = _input("SCRIPT", "the command that installs the project", str.strip)
+    pytest_args: tuple[str, ...] = _input(
+        "ARGS", "arguments added to every pytest stage", values.parse_arguments, ()
+    )
+    shards: int | None = _count("spread each stage that lists its tests over N runners", values.MAX_JOBS)
+    timeout_minutes: int | None = _count("the time limit for a job", values.MAX_MINUTES)
+    require_gpus: bool | None = _input(
+        "true|false", "fail without GPUs, instead of using CPU slots", values.parse_boolean, None
+    )
+
+    @classmethod
+    def from_strings(cls, strings: Mapping[str, object]) -> "Inputs":
+        """Parses inputs by kebab-case name. Those that do not shape the plan are passed over."""
+        given = {}
+        for name, known in INPUTS.items():
+            text = "" if strings.get(name) is None else str(strings[name])
+            try:
+                if text.strip():
+                    given[name.replace("-", "_")] = known.parse(text)
+            except ValueError as error:
+                raise UsageError(f"input {name}: {error}") from None
+        return cls(**given)
+
+    def flags(self) -> tuple[str, ...]:
+        """Those that change how a test runs, as flags. Those that choose tests or runners are left out."""
+        given = [
+            ("config", self.config),
+            ("working-directory", self.working_directory),
+            *(("env", _assignment(name, value)) for name, value in self.env),
+            ("build", self.build),
+            ("install", self.install),
+            ("pytest-args", shlex.join(self.pytest_args)),
+            ("require-gpus", "" if self.require_gpus is None else json.dumps(self.require_gpus)),
+        ]
+        return tuple(f"--{name}={value}" for name, value in given if value)
+
+
+def _assignment(name: str, value: str) -> str:
+    """Text from which `parse_variables` gets this very value."""
+    if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" and value[0] not in value[1:-1]:
+        other = "'" if value[0] == '"' else '"'
+        value = f"{other}{value}{other}"
+    return f"{name}={value}" if "\n" not in value and value == value.strip() else json.dumps({name: value})
+
+
+INPUTS: dict[str, Input] = {one.name.replace("_", "-"): one.metadata["input"] for one in fields(Inputs)}
+
 
 DEFAULT_CONFIG = Path(".github/rocm-ci.yml")
 
@@ -92,6 +173,8 @@ class Source:
 
 
 def read_source(inputs: Inputs) -> Source:
+    from rocm_ci.settings import yamlfile  # YAML is slow to import, and `rocm-ci test` needs none.
+
     folders = [Path(inputs.working_directory), Path()]
     path = _find(Path(inputs.config), folders[::-1]) if inputs.config else _find(DEFAULT_CONFIG, folders)
     if inputs.config and not path:
@@ -110,6 +193,8 @@ def read_source(inputs: Inputs) -> Source:
 
 
 def _find(path: Path, folders: list[Path]) -> Path | None:
+    from rocm_ci.settings import yamlfile  # YAML is slow to import, and `rocm-ci test` needs none.
+
     return next(filter(None, (yamlfile.find(folder / path) for folder in folders)), None)
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from rocm_ci.config import keys
-from rocm_ci.config.plan import KINDS, BazelOptions, Stage
-from rocm_ci.config.shapes import Section
 from rocm_ci.config.source import Layers, Source
-from rocm_ci.config.values import quoted, suggest
+from rocm_ci.plan import KINDS, BazelOptions, Stage
+from rocm_ci.settings.shapes import Section
+from rocm_ci.settings.values import quoted, suggest
 
 DEFAULT_RUNNER = ("linux-x86-64-4gpu-amd-gfx942",)
 LAST_WAVE = 1  # The workflow has one matrix for jobs that wait for others.
@@ -105,6 +105,7 @@ def _kind(own: Layers) -> str:
 
 def _stage(name: str, kind: str, layers: Layers, own: Layers) -> Stage:
     common: dict[str, Any] = {
+        "traits": KINDS[kind],
         "env": own.env(),
         "may_fail": own.get("allow-failure", False),
         "directory": own.get("working-directory", ""),

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocm_ci.config.variables import path_with
 from rocm_ci.environments.shell import Shell, write_program
+from rocm_ci.settings.values import path_with
 
 _USUAL = ("cc", "c++", "gcc", "g++", "clang", "clang++", "amdclang", "amdclang++")
 _DEBIANS = tuple(f"{platform.machine()}-linux-gnu-{name}" for name in ("gcc", "g++"))

@@ -7,8 +7,8 @@ from pathlib import Path
 from rocm_ci.environments.interpreters import PRIVATE_MARK, every_python
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
-from rocm_ci.results.journal import JOURNAL
-from rocm_ci.results.logs import logs_of
+from rocm_ci.journal.logs import logs_of
+from rocm_ci.journal.records import JOURNAL
 from rocm_ci.text import read_log
 
 _KEY_PACKAGES = r"(?i)(pytest|numpy|triton|torch|torchvision|jax|jaxlib|tensorflow|vllm)$|.*(rocm|amd)"

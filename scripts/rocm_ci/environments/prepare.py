@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rocm_ci.config.plan import JobPlan
-from rocm_ci.config.variables import expand, path_with
 from rocm_ci.environments import caches, interpreters, packages, secrets, wheels
 from rocm_ci.environments.environment import Environment
+from rocm_ci.environments.interpreters import create_aliases, make_venv
 from rocm_ci.environments.outputs import Outputs
 from rocm_ci.environments.sanitizer import find_sanitizer
 from rocm_ci.environments.shell import Shell
-from rocm_ci.environments.venv import create_aliases, make_venv
 from rocm_ci.errors import UnsoundError
+from rocm_ci.journal.records import Versions
+from rocm_ci.journal.writer import Journal
+from rocm_ci.plan import JobPlan
 from rocm_ci.processes.commands import bash
 from rocm_ci.processes.leftovers import Leftovers
-from rocm_ci.results.journal import Journal
+from rocm_ci.settings.values import expand, path_with
 
 _SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
 
@@ -91,7 +92,7 @@ class _Preparation:
         if plan.build or plan.install:
             self._recompile = caches.recompile(shell.directory, self._env(), self._home / "setuptools.cfg")
             for message in caches.cmake_notices(shell.directory, plan.mode, bool(plan.sanitizer)):
-                self._journal.notice(message)
+                self._journal.note(message)
         if plan.sanitizer and plan.uses_environment:
             self.environment.sanitizer = find_sanitizer(plan, self._env(), shell, self._home / "asan")
             env["ROCM_CI_ASAN_RUNTIME"] = self.environment.sanitizer.runtime
@@ -102,7 +103,7 @@ class _Preparation:
         outputs = Outputs(self._plan.wheels, env, self._shell.directory)
         if self._plan.build:
             with self._section("Build"):
-                self._shell.run("The build", bash(self._plan.build), env)
+                self._shell.run("The build", bash(self._plan.build), env, "build")
         return wheels.built_wheels(outputs)
 
     def handed_wheels(self, folder: Path | None) -> list[Path]:
@@ -114,7 +115,7 @@ class _Preparation:
             raise UnsoundError(f"There are no wheels in {folder}. See why the job that builds them failed.")
         choice = self._choose(handed)
         if choice.misfits and self._plan.build:
-            self._journal.notice(f"{self._misfit(choice)}, so this job built its own.")
+            self._journal.note(f"{self._misfit(choice)}, so this job built its own.")
             return []
         return self.fitting(handed)
 
@@ -125,7 +126,7 @@ class _Preparation:
         if not choice.fitting:
             raise UnsoundError(f"{self._misfit(choice)}. Build with $ROCM_CI_PYTHON, the mode's Python.")
         if choice.misfits:
-            self._journal.notice(f"{self._misfit(choice)}, and was left out.")
+            self._journal.note(f"{self._misfit(choice)}, and was left out.")
         return choice.fitting
 
     def install(self, chosen: list[Path]) -> None:
@@ -138,7 +139,7 @@ class _Preparation:
                 self.environment.env["ROCM_CI_WHEELS"] = str(folder)
                 wheels.install(sorted(folder.iterdir()), self.environment.python, self._env(), self._shell)
             if self._plan.install:
-                self._shell.run("The install", bash(self._plan.install), self._build_env())
+                self._shell.run("The install", bash(self._plan.install), self._build_env(), "install")
 
     def check(self) -> None:
         """Prints the versions, and makes sure that pytest stages can start."""
@@ -149,7 +150,7 @@ class _Preparation:
         env |= expand(stage.env if stage else {}, env)
         with self._section("Versions"):
             version, found, has_pytest = packages.read_versions(self.environment.python, env, self._shell)
-            self._journal.versions({"Python": version, **{name: str(found[name]) for name in found}})
+            self._journal.write(Versions({"Python": version, **{name: str(found[name]) for name in found}}))
             lines = (f"{name} {found[name]}" for name in sorted(found))
             self._shell.display.say("\n".join([f"Python {version}", *lines]))
         if stage and not has_pytest:
@@ -169,13 +170,15 @@ class _Preparation:
             cures += packages.hidden_by_isolation(error.log, python, self._env(), self._shell)
             if not cures:
                 raise
-            raise UnsoundError(" ".join([f"{str(error).rstrip('.')}.", *cures]), log=error.log) from error
+            raise UnsoundError(
+                " ".join([f"{str(error).rstrip('.')}.", *cures]), error.log, error.code
+            ) from error
 
     def explain_failed_imports(self) -> None:
         if self.environment.python and not self._shell.stop.reason:
             names = packages.named_in_results(self._journal.folder, self._journal.execution.token)
             for cure in self._for_other_versions(names):
-                self._journal.notice(f"Tests of mode {self._plan.mode} could not import a package. {cure}")
+                self._journal.note(f"Tests of mode {self._plan.mode} could not import a package. {cure}")
 
     def _for_other_versions(self, names: set[str]) -> list[str]:
         return packages.for_other_versions(names, self.environment.python, self._env(), self._shell)
@@ -202,7 +205,7 @@ class _Preparation:
             if base is None:
                 raise UnsoundError(f"--python {plan.interpreter} does not run. Name a Python 3 interpreter.")
             if plan.python and not base.is_version(plan.python):
-                self._journal.notice(
+                self._journal.note(
                     f"--python is Python {base.version}, in place of the mode's {plan.python}."
                 )
             self._commands = self._home / "bin"
@@ -235,7 +238,7 @@ class _Preparation:
         before = self._env()
         # The trap serves a script that calls `exit`; the last line, one that sets a trap of its own.
         script = f"trap {shlex.quote(save)} EXIT; eval {shlex.quote(self._plan.setup)}\n{save}"
-        self._shell.run("Setup", bash(script), before)
+        self._shell.run("Setup", bash(script), before, "setup")
         if not saved.exists():
             raise UnsoundError("Setup left its shell before its variables could be read. Remove its `exec`.")
         entries = (os.fsdecode(entry).partition("=") for entry in saved.read_bytes().split(b"\0") if entry)

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocm_ci.config.plan import JobPlan
 from rocm_ci.environments.compilers import Compilers
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
+from rocm_ci.plan import JobPlan
 from rocm_ci.text import clip, read_log
 from rocm_ci.words import natural_order
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from rocm_ci.config.plan import JobPlan
 from rocm_ci.errors import UnsoundError
+from rocm_ci.journal.writer import Journal
+from rocm_ci.plan import JobPlan
 from rocm_ci.processes.leftovers import Leftovers
-from rocm_ci.results.journal import Journal
-from rocm_ci.scrubber import Scrubber
+from rocm_ci.text import Scrubber
 
 SLOT_PREFIX = "ROCM_CI_SECRET_"
 
@@ -39,7 +39,7 @@ def deliver(plan: JobPlan, env: dict[str, str], leftovers: Leftovers, journal: J
         if secret.env:
             env[secret.env] = value
     if absent:
-        journal.notice(f"No secret was given for {', '.join(absent)}. A fork's pull request gets none.")
+        journal.note(f"No secret was given for {', '.join(absent)}. A fork's pull request gets none.")
 
 
 def _write(path: Path, value: bytes, leftovers: Leftovers) -> None:

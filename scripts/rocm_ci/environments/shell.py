@@ -10,11 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from rocm_ci.display import Display
-from rocm_ci.errors import UnsoundError
-from rocm_ci.processes.commands import Completed, run_command
-from rocm_ci.processes.stop import Stop
-from rocm_ci.scrubber import Scrubber
-from rocm_ci.text import one_line
+from rocm_ci.errors import ProblemCode, UnsoundError
+from rocm_ci.processes.commands import Completed, Stop, run_command
+from rocm_ci.text import Scrubber, one_line
 
 QUESTION_LIMIT = 60.0
 DECISIVE_LINES = 3
@@ -51,7 +49,9 @@ class Shell:
     def which(self, program: str | Path, env: Mapping[str, str]) -> str | None:
         return which(program, env, self.directory)
 
-    def run(self, what: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    def run(
+        self, what: str, argv: Sequence[str], env: Mapping[str, str], code: ProblemCode = "cannot-run"
+    ) -> None:
         """Shows the output as it comes. A failure ends the job."""
         done = self._start(what, argv, env, on_output=self.display.say)
         if done.ok:
@@ -61,7 +61,7 @@ class Shell:
         rest = log[log.find(line) :].splitlines()
         if len(rest) > DECISIVE_LINES:  # Reports quote a log's end, where a parallel build has only noise.
             log = "\n".join([log, "", "--- the first error, again ---", *rest[:DECISIVE_LINES]])
-        raise UnsoundError(f"{what} failed ({done.ending}){line and ': '}{one_line(line)}", log=log)
+        raise UnsoundError(f"{what} failed ({done.ending}){line and ': '}{one_line(line)}", log, code)
 
     def output(self, argv: Sequence[str], env: Mapping[str, str]) -> str | None:
         """What a quick command prints; None if it fails."""

@@ -7,7 +7,7 @@ drops the name when only one matches, so each artifact but the report holds a fo
 from collections.abc import Iterable
 from pathlib import Path
 
-from rocm_ci.config.identity import JobId, artifact_prefix
+from rocm_ci.plan import JobId, artifact_prefix
 from rocm_ci.words import slug
 
 HISTORY_FILE = "history.json"

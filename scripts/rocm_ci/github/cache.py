@@ -9,13 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.config.identity import artifact_prefix
 from rocm_ci.config.matrix import Cache, MatrixJob
-from rocm_ci.config.values import quoted
 from rocm_ci.git import ask_git
 from rocm_ci.github.log import annotate
 from rocm_ci.github.step import Step
-from rocm_ci.scrubber import Scrubber
+from rocm_ci.plan import artifact_prefix
+from rocm_ci.settings.values import quoted
+from rocm_ci.text import Scrubber
 from rocm_ci.words import slug
 
 

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from rocm_ci.git import VERSION_FROM_GIT, ask_git
 from rocm_ci.github.log import annotate, inert
-from rocm_ci.processes.commands import bash, run_command
-from rocm_ci.processes.stop import Stop
+from rocm_ci.processes.commands import Stop, bash, run_command
 from rocm_ci.text import read_log
 
 CONTAINER_HOME = Path("/github/home")  # The runner makes it for each job.

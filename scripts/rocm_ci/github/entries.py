@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.config.identity import artifact_prefix
+from msgspec import to_builtins
+
 from rocm_ci.config.matrix import Matrix, MatrixJob
-from rocm_ci.config.plan import JobPlan
 from rocm_ci.config.rules import load_rules
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.github import artifacts, checkout
 from rocm_ci.github.cache import cache_entry
+from rocm_ci.plan import JobPlan, artifact_prefix
 from rocm_ci.words import slug
 
 
@@ -107,7 +108,7 @@ def _whole_digest(job: MatrixJob, matrix: Matrix) -> str:
 
 
 def _digest(facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(to_builtins(facts), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _quoted(argument: str) -> str:

@@ -9,8 +9,7 @@ from typing import Literal, TextIO
 
 from rocm_ci.display import Display
 from rocm_ci.report.live import PlainDisplay
-from rocm_ci.scrubber import Scrubber
-from rocm_ci.text import one_line, printable
+from rocm_ci.text import Scrubber, one_line, printable
 
 ANNOTATION_LIMIT = 4096
 

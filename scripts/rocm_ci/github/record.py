@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from rocm_ci.config.identity import JobId
 from rocm_ci.errors import UsageError
 from rocm_ci.github.step import Step, dig
+from rocm_ci.plan import JobId
 
 RECORD_FILE = "run.json"
 GATE_MODE = "gate"  # Of the executions that hold the gate's own findings.

@@ -1,13 +1,89 @@
-"""A host and its cards in words, for `rocm-ci devices` and a job's log."""
+"""What the driver tells of a host and its cards: memory, load and errors, as figures and in words."""
 
 import math
 import os
 import shutil
 from pathlib import Path
 
-from rocm_ci.gpus.sysroot import VARIABLE
+from rocm_ci.gpus.sysroot import NODES, VARIABLE, Sysroot, is_number, numbers, read_or_empty
 from rocm_ci.gpus.topology import Gpu, Host
 from rocm_ci.words import count, size
+
+_ERROR_KINDS = {"ue": "uncorrectable", "de": "deferred", "ce": "correctable"}
+
+
+def card_evidence(host: Host, card: str) -> str:
+    """One line on the card's held memory, load and error counters."""
+    gpu = next((gpu for gpu in host.gpus if gpu.card == card), None)
+    facts = filter(None, _facts(host.files, gpu) if gpu else [])
+    return f"card {card}: {'; '.join(facts) or 'the driver gives no memory or error counters'}"
+
+
+def uncorrectable_errors(host: Host) -> dict[str, int]:
+    """By card, how many the driver has counted."""
+    counters = {gpu.card: _counters(host.files, f"{_device(gpu)}/ras") for gpu in host.gpus}
+    return {
+        card: sum(one.get("ue", 0) + one.get("de", 0) for one in blocks.values())
+        for card, blocks in counters.items()
+    }
+
+
+def memory_in_use(host: Host) -> float:
+    """The share of its memory that the fullest card has given out. 0 where the driver does not say."""
+    sizes = (
+        [read_or_empty(host.files, f"{_device(gpu)}/mem_info_vram_{name}") for name in ("used", "total")]
+        for gpu in host.gpus
+    )
+    return max(
+        (
+            int(used) / int(total)
+            for used, total in sizes
+            if is_number(used) and is_number(total) and int(total)
+        ),
+        default=0,
+    )
+
+
+def _device(gpu: Gpu) -> str:
+    """Only a card's first partition is the PCI device that has the counters, and it may not be ours."""
+    return f"sys/class/drm/renderD{(gpu.render_minor or 0) - gpu.partition}/device"
+
+
+def _facts(files: Sysroot, gpu: Gpu) -> list[str]:
+    device = _device(gpu)
+    used = read_or_empty(files, f"{device}/mem_info_vram_used") or read_or_empty(
+        files, f"{NODES}/{gpu.node}/mem_banks/0/used_memory"
+    )
+    total = read_or_empty(files, f"{device}/mem_info_vram_total")
+    busy = read_or_empty(files, f"{device}/gpu_busy_percent")
+    of_total = f" of {size(int(total))}" if is_number(total) else ""
+    return [
+        f"{size(int(used))}{of_total} held" if is_number(used) else "",
+        f"{busy}% busy" if is_number(busy) else "",
+        _errors(files, f"{device}/ras"),
+    ]
+
+
+def _counters(files: Sysroot, folder: str) -> dict[str, dict[str, int]]:
+    return {
+        name.removesuffix("_err_count").removeprefix("aca_"): numbers(
+            read_or_empty(files, f"{folder}/{name}")
+        )
+        for name in files.names(folder)
+        if name.endswith("_err_count") or name.startswith("aca_")
+    }
+
+
+def _errors(files: Sysroot, folder: str) -> str:
+    counters = _counters(files, folder)
+    found = [
+        f"{counts[key]} {kind} in {block}"
+        for block, counts in counters.items()
+        for key, kind in _ERROR_KINDS.items()
+        if counts.get(key)
+    ]
+    return f"errors: {', '.join(found) or 'none'}" if any(counters.values()) else ""
+
 
 SMI_SECONDS = 20.0  # These tools can hang on a sick card.
 

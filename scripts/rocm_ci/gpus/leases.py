@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from rocm_ci.config.plan import Stage
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.topology import Gpu, Host
 from rocm_ci.gpus.visibility import hip_variable
+from rocm_ci.plan import Stage
+from rocm_ci.terms import HIP, ROCR, VISIBILITY
 from rocm_ci.words import count
-from rocm_ci.worker.terms import HIP, ROCR, VISIBILITY
 
 # The memory that the default number of workers leaves for each.
 GPU_WORKER_BYTES = 2 * 2**30

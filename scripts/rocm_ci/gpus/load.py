@@ -1,11 +1,78 @@
-"""Measures what is unused of the CPUs and the memory that a job may have."""
+"""The CPUs and memory that a job really has by its cgroups, what is unused, and the kernel's OOM kills."""
 
+import math
 import os
+import re
 import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from rocm_ci.gpus.cgroups import CGROUPS
-from rocm_ci.gpus.sysroot import Folder, Sysroot, numbers, read_or_empty
+from rocm_ci.gpus.sysroot import Folder, Sysroot, is_number, numbers, read_or_empty
+
+CGROUPS = "sys/fs/cgroup"
+_SCALES = {
+    "": 1.0,
+    "m": 0.001,
+    **{letter: 1000.0**power for power, letter in enumerate("kMGT", 1)},
+    **{f"{letter}i": 1024.0**power for power, letter in enumerate("KMGT", 1)},
+}
+
+
+@dataclass(frozen=True)
+class Share:
+    cpus: float = math.inf
+    memory_bytes: float = math.inf
+
+    def workers(self, wanted: int, bytes_each: int) -> int:
+        """As many of the wanted workers as get a CPU and their memory, and at least one."""
+        return max(1, int(min(wanted, self.cpus, self.memory_bytes / bytes_each)))
+
+
+def measure_share(files: Sysroot, environ: Mapping[str, str]) -> Share:
+    cpus = [_quantity(environ.get("KUBE_CPU_REQUEST", ""))]
+    memory = [_quantity(environ.get("KUBE_MEMORY_REQUEST", ""))]
+    if files == Folder():
+        cpus.append(len(os.sched_getaffinity(0)))
+        memory.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for group in cgroups(files):
+        cpus.append(_ratio(*read_or_empty(files, f"{CGROUPS}{group}/cpu.max").partition(" ")[::2]))
+        old_cpu = f"{CGROUPS}/cpu{group}/cpu.cfs"
+        cpus.append(_ratio(*(read_or_empty(files, f"{old_cpu}_{part}_us") for part in ("quota", "period"))))
+        memory.append(_quantity(read_or_empty(files, f"{CGROUPS}{group}/memory.max")))
+        memory.append(_quantity(read_or_empty(files, f"{CGROUPS}/memory{group}/memory.limit_in_bytes")))
+    return Share(min(cpus), min(memory))
+
+
+def cgroups(files: Sysroot) -> Iterator[str]:
+    """The cgroups whose limits hold: the root, this process's own, and those above them."""
+    own = {
+        PurePosixPath(line.split(":", 2)[-1])
+        for line in read_or_empty(files, "proc/self/cgroup").splitlines()
+    }
+    yield from {"", *(str(group).rstrip("/") for path in own for group in (path, *path.parents))}
+
+
+def _ratio(quota: str, period: str) -> float:
+    return int(quota) / int(period) if is_number(quota) and is_number(period) and int(period) else math.inf
+
+
+def _quantity(text: str) -> float:
+    """Parses a Kubernetes quantity, such as `25`, `2500m` or `64Gi`. Anything else is no limit."""
+    found = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]+)?)([A-Za-z]*)", text.strip())
+    return (float(found[1]) * _SCALES.get(found[2], 0) if found else 0) or math.inf
+
+
+def out_of_memory_kills(files: Sysroot) -> int:
+    """Counts the kills for lack of memory so far in this process's own cgroup, of either version."""
+    for group in sorted(cgroups(files), key=len, reverse=True):
+        for path in (f"{CGROUPS}{group}/memory.events", f"{CGROUPS}/memory{group}/memory.oom_control"):
+            counters = numbers(read_or_empty(files, path))
+            if "oom_kill" in counters:
+                return counters["oom_kill"]
+    return 0
+
 
 _SHORTEST_WINDOW = 0.4  # Seconds. The kernel counts in hundredths.
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from rocm_ci.gpus import sysroot, visibility
-from rocm_ci.gpus.cgroups import Share, measure_share
 from rocm_ci.gpus.driver import DEVICE, RESET_SECONDS, LockedError, open_driver
+from rocm_ci.gpus.load import Share, measure_share
 from rocm_ci.gpus.sysroot import NODES, Folder, Sysroot, is_number, numbers, read_or_empty
+from rocm_ci.terms import CUDA, HIP, ROCR
 from rocm_ci.words import count, duration
-from rocm_ci.worker.terms import CUDA, HIP, ROCR
 
 UNKNOWN_ARCH = "unknown"
 # The two files in which shared AMD hosts state a job's grant.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from rocm_ci.worker.terms import CUDA, HIP, ROCR
+from rocm_ci.terms import CUDA, HIP, ROCR
 
 # ROCr reads a number as C does. The groups are its sign, and its digits in base 16, 8 or 10.
 _C_NUMBER = re.compile(r"([+-]?)(?:0X([0-9A-F]{1,20})|(0[0-7]{0,20})|([1-9][0-9]{0,20}))")

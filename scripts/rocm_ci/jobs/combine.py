@@ -1,32 +1,50 @@
-"""Combines result folders, JUnit files and crash logs into one result folder."""
+"""Combines result folders, JUnit files and crash logs into one result folder, and reads a baseline for it."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec import Struct, convert
+from msgspec.structs import replace
+
 from rocm_ci.errors import UsageError
 from rocm_ci.jobs.conclude import conclude
-from rocm_ci.jobs.judge import own_history
-from rocm_ci.results.folder import REPORTS, claim, is_result_folder
-from rocm_ci.results.history import History
-from rocm_ci.results.importers.files import import_files
-from rocm_ci.results.journal import JOURNAL
-from rocm_ci.results.merge import mark_as_whole, merge
-from rocm_ci.results.reader import read_executions
-from rocm_ci.triage.changes import Baseline, Gate
-from rocm_ci.triage.report import Report
+from rocm_ci.journal.folder import REPORTS, claim, is_result_folder
+from rocm_ci.journal.foreign import import_files
+from rocm_ci.journal.history import (
+    FORMAT,
+    LETTERS,
+    FailingSince,
+    History,
+    PastRun,
+    StageHistory,
+    TestHistory,
+    name_in_history,
+)
+from rocm_ci.journal.merge import compare_with_history, mark_as_whole, merge, record_comparison
+from rocm_ci.journal.reader import DAMAGE, check_format, read_executions
+from rocm_ci.journal.records import JOURNAL
+from rocm_ci.plan import VerdictSettings
+from rocm_ci.report.model import Report
+from rocm_ci.verdict.changes import BASELINE
+from rocm_ci.verdict.judge import judge
+from rocm_ci.words import natural_order
 
 
 def combine(
-    paths: Sequence[Path], out: Path, baseline: Baseline | None, history: History | None, gate: Gate
+    paths: Sequence[Path],
+    out: Path,
+    baseline: History | None = None,
+    history: History | None = None,
+    settings: VerdictSettings | None = None,
 ) -> Report:
     """Reports all that `paths` hold as one whole. What can be refused is read before `out` is cleared."""
-    folders, files = _find_inputs(paths, out)
+    # They are put in an order of their own, so that the caller's never matters.
+    folders, files = _find_inputs(sorted(paths, key=lambda path: natural_order(str(path.resolve()))), out)
     if not folders and not any(file.exists() for file in files):
-        fault = "holds no results" if paths[0].exists() else "does not exist"
-        raise UsageError(f"{paths[0]} {fault}. Name a result folder, a JUnit file or a crash log.")
-    if folders and not (history or baseline):
-        history = own_history(folders[0], gate)
+        error = "holds no results" if paths[0].exists() else "does not exist"
+        raise UsageError(f"{paths[0]} {error}. Name a result folder, a JUnit file or a crash log.")
     in_place = any(folder.resolve() == out.resolve() for folder in folders)
     if not in_place and is_result_folder(out):
         _refuse_to_clear(files, out)
@@ -34,9 +52,61 @@ def combine(
         merge(folders, out)
         if files:
             import_files(files, out)
-        if not in_place:
-            mark_as_whole(out)
-        return conclude(out, all_shards=True, baseline=baseline, history=history, gate=gate)
+        history = history and compare_with_history(out, history)
+        record_comparison(out, baseline, BASELINE, settings)
+        mark_as_whole(out, lasting=not in_place)
+        return conclude(out, history=history, sources=folders or [out])
+
+
+class _StoredTest(Struct):
+    mode: str
+    stage: str
+    id: str
+    outcome: str
+    occurrence: int = 0
+    cause_key: str | None = None
+
+
+class _StoredResults(Struct):
+    format: int
+    tests: list[_StoredTest]
+    run: PastRun | None = None
+
+
+def load_baseline(path: Path) -> History:
+    """An earlier run as a history of its own, from its result folder or from its results.json alone."""
+    if is_result_folder(path):
+        verdict = judge(path)
+        run, keys = verdict.run, verdict.keys
+        tests = [
+            _StoredTest(test.mode, test.stage, test.id, test.outcome, test.occurrence, keys.get(test))
+            for test in verdict.results.tests
+        ]
+    else:
+        stored = _read_results_file(path / "results.json" if path.is_dir() else path)
+        run, tests = stored.run or PastRun(0, "", None, 0, {}), stored.tests
+    stages: dict[tuple[str, str], StageHistory] = {}
+    for test in (test for test in tests if test.outcome != "not-run"):
+        stage = stages.setdefault((test.mode, test.stage), StageHistory(test.mode, test.stage, runs=[1]))
+        letter = "s" if test.outcome == "xfailed" else LETTERS.get(test.outcome, "f")
+        stage.tests[name := name_in_history(test.id, test.occurrence)] = TestHistory(None, letter)
+        if test.cause_key:
+            stage.causes[name] = [test.cause_key]
+        if letter == "f":
+            stage.failing[name] = FailingSince(None, 1)
+    return History(stages.values(), [replace(run, number=1)])
+
+
+def _read_results_file(file: Path) -> _StoredResults:
+    cure = "Give --baseline a result folder, or its results.json."
+    try:
+        data = json.loads(file.read_bytes())
+        check_format(file, data["format"], FORMAT)
+        return convert(data, _StoredResults)
+    except OSError as error:
+        raise UsageError(f"{file}: {error.strerror}. {cure}") from error
+    except DAMAGE as error:
+        raise UsageError(f"{file} is not a rocm-ci results.json. {cure}") from error
 
 
 def result_folder_at(path: Path) -> Path | None:

@@ -2,21 +2,22 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rocm_ci.jobs.judge import judge
+from rocm_ci.journal.history import History
+from rocm_ci.journal.model import Problem, Results
+from rocm_ci.journal.reader import without_collector
+from rocm_ci.processes.parallel import in_parallel, usable_processes
 from rocm_ci.report import data, markdown
 from rocm_ci.report.junit import write_junit
+from rocm_ci.report.model import Report
 from rocm_ci.report.page import write_page
-from rocm_ci.results.history import History
-from rocm_ci.results.journal import JOURNAL
-from rocm_ci.results.model import Problem
-from rocm_ci.triage.changes import Baseline, Gate
-from rocm_ci.triage.parallel import in_parallel, usable_processes
-from rocm_ci.triage.report import Report
+from rocm_ci.verdict.changes import HISTORY, compared_with
+from rocm_ci.verdict.judge import judge
 
 CRASH_LOG_VARIABLE = "PYTEST_ABORT_CRASHED_TESTS_LOG"
 _WORTH_FORKING = 100_000  # Tests.
@@ -25,74 +26,63 @@ _WORTH_FORKING = 100_000  # Tests.
 def conclude(
     folder: Path,
     *,
-    all_shards: bool = False,
-    baseline: Baseline | None = None,
     history: History | None = None,
-    gate: Gate = Gate(),  # noqa: B008 - It is a tuple.
+    sources: Sequence[Path] = (),
     problems: Sequence[Problem] = (),
     directory: Path = Path(),
 ) -> Report:
     """Judges a result folder, and writes its reports into it.
 
-    `problems` are those that the journal could not take. A relative crash log lies in `directory`.
+    Its history.json carries on `history`, or else those of the `sources` that it was made of. Neither bears
+    on the verdict. `problems` are those that the journal could not take. A relative crash log lies in
+    `directory`.
     """
-    with _without_collector():
-        report = judge(folder, all_shards=all_shards, baseline=baseline, history=history, gate=gate)
-        report.problems += problems
+    with without_collector():
+        verdict = judge(folder)
+        report = Report.of(verdict, history or earlier_history(verdict.results, sources or [folder]))
         crashes = list(data.crash_records(report))
         if path := os.environ.get(CRASH_LOG_VARIABLE):
-            _add_crashes(report, directory / path, crashes)
+            problems = [*problems, *_add_crashes(directory / path, crashes)]
         # Only a merge forks: a test job's memory belongs to its tests.
-        forks = all_shards and len(report.tests) >= _WORTH_FORKING
-        if _write_files(report, crashes, min(usable_processes(), 3) if forks else 1):
-            report.page = folder / "report.html"
+        forks = bool(sources) and len(report.tests) >= _WORTH_FORKING
+        report = replace(report, problems=(*report.problems, *problems))
+        report = _write_files(report, crashes, min(usable_processes(), 3) if forks else 1)
+        gc.freeze()  # Or the first collection afterwards, and the one at exit, would scan it all after all.
     return report
 
 
-@contextmanager
-def _without_collector() -> Iterator[None]:
-    """Pauses garbage collection: results hold no garbage, and scanning them takes as long as the work."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()  # Or the first collection afterwards, and the one at exit, would scan them after all.
-        if collecting:
-            gc.enable()
+def earlier_history(results: Results, sources: Sequence[Path]) -> History:
+    """The history from before a run. Its journal has that of its own modes, and a history.json the rest."""
+    own = filter(None, (compared_with(job, [HISTORY]) for job in results.jobs))
+    stored = next((one for one in map(History.load, sources) if one.holds(results)), History())
+    modes = {job.id.mode for job in results.jobs}
+    others = (stage for stage in stored.stages.values() if stage.mode not in modes)
+    return History.joined([History(others, list(stored.runs.values())[:-1]), *(one.history for one in own)])
 
 
-def _write_files(report: Report, crashes: list[str], processes: int) -> bool:
-    """Writes the reports, and says whether all were written. None gives a better verdict than that."""
-    writers: dict[str, Callable[[Path], object]] = {
-        "results.json": partial(data.write_results, report),
-        "summary.md": lambda path: path.write_text(markdown.render(report), encoding="utf-8"),
-        "junit.xml": partial(write_junit, report.tests, report.problems, report.folder, notes=report.caveats),
-        "crashed_tests.jsonl": lambda path: path.write_text("".join(crashes), encoding="ascii"),
-        "report.html": partial(write_page, report),
+def _write_files(report: Report, crashes: list[str], processes: int) -> Report:
+    """Writes the reports. If one cannot be written, the run is unsound, and the others say so."""
+    writers: dict[str, Callable[[Report, Path], object]] = {
+        "results.json": data.write_results,
+        "summary.md": lambda report, path: path.write_text(markdown.render(report), encoding="utf-8"),
+        "junit.xml": write_junit,
+        "crashed_tests.jsonl": lambda _, path: path.write_text("".join(crashes), encoding="ascii"),
+        "report.html": write_page,
+        "history.json": lambda it, path: it.history.updated(it.results, it.run, it.keys).save(path),
     }
-    if report.history or not _history_is_current(report.folder):
-        writers["history.json"] = lambda path: (
-            (report.history or History.load(None)).updated(report).save(path)
-        )
 
     def write_all(names: Sequence[str]) -> dict[str, str]:
-        return {name: fault for name in names if (fault := _replace(report.folder / name, writers[name]))}
+        tried = ((name, _replace(report.folder / name, partial(writers[name], report))) for name in names)
+        return {name: error for name, error in tried if error}
 
     shares = in_parallel(write_all, list(writers), processes, least=1)
-    faults = {name: fault for share in shares for name, fault in share.items()}
-    if faults:
-        message = f"Cannot write {', '.join(faults)} in {report.folder}: {next(iter(faults.values()))}."
-        report.problems.append(Problem(f"{message} Free some space, or choose another --out.", "unsound"))
-        write_all([name for name in writers if name not in faults])
-    return not faults
-
-
-def _history_is_current(folder: Path) -> bool:
-    """Whether history.json is up to date. Writing it anew would forget the earlier runs that it knows."""
-    with suppress(OSError):
-        return (folder / "history.json").stat().st_mtime_ns >= (folder / JOURNAL).stat().st_mtime_ns
-    return False
+    if not (errors := {name: error for share in shares for name, error in share.items()}):
+        return replace(report, page=report.folder / "report.html")
+    message = f"Cannot write {', '.join(errors)} in {report.folder}: {next(iter(errors.values()))}."
+    problem = Problem("disk", f"{message} Free some space, or choose another --out.", "unsound")
+    report = replace(report, problems=(*report.problems, problem))
+    write_all([name for name in writers if name not in errors])
+    return report
 
 
 def _replace(path: Path, write: Callable[[Path], object]) -> str | None:
@@ -110,7 +100,7 @@ def _replace(path: Path, write: Callable[[Path], object]) -> str | None:
     return None
 
 
-def _add_crashes(report: Report, path: Path, records: list[str]) -> None:
+def _add_crashes(path: Path, records: list[str]) -> list[Problem]:
     """Appends crashes to the crash log, as pytest-abort does, since several runs may share the file."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -123,4 +113,5 @@ def _add_crashes(report: Report, path: Path, records: list[str]) -> None:
             file.writelines(record for record in records if record not in there)
     except OSError as error:
         message = f"Cannot write {path}, which {CRASH_LOG_VARIABLE} names: {error.strerror or error}."
-        report.problems.append(Problem(message, "warning"))
+        return [Problem("disk", message, "warning")]
+    return []

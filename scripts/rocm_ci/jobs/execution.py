@@ -8,34 +8,33 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rocm_ci.config.plan import JobPlan, Stage
 from rocm_ci.display import Display
-from rocm_ci.environments.artifacts import keep_artifacts
 from rocm_ci.environments.environment import Environment
+from rocm_ci.environments.outputs import keep_artifacts
 from rocm_ci.environments.prepare import prepare
 from rocm_ci.environments.shell import Shell
-from rocm_ci.errors import UnsoundError
+from rocm_ci.errors import CutShortError, UnsoundError
+from rocm_ci.frameworks.registry import run_stage
 from rocm_ci.git import ask_git, checkout_of
 from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
 from rocm_ci.gpus.driver import KfdWatch
 from rocm_ci.gpus.leases import plan_leases, shortage
 from rocm_ci.gpus.topology import Host
-from rocm_ci.jobs.decoders import Decoders
-from rocm_ci.jobs.judge import judge, red_stages
-from rocm_ci.jobs.live_rules import LiveRules
-from rocm_ci.processes.commands import run_command
+from rocm_ci.jobs.live_rules import Decoders, LiveRules
+from rocm_ci.journal.history import History, StageHistory
+from rocm_ci.journal.logs import logs_of
+from rocm_ci.journal.model import Job, Remaining, Results
+from rocm_ci.journal.reader import read_results
+from rocm_ci.journal.records import Execution, Instrumented, StageAbandoned, StageStart
+from rocm_ci.journal.writer import Journal, new_token
+from rocm_ci.plan import JobPlan, Stage
+from rocm_ci.processes.commands import Stop, run_command
 from rocm_ci.processes.leftovers import scratch_folder
-from rocm_ci.processes.stop import Stop
 from rocm_ci.report.reproduce import reproduce_command
-from rocm_ci.results.history import History
-from rocm_ci.results.journal import Journal, new_token
-from rocm_ci.results.logs import logs_of
-from rocm_ci.results.model import Execution, Job, StageRecord
-from rocm_ci.results.remaining import Remaining
-from rocm_ci.runner.context import CutShortError, JobFacts, Rules, StageContext
+from rocm_ci.runner.context import JobFacts, Rules, StageContext
 from rocm_ci.runner.health import healthy_leases
-from rocm_ci.stages.registry import run_stage
-from rocm_ci.triage.changes import Gate
+from rocm_ci.verdict.judge import judge
+from rocm_ci.verdict.remaining import red_stages
 
 DEFAULT_HASH_SEED = 1  # Fixed, so that shards on different runners collect alike.
 _SPLIT = "dealt-by.json"
@@ -61,7 +60,7 @@ def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, comm
         hash_seed=int(seed) if seed.isdigit() else DEFAULT_HASH_SEED,
         # Shards on other runners must shuffle alike, and have only the commit in common.
         seed=zlib.crc32((commit or "").encode()) if plan.shard else random.getrandbits(31),
-        plan=plan.to_json(),
+        plan=replace(plan, notices=()),
         mode_stages=plan.mode_stages,
         flaky_is_red=plan.flaky_is_red,
         allow_failure=plan.allow_failure,
@@ -103,9 +102,9 @@ class JobRun:
 
     def _show_host(self) -> None:
         for notice in self.plan.notices:
-            self.journal.notice(notice)
-        if self.history.fault:
-            self.journal.notice(f"The history was not used, so nothing counts as old: {self.history.fault}.")
+            self.journal.note(notice)
+        if self.history.error:
+            self.journal.note(f"The history was not used, so nothing counts as old: {self.history.error}.")
         with self.display.section("Host"):
             self.display.say(describe(self.host))
             for command in [] if self.plan.standalone or self.host.simulated else smi_commands():
@@ -121,7 +120,10 @@ class JobRun:
             kept = History.load(folder / _SPLIT) if folder and (folder / _SPLIT).is_file() else self.history
             mode, names = self.plan.mode, execution.id.stages
             self._dealt_by = History(
-                replace(kept.of_stage(mode, name), tests=kept.for_stage(mode, name)) for name in names
+                StageHistory(
+                    mode, name, kept.for_stage(mode, name), workers=kept.of_stage(mode, name).workers
+                )
+                for name in names
             )
             self.journal.logs.keep(_SPLIT, self._dealt_by.to_json())
 
@@ -134,8 +136,10 @@ class JobRun:
             and shortage(self.host, stage)
         )
         if why:
-            with self.journal.stage(StageRecord(stage.name, stage.kind, allow_empty=True, skipped=True)):
-                self.journal.label(f"The stage {stage.name} was skipped: {why}.")
+            with self.journal.stage(
+                StageStart(stage.name, stage.kind, stage.traits, allow_empty=True, skipped=True)
+            ):
+                self.journal.warn(f"The stage {stage.name} was skipped: {why}.")
         return bool(why)
 
     def _run_stages(self, stages: list[Stage], scratch: Path) -> None:
@@ -145,8 +149,7 @@ class JobRun:
         shell = Shell(self.display, self.stop, self.journal.scrub, Path(self.journal.execution.directory))
         with prepare(self.plan, self.journal, shell, scratch, self.wheels) as project:
             decoders = Decoders(self.journal, project.env, self.stop)
-            passes_old = Gate().passes_old(Job(self.journal.execution))
-            rules = LiveRules(self.journal, decoders, self.history if passes_old else None)
+            rules = LiveRules(self.journal, decoders, self._own_job(read_results(self.journal.folder)))
             self.facts.judges_coverage = self._runs_whole_mode()
             for number, stage in enumerate(stages):
                 self._run_stage(stage, project, rules, scratch / str(number))
@@ -173,9 +176,10 @@ class JobRun:
             history=self._dealt_by or self.history,
             left=left,
         )
-        record = StageRecord(
+        record = StageStart(
             stage.name,
             stage.kind,
+            stage.traits,
             allow_empty=stage.allow_empty or (bool(plan.only) and len(plan.mode_stages) > 1),
             multi_gpu_default=stage.multi_gpu_marked is True and not plan.only,
             reproduce=reproduce_command(plan, stage, self.journal.folder),
@@ -193,16 +197,18 @@ class JobRun:
                 finally:
                     context.note_gpu_use()
                     if project.sanitizer and project.sanitizer.take_mark():
-                        self.journal.instrumented()
+                        self.journal.write(Instrumented())
                     context.check_space()
             self._raise_if_stopped()
+
+    def _own_job(self, results: Results) -> Job:
+        return next(job for job in results.jobs if job.executions[-1].token == self.journal.execution.token)
 
     def _check_can_start(self, context: StageContext) -> None:
         stage = context.stage
         if stage.needs:
-            report = judge(self.journal.folder, history=self.history)
-            job = next(job for job in report.jobs if job.executions[-1].token == self.journal.execution.token)
-            red = red_stages(report, job).union(self.red_elsewhere)
+            verdict = judge(self.journal.folder)
+            red = red_stages(self._own_job(verdict.results), verdict).union(self.red_elsewhere)
             if needed := next(filter(red.__contains__, stage.needs), None):
                 raise _HeldBackError(f"It needs the stage {needed}, which is red.")
         if not context.directory.is_dir():
@@ -212,19 +218,19 @@ class JobRun:
             )
 
     @contextmanager
-    def _journalled(self, record: StageRecord, stage: Stage) -> Iterator[None]:
+    def _journalled(self, record: StageStart, stage: Stage) -> Iterator[None]:
         """Keeps a stage's records together. One that is cut short has no end, and later stages still run."""
         try:
             with self.journal.stage(record, stage.directory):
                 yield
         except _HeldBackError as reason:
             self.display.say(str(reason))
-            self.journal.abandon_stage(str(reason))
+            self.journal.write(StageAbandoned(str(reason)))
         except UnsoundError as error:
             if not self.stop.reason:
                 self._record(error)
             if not self.stop.reason or stage.may_fail:  # The end of the job is not that stage's failure.
-                self.journal.abandon_stage(str(error))
+                self.journal.write(StageAbandoned(str(error)))
             self._raise_if_stopped()
 
     def _runs_whole_mode(self) -> bool:
@@ -246,5 +252,6 @@ class JobRun:
             self._record(UnsoundError(f"The job could not go on: {error}"))
 
     def _record(self, error: UnsoundError) -> None:
-        error = CutShortError(f"The run was cut short: {self.stop.reason}.") if self.stop.reason else error
-        self.journal.problem(str(error), "unsound", error.log, interruption=isinstance(error, CutShortError))
+        self.journal.error(
+            CutShortError(f"The run was cut short: {self.stop.reason}.") if self.stop.reason else error
+        )

@@ -10,27 +10,27 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Literal
 
-from rocm_ci.config.plan import JobPlan, Stage
+from rocm_ci.causes.fingerprint import normalise
 from rocm_ci.display import Display
 from rocm_ci.environments.prepare import prepare
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
+from rocm_ci.frameworks.registry import run_in_order
 from rocm_ci.gpus.leases import Lease, plan_leases
 from rocm_ci.gpus.topology import discover
-from rocm_ci.jobs.decoders import Decoders
 from rocm_ci.jobs.execution import new_execution
-from rocm_ci.jobs.live_rules import LiveRules
+from rocm_ci.jobs.live_rules import Decoders, LiveRules
+from rocm_ci.journal.model import TestResult
+from rocm_ci.journal.records import FAILURES, Attempt, StageStart, TestKey
+from rocm_ci.journal.writer import Journal
+from rocm_ci.plan import JobPlan, Stage
+from rocm_ci.processes.commands import Stop
 from rocm_ci.processes.leftovers import scratch_folder
-from rocm_ci.processes.stop import Stop
 from rocm_ci.report.live import PlainDisplay
-from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import FAILURES, Attempt, StageRecord, TestKey, TestResult
 from rocm_ci.runner.context import JobFacts, StageContext
-from rocm_ci.signatures.matcher import match
-from rocm_ci.stages.registry import run_in_order
+from rocm_ci.signatures import match
 from rocm_ci.text import one_line
-from rocm_ci.triage.fingerprint import normalise
 from rocm_ci.words import duration
 
 Observation = Literal["failed alike", "failed in another way", "passed", "did not run"]
@@ -89,7 +89,7 @@ class Experiments:
             scratch=Path(tempfile.mkdtemp(dir=self._context.scratch)),
             facts=JobFacts(),
         )
-        with journal.stage(StageRecord(stage.name, stage.kind), stage.directory):
+        with journal.stage(StageStart(stage.name, stage.kind, stage.traits), stage.directory):
             attempt = run_in_order(context, [*after, (test.id, test.occurrence)], lease or self.lease)[-1]
         if context.stop.reason:
             raise UnsoundError(f"The experiment was cut short: {context.stop.reason}.")
@@ -110,9 +110,8 @@ def experiments(question: Question, directory: Path, display: Display, stop: Sto
     """Builds and installs the recorded mode once. The journal goes to a temporary folder."""
     plan, first = question.plan, question.test.job.first
     host = discover(os.environ, lambda: stop.reason)
-    execution = replace(
-        new_execution(plan, directory, host, 1, None), hash_seed=first.hash_seed, seed=first.seed
-    )
+    execution = new_execution(plan, directory, host, 1, None)
+    execution.hash_seed, execution.seed = first.hash_seed, first.seed
     with scratch_folder() as scratch, ExitStack() as stack:
         (scratch / "results").mkdir()
         journal = Journal(scratch / "results", execution, scrubber())

@@ -9,15 +9,15 @@ from typing import Literal
 from rocm_ci.display import Display
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.git import checkout_of
-from rocm_ci.jobs.bisection import narrow
+from rocm_ci.jobs.bisection import commit_range, first_bad, narrow
 from rocm_ci.jobs.experiments import Experiments, Observation, Question, experiments
-from rocm_ci.jobs.first_bad import commit_range, first_bad
-from rocm_ci.jobs.run import directory_of, plan_of
-from rocm_ci.processes.stop import Stop
-from rocm_ci.results.model import FAILURES, Attempt, TestKey, own_attempts
-from rocm_ci.results.names import covering
-from rocm_ci.results.reader import read_results
-from rocm_ci.signatures.matcher import load
+from rocm_ci.jobs.run import directory_of
+from rocm_ci.journal.model import own_attempts
+from rocm_ci.journal.names import covering
+from rocm_ci.journal.reader import read_results
+from rocm_ci.journal.records import FAILURES, Attempt, TestKey
+from rocm_ci.processes.commands import Stop
+from rocm_ci.signatures import load
 from rocm_ci.words import count
 
 Verdict = Literal["reproducible", "order", "flaky", "device", "not-reproduced"]
@@ -56,11 +56,10 @@ def choose(source: Path, name: str, mode: str | None, stage: str | None) -> Ques
     test, failure = failures[0]
     if (named := len({one.id for one, _ in failures})) > 1:
         raise UsageError(f"{name} covers {named} tests that failed. Name one, such as {test.id}.")
-    if not test.job.first.plan:
+    if not (plan := test.job.first.plan):
         raise UsageError(f"another tool ran {test.id}, so its settings are unknown. Run it with rocm-ci.")
     if failure.phase == "import":
         raise UsageError(f"{test.id} failed as it was imported, and is no test to run. Read its log.")
-    plan = plan_of(test.job.first, source)
     return Question(test, failure, plan, next(one for one in plan.stages if one.name == test.stage))
 
 

@@ -7,36 +7,35 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import msgspec
-
-from rocm_ci.config.plan import DEFAULT_RULES, JobPlan
 from rocm_ci.config.rules import load_rules
 from rocm_ci.display import Display
 from rocm_ci.environments import wheels
-from rocm_ci.environments.artifacts import keep_artifacts
+from rocm_ci.environments.outputs import keep_artifacts
 from rocm_ci.environments.prepare import build_wheels
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.git import changed_files, checkout_of
 from rocm_ci.gpus.topology import discover
-from rocm_ci.jobs.conclude import conclude
+from rocm_ci.jobs.conclude import conclude, earlier_history
 from rocm_ci.jobs.execution import JobRun, new_execution
-from rocm_ci.jobs.judge import judge
-from rocm_ci.processes.stop import Stop
+from rocm_ci.journal.folder import check_is_result_folder, claim, is_being_written
+from rocm_ci.journal.history import History
+from rocm_ci.journal.merge import compare_with_history, merge, record_comparison
+from rocm_ci.journal.model import Problem, Remaining
+from rocm_ci.journal.reader import read_executions
+from rocm_ci.journal.records import JOURNAL, Execution
+from rocm_ci.journal.writer import Journal
+from rocm_ci.plan import DEFAULT_RULES, JobPlan
+from rocm_ci.processes.commands import Stop
 from rocm_ci.report.junit import write_junit
-from rocm_ci.results.folder import claim, is_being_written
-from rocm_ci.results.history import History
-from rocm_ci.results.journal import JOURNAL, Journal
-from rocm_ci.results.merge import merge
-from rocm_ci.results.model import Execution, Problem
-from rocm_ci.results.reader import read_results
-from rocm_ci.results.remaining import Remaining, continue_job, remaining
-from rocm_ci.triage.report import Report
+from rocm_ci.report.model import Report
+from rocm_ci.verdict.judge import judge
+from rocm_ci.verdict.remaining import continue_job, remaining
 
 
 @dataclass(frozen=True)
-class Assignment:
+class JobRequest:
     """One job to build or to run."""
 
     plan: JobPlan
@@ -56,7 +55,7 @@ class Assignment:
     container_options: tuple[str, ...] | None = None
 
 
-def build(job: Assignment, display: Display) -> Report:
+def build(job: JobRequest, display: Display) -> Report:
     """Builds wheels into `wheels` in the folder. Only a build that failed leaves results there."""
     plan, out, directory = replace(job.plan, stages=()), job.out.absolute(), job.directory.resolve()
     if not plan.wheels:
@@ -75,43 +74,45 @@ def build(job: Assignment, display: Display) -> Report:
             ) as built:
                 wheels.publish(built, out / "wheels")
         except UnsoundError as error:
-            journal.problem(str(error), "unsound", error.log)
+            journal.problem(error.code, str(error), "unsound", error.log)
             keep_artifacts(plan.artifacts, journal)
             journal.end()
             return conclude(out)
         journal.end()
-        report = judge(out)
-        report.wheels = [out / "wheels" / wheel.name for wheel in built]
+        report = replace(Report.of(judge(out)), wheels=tuple(out / "wheels" / wheel.name for wheel in built))
         (out / JOURNAL).unlink()
         with suppress(OSError):
             (out / "logs").rmdir()
         return report
 
 
-def run(job: Assignment, display: Display) -> Report:
+def run(job: JobRequest, display: Display) -> Report:
     """Builds, installs and tests."""
     plan, out, directory = job.plan, job.out.absolute(), job.directory.resolve()
     rules = load_rules(directory / plan.known_issues) if plan.known_issues else []
     history = History.load(job.history)  # Now, since it may lie in `out`.
     with Stop(job.deadline) as stop, claim(out):
         host = discover(os.environ, lambda: stop.reason)
-        execution = replace(new_execution(plan, directory, host, job.attempt, job.commit), rules=rules)
+        execution = new_execution(plan, directory, host, job.attempt, job.commit)
         execution.flags, execution.container_options = job.flags, job.container_options
-        execution.url, execution.old_is_red = job.url, job.old_is_red
+        execution.url, execution.old_is_red, execution.rules = job.url, job.old_is_red, rules
         left = dict.fromkeys(execution.id.stages, Remaining())
         if job.rerun_of:
             merge([job.rerun_of], out, lambda found: found.planned == plan.job_id())
-            earlier = judge(out, history=history)
-            for same in earlier.jobs[:1]:
+            history = compare_with_history(out, history) if job.history else history
+            earlier = judge(out)
+            for same in earlier.results.jobs[:1]:
                 continue_job(same, execution)
                 left = remaining(same, earlier)
         if not left:
-            return conclude(out, history=history)
+            return conclude(out, history=history if job.history else None)
         journal = Journal(out, execution, scrubber())
+        if job.history and not execution.continues:
+            record_comparison(out, history)
         handed = job.wheels and job.wheels.absolute()
         started = JobRun(plan, host, journal, display, stop, history, left, handed, job.red_elsewhere)
         started.facts.changed_files = changed_files(Path(execution.repository), job.base_branch)
-        return _conclude(out, [started], _run_one(started), history)
+        return _conclude(out, [started], _run_one(started), history if job.history else None)
 
 
 def rerun(source: Path, out: Path, start: Path, history: Path | None, display: Display) -> Report:
@@ -119,18 +120,22 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
     if is_being_written(source):
         raise UsageError(f"a run is still writing to {source}. Wait for it to end.")
     source, out = source.absolute(), out.absolute()
-    results = read_results(source)
-    past = History.load(history) if history else History.load(source).before(results)
-    earlier = judge(results, history=past)
-    work = [
-        (job, plan_of(job.first, source), left)
-        for job in earlier.jobs
-        if job.first.plan and (left := remaining(job, earlier))
-    ]
+    given = History.load(history) if history else None
+    check_is_result_folder(source)
+    read_executions(source)  # It refuses a newer format, before `out` is cleared.
     in_place = out.exists() and out.samefile(source)
     with Stop() as stop, claim(out, keep=in_place):
         if not in_place:
             merge([source], out)
+        given = given and compare_with_history(out, given)
+        earlier = judge(out)
+        past = given or earlier_history(earlier.results, [source])
+        jobs = earlier.results.jobs
+        work = [
+            (job, plan, left)
+            for job in jobs
+            if (plan := job.first.plan) and (left := remaining(job, earlier))
+        ]
         if not work:
             display.say("Nothing is left that rocm-ci can run again.")
         runs, unwritten = [], []
@@ -163,30 +168,20 @@ def _run_one(started: JobRun) -> list[Problem]:
     try:
         started.run()
     except UnsoundError as error:
-        return [Problem(started.journal.scrub(str(error)), "unsound")]
+        return [Problem(error.code, started.journal.scrub(str(error)), "unsound")]
     return []
 
 
-def _conclude(out: Path, runs: Sequence[JobRun], unwritten: list[Problem], history: History) -> Report:
+def _conclude(out: Path, runs: Sequence[JobRun], unwritten: list[Problem], history: History | None) -> Report:
     """Writes the reports, and the JUnit files that the stages' own arguments ask for."""
     directory = Path(runs[-1].journal.execution.directory if runs else "")
     report = conclude(out, history=history, problems=unwritten, directory=directory)
     for started in runs:
-        report.misused |= started.facts.misused and started.plan.standalone
         for path in set(started.facts.junit_paths.values()):
             stages = {name for name, asked in started.facts.junit_paths.items() if asked == path}
             tests = [test for test in report.tests if test.stage in stages and test.mode == started.plan.mode]
-            write_junit(tests, report.problems, out, path)
-    return report
-
-
-def plan_of(execution: Execution, source: Path) -> JobPlan:
-    try:
-        return msgspec.convert(execution.plan or None, JobPlan)
-    except ValueError as error:
-        raise UsageError(
-            f"the settings of {execution.id.title} in {source} are damaged. Run the job again."
-        ) from error
+            write_junit(report, path, tests)
+    return replace(report, misused=any(one.facts.misused and one.plan.standalone for one in runs))
 
 
 def directory_of(first: Execution, start: Path) -> Path:

@@ -1,17 +1,51 @@
-"""Runs one command to its end, under a time limit, and leaves no process behind."""
+"""Runs one command or script to its end, its time limit or the run's stop, and leaves no process behind."""
 
+import re
 import select
+import shlex
+import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from rocm_ci.processes.output import Output
-from rocm_ci.processes.process import Process, describe_status
+from rocm_ci.processes.process import Output, Process, describe_status
 from rocm_ci.processes.stacks import StackDump
-from rocm_ci.processes.stop import Stop
+from rocm_ci.text import decode
 from rocm_ci.words import duration
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Stop:
+    """Turns signals into a `reason` while entered. Every wait polls it, so reports can still be written."""
+
+    def __init__(self, deadline: float | None = None) -> None:
+        self._deadline = deadline  # Seconds since the epoch.
+        self._reason: str | None = None
+        self._previous: dict[signal.Signals, Any] = {}
+
+    def __enter__(self) -> "Stop":
+        for number in _SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
+                self._previous[number] = signal.signal(number, self._on_signal)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    @property
+    def reason(self) -> str | None:
+        if self._reason is None and self._deadline is not None and time.time() >= self._deadline:
+            self._reason = "its deadline came, just before the job's time limit"
+        return self._reason
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self._reason = self._reason or f"it was cancelled by {signal.Signals(number).name}"
+
 
 TICK = 0.05
 STOP_GRACE = 2.0  # How long a cancelled run waits for its processes to die.
@@ -88,3 +122,43 @@ def end_all(processes: Sequence[Process]) -> None:
     deadline = time.monotonic() + STOP_GRACE
     while time.monotonic() < deadline and not all(process.finished() for process in processes):
         time.sleep(0.005)
+
+
+_SEPARATOR = re.compile(r"\n|;|&&|\|[|&]?")
+_ONLY_CLOSES = re.compile(r"""(?:(?:^|\s)#[^\n'"]*|\n\s*#.*|[\s;]|(?<=[\s;])(?:fi|\}))\Z""")
+_SPELLING = re.compile(r"[\s\\]|1(?=>)")  # bash prints a command back in its own way.
+
+
+class Script:
+    def __init__(self, text: str, trace: Path) -> None:
+        """Takes the file in which to note each command. A script of one command needs none."""
+        self._text = text
+        self._body = text.replace("\\\n", " ")
+        while closing := _ONLY_CLOSES.search(self._body):
+            self._body = self._body[: closing.start()]
+        self._trace = trace if _SEPARATOR.search(self._body) else None
+
+    def argv(self) -> list[str]:
+        if not self._trace:
+            return bash(self._text)
+        self._trace.write_bytes(b"")
+        # `$_` goes last, and so keeps its value. The trap shares the first line, so line numbers stay true.
+        note = f"""printf '%s\\0%.0s' "$BASH_COMMAND" "$_" >> {shlex.quote(str(self._trace))}"""
+        return bash(f"trap {shlex.quote(note)} DEBUG; {self._text}")
+
+    def stopped_early(self) -> bool:
+        """Whether its last command never began. Where that is unknown, as in a loop, it counts as so."""
+        if not self._trace:
+            return False
+        begun = [_plain(command) for command in decode(self._trace.read_bytes()).split("\0")[:-1]] or [""]
+        written = [_plain(command) for command in _SEPARATOR.split(self._body)]
+        last = begun[-1]
+        is_last = sorted(last) == sorted(written[-1]) or (
+            bool(_SEPARATOR.search(last)) and _plain(self._body).endswith(last)
+        )
+        functions = tuple(map("".join, re.findall(r"([\w-]+)\s*\(\s*\)|\bfunction\s+([\w-]+)", self._body)))
+        return not is_last or last.startswith(("(", *functions)) or begun.count(last) < written.count(last)
+
+
+def _plain(command: str) -> str:
+    return _SPELLING.sub("", re.sub(r"^\s*(?:then|else|time|\{)\s", "", command))

@@ -1,4 +1,4 @@
-"""One command and all of its descendants, run under a keeper."""
+"""One command and all of its descendants, run under a keeper, and the file that takes their output."""
 
 import marshal
 import os
@@ -6,12 +6,47 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from rocm_ci.processes import keeper
+from rocm_ci.text import decode, join_cut, printable, read_descriptor
+
+_RELAY_LIMIT = 2**20
+
+
+class Output:
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile("a+b", buffering=0, prefix="rocm-ci-")  # noqa: SIM115
+        self._relayed = 0
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+    def text(self, start: int = 0) -> str:
+        return read_descriptor(self._file.fileno(), start)
+
+    def new_lines(self, final: bool = False) -> str:
+        """What was written since the last call. Only whole lines, so that secrets in them can be found."""
+        start, size = self._relayed, self.size()
+        if size - start > _RELAY_LIMIT:
+            self._relayed = size - _RELAY_LIMIT // 2
+            head = printable(decode(os.pread(self.fileno(), _RELAY_LIMIT // 4, start)))
+            return join_cut(head, self._relayed - start - _RELAY_LIMIT // 4, self.new_lines(final))
+        data = os.pread(self.fileno(), max(size - start, 0), start)
+        data = data if final else data[: data.rfind(b"\n") + 1]
+        self._relayed += len(data)
+        return printable(decode(data)).removesuffix("\n")
+
+    def close(self) -> None:
+        self._file.close()
+
 
 # A process that holds much GPU memory can take seconds to die. One that takes longer is stuck in a driver.
 KILL_GRACE = 15.0

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from rocm_ci.journal.records import OUTCOMES
 from rocm_ci.report import wording
+from rocm_ci.report.model import Report
 from rocm_ci.report.reproduce import reproduce
-from rocm_ci.results.model import OUTCOMES
 from rocm_ci.text import one_line, printable
-from rocm_ci.triage.causes import Cause
-from rocm_ci.triage.report import Report
+from rocm_ci.verdict.failures import Cause
 from rocm_ci.words import count
 
 CAUSES_SHOWN = 15
@@ -29,7 +29,11 @@ def final_summary(report: Report) -> str:
         _problems(report),
         [f"Note: {notice}" for notice in wording.notices(report)],
         _table(report),
-        [*filter(None, [wording.gpu_time(report)]), *map(one_line, report.caveats), wording.headline(report)],
+        [
+            *filter(None, [wording.gpu_time(report)]),
+            *map(one_line, report.warning_lines),
+            wording.headline(report),
+        ],
     ]
     return f"\n{_joined(blocks)}" + (f"\nReport: {report.page}" if report.page else "")
 
@@ -40,7 +44,7 @@ def triage_summary(report: Report, passing: int, failing: int) -> str:
         _causes(report, len(report.causes), with_rules=True),
         *map(_listing, wording.listings(report, ENTRIES_SHOWN, of_rules=True)),
         _problems(report),
-        [*map(one_line, report.caveats), *skipped, f"Passing: {passing}", f"Failing: {failing}"],
+        [*map(one_line, report.warning_lines), *skipped, f"Passing: {passing}", f"Failing: {failing}"],
     ]
     return _joined(blocks)
 

@@ -1,21 +1,24 @@
 """The reports for programs: `results.json`, and pytest-abort's `crashed_tests.jsonl`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import datetime, timezone
-from functools import lru_cache
-from json.encoder import encode_basestring_ascii as _string
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
+
+from rocm_ci.journal.history import FORMAT
+from rocm_ci.journal.model import Job, Problem, TestResult
+from rocm_ci.journal.records import FAILURES, Attempt, Execution, to_json
+from rocm_ci.report.model import Report
 from rocm_ci.report.reproduce import reproduce
-from rocm_ci.results.history import PastRun
-from rocm_ci.results.model import FAILURES, FORMAT, Attempt, Execution, Job, Problem, TestResult
-from rocm_ci.triage.advice import used_cpu_slots
-from rocm_ci.triage.causes import Cause
-from rocm_ci.triage.changes import Changes, TestAddress, address
-from rocm_ci.triage.report import Report
+from rocm_ci.verdict.changes import Changes
+from rocm_ci.verdict.failures import Cause
+from rocm_ci.verdict.lost_tests import Vanished
+from rocm_ci.verdict.policy import Disposition
+from rocm_ci.verdict.warnings import used_cpu_slots
 
 Json = dict[str, Any]
 
@@ -27,83 +30,62 @@ def write_results(report: Report, path: Path) -> None:
     """Writes results.json, a batch of tests at a time, so that memory does not grow with them."""
     head = {
         "format": FORMAT,
-        "verdict": report.verdict,
+        "verdict": report.status,
         "totals": report.totals,
-        "simulated": report.simulated,
-        "partial": report.partial,
-        "caveats": report.caveats,
+        "simulated": any(execution.simulated for execution in report.results.executions),
+        "partial": report.results.partial,
+        "caveats": report.warning_lines,
         "problems": [_problem(problem) for problem in report.problems],
         "notices": [
-            {"message": notice.message, **_origin(notice.job, notice.stage)} for notice in report.notices
+            {"message": notice.message, **_origin(notice.job, notice.stage)} for notice in report.notes
         ],
         "causes": [_cause(cause) for cause in report.causes],
-        "changes": report.changes and _changes(report.changes),
-        "gpu_seconds": report.gpu_time and report.gpu_time.seconds,
+        "changes": report.changes and _changes(report, report.changes),
+        "gpu_seconds": report.gpu_seconds,
         **rule_upkeep(report),
-        "run": vars(PastRun.of(report, 0)),
-        "jobs": [_execution(execution) for execution in report.executions],
+        "run": to_builtins(report.run),
+        "jobs": [_execution(report, execution) for execution in report.results.executions],
     }
-    new = set(map(id, report.changes.new)) if report.changes else None
     with path.open("w", encoding="ascii") as file:
         file.writelines(
             f"{',' if rank else '{'}{_encode(key)}:{_encode(head[key])}\n" for rank, key in enumerate(head)
         )
         file.write(',"tests":[')
         for start in range(0, len(report.tests), _BATCH):
-            batch = [
-                _plain(report, test) or _encode(_test(report, test, new))
-                for test in report.tests[start : start + _BATCH]
-            ]
+            batch = [_line(_test(report, test)) for test in report.tests[start : start + _BATCH]]
             file.write(("," if start else "") + "\n" + ",\n".join(batch))
         file.write("\n]}\n")
 
 
-def _plain(report: Report, test: TestResult) -> str | None:
-    """`_test`, encoded, for the many that have nothing to add. It takes a third of the time."""
-    if len(test.attempts) != 1 or test.cause or test.occurrence or test.finding:
-        return None
-    attempt = test.attempts[0]
-    if attempt.log or attempt.signal or attempt.properties or attempt.experiment or attempt.lazy:
-        return None
-    if report.history and report.flake_rate(test):
-        return None
-    before, after = _around(test.job.id.mode, test.stage, test.outcome, attempt.devices)
-    message = _string(attempt.message)
-    return f'{{"id":{_string(test.id)}{before}{attempt.seconds!r}{after}{message},"log":null}}]}}'
+def _line(entry: Json) -> str:
+    """One test as JSON in ASCII. msgspec is several times quicker than `json`, but cannot escape."""
+    line = to_json(entry)
+    return line.decode() if line.isascii() else _encode(entry)
 
 
-@lru_cache(maxsize=1024)
-def _around(mode: str, stage: str, outcome: str, devices: tuple[str, ...]) -> tuple[str, str]:
-    """What stands before and after the seconds."""
-    return (
-        f',"mode":{_string(mode)},"stage":{_string(stage)},"outcome":"{outcome}","cause":null,'
-        f'"attempts":[{{"outcome":"{outcome}","seconds":',
-        f',"devices":{_encode(devices)},"signal":null,"message":',
-    )
-
-
-def _test(report: Report, test: TestResult, new: set[int] | None) -> Json:
+def _test(report: Report, test: TestResult) -> Json:
     entry: Json = {
         "id": test.id,
         "mode": test.job.id.mode,
         "stage": test.stage,
         "outcome": test.outcome,
-        "cause": test.cause,
+        "cause": report.cause_names.get(test),
         "attempts": [_attempt(attempt) for attempt in test.attempts],
     }
     if test.occurrence:
         entry["occurrence"] = test.occurrence
-    if test.cause_key:
-        entry["cause_key"] = test.cause_key
-    if report.changes and (since := report.changes.since.get(address(test))):
+    if key := report.keys.get(test):
+        entry["cause_key"] = key
+    if report.changes and (since := report.changes.since.get(test)):
         entry["since"] = {name: run and run.commit for name, run in since._asdict().items()}
-    if test.tolerated:
+    if entry["cause"] and report.is_tolerated(test):
         entry["tolerated"] = True
-    if test.finding:
-        entry["finding"] = asdict(test.finding)
-    if new is not None and test.cause:
-        entry["new"] = id(test) in new
-    if report.history and (rate := report.flake_rate(test)):
+    if found := test.finding:
+        entry["finding"] = {"kind": found.kind, "message": found.message, "excused": found.explained}
+        entry["finding"] |= {"neighbours": found.neighbours, "predecessors": found.predecessors}
+    if report.changes and entry["cause"]:
+        entry["new"] = test in report.new
+    if rate := report.history.flake_rate(test):
         entry["flake_rate"] = round(rate, 3)
     return entry
 
@@ -133,6 +115,7 @@ def _origin(job: Job | None, stage: str | None) -> Json:
 def _problem(problem: Problem) -> Json:
     return {
         "message": problem.message,
+        "code": problem.code,
         "red": problem.red,
         "severity": problem.severity,
         "log": problem.log,
@@ -148,7 +131,7 @@ def cause_summary(cause: Cause) -> Json:
         "count": len(cause.tests),
         "owner": cause.owner,
         "known": cause.known,
-        "tolerated": cause.tolerated,
+        "tolerated": cause.disposition is Disposition.KNOWN_ISSUE,
         "new": cause.new,
         "where": cause.where,
         "advice": cause.advice,
@@ -166,23 +149,25 @@ def rule_upkeep(report: Report) -> Json:
     return {"unused_rules": report.unused_rules, "tolerated_but_passing": passing}
 
 
-def _place(test: TestResult | TestAddress) -> Json:
+def _place(test: TestResult | Vanished) -> Json:
     return {"id": test.id, "mode": test.mode, "stage": test.stage}
 
 
-def _changes(changes: Changes) -> Json:
-    names = ("new", "fixed", "vanished", "newly_skipped")
-    return {name: [_place(test) for test in getattr(changes, name)] for name in names}
+def _changes(report: Report, changes: Changes) -> Json:
+    lists: dict[str, Sequence[TestResult | Vanished]] = {"new": changes.new, "fixed": changes.fixed}
+    lists |= {"vanished": report.vanished, "newly_skipped": changes.newly_skipped}
+    return {name: list(map(_place, tests)) for name, tests in lists.items()}
 
 
-def _execution(job: Execution) -> Json:
-    facts = ("commit", "image", "host", "arch", "simulated", "labels", "allow_failure", "started", "ended")
+def _execution(report: Report, execution: Execution) -> Json:
+    facts = ("commit", "image", "host", "arch", "simulated", "allow_failure", "started", "ended")
     return {
-        **asdict(job.id),
-        "shard": job.id.shard and str(job.id.shard),
-        "rerun": bool(job.continues),
-        "cpu_slots": used_cpu_slots(job),
-        **{name: getattr(job, name) for name in facts},
+        **asdict(execution.id),
+        "shard": execution.id.shard and str(execution.id.shard),
+        "rerun": bool(execution.continues),
+        "cpu_slots": used_cpu_slots(report.results, execution),
+        "labels": [one.message for one in report.warnings if one.job and one.job.first is execution],
+        **{name: getattr(execution, name) for name in facts},
     }
 
 

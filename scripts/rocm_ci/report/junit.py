@@ -6,10 +6,12 @@ from functools import lru_cache
 from html import escape
 from pathlib import Path
 
-from rocm_ci.results.model import FAILURES, Attempt, Problem, TestResult
-from rocm_ci.results.names import junit_names
+from rocm_ci.causes.evidence import stored_text
+from rocm_ci.journal.model import Problem, TestResult
+from rocm_ci.journal.names import junit_names
+from rocm_ci.journal.records import FAILURES, Attempt
+from rocm_ci.report.model import Report
 from rocm_ci.text import clip, printable
-from rocm_ci.triage.evidence import stored_text
 
 LOGS_BUDGET = 16 * 2**20
 LOG_LIMIT = 64 * 1024
@@ -19,34 +21,29 @@ _NOT_RUN = Attempt("not-run")
 _SKIPS = {"skipped": "pytest.skip", "xfailed": "pytest.xfail"}
 
 
-def write_junit(
-    tests: Sequence[TestResult],
-    problems: Sequence[Problem],
-    folder: Path,
-    path: Path,
-    notes: Sequence[str] = (),
-) -> None:
-    """Writes the results as JUnit. `folder` holds the logs. `notes` become properties of every suite."""
+def write_junit(report: Report, path: Path, only: Sequence[TestResult] | None = None) -> None:
+    """Writes the results, or `only` some, as JUnit. The warnings become properties of every suite."""
+    tests, notes = (report.tests, report.warning_lines) if only is None else (only, [])
     suites: dict[str, list[TestResult]] = defaultdict(list)
     for test in tests:
         suites[f"{test.job.id.mode}/{test.stage}"].append(test)
     # Tests that were not run already stand for the interruption that kept them from it.
     cut_short = {id(test.job) for test in tests if test.outcome == "not-run"}
-    faults = [p for p in problems if p.red and not (p.interruption and id(p.job) in cut_short)]
+    problems = [p for p in report.problems if p.red and not (p.interruption and id(p.job) in cut_short)]
     logs = sum(attempt.outcome in FAILURES for test in tests for attempt in test.attempts)
-    writer = _Writer(folder, min(max(LOGS_BUDGET // (logs + len(faults) + 1), SHORTEST_LOG), LOG_LIMIT))
+    writer = _Writer(report, min(max(LOGS_BUDGET // (logs + len(problems) + 1), SHORTEST_LOG), LOG_LIMIT))
     properties = _properties(("rocm-ci", note) for note in notes)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", encoding="utf-8") as file:
         file.write('<?xml version="1.0" encoding="utf-8"?>\n')
-        file.write(f'<testsuites name="rocm-ci" {_counts(tests, len(faults), skips=False)}>\n')
+        file.write(f'<testsuites name="rocm-ci" {_counts(report, tests, len(problems), skips=False)}>\n')
         for name, members in suites.items():
-            file.write(f'<testsuite name="{_attribute(name)}" {_counts(members)}>{properties}\n')
+            file.write(f'<testsuite name="{_attribute(name)}" {_counts(report, members)}>{properties}\n')
             file.writelines(map(writer.case, members))
             file.write("</testsuite>\n")
-        if faults:
-            file.write(f'<testsuite name="problems" {_counts([], len(faults))}>{properties}\n')
-            file.writelines(map(writer.problem, faults))
+        if problems:
+            file.write(f'<testsuite name="problems" {_counts(report, [], len(problems))}>{properties}\n')
+            file.writelines(map(writer.problem, problems))
             file.write("</testsuite>\n")
         file.write("</testsuites>\n")
 
@@ -69,14 +66,18 @@ def _properties(pairs: Iterable[tuple[str, str]]) -> str:
     return f"<properties>{items}</properties>" if items else ""
 
 
-def _counts(tests: Sequence[TestResult], faults: int = 0, skips: bool = True) -> str:
+def _counts(report: Report, tests: Sequence[TestResult], problems: int = 0, skips: bool = True) -> str:
     outcomes = Counter(test.outcome for test in tests)
-    red_flakes = sum(test.red for test in tests if test.outcome == "flaky") if outcomes["flaky"] else 0
-    errors = outcomes["error"] + outcomes["crashed"] + outcomes["timeout"] + outcomes["not-run"] + faults
+    red_flakes = (
+        sum(test in report.dispositions for test in tests if test.outcome == "flaky")
+        if outcomes["flaky"]
+        else 0
+    )
+    errors = outcomes["error"] + outcomes["crashed"] + outcomes["timeout"] + outcomes["not-run"] + problems
     seconds = sum(test.attempts[-1].seconds for test in tests if test.attempts)
     skipped = f' skipped="{outcomes["skipped"] + outcomes["xfailed"]}"' if skips else ""
     failures = outcomes["failed"] + red_flakes
-    size = len(tests) + faults
+    size = len(tests) + problems
     return f'tests="{size}" failures="{failures}" errors="{errors}"{skipped} time="{seconds:.3f}"'
 
 
@@ -90,8 +91,8 @@ def _case_start(classname: str, name: str, seconds: float) -> str:
 
 
 class _Writer:
-    def __init__(self, folder: Path, log_limit: int) -> None:
-        self._folder = folder
+    def __init__(self, report: Report, log_limit: int) -> None:
+        self._report = report
         self._log_limit = log_limit
 
     def case(self, test: TestResult) -> str:
@@ -102,8 +103,8 @@ class _Writer:
                 return f"{start}/>\n"
             if test.outcome == "skipped":
                 return f"{start}>{self._element('skipped', 'pytest.skip', last.message, '')}</testcase>\n"
-        extras = [("rocm-ci.cause", test.cause)] if test.cause else []
-        extras += [("rocm-ci.tolerated", "true")] * test.tolerated
+        extras = [("rocm-ci.cause", cause)] if (cause := self._report.cause_names.get(test)) else []
+        extras += [("rocm-ci.tolerated", "true")] * self._report.is_tolerated(test)
         return (
             f"{start}>{_properties([*last.properties, *extras])}{''.join(self._results(test))}</testcase>\n"
         )
@@ -114,18 +115,18 @@ class _Writer:
         return f"{_case_start('rocm-ci', f'problem in {where}', 0)}>{detail}</testcase>\n"
 
     def _results(self, test: TestResult) -> Iterator[str]:
-        decisive = test.decisive or _NOT_RUN
+        decisive, red = test.decisive or _NOT_RUN, test in self._report.dispositions
         if test.outcome in _SKIPS:
             yield self._element("skipped", _SKIPS[test.outcome], decisive.message, "")
-        elif test.red:
+        elif red:
             tag = "failure" if test.outcome in ("failed", "flaky") else "error"
             usual = "The test was not run." if test.outcome == "not-run" else test.outcome
             message = decisive.message or usual
             log = self._log(decisive.log) or printable(message)
             yield self._element(tag, f"rocm-ci.{test.outcome}", message, log)
-        prefix = "rerun" if test.red else "flaky"  # As Surefire writes them.
+        prefix = "rerun" if red else "flaky"  # As Surefire writes them.
         for attempt in test.attempts:
-            if attempt.outcome in FAILURES and not (test.red and attempt is decisive):
+            if attempt.outcome in FAILURES and not (red and attempt is decisive):
                 tag = prefix + ("Failure" if attempt.outcome == "failed" else "Error")
                 log = self._log(attempt.log)
                 yield self._element(tag, f"rocm-ci.{attempt.outcome}", attempt.message, log, "stackTrace")
@@ -136,4 +137,4 @@ class _Writer:
         return f'<{tag} type="{kind}" message="{_attribute(message)}">{body}</{tag}>'
 
     def _log(self, relative: str | None) -> str:
-        return clip(stored_text(self._folder, relative), self._log_limit)
+        return clip(stored_text(self._report.folder, relative), self._log_limit)

@@ -5,8 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from rocm_ci.display import Progress
-from rocm_ci.scrubber import Scrubber
-from rocm_ci.text import one_line, printable
+from rocm_ci.text import Scrubber, one_line, printable
 from rocm_ci.words import duration
 
 _FIRST_PAUSE = 5.0

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+from rocm_ci.journal.model import Problem
 from rocm_ci.report import wording
+from rocm_ci.report.model import Report
 from rocm_ci.report.reproduce import reproduce
-from rocm_ci.results.model import Problem
 from rocm_ci.text import one_line, printable
-from rocm_ci.triage.causes import Cause
-from rocm_ci.triage.report import Report
+from rocm_ci.verdict.failures import Cause
+from rocm_ci.verdict.policy import problem_blocks
 from rocm_ci.words import count
 
 SUMMARY_LIMIT = 1_000_000  # GitHub drops a job summary of over 1 MiB whole.
@@ -51,7 +52,7 @@ class _Section:
 
 
 def render(report: Report, *, limit_bytes: int = SUMMARY_LIMIT) -> str:
-    title = f"## {_ICONS[report.verdict]} {wording.headline(report)}\n\n"
+    title = f"## {_ICONS[report.status]} {wording.headline(report)}\n\n"
     sections = list(_sections(report))
     room = limit_bytes - _size(title) - _ROOM_FOR_THE_CUT
     # First a fair share for each, so that a hundred causes leave room for the notes below them.
@@ -73,7 +74,9 @@ def _size(text: str) -> int:
 
 
 def _sections(report: Report) -> Iterator[_Section]:
-    yield _Section("caveats", len(report.caveats), [f"> **{prose(caveat)}**\n>" for caveat in report.caveats])
+    yield _Section(
+        "caveats", len(report.warning_lines), [f"> **{prose(caveat)}**\n>" for caveat in report.warning_lines]
+    )
     yield _table(report)
     problems = wording.problems_by_weight(report)
     items = [_problem(report, problem) for problem in problems[:ENTRIES_SHOWN]]
@@ -102,16 +105,16 @@ def _cell(report: Report, mode: str, stage: str) -> str:
     if (mode, stage) not in report.by_stage:
         return ""
     tests = report.by_stage[mode, stage]
-    faults = [
+    problems = [
         problem
         for problem in report.problems
         if problem.red and problem.job and problem.job.id.mode == mode and problem.stage in (stage, None)
     ]
-    red = [test for test in tests if test.red]
-    blocks = any(test.blocks for test in red) or any(problem.blocks for problem in faults)
-    icon = "❌ " if blocks else "⚠️ " if red or faults else "✅ " if tests else ""
+    red = [test for test in tests if test in report.dispositions]
+    blocks = any(map(report.blocks, red)) or any(problem_blocks(problem) for problem in problems)
+    icon = "❌ " if blocks else "⚠️ " if red or problems else "✅ " if tests else ""
     counts = wording.outcome_counts(Counter(test.outcome for test in tests)) or "no tests"
-    return icon + counts + (f"; {count(len(faults), 'problem')}" if faults else "")
+    return icon + counts + (f"; {count(len(problems), 'problem')}" if problems else "")
 
 
 def _problem(report: Report, problem: Problem) -> str:

@@ -7,7 +7,6 @@ import base64
 import hashlib
 import html
 import json
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable
@@ -16,14 +15,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rocm_ci.causes.evidence import stored_text
+from rocm_ci.causes.rule_drafts import suggest_rule_for_flake
+from rocm_ci.journal.history import History, PastRun, flake_rate, id_in, name_of
+from rocm_ci.journal.model import Job, StageRecord, TestResult
+from rocm_ci.journal.records import FAILURES, OUTCOMES, RED, Attempt, Execution
 from rocm_ci.report import wording
+from rocm_ci.report.model import Report
 from rocm_ci.report.reproduce import explain_command, reproduce, suggests_pollution, template
-from rocm_ci.report.trends import trends
-from rocm_ci.results.model import OUTCOMES, RED, Attempt, Execution, Job, TestResult
-from rocm_ci.text import clip, printable
-from rocm_ci.triage.causes import Cause
-from rocm_ci.triage.evidence import stored_text
-from rocm_ci.triage.report import Report
+from rocm_ci.text import clip, one_line, printable
+from rocm_ci.verdict.failures import Cause
+from rocm_ci.verdict.policy import problem_blocks
 
 LOGS_BUDGET = 16 * 2**20
 LOG_LIMIT = 128 * 1024
@@ -31,7 +33,7 @@ SHORTEST_LOG = 1024
 ENTRIES_SHOWN = 1000
 
 _ASSETS = Path(__file__).with_name("assets")
-_FAILED_STEP = re.compile(r"(?:The build|The install|Setup) failed(?= \()")
+_FAILED_STEPS = {"setup": "Setup failed", "build": "The build failed", "install": "The install failed"}
 _OUTCOME_NUMBERS = {outcome: number for number, outcome in enumerate(OUTCOMES)}
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -59,13 +61,13 @@ def write_page(report: Report, path: Path) -> None:
 
 def _headline(report: Report) -> str:
     verdict, _, counts = wording.headline(report).partition(". ")
-    steps = (_FAILED_STEP.search(problem.message) for problem in report.problems if problem.blocks)
-    return ". ".join([verdict, *dict.fromkeys(step[0] for step in steps if step), counts])
+    steps = (_FAILED_STEPS.get(problem.code) for problem in report.problems if problem_blocks(problem))
+    return ". ".join([verdict, *dict.fromkeys(filter(None, steps)), counts])
 
 
 def _subject(report: Report) -> list[tuple[str, str | None]]:
     """The project, commit, image and date, each with its address if it has one."""
-    jobs = [job for job in report.executions if job.plan or job.commit or job.image]
+    jobs = [job for job in report.results.executions if job.plan or job.commit or job.image]
     projects, commits = {}, {}
     for job in jobs:
         url = wording.link(job.url)
@@ -81,23 +83,23 @@ def _subject(report: Report) -> list[tuple[str, str | None]]:
 def _changes(report: Report) -> dict[str, Any] | None:
     if not (changes := report.changes):
         return None
-    sizes = {name: len(getattr(changes, name)) for name in ("new", "fixed", "vanished")}
+    sizes = {"new": len(changes.new), "fixed": len(changes.fixed), "vanished": len(report.vanished)}
     return {"source": changes.source, **sizes}
 
 
 def _overview(report: Report) -> dict[str, Any]:
     return {
-        "verdict": report.verdict,
+        "verdict": report.status,
         "headline": _headline(report),
         "subject": _subject(report),
         "changes": _changes(report),
-        "caveats": report.caveats,
+        "caveats": report.warning_lines,
         "gpuTime": wording.gpu_time(report),
         "notices": wording.notices(report),
         "problems": [
             {
                 "text": wording.problem_line(report, problem),
-                "blocks": problem.blocks,
+                "blocks": problem_blocks(problem),
                 "lines": report.problem_lines(problem),
                 "log": problem.log,
             }
@@ -147,25 +149,24 @@ def _results(report: Report) -> dict[str, Any]:
         "outcome": [_OUTCOME_NUMBERS[test.outcome] for test in tests],
         "attempts": [len(test.attempts) for test in tests],
     }
-    new = set(map(id, report.changes.new)) if report.changes else set()
     pieces: dict[str, int] = _numbering()
     template_of = cache(template)
 
     def command(test: TestResult) -> tuple[int, str, int] | None:
-        found = None if test.unreached else template_of(test.job, test.stage)
+        found = None if test.kind == "stage" else template_of(test.job, test.stage)
         return found and (pieces[found.before], found.argument(test), pieces[found.after])
 
     notes = {
         number: {
-            "new": id(test) in new,
+            "new": test in report.new,
             "command": command(test),
             "explain": explain_command(test, report.folder) if suggests_pollution(test) else "",
-            "cause": causes.get(test.cause or ""),
+            "cause": causes.get(report.cause_names.get(test, "")),
             "finding": wording.finding(report, test),
-            "tolerated": test.tolerated,
+            "tolerated": report.is_tolerated(test),
         }
         for number, test in enumerate(tests)
-        if test.cause or test.finding or test.outcome == "flaky"
+        if test in report.dispositions or test.finding or test.outcome == "flaky"
     }
     return {
         "outcomes": OUTCOMES,
@@ -176,7 +177,9 @@ def _results(report: Report) -> dict[str, Any]:
         "testNotes": notes,
         "commandPieces": list(pieces),
         **_attempts(report),
-        "jobs": [_job(execution) for execution in report.executions],
+        "jobs": [
+            _job(execution, report.results.stages[execution.token]) for execution in report.results.executions
+        ],
     }
 
 
@@ -201,7 +204,7 @@ def _attempts(report: Report) -> dict[str, Any]:
         "lane": [lanes[job.token, one.devices, one.slot] for job, one in zip(jobs, attempts, strict=True)],
         "message": [messages[attempt.message] for attempt in attempts],
     }
-    numbers = {job.token: number for number, job in enumerate(report.executions)}
+    numbers = {job.token: number for number, job in enumerate(report.results.executions)}
     return {
         "attempts": columns,
         "attemptNotes": notes,
@@ -233,14 +236,70 @@ def _maker(job: Job, attempt: Attempt) -> Execution:
     return job.executions[bisect_right(job.reruns, attempt.started, key=lambda rerun: rerun.started)]
 
 
-def _job(job: Execution) -> dict[str, Any]:
+def _job(job: Execution, records: list[StageRecord]) -> dict[str, Any]:
     stages = [
         {
             "name": stage.name,
             "start": (stage.started - job.started) * 1000,
             "end": stage.ended and (stage.ended - job.started) * 1000,
         }
-        for stage in job.stages
+        for stage in records
     ]
     title = job.id.title + (", rerun" if job.continues else "") + (f" on {job.host}" if job.host else "")
     return {"title": title, "stages": stages, "gpus": job.gpus}
+
+
+FLAKIEST = 10
+
+
+def trends(report: Report) -> dict[str, Any] | None:
+    if not report.history.runs:
+        return None
+    return {
+        "runs": [_run(run) for run in (*report.history.runs.values(), report.run)],
+        "flakiest": _flakiest(report, report.history),
+    }
+
+
+def _run(run: PastRun) -> dict[str, Any]:
+    return {
+        "date": run.date,
+        "commit": (run.commit or "")[:10],
+        "tests": run.tests,
+        "red": run.red,
+        "skipped": run.skipped,
+        "gpuHours": run.gpu_hours,
+    }
+
+
+def _flakiest(report: Report, history: History) -> list[dict[str, Any]]:
+    """Each test stands once, with the mode and stage in which it is worst."""
+    rates = (
+        (rate, name, place)
+        for place, stage in history.stages.items()
+        for name, past in stage.tests.items()
+        if ("k" in past.outcomes or "f" in past.outcomes) and (rate := flake_rate(past.outcomes))
+    )
+    worst: dict[str, tuple[float, tuple[str, str]]] = {}
+    for rate, name, place in sorted(rates, key=lambda one: (-one[0], one[1:])):
+        worst.setdefault(name, (rate, place))
+        if len(worst) == FLAKIEST:
+            break
+    # A failure that has not come and gone may be another bug, which no rule should be offered for.
+    recurring = report.changes.flaky if report.changes else set()
+    messages = {
+        name_of(test): attempt.message
+        for test in report.tests
+        if name_of(test) in worst and (test.outcome == "flaky" or test in recurring)
+        for attempt in test.attempts
+        if attempt.outcome in FAILURES and attempt.message
+    }
+    return [
+        {
+            "id": one_line(id_in(name), 2000),
+            "rate": rate,
+            "place": place,
+            "rule": suggest_rule_for_flake(id_in(name), messages.get(name, "")),
+        }
+        for name, (rate, place) in worst.items()
+    ]

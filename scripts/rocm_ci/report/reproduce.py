@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_ci.config.plan import JobPlan, Stage
-from rocm_ci.config.values import parse_lines
-from rocm_ci.results.model import Job, TestResult
+from rocm_ci.journal.model import Job, TestResult
+from rocm_ci.plan import JobPlan, Stage
+from rocm_ci.settings.values import parse_lines
 
 OUT = "rocm-ci-reproduce"
 _TEST = "{test}"
@@ -30,7 +30,7 @@ class Template(NamedTuple):
 
 def reproduce(test: TestResult) -> str:
     """The command that runs a test again. Empty for a test that another tool ran."""
-    found = None if test.unreached else template(test.job, test.stage)
+    found = None if test.kind == "stage" else template(test.job, test.stage)
     return f"{found.before}{found.argument(test)}{found.after}" if found else ""
 
 

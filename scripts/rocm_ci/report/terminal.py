@@ -13,8 +13,7 @@ from rich.text import Text
 
 from rocm_ci.display import Progress
 from rocm_ci.report.live import PlainDisplay, tally
-from rocm_ci.scrubber import Scrubber
-from rocm_ci.text import one_line
+from rocm_ci.text import Scrubber, one_line
 from rocm_ci.words import duration
 
 _STYLES = {

@@ -5,13 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from rocm_ci.config.plan import DEFAULT_RULES
+from rocm_ci.journal.model import Note, Problem, TestResult
+from rocm_ci.journal.records import FAILURES, OUTCOMES, RED
+from rocm_ci.plan import DEFAULT_RULES
+from rocm_ci.report.model import Report
 from rocm_ci.report.reproduce import explain_command, suggests_pollution
-from rocm_ci.results.model import FAILURES, OUTCOMES, RED, Notice, Problem, TestResult
 from rocm_ci.text import one_line
-from rocm_ci.triage.causes import Cause
-from rocm_ci.triage.changes import TestAddress, address, differences
-from rocm_ci.triage.report import Report
+from rocm_ci.verdict.changes import differences
+from rocm_ci.verdict.failures import Cause
+from rocm_ci.verdict.lost_tests import Vanished
+from rocm_ci.verdict.policy import Disposition, problem_blocks
 from rocm_ci.words import count, duration
 
 _RED_FIRST = sorted(OUTCOMES, key=lambda outcome: outcome not in RED)
@@ -34,25 +37,23 @@ def headline(report: Report) -> str:
     """The verdict in one line. Its counts add up."""
     totals = report.totals
     parts = [count(totals["total"], "test") + (f": {outcome_counts(totals)}" if totals["total"] else "")]
-    if tolerated := sum(test.tolerated for cause in report.causes for test in cause.tests):
-        parts.append(f"{tolerated:,} tolerated")
-    if old := sum(test.waved_through for cause in report.causes for test in cause.tests):
-        parts.append(f"{old:,} old")
+    dispositions = Counter(report.dispositions.values())
+    accepted = (Disposition.KNOWN_ISSUE, Disposition.OLD)
+    parts += (f"{dispositions[one]:,} {one.value}" for one in accepted if dispositions[one])
     if report.causes:
         new = sum(bool(cause.new) for cause in report.causes)
         parts.append(count(len(report.causes), "cause") + (f" ({new:,} new)" if new else ""))
     if problems := sum(problem.red for problem in report.problems):
         parts.append(count(problems, "problem"))
-    return f"{report.verdict.capitalize()}. {'; '.join(parts)}"
+    return f"{report.status.capitalize()}. {'; '.join(parts)}"
 
 
 def gpu_time(report: Report) -> str | None:
-    if not (used := report.gpu_time):
+    if not (used := report.gpu_seconds):
         return None
-    uses = ", ".join(
-        f"{use} {duration(seconds)} ({seconds / used.total:.0%})" for use, seconds in used.seconds.items()
-    )
-    return f"GPU time{' (of CPU slots)' if used.on_cpu else ''}: {duration(used.total)}; {uses}."
+    total, on_cpu = sum(used.values()), not any(execution.arch for execution in report.results.executions)
+    uses = ", ".join(f"{use} {duration(seconds)} ({seconds / total:.0%})" for use, seconds in used.items())
+    return f"GPU time{' (of CPU slots)' if on_cpu else ''}: {duration(total)}; {uses}."
 
 
 def cause_tags(cause: Cause) -> list[str]:
@@ -64,9 +65,7 @@ def cause_tags(cause: Cause) -> list[str]:
     if cause.known:
         tags.append("known issue")
     if not cause.blocks:
-        tags.append(
-            "tolerated" if cause.tolerated else "old" if cause.tests[0].waved_through else "allowed to fail"
-        )
+        tags.append(cause.disposition.value)
     return tags
 
 
@@ -93,10 +92,10 @@ def arrival(report: Report, cause: Cause) -> Arrival | None:
     if not cause.since:
         return None
     (good, bad), test = cause.since
-    rate = report.flake_rate(test)
-    if rate and report.changes and address(test) in report.changes.flaky and not cause.new:
+    rate = report.history.flake_rate(test)
+    if rate and report.changes and test in report.changes.flaky and not cause.new:
         return Arrival(f"It comes and goes: flaky in {rate:.0%} of its recent runs.", None, None)
-    changed = differences(good, bad, [test.mode])
+    changed = differences(good, bad, test.mode)
     also = f" Between those runs, this changed too: {'; '.join(changed)}." * bool(changed)
     if not (good and good.commit and bad and bad.commit):
         return (
@@ -120,22 +119,24 @@ def link(issue: str | None) -> str | None:
 
 
 def problem_line(report: Report, problem: Problem) -> str:
-    severity = problem.severity if problem.blocks or not problem.red else "allowed to fail"
+    severity = problem.severity if problem_blocks(problem) or not problem.red else "allowed to fail"
     shard = problem.job and problem.job.id.shard
     origin = [problem.job and problem.job.id.mode, problem.stage, shard and f"shard {shard}"]
     where = ", ".join(part for part in origin if part and part not in problem.message)
-    placed = where and len(report.by_stage) + len(report.executions) > 2
+    placed = where and len(report.by_stage) + len(report.results.executions) > 2
     return f"{severity.capitalize()}{f' in {where}' if placed else ''}: {one_line(problem.message, 2000)}"
 
 
 def problems_by_weight(report: Report) -> list[Problem]:
-    return sorted(report.problems, key=lambda problem: (not problem.blocks, problem.severity != "unsound"))
+    return sorted(
+        report.problems, key=lambda problem: (not problem_blocks(problem), problem.severity != "unsound")
+    )
 
 
 def notices(report: Report) -> list[str]:
     """The notices to show. One that several modes gave stands once."""
-    alike: dict[str, list[Notice]] = defaultdict(list)
-    for notice in report.notices:
+    alike: dict[str, list[Note]] = defaultdict(list)
+    for notice in report.notes:
         alike[one_line(notice.message, 2000)].append(notice)
     everywhere = {mode for mode, _ in report.by_stage}
     lines = []
@@ -173,12 +174,16 @@ def listings(report: Report, limit: int, of_rules: bool = False) -> list[ReportL
             shown = [(one_line(name), one_line(text, 2000)) for name, text in map(describe, items[:limit])]
             found.append(ReportList(title, len(items), shown))
 
-    def entry(test: TestResult | TestAddress, *remarks: str) -> tuple[str, str]:
+    def entry(test: TestResult | Vanished, *remarks: str) -> tuple[str, str]:
         return test.id, "; ".join(filter(None, [f"{test.mode}, {test.stage}" * several, *remarks]))
 
     red = [test for test in report.tests if test.outcome in FAILURES] if report.causes else []
     for title, outcome in (("Crashed tests", "crashed"), ("Timed-out tests", "timeout")):
-        add(title, [test for test in red if test.outcome == outcome], lambda test: entry(test, _ending(test)))
+        add(
+            title,
+            [test for test in red if test.outcome == outcome],
+            lambda test: entry(test, _ending(report, test)),
+        )
     files = report.failed_files
     add("Files with failures", list(files), lambda path: (path, outcome_counts(files[path])))
     add("Retried tests", report.retried, lambda test: entry(test, test.outcome, _retries(report, test)))
@@ -186,7 +191,7 @@ def listings(report: Report, limit: int, of_rules: bool = False) -> list[ReportL
         since, new, skipped = f"since {changes.source}", changes.new, changes.newly_skipped
         add(f"New failures {since}", new, lambda test: entry(test, test.outcome, _flakiness(report, test)))
         add(f"Fixed {since}", changes.fixed, entry)
-        add(f"Vanished {since}", changes.vanished, entry)
+        add(f"Vanished {since}", report.vanished, entry)
         add(f"Newly skipped {since}", skipped, lambda test: entry(test, test.attempts[-1].message))
     rules = len(found)
     add("Tolerated tests that now pass", report.tolerated_but_passing, lambda pair: entry(*pair))
@@ -204,7 +209,7 @@ def _retries(report: Report, test: TestResult) -> str:
     )
 
 
-def _ending(test: TestResult) -> str:
+def _ending(report: Report, test: TestResult) -> str:
     attempt = test.decisive
     assert attempt
     parts = [
@@ -212,12 +217,12 @@ def _ending(test: TestResult) -> str:
         attempt.signal if test.outcome == "crashed" else None,
         attempt.phase not in (None, "call") and f"in {attempt.phase}",
         attempt.devices and f"GPU {','.join(attempt.devices)}",
-        attempt.shortened and "cut short, since its family hangs",
-        test.tolerated and "tolerated",
+        attempt.shortened and "cut short, since other cases of its function hang",
+        report.is_tolerated(test) and "tolerated",
     ]
     return ", ".join(part for part in parts if isinstance(part, str))
 
 
 def _flakiness(report: Report, test: TestResult) -> str:
-    rate = report.flake_rate(test)
+    rate = report.history.flake_rate(test)
     return f"flaky in {rate:.0%} of its recent runs" if rate else ""

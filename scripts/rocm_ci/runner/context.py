@@ -11,21 +11,21 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Protocol
 
-from rocm_ci.config.plan import JobPlan, Stage
-from rocm_ci.config.variables import expand, fill
 from rocm_ci.display import Display
 from rocm_ci.environments.environment import Environment
-from rocm_ci.errors import UnsoundError
+from rocm_ci.errors import CutShortError
 from rocm_ci.gpus.driver import KfdWatch
 from rocm_ci.gpus.leases import Lease, lease_environment
 from rocm_ci.gpus.topology import Host
-from rocm_ci.processes.stop import Stop
-from rocm_ci.results.history import History
-from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import Attempt, TestKey
-from rocm_ci.results.remaining import Remaining
+from rocm_ci.journal.history import History
+from rocm_ci.journal.model import Remaining
+from rocm_ci.journal.records import Attempt, ListedTest, UsedGpu
+from rocm_ci.journal.writer import Journal
+from rocm_ci.plan import JobPlan, Stage
+from rocm_ci.processes.commands import Stop
 from rocm_ci.runner.resets import Resets
 from rocm_ci.scheduling.time_limits import LimitSettings
+from rocm_ci.settings.values import expand, fill
 
 # ROCm 7 takes a core limit of 0, which we set, as a wish to live on after a GPU error.
 KEEP_ABORTING = "HIP_SKIP_ABORT_ON_GPU_ERROR"
@@ -42,23 +42,19 @@ def _free_port() -> int:
     return port
 
 
-class CutShortError(UnsoundError):
-    """A stage could not run all of its tests. Running the rest later makes up for it."""
-
-
 class Rules(Protocol):
     """The judgements that running needs of the known issues and the history."""
 
     may_skip: bool
     may_tolerate: bool
 
-    def skipped_by(self, test_id: str) -> str | None:
+    def skipped_by(self, test: ListedTest) -> str | None:
         """The name of the rule that skips this test."""
 
-    def tolerates(self, stage: str, test_id: str, attempt: Attempt) -> bool:
-        """Whether rules cover every fault of an attempt whose logs are saved."""
+    def tolerates(self, stage: str, test: ListedTest, attempt: Attempt) -> bool:
+        """Whether rules cover every failure of an attempt whose logs are saved."""
 
-    def passes_as_old(self, stage: str, test: TestKey, attempt: Attempt) -> bool:
+    def passes_as_old(self, stage: str, test: ListedTest, attempt: Attempt) -> bool:
         """Whether `fail-on: new` lets such a failed attempt pass."""
 
 
@@ -129,7 +125,7 @@ class StageContext:
     def note_gpu_use(self, counts: bool = True) -> None:
         """Journals whether a GPU was opened since the last call, unless that was no test's doing."""
         if self.watch and (opened := self.watch.opened()) is not None and counts:
-            self.journal.used_gpu(opened)
+            self.journal.write(UsedGpu(opened))
 
     def check_space(self) -> None:
         """Raises if a temporary folder is full: output is then lost, and no test is to blame for failing."""

@@ -1,8 +1,9 @@
 """Connects `workers-per-card: auto` to the host and the history."""
 
-from rocm_ci.gpus.counters import memory_in_use
+from rocm_ci.gpus.describe import memory_in_use
 from rocm_ci.gpus.leases import GPU_WORKER_BYTES
 from rocm_ci.gpus.load import Load
+from rocm_ci.journal.records import WorkersChosen
 from rocm_ci.runner.context import StageContext
 from rocm_ci.scheduling.density import Density
 from rocm_ci.words import count
@@ -38,9 +39,9 @@ class AutoDensity:
 
     def record(self) -> None:
         density, journal = self.density, self._context.journal
-        journal.density(density.workers, density.settled)
+        journal.write(WorkersChosen(density.workers, density.settled))
         each = f"{density.workers / density.cards:g} for each card"
-        journal.notice(
+        journal.note(
             f"`workers-per-card: auto` chose {count(density.workers, 'worker')} for the stage "
             f"{self._context.stage.name}, {each}, since {density.why}."
         )

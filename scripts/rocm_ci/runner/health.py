@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from rocm_ci.gpus.counters import card_evidence
+from rocm_ci.gpus.describe import card_evidence
 from rocm_ci.gpus.driver import is_locked, wait_for_driver
 from rocm_ci.gpus.leases import Lease, plan_leases
 from rocm_ci.processes.commands import Completed, bash, run_command
@@ -73,4 +73,6 @@ def _drain(context: StageContext, card: str, why: str, log: str) -> None:
     indices = ",".join(str(gpu.index) for gpu in context.host.gpus if gpu.card == card)
     message = f"GPU {indices} (card {card}) on {context.host.name} was drained: {why}. Have the card checked."
     context.display.say(message)
-    context.journal.problem(message, "warning", log=f"{message}\n{log}\n{card_evidence(context.host, card)}")
+    context.journal.problem(
+        "card", message, "warning", log=f"{message}\n{log}\n{card_evidence(context.host, card)}"
+    )

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
-from rocm_ci.config.plan import DEFAULT_TIMEOUT
 from rocm_ci.environments.sanitizer import summary, take_reports
+from rocm_ci.errors import CutShortError
 from rocm_ci.gpus.driver import wait_for_driver
+from rocm_ci.journal.records import FAILURES, Attempt, TestKey
+from rocm_ci.plan import DEFAULT_TIMEOUT
 from rocm_ci.processes.commands import TICK, Completed, end_all
-from rocm_ci.results.model import FAILURES, Attempt, TestKey
 from rocm_ci.runner import health, selection
-from rocm_ci.runner.context import CutShortError, StageContext
+from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.density import AutoDensity
-from rocm_ci.runner.endings import Ending
-from rocm_ci.runner.executor import Blind, Executor, Halt, Listener, Ready, State, Worker
+from rocm_ci.runner.executor import Blind, Ending, Executor, Halt, Listener, Ready, State, Worker
 from rocm_ci.runner.meter import Meter
 from rocm_ci.runner.recorder import Recorder
 from rocm_ci.runner.selection import Listing
@@ -278,11 +278,11 @@ class Runner:
         stuck = bool(worker.process and worker.process.stuck)
         if stuck:
             message = f"A process on {worker.place} could not be killed, so the stage went on without it."
-            self._context.journal.problem(f"{message} It is likely stuck in the driver.", "warning")
+            self._context.journal.problem("worker", f"{message} It is likely stuck in the driver.", "warning")
         self._workers.pop(worker.slot).close()
         if self._context.project.sanitizer and (report := take_reports(worker.reports)):
             message = f"A sanitizer's report came after the last test on {worker.place}: {summary(report)}"
-            self._context.journal.problem(message.partition("\n")[0], log=report)
+            self._context.journal.problem("sanitizer", message.partition("\n")[0], log=report)
         # A second hang before any test would cost as much again.
         hopeless = worker.faulty and worker.hang is not None and not self._scheduler.slots[worker.slot].ran
         self._obey(
@@ -313,7 +313,7 @@ class Runner:
                 "`rocm-ci rerun` runs the rest. To run them all regardless, set `stop-hopeless: false`."
             )
         if left and self._scheduler.halted:
-            self._context.journal.notice(f"--maxfail stopped the stage, with {count(left, 'test')} to go.")
+            self._context.journal.note(f"--maxfail stopped the stage, with {count(left, 'test')} to go.")
         elif left:
             lack = "healthy cards" if self._scheduler.retries.drained else "workers that can start"
             raise CutShortError(f"The stage has too few {lack} left, with {count(left, 'test')} to go.")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from rocm_ci.display import Progress
-from rocm_ci.results.model import FAILURES, GPU_TIME_USES, Attempt, TestKey
+from rocm_ci.journal.records import FAILURES, GPU_TIME_USES, Attempt, GpuTime, TestKey
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import State, Worker
 from rocm_ci.text import one_line
@@ -83,4 +83,4 @@ class Meter:
         on_cpu_slots = self._context.stage.traits.lists and not self._context.host.gpus
         if self._context.leases[0].devices or on_cpu_slots:
             seconds = {use: round(spent, 3) for use, spent in self._seconds.items()}
-            self._context.journal.gpu_time(seconds, round(self._restarts, 3), self._context.stage.lazy)
+            self._context.journal.write(GpuTime(seconds, round(self._restarts, 3), self._context.stage.lazy))

@@ -6,12 +6,13 @@ they do not explain how it ended.
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rocm_ci.environments.sanitizer import is_report
-from rocm_ci.results.importers.cases import ImportedTest
-from rocm_ci.results.model import FAILURES, RED, Attempt, TestKey
+from rocm_ci.journal.imported import ImportedTest, list_cases, occurrences
+from rocm_ci.journal.records import FAILURES, RED, Attempt, ListedTest, TestKey
 from rocm_ci.runner.context import StageContext
 
 
@@ -26,6 +27,14 @@ class Program:
         self._taken = Counter() if taken is None else taken
         self._keys: dict[TestKey, TestKey] = {}  # A case's place in its file -> its key in the stage.
         self._has_entry = key in context.left.red
+
+    def announce(self) -> None:
+        """Lists the program's own entry, which is `not-run` until it has an attempt."""
+        self._journal.select((None, [self.listed(self._key)]))
+
+    def listed(self, key: TestKey) -> ListedTest:
+        """The program itself, or one of its cases."""
+        return ListedTest(*key, kind="program" if key == self._key else "test")
 
     def record(
         self, ending: Attempt, log: str, cases: Sequence[ImportedTest] | None, files: Path | None = None
@@ -43,6 +52,7 @@ class Program:
             entry = replace(ending)
             if entry.outcome in FAILURES:
                 entry.log = self._journal.logs.save(self._key[0], log)
+            self.announce()
             self._journal.attempt(self._key, entry)
             red |= {self._key: [entry]} if entry.outcome in RED else {}
         elif self._has_entry:  # This time it ran to its end, and its cases tell the rest.
@@ -53,14 +63,11 @@ class Program:
         self, cases: Sequence[ImportedTest], ending: Attempt, log: str
     ) -> dict[TestKey, list[Attempt]]:
         red: dict[TestKey, list[Attempt]] = {}
-        seen: Counter[str] = Counter()
+        keyed = {self._key_of(*place): case for place, case in occurrences(cases).items()}
+        list_cases(self._journal, keyed)
         elapsed = 0.0  # JUnit has no start times, so the cases are taken to follow each other.
         files_are_shared = bool(ending.files) and sum(case.outcome in RED for case in cases) > 1
-        for case in cases:
-            key = self._key_of(case.id, seen[case.id])
-            seen[case.id] += 1
-            if case.path:
-                self._journal.select(case.path, [(*key, case.line)])
+        for key, case in keyed.items():
             reported = any(is_report(text) for _, text in case.attempts if text)
             if case.attempts[-1][0].outcome in FAILURES and not case.attempts[-1][1]:
                 case.borrow(log, alone=len(cases) == 1)
@@ -79,7 +86,9 @@ class Program:
                     attempt.conclusive, attempt.bystander = reported, ending.bystander
                     attempt.script_unfinished = ending.script_unfinished
                     if files_are_shared:
-                        attempt.faults = tuple(replace(one, own_files=False) for one in attempt.all_faults)
+                        attempt.failures = tuple(
+                            replace(one, own_files=False) for one in attempt.all_failures
+                        )
                 self._journal.attempt(key, attempt)
                 if case.outcome in RED and attempt.outcome in RED:
                     red.setdefault(key, []).append(attempt)

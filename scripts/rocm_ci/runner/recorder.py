@@ -4,15 +4,14 @@ import shutil
 import time
 from collections.abc import Iterable
 
-from rocm_ci.gpus.counters import uncorrectable_errors
-from rocm_ci.results.model import FAILURES, RED, Attempt, Finding, TestKey
+from rocm_ci.gpus.describe import uncorrectable_errors
+from rocm_ci.journal.records import FAILURES, RED, Attempt, Finding, TestKey
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.endings import Ending, attempt_of
-from rocm_ci.runner.executor import Worker
+from rocm_ci.runner.executor import Ending, Worker, attempt_of
 from rocm_ci.runner.programs import Program
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.retries import AttemptFacts, Trial
-from rocm_ci.signatures.matcher import Signature, match
+from rocm_ci.signatures import Signature, match
 from rocm_ci.text import clip
 
 
@@ -87,7 +86,7 @@ class Recorder:
             self._held.pop(trial.case, None)
             if failed:
                 attempt.log = self._journal.logs.save(name, log)
-                attempt.faults = self._journal.logs.save_faults(name, ending.faults)
+                attempt.failures = self._journal.logs.save_failures(name, ending.faults)
                 attempt.files = self._journal.logs.keep_files(name, worker.test_dir)
             elif attempt.outcome == "not-run" and log:
                 attempt.log = self._journal.logs.save(name, log)
@@ -102,7 +101,7 @@ class Recorder:
             lethal=_lethal_cause(attempt, signature),
             tolerated=failed and self._tolerates(trial, {trial.case.key: [attempt]}),
             old=failed
-            and self._context.rules.passes_as_old(self._context.stage.name, trial.case.key, attempt),
+            and self._context.rules.passes_as_old(self._context.stage.name, trial.case.listed, attempt),
             reason=(attempt.message or attempt.outcome) if doubtful else "",
             absent=doubtful and ending.absent,
             began=attempt.phase != "setup",
@@ -111,7 +110,9 @@ class Recorder:
     def _tolerates(self, trial: Trial, red: dict[TestKey, list[Attempt]]) -> bool:
         """Only a first attempt can be let be: any later one follows a fault that was not."""
         rules, stage = self._context.rules, self._context.stage.name
-        answers = (rules.tolerates(stage, key[0], attempt) for key in red for attempt in red[key])
+        program = self._programs.get(trial.case)
+        tests = {key: program.listed(key) if program else trial.case.listed for key in red}
+        answers = (rules.tolerates(stage, tests[key], attempt) for key in red for attempt in red[key])
         return trial.number == 1 and trial.kind != "control" and bool(red) and all(answers)
 
     def _of_program(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rocm_ci.gpus.leases import Lease
 from rocm_ci.gpus.topology import Host
-from rocm_ci.results.journal import Journal
+from rocm_ci.journal.writer import Journal
 from rocm_ci.words import count
 
 TOGETHER_SECONDS = 10.0
@@ -68,6 +68,7 @@ class Resets:
                 indices = ",".join(str(gpu.index) for gpu in self._host.gpus if gpu.card == event.card)
                 name = f"GPU {indices}" if indices else "A GPU outside this job"
                 journal.problem(
+                    "reset",
                     f"{name} (card {event.card}) on {self._host.name} was reset, which ended "
                     f"{count(bystanders, 'worker')} on other cards. Their tests are not to blame.",
                     "warning",

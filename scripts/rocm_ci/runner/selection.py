@@ -5,15 +5,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from rocm_ci.results.completeness import add_to_digest
-from rocm_ci.results.journal import Selected
-from rocm_ci.results.model import Attempt, TestKey
-from rocm_ci.results.names import covering, parents
-from rocm_ci.results.remaining import Remaining
+from rocm_ci.journal import records
+from rocm_ci.journal.model import Remaining
+from rocm_ci.journal.names import covering, parents
+from rocm_ci.journal.reader import add_to_digest
+from rocm_ci.journal.records import Attempt, ListedTest
 from rocm_ci.runner.context import StageContext
 from rocm_ci.scheduling.cases import Case, cut, shard_of, units_of, weigh
 from rocm_ci.scheduling.ledger import Policy
-from rocm_ci.worker.terms import without_addresses
+from rocm_ci.terms import without_addresses
 
 
 @dataclass
@@ -53,20 +53,22 @@ def select(context: StageContext, listing: Listing, late: bool = False) -> tuple
             cases, unlisted = _left(cases, unlisted, context.left)
         elif (shard := context.plan.shard) and not late:
             ids = [*(case.key[0] for case in cases), *(entry.id for entry in unlisted)]
-            context.journal.collection(*add_to_digest((0, 0), ids))
+            context.journal.write(records.Collection(*add_to_digest((0, 0), ids)))
             weigh(cases)
             cases, unlisted = shard_of(cases, *shard), unlisted if shard.number == 1 else []
         _announce(context, cases, unlisted)
         _clear_mended(context, listing)
     if context.rules.may_skip:
-        cases = [case for case in cases if not skips(context, case.key)]
+        cases = [case for case in cases if not skips(context, case.listed)]
     return cases, unlisted
 
 
-def skips(context: StageContext, test: TestKey) -> bool:
+def skips(context: StageContext, test: ListedTest) -> bool:
     """Whether a known issue skips the test. If so, it is recorded as skipped."""
-    if rule := context.rules.skipped_by(test[0]):
-        context.journal.attempt(test, Attempt("skipped", message=f"known issue: {rule}"))
+    if rule := context.rules.skipped_by(test):
+        context.journal.attempt(
+            (test.id, test.occurrence), Attempt("skipped", message=f"known issue: {rule}")
+        )
     return bool(rule)
 
 
@@ -94,8 +96,8 @@ def _narrowed(
         cases = [case for case in cases if not excluded(case.key[0])]
         unlisted = [entry for entry in unlisted if not excluded(entry.id)]
     if only := context.plan.only:
-        wanted = covering(only, directory=str(context.directory))
-        cases = [case for case in cases if wanted(case.key[0])]
+        wanted, functions = covering(only), {name.removeprefix("./") for name in only} - {""}
+        cases = [case for case in cases if wanted(case.key[0]) or case.function in functions]
         unlisted = [entry for entry in unlisted if wanted(entry.id) or any(map(covering([entry.id]), only))]
     return cases, unlisted
 
@@ -117,12 +119,11 @@ def _left(cases: list[Case], unlisted: list[Unlisted], left: Remaining) -> tuple
 
 def _announce(context: StageContext, cases: list[Case], unlisted: list[Unlisted]) -> None:
     journal, directory = context.journal, context.directory
-    files: list[tuple[str, list[Selected]]] = [
-        (path, [(*case.key, case.line) for case in run])
-        for path, run in groupby(cases, key=lambda case: case.path)
+    files: list[tuple[str, list[ListedTest]]] = [
+        (path, [case.listed for case in run]) for path, run in groupby(cases, key=lambda case: case.path)
     ]
-    files += [(entry.path, [(entry.id, 0, None)]) for entry in unlisted]
-    journal.select_files([(os.path.relpath(directory / path, directory), tests) for path, tests in files])
+    files += [(entry.path, [ListedTest(entry.id, kind="file")]) for entry in unlisted]
+    journal.select(*((os.path.relpath(directory / path, directory), tests) for path, tests in files))
     for entry in unlisted:
         entry.attempt.log = journal.logs.save(entry.id, entry.log) if entry.log else None
         journal.attempt((entry.id, 0), entry.attempt)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from rocm_ci.results.model import TestKey
+from rocm_ci.journal.records import ListedTest, TestKey
 
 # A piece shorter than this saves less than setting its file up once more may cost.
 SHORTEST_PIECE = 1.0
@@ -16,7 +16,7 @@ class Case:
     path: str
     position: int = 0  # Among its file's tests in the whole collection.
     line: int | None = None
-    family: int = 0
+    function: str = ""  # The id that it shares with the other cases of its test function, if it has any.
     timeout: float | None = None  # From its mark.
     reruns: int = 0
     groups: tuple[str, ...] = ()  # Tests that share one are never parted.
@@ -25,6 +25,14 @@ class Case:
     changed: bool = False  # The pull request changed its file.
     weight: float = 1.0  # Its expected seconds; without any history, just 1.
     glued: bool = False  # To the test before it in its unit.
+
+    @property
+    def listed(self) -> ListedTest:
+        return ListedTest(*self.key, self.line, self.function)
+
+    @property
+    def family(self) -> str:
+        return self.function or self.key[0]
 
 
 Unit = list[Case]  # Run in order, by one worker, unless an idle one takes over its tail.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import filterfalse, takewhile
 
-from rocm_ci.results.model import FAILURES
+from rocm_ci.journal.records import FAILURES
 from rocm_ci.scheduling.breaker import Breaker
 from rocm_ci.scheduling.cases import Case, Unit, units_of
 from rocm_ci.scheduling.commands import Command, Drain, Probe, Settle, Withdraw
@@ -46,7 +46,7 @@ class Ledger:
         self._doubts = Doubts(self.slots)  # The skips that wait for a second card.
         self._ranks: dict[Case, int] = {}  # Each test's place in the collection.
         self.breaker = Breaker((), 0, armed=False)  # Tells when the stage is hopeless.
-        self._families: defaultdict[int, Family] = defaultdict(Family)  # Their hangs, which shorten limits.
+        self._families: defaultdict[str, Family] = defaultdict(Family)  # Their hangs, which shorten limits.
         self._probing: set[str] = set()  # Cards whose probe is under way. They take no work meanwhile.
         self._controlled: set[str] = set()  # Cards that have had their one control test.
         self._failures = 0  # Tests that were settled red, for `maxfail`.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from rocm_ci.results.model import FAILURES, Finding, Outcome
+from rocm_ci.journal.records import FAILURES, Finding, Outcome
 from rocm_ci.scheduling.cases import Case
 
 STRIKES_TO_DRAIN = 2  # Different tests that failed on a card and passed elsewhere.
@@ -160,12 +160,12 @@ class Retries:
             again = "failed again" if outcome in FAILURES else f"did not pass either ({outcome})"
             return Finding("reproducible", f"It {again} {where}.")
         if drained:
-            return Finding("device", f"It passed {where}, and its first card was drained.", excused=True)
+            return Finding("device", f"It passed {where}, and its first card was drained.", explained=True)
         if trial.in_place:
             return Finding("passed in place", "It passed when tried again at once, in its group's process.")
         if trial.kind == "rerun":
             return Finding("passed in a fresh process", "It passed in a fresh process.")
         if scene.shared:
-            return Finding("contention", f"It passed {where}; its first card was shared.", excused=True)
+            return Finding("contention", f"It passed {where}; its first card was shared.", explained=True)
         message = f"It passed {where}, but its first card was neither shared nor found faulty."
         return Finding("device" if moved and trial.kind == "device" else "passed in a fresh process", message)

@@ -6,7 +6,7 @@ Each public method is an event, takes the time, and returns the commands that fo
 from collections import deque
 from collections.abc import Collection, MutableSequence, Sequence
 
-from rocm_ci.results.model import FAILURES
+from rocm_ci.journal.records import FAILURES
 from rocm_ci.scheduling.breaker import Breaker
 from rocm_ci.scheduling.cases import Case, in_running_order, units_of, weigh
 from rocm_ci.scheduling.commands import Abandon, Command, Finish, Run, Start

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rocm_ci.config.plan import DEFAULT_TIMEOUT
+from rocm_ci.plan import DEFAULT_TIMEOUT
 from rocm_ci.scheduling.cases import Case
 
 HANGS_BEFORE_SHORTENING = 2

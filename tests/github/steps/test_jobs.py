@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from rocm_ci.config.identity import JobId
 from rocm_ci.github.steps.finish import end_supervisor, give_back
-from rocm_ci.results.folder import claim
-from rocm_ci.results.journal import Journal
-from rocm_ci.results.model import Execution
+from rocm_ci.journal.folder import claim
+from rocm_ci.journal.records import Execution
+from rocm_ci.journal.writer import Journal
+from rocm_ci.plan import JobId
 from support.steps import MAKE_WHEEL, PULL_REQUEST
 
 pytestmark = pytest.mark.sampled
@@ -208,11 +208,13 @@ def test_finish_ends_a_supervisor_and_reports_from_its_journal(configure, new_ru
 def test_finish_kills_a_supervisor_that_does_not_listen(tmp_path):
     script = """
 import os, pathlib, signal, sys, time
-from rocm_ci.config.identity import JobId
-from rocm_ci.results import folder, journal, model
+from rocm_ci.plan import JobId
+from rocm_ci.journal import folder
+from rocm_ci.journal import writer
+from rocm_ci.journal import model
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 with folder.claim(pathlib.Path(sys.argv[1])):
-    journal.Journal(pathlib.Path(sys.argv[1]), model.Execution(JobId("n", "m", ()), "t", pid=os.getpid()))
+    writer.Journal(pathlib.Path(sys.argv[1]), model.Execution(JobId("n", "m", ()), "t", pid=os.getpid()))
     print(flush=True)
     time.sleep(60)
 """

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocm_ci.github.inputs import CallInputs
-from rocm_ci.github.step import Step
+from rocm_ci.github.step import CallInputs, Step
 from rocm_ci.github.steps import job
 from support.steps import COMMIT, HEAD, PULL_REQUEST
 

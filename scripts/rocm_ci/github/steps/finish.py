@@ -13,8 +13,8 @@ from rocm_ci.github import checkout
 from rocm_ci.github.artifacts import HISTORY_CACHE
 from rocm_ci.github.log import choose_display
 from rocm_ci.github.step import Step, set_outputs
-from rocm_ci.results.folder import claim, is_being_written, is_result_folder
-from rocm_ci.results.reader import read_executions
+from rocm_ci.journal.folder import claim, is_being_written, is_result_folder
+from rocm_ci.journal.reader import read_executions
 
 
 def finish(step: Step) -> None:

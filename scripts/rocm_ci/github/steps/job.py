@@ -2,37 +2,34 @@
 
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from rocm_ci.config.identity import JobId
+from rocm_ci.causes.evidence import stored_text
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.environments.secrets import scrubber
 from rocm_ci.errors import ExitCode, FatalError, UnsoundError
 from rocm_ci.github import artifacts, checkout, entries
 from rocm_ci.github.cache import cache_key_to_save
-from rocm_ci.github.inputs import CallInputs
 from rocm_ci.github.log import annotate, choose_display
 from rocm_ci.github.record import RECORD_FILE, RunRecord
-from rocm_ci.github.step import Step, set_outputs
+from rocm_ci.github.step import CallInputs, Step, set_outputs
 from rocm_ci.jobs import run as jobs
 from rocm_ci.jobs.conclude import conclude
-from rocm_ci.jobs.judge import judge, red_stages_of
+from rocm_ci.journal.folder import claim, is_result_folder
+from rocm_ci.journal.merge import merge
+from rocm_ci.journal.writer import record_errors
+from rocm_ci.plan import JobId
 from rocm_ci.report.console import final_summary
-from rocm_ci.results.folder import claim, is_result_folder
-from rocm_ci.results.history import History
-from rocm_ci.results.journal import record_problems
-from rocm_ci.results.logs import evidence_path
-from rocm_ci.results.merge import merge
-from rocm_ci.results.reader import read_results
-from rocm_ci.results.remaining import can_continue, remaining
-from rocm_ci.text import read_log
-from rocm_ci.triage.report import Report
+from rocm_ci.report.model import Report
+from rocm_ci.verdict.judge import judge
+from rocm_ci.verdict.remaining import can_continue, red_stages, remaining
 
 
 def build(step: Step) -> int:
     matrix = _matrix(step)
     job = entries.find_job({build.key: build for build in matrix.builds}, step.entry, matrix)
     name = f"{artifacts.wheels_stem(job.plan.name, job.key)}{step.run.attempt}"
-    report = jobs.build(_assignment(step, matrix, job, name, None), choose_display(scrubber()))
+    report = jobs.build(_request(step, matrix, job, name, None), choose_display(scrubber()))
     set_outputs({"cache-key": cache_key_to_save(step, scrubber())})
     return _finish(step, report)
 
@@ -49,10 +46,12 @@ def run(step: Step) -> int:
         planned = {one.id.artifact: one.id for one in record.jobs} if record else {}
         if not record or step.entry.get("id") not in planned:
             raise
-        report = _refuse(step, planned[step.entry["id"]], record.subject.commit, False, str(error))
+        report = _refuse(
+            step, planned[step.entry["id"]], record.subject.commit, False, UnsoundError(str(error))
+        )
     else:
         report = _run(step, matrix, job, handover, record)
-    set_outputs({"verdict": report.verdict, "totals": report.totals})
+    set_outputs({"verdict": report.status, "totals": report.totals})
     return _finish(step, report)
 
 
@@ -66,16 +65,16 @@ def _run(
     step: Step, matrix: Matrix, job: MatrixJob, handover: Path | None, record: RunRecord | None
 ) -> Report:
     identity, since = job.plan.job_id(), record.attempt if record else 0
-    task = _assignment(step, matrix, job, job.plan.job_id(step.run.attempt).artifact, record)
+    task = _request(step, matrix, job, job.plan.job_id(step.run.attempt).artifact, record)
     needed = entries.needed_jobs(job, matrix)
     if handover and (handover / artifacts.HISTORY_FILE).is_file():
         task = replace(task, history=handover / artifacts.HISTORY_FILE)
-    task = replace(task, red_elsewhere=_red_stages(step, needed, since, task))
+    task = replace(task, red_elsewhere=_red_stages(step, needed, since))
     earlier = artifacts.latest_results(step.inbox, identity, since)
-    history = History.load(task.history if earlier else None)
-    if earlier and is_result_folder(earlier) and can_continue(results := judge(earlier, history=history)):
-        if any(remaining(one, results) for one in results.jobs):
-            narrowed = bool((results.executions[0].plan or {}).get("narrowed"))  # Other modes are no setting.
+    if earlier and is_result_folder(earlier) and can_continue(verdict := judge(earlier)):
+        if any(remaining(one, verdict) for one in verdict.results.jobs):
+            first = verdict.results.executions[0].plan
+            narrowed = bool(first and first.narrowed)  # Other modes are no setting.
             task = replace(task, rerun_of=earlier, plan=replace(task.plan, narrowed=narrowed))
         elif job.build or needed:
             # "Re-run failed jobs" also starts the green jobs that depend on a red one. Any other green job
@@ -83,12 +82,13 @@ def _run(
             annotate("notice", "Nothing is outstanding in this job, so its earlier results stand.")
             with claim(task.out):
                 merge([earlier], task.out)
-                return conclude(task.out, history=history)
+                return conclude(task.out, sources=[earlier])
     if job.build and step.entry:
         built = artifacts.newest_folder(step.inbox, artifacts.wheels_stem(job.plan.name, job.build))
         if not (built and (wheels := artifacts.wheels_in(built))):
-            why, log = _why_unbuilt(built, job.build)
-            return _refuse(step, identity, task.commit, job.plan.allow_failure, why, log)
+            return _refuse(
+                step, identity, task.commit, job.plan.allow_failure, _why_unbuilt(built, job.build)
+            )
         task = replace(task, wheels=wheels)
     report = jobs.run(task, choose_display(scrubber()))
     set_outputs({"cache-key": cache_key_to_save(step, scrubber())})
@@ -103,10 +103,10 @@ def _matrix(step: Step) -> Matrix:
     return load_matrix(CallInputs.of(step).inputs)
 
 
-def _assignment(
+def _request(
     step: Step, matrix: Matrix, job: MatrixJob, name: str, record: RunRecord | None
-) -> jobs.Assignment:
-    return jobs.Assignment(
+) -> jobs.JobRequest:
+    return jobs.JobRequest(
         replace(job.plan, notices=(*job.plan.notices, *checkout.archive_notices(step.workspace))),
         Path(matrix.working_directory),
         step.results / name,
@@ -121,31 +121,36 @@ def _assignment(
     )
 
 
-def _red_stages(step: Step, needed: list[MatrixJob], since: int, task: jobs.Assignment) -> set[str]:
+def _red_stages(step: Step, needed: list[MatrixJob], since: int) -> set[str]:
     """The red stages of the jobs that this one waited for. A job that delivered nothing is red in all."""
     identities = [job.plan.job_id() for job in needed]
     found = {job: artifacts.latest_results(step.inbox, job, since) for job in identities}
     folders = {job: folder for job, folder in found.items() if folder and is_result_folder(folder)}
     missing = {stage for job in found.keys() - folders.keys() for stage in job.stages}
-    return missing | red_stages_of(list(folders.values()), History.load(task.history)) if folders else missing
+    if not folders:
+        return missing
+    with TemporaryDirectory(prefix="rocm-ci-") as whole:  # Shards are judged together.
+        merge(list(folders.values()), Path(whole))
+        verdict = judge(Path(whole))
+    return missing.union(*(red_stages(job, verdict) for job in verdict.results.jobs))
 
 
-def _why_unbuilt(folder: Path | None, key: str) -> tuple[str, str]:
-    """Why a build delivered no wheels: a message, and the build's log."""
+def _why_unbuilt(folder: Path | None, key: str) -> UnsoundError:
+    """Why a build delivered no wheels, with the build's log."""
     if folder and is_result_folder(folder):
-        for problem in read_results(folder).problems[:1]:
-            log = evidence_path(folder, problem.log)
-            return f"In the job `build {key}`: {problem.message}", read_log(log) if log else ""
-    return f"The job `build {key}` delivered no wheels. See its log.", ""
+        for problem in judge(folder).problems[:1]:
+            message = f"In the job `build {key}`: {problem.message}"
+            return UnsoundError(message, stored_text(folder, problem.log), problem.code)
+    return UnsoundError(f"The job `build {key}` delivered no wheels. See its log.", code="missing-job")
 
 
-def _refuse(step: Step, job: JobId, commit: str | None, allowed: bool, why: str, log: str = "") -> Report:
+def _refuse(step: Step, job: JobId, commit: str | None, allowed: bool, why: UnsoundError) -> Report:
     """The report of a job that cannot run."""
     job = replace(job, attempt=step.run.attempt)
     out = step.results / job.artifact
     with claim(out):
-        record_problems(
-            out, job, [why], log, commit=commit, image=step.entry.get("image") or None, allow_failure=allowed
+        record_errors(
+            out, job, [why], commit=commit, image=step.entry.get("image") or None, allow_failure=allowed
         )
         return conclude(out)
 
@@ -153,4 +158,4 @@ def _refuse(step: Step, job: JobId, commit: str | None, allowed: bool, why: str,
 def _finish(step: Step, report: Report) -> int:
     choose_display(scrubber()).say(final_summary(report))
     step.concluded(report.folder).touch()
-    return ExitCode.of(report.verdict)
+    return ExitCode.of(report.status)

@@ -6,21 +6,20 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.config.identity import JobId, artifact_prefix
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.github import artifacts, checkout, earlier, entries
 from rocm_ci.github.api import Api
 from rocm_ci.github.earlier import EarlierRun
-from rocm_ci.github.inputs import CallInputs
 from rocm_ci.github.log import annotate, inert
 from rocm_ci.github.posting import Poster
 from rocm_ci.github.record import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject, Wave
-from rocm_ci.github.step import Step, set_outputs
-from rocm_ci.jobs.judge import judge
-from rocm_ci.results.history import History
-from rocm_ci.results.merge import merge
-from rocm_ci.results.remaining import remaining
+from rocm_ci.github.step import CallInputs, Step, set_outputs
+from rocm_ci.journal.merge import merge
+from rocm_ci.plan import JobId, artifact_prefix
+from rocm_ci.verdict.judge import judge
+from rocm_ci.verdict.policy import problem_blocks
+from rocm_ci.verdict.remaining import remaining
 from rocm_ci.words import count
 
 _DEFINE_THE_CHECK = ("env", "image", "build", "install", "require-gpus", "working-directory")
@@ -143,14 +142,13 @@ def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) ->
 
 def _hand_over_results(before: EarlierRun, matrix: Matrix, handover: Path) -> set[JobId]:
     """Gives each job its own earlier results, and returns the jobs that have nothing left to do."""
-    history = handover / artifacts.HISTORY_FILE
-    results = judge(before.results, history=History.load(history if history.is_file() else None))
+    verdict = judge(before.results)
     # With a fault that no job owns, a job that looks green may be the one that failed.
     doubtful = any(
-        problem.blocks and (problem.job is None or problem.job.id.mode == GATE_MODE)
-        for problem in results.problems
+        problem_blocks(problem) and (problem.job is None or problem.job.id.mode == GATE_MODE)
+        for problem in verdict.problems
     )
-    delivered = {job.id.planned: job for job in results.jobs if job.id.attempt}
+    delivered = {job.id.planned: job for job in verdict.results.jobs if job.id.attempt}
     same = {(job.id, job.settings) for job in before.record.jobs}
     done = set()
     for job in matrix.jobs:
@@ -158,7 +156,7 @@ def _hand_over_results(before: EarlierRun, matrix: Matrix, handover: Path) -> se
         first = delivered.get(identity)
         if first is None or (identity, entries.settings_digest(job.plan)) not in same:
             continue
-        left = remaining(first, results)
+        left = remaining(first, verdict)
         if left or not doubtful:
             _extract(before.results, identity, artifacts.earlier_results(handover, identity))
             if not left:

@@ -13,11 +13,10 @@ from urllib.parse import urlencode
 from rocm_ci.errors import FatalError, UsageError
 from rocm_ci.github import archives, artifacts
 from rocm_ci.github.api import Api
-from rocm_ci.github.inputs import CallInputs
 from rocm_ci.github.log import annotate
 from rocm_ci.github.posting import Poster, State, optional
 from rocm_ci.github.record import RECORD_FILE, RunRecord
-from rocm_ci.github.step import RunAttempt, Step, dig
+from rocm_ci.github.step import CallInputs, RunAttempt, Step, dig
 from rocm_ci.text import one_line, printable
 
 WORDS_FILE = "causes.txt"

@@ -1,4 +1,4 @@
-"""The report step, which is the gate: it holds the jobs' results against the plan, and tells the verdict.
+"""The report step: it holds the jobs' results against the plan, and tells the verdict.
 
 Its findings are problems of further executions in the merged journal, so that reporting that folder
 again gives the same verdict. Those executions have the attempt 0.
@@ -11,29 +11,30 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from rocm_ci.config.identity import JobId
-from rocm_ci.errors import ExitCode
+from rocm_ci.errors import ExitCode, UnsoundError
 from rocm_ci.github import artifacts
 from rocm_ci.github.api import Api
-from rocm_ci.github.inputs import CallInputs
 from rocm_ci.github.log import annotate, choose_display
 from rocm_ci.github.posting import COMMENT_TEXT_LIMIT, Poster, State
 from rocm_ci.github.record import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject
-from rocm_ci.github.step import PRIVILEGED_EVENTS, Step, add_to_summary, set_outputs
+from rocm_ci.github.step import PRIVILEGED_EVENTS, CallInputs, Step, add_to_summary, set_outputs
 from rocm_ci.github.steps.publish import WORDS_FILE
 from rocm_ci.jobs.conclude import conclude
-from rocm_ci.jobs.judge import judge
+from rocm_ci.journal.folder import claim, is_result_folder
+from rocm_ci.journal.history import History
+from rocm_ci.journal.merge import compare_with_history, mark_as_whole, merge
+from rocm_ci.journal.model import TestResult
+from rocm_ci.journal.reader import read_executions
+from rocm_ci.journal.records import JOURNAL, Execution
+from rocm_ci.journal.writer import record_errors
+from rocm_ci.plan import JobId
 from rocm_ci.report import markdown
 from rocm_ci.report.console import final_summary
+from rocm_ci.report.model import Report
 from rocm_ci.report.wording import headline
-from rocm_ci.results.folder import claim, is_result_folder
-from rocm_ci.results.history import History
-from rocm_ci.results.journal import JOURNAL, record_problems
-from rocm_ci.results.merge import merge
-from rocm_ci.results.model import Execution, TestResult
-from rocm_ci.results.reader import read_executions
 from rocm_ci.text import one_line
-from rocm_ci.triage.report import Report
+from rocm_ci.verdict.judge import judge
+from rocm_ci.verdict.policy import problem_blocks
 from rocm_ci.words import count
 
 ANNOTATIONS_LIMIT = 10  # Of one level in one step.
@@ -50,19 +51,21 @@ def report(step: Step) -> int:
     record = RunRecord.parse(step.input("record")) if step.input("record") else None
     out = step.outbox / "report"
     handed = record and artifacts.handover(step.inbox, name, record.attempt) / artifacts.HISTORY_FILE
-    history = History.load(handed if handed and handed.is_file() else None)
+    history = History.load(handed) if handed and handed.is_file() else None
     with claim(out):
         delivered = _gather(step, out, name, record, states)
+        history = history and compare_with_history(out, history)
         if record:
-            _record_faults(out, record.name, _unexplained(out, record, states, history))
-        merged = conclude(out, all_shards=True, history=history)
+            _record_unsound(out, record.name, _unexplained(out, record, states))
+        mark_as_whole(out, lasting=False)
+        merged = conclude(out, history=history, sources=[out])
     choose_display().say(final_summary(merged))
     _write_words(merged)
     if record:
         record.save(out / RECORD_FILE)
     set_outputs(
         {
-            "verdict": merged.verdict,
+            "verdict": merged.status,
             "totals": merged.totals,
             "artifact": f"{artifacts.report_stem(name)}{step.run.attempt}",
             "path": out,
@@ -76,18 +79,18 @@ def report(step: Step) -> int:
     elif not record and "plan" in states and step.event_name not in ("workflow_dispatch", *PRIVILEGED_EVENTS):
         # The plan failed. A dispatch may have been narrowed or refused, so it has nothing to say.
         _post(step, name, Subject.of_event(step), merged)
-    return ExitCode.of(merged.verdict)
+    return ExitCode.of(merged.status)
 
 
 def _show(report: Report) -> None:
     add_to_summary(markdown.render(report))
-    problems = [problem for problem in report.problems if problem.blocks]
+    problems = [problem for problem in report.problems if problem_blocks(problem)]
     causes = [cause for cause in report.causes if cause.blocks]
     shown = max(ANNOTATIONS_LIMIT // 2, ANNOTATIONS_LIMIT - len(causes))
     for problem in problems[:shown]:
         annotate("error", problem.message, title=problem.job.id.title if problem.job else None)
     for cause in causes[: ANNOTATIONS_LIMIT - len(problems[:shown])]:
-        test = next((test for test in cause.tests if test.blocks), cause.tests[0])
+        test = cause.tests[0]
         others = f" and {count(len(cause.tests) - 1, 'other test')}" if len(cause.tests) > 1 else ""
         file, line = _place(test)
         message = "\n".join([f"{one_line(test.id)} ({test.mode}){others}", *cause.lines])
@@ -117,7 +120,7 @@ def _write_words(report: Report) -> None:
 
 def _post(step: Step, name: str, subject: Subject, report: Report) -> None:
     poster = Poster(Api.of(step), name, subject.head, step.run_url(step.run, subject.origin))
-    poster.status(_STATES[report.verdict], headline(report))
+    poster.status(_STATES[report.status], headline(report))
     if subject.pull_request:
         poster.comment(subject.pull_request, markdown.render(report, limit_bytes=COMMENT_TEXT_LIMIT))
 
@@ -154,7 +157,7 @@ def _gather(step: Step, out: Path, name: str, record: RunRecord | None, states: 
     if record:
         return _merge_planned(step.inbox, out, record, states)
     if "plan" in states:
-        _record_faults(out, name, [_why_no_plan(states["plan"])])
+        _record_unsound(out, name, [_why_no_plan(states["plan"])])
         return []
     return _merge_found([step.inbox, step.results], out, name, states)
 
@@ -164,12 +167,12 @@ def _merge_planned(inbox: Path, out: Path, record: RunRecord, states: JobStates)
     usable = {job: folder for job, folder in folders.items() if folder and _holds(folder, job.id)}
     merge(list(usable.values()), out)
     executions = read_executions(out)
-    faults = [fault for execution in executions if (fault := _other_subject(execution, record))]
+    messages = [message for execution in executions if (message := _other_subject(execution, record))]
     firsts = {execution.id.planned: execution for execution in executions if not execution.continues}
     for job in record.jobs:
         if job not in usable or (job.wave != "carried" and usable[job].parent != inbox):
             _record_missing(out, record, job, firsts.get(job.id), states.get(job.wave))
-    _record_faults(out, record.name, faults)
+    _record_unsound(out, record.name, messages)
     return [folder.name for folder in usable.values() if folder.parent == inbox]
 
 
@@ -178,14 +181,14 @@ def _merge_found(places: list[Path], out: Path, name: str, states: JobStates) ->
     folders = sorted(journal.parent for place in places for journal in place.glob(f"**/{JOURNAL}"))
     folders = [folder for folder in folders if not set(folder.parents) & set(folders)]  # Not a kept file.
     merge(folders, out)
-    faults = [
+    messages = [
         f"The {wave} job {_ENDINGS[state]}; see its log."
         for wave, state in states.items()
         if state in _ENDINGS
     ]
-    if not folders and not faults:
-        faults = ["No results were found. Download the jobs' artifacts into the setup action's `inbox`."]
-    _record_faults(out, name, faults)
+    if not folders and not messages:
+        messages = ["No results were found. Download the jobs' artifacts into the setup action's `inbox`."]
+    _record_unsound(out, name, messages)
     return [folder.name for folder in folders]
 
 
@@ -198,9 +201,10 @@ def _why_no_plan(state: str) -> str:
     return f"The plan job {_ENDINGS[state]}, so nothing was tested. See its log."
 
 
-def _record_faults(out: Path, name: str, faults: list[str]) -> None:
-    if faults:
-        record_problems(out, JobId(name, GATE_MODE, (), attempt=0), faults)
+def _record_unsound(out: Path, name: str, messages: list[str]) -> None:
+    if messages:
+        errors = (UnsoundError(message, code="missing-job") for message in messages)
+        record_errors(out, JobId(name, GATE_MODE, (), attempt=0), errors)
 
 
 def _holds(folder: Path, job: JobId) -> bool:
@@ -223,17 +227,21 @@ def _record_missing(
     out: Path, record: RunRecord, job: PlannedJob, first: Execution | None, state: str | None
 ) -> None:
     hint = f" A job of its matrix {_ENDINGS[state]}." if state in _ENDINGS else ""
-    record_problems(
+    record_errors(
         out,
         replace(job.id, attempt=0),
-        [f"{job.id.title} delivered no results.{hint} See its log, and re-run it."],
+        [
+            UnsoundError(
+                f"{job.id.title} delivered no results.{hint} See its log, and re-run it.", code="missing-job"
+            )
+        ],
         continues=first.token if first else None,
         commit=record.subject.commit,
         allow_failure=job.allow_failure,
     )
 
 
-def _unexplained(out: Path, record: RunRecord, states: JobStates, history: History) -> list[str]:
+def _unexplained(out: Path, record: RunRecord, states: JobStates) -> list[str]:
     """The matrices' bad ends that nothing red explains. GitHub tells only how each ended as a whole."""
     waves = {"build": {job.id for job in record.jobs}, "download": set(), "plan": set()}
     for job in record.jobs:
@@ -244,9 +252,9 @@ def _unexplained(out: Path, record: RunRecord, states: JobStates, history: Histo
         del bad["build"]
     if not bad:
         return []
-    results = judge(out, history=history)
-    red = {test.job.id.planned for test in results.tests if test.blocks}
-    red |= {problem.job.id.planned for problem in results.problems if problem.job and problem.blocks}
+    verdict = judge(out)
+    red = {test.job.id.planned for test in verdict.dispositions if verdict.blocks(test)}
+    red |= {problem.job.id.planned for problem in verdict.problems if problem.job and problem_blocks(problem)}
     return [
         f"A {wave} job {_ENDINGS[state]}, though nothing in its results is red. See its log, and re-run it."
         for wave, state in bad.items()

@@ -1,0 +1,1 @@
+"""Reads failures and names them. It decides nothing."""

@@ -1,0 +1,264 @@
+"""A stage that is one `bazel test`. Its results come from the build events and each test.xml."""
+
+import math
+import re
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from rocm_ci.environments.shell import Shell, decisive_line
+from rocm_ci.errors import UnsoundError
+from rocm_ci.frameworks.bazel import leases, targets, wrapper
+from rocm_ci.frameworks.bazel.events import Events, Target
+from rocm_ci.frameworks.bazel.results import record_target
+from rocm_ci.gpus.leases import lease_environment
+from rocm_ci.journal.names import plain_label
+from rocm_ci.journal.records import GpuTime, Instrumented, ListedTest, Severity
+from rocm_ci.processes.commands import Completed, run_command
+from rocm_ci.processes.leftovers import Leftovers
+from rocm_ci.runner.context import KEEP_ABORTING, StageContext
+from rocm_ci.runner.selection import skips
+from rocm_ci.text import one_line
+
+_BUILD_FAILED, _TESTS_FAILED, _NO_TESTS = 1, 3, 4
+_UPLOAD_FAILED = (38, 45)
+_ALWAYS = (
+    *("--keep_going", "--color=no", "--curses=no", "--nozip_undeclared_test_outputs"),
+    "--nobuild_event_json_file_path_conversion",  # Else a remote cache turns the files' paths into its URIs.
+    "--experimental_remote_download_regex=.*/testlogs/.*",  # By the name that Bazel 6 knows too.
+)
+# Under --keep_going, a package that does not load takes its tests with it and leaves no build event.
+_BROKEN_PACKAGE = re.compile(
+    r"^(?:ERROR|WARNING): (.*(?:package contains errors|rror loading package|pattern parsing failed).*)",
+    re.MULTILINE,
+)
+_SANITIZER_OPTION = re.compile(r"asan(?![a-z])|sanitize=address", re.IGNORECASE)
+
+
+def run(context: StageContext) -> None:
+    _Run(context).run()
+
+
+class _Run:
+    def __init__(self, context: StageContext) -> None:
+        self._stage = stage = context.stage
+        self._context = context
+        self._shell = Shell(context.display, context.stop, context.journal.scrub, context.directory)
+        self._events_file = context.scratch / "events.json"
+        self._events = Events(self._events_file)
+        self._green: dict[str, bool] = {}  # By label: the targets that are in the journal.
+        self._recorded: set[str] = set()  # Those of them that come from Bazel's latest start.
+        self._earlier: dict[str, Target] = {}  # What its earlier starts left unrecorded.
+        self._broken_packages: list[str] = []
+        # Stored results may spell an external label as the events do, and a rerun must add to their tests.
+        stored = {targets.label_of(name) for name, _ in context.left.red | (context.left.only or set())}
+        self._stored = {plain_label(label): label for label in stored}
+        self._arguments, self._patterns = targets.split_arguments(stage.args)
+        self._replaces = False  # Whether our patterns stand in for a --target_pattern_file.
+        # Not `context.environment`: a sanitizer's preload is for the tests, and Bazel would get it too.
+        env = context.variables(leases.TEST_DIR)
+        self._env = lease_environment(context.host, leases.whole_lease(context.leases), env)
+
+    def run(self) -> None:
+        stage, context = self._stage, self._context
+        context.scratch.mkdir(parents=True, exist_ok=True)
+        if not self._shell.which(stage.bazel.command[0], self._env):
+            raise UnsoundError(
+                f"Stage {stage.name} cannot run {stage.bazel.command[0]}. "
+                "Install it in the image, or make it executable."
+            )
+        selection = self._select()
+        if selection is None:
+            return
+        leftovers = Leftovers()
+        started = time.monotonic()
+        try:
+            # The user's options come last, and so win.
+            options = [*self._options(leftovers), *self._arguments]
+            done = self._test(options, selection, self._follow)
+        finally:
+            leftovers.remove()
+        self._record(everything=True)
+        self._record_gpu_time(time.monotonic() - started)
+        self._notice_local_tests()
+        built_with = filter(_is_build_option, self._events.options)
+        if context.plan.sanitizer and any(map(_SANITIZER_OPTION.search, built_with)):
+            context.journal.write(Instrumented())
+        if not done.stopped:
+            self._judge(done)
+
+    def _test(self, options: list[str], patterns: list[str], on_output: Callable[[str], None]) -> Completed:
+        context = self._context
+        with wrapper.command(context, self._env, options, patterns, self._replaces) as (argv, env):
+            return run_command(
+                argv,
+                env=env,
+                stop=context.stop,
+                cwd=context.directory,
+                on_output=on_output,
+                core_dumps=context.plan.core_dumps,
+            )
+
+    def _select(self) -> list[str] | None:
+        """The patterns to run, or None if nothing is to run. A wrapper or a file may bring all targets."""
+        context, patterns = self._context, self._patterns
+        ignored = targets.ignored(self._stage, self._env, self._shell, context.scratch)
+        left_out = [f"-{pattern}" for pattern in ignored]
+        again = sorted({targets.label_of(test_id) for test_id, _ in context.left.only or ()})
+        if context.left.only is None:
+            brought = all(pattern.startswith("-") for pattern in patterns)
+            if not (context.rules.may_skip or context.plan.only or (ignored and brought)):
+                return [*patterns, *left_out]
+        elif not context.rules.may_skip and not any(label.startswith("@") for label in again):
+            self._replaces = True
+            return [*again, *left_out] if again else None
+        listing = self._list()
+        self._replaces = True
+        if context.left.only is not None:
+            spelt = {plain_label(label): label for label in listing.targets}
+            patterns = [spelt.get(plain_label(label), label) for label in again]
+        else:
+            only = context.plan.only
+            patterns = targets.narrow(listing, only) if only else listing.patterns
+        if not patterns or context.stop.reason:
+            return None
+        chosen = patterns if context.left.only is not None or context.plan.only else listing.targets
+        for label, target in listing.targets.items():
+            skippable = target.is_test and label in chosen and not targets.covered(ignored, label)
+            if skippable and skips(context, ListedTest(self._id_of(label))):
+                left_out.append(f"-{label}")
+        return [*patterns, *left_out]
+
+    def _list(self) -> Events:
+        """Lists targets by a `test` that builds nothing. Unlike `query`, it has the wrapper's arguments."""
+        context = self._context
+        path = context.scratch / "listing.json"
+        # Only the analysis tells tests, which rules may skip, from other targets.
+        depth = "--nobuild" if context.rules.may_skip else "--noanalyze"
+        options = [*self._loading_options(path), *self._arguments, depth, "--bes_backend="]
+        context.display.say("Listing the stage's targets.")
+        done = self._test(options, self._patterns, lambda _: None)
+        listing = Events(path)
+        listing.read()
+        if not done.stopped and (listing.damaged or not listing.complete or not listing.patterns):
+            output = context.journal.scrub(done.output)
+            raise UnsoundError(
+                f"Bazel could not list the targets of stage {self._stage.name}. Correct its arguments, and "
+                f"let a wrapper pass them all on. It {done.ending}: {one_line(decisive_line(output))}",
+                log=output,
+            )
+        return listing
+
+    def _id_of(self, label: str) -> str:
+        return self._stored.get(plain_label(label), plain_label(label))
+
+    def _loading_options(self, events: Path) -> list[str]:
+        options = [*_ALWAYS, f"--build_event_json_file={events}"]
+        if python := self._context.plan.python:
+            options.append(f"--repo_env=HERMETIC_PYTHON_VERSION={python.replace('t', '-ft')}")
+        return options
+
+    def _options(self, leftovers: Leftovers) -> list[str]:
+        stage, context = self._stage, self._context
+        options = self._loading_options(self._events_file)
+        if stage.timeout:
+            options.append(f"--test_timeout={math.ceil(stage.timeout * context.project.time_factor)}")
+        if stage.reruns is not None:
+            options.append(f"--flaky_test_attempts={stage.reruns + 1}")
+        # By name, so that no value is on a command line. This machine's own settings stay on it.
+        names = {"ROCM_CI_MODE", *context.project.configured, *stage.env}
+        if not stage.bazel.remote:
+            names |= context.project.exported - {"PATH"}
+            options += leases.grant_options(self._env)
+            names |= self._env.keys() & {KEEP_ABORTING}
+            if leases.brings_run_under(stage, self._env, context.directory):
+                options += leases.bounding_options(context, self._env)
+            else:
+                options += leases.pinning_options(context, leftovers)
+        return options + [f"--test_env={name}" for name in sorted(names)]
+
+    def _follow(self, output: str) -> None:
+        self._context.display.say(output)
+        self._broken_packages += _BROKEN_PACKAGE.findall(output)
+        self._record(everything=False)
+
+    def _record(self, everything: bool) -> None:
+        while not self._events.read():  # Bazel starts again by itself after a cache eviction.
+            targets = self._events.targets
+            self._earlier |= {label: targets[label] for label in targets if label not in self._recorded}
+            self._broken_packages += self._events.bad_patterns
+            self._events, self._recorded = Events(self._events_file), set()
+        self._record_targets((self._earlier if everything else {}) | self._events.targets, everything)
+
+    def _record_targets(self, targets: dict[str, Target], everything: bool) -> None:
+        """Journals settled targets. What an eviction can cause, such as a failed build, waits for the end."""
+        for label, target in targets.items():
+            settled = target.verdict in ("PASSED", "FLAKY", "FAILED", "TIMEOUT") and all(
+                target.parts.values()
+            )
+            if label in self._recorded or not (everything or settled):
+                continue
+            self._recorded.add(label)
+            no_news = target.fault is None and target.verdict in ("PASSED", None) and target.cached
+            if not (self._green.get(label) and no_news):
+                self._green[label] = record_target(self._context, replace(target, label=self._id_of(label)))
+
+    def _notice_local_tests(self) -> None:
+        local = [
+            label for label, target in self._events.targets.items() if any(t.local for t in target.tries)
+        ]
+        if local and self._stage.bazel.remote:
+            self._context.journal.note(
+                f"The stage {self._stage.name} is `remote`, but {len(local)} of its targets ran on this "
+                f"machine with no GPU lease, such as {self._id_of(min(local))}. Move them to a stage "
+                "without `remote`, or pass --strategy=TestRunner=remote."
+            )
+
+    def _record_gpu_time(self, seconds: float) -> None:
+        own = self._context.leases
+        if own[0].devices and not self._stage.bazel.remote:
+            held = seconds * len(leases.whole_lease(own).devices)
+            tries = (one for target in self._events.targets.values() for one in target.tries)
+            used = min(held, len(own[0].devices) * sum(one.seconds for one in tries if not one.cached))
+            self._context.journal.write(GpuTime({"tests": used, "idle": held - used}))
+
+    def _judge(self, done: Completed) -> None:
+        """Checks that Bazel's exit status and its events tell the same story."""
+        events, journal = self._events, self._context.journal
+        output = journal.scrub(done.output)
+        ending = f"Bazel {done.ending}: {one_line(decisive_line(output))}"
+        status = done.status or events.status or done.status  # A wrapper may swallow it.
+        if status in _UPLOAD_FAILED and events.complete and events.status is not None:
+            status = events.status
+            journal.note("Bazel could not upload its build events to --bes_backend. The results are whole.")
+        if status not in (0, _BUILD_FAILED, _TESTS_FAILED, _NO_TESTS):
+            raise UnsoundError(ending, log=output)
+        if events.damaged or not events.complete:
+            raise UnsoundError(
+                "Bazel's build events are missing or cut off, so results may be too. A wrapper script must "
+                f"pass on all of its arguments, --build_event_json_file among them. {ending}",
+                log=output,
+            )
+        if lost := events.bad_patterns or self._broken_packages:
+            first_error = next(
+                iter(re.findall(r"^ERROR: (.+)", output, re.MULTILINE)), journal.scrub(lost[0])
+            )
+            raise UnsoundError(f"Bazel could not load some targets: {one_line(first_error)}", log=output)
+        if len(set(map(plain_label, events.targets))) < len(events.targets):
+            raise UnsoundError(
+                "Two repositories of one name have a target of one name, so their results cannot be told "
+                f"apart. Move one of them from {self._stage.name} to a stage of its own."
+            )
+        if status in (_BUILD_FAILED, _TESTS_FAILED) and all(self._green.values()):
+            severity: Severity = "unsound" if status == _BUILD_FAILED else "red"
+            journal.problem("exit-status", f"No target failed, but {ending}", severity, output)
+        if any(not tries for target in events.targets.values() for tries in target.parts.values()):
+            journal.problem("cut-short", f"Some tests never ran. {ending}", log=output, interruption=True)
+
+
+def _is_build_option(option: str) -> bool:
+    """Whether an option shapes the build, unlike those of ours that hold a path or a variable's name."""
+    return not re.match(
+        r"--(build_event|target_pattern_file|test_env|sandbox_add|run_under=.*\.rocm-ci-slots)", option
+    )

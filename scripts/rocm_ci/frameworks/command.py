@@ -1,0 +1,147 @@
+"""A stage that is any shell command, such as CTest or torchrun, with the JUnit files that it writes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from rocm_ci.environments.outputs import Outputs
+from rocm_ci.environments.sanitizer import all_said, take_reports
+from rocm_ci.environments.shell import decisive_line
+from rocm_ci.errors import UsageError
+from rocm_ci.frameworks.ctest import console
+from rocm_ci.frameworks.launcher import Launcher, LaunchingExecutor, Steps, policy_of
+from rocm_ci.journal.imported import ImportedTest
+from rocm_ci.journal.junit import read_junit
+from rocm_ci.journal.names import covering
+from rocm_ci.journal.records import RED, Attempt
+from rocm_ci.processes.commands import Script
+from rocm_ci.processes.process import Process, describe_status, signal_behind
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.executor import Ending
+from rocm_ci.runner.health import healthy_leases
+from rocm_ci.runner.loop import Runner
+from rocm_ci.runner.selection import Listing
+from rocm_ci.scheduling.cases import Case
+from rocm_ci.scheduling.commands import Run
+from rocm_ci.words import duration
+
+
+def run(context: StageContext) -> None:
+    if _is_wanted(context):
+        # A slot on every card, so that it can move to another, and those that it leaves idle are counted.
+        context.stage = replace(
+            context.stage, workers=None if context.leases[0].devices else 1, workers_per_card=1
+        )
+        context.leases = healthy_leases(context)
+        Runner(context, CommandExecutor(context)).run()
+
+
+def _is_wanted(context: StageContext) -> bool:
+    """Whether to start the command. It lists no tests, so a narrowed run does if it may hold one of them."""
+    stage, only = context.stage, context.plan.only
+    if (
+        not only
+        or stage.name in only
+        or any(map(covering(only), context.history.of_stage(context.plan.mode, stage.name).tests))
+    ):
+        return True
+    return bool(stage.junit) and not all(_is_of_another_kind(name, context.directory) for name in only)
+
+
+def _is_of_another_kind(name: str, directory: Path) -> bool:
+    path = name.partition("::")[0]
+    return (
+        name.startswith(("//", "@"))
+        or path.endswith(".py")
+        or ("/" in path and (directory / path[:255]).is_dir())
+    )
+
+
+class CommandExecutor(LaunchingExecutor):
+    """The executor of a command stage. The whole command is its one case."""
+
+    def __init__(self, context: StageContext) -> None:
+        stage = context.stage
+        case = Case((stage.name, 0), "", reruns=stage.reruns or 0)
+        super().__init__(context, Listing([case], policy_of(context, stage.timeout or 0), programs=True))
+
+    def launcher(self, number: int, slot: int) -> Launcher:
+        return _CommandWorker(self.context, number, slot)
+
+
+class _CommandWorker(Launcher):
+    def attempt(self, order: Run) -> Steps:
+        context, stage, env = self.context, self.context.stage, self.environment()
+        self._junit = Outputs(stage.junit, env, context.directory)
+        self._script = Script(stage.command, self.test_dir.parent / "trace")
+        process = self.launch(self._script.argv(), env)
+        while not process.finished():
+            if lines := self.output.new_lines():
+                context.display.say(lines)
+            yield
+        return self._ending(process)
+
+    def interrupted(self) -> Ending | None:
+        return self._ending(self.process, cut_short=True) if self.process else None
+
+    def _ending(self, process: Process, cut_short: bool = False) -> Ending:
+        context, output = self.context, self.output.text()
+        if lines := self.output.new_lines(final=True):
+            context.display.say(lines)
+        remarks = all_said(self.reports) if process.status else ""
+        ending = Ending(Attempt("passed", self.waited), report=take_reports(self.reports), is_program=True)
+        said, how = ending.said, describe_status(process.status)
+        cases, faults = _read_cases(self._junit)
+        if console.is_from_ctest(output):
+            console.explain(cases, output)
+            if self.trial and self.trial.number == 1:
+                context.journal.note(
+                    f"Stage {context.stage.name} calls CTest. As `ctest: BUILD_FOLDER`, its tests would run "
+                    "on every GPU, with stacks for hangs and reruns of single tests."
+                )
+        if self.hang:
+            said.seconds, ending.hang = (
+                self.hang.seconds,
+                f"The command timed out after {duration(self.hang.seconds)}.",
+            )
+            output += f"\n--- stacks at the time limit ---\n{self.hang.stacks.text}\n"
+        elif cut_short:
+            said.outcome, said.message = "not-run", "The command was cut short."
+        elif signal := signal_behind(process.status or 0):
+            said.signal, ending.death = signal, f"The command died of {signal}."
+        elif faults:
+            said.outcome, said.message = "error", f"{faults[0]} The command {how}."
+        elif process.status != 0:
+            said.outcome = "failed"
+            said.message = f"The command {how}: {decisive_line(context.journal.scrub(output))}".rstrip(": ")
+            said.script_unfinished = self._script.stopped_early()
+            # Without a rule that tolerates, it is red for the failure that stopped it, and needs no entry.
+            if said.script_unfinished and context.rules.may_tolerate:
+                said.phase = "unfinished"
+                said.message = f"The script stopped before its end. {said.message}"
+        said.status = process.status
+        if (only := context.plan.only) and context.stage.name not in only:
+            if said.outcome == "failed" and not said.phase and any(case.outcome in RED for case in cases):
+                said.outcome, said.message = "passed", ""  # The cases tell, and only some count.
+            cases = [case for case in cases if covering(only)(case.id)]
+        ending.log = "\n".join(filter(None, [output, remarks or ending.report, *faults]))
+        ending.cases = cases if context.stage.junit else None
+        return ending
+
+
+def _read_cases(outputs: Outputs) -> tuple[list[ImportedTest], list[str]]:
+    """The cases of the files that were written just now, and what is wrong with the others."""
+    paths: dict[Path, None] = {}
+    faults = []
+    for pattern in outputs.patterns:
+        written = outputs.written(pattern)
+        paths |= dict.fromkeys(written)
+        if not written:
+            stale = " An earlier run left one, which does not count." if outputs.existed(pattern) else ""
+            faults.append(f"No JUnit file that matches {pattern} was written.{stale}")
+    cases = []
+    for path in paths:
+        try:
+            cases += read_junit(path)
+        except UsageError as error:
+            faults.append(str(error))
+    return cases, faults

@@ -1,0 +1,263 @@
+"""Runs each CTest test in a call of its own, with its fixtures around it and its locks held."""
+
+import json
+import re
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from pathlib import Path
+
+from rocm_ci.errors import UsageError
+from rocm_ci.frameworks.ctest import console
+from rocm_ci.frameworks.ctest.locks import Locks
+from rocm_ci.frameworks.ctest.suite import Suite, Test, quoted
+from rocm_ci.frameworks.launcher import Launcher, LaunchingExecutor, Steps, policy_of
+from rocm_ci.gpus.leases import escape
+from rocm_ci.journal.junit import read_junit
+from rocm_ci.journal.records import FAILURES, Attempt
+from rocm_ci.plan import DEFAULT_TIMEOUT
+from rocm_ci.processes.commands import end_all, run_command
+from rocm_ci.processes.keeper import descendants
+from rocm_ci.processes.process import Process
+from rocm_ci.processes.stacks import StackDump
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.executor import Ending, Event, Hang, State, attempt_of, section
+from rocm_ci.runner.selection import Listing
+from rocm_ci.scheduling.cases import Case
+from rocm_ci.scheduling.commands import Run
+from rocm_ci.scheduling.time_limits import Limit
+from rocm_ci.terms import VISIBILITY
+
+_NO_TIMEOUT = 10_000_000  # CTest's own stand-in for none.
+# A fixture's setup may leave a server, which lives only as long as the process that we started.
+_LINGER = '"$@"; echo $? > "$0.new"; mv "$0.new" "$0"; exec sleep 2147483647'
+
+
+class CTestExecutor(LaunchingExecutor):
+    def __init__(self, context: StageContext) -> None:
+        stage, self.suite, self.locks = context.stage, Suite(context), Locks()
+        self.tests = {test.key: test for test in self.suite.tests}
+        self.repinned = False  # The notice of it has been given.
+        folder = context.paths[0]
+        cases = [
+            Case(
+                test.key,
+                folder,
+                position,
+                function=test.key[0].rpartition("/")[0],
+                timeout=test.properties.get("TIMEOUT"),
+                reruns=stage.reruns or 0,
+                groups=(str(test.group[0].number),) if test.group[1:] else (),
+            )
+            for position, test in enumerate(self.suite.tests)
+        ]
+        timeout = self.suite.timeout if stage.timeout is None else stage.timeout
+        longest = max(DEFAULT_TIMEOUT, timeout or 0, *(case.timeout or 0 for case in cases))
+        self._overhead_limit = (stage.import_timeout or longest) * context.project.time_factor
+        super().__init__(context, Listing(cases, policy_of(context, timeout)))
+
+    @property
+    def overhead_limit(self) -> float:
+        return self._overhead_limit
+
+    def launcher(self, number: int, slot: int) -> Launcher:
+        return _CTestWorker(self, number, slot)
+
+
+class _CTestWorker(Launcher):
+    def __init__(self, executor: CTestExecutor, number: int, slot: int) -> None:
+        super().__init__(executor.context, number, slot)
+        self._executor = executor
+        self._folder = self.test_dir.parent / "ctest"
+        self._group: list[Test] | None = None  # The one whose locks it holds. The next three are of it.
+        self._set_up: dict[Test, tuple[Attempt, str]] = {}  # The setups that have run, with their logs.
+        self._owed: set[Test] = set()  # The cleanups that have not.
+        self._lingering: list[Process] = []
+
+    def attempt(self, order: Run) -> Steps:
+        test = self._executor.tests[order.trial.case.key]
+        yield from self._join(test.group)
+        ending = (yield from self._prepare(test)) or (yield from self._judge(test, State.TESTING))
+        if not any(self._executor.tests[case.key].group is test.group for case in order.following[:1]):
+            for cleanup in self._cleanups():
+                attempt, log = attempt_of((yield from self._judge(cleanup, State.PREPARING)))
+                if attempt.outcome in FAILURES and attempt_of(deepcopy(ending))[0].outcome not in FAILURES:
+                    ending = _broken_fixture(cleanup, attempt, log, "teardown")
+                elif attempt.outcome in FAILURES:
+                    self.context.journal.problem(
+                        "teardown", f"The fixture's cleanup {cleanup.key[0]} failed."
+                    )
+            self._leave()
+        return ending
+
+    def hear(self) -> Iterator[Event]:
+        yield from super().hear()
+        if self.state is State.IDLE:
+            self._leave()
+
+    def time_out(self, limit: Limit) -> None:
+        """Leaves out the stack of CTest, which is the same for every hang."""
+        pid = self.process.pid if self.process else None
+        below = list(descendants(pid)) if pid else []
+        self.hang = Hang(limit, self.waited, StackDump(below[0] if below else pid))
+        self.state = State.OVERDUE
+
+    def close(self) -> None:
+        super().close()
+        self._leave()
+
+    def _join(self, group: list[Test]) -> Iterator[None]:
+        if group is self._group:
+            return
+        self._leave()
+        self._group = group
+        self._executor.locks.claim(self.number, group)
+        while not self._executor.locks.is_granted(self.number):
+            super().close()
+            self.process = None  # With none, no limit counts.
+            yield
+            self.begin(self.trial, self.began + self.waited)
+
+    def _leave(self) -> None:
+        """Lets go of its group. Cleanups are still owed only if it is parted from that before the end."""
+        context = self.context
+        for test in [] if context.stop.reason else self._cleanups():
+            env = self.environment()
+            argv, limit = self._command(test, env, own_limit=True), self._executor.overhead_limit
+            done = run_command(argv, env=env, stop=context.stop, limit=limit, cwd=context.directory)
+            if not done.ok and not done.stopped:
+                context.journal.problem("teardown", f"The fixture's cleanup {test.key[0]} failed.")
+        if self._lingering:
+            end_all(self._lingering)
+        for process in self._lingering:
+            process.close()
+        self._group, self._set_up, self._owed, self._lingering = None, {}, set(), []
+        self._executor.locks.release(self.number)
+
+    def _cleanups(self) -> list[Test]:
+        due = self._group if self._group and self._owed else []
+        return [test for test in due if test in self._owed and not test.properties.get("DISABLED")]
+
+    def _prepare(self, test: Test) -> Generator[None, None, Ending | None]:
+        """Runs the setups that the test lacks. Returns its ending if one of them has failed."""
+        if test.properties.get("DISABLED"):
+            return None
+        self._owed.update(
+            test.providers("FIXTURES_CLEANUP", test.values("FIXTURES_REQUIRED", "FIXTURES_SETUP"))
+        )
+        for setup in test.providers("FIXTURES_SETUP", test.values("FIXTURES_REQUIRED")):
+            if setup not in self._set_up and not (yield from self._prepare(setup)):
+                yield from self._judge(setup, State.PREPARING)
+            attempt, log = self._set_up[setup]
+            if attempt.outcome in FAILURES:
+                ending = _broken_fixture(setup, attempt, log, "setup")
+                self._note(test, ending)
+                return ending
+        return None
+
+    def _note(self, test: Test, ending: Ending) -> None:
+        self._owed.discard(test)
+        if test.values("FIXTURES_SETUP"):
+            self._set_up[test] = attempt_of(deepcopy(ending))
+
+    def _judge(self, test: Test, state: State) -> Steps:
+        """Has CTest run one test."""
+        if test.properties.get("DISABLED"):
+            ending = Ending(Attempt("skipped", message="Disabled"))
+        else:
+            self.hang = None
+            self.enter(state)
+            status = yield from self._call(test, own_limit=state is State.PREPARING)
+            ending = self._verdict(test, status)
+        self._note(test, ending)
+        return ending
+
+    def _call(self, test: Test, own_limit: bool) -> Generator[None, None, int | None]:
+        env, status = self.environment(), self._folder / "status"
+        argv = self._command(test, env, own_limit)
+        status.unlink(missing_ok=True)
+        lingers = bool(test.values("FIXTURES_SETUP"))
+        process = self.launch(["sh", "-c", _LINGER, str(status), *argv] if lingers else argv, env)
+        while not process.finished():
+            if lingers and not self.hang and status.exists():
+                self._lingering.append(process)
+                self.process = None
+                return int(status.read_text())
+            yield
+        return process.status
+
+    @property
+    def _junit(self) -> Path:
+        return self._folder / "junit.xml"
+
+    def _command(self, test: Test, env: Mapping[str, str], own_limit: bool) -> list[str]:
+        """Without `own_limit` the runner keeps the test's TIMEOUT, so that there are stacks."""
+        properties = [] if own_limit else [f"TIMEOUT {_NO_TIMEOUT}"]
+        if pins := self._pins(test, env):
+            properties.append(f"ENVIRONMENT_MODIFICATION {quoted(pins)}")
+        overrides = f"set_tests_properties({quoted(test.key[0])} PROPERTIES {' '.join(properties)})\n"
+        suite = self._executor.suite
+        argv = [*suite.command(self._folder, overrides if properties else ""), *suite.run_args]
+        argv += ["-I", f"{test.number},{test.number}", "-FA", ".*", "--no-tests=error", "--verbose"]
+        self._junit.unlink(missing_ok=True)
+        return [*argv, "--output-junit", str(self._junit), *self._resources(test)]
+
+    def _pins(self, test: Test, env: Mapping[str, str]) -> str:
+        """The modifications that bring a test back to its lease, if its properties take it out."""
+        settings = [one.partition("=") for one in test.values("ENVIRONMENT")]
+        own: dict[str, str | None] = {name: value for name, _, value in settings}
+        edits = [one.partition("=") for one in test.values("ENVIRONMENT_MODIFICATION")]
+        own |= {name: edit[4:] if edit.startswith("set:") else None for name, _, edit in edits}
+        visible = {name: own.get(name, env.get(name)) for name in VISIBILITY}
+        if own.keys().isdisjoint(VISIBILITY) or not escape(self.lease, visible):
+            return ""
+        if not self._executor.repinned:
+            self._executor.repinned = True
+            self.context.journal.note(
+                f"The ENVIRONMENT of tests such as {test.key[0]} chooses GPUs outside the lease, and was "
+                "overruled. Set the stage's `gpus` to what they need."
+            )
+        return ";".join(f"{name}=set:{env[name]}" if name in env else f"{name}=unset:" for name in VISIBILITY)
+
+    def _resources(self, test: Test) -> list[str]:
+        """Offers the lease's GPUs as every type of resource that the test asks for."""
+        groups = test.properties.get("RESOURCE_GROUPS", ())
+        needs = [need for group in groups for need in group["requirements"]]
+        if not needs or not self.devices:
+            return []
+        asked = [need["slots"] for need in needs]
+        slots = max(asked) if len(needs) <= len(self.devices) else sum(asked)
+        gpus = [{"id": str(number), "slots": slots} for number in range(len(self.devices))]
+        spec = {"version": {"major": 1, "minor": 0}, "local": [{need[".type"]: gpus for need in needs}]}
+        (path := self._folder / "resources.json").write_text(json.dumps(spec))
+        return ["--resource-spec-file", str(path)]
+
+    def _verdict(self, test: Test, status: int | None) -> Ending:
+        """Only a JUnit case of the test's name, beside an exit status of 0, is a pass."""
+        name, output, said = test.key[0], self.output.text(), None
+        with suppress(UsageError, OSError):
+            cases = read_junit(self._junit)
+            said = cases[0].attempts[-1][0] if [case.id for case in cases] == [name] else None
+        reason = console.reasons(output).get(name, "")
+        why = re.search(r"\*\*\*Failed +([A-Za-z].*)", output.rpartition(f"#{test.number}: ")[2])
+        failure = "" if status == 0 else f"was failed by CTest{f' ({why[1].strip()})' if why else ''}"
+        ending = self.ending(console.own_output(output, test.number), failure, console.signal_of(reason))
+        if ending.hang or ending.death:
+            return ending
+        limit = test.properties.get("TIMEOUT", 0) * self.context.project.time_factor
+        if reason == "Timeout" or (said and 0 < limit < said.seconds):
+            ending.hang = "Timed out (limit set by its properties)"
+        elif not said or said.outcome == "error" or (status == 0 and said.outcome in FAILURES):
+            ending.said.outcome, ending.said.phase = "error", "setup"
+            ending.said.message = f"CTest did not run the test: {said.message if said else 'see its log'}"
+            ending.log = f"{ending.said.message}\n{output}"
+        elif status == 0:
+            ending.said.outcome, ending.said.message = said.outcome, said.message
+        return ending
+
+
+def _broken_fixture(fixture: Test, attempt: Attempt, log: str, phase: str) -> Ending:
+    message = f"Its fixture's test {fixture.key[0]} failed: {attempt.message}"
+    return Ending(
+        Attempt("error", message=message, phase=phase), f"{message}\n{section(fixture.key[0], log)}"
+    )

@@ -1,0 +1,1 @@
+"""A GoogleTest stage: we list each binary's cases, and run them in batches."""

@@ -1,0 +1,285 @@
+"""Runs batches of GoogleTest cases, a process for each, and answers the runner's orders from their output.
+
+A process runs its batch unasked. The batch is glued to the slot's queue, so no other worker takes a part.
+"""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+from rocm_ci.frameworks.gtest.listing import read_names
+from rocm_ci.frameworks.gtest.stacks import with_names
+from rocm_ci.frameworks.gtest.suite import Suite, name_of
+from rocm_ci.frameworks.gtest.transcript import Assertion, Transcript, assertions, sanitizer_report
+from rocm_ci.journal.records import Attempt, Failure
+from rocm_ci.processes.process import Process, describe_status, signal_name
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.executor import Ending, Event, Executor, Ready, State, Worker, attempt_of, section
+from rocm_ci.runner.selection import Unlisted
+from rocm_ci.scheduling.cases import Case
+from rocm_ci.scheduling.commands import Run
+
+_SUITE_BEGINS = re.compile(r"\[-{10}\] \d+ tests? from [^\s,]+(?:, where .*)?\n")
+_MILLISECONDS = re.compile(r"\((\d+) ms\)$")
+_SUMMARY = "[  PASSED  ] "
+
+
+class GoogleTestExecutor(Executor):
+    """Its first worker lists the binaries."""
+
+    def __init__(self, context: StageContext) -> None:
+        self._suite = Suite(context)
+        self._numbers = count()
+
+    @property
+    def overhead_limit(self) -> float:
+        return self._suite.import_limit
+
+    def start(self, slot: int, is_replacement: bool) -> Worker:
+        return _GoogleTestWorker(self._suite, next(self._numbers), slot)
+
+
+class _GoogleTestWorker(Worker):
+    def __init__(self, suite: Suite, number: int, slot: int) -> None:
+        context = suite.context
+        super().__init__(number, slot, context.leases[slot], context.scratch / str(number))
+        self._suite, self._context = suite, context
+        self._transcript = Transcript()
+        self._batch: deque[Case] = deque()  # What its process has yet to answer for.
+        self._binary = ""
+        self._begun = 0  # So many cases have begun in this process.
+        self._inside = False  # The case in hand has begun.
+        self._held: Ending | None = None  # The last case's, until the process has ended.
+        self._failed = False  # It has shown a failure, which explains an exit status of 1.
+        self._environment = self._set_up = ""  # The output of the global set-up, and of the present suite's.
+
+    def run(self, order: Run) -> None:
+        case = order.trial.case
+        if self._batch and self._batch[0] is not case:
+            self.finish()  # Its card is in doubt, and its queue went to others.
+        elif not self._batch and not self._suite.is_off(case):
+            batch = self._suite.batch(case, order.following)
+            while self._suite.is_off(batch[-1]):
+                batch.pop()
+            for one in batch[1:]:
+                one.glued = True
+            self._batch, self._binary = deque(batch), case.path
+            self._launch(self._suite.run_command(batch))
+            self.enter(State.PREPARING)
+        elif self._batch:
+            self.enter(State.PREPARING)
+
+    def finish(self) -> None:
+        super().finish()
+        self._release()
+        if self.process:
+            self.process.kill()
+
+    def has_ended(self) -> bool:
+        leaving = self.state in (State.FINISHING, State.DISMISSED)
+        return leaving and (self.process is None or self.process.finished())
+
+    def close(self) -> None:
+        self._release()
+        self._transcript.output.close()
+        if self.process:
+            self.process.close()
+
+    def hear(self) -> Iterator[Event]:
+        if self.doing is State.STARTING and self.state is not State.DISMISSED:
+            if self.number == 0:
+                if not self._list():
+                    return
+                yield self._suite.listing
+            yield Ready()
+        while self.trial and self.state is not State.DISMISSED and (ending := self._next(self.trial.case)):
+            if self._batch:
+                self._batch.popleft().glued = False
+            if ending.spoils:
+                self._release()
+            if not self._batch:
+                self._let_go()
+            yield ending
+
+    def _launch(self, command: list[str]) -> None:
+        context = self._context
+        self._transcript.output.close()
+        self._transcript, self.hang = Transcript(), None
+        self._begun, self._inside, self._failed, self._environment, self._set_up = 0, False, False, "", ""
+        env = self._suite.adjust(context.environment(self.lease, self.test_dir, self.reports))
+        output = self._transcript.output.fileno()
+        self.process = Process(
+            command, env, output, cwd=context.directory, core_dumps=context.plan.core_dumps
+        )
+
+    def _let_go(self) -> None:
+        if self.process and not self.process.stuck:
+            self.process.close()
+            self.process = None
+
+    def _release(self) -> None:
+        while self._batch:
+            self._batch.pop().glued = False
+
+    def _list(self) -> bool:
+        """Takes the next step in listing the binaries, and says whether all are listed."""
+        suite, file = self._suite, self.test_dir.parent / "listing.xml"
+        if self.process:
+            if not self.process.finished():
+                return False
+            names = read_names(file) if self.process.status == 0 and not self.hang else None
+            if names is None:
+                ending = self._lost(self.process, "without listing its cases", "import")
+                suite.listing.unlisted.append(Unlisted(self._binary, self._binary, *attempt_of(ending)))
+            else:
+                suite.add(self._binary, names, self.waited)
+            self.process.close()
+            self.process = None
+            file.unlink(missing_ok=True)
+        self.enter(State.STARTING)
+        if suite.to_list:
+            self._binary = suite.to_list.pop(0)
+            self._launch(suite.list_command(self._binary, file))
+        return self.process is None
+
+    def _next(self, case: Case) -> Ending | None:
+        """The ending of the case in hand, if it has one by now."""
+        if self._suite.is_off(case):
+            return Ending(Attempt("skipped", message="disabled"))
+        process = self.process
+        assert process
+        ended = process.finished()  # Asked first, so that its last words are read.
+        if not self.hang and not self._held and (ending := self._follow(case)):
+            if len(self._batch) > 1:
+                return ending
+            self._held = ending
+            self.enter(State.PREPARING)
+        if not ended:
+            return None
+        if held := self._held:
+            self._held, held.spoils = None, process.stuck
+            self._judge_exit(process)
+            return held
+        if self._inside:
+            return self._lost(process, "in the case", "call")
+        return self._never_began(process, case)
+
+    def _follow(self, case: Case) -> Ending | None:
+        name = name_of(case)
+        if not self._inside:
+            if (before := self._transcript.until_start(name)) is None:
+                return None
+            self._note_between(before)
+            self._inside, self._begun = True, self._begun + 1
+            self.enter(State.TESTING)
+        if (found := self._transcript.until_end(name)) is None:
+            return None
+        self._inside = False
+        ending = self._reported(*found)
+        self._suite.took(case, ending.said.seconds)
+        return ending
+
+    def _note_between(self, text: str) -> None:
+        """Parts what came before a case into a teardown, or the global set-up, and its suite's set-up."""
+        before, *set_up = _SUITE_BEGINS.split(text)
+        if set_up:
+            self._set_up = "".join(set_up)
+        if self._begun:
+            self._judge_teardown(before)
+        else:
+            self._environment = before
+
+    def _reported(self, text: str, closing: str) -> Ending:
+        milliseconds = _MILLISECONDS.search(closing)
+        said = Attempt("passed", int(milliseconds[1]) / 1000 if milliseconds else 0.0)
+        shared = self._environment + self._set_up
+        ending = Ending(said, report=sanitizer_report(text) or sanitizer_report(shared))
+        failures = assertions(shared)
+        if failures:
+            said.outcome, said.phase, text = "error", "setup", shared + text
+            failures = assertions(text)
+        elif closing.startswith("[  FAILED"):
+            said.outcome, said.phase, said.message = "failed", "call", "The case failed."
+            failures = assertions(text)
+        elif closing.startswith("[  SKIPPED"):
+            skips = assertions(text, "Skipped") or assertions(shared, "Skipped")
+            said.outcome, said.message = "skipped", skips[0].message if skips else ""
+        if said.phase or ending.report:
+            self._failed |= bool(said.phase)
+            ending.log = text + closing
+            self._add_failures(ending, failures)
+        return ending
+
+    def _add_failures(self, ending: Ending, failures: list[Assertion]) -> None:
+        if failures:
+            ending.said.message = failures[0].message
+            ending.said.location = self._located(failures[0])
+        if len(failures) > 1:
+            ending.faults = [(Failure(ending.said.outcome, one.message), one.text) for one in failures]
+
+    def _located(self, failure: Assertion) -> tuple[str, int] | None:
+        if not failure.location:
+            return None
+        path, directory = failure.location[0], self._context.directory
+        inside = Path(os.path.normpath(directory / path)).is_relative_to(
+            self._context.journal.execution.directory
+        )
+        return os.path.relpath(directory / path, directory) if inside else path, failure.location[1]
+
+    def _never_began(self, process: Process, case: Case) -> Ending | None:
+        text = self._transcript.rest()
+        if self._begun and (self.hang or _SUMMARY not in text) and not _SUITE_BEGINS.search(text):
+            self._blame_no_case(self._lost(process, "in a suite's teardown", "teardown"))
+            self.finish()
+            return None
+        if self.hang or process.status not in (0, 1) or _SUMMARY not in text:
+            self._judge_teardown(_SUITE_BEGINS.split(text)[0] if self._begun else "")
+            return self._lost(process, "before the case began", "setup")
+        if self._begun:  # It passed over this case, so a new process gets it first.
+            self._judge_exit(process)
+            self.finish()
+            return None
+        failures, skips = assertions(text), assertions(text, "Skipped")
+        if process.status == 0 and skips and not failures:
+            return Ending(Attempt("skipped", message=skips[0].message), report=sanitizer_report(text))
+        message = f"{case.path} never began this case, or prints no `[ RUN      ]` line for it."
+        ending = Ending(Attempt("error", phase="setup", message=message), text, report=sanitizer_report(text))
+        self._add_failures(ending, failures)
+        return ending
+
+    def _judge_exit(self, process: Process) -> None:
+        text = self._transcript.rest()
+        self._judge_teardown(text)
+        if self.hang or process.status not in (0, int(self._failed)) or _SUMMARY not in text:
+            self._blame_no_case(self._lost(process, "after its last case", "teardown"))
+
+    def _judge_teardown(self, text: str) -> None:
+        """No case is blamed, since one that then passed alone would make the fault look flaky."""
+        failures = assertions(text)
+        if failures or sanitizer_report(text):
+            self._failed |= bool(failures)
+            why = failures[0].message if failures else "a sanitizer's report"
+            self._context.journal.problem("teardown", f"A teardown failed in {self._binary}: {why}", log=text)
+
+    def _blame_no_case(self, ending: Ending) -> None:
+        attempt, log = attempt_of(ending)
+        self._context.journal.problem("worker", f"{attempt.message} (worker on {self.place}).", log=log)
+
+    def _lost(self, process: Process, when: str, phase: str) -> Ending:
+        """The ending of its process, with all that it left."""
+        text = with_names(self._transcript.rest())
+        said = Attempt("crashed", self.waited, phase=phase, pid=process.pid)
+        ending = Ending(said, report=sanitizer_report(text), left_files=True, spoils=True)
+        if self.hang:
+            self.hang.end(ending, f"{self._binary} timed out {when}")
+        else:
+            said.signal = signal_name(process.status)
+            ending.death = f"{self._binary} {describe_status(process.status)} {when}"
+        if failures := assertions(text):
+            ending.faults = [(Failure("failed", one.message), one.text) for one in failures]
+            ending.earlier = "".join(one.text.partition("\n\n")[0] + "\n" for one in failures)
+        ending.log += section("Output", text.removesuffix(ending.report))
+        return ending

@@ -1,0 +1,133 @@
+"""Makes the runner's endings of what a pytest worker reported, or of what it left when it died."""
+
+import os
+import time
+from pathlib import Path
+from typing import cast
+
+from rocm_ci.environments.sanitizer import all_said, take_reports
+from rocm_ci.frameworks.pytest.connection import Connection
+from rocm_ci.frameworks.pytest.faults import Faults
+from rocm_ci.frameworks.pytest.plugin import messages
+from rocm_ci.frameworks.pytest.ranks import Ranks
+from rocm_ci.journal.records import FAILURES, Attempt, Failure, Outcome, TestKey
+from rocm_ci.processes.process import describe_status, signal_name
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.executor import Ending, Worker, section
+from rocm_ci.runner.selection import Unlisted
+from rocm_ci.text import join_cut
+
+
+class Endings:
+    """Gathers the evidence of one worker's attempt in hand."""
+
+    def __init__(
+        self,
+        context: StageContext,
+        worker: Worker,
+        connection: Connection | Ranks,
+        faults: Faults,
+        lazy_results: set[TestKey] | None,
+    ) -> None:
+        """A worker that imports lazily adds its tests to `lazy_results`."""
+        self._context, self._worker, self._connection = context, worker, connection
+        self._faults, self._lazy_results = faults, lazy_results
+        self._output_mark = 0
+        self._shown: list[str] = []  # What its finished phases printed.
+        self._failures: list[messages.Failure] = []  # Those of its finished phases and subtests.
+
+    @property
+    def output(self) -> str:
+        return self._connection.output.text(self._output_mark)
+
+    def mark_output(self) -> None:
+        """Leaves out of any log what the worker has printed so far."""
+        self._output_mark = self._connection.output.size()
+
+    def keep(self, shown: messages.Shown) -> None:
+        self._shown = [*self._shown[-3:], shown.text]
+        self._failures += [shown.failure] if shown.failure else []
+
+    def reported(self, result: messages.Result) -> Ending:
+        """The ending of a test that the worker saw to its end. What follows is the next test's."""
+        ending = Ending(_attempt_from(result), error=result.error, may_rerun=result.may_rerun)
+        ending.left_files, ending.goes_on = result.left_files, result.next_output is not None
+        ending.declined = result.outcome == "xfailed" and (
+            "XFailed" in result.error or "[NOTRUN]" in result.message
+        )
+        ending.reports = result.reports
+        self._mark_if_lazy(ending.said)
+        ending.spoils = self._connection.broken_up
+        at_most = time.monotonic() - self._worker.began  # A test may have tampered with the worker's clock.
+        ending.said.seconds = at_most if result.seconds is None else min(max(result.seconds, 0), at_most)
+        if result.outcome in FAILURES:
+            ending.log = f"{text_of(result.log)}\n{section('Output', self.output)}"
+            ending.absent, ending.faults = result.absent, list(map(_fault_from, result.failures))
+        if self._context.project.sanitizer:
+            ending.report = take_reports(self._worker.reports)
+        self._shown, self._failures = [], []
+        if result.next_output is not None:
+            self._output_mark = result.next_output
+        return ending
+
+    def lost(self, when: str, phase: str | None = None) -> Ending:
+        """The ending of its process, with all that it left."""
+        worker, connection = self._worker, self._connection
+        said = Attempt(
+            "crashed", worker.waited, devices=worker.devices, worker=worker.number, slot=worker.slot
+        )
+        said.pid, said.phase = connection.process.pid, phase
+        self._mark_if_lazy(said)
+        remarks = all_said(worker.reports)
+        ending = Ending(said, report=take_reports(worker.reports), left_files=True)
+        if worker.hang:
+            worker.hang.end(ending, f"Timed out {when}")
+        else:
+            said.signal = signal_name(connection.status)
+            ending.death = f"{connection.who} {describe_status(connection.status)} {when}"
+            if said.signal == "SIGKILL" and self._faults.is_new_memory_kill():
+                ending.death += ": out of memory; the cgroup shows an OOM kill"
+        shown = self._shown
+        if self._failures or phase == "teardown":
+            ending.earlier, shown = "\n".join(shown), []
+            ending.faults = list(map(_fault_from, self._failures))
+        ending.log += (
+            section("Captured output", "\n".join([*shown, connection.captured()]))
+            + section("The sanitizer's output", "" if remarks == ending.report else remarks)
+            + section("Last output", self.output)
+        )
+        return ending
+
+    def _mark_if_lazy(self, attempt: Attempt) -> None:
+        if self._lazy_results is not None and self._worker.trial:
+            attempt.lazy = True
+            self._lazy_results.add(self._worker.trial.case.key)
+
+
+def unlisted_from(file: messages.Uncollected, directory: Path) -> Unlisted:
+    """What stands for a file that failed to import, or skipped itself."""
+    name = file_id(file.id, file.path, directory)
+    return Unlisted(name, file.path, _attempt_from(file.result), text_of(file.result.log))
+
+
+def file_id(pytests_id: str, path: str, directory: Path) -> str:
+    """pytest has no id for a file outside its root."""
+    return os.path.relpath(directory / path, directory) if pytests_id in ("", ".") else pytests_id
+
+
+def text_of(log: tuple[messages.Excerpt, ...]) -> str:
+    return "\n".join(join_cut(*part) if part[1] else part[0] for part in log)
+
+
+def _attempt_from(result: messages.Result) -> Attempt:
+    return Attempt(
+        cast(Outcome, result.outcome),
+        message=result.message,
+        phase=result.phase,
+        location=result.location,
+        properties=result.properties,
+    )
+
+
+def _fault_from(failure: messages.Failure) -> tuple[Failure, str]:
+    return Failure(cast(Outcome, failure.outcome), failure.message), text_of(failure.log)

@@ -1,0 +1,167 @@
+"""Makes a worker look to other plugins like one of xdist's, and sends the controller what they would hear."""
+
+import base64
+import json
+import os
+import pickle
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from . import messages
+from .channel import Channel
+from .pinning import Pinning, Watched
+
+# A plugin with one of these may be doing once what must not be done by each worker.
+_SESSION_HOOKS = (
+    *("pytest_configure", "pytest_sessionstart", "pytest_sessionfinish", "pytest_unconfigure"),
+    *("pytest_terminal_summary", "pytest_runtest_logreport", "pytest_configure_node", "pytest_testnodedown"),
+)
+_OURS = __name__.partition(".")[0]
+_NEED_NO_CONTROLLER = ("_pytest", "xdist", "pytest_cov", "pytest_dependency", "pytest_order", _OURS)
+# Options that ask for one file of the whole run, which even a lone worker cannot write once it has crashed.
+_WHOLE_RUN = ("htmlpath", "json_report", "report_log", "csv_path", "store_durations")
+_BENCHMARKS = ("benchmark_json", "benchmark_save", "benchmark_autosave")
+_dumps, _encode = pickle.dumps, base64.b64encode
+
+
+def packed(value: object) -> str:
+    """Carries a value between the project's own processes. The supervisor never unpacks it."""
+    try:
+        return _encode(_dumps(value)).decode()
+    except Exception:  # noqa: BLE001 - A test may put any object into its report.
+        return _encode(_dumps(json.loads(json.dumps(value, default=repr, skipkeys=True)))).decode()
+
+
+def unpacked(data: str) -> Any:
+    return pickle.loads(base64.b64decode(data))
+
+
+class _XdistHooks:
+    """The hooks that xdist would declare."""
+
+    @pytest.hookspec
+    def pytest_configure_node(self, node: Any) -> None: ...
+
+    @pytest.hookspec
+    def pytest_testnodeready(self, node: Any) -> None: ...
+
+    @pytest.hookspec
+    def pytest_testnodedown(self, node: Any, error: Any) -> None: ...
+
+    @pytest.hookspec
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: Any) -> None: ...
+
+
+def has_xdist(config: pytest.Config) -> bool:
+    return config.pluginmanager.has_plugin("xdist") or config.pluginmanager.has_plugin("xdist.plugin")
+
+
+def stand_in_for_xdist(config: pytest.Config, seed: int) -> None:
+    """What every session of a stage needs, with or without xdist, before plugins are configured."""
+    plugins, option = config.pluginmanager, config.option
+    if not has_xdist(config):
+        plugins.add_hookspecs(_XdistHooks)
+    # These two look for the name. Others that do would go on to import xdist.
+    if not plugins.has_plugin("xdist") and (
+        hasattr(option, "update_snapshots") or hasattr(option, "randomly_seed")
+    ):
+        plugins.register(object(), "xdist")
+    if getattr(option, "randomly_seed", None) == "default":
+        option.randomly_seed = seed
+
+
+class Node:
+    def __init__(self, channel: Channel, spec: messages.Spec) -> None:
+        self._channel = channel
+        self._spec = spec
+        self._pinning = Pinning(channel)
+        self._heard: list[tuple[str, object]] | None = None  # Since the last test. None with no controller.
+        if spec.peers > 1:
+            self._set_variables()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self, config: Any) -> Generator[None, None, None]:
+        self._config, option, spec = config, config.option, self._spec
+        if getattr(option, "randomly_seed", None) == "default":
+            self._channel.send(messages.Notice(f"pytest-randomly's seed is {spec.seed}, also for a rerun."))
+        stand_in_for_xdist(config, spec.seed)
+        reports, benchmarks = (
+            any(getattr(option, name, None) for name in names) for names in (_WHOLE_RUN, _BENCHMARKS)
+        )
+        if spec.peers > 1 or (reports and not benchmarks):  # Otherwise it is a plain pytest.
+            self._become_worker(config)
+            if benchmarks:
+                self._channel.send(
+                    messages.Notice("pytest-benchmark measures nothing unless the stage has one worker.")
+                )
+        yield
+
+    def pytest_collection_finish(self) -> None:
+        self._pinning.starting = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._heard is not None:
+            data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
+            self._heard.append(("report", data))
+
+    def pytest_warning_recorded(self, warning_message: Any, when: str, nodeid: str) -> None:
+        if self._heard is not None and (when == "runtest" or self._spec.name == "gw0"):
+            said = (str(warning_message.message), warning_message.category.__name__)
+            self._heard.append(
+                ("warning", (*said, warning_message.filename, warning_message.lineno, when, nodeid))
+            )
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, exitstatus: int) -> Generator[None, None, None]:
+        yield
+        if self._heard is not None:
+            self._channel.send(
+                messages.Output(packed({"exitstatus": int(exitstatus), **self._config.workeroutput}))
+            )
+
+    def take_heard(self) -> str:
+        if not self._heard:
+            return ""
+        heard, self._heard = self._heard, []
+        return packed(heard)
+
+    def _set_variables(self) -> None:
+        spec = self._spec
+        os.environ.update(
+            PYTEST_XDIST_WORKER=spec.name,
+            PYTEST_XDIST_WORKER_COUNT=str(spec.peers),
+            PYTEST_XDIST_TESTRUNUID=spec.run_id,
+        )
+        self._pinning.watch()
+
+    def _become_worker(self, config: Any) -> None:
+        spec, option = self._spec, config.option
+        self._set_variables()
+        given = {"randomly_seed": getattr(option, "randomly_seed", None)}
+        if _needs_controller(config):
+            self._channel.send(messages.WantsInput())
+            if data := self._channel.receive().data:
+                given, self._heard = unpacked(data), []
+        config.workerinput = Watched(self._pinning, given | base_input(spec))
+        config.workeroutput = {}
+        for once in (
+            "store_durations",
+            "clean_alluredir",
+        ):  # These plugins never ask whether they are in a worker.
+            if hasattr(option, once):
+                setattr(option, once, False)
+        if coverage := config.pluginmanager.get_plugin("_cov"):
+            coverage._is_worker = lambda _: False  # It has begun to measure already, and we combine its data.
+
+
+def base_input(spec: messages.Spec) -> dict[str, object]:
+    return {"workerid": spec.name, "workercount": spec.peers, "testrunuid": spec.run_id, "mainargv": sys.argv}
+
+
+def _needs_controller(config: pytest.Config) -> bool:
+    hooks = (getattr(config.hook, name) for name in _SESSION_HOOKS)
+    modules = (one.function.__module__ or "" for hook in hooks for one in hook.get_hookimpls())
+    return any(module.partition(".")[0] not in _NEED_NO_CONTROLLER for module in modules)

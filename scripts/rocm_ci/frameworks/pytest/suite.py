@@ -1,0 +1,119 @@
+"""What pytest says of a stage's suite: its options, and the tests that it collected."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from rocm_ci.frameworks.pytest.plugin.messages import Configured, Listed
+from rocm_ci.plan import DEFAULT_TIMEOUT
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.selection import Listing, Unlisted
+from rocm_ci.scheduling.cases import Case
+from rocm_ci.scheduling.ledger import Policy
+
+SHORTEST_IMPORT_LIMIT = 15.0  # A limit of a few seconds suits quick tests, but not a framework's import.
+
+_PARAMETERS = re.compile(r"\[.*", re.DOTALL)
+_NUMBERS = re.compile(r"(?:[0-9a-fx.]*[0-9][0-9a-f]*|\b[a-f]{4}\b|\btmp\w{8}\b)(?=.*\]$)")
+_Pair = tuple[float | None, float | None]
+
+
+@dataclass
+class File:
+    ids: list[str]  # All that pytest collected from it, whether this job runs them or not.
+    signature: int = 0
+
+
+class Suite:
+    def __init__(self, context: StageContext) -> None:
+        self.options = Configured()  # Until a worker has told them.
+        self.files: dict[str, File] | None = None  # By path, once a worker has listed them.
+        self._context = context
+        self._occurrences: Counter[str] = Counter()
+
+    @property
+    def import_limit(self) -> float:
+        """The limit for what is no test: starting, importing one file, tearing a module down, and exiting."""
+        seconds = self._context.stage.import_timeout
+        if seconds is None:
+            limits = [
+                *self._flag_and_stage(self._context.stage.timeout, self.options.timeout),
+                DEFAULT_TIMEOUT,
+            ]
+            usual = next(limit for limit in limits if limit is not None)
+            seconds = usual and max(usual, SHORTEST_IMPORT_LIMIT)
+        return seconds * self._context.project.time_factor or math.inf
+
+    def read(self, listed: Listed, unlisted: list[Unlisted]) -> Listing:
+        """The tests of a worker's collection that no worker before it had."""
+        stage, scrub = self._context.stage, self._context.journal.scrub
+        known = self._known(listed)
+        self.files = self.files or {}
+        whole_files = self.options.dist in ("loadfile", "loadscope") or stage.isolate == "file"
+        flag, usual = self._flag_and_stage(stage.reruns, self.options.reruns)
+        reruns = int((usual or 0) if flag is None else flag)
+        seen = self._occurrences
+        cases, set_aside = [], set()
+        for path, signature, tests in listed.runs:
+            file = self.files.setdefault(path, File([]))
+            file.signature += 0 if known else signature
+            groups = (f"file {path}",) if whole_files else ()
+            for test_id, line, function, marks in tests:
+                if known.get(test_id):
+                    known[test_id] -= 1
+                    continue
+                name = scrub(test_id)  # Here, so that a rerun finds the test under its stored key.
+                case = Case(
+                    (name, seen[name]),
+                    path,
+                    len(file.ids),
+                    line,
+                    listed.functions[function],
+                    None,
+                    reruns,
+                    groups,
+                )
+                seen[name] += 1
+                file.ids.append(test_id)
+                if marks:
+                    case.timeout, case.groups = marks.timeout, groups + marks.groups
+                    case.reruns = reruns if marks.reruns is None else marks.reruns
+                if stage.multi_gpu_marked not in (None, bool(marks and marks.multi_gpu)):
+                    set_aside.add(case)
+                cases.append(case)
+        # Doctests and tests can each report one file. It stands once, and a failure wins.
+        failures_last = sorted(unlisted, key=lambda entry: entry.attempt.outcome != "skipped")
+        return Listing(
+            cases, self._policy(), list({entry.id: entry for entry in failures_last}.values()), set_aside
+        )
+
+    def _known(self, listed: Listed) -> Counter[str]:
+        """Counts the ids that are not new. Where a function's ids vary by process, they are matched by place.
+
+        Between cards only numbers may vary so, or `[cpu]` on a blind one would stand in for `[gpu]`.
+        """
+        known = Counter(test_id for file in (self.files or {}).values() for test_id in file.ids)
+        if not known:
+            return known
+        varying = _NUMBERS if len({lease.cards for lease in self._context.leases}) > 1 else _PARAMETERS
+        ids = [test[0] for _, _, tests in listed.runs for test in tests]
+        before, now = (Counter(varying.sub("", name) for name in names) for names in (known.elements(), ids))
+        alike = {shape for shape in now if now[shape] == before[shape]}
+        return known | Counter(name for name in ids if varying.sub("", name) in alike)
+
+    def _policy(self) -> Policy:
+        context, stage = self._context, self._context.stage
+        limits = context.limits(*self._flag_and_stage(stage.timeout, self.options.timeout))
+        if stage.timeout is None:
+            limits = replace(limits, source=self.options.timeout_source)
+        # A sanitizer's reports are looked for between one test and the next, so none may run ahead.
+        lead, stand_by = not (context.project.sanitizer or stage.ranks), stage.isolate == "worker"
+        return Policy(limits, stage.isolate, self.options.maxfail, lead=lead, stand_by=stand_by)
+
+    def _flag_and_stage(self, ours: float | None, theirs: _Pair) -> _Pair:
+        """A setting as a flag gives it, and as the stage or else the ini file does."""
+        flag, ini = theirs
+        if self._context.plan.standalone and ours is not None:
+            return ours, None
+        return flag, ini if ours is None else ours

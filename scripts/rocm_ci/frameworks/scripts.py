@@ -1,0 +1,60 @@
+"""A stage of scripts: each file is one test, which passes if it exits with 0."""
+
+import glob
+import os
+
+from rocm_ci.errors import UnsoundError
+from rocm_ci.frameworks.launcher import Launcher, LaunchingExecutor, Steps, policy_of
+from rocm_ci.journal.records import Attempt
+from rocm_ci.processes.process import describe_status, signal_behind, signal_name
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.executor import Ending
+from rocm_ci.runner.selection import Listing
+from rocm_ci.scheduling.cases import Case
+from rocm_ci.scheduling.commands import Run
+
+
+class ScriptsExecutor(LaunchingExecutor):
+    def __init__(self, context: StageContext) -> None:
+        cases = [Case((path, 0), path, reruns=context.stage.reruns or 0) for path in _find(context)]
+        super().__init__(context, Listing(cases, policy_of(context, context.stage.timeout)))
+
+    def launcher(self, number: int, slot: int) -> Launcher:
+        return _ScriptWorker(self.context, number, slot)
+
+
+def _find(context: StageContext) -> list[str]:
+    directory, paths = context.directory, list[str]()
+    for pattern in context.paths:
+        matches = glob.glob(pattern, root_dir=directory, recursive=True)  # noqa: PTH207 - It may be absolute.
+        files = sorted(os.path.normpath(path) for path in matches if not (directory / path).is_dir())
+        if not files and not context.stage.allow_empty:
+            raise UnsoundError(
+                f"No file matches {pattern} in {directory}. Mend the stage's `scripts`, or set `allow-empty`."
+            )
+        paths += files
+    return list(dict.fromkeys(paths))
+
+
+class _ScriptWorker(Launcher):
+    def attempt(self, order: Run) -> Steps:
+        context, env = self.context, self.environment()
+        path = context.directory / order.trial.case.path
+        if path.suffix == ".py":
+            interpreter = [context.project.python]
+            env.setdefault("PYTHONUNBUFFERED", "1")  # Or a crash would lose what it printed last.
+        elif os.access(path, os.X_OK):
+            interpreter = []
+        elif path.suffix in (".sh", ".bash"):
+            interpreter = ["bash"]
+        else:
+            message = "The file is not executable. Use `chmod +x`, or `exclude` it."
+            return Ending(Attempt("error", message=message), message, may_rerun=False)
+        process = self.launch([*interpreter, str(path), *context.stage.args], env)
+        while not process.finished():
+            yield
+        status = process.status
+        signal = signal_name(status) if path.suffix == ".py" else signal_behind(status or 0)
+        ending = self.ending(self.output.text(), "" if status == 0 else describe_status(status), signal)
+        ending.said.status = status
+        return ending

@@ -1,0 +1,101 @@
+"""A verdict with the views of it that the reports share."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+
+from rocm_ci import signatures
+from rocm_ci.causes import fingerprint
+from rocm_ci.causes.evidence import stored_text
+from rocm_ci.journal.history import History
+from rocm_ci.journal.model import Problem, TestResult, totals
+from rocm_ci.journal.records import GPU_TIME_USES
+from rocm_ci.verdict.judge import Verdict
+from rocm_ci.verdict.policy import Disposition
+
+
+@dataclass(frozen=True)
+class Report(Verdict):
+    """What every report renders. Nothing that it adds bears on the verdict."""
+
+    history: History  # The earlier runs, for trends and rates.
+    page: Path | None = None  # Once all its files are written.
+    wheels: tuple[Path, ...] = ()  # Of a build that succeeded.
+    misused: bool = False  # A test framework refused the arguments that it was given just now.
+
+    @classmethod
+    def of(cls, verdict: Verdict, history: History | None = None) -> "Report":
+        parts = {one.name: getattr(verdict, one.name) for one in fields(Verdict)}
+        return cls(**parts, history=history or History())
+
+    @property
+    def folder(self) -> Path:
+        return self.results.folder
+
+    @property
+    def tests(self) -> list[TestResult]:
+        return self.results.tests
+
+    @cached_property
+    def totals(self) -> dict[str, int]:
+        return totals(self.tests)
+
+    @cached_property
+    def warning_lines(self) -> list[str]:
+        """Each warning once, with its modes unless all have it."""
+        modes: dict[str, dict[str | None, None]] = defaultdict(dict)
+        for warning in self.warnings:
+            modes[warning.message][warning.mode] = None
+        everywhere = len({job.id.mode for job in self.results.jobs if job.id.stages})
+        return [
+            text if None in where or len(where) >= everywhere else f"{', '.join(map(str, where))}: {text}"
+            for text, where in modes.items()
+        ]
+
+    @cached_property
+    def cause_names(self) -> dict[TestResult, str]:
+        return {test: cause.name for cause in self.causes for test in cause.tests}
+
+    @cached_property
+    def new(self) -> set[TestResult]:
+        return set(self.changes.new if self.changes else ())
+
+    @cached_property
+    def gpu_seconds(self) -> dict[str, float] | None:
+        """By use. Where no job had a GPU, it is the time of CPU slots."""
+        executions = [one for one in self.results.executions if one.arch] or self.results.executions
+        times = [stage.gpu_time for one in executions for stage in self.results.stages[one.token]]
+        seconds = {use: sum(time.seconds.get(use, 0.0) for time in times if time) for use in GPU_TIME_USES}
+        return seconds if any(seconds.values()) else None
+
+    @cached_property
+    def by_stage(self) -> dict[tuple[str, str], list[TestResult]]:
+        """Groups the tests by mode and stage, in the planned order, with stages that selected nothing."""
+        stages: dict[tuple[str, str], list[TestResult]] = defaultdict(list)
+        stages.update(((job.id.mode, stage), []) for job in self.results.jobs for stage in job.id.stages)
+        for test in self.tests:
+            stages[test.job.id.mode, test.stage].append(test)
+        return dict(stages)
+
+    @cached_property
+    def retried(self) -> list[TestResult]:
+        retried = [test for test in self.tests if test.finding or test.outcome == "flaky"]
+        return sorted(retried, key=lambda test: bool(test.finding and test.finding.kind == "reproducible"))
+
+    @cached_property
+    def failed_files(self) -> dict[str, Counter[str]]:
+        files: dict[str, Counter[str]] = defaultdict(Counter)
+        for test in self.dispositions:
+            if test.outcome != "not-run":
+                files[test.path or test.id.partition("::")[0]][test.outcome] += 1
+        return dict(sorted(files.items()))
+
+    def is_tolerated(self, test: TestResult) -> bool:
+        return self.dispositions.get(test) is Disposition.KNOWN_ISSUE
+
+    def problem_lines(self, problem: Problem) -> list[str]:
+        """The decisive lines of its log."""
+        log = fingerprint.without_prefixes(stored_text(self.folder, problem.log))
+        hit = signatures.find(log)
+        return fingerprint.decisive_lines(log, hit.position if hit else None, after=11)

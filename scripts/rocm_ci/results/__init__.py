@@ -1,1 +1,0 @@
-"""What a run found: the model, the journal and the history."""

@@ -1,1 +1,0 @@
-"""Reads the results of other tools, to be written to a journal."""

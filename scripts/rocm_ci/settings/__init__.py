@@ -1,0 +1,1 @@
+"""Reads values, YAML files and the shapes of keys, whatever the keys mean."""

@@ -1,1 +1,0 @@
-"""Recognises known kinds of failure in a log."""

@@ -1,1 +1,0 @@
-"""Gives every red test a cause."""

@@ -1,0 +1,38 @@
+"""What a check is given, and what it may find."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from rocm_ci.journal.history import PastRun
+from rocm_ci.journal.model import Job, Note, Problem, Results, TestResult
+from rocm_ci.verdict.changes import Changes
+from rocm_ci.verdict.failures import Reading
+from rocm_ci.verdict.known_issues import Rulebook
+from rocm_ci.verdict.policy import Disposition, FailPolicy
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A journal's results, with each red test read and compared. A check changes none of it."""
+
+    results: Results
+    run: PastRun
+    policies: Mapping[Job, FailPolicy]
+    books: Mapping[Job, Rulebook]
+    rule_errors: list[str]
+    readings: Mapping[TestResult, Reading]
+    dispositions: Mapping[TestResult, Disposition]
+    changes: Changes | None
+
+
+@dataclass(frozen=True)
+class RunWarning:
+    """A qualification of the verdict, which every report carries."""
+
+    message: str
+    mode: str | None = None  # Reports name it, unless every mode has the same warning.
+    job: Job | None = None  # Set if results.json lists it among that job's `labels` too.
+
+
+Found = Problem | RunWarning | Note
+Check = Callable[[Facts], Iterable[Found]]

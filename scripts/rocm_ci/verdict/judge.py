@@ -1,0 +1,108 @@
+"""Turns a result folder into its verdict. Every exit code, status and report comes from here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Literal
+
+from rocm_ci.causes.diagnosis import key_of
+from rocm_ci.causes.evidence import failures_of
+from rocm_ci.journal.history import PastRun
+from rocm_ci.journal.model import Note, Problem, Results, TestResult
+from rocm_ci.journal.reader import read_results
+from rocm_ci.verdict import completeness, lost_tests, rule_upkeep, warnings
+from rocm_ci.verdict.changes import Changes, compare
+from rocm_ci.verdict.facts import Check, Facts, RunWarning
+from rocm_ci.verdict.failures import Cause, Grouping, read_failures
+from rocm_ci.verdict.known_issues import rulebooks
+from rocm_ci.verdict.lost_tests import Vanished
+from rocm_ci.verdict.policy import Disposition, FailPolicy, disposition_of, is_red, problem_blocks
+
+# Reports show what they find in this order.
+CHECKS: list[Check] = [
+    completeness.recorded_problems,
+    completeness.damage,
+    rule_upkeep.switched_off,
+    warnings.recorded_notes,
+    warnings.circumstances,
+    completeness.instrumentation,
+    warnings.failures_let_pass,
+    lost_tests.new_skips,
+    lost_tests.vanished_tests,
+    completeness.shards,
+    completeness.nothing_ran,
+    completeness.unused_gpus,
+    warnings.other_changes,
+    warnings.empty_multi_gpu_stages,
+    warnings.too_many_workers,
+    warnings.slow_restarts,
+    warnings.no_history,
+    rule_upkeep.expiring,
+]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a journal and its logs come to."""
+
+    results: Results
+    run: PastRun  # As a history would keep it.
+    dispositions: Mapping[TestResult, Disposition]  # Of every red test.
+    keys: Mapping[TestResult, str]  # Of red and flaky tests: the same for as long as one fails alike.
+    causes: tuple[Cause, ...]
+    problems: tuple[Problem, ...]
+    warnings: tuple[RunWarning, ...]
+    notes: tuple[Note, ...]
+    changes: Changes | None
+    vanished: tuple[Vanished, ...]  # The baseline's tests that this run lacks.
+    unused_rules: tuple[str, ...]
+    tolerated_but_passing: tuple[tuple[TestResult, str], ...]  # Each with its rule's name.
+
+    @property
+    def status(self) -> Literal["green", "red", "unsound"]:
+        blocking = list(filter(problem_blocks, self.problems))
+        if any(problem.severity == "unsound" for problem in blocking):
+            return "unsound"
+        return "red" if blocking or Disposition.BLOCKS in self.dispositions.values() else "green"
+
+    def blocks(self, test: TestResult) -> bool:
+        return self.dispositions.get(test) is Disposition.BLOCKS
+
+    def is_open(self, test: TestResult) -> bool:
+        """Whether it is red, and neither a rule nor its age lets that be."""
+        return test in self.dispositions and not self.dispositions[test].is_accepted
+
+
+def judge(source: Path | Results, processes: int = 1) -> Verdict:
+    """Judges a result folder, finished or not, from its journal and logs alone. It writes nothing."""
+    results = read_results(source) if isinstance(source, Path) else source
+    books, policies = rulebooks(results.jobs), {job: FailPolicy.of(job) for job in results.jobs}
+    red = [test for test in results.tests if test.outcome != "passed" and is_red(test)]
+    readings, rule_errors = read_failures(results.folder, red, books, processes)
+    keys = {test: reading.key for test, reading in readings.items() if reading.key}
+    for test in results.tests:  # The history keeps these too, to know the failure when it comes back.
+        if test.outcome == "flaky" and test not in readings and test.failed_attempts:
+            keys[test] = key_of(failures_of(results.folder.absolute(), test))
+    run = PastRun.of(results, len(red))
+    changes = compare(results, keys, run)
+    old = changes.old if changes else ()
+    dispositions = {
+        test: disposition_of(test, policies[test.job], readings[test].tolerated, test in old) for test in red
+    }
+    facts = Facts(results, run, policies, books, rule_errors, readings, dispositions, changes)
+    found = [one for check in CHECKS for one in check(facts)]
+    return Verdict(
+        results,
+        run,
+        MappingProxyType(dispositions),
+        MappingProxyType(keys),
+        tuple(Grouping(results, readings, dispositions, books, changes).causes()),
+        tuple(one for one in found if isinstance(one, Problem)),
+        tuple(one for one in found if isinstance(one, RunWarning)),
+        tuple(one for one in found if isinstance(one, Note)),
+        changes,
+        tuple(lost_tests.gone_from_baseline(facts)),
+        tuple(rule_upkeep.unused_rules(facts)),
+        tuple(rule_upkeep.tolerated_but_passing(facts)),
+    )

@@ -1,0 +1,147 @@
+"""The checks that keep tests from being lost unseen, as they turn into skips or vanish."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rocm_ci.journal.history import RECENT_RUNS, History, id_in, name_of, whole_stages
+from rocm_ci.journal.model import Problem, Results, TestResult
+from rocm_ci.journal.names import parents
+from rocm_ci.text import one_line
+from rocm_ci.verdict.changes import BASELINE, HISTORY, compared_with
+from rocm_ci.verdict.facts import Facts, Found, RunWarning
+from rocm_ci.verdict.policy import may_fail
+from rocm_ci.words import count
+
+MANY = 10  # So many tests, or a tenth of all, are worth a warning.
+_COMMONEST = 3
+_Place = tuple[str, str]  # A mode and a stage.
+
+
+class Vanished(NamedTuple):
+    """A test that an earlier run had, and this one lacks."""
+
+    mode: str
+    stage: str
+    id: str
+
+
+def new_skips(facts: Facts) -> Iterator[Found]:
+    """Many new skips are a warning, and more than `max-new-skips` in one mode a problem."""
+    skips = [*_sort_absent(facts.results)[0], *(facts.changes.newly_skipped if facts.changes else ())]
+    skips = [
+        test for test in skips if not facts.books[test.job].skipping(test, test.job.first)
+    ]  # It is meant.
+    source = facts.changes.source if facts.changes else HISTORY
+    if _are_many(len(skips), facts.results):
+        yield RunWarning(f"{_skips(skips, source)}.")
+    by_mode: dict[str, list[TestResult]] = defaultdict(list)
+    for test in skips:
+        if not may_fail(test.job, test.stage):
+            by_mode[test.mode].append(test)
+    for tests in by_mode.values():
+        limits = {facts.policies[job].max_new_skips for job in {test.job for test in tests}}
+        most = min((limit for limit in limits if limit is not None), default=len(tests))
+        if len(tests) > most:
+            cure = "Mend the cause, skip them with a known issue, or raise the limit."
+            message = f"{_skips(tests, source)}. That is over max-new-skips, {most:,}. {cure}"
+            yield Problem("new-skips", message, job=tests[0].job)
+
+
+def vanished_tests(facts: Facts) -> Iterator[RunWarning]:
+    """A run may rightly have fewer tests, so this is never more than a warning."""
+    results, vanished = facts.results, _sort_absent(facts.results)[1]
+    baselines = _histories(results, BASELINE)
+    if (
+        baselines
+        and results.tests
+        and not any(one.recent(test) for one in baselines for test in results.tests)
+    ):
+        yield RunWarning("The baseline has none of these tests: it has other modes, stages or ids.")
+    elif _are_many(len(vanished), results):
+        files = Counter(one.id.partition("::")[0] for one in vanished).most_common(_COMMONEST)
+        most_from = ", ".join(f"{one_line(file, 120)} ({times:,})" for file, times in files)
+        yield RunWarning(f"{count(len(vanished), 'test')} from before vanished, most from {most_from}.")
+
+
+def gone_from_baseline(facts: Facts) -> list[Vanished]:
+    """A history outlives deleted tests, so only a baseline's are listed one by one."""
+    baselines = _histories(facts.results, BASELINE)
+    present = _present(facts.results) if baselines else {}
+    return [
+        Vanished(*place, id_in(name))
+        for baseline in baselines
+        for place, past in baseline.stages.items()
+        for name in past.tests
+        if name not in present.get(place, ())
+    ]
+
+
+def _are_many(size: int, results: Results) -> bool:
+    return size >= MANY or size * 10 >= max(len(results.tests), 11)
+
+
+def _skips(tests: list[TestResult], source: str) -> str:
+    reasons = Counter(test.attempts[-1].message or "no reason given" for test in tests)
+    commonest = "; ".join(
+        f'"{one_line(why, 120)}" ({times:,})' for why, times in reasons.most_common(_COMMONEST)
+    )
+    return f"{count(len(tests), 'test')} that ran in {source} now skip: {commonest}"
+
+
+def _histories(results: Results, source: str) -> list[History]:
+    found = filter(None, map(compared_with, results.jobs))
+    return list(dict.fromkeys(one.history for one in found if one.source == source))
+
+
+def _present(results: Results) -> dict[_Place, set[str]]:
+    present: dict[_Place, set[str]] = defaultdict(set)
+    for test in results.tests:
+        present[test.mode, test.stage].add(name_of(test))
+    return present
+
+
+def _sort_absent(results: Results) -> tuple[list[TestResult], list[Vanished]]:
+    """For each test that has left its stage: the skip that is reported in its place, or else itself."""
+    histories, baselines = _histories(results, HISTORY), _histories(results, BASELINE)
+    if not (histories or baselines):
+        return [], []
+    whole = whole_stages(results).union(
+        *(_dropped_stages(results, one) for one in histories), *(one.stages for one in baselines)
+    )
+    present = {place: set[str]() for place in whole} | _present(results)
+    absent = {entry: None for one in histories for entry in _absent(one, present, passed_only=True)}
+    absent |= {entry: None for one in baselines for entry in _absent(one, present, passed_only=False)}
+    now = {(test.mode, test.id): test for test in results.tests} if absent else {}
+    skips, vanished = [], []
+    for (mode, stage), name in absent:
+        # Its file may now skip itself, as by `importorskip`. Or it has moved to another stage.
+        test_id, is_whole = id_in(name), (mode, stage) in whole
+        heirs = [now[mode, one] for one in (*parents(test_id), *[test_id] * is_whole) if (mode, one) in now]
+        if skip := next((heir for heir in heirs if heir.outcome == "skipped"), None):
+            skips.append(skip)
+        elif is_whole and not any(heir.id == test_id and heir.stage != stage for heir in heirs):
+            vanished.append(Vanished(mode, stage, test_id))
+    return skips, vanished
+
+
+def _dropped_stages(results: Results, history: History) -> set[_Place]:
+    """The history's stages that a mode of this run no longer has."""
+    planned = {job.id.mode: job.first.mode_stages for job in results.jobs if job.first.mode_stages}
+    modes = planned.keys() - {
+        job.id.mode for job in results.jobs if job.first.plan and job.first.plan.narrowed
+    }
+    return {(mode, stage) for mode, stage in history.stages if mode in modes and stage not in planned[mode]}
+
+
+def _absent(
+    history: History, present: dict[_Place, set[str]], passed_only: bool
+) -> Iterator[tuple[_Place, str]]:
+    """The tests that this run lacks, and that passed recently, or else were not skipped in the last run."""
+    oldest = history.latest.number - RECENT_RUNS if history.latest else 0
+    for place in sorted(present.keys() & history.stages.keys()):
+        past = history.stages[place]
+        for name in (name for name in past.tests if name not in present[place]):
+            last_good = past.failing_since(name).last_good
+            if (last_good and last_good > oldest) if passed_only else past.tests[name].outcomes != "s":
+                yield place, name

@@ -1,0 +1,143 @@
+"""The checks that change no verdict: how far it can be trusted, and what to set differently."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from rocm_ci.journal.model import Note, Results, TestResult
+from rocm_ci.journal.records import IMPORTED, Attempt, Execution
+from rocm_ci.text import one_line
+from rocm_ci.verdict.changes import compared_with, differences, knows
+from rocm_ci.verdict.facts import Facts, RunWarning
+from rocm_ci.verdict.policy import Disposition
+from rocm_ci.words import count, duration
+
+REPEATED_CONTENTION = 2
+DEAR_RESTART_SHARE = 0.1
+DEAR_RESTART_SECONDS = 3.0
+_SKIP_REASONS = 3
+_TESTS_NAMED = 5
+
+
+def recorded_notes(facts: Facts) -> list[Note]:
+    return facts.results.notes
+
+
+def circumstances(facts: Facts) -> Iterator[RunWarning]:
+    """What each job was, if not a whole run on real GPUs that must pass."""
+    for job in facts.results.jobs:
+        for execution in job.executions if job.id.stages else ():
+            warnings = {
+                f"Partial result, not a gate's verdict: {execution.partial}": execution.partial,
+                "Simulated host: no real GPU ran these tests.": execution.simulated,
+                "No GPU was found, so the tests ran on CPU slots.": used_cpu_slots(facts.results, execution),
+                "Allowed to fail.": execution.allow_failure,
+                **{f"The stage {stage} is allowed to fail.": True for stage in execution.may_fail},
+            }
+            yield from (RunWarning(message, job.id.mode) for message, holds in warnings.items() if holds)
+        yield from (RunWarning(message, job.id.mode, job) for message in job.warnings)
+
+
+def used_cpu_slots(results: Results, execution: Execution) -> bool:
+    wanted_gpus = bool(execution.plan and any(stage.gpus for stage in execution.plan.stages))
+    return wanted_gpus and execution.arch is None and bool(results.stages[execution.token])
+
+
+def failures_let_pass(facts: Facts) -> Iterator[RunWarning]:
+    """What rules and `fail-on: new` let pass, beyond a rule's ordinary failures."""
+    groups: dict[tuple[Disposition, str], list[tuple[TestResult, Attempt]]] = defaultdict(list)
+    for test, disposition in facts.dispositions.items():
+        if disposition.is_accepted:
+            groups[disposition, test.mode] += ((test, attempt) for attempt in test.failed_attempts)
+    for (disposition, mode), failed in groups.items():
+        if disposition is Disposition.KNOWN_ISSUE:
+            yield from (RunWarning(message, mode) for message in _tolerated(failed))
+        # The programs whose failures all pass, and whose exit status may yet have had another reason.
+        jobs = {test.job for test, _ in failed if mode != IMPORTED}
+        programs = {stage.name for job in jobs for stage in job.stages if not stage.traits.lists}
+        unsure = (test.stage for test, one in failed if one.status != 0 and not test.hides_tests(one))
+        for stage in dict.fromkeys(filter(programs.__contains__, unsure)):
+            why = f"{disposition.value} failures may explain it, or hide another fault."
+            yield RunWarning(f"The exit status in stage {stage} is unaccounted for: {why}", mode)
+    if old := list(facts.dispositions.values()).count(Disposition.OLD):
+        yield RunWarning(f"Only new failures fail the check, so it passes over {count(old, 'old failure')}.")
+
+
+def _tolerated(failed: list[tuple[TestResult, Attempt]]) -> Iterator[str]:
+    for outcome, what in (("crashed", "A crash"), ("timeout", "A hang")):
+        if ids := [test.id for test, attempt in failed if attempt.outcome == outcome]:
+            yield f"{what} was tolerated in {_some(ids)}."
+    if ids := [test.id for test, attempt in failed if test.hides_tests(attempt)]:
+        yield f"Some or all of the tests of {_some(ids)} were not run, which a rule tolerates."
+
+
+def _some(ids: list[str]) -> str:
+    distinct = [one_line(name, 120) for name in dict.fromkeys(ids)]
+    more = len(distinct) - _TESTS_NAMED
+    return ", ".join(distinct[:_TESTS_NAMED]) + f" and {more:,} more" * (more > 0)
+
+
+def other_changes(facts: Facts) -> Iterator[RunWarning]:
+    """A new failure may be the image's or a package's."""
+    if (changes := facts.changes) and changes.new:
+        runs = ((one.history.latest, job.id.mode) for job, one in changes.earlier.items())
+        if changed := dict.fromkeys(one for run, mode in runs for one in differences(run, facts.run, mode)):
+            yield RunWarning(f"Besides the code, this changed since {changes.source}: {'; '.join(changed)}.")
+
+
+def no_history(facts: Facts) -> Iterator[Note]:
+    message = "There is no history (--history) to compare with, so every failure is new and no skip is."
+    needy = [job for job, policy in facts.policies.items() if policy.needs_history]
+    known = {job.id.mode for job in needy if knows(compared_with(job), job)}
+    lacking = {job.id.mode: job for job in needy if job.id.mode not in known}
+    yield from (Note(message, job) for job in lacking.values()) if known else [Note(message)] * bool(lacking)
+
+
+def empty_multi_gpu_stages(facts: Facts) -> Iterator[Note]:
+    results = facts.results
+    stages = {
+        (job.id.mode, stage.name): job
+        for job in results.jobs
+        for stage in job.stages
+        if stage.multi_gpu_default and stage.ended and stage.whole
+    }
+    selected = {(test.mode, test.stage) for test in results.tests} if stages else ()
+    for (mode, stage), job in stages.items():
+        if (mode, stage) not in selected:
+            skipped = (test for test in results.tests if test.outcome == "skipped" and test.mode == mode)
+            reasons = Counter(test.attempts[-1].message or "no reason given" for test in skipped)
+            commonest = reasons.most_common(_SKIP_REASONS)
+            listed = "; ".join(f'"{one_line(reason, 120)}" ({times:,})' for reason, times in commonest)
+            shard = " in this shard" if job.id.shard and len(results.executions) == 1 else ""
+            yield Note(
+                f"The multi-GPU stage selected no tests{shard}: none is marked `multiaccelerator`. "
+                "An unmarked test sees one GPU, and skips if it needs more. "
+                + (f"The commonest skip reasons: {listed}." if listed else "No test was skipped."),
+                job,
+                stage,
+            )
+
+
+def too_many_workers(facts: Facts) -> Iterator[Note]:
+    contended = (test for test in facts.results.tests if test.finding and test.finding.kind == "contention")
+    for stage, times in Counter(test.stage for test in contended).items():
+        if times >= REPEATED_CONTENTION:
+            yield Note(
+                f"{count(times, 'test')} of the stage `{stage}` passed only when alone on a card. "
+                "Use a lower density: lower `workers-per-card`, or give fewer `--workers`.",
+                stage=stage,
+            )
+
+
+def slow_restarts(facts: Facts) -> Iterator[Note]:
+    restarts, whole = defaultdict[str, float](float), defaultdict[str, float](float)
+    for stage in (stage for job in facts.results.jobs for stage in job.stages):
+        if (time := stage.gpu_time) and not time.lazy:
+            restarts[stage.name] += time.restarts
+            whole[stage.name] += sum(time.seconds.values())
+    for name, seconds in restarts.items():
+        if seconds >= max(DEAR_RESTART_SECONDS, DEAR_RESTART_SHARE * whole[name]):
+            yield Note(
+                f"Restarting workers took {duration(seconds)} in the stage `{name}`. "
+                "With `lazy: true` (or `--lazy`), a new worker imports only the files that it runs.",
+                stage=name,
+            )
