@@ -102,7 +102,7 @@ def test_passing_cases_that_never_used_their_gpu_are_red(project, monkeypatch, c
     monkeypatch.chdir(project.path)
     for name, value in FOUR_GPUS.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("rocm_ci.gpus.driver.KfdWatch.opened", lambda _: False)  # As on a real host.
+    monkeypatch.setattr("rocm_ci.gpus.sysroot.KfdWatch.opened", lambda _: False)  # As on a real host.
     assert main(["run", "--python", sys.executable]) == 1
     assert "no process opened /dev/kfd" in capsys.readouterr().out
 

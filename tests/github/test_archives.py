@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from rocm_ci.errors import FatalError, UsageError
-from rocm_ci.github import archives
+from rocm_ci.github import api as archives
 from support.fake_github import REPOSITORY, TOKEN, Answer, zipped
 
 
@@ -72,7 +72,7 @@ def test_a_huge_member_is_refused_within_little_memory(artifact):
                 member.write(bytes(2**20))
     artifact(buffer.getvalue())
     script = f"""
-from rocm_ci.github import api, archives
+from rocm_ci.github import api, api as archives
 archives.read_members(api.Api({REPOSITORY!r}, {TOKEN!r}), archives.Artifact(0, "a", False), "a")
 """
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from rocm_ci.errors import UnsoundError
-from rocm_ci.gpus import driver
+from rocm_ci.gpus import sysroot
 from rocm_ci.gpus.leases import plan_leases
 from rocm_ci.gpus.sysroot import Folder
 from rocm_ci.gpus.topology import discover
@@ -19,7 +19,7 @@ from support.hosts import write_host
 @pytest.fixture
 def host_that(tmp_path, monkeypatch):
     def discovered(on_open):
-        monkeypatch.setattr(Folder, "try_device", lambda _, path: path == driver.DEVICE and on_open())
+        monkeypatch.setattr(Folder, "try_device", lambda _, path: path == sysroot.DEVICE and on_open())
         return discover({"ROCM_CI_SYSROOT": str(write_host("4xmi300x", tmp_path / "host"))})
 
     return discovered
@@ -36,7 +36,7 @@ def test_discovery_waits_for_a_reset_to_end(host_that):
 
 @pytest.mark.parametrize("on_open", [refuse, lambda: time.sleep(600)])
 def test_a_driver_that_stays_locked_is_no_host_without_gpus(host_that, monkeypatch, on_open):
-    monkeypatch.setattr(driver, "RESET_SECONDS", 0.1)
+    monkeypatch.setattr(sysroot, "RESET_SECONDS", 0.1)
     host = host_that(on_open)
     with pytest.raises(UnsoundError, match="stayed locked") as refusal:
         plan_leases(host, Stage("unit"), (), require_gpus=False)
@@ -46,10 +46,10 @@ def test_a_driver_that_stays_locked_is_no_host_without_gpus(host_that, monkeypat
 
 def test_the_watch_sees_a_short_lived_process_open_kfd(tmp_path):
     kfd = write_host("4xmi300x", tmp_path) / "dev/kfd"
-    with closing(driver.KfdWatch(Folder(tmp_path))) as watch:
+    with closing(sysroot.KfdWatch(Folder(tmp_path))) as watch:
         subprocess.run(["test", "-e", kfd], check=True)
         assert watch.opened() is False
         subprocess.run(["cat", kfd], check=True)
         assert (watch.opened(), watch.opened()) == (True, False)
     kfd.unlink()
-    assert driver.KfdWatch(Folder(tmp_path)).opened() is None
+    assert sysroot.KfdWatch(Folder(tmp_path)).opened() is None

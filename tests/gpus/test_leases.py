@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus.leases import Lease, escape, lease_environment, plan_leases
 from rocm_ci.gpus.load import Share
-from rocm_ci.gpus.topology import Gpu, Host, discover
-from rocm_ci.gpus.visibility import visible
+from rocm_ci.gpus.topology import Gpu, Host, discover, visible
 from rocm_ci.plan import Stage
 from rocm_ci.terms import CUDA, HIP, ROCR
 from support.hosts import write_host

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rocm_ci.environments.environment import Environment
+from rocm_ci.environments.prepare import Environment
 from rocm_ci.frameworks.registry import run_in_order
 from rocm_ci.gpus.leases import plan_leases
 from rocm_ci.gpus.topology import discover

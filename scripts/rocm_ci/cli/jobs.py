@@ -16,7 +16,7 @@ from rocm_ci.cli.flags import (
     inputs_from,
     verdict_settings,
 )
-from rocm_ci.environments.secrets import scrubber
+from rocm_ci.environments.prepare import scrubber
 from rocm_ci.errors import ExitCode, UsageError
 from rocm_ci.github.checkout import base_branch, repository_url
 from rocm_ci.github.log import choose_display, in_actions

@@ -20,7 +20,7 @@ COMMANDS = {
     "triage": ("cli.results", "sort failures into causes"),
     "devices": ("cli.plan", "show the GPUs that this process may use"),
     "plan": ("cli.plan", "check the config and print the job matrix"),
-    "init": ("cli.init", "write a caller and a starting config for this project"),
+    "init": ("cli.plan", "write a caller and a starting config for this project"),
     "build": ("cli.jobs", "build a mode's wheels, for test jobs to share"),
     "github": ("github.steps", "the steps that the GitHub actions call"),
 }

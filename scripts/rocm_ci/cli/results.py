@@ -9,7 +9,7 @@ from typing import Any
 
 from rocm_ci.cli.flags import DEFAULT_OUT, add_option, add_verdict_flags, verdict_settings
 from rocm_ci.config.rules import load_rules
-from rocm_ci.environments.secrets import scrubber
+from rocm_ci.environments.prepare import scrubber
 from rocm_ci.errors import ExitCode, UnsoundError
 from rocm_ci.github.log import choose_display
 from rocm_ci.jobs import explain as jobs

@@ -1,24 +1,52 @@
-"""Takes a job from a checkout to an installed project: Python, secrets, setup, build and install."""
+"""Takes a job from a checkout to the environment of its tests: secrets, Python, setup, build and install."""
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from rocm_ci.environments import caches, interpreters, packages, secrets, wheels
-from rocm_ci.environments.environment import Environment
+from rocm_ci.environments import caches, interpreters, wheels
+from rocm_ci.environments.caches import Caches
 from rocm_ci.environments.interpreters import create_aliases, make_venv
 from rocm_ci.environments.outputs import Outputs
-from rocm_ci.environments.sanitizer import find_sanitizer
+from rocm_ci.environments.sanitizer import TIME_FACTOR, Sanitizer, find_sanitizer
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 from rocm_ci.journal.records import Versions
 from rocm_ci.journal.writer import Journal
 from rocm_ci.plan import JobPlan
 from rocm_ci.processes.commands import bash
-from rocm_ci.processes.leftovers import Leftovers
+from rocm_ci.processes.process import Leftovers
 from rocm_ci.settings.values import expand, path_with
+from rocm_ci.text import Scrubber
+
+
+@dataclass
+class Environment:
+    python: str  # Empty in a job that has only Bazel stages.
+    env: dict[str, str]  # The whole environment, without the secret slots and before `configured`.
+    configured: dict[str, str]  # The config's `env`, not yet expanded, less what `setup` overwrote.
+    sanitizer: Sanitizer | None = None  # None in a job that has only Bazel stages, too.
+    sanitized: bool = False
+    exported: set[str] = field(default_factory=set)  # The variables that `setup` set.
+    caches: Caches | None = None  # None where there is no mode, or only Bazel.
+
+    @property
+    def time_factor(self) -> float:
+        return TIME_FACTOR if self.sanitized else 1.0
+
+    def test_env(self, reports: Path, env: Mapping[str, str]) -> dict[str, str]:
+        """What test processes get, on top of `env`. Sanitizer reports go under `reports`."""
+        return self.cache_env(env) | (
+            self.sanitizer.test_env(reports, self.python, env) if self.sanitizer else {}
+        )
+
+    def cache_env(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Goes on top of `env`, last of all, since `setup` and the config may move a cache."""
+        return self.caches.variables(env) if self.caches else {}
+
 
 _SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
 
@@ -53,7 +81,7 @@ def build_wheels(plan: JobPlan, journal: Journal, shell: Shell, scratch: Path) -
 def _preparation(plan: JobPlan, journal: Journal, shell: Shell, scratch: Path) -> Iterator["_Preparation"]:
     job = _Preparation(plan, journal, shell, scratch.absolute() / "environment")
     try:
-        secrets.deliver(plan, job.environment.env, job.leftovers, journal)
+        _deliver_secrets(plan, job.environment.env, job.leftovers, journal)
         yield job
     finally:
         job.leftovers.remove()
@@ -149,12 +177,14 @@ class _Preparation:
         env = self._env()
         env |= expand(stage.env if stage else {}, env)
         with self._section("Versions"):
-            version, found, has_pytest = packages.read_versions(self.environment.python, env, self._shell)
+            version, found, has_pytest = interpreters.read_versions(self.environment.python, env, self._shell)
             self._journal.write(Versions({"Python": version, **{name: str(found[name]) for name in found}}))
             lines = (f"{name} {found[name]}" for name in sorted(found))
             self._shell.display.say("\n".join([f"Python {version}", *lines]))
         if stage and not has_pytest:
-            error = packages.no_pytest(self._plan.interpreter or f"mode {self._plan.mode} (Python {version})")
+            error = interpreters.no_pytest(
+                self._plan.interpreter or f"mode {self._plan.mode} (Python {version})"
+            )
             raise UnsoundError(" ".join([str(error), *self._for_other_versions({"pytest"})]))
 
     @contextmanager
@@ -166,8 +196,8 @@ class _Preparation:
             python = self.environment.python
             if not python or self._shell.stop.reason:
                 raise
-            cures = self._for_other_versions(packages.named_in(error.log))
-            cures += packages.hidden_by_isolation(error.log, python, self._env(), self._shell)
+            cures = self._for_other_versions(interpreters.named_in(error.log))
+            cures += interpreters.hidden_by_isolation(error.log, python, self._env(), self._shell)
             if not cures:
                 raise
             raise UnsoundError(
@@ -176,12 +206,12 @@ class _Preparation:
 
     def explain_failed_imports(self) -> None:
         if self.environment.python and not self._shell.stop.reason:
-            names = packages.named_in_results(self._journal.folder, self._journal.execution.token)
+            names = interpreters.named_in_results(self._journal.folder, self._journal.execution.token)
             for cure in self._for_other_versions(names):
                 self._journal.note(f"Tests of mode {self._plan.mode} could not import a package. {cure}")
 
     def _for_other_versions(self, names: set[str]) -> list[str]:
-        return packages.for_other_versions(names, self.environment.python, self._env(), self._shell)
+        return interpreters.for_other_versions(names, self.environment.python, self._env(), self._shell)
 
     def _configured_env(self) -> dict[str, str]:
         return self.environment.env | expand(self.environment.configured, self.environment.env)
@@ -260,3 +290,53 @@ class _Preparation:
     def _misfit(self, choice: wheels.Choice) -> str:
         version = self.environment.env["ROCM_CI_PYTHON_VERSION"]
         return f"{choice.misfits[0].name} does not fit Python {version} on this runner"
+
+
+SLOT_PREFIX = "ROCM_CI_SECRET_"
+
+
+def _slots(environ: Mapping[str, str]) -> list[str]:
+    """The variables that carry secrets, whether or not the config maps them."""
+    return [name for name in environ if name.startswith(SLOT_PREFIX)]
+
+
+def scrubber() -> Scrubber:
+    """Hides the secrets that this process was given."""
+    return Scrubber(os.environ[slot] for slot in _slots(os.environ))
+
+
+def _deliver_secrets(plan: JobPlan, env: dict[str, str], leftovers: Leftovers, journal: Journal) -> None:
+    """Moves secrets from their slots in `env` to their variables and files. An absent one sets neither."""
+    values = {slot: env.pop(slot) for slot in _slots(env)}
+    absent = []
+    for secret in plan.secrets:
+        value = values.get(secret.slot)
+        if not value:
+            absent.append(secret.file or secret.env or secret.slot)
+            continue
+        if secret.file:
+            path = journal.execution.directory / Path(secret.file).expanduser()
+            _write_secret(path, os.fsencode(value), leftovers)
+            value = str(path)
+        if secret.env:
+            env[secret.env] = value
+    if absent:
+        journal.note(f"No secret was given for {', '.join(absent)}. A fork's pull request gets none.")
+
+
+def _write_secret(path: Path, value: bytes, leftovers: Leftovers) -> None:
+    try:
+        if path.is_file() and not path.is_symlink() and path.read_bytes() == value:
+            path.unlink()  # Ours, from a job whose whole container was killed.
+        for folder in reversed([parent for parent in path.parents if not parent.exists()]):
+            folder.mkdir()
+            leftovers.add_if_empty(folder)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        leftovers.add(path)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(value)
+    except OSError as error:
+        raise UnsoundError(
+            f"cannot write a secret to {path}: {error.strerror}. "
+            "Under `secrets`, name a file that does not exist yet, in a folder that can be written."
+        ) from error

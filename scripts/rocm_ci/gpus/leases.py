@@ -5,8 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from rocm_ci.errors import UnsoundError
-from rocm_ci.gpus.topology import Gpu, Host
-from rocm_ci.gpus.visibility import hip_variable
+from rocm_ci.gpus.topology import Gpu, Host, hip_variable
 from rocm_ci.plan import Stage
 from rocm_ci.terms import HIP, ROCR, VISIBILITY
 from rocm_ci.words import count

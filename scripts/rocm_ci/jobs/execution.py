@@ -9,16 +9,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rocm_ci.display import Display
-from rocm_ci.environments.environment import Environment
 from rocm_ci.environments.outputs import keep_artifacts
-from rocm_ci.environments.prepare import prepare
+from rocm_ci.environments.prepare import Environment, prepare
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import CutShortError, UnsoundError
 from rocm_ci.frameworks.registry import run_stage
 from rocm_ci.git import ask_git, checkout_of
 from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
-from rocm_ci.gpus.driver import KfdWatch
 from rocm_ci.gpus.leases import plan_leases, shortage
+from rocm_ci.gpus.sysroot import KfdWatch
 from rocm_ci.gpus.topology import Host
 from rocm_ci.jobs.live_rules import Decoders, LiveRules
 from rocm_ci.journal.history import History, StageHistory
@@ -29,7 +28,7 @@ from rocm_ci.journal.records import Execution, Instrumented, StageAbandoned, Sta
 from rocm_ci.journal.writer import Journal, new_token
 from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.processes.commands import Stop, run_command
-from rocm_ci.processes.leftovers import scratch_folder
+from rocm_ci.processes.process import scratch_folder
 from rocm_ci.report.reproduce import reproduce_command
 from rocm_ci.runner.context import JobFacts, Rules, StageContext
 from rocm_ci.runner.health import healthy_leases

@@ -12,8 +12,7 @@ from typing import Literal
 
 from rocm_ci.causes.fingerprint import normalise
 from rocm_ci.display import Display
-from rocm_ci.environments.prepare import prepare
-from rocm_ci.environments.secrets import scrubber
+from rocm_ci.environments.prepare import prepare, scrubber
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 from rocm_ci.frameworks.registry import run_in_order
@@ -26,7 +25,7 @@ from rocm_ci.journal.records import FAILURES, Attempt, StageStart, TestKey
 from rocm_ci.journal.writer import Journal
 from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.processes.commands import Stop
-from rocm_ci.processes.leftovers import scratch_folder
+from rocm_ci.processes.process import scratch_folder
 from rocm_ci.report.live import PlainDisplay
 from rocm_ci.runner.context import JobFacts, StageContext
 from rocm_ci.signatures import match

@@ -11,8 +11,7 @@ from rocm_ci.config.rules import load_rules
 from rocm_ci.display import Display
 from rocm_ci.environments import wheels
 from rocm_ci.environments.outputs import keep_artifacts
-from rocm_ci.environments.prepare import build_wheels
-from rocm_ci.environments.secrets import scrubber
+from rocm_ci.environments.prepare import build_wheels, scrubber
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.git import changed_files, checkout_of

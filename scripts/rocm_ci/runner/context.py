@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Protocol
 
 from rocm_ci.display import Display
-from rocm_ci.environments.environment import Environment
+from rocm_ci.environments.prepare import Environment
 from rocm_ci.errors import CutShortError
-from rocm_ci.gpus.driver import KfdWatch
 from rocm_ci.gpus.leases import Lease, lease_environment
+from rocm_ci.gpus.sysroot import KfdWatch
 from rocm_ci.gpus.topology import Host
 from rocm_ci.journal.history import History
 from rocm_ci.journal.model import Remaining

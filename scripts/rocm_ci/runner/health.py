@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from rocm_ci.gpus.describe import card_evidence
-from rocm_ci.gpus.driver import is_locked, wait_for_driver
 from rocm_ci.gpus.leases import Lease, plan_leases
+from rocm_ci.gpus.sysroot import is_locked, wait_for_driver
 from rocm_ci.processes.commands import Completed, bash, run_command
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.resets import reset_card

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rocm_ci.environments.sanitizer import summary, take_reports
 from rocm_ci.errors import CutShortError
-from rocm_ci.gpus.driver import wait_for_driver
+from rocm_ci.gpus.sysroot import wait_for_driver
 from rocm_ci.journal.records import FAILURES, Attempt, TestKey
 from rocm_ci.plan import DEFAULT_TIMEOUT
 from rocm_ci.processes.commands import TICK, Completed, end_all

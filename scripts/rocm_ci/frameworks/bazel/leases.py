@@ -16,7 +16,7 @@ from rocm_ci.errors import UnsoundError
 from rocm_ci.frameworks.bazel import pin
 from rocm_ci.gpus.leases import SHARING, Lease, lease_environment
 from rocm_ci.plan import Stage
-from rocm_ci.processes.leftovers import Leftovers
+from rocm_ci.processes.process import Leftovers
 from rocm_ci.runner.context import StageContext
 from rocm_ci.terms import HIP, ROCR, VISIBILITY
 from rocm_ci.text import read_log

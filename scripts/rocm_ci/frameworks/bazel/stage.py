@@ -16,7 +16,7 @@ from rocm_ci.gpus.leases import lease_environment
 from rocm_ci.journal.names import plain_label
 from rocm_ci.journal.records import GpuTime, Instrumented, ListedTest, Severity
 from rocm_ci.processes.commands import Completed, run_command
-from rocm_ci.processes.leftovers import Leftovers
+from rocm_ci.processes.process import Leftovers
 from rocm_ci.runner.context import KEEP_ABORTING, StageContext
 from rocm_ci.runner.selection import skips
 from rocm_ci.text import one_line

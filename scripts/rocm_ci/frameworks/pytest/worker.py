@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rocm_ci.environments.packages import no_pytest
+from rocm_ci.environments.interpreters import no_pytest
 from rocm_ci.errors import UnsoundError
 from rocm_ci.frameworks.pytest.connection import Connection
 from rocm_ci.frameworks.pytest.controller import Controller
@@ -21,7 +21,7 @@ from rocm_ci.frameworks.pytest.sampling import Sampling
 from rocm_ci.frameworks.pytest.spares import Spare
 from rocm_ci.frameworks.pytest.suite import Suite
 from rocm_ci.gpus.leases import escape
-from rocm_ci.gpus.visibility import hip_variable
+from rocm_ci.gpus.topology import hip_variable
 from rocm_ci.journal.records import Attempt, CoverageDue, FlakyIsRed, SharedFixture, TestKey, UsedGpu
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Ending, Event, Halt, Ready, State, Worker, attempt_of

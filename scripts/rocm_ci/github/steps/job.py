@@ -6,12 +6,12 @@ from tempfile import TemporaryDirectory
 
 from rocm_ci.causes.evidence import stored_text
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
-from rocm_ci.environments.secrets import scrubber
+from rocm_ci.environments.prepare import scrubber
 from rocm_ci.errors import ExitCode, FatalError, UnsoundError
 from rocm_ci.github import artifacts, checkout, entries
-from rocm_ci.github.cache import cache_key_to_save
+from rocm_ci.github.artifacts import RECORD_FILE, RunRecord
+from rocm_ci.github.entries import cache_key_to_save
 from rocm_ci.github.log import annotate, choose_display
-from rocm_ci.github.record import RECORD_FILE, RunRecord
 from rocm_ci.github.step import CallInputs, Step, set_outputs
 from rocm_ci.jobs import run as jobs
 from rocm_ci.jobs.conclude import conclude

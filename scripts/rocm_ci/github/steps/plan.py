@@ -1,20 +1,20 @@
-"""The plan job's two steps: choosing the commit and, once that is checked out, the jobs."""
+"""The plan job's two steps: choosing the commit, which for `rerun-of` is an earlier run's, and the jobs."""
 
 import os
+import re
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.errors import UnsoundError, UsageError
-from rocm_ci.github import artifacts, checkout, earlier, entries
-from rocm_ci.github.api import Api
-from rocm_ci.github.earlier import EarlierRun
+from rocm_ci.github import artifacts, checkout, entries
+from rocm_ci.github.api import Api, ApiError, list_artifacts, unpack
+from rocm_ci.github.artifacts import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject, Wave
 from rocm_ci.github.log import annotate, inert
 from rocm_ci.github.posting import Poster
-from rocm_ci.github.record import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject, Wave
-from rocm_ci.github.step import CallInputs, Step, set_outputs
+from rocm_ci.github.step import PRIVILEGED_EVENTS, CallInputs, Step, dig, set_outputs
 from rocm_ci.journal.merge import merge
 from rocm_ci.plan import JobId, artifact_prefix
 from rocm_ci.verdict.judge import judge
@@ -23,6 +23,23 @@ from rocm_ci.verdict.remaining import remaining
 from rocm_ci.words import count
 
 _DEFINE_THE_CHECK = ("env", "image", "build", "install", "require-gpus", "working-directory")
+RERUN_INSTEAD = 'Use "Re-run failed jobs" on that run: it also runs only what is not green.'
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    id: int
+    record: RunRecord
+    results: Path  # Its merged result folder.
+    inbox: Path  # Its plan's artifact and its wheels, laid out as its own jobs saw them.
+
+    @classmethod
+    def downloaded(cls, step: Step, run_id: int) -> "EarlierRun | None":
+        folder = step.home / "earlier"
+        if not folder.exists():
+            return None
+        record = RunRecord.parse((folder / "results" / RECORD_FILE).read_bytes())
+        return cls(run_id, record, folder / "results", folder / "inbox")
 
 
 def resolve(step: Step) -> None:
@@ -93,8 +110,8 @@ def _earlier_run(step: Step, api: Api, settings: CallInputs) -> EarlierRun | Non
     step.refuse_privileged_events()
     if not settings.get("rerun-of"):
         return None
-    run_id = earlier.run_id_in(settings.get("rerun-of"))
-    return EarlierRun.downloaded(step, run_id) or earlier.download(step, api, settings.name, run_id)
+    run_id = run_id_in(settings.get("rerun-of"))
+    return EarlierRun.downloaded(step, run_id) or _download_run(step, api, settings.name, run_id)
 
 
 def _narrows(step: Step, matrix: Matrix, settings: CallInputs) -> bool:
@@ -125,7 +142,7 @@ def _narrows_rerun(matrix: Matrix, settings: CallInputs, before: RunRecord) -> b
         raise UsageError(
             f"The image or settings of {min(job.title for job, _ in changed)} are not those of the run "
             "that rerun-of names, so the two would not make one verdict. Give the dispatch the same inputs, "
-            f"or start a new run. Or else: {earlier.RERUN_INSTEAD}"
+            f"or start a new run. Or else: {RERUN_INSTEAD}"
         )
     return now != then or before.narrowed or matrix.narrowed
 
@@ -190,7 +207,7 @@ def _matrices(
     for build in maker.matrix.builds:
         if not any(job.build == build.key for job, _ in started):
             continue
-        folder = earlier.download_wheels(api, before, build.key) if before else None
+        folder = download_wheels(api, before, build.key) if before else None
         if folder and artifacts.wheels_in(folder):
             carried.mkdir(exist_ok=True)
             shutil.move(folder, carried / folder.name)
@@ -202,3 +219,84 @@ def _matrices(
     for job, wave in started:
         outputs[wave].append(maker.of_job(job, stems.get(job.build)))
     return outputs
+
+
+def run_id_in(text: str) -> int:
+    """The id of a run, from its number or its address."""
+    found = re.fullmatch(r"(?:https?://\S+/actions/runs/)?([0-9]{1,19})(?:[/?#]\S*)?", text)
+    if not found:
+        raise UsageError(f"rerun-of is {text!r}. Give the number after /actions/runs/ in the run's address.")
+    return int(found[1])
+
+
+def _download_run(step: Step, api: Api, name: str, run_id: int) -> EarlierRun:
+    if step.event_name != "workflow_dispatch":
+        raise UsageError(
+            f"rerun-of is for `workflow_dispatch`, and this is `{step.event_name}`. Leave it empty."
+        )
+    run = _own_run(api, run_id, step.repository)
+    if run["status"] != "completed":
+        raise UsageError(f"Run {run_id} has not finished. Wait for it, or cancel it.")
+    listed = list_artifacts(api, run_id)
+    report = artifacts.newest(listed, artifacts.report_stem(name))
+    if report is None:
+        raise UsageError(
+            f"Run {run_id} has no report of `{name}`: its artifacts have expired or were deleted, "
+            "or it made no such call. Start a new run."
+        )
+    results = step.home / "earlier/results"
+    unpack(api, listed[report], results)
+    earlier = (results / RECORD_FILE).is_file() and EarlierRun.downloaded(step, run_id)
+    if not earlier:
+        raise UsageError(f"Run {run_id} failed before it had a plan, so it tested nothing. Start a new run.")
+    subject = earlier.record.subject
+    origin = run
+    if run["event"] == "workflow_dispatch" and subject.origin != run_id:  # It was a rerun itself.
+        origin = _own_run(api, subject.origin, step.repository)
+    _check_subject(api, subject, origin)
+    # A shard that runs afresh must split the tests by the history that its siblings had.
+    if handover := listed.get(f"{artifacts.plan_stem(name)}{earlier.record.attempt}"):
+        unpack(api, handover, earlier.inbox)
+    return earlier
+
+
+def download_wheels(api: Api, earlier: EarlierRun, key: str) -> Path | None:
+    """The folder of one wheel-building job, which that run made or was itself handed."""
+    name, since = earlier.record.name, earlier.record.attempt
+    stem = artifacts.wheels_stem(name, key)
+    if not artifacts.newest_folder(earlier.inbox, stem):
+        listed = list_artifacts(api, earlier.id)
+        carried = artifacts.carried_wheels_stem(name)
+        if found := artifacts.newest(listed, stem, since) or artifacts.newest(listed, carried, since):
+            unpack(api, listed[found], earlier.inbox)
+    return artifacts.newest_folder(earlier.inbox, stem)
+
+
+def _own_run(api: Api, run_id: int, repository: str) -> Any:
+    try:
+        run = api.get(f"actions/runs/{run_id}")
+    except ApiError as error:
+        if not error.denied:
+            raise
+        raise UsageError(
+            f"Run {run_id} cannot be read. Check its number, and grant the calling job `actions: read`."
+        ) from error
+    source = dig(run, "head_repository", "full_name") or ""
+    if source.lower() != repository.lower() or run["event"] in PRIVILEGED_EVENTS:
+        raise UsageError(
+            f"Run {run_id} is a fork's, and a dispatch would hand its code your secrets. {RERUN_INSTEAD}"
+        )
+    return run
+
+
+def _check_subject(api: Api, subject: Subject, run: Any) -> None:
+    """Checks the recorded commit with GitHub, since that run's tests could have rewritten its artifact."""
+    sound = subject.origin == run["id"] and subject.head == run["head_sha"]
+    if sound and subject.commit != subject.head:
+        parents = [parent["sha"] for parent in api.get(f"git/commits/{subject.commit}")["parents"]]
+        sound = run["event"].startswith("pull_request") and len(parents) == 2 and subject.head in parents
+    if not sound:
+        raise UsageError(
+            f"Run {run['id']} is said to have tested {subject.commit}, which is neither its head "
+            f"{run['head_sha']} nor a merge of that head. Start a new run."
+        )

@@ -11,11 +11,11 @@ from typing import Any
 from urllib.parse import urlencode
 
 from rocm_ci.errors import FatalError, UsageError
-from rocm_ci.github import archives, artifacts
-from rocm_ci.github.api import Api
+from rocm_ci.github import artifacts
+from rocm_ci.github.api import Api, list_artifacts, read_members
+from rocm_ci.github.artifacts import RECORD_FILE, RunRecord
 from rocm_ci.github.log import annotate
 from rocm_ci.github.posting import Poster, State, optional
-from rocm_ci.github.record import RECORD_FILE, RunRecord
 from rocm_ci.github.step import CallInputs, RunAttempt, Step, dig
 from rocm_ci.text import one_line, printable
 
@@ -84,10 +84,10 @@ def _withdraw(step: Step, api: Api, name: str, run: Any, skipped: set[int]) -> N
 
 
 def _post_verdict(poster: Poster, run: Any) -> None:
-    listed = archives.list_artifacts(poster.api, run["id"])
+    listed = list_artifacts(poster.api, run["id"])
     report = artifacts.newest(listed, artifacts.report_stem(poster.name))
     try:
-        files = archives.read_members(poster.api, listed[report], WORDS_FILE, RECORD_FILE) if report else {}
+        files = read_members(poster.api, listed[report], WORDS_FILE, RECORD_FILE) if report else {}
     except FatalError as error:
         annotate("warning", f"The comment lacks the causes. {error}")
         files = {}

@@ -14,9 +14,9 @@ from pathlib import Path, PurePosixPath
 from rocm_ci.errors import ExitCode, UnsoundError
 from rocm_ci.github import artifacts
 from rocm_ci.github.api import Api
+from rocm_ci.github.artifacts import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject
 from rocm_ci.github.log import annotate, choose_display
 from rocm_ci.github.posting import COMMENT_TEXT_LIMIT, Poster, State
-from rocm_ci.github.record import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject
 from rocm_ci.github.step import PRIVILEGED_EVENTS, CallInputs, Step, add_to_summary, set_outputs
 from rocm_ci.github.steps.publish import WORDS_FILE
 from rocm_ci.jobs.conclude import conclude
