@@ -7,8 +7,7 @@ import math
 import random
 
 from rocm_ci.scheduling.cases import Case, shard_of, weigh
-from rocm_ci.scheduling.ledger import Policy
-from rocm_ci.scheduling.retries import AttemptFacts
+from rocm_ci.scheduling.messages import AttemptSummary, Policy
 from rocm_ci.scheduling.time_limits import LimitSettings
 from simulation import Simulation
 
@@ -40,9 +39,9 @@ def jax_shaped(history, seed=1):
 
 
 def simulate(cases, seconds, workers, crashes=(), hangs=(), limits=None):
-    def behave(trial, slot):
-        outcome = "timeout" if trial.case in hangs else "crashed" if trial.case in crashes else "passed"
-        return AttemptFacts(outcome, seconds[trial.case], spoiled=outcome != "passed")
+    def behave(planned, slot):
+        outcome = "timeout" if planned.case in hangs else "crashed" if planned.case in crashes else "passed"
+        return AttemptSummary(outcome, seconds[planned.case], breaks_process=outcome != "passed")
 
     leases = [frozenset({str(card)}) for card in range(workers)]
     return Simulation(leases, cases, behave, Policy(limits or LimitSettings()), START_SECONDS).run()

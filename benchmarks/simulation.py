@@ -5,18 +5,27 @@ import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from rocm_ci.scheduling.commands import Abandon, Drain, Finish, Probe, Run, Settle, Start, Withdraw
-from rocm_ci.scheduling.ledger import Policy
-from rocm_ci.scheduling.retries import AttemptFacts
+from rocm_ci.scheduling.messages import (
+    Abandon,
+    AttemptSummary,
+    Finish,
+    Policy,
+    Probe,
+    Run,
+    Settle,
+    Start,
+    TakeOutOfUse,
+    Withdraw,
+)
+from rocm_ci.scheduling.queue import SlotState
 from rocm_ci.scheduling.scheduler import Scheduler
-from rocm_ci.scheduling.slots import SlotState
 
 
 @dataclass
 class Simulation:
     leases: list  # The cards of each slot.
     cases: list
-    behave: object  # (trial, slot) -> its AttemptFacts. A "timeout" hangs until the scheduler's limit.
+    behave: object  # (planned, slot) -> its AttemptSummary. A "timeout" hangs until the scheduler's limit.
     policy: Policy = field(default_factory=Policy)
     start_seconds: float = 1.0
     starts: object = lambda slot: True  # Whether a worker gets as far as being ready.
@@ -29,12 +38,12 @@ class Simulation:
     def run(self):
         self.now = 0.0
         self.scheduler = Scheduler(self.leases, density=self.density)
-        self.attempts = defaultdict(list)  # By case: (trial, facts, slot).
+        self.attempts = defaultdict(list)  # By case: (planned, facts, slot).
         self.settled = Counter()
         self.drained = set()
         self.hang_seconds = 0.0
         self._events, self._order = [], itertools.count()
-        self._hanging = {}  # By slot: the trial, and when it began.
+        self._hanging = {}  # By slot: the planned, and when it began.
         self._generation, self._permits = Counter(), Counter()
         self._obey(self.scheduler.tick(0.0))
         while not self.scheduler.finished:
@@ -55,13 +64,15 @@ class Simulation:
             self._obey(self.scheduler.tick(self.now))
         if self.halt_at is not None and self.now >= self.halt_at and not self.scheduler.halted:
             self._obey(self.scheduler.halt(self.now))
-        for slot in [slot for slot in +self._permits if self.scheduler.outstays_lead(slot, self.now)]:
+        for slot in [slot for slot in +self._permits if self.scheduler.should_recall(slot, self.now)]:
             self.scheduler.recalled(slot, self._permits.pop(slot))
-        for slot, (trial, began) in list(self._hanging.items()):
-            if self.now - began >= self.scheduler.limit(trial.case).seconds:
+        for slot, (planned, began) in list(self._hanging.items()):
+            if self.now - began >= self.scheduler.limit(planned.case).seconds:
                 del self._hanging[slot]
                 self.hang_seconds += self.now - began
-                self._end_attempt(slot, trial, AttemptFacts("timeout", self.now - began, spoiled=True))
+                self._end_attempt(
+                    slot, planned, AttemptSummary("timeout", self.now - began, breaks_process=True)
+                )
 
     def _later(self, seconds, action):
         heapq.heappush(self._events, (self.now + seconds, next(self._order), action))
@@ -74,9 +85,9 @@ class Simulation:
                     self._later(
                         self.start_seconds, lambda s=slot, g=self._generation[slot]: self._started(s, g)
                     )
-                case Run(slot, trial, _, permits):
+                case Run(slot, planned, _, permits):
                     self._permits[slot] = permits
-                    self._begin(slot, trial)
+                    self._begin(slot, planned)
                 case Finish(slot) | Abandon(slot):
                     self._generation[slot] += 1
                     self._later(0.01, lambda s=slot: self._obey(self.scheduler.worker_ended(s, self.now)))
@@ -91,36 +102,36 @@ class Simulation:
                     self._later(
                         1, lambda c=card: self._obey(self.scheduler.probed(c, self.healthy(c), self.now))
                     )
-                case Drain(card):
+                case TakeOutOfUse(card):
                     self.drained.add(card)
 
     def _started(self, slot, generation):
         if generation != self._generation[slot]:
             return
         if not self.starts(slot):
-            self._obey(self.scheduler.worker_ended(slot, self.now, faulty=True))
+            self._obey(self.scheduler.worker_ended(slot, self.now, failed=True))
             return
         if self.scheduler.unsettled is None:
             self._obey(self.scheduler.collected(self.cases, self.policy, self.now))
         self._obey(self.scheduler.worker_ready(slot, self.now))
 
-    def _begin(self, slot, trial):
-        facts = self.behave(trial, slot)
+    def _begin(self, slot, planned):
+        facts = self.behave(planned, slot)
         if facts is None:  # The worker dies before it begins the test.
             self._permits[slot] = 0
-            self._later(0.01, lambda: self._obey(self.scheduler.worker_ended(slot, self.now, faulty=True)))
+            self._later(0.01, lambda: self._obey(self.scheduler.worker_ended(slot, self.now, failed=True)))
         elif facts.outcome == "timeout":
-            self._hanging[slot] = (trial, self.now)
+            self._hanging[slot] = (planned, self.now)
         else:
-            self._later(facts.seconds, lambda: self._end_attempt(slot, trial, facts))
+            self._later(facts.seconds, lambda: self._end_attempt(slot, planned, facts))
 
-    def _end_attempt(self, slot, trial, facts):
-        if trial.is_first:  # A skip, or a worker's lack of the test, gives way to a second opinion.
-            self.attempts[trial.case].clear()
-        if trial.kind != "control" and not facts.bystander:
-            self.attempts[trial.case].append((trial, facts, slot))
+    def _end_attempt(self, slot, planned, facts):
+        if planned.is_first:  # A skip, or a worker's lack of the test, gives way to a second opinion.
+            self.attempts[planned.case].clear()
+        if planned.kind != "control" and not facts.bystander:
+            self.attempts[planned.case].append((planned, facts, slot))
         goes_on = facts.outcome in ("passed", "skipped") and self._permits[slot] > 0
         self._permits[slot] = self._permits[slot] - 1 if goes_on else 0
         self._obey(self.scheduler.attempt_ended(slot, facts, self.now, goes_on))
         if goes_on:
-            self._begin(slot, self.scheduler.slots[slot].trial)
+            self._begin(slot, self.scheduler.slots[slot].planned)

@@ -10,30 +10,28 @@ import replay
 from rocm_ci.journal.model import final_outcome
 from rocm_ci.journal.records import FAILURES, Attempt
 from rocm_ci.scheduling.cases import Case, shard_of, units_of, weigh
-from rocm_ci.scheduling.commands import Run, Start
 from rocm_ci.scheduling.density import Density
-from rocm_ci.scheduling.ledger import Policy
-from rocm_ci.scheduling.retries import AttemptFacts
-from rocm_ci.scheduling.slots import SlotState
-from rocm_ci.scheduling.time_limits import Family, LimitSettings, time_limit
+from rocm_ci.scheduling.messages import AttemptSummary, Policy, Run, Start
+from rocm_ci.scheduling.queue import SlotState
+from rocm_ci.scheduling.time_limits import LimitSettings, TimeLimits
 from simulation import Simulation
 
 FATES = [
-    *[AttemptFacts("passed", seconds) for seconds in (0.001, 0.1, 0.1, 3)],
-    AttemptFacts("skipped"),
-    AttemptFacts("skipped", reason="another"),
-    AttemptFacts("error", absent=True),
-    AttemptFacts("error", began=False),
-    AttemptFacts("failed", tolerated=True),
-    AttemptFacts("failed", 0.1),
-    AttemptFacts("failed", 0.1, spoiled=True),
-    AttemptFacts("failed", 0.1, blame="contention"),
-    AttemptFacts("crashed", 0.1, spoiled=True),
-    AttemptFacts("crashed", 0.1, blame="device", spoiled=True),
-    AttemptFacts("timeout"),
+    *[AttemptSummary("passed", seconds) for seconds in (0.001, 0.1, 0.1, 3)],
+    AttemptSummary("skipped"),
+    AttemptSummary("skipped", reason="another"),
+    AttemptSummary("error", absent=True),
+    AttemptSummary("error", began=False),
+    AttemptSummary("failed", tolerated=True),
+    AttemptSummary("failed", 0.1),
+    AttemptSummary("failed", 0.1, breaks_process=True),
+    AttemptSummary("failed", 0.1, blame="contention"),
+    AttemptSummary("crashed", 0.1, breaks_process=True),
+    AttemptSummary("crashed", 0.1, blame="device", breaks_process=True),
+    AttemptSummary("timeout"),
     None,
 ]
-SICK = AttemptFacts("crashed", 0.01, blame="device", spoiled=True)
+SICK = AttemptSummary("crashed", 0.01, blame="device", breaks_process=True)
 
 
 def cards(*names):
@@ -58,12 +56,12 @@ def suites(draw):
 
 
 def outcomes(simulation):
-    excused = {case for case, finding in simulation.scheduler.retries.findings() if finding.explained}
+    excused = {case for case, finding in simulation.scheduler.findings() if finding.explained}
     return [
         final_outcome(
             [
-                Attempt(verdict.outcome, experiment=trial.extra)
-                for trial, verdict, _ in simulation.attempts[case]
+                Attempt(verdict.outcome, experiment=planned.extra)
+                for planned, verdict, _ in simulation.attempts[case]
             ],
             case in excused,
         )
@@ -75,9 +73,9 @@ def never_on_a_drained_card_nor_beside_a_lone_retry(simulation, command):
     if isinstance(command, Run | Start):
         slot = simulation.scheduler.slots[command.slot]
         assert slot.cards.isdisjoint(simulation.drained)
-    if isinstance(command, Run) and command.trial.kind != "first" and not command.trial.case.groups:
-        assert not slot.ran or (command.trial.shares and command.trial.case not in dict(slot.ran))
-    if isinstance(command, Run) and command.trial.kind == "contention":
+    if isinstance(command, Run) and command.planned.kind != "first" and not command.planned.case.groups:
+        assert not slot.ran or (command.planned.shares and command.planned.case not in dict(slot.ran))
+    if isinstance(command, Run) and command.planned.kind == "contention":
         assert all(mate.state is SlotState.EMPTY for mate in slot.mates)
 
 
@@ -100,7 +98,7 @@ def test_each_test_is_settled_once_and_the_run_ends(
     run = Simulation(
         leases,
         cases,
-        lambda trial, slot: draw.choice(fates),
+        lambda planned, slot: draw.choice(fates),
         Policy(LimitSettings(5), isolate, maxfail, probes),
         starts=lambda slot: draw.random() >= bad_luck,
         healthy=lambda card: draw.random() >= bad_luck,
@@ -111,7 +109,9 @@ def test_each_test_is_settled_once_and_the_run_ends(
     if not run.scheduler.halted and not all(slot.retired for slot in run.scheduler.slots):
         assert set(run.settled) == set(cases)
     for case, attempts in run.attempts.items():
-        assert [trial.kind == "first" for trial, _, _ in attempts] == [True] + [False] * (len(attempts) - 1)
+        assert [planned.kind == "first" for planned, _, _ in attempts] == [True] + [False] * (
+            len(attempts) - 1
+        )
         assert len(attempts) <= case.reruns + 2
         assert all(verdict.outcome in FAILURES for _, verdict, _ in attempts[:-1])
 
@@ -122,9 +122,9 @@ def test_a_group_runs_in_one_process_in_its_order_though_tests_fail(cases, worke
     draw = random.Random(seed)
     processes = {}
 
-    def behave(trial, slot):
-        processes.setdefault(trial.case, (slot, run.scheduler.slots[slot].starts))
-        return AttemptFacts(draw.choice(["passed", "passed", "failed"]), draw.random())
+    def behave(planned, slot):
+        processes.setdefault(planned.case, (slot, run.scheduler.slots[slot].starts))
+        return AttemptSummary(draw.choice(["passed", "passed", "failed"]), draw.random())
 
     run = Simulation([frozenset()] * workers, cases, behave, Policy(maxfail=draw.choice([0, 4])))
     run.run()
@@ -147,7 +147,7 @@ def test_shards_cover_the_collection_once_and_part_no_group(cases, shards):
 @pytest.mark.parametrize("files", [1, 4, 20])
 @pytest.mark.parametrize("sick", range(4))
 def test_a_sick_card_is_drained_with_few_victims(sick, files, seconds):
-    behave = lambda trial, slot: SICK if slot == sick else AttemptFacts("passed", seconds)  # noqa: E731
+    behave = lambda planned, slot: SICK if slot == sick else AttemptSummary("passed", seconds)  # noqa: E731
     run = Simulation(cards(*"0123"), make_cases(80, files), behave).run()
     ends = outcomes(run)
     assert set(ends) <= {"passed", "flaky"}
@@ -156,41 +156,42 @@ def test_a_sick_card_is_drained_with_few_victims(sick, files, seconds):
 
 
 def test_tests_that_fail_on_every_card_drain_nothing():
-    behave = lambda trial, slot: SICK if trial.case.position < 10 else AttemptFacts("passed", 0.1)  # noqa: E731
+    behave = lambda planned, slot: SICK if planned.case.position < 10 else AttemptSummary("passed", 0.1)  # noqa: E731
     run = Simulation(cards(*"0123"), make_cases(80), behave).run()
     assert (outcomes(run), run.drained) == (["crashed"] * 10 + ["passed"] * 70, set())
-    assert {finding.kind for _, finding in run.scheduler.retries.findings()} == {"reproducible"}
+    assert {finding.kind for _, finding in run.scheduler.findings()} == {"reproducible"}
 
 
 def test_files_that_failed_last_time_run_first_and_then_the_longest():
     cases = make_cases(8, past_seconds=0.1)
     cases[5].past_seconds, cases[7].failed_last_time = 0.5, True
-    run = Simulation(cards("0", "1"), cases, lambda *_: AttemptFacts("passed", 0.1)).run()
+    run = Simulation(cards("0", "1"), cases, lambda *_: AttemptSummary("passed", 0.1)).run()
     assert [case.path for case in run.attempts][:2] == ["f3", "f2"]
 
 
-def hung_twice(slowest):
-    return Family(set(make_cases(2)), slowest)
-
-
 @pytest.mark.parametrize(
-    ("case", "limits", "family", "seconds"),
+    ("case", "limits", "hung", "slowest", "seconds"),
     [
-        ({}, LimitSettings(), Family(), 600),
-        ({}, LimitSettings(stage=30), Family(), 30),
-        ({}, LimitSettings(flag=20, stage=30), Family(), 20),
-        ({"timeout": 50}, LimitSettings(flag=20, stage=30, factor=3), Family(), 150),
-        ({"timeout": 0}, LimitSettings(), hung_twice(1), float("inf")),
-        ({}, LimitSettings(), Family(set(make_cases(1)), 1), 600),
-        ({}, LimitSettings(), hung_twice(1), 60),
-        ({}, LimitSettings(), hung_twice(9), 90),
-        ({"past_seconds": 20}, LimitSettings(), hung_twice(9), 200),
-        ({}, LimitSettings(), hung_twice(100), 600),
-        ({}, LimitSettings(shorten_hangs=False), hung_twice(1), 600),
+        ({}, LimitSettings(), 0, 0, 600),
+        ({}, LimitSettings(stage=30), 0, 0, 30),
+        ({}, LimitSettings(flag=20, stage=30), 0, 0, 20),
+        ({"timeout": 50}, LimitSettings(flag=20, stage=30, factor=3), 0, 0, 150),
+        ({"timeout": 0}, LimitSettings(), 2, 1, float("inf")),
+        ({}, LimitSettings(), 1, 1, 600),
+        ({}, LimitSettings(), 2, 1, 60),
+        ({}, LimitSettings(), 2, 9, 90),
+        ({"past_seconds": 20}, LimitSettings(), 2, 9, 200),
+        ({}, LimitSettings(), 2, 100, 600),
+        ({}, LimitSettings(shorten_hangs=False), 2, 1, 600),
     ],
 )
-def test_time_limits(case, limits, family, seconds):
-    assert time_limit(Case(("t", 0), "f", **case), limits, family).seconds == seconds
+def test_time_limits(case, limits, hung, slowest, seconds):
+    so_far, (finished, *others) = TimeLimits(), make_cases(3)
+    so_far.took(finished, "passed", slowest)
+    for other in others[:hung]:
+        so_far.took(other, "timeout", 600)
+    assert so_far.of(Case(("t", 0), "f", function=finished.function, **case), limits).seconds == seconds
+    assert not so_far.of(Case(("another", 0), "f", **case), limits).shortened
 
 
 def test_hangs_in_a_run_like_jax_s_cost_at_most_two_gpu_hours():
@@ -205,7 +206,7 @@ def test_the_simulated_makespan_is_near_its_bound(workers, shards):
 
 def test_reruns_do_not_put_maxfail_off():
     run = Simulation(
-        cards("0"), make_cases(30, reruns=1), lambda *_: AttemptFacts("failed"), Policy(maxfail=2)
+        cards("0"), make_cases(30, reruns=1), lambda *_: AttemptSummary("failed"), Policy(maxfail=2)
     ).run()
     assert len(run.attempts) == 2
 
@@ -216,10 +217,10 @@ def test_no_skip_rests_on_a_blind_card(cases, workers, sick, seed):
     draw = random.Random(seed)
     needs_gpu = {case for case in cases if draw.random() < 0.5}
 
-    def behave(trial, slot):
-        if slot == sick and trial.case in needs_gpu:
-            return AttemptFacts("skipped", reason=draw.choice("ab"))
-        return AttemptFacts("passed", draw.choice([0.001, 2]))
+    def behave(planned, slot):
+        if slot == sick and planned.case in needs_gpu:
+            return AttemptSummary("skipped", reason=draw.choice("ab"))
+        return AttemptSummary("passed", draw.choice([0.001, 2]))
 
     run = Simulation(cards(*"abcde"[:workers]), cases, behave).run()
     assert outcomes(run) == ["passed"] * len(cases)
@@ -234,13 +235,15 @@ def test_nothing_rests_on_a_blind_card_after_a_reset_or_a_failure(cases, workers
     draw = random.Random(seed)
     needs_gpu, broken, hit = ({case for case in cases if draw.random() < 0.4} for _ in range(3))
 
-    def behave(trial, slot):
-        if trial.case in hit and trial.kind == "first":
-            hit.remove(trial.case)
-            return AttemptFacts("crashed", 0.1, spoiled=True, bystander=True)
-        if slot == 0 and trial.case in needs_gpu - broken:
-            return AttemptFacts("skipped", reason="no GPU")
-        return AttemptFacts("failed" if slot and trial.case in broken else "passed", draw.choice([0.001, 2]))
+    def behave(planned, slot):
+        if planned.case in hit and planned.kind == "first":
+            hit.remove(planned.case)
+            return AttemptSummary("crashed", 0.1, breaks_process=True, bystander=True)
+        if slot == 0 and planned.case in needs_gpu - broken:
+            return AttemptSummary("skipped", reason="no GPU")
+        return AttemptSummary(
+            "failed" if slot and planned.case in broken else "passed", draw.choice([0.001, 2])
+        )
 
     run = Simulation(cards(*"abcd"[:workers]), cases, behave).run()
     ends = dict(zip(cases, outcomes(run), strict=True))
@@ -249,7 +252,7 @@ def test_nothing_rests_on_a_blind_card_after_a_reset_or_a_failure(cases, workers
         assert ends == {case: "failed" if case in broken else "passed" for case in cases}
 
 
-DIES = AttemptFacts("crashed", 0.1, spoiled=True, lethal="SIGABRT")
+DIES = AttemptSummary("crashed", 0.1, breaks_process=True, fatal_cause="SIGABRT")
 
 
 def starts(run):
@@ -260,7 +263,7 @@ def test_a_hopeless_stage_stops_within_40_starts():
     run = Simulation(
         cards(*"abcd"), make_cases(5000, 100), lambda *_: DIES, Policy(stops_if_hopeless=True)
     ).run()
-    assert run.scheduler.breaker.tripped and starts(run) <= 40
+    assert run.scheduler.early_stop.tripped and starts(run) <= 40
 
 
 @given(files=st.integers(2, 30), broken=st.sets(st.integers(0, 29), max_size=8), workers=st.integers(1, 4))
@@ -270,7 +273,7 @@ def test_a_few_broken_files_never_stop_healthy_ones(files, broken, workers):
     run = Simulation(
         cards(*"abcd"[:workers]),
         cases,
-        lambda trial, _: DIES if trial.case.path in paths else AttemptFacts("passed", 0.01),
+        lambda planned, _: DIES if planned.case.path in paths else AttemptSummary("passed", 0.01),
         Policy(stops_if_hopeless=True),
     ).run()
     assert len(run.settled) == len(cases)
@@ -279,7 +282,7 @@ def test_a_few_broken_files_never_stop_healthy_ones(files, broken, workers):
 @pytest.mark.parametrize("workers", [1, 4])
 def test_ordinary_failures_share_their_fresh_processes(workers):
     cases = make_cases(500, reruns=3)
-    run = Simulation(cards(*"abcd"[:workers]), cases, lambda *_: AttemptFacts("failed", 0.1)).run()
+    run = Simulation(cards(*"abcd"[:workers]), cases, lambda *_: AttemptSummary("failed", 0.1)).run()
     assert {len(attempts) for attempts in run.attempts.values()} == {4}
     assert starts(run) <= 5 * workers
 
@@ -289,12 +292,12 @@ def test_ordinary_failures_share_their_fresh_processes(workers):
 )
 def test_auto_comes_near_the_best_fixed_density(capacity, crashes_above, best):
     def simulate(slots, density=None):
-        def behave(trial, slot):
+        def behave(planned, slot):
             busy = [one for one in run.scheduler.slots if one.state is SlotState.RUNNING]
-            if len(busy) > crashes_above and trial.kind == "first":
-                return AttemptFacts("crashed", 0.1, blame="contention", spoiled=True)
+            if len(busy) > crashes_above and planned.kind == "first":
+                return AttemptSummary("crashed", 0.1, blame="contention", breaks_process=True)
             beside = sum(one.cards == run.scheduler.slots[slot].cards for one in busy)
-            return AttemptFacts("passed", max(beside / capacity, 1))
+            return AttemptSummary("passed", max(beside / capacity, 1))
 
         run = Simulation(cards(*("abcd" * 8)[:slots]), make_cases(1000, 100), behave, density=density)
         return run.run()

@@ -21,7 +21,7 @@ from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.commands import Run
+from rocm_ci.scheduling.messages import Run
 from rocm_ci.words import duration
 
 
@@ -93,7 +93,7 @@ class _CommandWorker(Launcher):
         cases, faults = _read_cases(self._junit)
         if console.is_from_ctest(output):
             console.explain(cases, output)
-            if self.trial and self.trial.number == 1:
+            if self.planned and self.planned.number == 1:
                 context.journal.note(
                     f"Stage {context.stage.name} calls CTest. As `ctest: BUILD_FOLDER`, its tests would run "
                     "on every GPU, with stacks for hangs and reruns of single tests."

@@ -11,15 +11,14 @@ from rocm_ci.processes.process import Output, Process
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Ending, Event, Executor, Ready, State, Worker, section
 from rocm_ci.runner.selection import Listing
-from rocm_ci.scheduling.commands import Run
-from rocm_ci.scheduling.ledger import Policy
+from rocm_ci.scheduling.messages import Policy, Run
 
 Steps = Generator[None, None, Ending]  # Yields whenever it must wait.
 
 
 def policy_of(context: StageContext, timeout: float | None) -> Policy:
     """How to schedule tests that each have a process of their own."""
-    return Policy(context.limits(None, timeout), lead=False, stand_by=False)
+    return Policy(context.limits(None, timeout), prefetches=False, stand_by=False)
 
 
 class Launcher(Worker):
@@ -48,7 +47,7 @@ class Launcher(Worker):
     def hear(self) -> Iterator[Event]:
         while self.opening and self.state is State.STARTING:
             yield self.opening.pop(0)
-        while self.trial and (ending := self._unheard or next(self._steps, None)):
+        while self.planned and (ending := self._unheard or next(self._steps, None)):
             self._unheard = None
             yield ending
 

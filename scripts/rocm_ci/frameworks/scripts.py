@@ -11,7 +11,7 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Ending
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.commands import Run
+from rocm_ci.scheduling.messages import Run
 
 
 class ScriptsExecutor(LaunchingExecutor):
@@ -39,7 +39,7 @@ def _find(context: StageContext) -> list[str]:
 class _ScriptWorker(Launcher):
     def attempt(self, order: Run) -> Steps:
         context, env = self.context, self.environment()
-        path = context.directory / order.trial.case.path
+        path = context.directory / order.planned.case.path
         if path.suffix == ".py":
             interpreter = [context.project.python]
             env.setdefault("PYTHONUNBUFFERED", "1")  # Or a crash would lose what it printed last.

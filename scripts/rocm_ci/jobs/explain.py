@@ -96,12 +96,12 @@ def explain(
     display.say(f"Explaining {answer.test}, of mode {question.test.mode} and stage {question.stage.name}")
     with Stop(deadline) as stop:
         try:
-            with experiments(question, directory, display, stop) as trials:
-                answer.finding = _classify(question, trials, answer)
+            with experiments(question, directory, display, stop) as runs:
+                answer.finding = _classify(question, runs, answer)
                 if answer.culprits and question.stage.traits.needs_pytest:
                     answer.command = _pytest_command(question, answer.culprits)
                 if answer.finding != "not-reproduced" and _is_gpu_fault(question.failure):
-                    _serialise(trials, answer)
+                    _serialise(runs, answer)
             if root and ends:
                 if answer.finding not in ("reproducible", "order"):
                     raise UnsoundError("No commits were tried: only a steady failure can tell them apart.")
@@ -117,44 +117,44 @@ def explain(
     return answer
 
 
-def _classify(question: Question, trials: Experiments, answer: Explanation) -> Verdict:
-    first = trials.run("alone")
+def _classify(question: Question, runs: Experiments, answer: Explanation) -> Verdict:
+    first = runs.run("alone")
     if first == "did not run":
         raise UnsoundError("The test was skipped or not found here. Use the run's commit and kind of runner.")
-    alone = [first, *(trials.run("alone, again") for _ in range(REPEATS - 1))]
+    alone = [first, *(runs.run("alone, again") for _ in range(REPEATS - 1))]
     failures = alone.count("failed alike")
     if "failed in another way" in alone:
         answer.notes.append("Alone, it also failed in another way, which was not counted.")
     if not failures:
         answer.ruled_out.append(f"the test by itself: no such failure in {REPEATS} fresh processes")
-        return _after_others(predecessors(question), trials, answer)
+        return _after_others(predecessors(question), runs, answer)
     answer.ruled_out.append(f"other tests: it failed alone, {failures} of {REPEATS} times")
-    return "flaky" if failures < REPEATS else _on_another_card(trials, answer)
+    return "flaky" if failures < REPEATS else _on_another_card(runs, answer)
 
 
-def _on_another_card(trials: Experiments, answer: Explanation) -> Verdict:
-    if not trials.other_lease:
-        if trials.lease.devices:
+def _on_another_card(runs: Experiments, answer: Explanation) -> Verdict:
+    if not runs.other_lease:
+        if runs.lease.devices:
             answer.notes.append("There is no other card to try, so the card is not ruled out.")
         return "reproducible"
-    own, other = (f"GPU {','.join(map(str, one.devices))}" for one in (trials.lease, trials.other_lease))
+    own, other = (f"GPU {','.join(map(str, one.devices))}" for one in (runs.lease, runs.other_lease))
     for passes in range(REPEATS):
-        seen = trials.run(f"on {other}", lease=trials.other_lease)
+        seen = runs.run(f"on {other}", lease=runs.other_lease)
         if seen == "failed alike":
             answer.ruled_out.append(f"the card: it failed on {own} and on {other}")
             return "flaky" if passes else "reproducible"
         if seen != "passed":
             answer.notes.append(f"On {other} it {seen}, so the card is not ruled out.")
             return "reproducible"
-    if not trials.fails(f"on {own} again"):
+    if not runs.fails(f"on {own} again"):
         return "flaky"
     answer.notes.append(f"It always failed on {own}, and always passed on {other}.")
     return "device"
 
 
-def _after_others(suspects: list[TestKey], trials: Experiments, answer: Explanation) -> Verdict:
+def _after_others(suspects: list[TestKey], runs: Experiments, answer: Explanation) -> Verdict:
     def fails_after(tests: list[TestKey]) -> bool:
-        return trials.fails(f"after {count(len(tests), 'test')}", tests)
+        return runs.fails(f"after {count(len(tests), 'test')}", tests)
 
     if suspects and fails_after(suspects):
         answer.notes.append(f"It failed after the {count(len(suspects), 'test')} that ran before it.")
@@ -162,7 +162,7 @@ def _after_others(suspects: list[TestKey], trials: Experiments, answer: Explanat
         # Chance alone would lead the search to some test too, and so would a file that a test left.
         if not fails_after(culprits):
             return "flaky"
-        if trials.fails("alone, as a control"):
+        if runs.fails("alone, as a control"):
             answer.notes.append("Then it failed alone too: by chance, or by something left on the machine.")
             return "flaky"
         answer.culprits = culprits
@@ -171,7 +171,7 @@ def _after_others(suspects: list[TestKey], trials: Experiments, answer: Explanat
         return "order"
     if suspects:
         answer.ruled_out.append(f"order: no such failure after the {count(len(suspects), 'test')} before it")
-    if any(trials.fails("alone, again") for _ in range(LAST_REPEATS)):
+    if any(runs.fails("alone, again") for _ in range(LAST_REPEATS)):
         answer.ruled_out = ["other tests: it failed alone, though rarely"]
         return "flaky"
     answer.notes.append("Still open: a rare race, a card shared with other workers, or the run's machine.")
@@ -183,10 +183,10 @@ def _is_gpu_fault(failure: Attempt) -> bool:
     return any(one.name == failure.signature and one.late for one, _ in load())
 
 
-def _serialise(trials: Experiments, answer: Explanation) -> None:
-    seen = trials.run("with kernels serialised", answer.culprits, env=_SERIALISED)
+def _serialise(runs: Experiments, answer: Explanation) -> None:
+    seen = runs.run("with kernels serialised", answer.culprits, env=_SERIALISED)
     if seen in ("failed alike", "failed in another way"):  # The launch may report it in other words.
-        answer.serialised_log = trials.log
+        answer.serialised_log = runs.log
     else:
         answer.notes.append(f"With kernels serialised it {seen}.")
 
@@ -204,8 +204,8 @@ def _try_commit(
 ) -> Observation:
     title = f"at {commit[:12]}"
     try:
-        with experiments(question, directory, display, stop) as trials:
-            return trials.run(title, answer.culprits)
+        with experiments(question, directory, display, stop) as runs:
+            return runs.run(title, answer.culprits)
     except UnsoundError as error:
         if stop.reason:
             raise

@@ -291,7 +291,7 @@ class History:
         return History((past for past in stages if past.tests), list(self.runs.values())[:-1])
 
     def for_stage(self, mode: str, stage: str) -> dict[str, TestHistory]:
-        """The tests' histories, for scheduling. Another mode's or stage's record is a better guess than none."""
+        """The tests' histories, for scheduling. Another mode's or stage's is a better guess than none."""
         if (mode, stage) in self.stages:
             return self.stages[mode, stage].tests
         nearest_last = sorted(self.stages, key=lambda key: (key[1] == stage, key[0] == mode, key))

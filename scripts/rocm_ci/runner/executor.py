@@ -18,8 +18,7 @@ from rocm_ci.processes.process import Process
 from rocm_ci.processes.stacks import StackDump
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.commands import Run
-from rocm_ci.scheduling.retries import Trial
+from rocm_ci.scheduling.messages import PlannedAttempt, Run
 from rocm_ci.scheduling.time_limits import Limit
 from rocm_ci.text import clip
 from rocm_ci.words import duration
@@ -140,7 +139,7 @@ class Worker(ABC):
         self.process: Process | None = None
         self.state = self.doing = State.STARTING  # `doing` stays what it was when it is overdue or dismissed.
         self.launched = self.since = time.monotonic()  # `since` is when its present wait began.
-        self.trial: Trial | None = None  # The attempt in hand.
+        self.planned: PlannedAttempt | None = None  # The attempt in hand.
         self.began = 0.0  # When that began.
         self.hang: Hang | None = None
         self.in_fixtures = False  # It is in a part of its test that the test's own limit does not cover.
@@ -151,21 +150,26 @@ class Worker(ABC):
     def waited(self) -> float:
         return 0.0 if self.state is State.IDLE else time.monotonic() - self.since
 
+    @property
+    def batched(self) -> int:
+        """How many tests its process was told of after the one in hand, and so cannot give back."""
+        return 0
+
     def enter(self, state: State) -> None:
         self.state, self.since = state, time.monotonic()
         self.doing = state
 
-    def begin(self, trial: Trial | None, began: float) -> None:
-        self.trial, self.began, self.hang = trial, began, None
+    def begin(self, planned: PlannedAttempt | None, began: float) -> None:
+        self.planned, self.began, self.hang = planned, began, None
         self.enter(State.TESTING)
 
     def rest(self) -> None:
-        self.trial = None
+        self.planned = None
         self.enter(State.IDLE)
 
     def finish(self) -> None:
         """Lets the worker tear down and exit. A test in hand goes back to the scheduler."""
-        self.trial = None
+        self.planned = None
         self.enter(State.FINISHING)
 
     def dismiss(self) -> None:

@@ -10,7 +10,7 @@ from rocm_ci.gpus.sysroot import is_locked, wait_for_driver
 from rocm_ci.processes.commands import Completed, bash, run_command
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.resets import reset_card
-from rocm_ci.scheduling.commands import Drain
+from rocm_ci.scheduling.messages import TakeOutOfUse
 from rocm_ci.text import one_line
 from rocm_ci.words import slug
 
@@ -60,9 +60,9 @@ def judge_probe(context: StageContext, card: str, done: Completed) -> bool:
     return healthy
 
 
-def drain_for(context: StageContext, order: Drain) -> None:
+def drain_for(context: StageContext, order: TakeOutOfUse) -> None:
     tests = [case.key[0] for case in order.witnesses]
-    why = order.blindness or f"{len(tests)} different tests failed on it that pass elsewhere"
+    why = order.difference or f"{len(tests)} different tests failed on it that pass elsewhere"
     _drain(context, order.card, one_line(why, 600), "\n".join(tests))
 
 

@@ -20,8 +20,18 @@ from rocm_ci.runner.meter import Meter
 from rocm_ci.runner.recorder import Recorder
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.commands import Abandon, Command, Drain, Finish, Probe, Run, Settle, Start, Withdraw
-from rocm_ci.scheduling.ledger import Policy
+from rocm_ci.scheduling.messages import (
+    Abandon,
+    Command,
+    Finish,
+    Policy,
+    Probe,
+    Run,
+    Settle,
+    Start,
+    TakeOutOfUse,
+    Withdraw,
+)
 from rocm_ci.scheduling.scheduler import Scheduler
 from rocm_ci.scheduling.time_limits import Limit
 from rocm_ci.words import count
@@ -61,7 +71,7 @@ class Runner:
         self._unlisted: set[str] = set()  # The files that stand for their tests in the journal.
         self._workers: dict[int, Worker] = {}  # By slot.
         self._probes: dict[str, Future[Completed]] = {}  # By card.
-        self._due: list[int] = []  # Slots whose workers wait to be started.
+        self._due: dict[int, Start] = {}  # By slot: the workers that wait to be started.
         self._driver: Future[None] | None = None  # Done once the latest reset is over.
         self._resets_heard = 0
         self._halted_by: str | None = None
@@ -73,7 +83,7 @@ class Runner:
                 self._loop()
             finally:
                 self._end_all()
-                self._recorder.record_findings(self._scheduler.retries.findings())
+                self._recorder.record_findings(self._scheduler.findings())
                 self._context.resets.record(self._context.journal)
         self.meter.record()
         if self._auto:
@@ -85,8 +95,7 @@ class Runner:
     def _loop(self) -> None:
         self._obey(self._scheduler.tick(time.monotonic()))
         while not self._scheduler.finished and not self._context.stop.reason:
-            slots = [self._scheduler.slots[number] for number in self._workers]
-            if all(slot.promised * slot.pace > 4 * _NAP for slot in slots):
+            if all(self._scheduler.seconds_ahead(slot) > 4 * _NAP for slot in self._workers):
                 time.sleep(_NAP)  # Nobody waits for us, and results are cheaper to take in by the handful.
             self._listen()
             if time.monotonic() >= self._next_round:
@@ -120,7 +129,7 @@ class Runner:
         if self._auto:
             self._auto.look()
             self.meter.share_among(self._auto.density.workers)
-        self._recall_leads()
+        self._recall_prefetched()
         self._start_due()
         listing = self._due or any(worker.doing is State.STARTING for worker in self._workers.values())
         if self._scheduler.unsettled is None and not listing:
@@ -134,21 +143,21 @@ class Runner:
             worker.end_overdue()
         elif worker.state is not State.DISMISSED and worker.process and worker.process.status is None:
             overhead, since = Limit(self._executor.overhead_limit, "the import-timeout"), worker.since
-            testing = worker.trial if worker.state is State.TESTING else None
+            testing = worker.planned if worker.state is State.TESTING else None
             limit = self._scheduler.limit(testing.case) if testing else overhead
             if testing and worker.in_fixtures:
                 limit = max(limit, overhead, Limit(DEFAULT_TIMEOUT, "the default limit, for fixtures"))
             if worker.waited > limit.seconds:
                 self._scheduler.recalled(worker.slot, worker.recall())
                 self._hear(worker)
-                # A permit that is gone was taken, and the result that says so is on its way.
-                went_on = self._scheduler.slots[worker.slot].promised and worker.waited < overhead.seconds
+                # A prefetched test that is gone was taken, and the result that says so is on its way.
+                went_on = self._scheduler.prefetched(worker.slot) and worker.waited < overhead.seconds
                 if worker.since == since and not went_on:
                     worker.time_out(limit)
 
-    def _recall_leads(self) -> None:
+    def _recall_prefetched(self) -> None:
         for worker in self._workers.values():
-            if self._scheduler.outstays_lead(worker.slot, time.monotonic()):
+            if self._scheduler.should_recall(worker.slot, time.monotonic()):
                 self._scheduler.recalled(worker.slot, worker.recall())
 
     def _obey(self, commands: list[Command]) -> None:
@@ -162,23 +171,24 @@ class Runner:
                 case Withdraw(cases):
                     self._recorder.withdraw(cases)
                     self.meter.withdrawn(case.key for case in cases)
-                case Run(slot, trial):
-                    self._workers[slot].begin(trial, time.monotonic())
+                case Run(slot, planned):
+                    self._workers[slot].begin(planned, time.monotonic())
                     self._workers[slot].run(command)
+                    self._scheduler.batched(slot, self._workers[slot].batched)
                 case Start(slot):
-                    self._due.append(slot)
+                    self._due[slot] = command
                     self._start_due()
                 case Finish(slot):
                     self._workers[slot].finish()
                     self._next_round = 0.0
                 case Abandon(slot) if slot in self._due:
-                    self._due.remove(slot)
+                    del self._due[slot]
                     self._obey(self._scheduler.worker_ended(slot, time.monotonic()))
                 case Abandon(slot):
                     self._workers[slot].dismiss()
                 case Probe(card):
                     self._probes[card] = self._threads.submit(health.probe, self._context, card)
-                case Drain():
+                case TakeOutOfUse():
                     health.drain_for(self._context, command)
 
     def _start_due(self) -> None:
@@ -190,8 +200,8 @@ class Runner:
                 wait_for_driver, context.host.files, lambda: context.stop.reason
             )
         while self._due and (self._driver is None or self._driver.done()):
-            slot = self._due.pop(0)
-            self._workers[slot] = self._executor.start(slot, self._scheduler.slots[slot].starts > 1)
+            start = self._due.pop(next(iter(self._due)))
+            self._workers[start.slot] = self._executor.start(*start)
             self._next_round = 0.0  # A worker with no process of its own wakes nobody.
 
     def _hear(self, worker: Worker) -> None:
@@ -211,7 +221,7 @@ class Runner:
                     self._halted_by = reason
                     if worker.doing is not State.STARTING:
                         self._obey(self._scheduler.halt(time.monotonic()))
-                        self._recall_leads()
+                        self._recall_prefetched()
 
     def _on_listing(self, listing: Listing) -> None:
         if self._scheduler.unsettled is not None:
@@ -224,7 +234,7 @@ class Runner:
         if self._in_order:
             listed = {case.key: case for case in listing.cases}
             cases = [listed[key] for key in self.attempts if key in listed]
-            policy = Policy(listing.policy.limits, lead=listing.policy.lead, one_process=True)
+            policy = Policy(listing.policy.limits, prefetches=listing.policy.prefetches, one_process=True)
             self.meter.total = len(cases)
         else:
             (cases, unlisted), policy = selection.select(self._context, listing), listing.policy
@@ -246,27 +256,27 @@ class Runner:
         self._context.journal.withdraw(disproved, whole=True)
         self.meter.withdrawn(disproved)
         self.meter.total = (self.meter.total or 0) - len(disproved)
-        self._obey(self._scheduler.found_blind(blind.slot, blind.how, time.monotonic(), blind.certain))
+        self._obey(self._scheduler.card_differs(blind.slot, blind.how, time.monotonic(), blind.certain))
 
     def _on_ending(self, worker: Worker, ending: Ending, dead: bool = False) -> None:
         if dead or ending.said.outcome in FAILURES:
             self._context.check_space()
         attempt, facts = self._recorder.record(worker, ending)
-        if self._listener and worker.trial and worker.trial.kind != "control":
-            earlier = () if worker.trial.kind == "first" else self._endings.get(worker.trial.case, ())
-            self._endings[worker.trial.case] = [*earlier, ending]
+        if self._listener and worker.planned and worker.planned.kind != "control":
+            earlier = () if worker.planned.kind == "first" else self._endings.get(worker.planned.case, ())
+            self._endings[worker.planned.case] = [*earlier, ending]
         if not facts.absent:
             self.meter.attempted(worker, attempt)
-        if self._in_order and worker.trial:
-            self.attempts[worker.trial.case.key] = attempt
+        if self._in_order and worker.planned:
+            self.attempts[worker.planned.case.key] = attempt
         if dead or self._in_order:
-            facts = facts._replace(spoiled=dead)
+            facts = facts._replace(breaks_process=dead)
         worker.rest()
         self._obey(self._scheduler.attempt_ended(worker.slot, facts, time.monotonic(), ending.goes_on))
         if ending.goes_on:
-            worker.begin(self._scheduler.slots[worker.slot].trial, worker.began + attempt.seconds)
+            worker.begin(self._scheduler.in_hand(worker.slot), worker.began + attempt.seconds)
         if attempt.outcome in FAILURES:  # It may have stopped the stage, or put a card in doubt.
-            self._recall_leads()
+            self._recall_prefetched()
 
     def _on_ended(self, worker: Worker) -> None:
         self._context.check_space()
@@ -283,11 +293,8 @@ class Runner:
         if self._context.project.sanitizer and (report := take_reports(worker.reports)):
             message = f"A sanitizer's report came after the last test on {worker.place}: {summary(report)}"
             self._context.journal.problem("sanitizer", message.partition("\n")[0], log=report)
-        # A second hang before any test would cost as much again.
-        hopeless = worker.faulty and worker.hang is not None and not self._scheduler.slots[worker.slot].ran
-        self._obey(
-            self._scheduler.worker_ended(worker.slot, time.monotonic(), worker.faulty, hopeless, stuck)
-        )
+        hung = worker.hang is not None
+        self._obey(self._scheduler.worker_ended(worker.slot, time.monotonic(), worker.faulty, hung, stuck))
 
     def _end_all(self) -> None:
         testing = [worker for worker in self._workers.values() if worker.state is State.TESTING]
@@ -297,7 +304,7 @@ class Runner:
             time.sleep(TICK)
         end_all([worker.process for worker in self._workers.values() if worker.process])
         for worker in self._workers.values():
-            if self._context.stop.reason and worker.trial and (ending := worker.interrupted()):
+            if self._context.stop.reason and worker.planned and (ending := worker.interrupted()):
                 self.meter.attempted(worker, self._recorder.record(worker, ending)[0])
             worker.close()
 
@@ -306,14 +313,14 @@ class Runner:
         left = 0 if self._in_order else self._scheduler.unsettled
         if left and self._halted_by:
             raise CutShortError(f"The stage was cut short: {self._halted_by}.")
-        if left and (breaker := self._scheduler.breaker).tripped:
+        if left and (stop := self._scheduler.early_stop).tripped:
             raise CutShortError(
-                f"The stage was stopped as hopeless: all {breaker.victims} tests that were tried, from "
-                f"across the suite, ended their process the same way ({breaker.cause}). Mend that, and "
+                f"The stage was stopped as hopeless: all {stop.victims} tests that were tried, from "
+                f"across the suite, ended their process the same way ({stop.cause}). Mend that, and "
                 "`rocm-ci rerun` runs the rest. To run them all regardless, set `stop-hopeless: false`."
             )
         if left and self._scheduler.halted:
             self._context.journal.note(f"--maxfail stopped the stage, with {count(left, 'test')} to go.")
         elif left:
-            lack = "healthy cards" if self._scheduler.retries.drained else "workers that can start"
+            lack = "healthy cards" if self._scheduler.has_lost_cards else "workers that can start"
             raise CutShortError(f"The stage has too few {lack} left, with {count(left, 'test')} to go.")

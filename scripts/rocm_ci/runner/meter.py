@@ -45,13 +45,13 @@ class Meter:
             self._restarts += seconds
 
     def attempted(self, worker: Worker, attempt: Attempt) -> None:
-        assert worker.trial
-        use = "tests" if worker.trial.kind == "first" else "retries"
+        assert worker.planned
+        use = "tests" if worker.planned.kind == "first" else "retries"
         self._seconds["hangs" if attempt.outcome == "timeout" else use] += (
             attempt.seconds * self._shares[worker.slot]
         )
-        if attempt.outcome in FAILURES and worker.trial.kind != "control":
-            self.show(worker.trial.case.key[0], attempt, f" on {worker.place}")
+        if attempt.outcome in FAILURES and worker.planned.kind != "control":
+            self.show(worker.planned.case.key[0], attempt, f" on {worker.place}")
 
     def show(self, test_id: str, attempt: Attempt, place: str = "") -> None:
         self._shown += 1
@@ -72,7 +72,7 @@ class Meter:
         for worker in sorted(workers, key=lambda worker: worker.slot):
             doing = _WORDS.get(worker.doing, "idle")
             place = f"{worker.place} #{worker.slot}" if worker.lease.shared else worker.place
-            activity[place] = (worker.trial.case.key[0] if worker.trial else doing, worker.waited)
+            activity[place] = (worker.planned.case.key[0] if worker.planned else doing, worker.waited)
         self._context.display.progress(
             Progress(len(self.failed), self._red, self.total, now - self._began, activity)
         )

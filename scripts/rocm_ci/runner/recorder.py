@@ -10,7 +10,7 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Ending, Worker, attempt_of
 from rocm_ci.runner.programs import Program
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.retries import AttemptFacts, Trial
+from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt
 from rocm_ci.signatures import Signature, match
 from rocm_ci.text import clip
 
@@ -25,20 +25,20 @@ class Recorder:
         self._programs: dict[Case, Program] = {}
         self._moved: dict[Case, set[TestKey]] = {}  # What was red in a program when it went to another card.
 
-    def record(self, worker: Worker, ending: Ending) -> tuple[Attempt, AttemptFacts]:
-        trial = worker.trial
-        assert trial
+    def record(self, worker: Worker, ending: Ending) -> tuple[Attempt, AttemptSummary]:
+        planned = worker.planned
+        assert planned
         attempt, log = attempt_of(ending)
         attempt.started, attempt.seconds = round(self._epoch + worker.began, 4), round(attempt.seconds, 4)
-        attempt.devices, attempt.experiment = worker.devices, trial.extra
+        attempt.devices, attempt.experiment = worker.devices, planned.extra
         reset = None
         if attempt.outcome in FAILURES:
             log = self._with_memory_errors(worker, attempt, log)
             if (ending.death or ending.is_program) and not attempt.conclusive:
                 reset = self._context.resets.hear(log, worker.lease, worker.slot)
-        attempt.bystander = bool(reset and self._context.resets.excuses(reset, worker.lease, trial.case))
+        attempt.bystander = bool(reset and self._context.resets.excuses(reset, worker.lease, planned.case))
         record = self._of_program if ending.is_program else self._of_test
-        facts = record(worker, trial, ending, attempt, log)
+        facts = record(worker, planned, ending, attempt, log)
         if reset and (attempt.bystander or reset.card in worker.lease.cards):
             facts = facts._replace(bystander=attempt.bystander, card=reset.card, event=reset)
         if ending.left_files:
@@ -72,55 +72,55 @@ class Recorder:
         return log
 
     def _of_test(
-        self, worker: Worker, trial: Trial, ending: Ending, attempt: Attempt, log: str
-    ) -> AttemptFacts:
-        failed, name = attempt.outcome in FAILURES, trial.case.key[0]
+        self, worker: Worker, planned: PlannedAttempt, ending: Ending, attempt: Attempt, log: str
+    ) -> AttemptSummary:
+        failed, name = attempt.outcome in FAILURES, planned.case.key[0]
         signature = match(log or ending.error) if log or ending.error else None
         attempt.conclusive |= bool(failed and signature and signature.kind == "sanitizer")
         attempt.worker, attempt.slot = worker.number, worker.slot
         attempt.signature = signature.name if signature else None
-        doubtful = trial.is_first and (ending.absent or ending.declined or attempt.outcome == "skipped")
+        doubtful = planned.is_first and (ending.absent or ending.declined or attempt.outcome == "skipped")
         if doubtful:  # If the run ends before it is believed, the test is still owed.
-            self._held[trial.case] = attempt
-        elif trial.kind != "control":
-            self._held.pop(trial.case, None)
+            self._held[planned.case] = attempt
+        elif planned.kind != "control":
+            self._held.pop(planned.case, None)
             if failed:
                 attempt.log = self._journal.logs.save(name, log)
                 attempt.failures = self._journal.logs.save_failures(name, ending.faults)
                 attempt.files = self._journal.logs.keep_files(name, worker.test_dir)
             elif attempt.outcome == "not-run" and log:
                 attempt.log = self._journal.logs.save(name, log)
-            self._journal.attempt(trial.case.key, attempt)
+            self._journal.attempt(planned.case.key, attempt)
         hopeless = attempt.conclusive or (signature is not None and not signature.retry)
-        return AttemptFacts(
+        return AttemptSummary(
             attempt.outcome,
             attempt.seconds,
             blame=signature.blame if signature and not hopeless else "test",
-            spoiled=ending.spoils or (signature is not None and signature.effect != "ok"),
+            breaks_process=ending.spoils or (signature is not None and signature.effect != "ok"),
             may_rerun=ending.may_rerun and not hopeless,
-            lethal=_lethal_cause(attempt, signature),
-            tolerated=failed and self._tolerates(trial, {trial.case.key: [attempt]}),
+            fatal_cause=_fatal_cause(attempt, signature),
+            tolerated=failed and self._tolerates(planned, {planned.case.key: [attempt]}),
             old=failed
-            and self._context.rules.passes_as_old(self._context.stage.name, trial.case.listed, attempt),
+            and self._context.rules.passes_as_old(self._context.stage.name, planned.case.listed, attempt),
             reason=(attempt.message or attempt.outcome) if doubtful else "",
             absent=doubtful and ending.absent,
             began=attempt.phase != "setup",
         )
 
-    def _tolerates(self, trial: Trial, red: dict[TestKey, list[Attempt]]) -> bool:
+    def _tolerates(self, planned: PlannedAttempt, red: dict[TestKey, list[Attempt]]) -> bool:
         """Only a first attempt can be let be: any later one follows a fault that was not."""
         rules, stage = self._context.rules, self._context.stage.name
-        program = self._programs.get(trial.case)
-        tests = {key: program.listed(key) if program else trial.case.listed for key in red}
+        program = self._programs.get(planned.case)
+        tests = {key: program.listed(key) if program else planned.case.listed for key in red}
         answers = (rules.tolerates(stage, tests[key], attempt) for key in red for attempt in red[key])
-        return trial.number == 1 and trial.kind != "control" and bool(red) and all(answers)
+        return planned.number == 1 and planned.kind != "control" and bool(red) and all(answers)
 
     def _of_program(
-        self, worker: Worker, trial: Trial, ending: Ending, attempt: Attempt, log: str
-    ) -> AttemptFacts:
+        self, worker: Worker, planned: PlannedAttempt, ending: Ending, attempt: Attempt, log: str
+    ) -> AttemptSummary:
         """Records a program's attempt. It is dear to run again, so only a device's fault steers a retry."""
-        if trial.case not in self._programs:
-            self._programs[trial.case] = Program(self._context, trial.case.key)
+        if planned.case not in self._programs:
+            self._programs[planned.case] = Program(self._context, planned.case.key)
         red = [case for case in ending.cases or () if case.outcome in RED]
         outcome = "failed" if red and attempt.outcome == "passed" else attempt.outcome
         moves = False
@@ -131,14 +131,14 @@ class Recorder:
                 lease.cards.isdisjoint(worker.lease.cards) for lease in self._context.leases
             )
             attempt.signature = blamed[0].name if moves else None
-        failed = self._programs[trial.case].record(attempt, log, ending.cases, worker.test_dir)
+        failed = self._programs[planned.case].record(attempt, log, ending.cases, worker.test_dir)
         if moves:
-            self._moved.setdefault(trial.case, set()).update(failed)
-        facts = AttemptFacts(outcome, attempt.seconds, "device" if moves else "test")
-        return facts._replace(may_rerun=not attempt.conclusive, tolerated=self._tolerates(trial, failed))
+            self._moved.setdefault(planned.case, set()).update(failed)
+        facts = AttemptSummary(outcome, attempt.seconds, "device" if moves else "test")
+        return facts._replace(may_rerun=not attempt.conclusive, tolerated=self._tolerates(planned, failed))
 
 
-def _lethal_cause(attempt: Attempt, signature: Signature | None) -> str:
+def _fatal_cause(attempt: Attempt, signature: Signature | None) -> str:
     if attempt.outcome == "timeout":
         return "a hang"
     if attempt.outcome in FAILURES and signature and signature.effect != "ok":

@@ -12,7 +12,7 @@ from rocm_ci.journal.reader import add_to_digest
 from rocm_ci.journal.records import Attempt, ListedTest
 from rocm_ci.runner.context import StageContext
 from rocm_ci.scheduling.cases import Case, cut, shard_of, units_of, weigh
-from rocm_ci.scheduling.ledger import Policy
+from rocm_ci.scheduling.messages import Policy
 from rocm_ci.terms import without_addresses
 
 

@@ -19,20 +19,16 @@ class Case:
     function: str = ""  # The id that it shares with the other cases of its test function, if it has any.
     timeout: float | None = None  # From its mark.
     reruns: int = 0
-    groups: tuple[str, ...] = ()  # Tests that share one are never parted.
+    groups: tuple[str, ...] = ()  # Tests that share one must run in one process.
     past_seconds: float | None = None
     failed_last_time: bool = False
     changed: bool = False  # The pull request changed its file.
     weight: float = 1.0  # Its expected seconds; without any history, just 1.
-    glued: bool = False  # To the test before it in its unit.
+    stays_with_previous: bool = False  # A group spans it and the test before it in its unit.
 
     @property
     def listed(self) -> ListedTest:
         return ListedTest(*self.key, self.line, self.function)
-
-    @property
-    def family(self) -> str:
-        return self.function or self.key[0]
 
 
 Unit = list[Case]  # Run in order, by one worker, unless an idle one takes over its tail.
@@ -70,25 +66,25 @@ def units_of(cases: Sequence[Case]) -> list[Unit]:
     for number, run in enumerate(runs):
         units.setdefault(leader(number), []).extend(run)
     for unit in units.values():
-        _glue(unit)
+        _mark_groups(unit)
     return list(units.values())
 
 
-def _glue(unit: Unit) -> None:
+def _mark_groups(unit: Unit) -> None:
     ends = {group: position for position, case in enumerate(unit) for group in case.groups}
     reach = -1
     for position, case in enumerate(unit):
-        case.glued = position <= reach
+        case.stays_with_previous = position <= reach
         for group in case.groups:
             reach = max(reach, ends[group])
 
 
 def cut(unit: Unit, most: float) -> list[Unit]:
-    """Cuts a unit into pieces of at most this weight, where glue and single tests allow."""
+    """Cuts a unit into pieces of at most this weight, where groups and single tests allow."""
     pieces: list[Unit] = [[]]
     load = 0.0
     for case in unit:
-        if pieces[-1] and not case.glued and load + case.weight > most:
+        if pieces[-1] and not case.stays_with_previous and load + case.weight > most:
             pieces.append([])
             load = 0.0
         pieces[-1].append(case)

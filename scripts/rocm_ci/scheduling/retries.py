@@ -1,37 +1,18 @@
-"""Retries as experiments: which failure is tried again, what changes, and whom that blames. Pure."""
+"""Retries as experiments: which failure is tried again, what changes, and what that showed."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal
 
 from rocm_ci.journal.records import FAILURES, Finding, Outcome
 from rocm_ci.scheduling.cases import Case
-
-STRIKES_TO_DRAIN = 2  # Different tests that failed on a card and passed elsewhere.
-
-
-class AttemptFacts(NamedTuple):
-    """What the scheduler needs to know of a finished attempt."""
-
-    outcome: Outcome
-    seconds: float = 0.0
-    blame: str = "test"  # Its signature's.
-    spoiled: bool = False  # Its process is dead or poisoned.
-    may_rerun: bool = True
-    tolerated: bool = False  # Known issues cover its faults.
-    old: bool = False  # It fails as on the base branch, which the gate lets pass.
-    reason: str = ""  # Why it was not run.
-    absent: bool = False  # This worker does not have the test.
-    began: bool = True  # It got past its set-up.
-    lethal: str = ""  # The cause, if it killed, poisoned or hung its process.
-    event: object = None  # The reset that ended it.
-    card: str | None = None  # The card that was reset.
-    bystander: bool = False  # That was none of its own.
+from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt
+from rocm_ci.scheduling.queue import Slot, SlotState
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class FailureContext:
     """Where a failure happened."""
 
     cards: frozenset[str]
@@ -39,133 +20,101 @@ class Scene:
     neighbours: tuple[str, ...]
     predecessors: tuple[str, ...]
 
-
-@dataclass(slots=True, eq=False)
-class Trial:
-    """One attempt to be made. All but the first get a fresh process, unless they are `in_place`.
-
-    A `device` trial avoids `cards`, and a `contention` trial runs alone on its card. A `control` runs a test
-    that passed elsewhere on the suspect `cards`; it is evidence on the card, and no attempt of that test.
-    A first attempt that another card's reset ended is made `again`.
-    """
-
-    case: Case
-    kind: Literal["first", "rerun", "device", "contention", "control", "again"] = "first"
-    cards: frozenset[str] = frozenset()
-    extra: bool = False  # Beyond the reruns that the user asked for.
-    number: int = 1
-    event: object = None  # The reset that led to a `device` trial. All of one reset's are one strike.
-    # A test of a group is retried at once in its process, or else with the group in a new one.
-    in_place: bool = False
-    before: tuple[Case, ...] = ()  # Its group's earlier tests, which run again as controls.
-    after: tuple[Case, ...] = ()  # Its group's later tests, which wait for it.
-    shares: bool = False  # It follows an ordinary failure, so other such reruns may have its process too.
-    serves: "Trial | None" = None  # In such a control, the retry that it comes before.
-
-    @property
-    def is_first(self) -> bool:
-        """Whether the test has no result of its own yet."""
-        return self.kind in ("first", "again")
+    @classmethod
+    def of(cls, slot: Slot) -> "FailureContext":
+        beside = [case for mate in slot.mates for case, ended in mate.ran if ended > slot.since]
+        beside += [
+            mate.planned.case for mate in slot.mates if mate.planned and mate.state is SlotState.RUNNING
+        ]
+        shared = any(mate.state is not SlotState.EMPTY or mate.since > slot.since for mate in slot.mates)
+        before = tuple(case.key[0] for case, _ in slot.ran)
+        return cls(slot.cards, shared, tuple(case.key[0] for case in beside[-20:]), before)
 
 
 @dataclass(slots=True)
-class _Story:
-    scene: Scene  # Of the failure that the finding is about.
-    experiment: Trial | None = None
-    last: tuple[Trial, Outcome, frozenset[str]] | None = None  # The latest retry, its outcome and its cards.
+class _Retried:
+    """One test's retries so far."""
+
+    context: FailureContext  # Of the failure that the finding is about.
+    has_had_experiment: bool = False
+    last: tuple[PlannedAttempt, Outcome, frozenset[str]] | None = None  # With its outcome and its cards.
 
 
-@dataclass
 class Retries:
-    waiting: list[Trial] = field(default_factory=list)
-    reruns: deque[Trial] = field(default_factory=deque)  # Those that any slot may take, and that can wait.
-    drained: set[str] = field(default_factory=set)
-    strikes: defaultdict[str, list[Case]] = field(default_factory=lambda: defaultdict(list))
-    _open: set[Trial] = field(default_factory=set)  # Device trials with no result yet.
-    _struck_by: set[object] = field(default_factory=set)  # Resets.
-    _stories: dict[Case, _Story] = field(default_factory=dict)
+    """Plans the retries, and keeps them until a slot takes them."""
 
-    @property
-    def pending(self) -> int:
-        return len(self.waiting) + len(self.reruns)
+    def __init__(self) -> None:
+        self._urgent: list[PlannedAttempt] = []  # Those that need a certain slot, or that others wait for.
+        self._reruns: deque[PlannedAttempt] = deque()  # Those that any slot may take, and that can wait.
+        self._tests: dict[Case, _Retried] = {}
 
-    def after_failure(self, trial: Trial, facts: AttemptFacts, scene: Scene) -> Trial | None:
+    def __len__(self) -> int:
+        return len(self._urgent) + len(self._reruns)
+
+    def after_failure(
+        self, failed: PlannedAttempt, result: AttemptSummary, slot: Slot
+    ) -> PlannedAttempt | None:
         """The retry that is due, if one is. The caller gives it its turn."""
-        story = self._stories.setdefault(trial.case, _Story(scene))
+        context = FailureContext.of(slot)
+        test = self._tests.setdefault(failed.case, _Retried(context))
         kind: Literal["rerun", "device", "contention"] = "rerun"
-        if facts.blame in ("device", "contention"):
-            kind = "device" if facts.blame == "device" else "contention"
-        asked = facts.may_rerun and trial.number <= trial.case.reruns
-        if not asked and (kind == "rerun" or story.experiment):
+        if result.blame in ("device", "contention"):
+            kind = "device" if result.blame == "device" else "contention"
+        asked = result.may_rerun and failed.number <= failed.case.reruns
+        if not asked and (kind == "rerun" or test.has_had_experiment):
             return None
-        cards = frozenset({facts.card}) if facts.card else scene.cards
-        retry = Trial(trial.case, kind, cards, not asked, trial.number + 1, facts.event)
-        retry.shares = kind == "rerun" and not facts.spoiled
-        if kind != "rerun" and not story.experiment:
-            story.experiment, story.scene = retry, scene
-        if kind == "device":
-            self._open.add(retry)
+        cards = frozenset({result.card}) if result.card else context.cards
+        retry = PlannedAttempt(failed.case, kind, cards, not asked, failed.number + 1, result.event)
+        retry.shares = kind == "rerun" and not result.breaks_process
+        if kind != "rerun" and not test.has_had_experiment:
+            test.has_had_experiment, test.context = True, context
         return retry
 
-    def give_up(self, trial: Trial) -> None:
-        self._open.discard(trial)
+    def add(self, retry: PlannedAttempt, can_wait: bool = False) -> None:
+        (self._reruns if can_wait else self._urgent).append(retry)
 
-    def learn(self, trial: Trial, facts: AttemptFacts, cards: frozenset[str]) -> list[str]:
-        """Takes in a retry's result. Returns the cards that it convicts."""
-        self._open.discard(trial)
-        if trial.kind == "control":
-            struck = facts.outcome in FAILURES and facts.blame == "device"
-        else:
-            self._stories[trial.case].last = (trial, facts.outcome, cards)
-            struck = trial.kind == "device" and facts.outcome == "passed" and cards.isdisjoint(trial.cards)
-        if not struck or (trial.event and trial.event in self._struck_by):
-            return []
-        self._struck_by.add(trial.event)
-        for card in trial.cards:
-            if trial.case not in self.strikes[card]:
-                self.strikes[card].append(trial.case)
-        return sorted(
-            card for card in trial.cards - self.drained if len(self.strikes[card]) >= STRIKES_TO_DRAIN
-        )
+    def put_back(self, retry: PlannedAttempt) -> None:
+        """Takes back a retry that its slot can no longer make."""
+        retry.in_place = False
+        self._urgent.insert(0, retry)
 
-    def suspicion(self, cards: frozenset[str]) -> int:
-        """Counts the strikes against these cards, and those that open experiments may yet give them."""
-        pending = len({trial.event or trial for trial in self._open if not cards.isdisjoint(trial.cards)})
-        return pending + max((len(self.strikes.get(card, ())) for card in cards), default=0)
+    def take(self, suits: Callable[[PlannedAttempt], bool]) -> PlannedAttempt | None:
+        if urgent := next(filter(suits, self._urgent), None):
+            self._urgent.remove(urgent)
+            return urgent
+        return self._reruns.popleft() if self._reruns and suits(self._reruns[0]) else None
 
-    def on_probation(self, cards: frozenset[str]) -> bool:
-        """Whether these cards get no tests until their experiments end. It bounds a sick card's victims."""
-        if not self._open or all(cards.isdisjoint(trial.cards) for trial in self._open):
-            return False
-        return self.suspicion(cards) >= STRIKES_TO_DRAIN
+    def learn(self, retry: PlannedAttempt, result: AttemptSummary, slot: Slot) -> None:
+        if retry.kind != "control":
+            self._tests[retry.case].last = (retry, result.outcome, slot.cards)
 
-    def findings(self) -> Iterator[tuple[Case, Finding]]:
-        for case, story in self._stories.items():
-            if story.last:
-                finding = self._finding(story.scene, *story.last)
-                finding.neighbours, finding.predecessors = story.scene.neighbours, story.scene.predecessors
+    def findings(self, out_of_use: Collection[str]) -> Iterator[tuple[Case, Finding]]:
+        for case, test in self._tests.items():
+            if test.last:
+                finding = _finding(test.context, not test.context.cards.isdisjoint(out_of_use), *test.last)
+                finding.neighbours, finding.predecessors = test.context.neighbours, test.context.predecessors
                 yield case, finding
 
-    def _finding(self, scene: Scene, trial: Trial, outcome: Outcome, cards: frozenset[str]) -> Finding:
-        moved = bool(cards) and cards.isdisjoint(scene.cards)
-        drained = not self.drained.isdisjoint(scene.cards)
-        where = "in a fresh process"
-        if moved:
-            where = "on another card"
-        if trial.kind == "contention" and scene.shared:
-            where = "alone on a card"
-        if trial.in_place:
-            where = "in place"
-        if outcome not in ("passed", "xpassed"):
-            again = "failed again" if outcome in FAILURES else f"did not pass either ({outcome})"
-            return Finding("reproducible", f"It {again} {where}.")
-        if drained:
-            return Finding("device", f"It passed {where}, and its first card was drained.", explained=True)
-        if trial.in_place:
-            return Finding("passed in place", "It passed when tried again at once, in its group's process.")
-        if trial.kind == "rerun":
-            return Finding("passed in a fresh process", "It passed in a fresh process.")
-        if scene.shared:
-            return Finding("contention", f"It passed {where}; its first card was shared.", explained=True)
-        message = f"It passed {where}, but its first card was neither shared nor found faulty."
-        return Finding("device" if moved and trial.kind == "device" else "passed in a fresh process", message)
+
+def _finding(
+    context: FailureContext, taken_out: bool, retry: PlannedAttempt, outcome: Outcome, cards: frozenset[str]
+) -> Finding:
+    moved = bool(cards) and cards.isdisjoint(context.cards)
+    where = "on another card" if moved else "in a fresh process"
+    if retry.kind == "contention" and context.shared:
+        where = "alone on a card"
+    if retry.in_place:
+        where = "in place"
+    if outcome not in ("passed", "xpassed"):
+        again = "failed again" if outcome in FAILURES else f"did not pass either ({outcome})"
+        return Finding("reproducible", f"It {again} {where}.")
+    if taken_out:
+        return Finding("device", f"It passed {where}, and its first card was drained.", explained=True)
+    if retry.in_place:
+        return Finding("passed in place", "It passed when tried again at once, in its group's process.")
+    if retry.kind == "rerun":
+        return Finding("passed in a fresh process", "It passed in a fresh process.")
+    if context.shared:
+        return Finding("contention", f"It passed {where}; its first card was shared.", explained=True)
+    message = f"It passed {where}, but its first card was neither shared nor found faulty."
+    return Finding("device" if moved and retry.kind == "device" else "passed in a fresh process", message)

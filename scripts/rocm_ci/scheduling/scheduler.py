@@ -1,179 +1,209 @@
 """Decides what each worker does next: a state machine from events to commands, with no I/O and no clock.
 
-Each public method is an event, takes the time, and returns the commands that follow from it.
+Each public method that returns commands is an event, and takes the time.
 """
 
-from collections import deque
-from collections.abc import Collection, MutableSequence, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice, takewhile
 
-from rocm_ci.journal.records import FAILURES
-from rocm_ci.scheduling.breaker import Breaker
-from rocm_ci.scheduling.cases import Case, in_running_order, units_of, weigh
-from rocm_ci.scheduling.commands import Abandon, Command, Finish, Run, Start
+from rocm_ci.journal.records import FAILURES, Finding
+from rocm_ci.scheduling import messages
+from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.density import Density
-from rocm_ci.scheduling.ledger import Ledger, Policy
-from rocm_ci.scheduling.retries import AttemptFacts, Trial
-from rocm_ci.scheduling.slots import Slot, SlotState
-from rocm_ci.scheduling.time_limits import Limit, time_limit
+from rocm_ci.scheduling.early_stop import EarlyStop
+from rocm_ci.scheduling.health import CardHealth
+from rocm_ci.scheduling.messages import AttemptSummary, Command, PlannedAttempt, Policy
+from rocm_ci.scheduling.queue import Queue, Slot, SlotState
+from rocm_ci.scheduling.retries import Retries
+from rocm_ci.scheduling.skips import SkipConfirmation
+from rocm_ci.scheduling.time_limits import Limit, TimeLimits
 
 MAX_BARREN_STARTS = 2
-WORTH_SHARING = 0.25  # Seconds. A shorter wait does not pay for splitting a file.
-# A worker that waits for each order runs quick tests at a third of its speed, so it gets this much ahead.
-LEAD_SECONDS = 0.3
-SLOW_TEST = 0.1  # Seconds. Once a test has run this long, the lead is taken back.
-MAX_LEAD = 256
 
 
-class Scheduler(Ledger):
+class Scheduler:
+    """Runs one stage's slots. It owns the queue, the retries and the cards' health, and joins them up."""
+
     def __init__(
         self, leases: Sequence[frozenset[str]], models: Sequence[str] = (), density: Density | None = None
     ) -> None:
         """Makes a slot for each lease, which is given as its cards and their model."""
-        super().__init__(leases, models)
+        self.slots = [
+            Slot(number, cards, models[number] if models else "") for number, cards in enumerate(leases)
+        ]
+        for slot in self.slots:
+            slot.mates = [mate for mate in self.slots if mate is not slot and mate.cards & slot.cards]
+        self.halted = False  # Running tests finish, and no other begins.
+        self.unsettled: int | None = None  # Tests that need a further attempt. Unknown until they are listed.
+        self.early_stop = EarlyStop((), 0, armed=False)
+        self._policy = Policy()
+        self._queue, self._retries, self._health = Queue(self.slots), Retries(), CardHealth()
+        self._skips = SkipConfirmation(self.slots, self._health.sees_no_gpu)
+        self._limits = TimeLimits()
         self._density = density  # Says how many of the slots work. Without it, all do.
-        self._timed = False  # Whether the tests' weights are seconds from the history.
-        self._start_seconds = 0.0  # What the latest start of a worker took, and so what a restart costs.
+        self._failures = 0  # Tests that were settled red, for `maxfail`.
+        self._commands: list[Command] = []  # Those that follow from the event in hand.
+
+    # What the runner may ask.
 
     @property
     def finished(self) -> bool:
-        return not self._probing and all(slot.state is SlotState.EMPTY for slot in self.slots)
+        return not self._health.probing and all(slot.state is SlotState.EMPTY for slot in self.slots)
+
+    @property
+    def has_lost_cards(self) -> bool:
+        return bool(self._health.out_of_use)
+
+    def findings(self) -> Iterator[tuple[Case, Finding]]:
+        return self._retries.findings(self._health.out_of_use)
 
     def limit(self, case: Case) -> Limit:
         """A test's time limit as of now. It can shrink while the test runs."""
-        return time_limit(case, self._policy.limits, self._families[case.family])
+        return self._limits.of(case, self._policy.limits)
+
+    def in_hand(self, number: int) -> PlannedAttempt | None:
+        return self.slots[number].planned
+
+    def prefetched(self, number: int) -> int:
+        return self.slots[number].line.prefetched
+
+    def seconds_ahead(self, number: int) -> float:
+        """About how long this slot's worker can go on without an order."""
+        return self.slots[number].line.seconds_ahead
+
+    def should_recall(self, number: int, now: float) -> bool:
+        """Whether its worker should lose its prefetched tests, so that others can share them."""
+        slot = self.slots[number]
+        stopped = self.halted or slot.retired or self._health.is_suspected(slot)
+        return bool(slot.line.prefetched) and (stopped or slot.line.is_overdue(slot.since, now))
+
+    # Events.
 
     def tick(self, now: float) -> list[Command]:
         """Gives work to idle slots, and starts the workers that are worth it. It is also the first event."""
         if self._density:
             self._park(self._density, now)
-        self._plan_controls()
-        if self._doubts:
-            skips, lost = self._doubts.unanswerable()
-            for case in (*skips, *lost):
-                self._settle(case, failed=case in lost)
+        for control in () if self._queue else self._health.controls():
+            self._retries.add(control)
+        skips, lost = self._skips.unanswerable() if self._skips else ([], [])
+        for case in (*skips, *lost):
+            self._settle(case, failed=case in lost)
         for slot in self.slots:
-            if slot.blind:
-                self._run_elsewhere(slot)
-            elif slot.queue and not slot.promised and (slot.retired or self._held(slot)):
-                self._pool.appendleft(list(slot.queue))
-                slot.take([])
+            self._relieve(slot)
         for slot in self.slots:  # Workers that are up go first, so that none starts in vain.
             if slot.state is SlotState.IDLE:
                 self._employ(slot, now)
         for slot in self.slots:
             if slot.state is SlotState.EMPTY and self._worth_starting(slot, now):
                 slot.starts += 1
-                self._command(slot, SlotState.STARTING, Start(slot.number), now)
+                self._command(slot, SlotState.STARTING, messages.Start(slot.number, slot.starts > 1), now)
             elif slot.state is SlotState.STARTING and slot.starts > 1 and self._all_done():
-                self._command(slot, SlotState.ENDING, Abandon(slot.number), now)
+                self._command(slot, SlotState.ENDING, messages.Abandon(slot.number), now)
         return self._issued()
 
     def collected(self, cases: Sequence[Case], policy: Policy, now: float) -> list[Command]:
-        self._policy = policy
-        self._timed = weigh(cases)
-        in_order = policy.one_process and cases
-        self._pool = deque(
-            [list(cases)] if in_order else in_running_order(cases, len(self.slots), self._timed)
+        self._policy, self.unsettled = policy, len(cases)
+        self._queue.fill(cases, as_given=policy.one_process)
+        self.early_stop = EarlyStop(
+            cases, sum(not slot.retired for slot in self.slots), policy.stops_if_hopeless
         )
-        self.unsettled = len(cases)
-        self.breaker = Breaker(cases, sum(not slot.retired for slot in self.slots), policy.stops_if_hopeless)
-        self._ranks = {case: rank for rank, case in enumerate(cases)}
         return self.tick(now)
 
     def collected_more(self, cases: Sequence[Case], now: float) -> list[Command]:
         """Takes in tests that the first worker did not have."""
-        self._pool += units_of(cases)
-        self._ranks |= {case: rank for rank, case in enumerate(cases, len(self._ranks))}
+        self._queue.add(cases)
         self.unsettled = (self.unsettled or 0) + len(cases)
         return self.tick(now)
 
-    def found_blind(self, number: int, how: str, now: float, certain: bool = False) -> list[Command]:
+    def card_differs(self, number: int, how: str, now: float, certain: bool = False) -> list[Command]:
         """Takes in that a slot's card differs from the others, as one does that the framework cannot see."""
-        self._convict(self.slots[number], how, certain)
+        self._distrust(self.slots[number], how, certain)
         return self.tick(now)
 
     def lost_teardowns(self, number: int, cases: Collection[Case]) -> list[Command]:
         """Takes in that the fixtures which these tests set up were never torn down. They run again."""
-        self._run_again(self.slots[number], cases)
+        if again := cases and self._health.take_back(self.slots[number], cases):
+            self._withdraw(list(again))
+            self._queue.add(again)
         return self._issued()
 
     def worker_ready(self, number: int, now: float) -> list[Command]:
         slot = self.slots[number]
         if slot.state is SlotState.STARTING:
-            self._start_seconds = now - slot.since
+            self._queue.start_seconds = now - slot.since
             slot.state, slot.since = SlotState.IDLE, now
         return self.tick(now)
 
+    def batched(self, number: int, following: int) -> None:
+        """Takes in that the worker's process was told of so many tests after the one in hand."""
+        self.slots[number].line.batched = following
+
+    def recalled(self, number: int, tests: int) -> None:
+        """Takes in that the worker can no longer go on to this many of its prefetched tests."""
+        self.slots[number].line.prefetched -= tests
+
     def attempt_ended(
-        self, number: int, facts: AttemptFacts, now: float, goes_on: bool = False
+        self, number: int, result: AttemptSummary, now: float, goes_on: bool = False
     ) -> list[Command]:
-        """Takes in a result. With `goes_on`, the worker used a permit, and `slot.trial` is its next test."""
+        """Takes in a result. With `goes_on`, the worker has begun a prefetched test, now `in_hand`."""
         slot = self.slots[number]
-        trial, slot.trial = slot.trial, None
-        assert trial
-        if trial.case.groups and not trial.in_place:
-            del slot.company[len(slot.company) if trial.case.glued else 0 :]
-            slot.company.append(trial.case)
-        if self._density and trial.kind == "first":
-            self._density.finished(trial.case.weight)
-            if facts.outcome in FAILURES and facts.blame == "contention":
+        planned, slot.planned = slot.planned, None
+        assert planned
+        case = planned.case
+        if case.groups and not planned.in_place:
+            del slot.group[len(slot.group) if case.stays_with_previous else 0 :]
+            slot.group.append(case)
+        if self._density and planned.kind == "first":
+            self._density.finished(case.weight)
+            if result.outcome in FAILURES and result.blame == "contention":
                 self._density.contended(slot.since, now)
-        self._judge(slot, trial, facts)
-        slot.ran.append((trial.case, now))
+        self._weigh(slot, planned, result)
+        slot.ran.append((case, now))
         slot.state, slot.since, slot.barren_starts = SlotState.IDLE, now, 0
-        slot.promised = slot.promised - 1 if goes_on else 0
-        slot.pace = max(facts.seconds, slot.pace * 0.8)
+        slot.line.took(result.seconds, goes_on)
         if goes_on:
-            slot.state, slot.trial = SlotState.RUNNING, Trial(slot.next_case(now))
+            slot.state, slot.planned = SlotState.RUNNING, PlannedAttempt(slot.line.next_case(now))
             return self._issued()
-        if facts.spoiled:
-            self._command(slot, SlotState.ENDING, Finish(number), now)
-        elif facts.outcome not in FAILURES and trial.kind == "first" and slot.queue:
+        if result.breaks_process:
+            self._finish(slot, now)
+        elif result.outcome not in FAILURES and planned.kind == "first" and slot.line.cases:
             self._employ(slot, now)  # The common case, which changes nothing for other slots.
             return self._issued()
         return self.tick(now)
 
     def worker_ended(
-        self, number: int, now: float, faulty: bool = False, lost: bool = False, stuck: bool = False
+        self, number: int, now: float, failed: bool = False, hung: bool = False, stuck: bool = False
     ) -> list[Command]:
-        """Empties a slot, and hands back a test that was not begun. A `lost` or `stuck` one is retired."""
+        """Empties a slot, and hands back a test not yet begun. It `failed` if no test explains its end."""
         slot = self.slots[number]
-        slot.barren_starts += faulty and not slot.ran
-        if lost or stuck or slot.barren_starts >= MAX_BARREN_STARTS:
+        if failed and not slot.ran:  # A second hang before any test would cost as much again.
+            slot.barren_starts += MAX_BARREN_STARTS if hung else 1
+        if stuck or slot.barren_starts >= MAX_BARREN_STARTS:
             slot.retired, slot.parked = True, False
-        if stuck and self._policy.probes:
+        if stuck:
             self._probe(slot.cards)
-        if slot.trial:
-            slot.trial.in_place = False
+        planned, was_running = slot.planned, slot.state is SlotState.RUNNING
         if slot.replay:  # It must begin again, in a fresh process.
-            slot.trial, slot.state = slot.drop_replay(), SlotState.RUNNING
-        if slot.trial and slot.trial.kind == "first" and not slot.trial.before:
-            slot.take([slot.trial.case, *slot.queue])
-        elif slot.trial and (slot.retired or slot.state is SlotState.RUNNING):
-            self.retries.waiting.insert(0, slot.trial)
-        if slot.retired or slot.state is SlotState.RUNNING:
-            slot.trial = None
+            planned, was_running = slot.replay[-1], True
+        if planned and planned.kind == "first" and not planned.before:
+            slot.line.put_first([planned.case])
+        elif planned and (slot.retired or was_running):
+            self._retries.put_back(planned)
+        elif planned:
+            planned.in_place = False
+        slot.planned = None if slot.retired or was_running else planned
         self.halted |= self._policy.one_process and bool(slot.ran)
         slot.ran.clear()
-        slot.company, slot.reran = [], None
-        slot.promised = 0
+        slot.replay.clear()
+        slot.group, slot.reran, slot.line.prefetched, slot.line.batched = [], None, 0, 0
         slot.state, slot.since = SlotState.EMPTY, now
         return self.tick(now)
 
-    def outstays_lead(self, number: int, now: float) -> bool:
-        """Whether its worker should lose its permits, so that others can share what is lined up."""
-        slot = self.slots[number]
-        late = now > slot.since + SLOW_TEST or now > slot.ordered + 2 * LEAD_SECONDS
-        return bool(slot.promised) and (late or self.halted or slot.retired or self._held(slot))
-
-    def recalled(self, number: int, permits: int) -> None:
-        """Takes in that the worker can no longer use this many permits."""
-        self.slots[number].promised -= permits
-
     def probed(self, card: str, healthy: bool, now: float) -> list[Command]:
-        self._probing.discard(card)
+        self._health.probing.discard(card)
         if not healthy:
-            self._drain(card, ())
+            self._take_out_of_use(card)
         return self.tick(now)
 
     def halt(self, now: float) -> list[Command]:
@@ -181,56 +211,193 @@ class Scheduler(Ledger):
         self.halted = True
         return self.tick(now)
 
+    # What a result means for its test and its card.
+
+    def _weigh(self, slot: Slot, planned: PlannedAttempt, result: AttemptSummary) -> None:
+        case, failed, may_retry = planned.case, result.outcome in FAILURES, not self._policy.one_process
+        if result.bystander and may_retry:
+            if not planned.serves:  # A replay begins again by itself.
+                planned.kind, planned.in_place = "again" if planned.kind == "first" else planned.kind, False
+                self._line_up_retry(slot, planned, may_stay=False)
+            return
+        self._weigh_for_card(slot, planned, result)
+        if planned.serves and result.breaks_process:
+            self._give_up_replay(slot)
+        if planned.kind == "control" or (planned.is_first and self._is_unconfirmed(slot, planned, result)):
+            return
+        if planned.kind == "first" and self.early_stop.armed:
+            in_use = len({one.cards for one in self.slots if not one.retired})
+            self.early_stop.hear(case, result, slot.cards, in_use)
+            self.halted |= self.early_stop.tripped
+        self._limits.took(case, result.outcome, result.seconds)
+        if not failed and not planned.is_first:
+            self._health.passed(slot, planned, result)
+        may_retry &= failed and not result.tolerated
+        if may_retry and (retry := self._retries.after_failure(planned, result, slot)):
+            if retry.kind == "device":
+                self._health.suspect(retry)
+            self._line_up_retry(slot, retry, may_stay=result.began and not result.breaks_process)
+        else:
+            self._settle(case, failed, accepted=result.tolerated or result.old)
+
+    def _weigh_for_card(self, slot: Slot, planned: PlannedAttempt, result: AttemptSummary) -> None:
+        if not planned.is_first and not planned.serves:
+            self._retries.learn(planned, result, slot)
+            for card, witnesses in self._health.learn(planned, result, slot).items():
+                self._take_out_of_use(card, witnesses)
+        if result.outcome in FAILURES and result.blame == "device":
+            self._probe(frozenset({result.card}) if result.card else slot.cards)
+
+    def _is_unconfirmed(self, slot: Slot, planned: PlannedAttempt, result: AttemptSummary) -> bool:
+        """Deals with a first attempt that is a skip or found no test, and says whether it was one."""
+        case = planned.case
+        if result.absent:
+            self._skips.lacked(slot, case)
+        elif result.outcome == "skipped" or result.reason:
+            for confirmed in self._skips.skipped(slot, case, result.reason):
+                self._settle(confirmed, failed=False)
+        elif (
+            case.groups
+            and self._skips.was_asked_alone(case)
+            and (before := self._queue.earlier_in_groups(case))
+        ):
+            self._withdraw([], [case])  # Its group may be why it skipped, so ask again with that.
+            slot.planned = PlannedAttempt(case, before=before)
+        else:
+            if self._skips and (claim := self._skips.ran(slot, case)):
+                self._distrust(
+                    claim[0], f'it skipped {case.key[0]} ("{claim[1]}"), which runs on another card'
+                )
+                slot = claim[0] if case.groups else slot  # Its group will need it again.
+            if result.outcome not in FAILURES:
+                self._health.passed(slot, planned, result)
+            return False
+        return True
+
+    def _line_up_retry(self, slot: Slot, retry: PlannedAttempt, may_stay: bool) -> None:
+        """A test that must run in one process with others must not pass merely because it is now alone."""
+        grouped = bool(retry.case.groups) and retry.kind != "control" and self._policy.isolate != "test"
+        if grouped and retry.kind == "rerun" and may_stay and not slot.retired:
+            retry.in_place, slot.planned = True, retry
+            return
+        if grouped:
+            retry.before, retry.after = tuple(slot.group[:-1]), slot.line.give_rest_of_group()
+        plain = retry.kind == "rerun" and not grouped
+        retry.shares &= plain and self._policy.isolate == "worker"
+        self._retries.add(retry, can_wait=plain)
+
+    def _give_up_replay(self, slot: Slot) -> None:
+        """An earlier test of the group ended the process. A retry that ran alone would prove nothing."""
+        retry = slot.replay[-1]
+        slot.replay.clear()
+        slot.line.put_first([retry.case, *retry.after] if retry.kind == "first" else retry.after)
+        if retry.kind != "first":
+            self._health.give_up(retry)
+            self._settle(retry.case, failed=True)
+
+    def _settle(self, case: Case, failed: bool, accepted: bool = False) -> None:
+        assert self.unsettled
+        self.unsettled -= 1
+        self._failures += failed and not accepted
+        self.halted |= 0 < self._policy.maxfail <= self._failures
+        self._commands.append(messages.Settle(case, failed))
+
+    def _withdraw(self, settled: Sequence[Case], unsettled: Sequence[Case] = ()) -> None:
+        if settled or unsettled:
+            self._commands.append(messages.Withdraw((*settled, *unsettled)))
+            self.unsettled = (self.unsettled or 0) + len(settled)
+
+    # Cards.
+
+    def _probe(self, cards: frozenset[str]) -> None:
+        due = cards - self._health.probing - self._health.out_of_use if self._policy.probes else frozenset()
+        self._health.probing |= due
+        self._commands += map(messages.Probe, sorted(due))
+
+    def _distrust(self, slot: Slot, how: str, certain: bool = False) -> None:
+        if certain or self._skips.peers(slot):  # With no card to turn to, its word is all that there is.
+            self._health.sees_no_gpu.update((slot, *slot.mates))
+            for card in sorted(slot.cards):
+                self._take_out_of_use(card, difference=how)
+
+    def _take_out_of_use(self, card: str, witnesses: Sequence[Case] = (), difference: str = "") -> None:
+        if card in self._health.out_of_use:
+            return
+        self._health.out_of_use.add(card)
+        self._commands.append(messages.TakeOutOfUse(card, tuple(witnesses), difference))
+        for slot in self.slots:
+            slot.retired |= card in slot.cards
+            slot.parked &= card not in slot.cards
+            if slot.retired and slot.planned and slot.state is not SlotState.RUNNING:
+                self._retries.put_back(slot.planned)
+                slot.planned = None
+
+    def _relieve(self, slot: Slot) -> None:
+        """Moves on the tests of a slot that cannot run them. If it saw no GPU, all that it ran goes too."""
+        if slot not in self._health.sees_no_gpu:
+            if (
+                slot.line.cases
+                and not slot.line.prefetched
+                and (slot.retired or self._health.is_suspected(slot))
+            ):
+                self._queue.relieve(slot)
+        elif slot.state is SlotState.EMPTY:
+            (passed, retries), skipped = self._health.take_back_all(slot), self._skips.take_back(slot)
+            self._withdraw([*passed, *(retry.case for retry in retries)], skipped)
+            self._queue.add([*passed, *skipped, *slot.line.give_all()])
+            for retry in retries:
+                before = self._queue.earlier_in_groups(retry.case) if retry.in_place else retry.before
+                self._retries.add(replace(retry, in_place=False, shares=False, before=before))
+
     def _park(self, density: Density, now: float) -> None:
-        """Keeps as many slots at work as the density says. The first are those that are spread best."""
+        """Keeps as many slots at work as `density` says. The first are those that are spread best."""
         usable = [slot for slot in self.slots if slot.parked or not slot.retired]
-        if self._pool or any(slot.queue for slot in usable):  # The last tests say nothing of throughput.
+        if self._queue.pooled or any(slot.line.cases for slot in usable):  # The last tests tell nothing.
             density.tick(all(slot.warm for slot in usable[: density.workers]), now)
         for rank, slot in enumerate(usable):
-            committed = slot.amid_group or slot.replay or (slot.trial and slot.state is not SlotState.RUNNING)
+            committed = (
+                slot.amid_group or slot.replay or (slot.planned and slot.state is not SlotState.RUNNING)
+            )
             slot.parked = slot.retired = rank >= density.workers and (slot.parked or not committed)
 
-    def _held(self, slot: Slot) -> bool:
-        """Whether its card is in doubt, so that it takes no ordinary work for now."""
-        return not self._probing.isdisjoint(slot.cards) or self.retries.on_probation(slot.cards)
-
-    def _kept_out(self, slot: Slot) -> bool:
-        trials = (mate.replay[-1] if mate.replay else mate.trial for mate in slot.mates)
-        return any(trial and trial.kind == "contention" for trial in trials)
+    # Handing out work.
 
     def _employ(self, slot: Slot, now: float) -> None:
         if self.halted or slot.retired:
-            self._command(slot, SlotState.ENDING, Finish(slot.number), now)
-            return
-        if self.unsettled is None or not self._probing.isdisjoint(slot.cards):
-            return
-        if self.retries.pending and not (slot.trial or slot.replay or slot.amid_group):
+            return self._finish(slot, now)
+        if self.unsettled is None or self._health.is_probed(slot):
+            return None
+        if self._retries and not (slot.planned or slot.replay or slot.amid_group):
             self._reserve_retry(slot)
         if slot.replay:
             fit = True
-        elif slot.trial:
-            fit = slot.trial.in_place or not slot.ran or self._may_share(slot, slot.trial)
-        elif self._held(slot) or not (self._find_work(slot, now) or self._find_question(slot)):
-            if not self._work_for(slot) and not self._stands_by(slot):
-                self._command(slot, SlotState.ENDING, Finish(slot.number), now)
-            return
+        elif slot.planned:
+            fit = slot.planned.in_place or not slot.ran or _may_share(slot, slot.planned)
+        elif not self._health.is_suspected(slot) and self._find_work(slot, now):
+            isolate, path = self._policy.isolate, slot.line.cases[0].path
+            fit = not slot.ran or isolate == "worker" or (isolate == "file" and slot.ran[-1][0].path == path)
+        elif self._queue.has_work_for(slot) or self._stands_by(slot):
+            return None
         else:
-            fit = not slot.ran or not self._isolated(slot.ran[-1][0], slot.queue[0])
-        if fit:
-            self._run_next(slot, now)
-        else:
-            self._command(slot, SlotState.ENDING, Finish(slot.number), now)
+            fit = False
+        return self._run_next(slot, now) if fit else self._finish(slot, now)
 
-    def _find_question(self, slot: Slot) -> bool:
-        """With nothing else to do, a worker gives its second opinion."""
-        may_run = self._doubts and (not slot.ran or self._policy.isolate == "worker")
-        if may_run and (case := self._doubts.question_for(slot)):
-            slot.take([case])
-        return bool(slot.queue)
+    def _find_work(self, slot: Slot, now: float) -> bool:
+        # While nothing has worked, tests from all over the suite go first, to see if anything does.
+        wants_sample = self.early_stop.wants_samples and not slot.ran
+        if wants_sample and (sample := self.early_stop.sample(self._queue.movable(slot))):
+            self._queue.move_first(sample, slot)
+        if self._queue.supply(slot, now):
+            return True
+        # With nothing else to do, a worker tries what another card skipped or lacked.
+        may_confirm = self._skips and (not slot.ran or self._policy.isolate == "worker")
+        if may_confirm and (case := self._skips.question_for(slot)):
+            slot.line.take([case])
+        return bool(slot.line.cases)
 
     def _stands_by(self, slot: Slot) -> bool:
-        """Whether an idle worker stays for a second opinion, which would otherwise cost a start."""
-        if not self._policy.stand_by or self.retries.pending or self._held(slot):
+        """Whether an idle worker stays to confirm skips, which would otherwise cost a start."""
+        if not self._policy.stand_by or self._retries or self._health.is_suspected(slot):
             return False
         others = [other for other in self.slots if other is not slot]
         busy = [other for other in others if other.state is SlotState.RUNNING and other.is_peer_of(slot)]
@@ -238,127 +405,91 @@ class Scheduler(Ledger):
         return any(not any(map(other.is_peer_of, idle)) for other in busy)
 
     def _run_next(self, slot: Slot, now: float) -> None:
-        slot.trial = trial = slot.next_trial(now)
-        if not trial.shares:
+        line, policy, in_batch = slot.line, self._policy, bool(slot.line.batched)
+        if slot.planned and not slot.replay:  # A retry that brings its group begins with the earlier tests.
+            slot.replay += (
+                PlannedAttempt(case, "control", serves=slot.planned) for case in slot.planned.before
+            )
+            slot.replay.append(slot.planned)
+        slot.planned = planned = slot.replay.popleft() if slot.replay else PlannedAttempt(line.next_case(now))
+        if planned.after:
+            line.put_first(planned.after)
+            planned.after = ()
+        if not planned.shares:
             slot.reran = None
-        elif slot.reran is not None:
-            slot.reran.add(trial.case)
-        elif not slot.ran:
-            slot.reran = {trial.case}
-        path, lead = trial.case.path, 0
-        may_lead = self._policy.lead and self._policy.isolate != "test" and trial.kind == "first"
-        if may_lead and slot.ran and slot.pace < SLOW_TEST / 2:
-            lead = int(LEAD_SECONDS / max(slot.pace, LEAD_SECONDS / MAX_LEAD))
-        following = slot.line_up(path, lead + 1) if trial.kind == "first" or trial.case.groups else ()
+        elif slot.reran is not None or not slot.ran:
+            slot.reran = slot.reran or set()
+            slot.reran.add(planned.case)
+        is_first = planned.kind == "first"
+        may_prefetch = policy.prefetches and policy.isolate != "test" and is_first and slot.ran
+        most = line.worth_prefetching() if may_prefetch else 0
+        starts_batch = policy.batches and is_first and not in_batch
+        size = (self.unsettled or 0) // len(self.slots) if starts_batch else most
+        coming = islice(chain((one.case for one in slot.replay), line.cases), size + 1)
+        same_file = takewhile(lambda case: case.path == planned.case.path, coming)
+        following = tuple(same_file) if is_first or planned.case.groups else ()
         # pytest must know what follows a test: another of this file, or else another file.
-        ends_file = len(following) <= lead and bool(self._pool)
-        slot.promised = len(following) if ends_file else max(len(following) - 1, 0)
-        if self._policy.batches and trial.kind == "first" and not trial.case.glued:
-            following, slot.promised = slot.line_up(path, (self.unsettled or 0) // len(self.slots) + 1), 0
-        slot.ordered, last = now, not self._work_for(slot)
-        self._command(slot, SlotState.RUNNING, Run(slot.number, trial, following, slot.promised, last), now)
-
-    def _isolated(self, last: Case, case: Case) -> bool:
-        isolate = self._policy.isolate
-        return isolate == "test" or (isolate == "file" and last.path != case.path)
-
-    def _take_sample(self, slot: Slot) -> None:
-        """While nothing has worked, tests from all over the suite go first, to see if anything does."""
-        queues: list[MutableSequence[Case]] = [one.queue for one in self.slots if not one.warm or one is slot]
-        holders = {case: queue for queue in (*queues, *self._pool) for case in queue}
-        if case := self.breaker.sample(sorted(holders, key=self._ranks.__getitem__)):
-            holders[case].remove(case)
-            self._pool = deque(filter(None, self._pool))
-            slot.take([case, *slot.queue])
-
-    def _find_work(self, slot: Slot, now: float) -> bool:
-        if self.breaker.wants_samples and not slot.ran:
-            self._take_sample(slot)
-        if not slot.queue and self._pool:
-            slot.take(self._pool.popleft())
-        elif not slot.queue and (busiest := self._busiest(slot, now, WORTH_SHARING, warm=True)):
-            slot.take(busiest.give_tail())
-        return bool(slot.queue)
-
-    def _busiest(self, thief: Slot, now: float, worth: float, warm: bool) -> Slot | None:
-        """The slot to take work from. A warm worker at once relieves one whose worker must restart."""
-
-        def backlog(slot: Slot) -> float:
-            restarting = warm and not slot.warm
-            return slot.backlog(now, self._timed) + (self._start_seconds + worth) * restarting
-
-        slots = [slot for slot in self.slots if slot is not thief and slot.can_share(slot.promised)]
-        busiest = max(slots, key=backlog, default=None)
-        return busiest if busiest and backlog(busiest) >= worth else None
-
-    def _work_for(self, slot: Slot) -> bool:
-        """Whether there is ordinary work that it has, or might yet be given."""
-        return bool(slot.queue or self._pool) or any(other.can_share() for other in self.slots)
+        ends_file = len(following) <= most and self._queue.pooled
+        line.prefetch(0 if starts_batch else len(following) if ends_file else max(len(following) - 1, 0), now)
+        order = messages.Run(
+            slot.number, planned, following, line.prefetched, not self._queue.has_work_for(slot)
+        )
+        self._command(slot, SlotState.RUNNING, order, now)
 
     def _worth_starting(self, slot: Slot, now: float) -> bool:
-        if self.halted or slot.retired or not self._probing.isdisjoint(slot.cards) or self._kept_out(slot):
+        retries = (mate.replay[-1] if mate.replay else mate.planned for mate in slot.mates)
+        kept_out = any(retry and retry.kind == "contention" for retry in retries)
+        if self.halted or slot.retired or self._health.is_probed(slot) or kept_out:
             return False
-        if self.retries.pending and not slot.trial:
+        if self._retries and not slot.planned:
             self._reserve_retry(slot)
-        if self.unsettled is None or slot.trial or slot.queue:
+        if self.unsettled is None or slot.planned or slot.line.cases:
             return True
-        if self._held(slot):
+        if self._health.is_suspected(slot):
             return False
-        if self._doubts and self._doubts.has_question_for(slot):
+        if self._skips and self._skips.has_question_for(slot):
             up = (other for other in self.slots if other.warm or other.state is SlotState.STARTING)
-            if not any(not other.retired and self._doubts.has_question_for(other) for other in up):
+            if not any(not other.retired and self._skips.has_question_for(other) for other in up):
                 return True
-        coming = sum(
-            other.state is SlotState.STARTING and not (other.queue or other.trial) for other in self.slots
-        )
-        if len(self._pool) > coming:
-            return True
-        worth = (WORTH_SHARING + self._start_seconds) * (1 + coming)
-        return self._busiest(slot, now, worth, warm=False) is not None
+        return self._queue.is_worth_a_start(slot, now)
 
     def _all_done(self) -> bool:
         busy = (
-            self._pool
-            or self.retries.pending
-            or any(slot.queue or slot.trial or slot.replay for slot in self.slots)
+            self._queue
+            or self._retries
+            or self._skips
+            or any(one.planned or one.replay for one in self.slots)
         )
-        return self.halted or (self.unsettled is not None and not busy and not self._doubts)
+        return self.halted or (self.unsettled is not None and not busy)
 
     def _reserve_retry(self, slot: Slot) -> None:
         # A retry needs a fresh process. While there is work, only urgent news is worth a warm one.
-        free = not self._work_for(slot)
-        for trial in self.retries.waiting:
-            if self._suits(slot, trial, free):
-                self.retries.waiting.remove(trial)
-                slot.trial = trial
-                return
-        reruns = self.retries.reruns
-        if (
-            reruns
-            and not self._held(slot)
-            and (self._may_share(slot, reruns[0]) or self._suits(slot, reruns[0], free))
-        ):
-            slot.trial = reruns.popleft()
+        free, suspected = not self._queue.has_work_for(slot), self._health.is_suspected(slot)
 
-    def _may_share(self, slot: Slot, trial: Trial) -> bool:
-        """Ordinary failures share a fresh process, in which each has one attempt."""
-        return trial.shares and slot.reran is not None and trial.case not in slot.reran
+        def suits(retry: PlannedAttempt) -> bool:
+            if retry.kind == "control":
+                return retry.cards <= slot.cards
+            if retry.kind == "device":
+                return self._rank(slot, retry) == min(
+                    self._rank(s, retry) for s in self.slots if not s.retired
+                )
+            if suspected:
+                return False
+            if retry.kind == "contention" and slot.mates:
+                return free and all(mate.state is SlotState.EMPTY and not mate.planned for mate in slot.mates)
+            may_end_the_stage = 0 < self._policy.maxfail <= self._failures + len(self._retries)
+            urgent = may_end_the_stage or bool(retry.after and not slot.line.cases)
+            return free or not slot.ran or urgent or _may_share(slot, retry)
 
-    def _suits(self, slot: Slot, trial: Trial, free: bool) -> bool:
-        if trial.kind == "control":
-            return trial.cards <= slot.cards
-        if trial.kind == "device":
-            return self._rank(slot, trial) == min(self._rank(s, trial) for s in self.slots if not s.retired)
-        if self._held(slot):
-            return False
-        if trial.kind == "contention" and slot.mates:
-            return free and all(mate.state is SlotState.EMPTY and not mate.trial for mate in slot.mates)
-        may_end_the_stage = 0 < self._policy.maxfail <= self._failures + self.retries.pending
-        return free or not slot.ran or may_end_the_stage or bool(trial.after and not slot.queue)
+        slot.planned = self._retries.take(suits)
 
-    def _rank(self, slot: Slot, trial: Trial) -> tuple[bool, bool]:
+    def _rank(self, slot: Slot, retry: PlannedAttempt) -> tuple[bool, bool]:
         """Ranks a slot for a device retry: lowest for another card that is itself beyond suspicion."""
-        return not slot.cards.isdisjoint(trial.cards), self.retries.suspicion(slot.cards) > 0
+        return not slot.cards.isdisjoint(retry.cards), self._health.suspicion(slot.cards) > 0
+
+    def _finish(self, slot: Slot, now: float) -> None:
+        slot.line.batched = 0
+        self._command(slot, SlotState.ENDING, messages.Finish(slot.number), now)
 
     def _command(self, slot: Slot, state: SlotState, command: Command, now: float) -> None:
         slot.state, slot.since = state, now
@@ -367,3 +498,8 @@ class Scheduler(Ledger):
     def _issued(self) -> list[Command]:
         commands, self._commands = self._commands, []
         return commands
+
+
+def _may_share(slot: Slot, retry: PlannedAttempt) -> bool:
+    """Ordinary failures share a fresh process, in which each has one attempt."""
+    return retry.shares and slot.reran is not None and retry.case not in slot.reran

@@ -1,7 +1,8 @@
 """How long an attempt may take, and why. Pure."""
 
 import math
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rocm_ci.plan import DEFAULT_TIMEOUT
@@ -25,28 +26,35 @@ class LimitSettings:
     source: str = "the config's `timeout`"  # Where `stage` comes from.
 
 
-@dataclass(slots=True)
-class Family:
-    """The tests of one function, so far in this stage."""
+class TimeLimits:
+    """Gives each test its limit, which is shorter once other cases of its function have hung."""
 
-    hung: set[Case] = field(default_factory=set)
-    slowest: float = 0.0  # Of those that finished.
+    def __init__(self) -> None:
+        self._hung: defaultdict[str, set[Case]] = defaultdict(set)  # By function.
+        self._slowest: dict[str, float] = {}  # By function, of its cases that finished.
 
+    def took(self, case: Case, outcome: str, seconds: float) -> None:
+        if outcome == "timeout":
+            self._hung[case.function].add(case)
+        elif outcome != "crashed" and seconds > self._slowest.get(case.function, 0):
+            self._slowest[case.function] = seconds
 
-def time_limit(case: Case, settings: LimitSettings, family: Family) -> Limit:
-    sources = (
-        (case.timeout, "its timeout mark"),
-        (settings.flag, "--timeout"),
-        (settings.stage, settings.source),
-    )
-    seconds, source = next(((s, why) for s, why in sources if s is not None), (DEFAULT_TIMEOUT, "default"))
-    if not seconds > 0:
-        return Limit(math.inf, f"switched off by {source}")
-    full = seconds * settings.factor
-    if settings.shorten_hangs and len(family.hung) >= HANGS_BEFORE_SHORTENING:
-        short = max(10 * family.slowest, 10 * (case.past_seconds or 0), full / 10)
-        if short < full:
-            reason = f"cut short from {full:g} s, since {len(family.hung)} tests of its family hung"
-            return Limit(short, f"{reason}; `rocm-ci rerun` gives it the full limit", shortened=True)
-    factor = f", times {settings.factor:g} for the sanitizer" if settings.factor != 1 else ""
-    return Limit(full, f"limit set by {source}{factor}")
+    def of(self, case: Case, settings: LimitSettings) -> Limit:
+        sources = (
+            (case.timeout, "its timeout mark"),
+            (settings.flag, "--timeout"),
+            (settings.stage, settings.source),
+        )
+        seconds, source = next(
+            ((s, why) for s, why in sources if s is not None), (DEFAULT_TIMEOUT, "default")
+        )
+        if not seconds > 0:
+            return Limit(math.inf, f"switched off by {source}")
+        full, hung = seconds * settings.factor, len(self._hung.get(case.function, ())) if case.function else 0
+        if settings.shorten_hangs and hung >= HANGS_BEFORE_SHORTENING:
+            short = max(10 * self._slowest.get(case.function, 0), 10 * (case.past_seconds or 0), full / 10)
+            if short < full:
+                reason = f"cut short from {full:g} s, since {hung} tests of its family hung"
+                return Limit(short, f"{reason}; `rocm-ci rerun` gives it the full limit", shortened=True)
+        factor = f", times {settings.factor:g} for the sanitizer" if settings.factor != 1 else ""
+        return Limit(full, f"limit set by {source}{factor}")

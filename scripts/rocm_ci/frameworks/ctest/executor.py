@@ -24,7 +24,7 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Ending, Event, Hang, State, attempt_of, section
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.commands import Run
+from rocm_ci.scheduling.messages import Run
 from rocm_ci.scheduling.time_limits import Limit
 from rocm_ci.terms import VISIBILITY
 
@@ -75,7 +75,7 @@ class _CTestWorker(Launcher):
         self._lingering: list[Process] = []
 
     def attempt(self, order: Run) -> Steps:
-        test = self._executor.tests[order.trial.case.key]
+        test = self._executor.tests[order.planned.case.key]
         yield from self._join(test.group)
         ending = (yield from self._prepare(test)) or (yield from self._judge(test, State.TESTING))
         if not any(self._executor.tests[case.key].group is test.group for case in order.following[:1]):
@@ -116,7 +116,7 @@ class _CTestWorker(Launcher):
             super().close()
             self.process = None  # With none, no limit counts.
             yield
-            self.begin(self.trial, self.began + self.waited)
+            self.begin(self.planned, self.began + self.waited)
 
     def _leave(self) -> None:
         """Lets go of its group. Cleanups are still owed only if it is parted from that before the end."""

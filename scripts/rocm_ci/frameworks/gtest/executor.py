@@ -1,6 +1,6 @@
 """Runs batches of GoogleTest cases, a process for each, and answers the runner's orders from their output.
 
-A process runs its batch unasked. The batch is glued to the slot's queue, so no other worker takes a part.
+A process runs its batch unasked. The scheduler is told its size, so no other worker takes a part.
 """
 
 import os
@@ -20,7 +20,7 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Ending, Event, Executor, Ready, State, Worker, attempt_of, section
 from rocm_ci.runner.selection import Unlisted
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.commands import Run
+from rocm_ci.scheduling.messages import Run
 
 _SUITE_BEGINS = re.compile(r"\[-{10}\] \d+ tests? from [^\s,]+(?:, where .*)?\n")
 _MILLISECONDS = re.compile(r"\((\d+) ms\)$")
@@ -57,24 +57,26 @@ class _GoogleTestWorker(Worker):
         self._environment = self._set_up = ""  # The output of the global set-up, and of the present suite's.
 
     def run(self, order: Run) -> None:
-        case = order.trial.case
+        case = order.planned.case
         if self._batch and self._batch[0] is not case:
             self.finish()  # Its card is in doubt, and its queue went to others.
         elif not self._batch and not self._suite.is_off(case):
             batch = self._suite.batch(case, order.following)
             while self._suite.is_off(batch[-1]):
                 batch.pop()
-            for one in batch[1:]:
-                one.glued = True
             self._batch, self._binary = deque(batch), case.path
             self._launch(self._suite.run_command(batch))
             self.enter(State.PREPARING)
         elif self._batch:
             self.enter(State.PREPARING)
 
+    @property
+    def batched(self) -> int:
+        return max(len(self._batch) - 1, 0)
+
     def finish(self) -> None:
         super().finish()
-        self._release()
+        self._batch.clear()
         if self.process:
             self.process.kill()
 
@@ -83,7 +85,7 @@ class _GoogleTestWorker(Worker):
         return leaving and (self.process is None or self.process.finished())
 
     def close(self) -> None:
-        self._release()
+        self._batch.clear()
         self._transcript.output.close()
         if self.process:
             self.process.close()
@@ -95,11 +97,13 @@ class _GoogleTestWorker(Worker):
                     return
                 yield self._suite.listing
             yield Ready()
-        while self.trial and self.state is not State.DISMISSED and (ending := self._next(self.trial.case)):
+        while (
+            self.planned and self.state is not State.DISMISSED and (ending := self._next(self.planned.case))
+        ):
             if self._batch:
-                self._batch.popleft().glued = False
+                self._batch.popleft()
             if ending.spoils:
-                self._release()
+                self._batch.clear()
             if not self._batch:
                 self._let_go()
             yield ending
@@ -119,10 +123,6 @@ class _GoogleTestWorker(Worker):
         if self.process and not self.process.stuck:
             self.process.close()
             self.process = None
-
-    def _release(self) -> None:
-        while self._batch:
-            self._batch.pop().glued = False
 
     def _list(self) -> bool:
         """Takes the next step in listing the binaries, and says whether all are listed."""

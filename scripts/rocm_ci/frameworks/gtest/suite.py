@@ -13,7 +13,7 @@ from rocm_ci.journal.records import Attempt
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.ledger import Policy
+from rocm_ci.scheduling.messages import Policy
 
 _IMPORT_TIMEOUT = 600.0
 _FILTER_BYTES = 120_000  # An argument holds 128 KiB. Some mains overrule a flag file, but none the argument.
@@ -34,7 +34,7 @@ class Suite:
         seconds = _IMPORT_TIMEOUT if stage.import_timeout is None else stage.import_timeout
         self.import_limit = (seconds or math.inf) * context.project.time_factor
         policy = Policy(
-            context.limits(None, stage.timeout), stage.isolate, lead=False, stand_by=False, batches=True
+            context.limits(None, stage.timeout), stage.isolate, prefetches=False, stand_by=False, batches=True
         )
         self.listing = Listing([], policy)
         self.to_list = self._find_binaries()

@@ -99,9 +99,9 @@ class Endings:
         return ending
 
     def _mark_if_lazy(self, attempt: Attempt) -> None:
-        if self._lazy_results is not None and self._worker.trial:
+        if self._lazy_results is not None and self._worker.planned:
             attempt.lazy = True
-            self._lazy_results.add(self._worker.trial.case.key)
+            self._lazy_results.add(self._worker.planned.case.key)
 
 
 def unlisted_from(file: messages.Uncollected, directory: Path) -> Unlisted:

@@ -10,7 +10,7 @@ from rocm_ci.plan import DEFAULT_TIMEOUT
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.ledger import Policy
+from rocm_ci.scheduling.messages import Policy
 
 SHORTEST_IMPORT_LIMIT = 15.0  # A limit of a few seconds suits quick tests, but not a framework's import.
 
@@ -109,7 +109,7 @@ class Suite:
             limits = replace(limits, source=self.options.timeout_source)
         # A sanitizer's reports are looked for between one test and the next, so none may run ahead.
         lead, stand_by = not (context.project.sanitizer or stage.ranks), stage.isolate == "worker"
-        return Policy(limits, stage.isolate, self.options.maxfail, lead=lead, stand_by=stand_by)
+        return Policy(limits, stage.isolate, self.options.maxfail, prefetches=lead, stand_by=stand_by)
 
     def _flag_and_stage(self, ours: float | None, theirs: _Pair) -> _Pair:
         """A setting as a flag gives it, and as the stage or else the ini file does."""

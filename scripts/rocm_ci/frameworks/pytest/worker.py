@@ -27,7 +27,7 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Ending, Event, Halt, Ready, State, Worker, attempt_of
 from rocm_ci.runner.selection import Unlisted
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.commands import Run
+from rocm_ci.scheduling.messages import Run
 from rocm_ci.scheduling.time_limits import Limit
 from rocm_ci.signatures import match
 from rocm_ci.terms import ROCR
@@ -91,7 +91,7 @@ class PytestWorker(Worker):
             connection.send(spec)
 
     def run(self, order: Run) -> None:
-        case, files = order.trial.case, self._shared.suite.files or {}
+        case, files = order.planned.case, self._shared.suite.files or {}
         if case.path in self._spec.unimportable:  # It crashed one worker, but another imported it.
             self.finish()
             return
@@ -100,13 +100,13 @@ class PytestWorker(Worker):
         self._told[case.path] = len(file.ids)
         self._endings.mark_output()
         self.recall()
-        self._connection.permits.grant(order.permits)
+        self._connection.permits.grant(order.prefetch)
         cases = (case, *order.following)
         positions = [one.position for one in cases]
         retried = [one.position for one in cases if one.groups and one.reruns]
         self._connection.send(
             messages.RunTests(
-                case.path, positions, order.last, order.trial.number, ids, file.signature, retried
+                case.path, positions, order.last, order.planned.number, ids, file.signature, retried
             )
         )
 
@@ -195,7 +195,7 @@ class PytestWorker(Worker):
             case messages.Visible(variables) if why := escape(self.lease, variables) or self._hides_all(
                 variables
             ):
-                culprit = self.trial.case.key[0] if self.trial else "A conftest or a plugin"
+                culprit = self.planned.case.key[0] if self.planned else "A conftest or a plugin"
                 raise UnsoundError(
                     f"{culprit} moved a worker outside its lease: {why}. "
                     "Remove the project's own GPU pinning, or skip it where ROCM_CI_WORKER is set."
@@ -212,11 +212,11 @@ class PytestWorker(Worker):
         self._context.journal.write(SharedFixture(self.number, scope, owed))
         if not owed:
             del self._set_up_by[scope][-1:]
-        elif self.trial:
-            self._set_up_by[scope].append(self.trial.case)
+        elif self.planned:
+            self._set_up_by[scope].append(self.planned.case)
 
     def _hides_all(self, variables: dict[str, str | None]) -> str | None:
-        if self.trial or not self.lease.devices or not self._context.plan.check_gpu_use:
+        if self.planned or not self.lease.devices or not self._context.plan.check_gpu_use:
             return None
         names = (
             name for name in (ROCR, hip_variable(variables)) if name and variables.get(name) in ("", "-1")
@@ -230,7 +230,7 @@ class PytestWorker(Worker):
             case messages.Importing(path):
                 self._shared.sampling.over |= self._importing is not None  # That file did not end it.
                 self._importing = message if path else None
-                self.enter(self.state if not self.trial else State.PREPARING if path else State.TESTING)
+                self.enter(self.state if not self.planned else State.PREPARING if path else State.TESTING)
             case messages.Uncollected() if self._shared.suite.files is None:
                 self._faults.failed_to_import(unlisted_from(message, self._context.directory))
                 self.dismiss()
@@ -292,9 +292,9 @@ class PytestWorker(Worker):
     def _hand_back(self, file_differs: bool) -> None:
         if file_differs and self._spec.builds_late:
             self._shared.builds_late, self._differed = False, True
-        elif file_differs and self.trial:
+        elif file_differs and self.planned:
             if not self._shared.eager_slots:
-                name = self.trial.case.key[0].partition("::")[0]
+                name = self.planned.case.key[0].partition("::")[0]
                 self._context.journal.note(
                     f"{name} comes out differently when imported alone, so `lazy` fell back."
                 )
@@ -309,21 +309,21 @@ class PytestWorker(Worker):
         if self.state is State.DISMISSED or self._connection.broken_up:
             return None  # Our own kill is no crash.
         in_test = (
-            self.trial and phase is not Phase.BETWEEN_TESTS and not (self._importing or self._provisional)
+            self.planned and phase is not Phase.BETWEEN_TESTS and not (self._importing or self._provisional)
         )
         if not in_test and self._stood_by_a_reset():
             self.lost_teardowns = {case for cases in self._set_up_by.values() for case in cases}
             return self._endings.reported(self._provisional) if self._provisional else None
         if self.doing is State.STARTING:
             self.faulty = self._failed_to_start()
-        elif self.trial and self._importing:
+        elif self.planned and self._importing:
             self._hand_back(file_differs=True)
-        elif self.trial and self._exits_early:
+        elif self.planned and self._exits_early:
             return None
-        elif self.trial and self._provisional:
-            self._blame_no_test(f"in a module's teardown, after {self.trial.case.key[0]}")
+        elif self.planned and self._provisional:
+            self._blame_no_test(f"in a module's teardown, after {self.planned.case.key[0]}")
             return self._endings.reported(self._provisional)
-        elif self.trial and phase is not Phase.BETWEEN_TESTS:
+        elif self.planned and phase is not Phase.BETWEEN_TESTS:
             self._shared.deaths += 1
             return self._endings.lost(f"in {phase.name.lower()}", phase.name.lower())
         elif self.doing is not State.FINISHING:

@@ -1,26 +1,24 @@
-"""One card's word is not enough for what leaves no failure behind: a skip, or a test that it lacks. Pure."""
+"""Confirms on a second card what leaves no failure behind: a skip, or a test that a worker lacks."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.slots import Slot
+from rocm_ci.scheduling.queue import Slot
 
 _Claim = tuple[Slot, str]  # Who skipped, and the reason that it gave.
 
 
-class Doubts:
+class SkipConfirmation:
     """Holds tests back until a second card of the same model has given the same reason to skip."""
 
-    def __init__(self, slots: Sequence[Slot]) -> None:
-        self._slots = slots
-        self._believed: set[tuple[str, str]] = set()  # Models of card, each with a reason.
+    def __init__(self, slots: Sequence[Slot], sees_no_gpu: Container[Slot]) -> None:
+        self._slots, self._sees_no_gpu = slots, sees_no_gpu
+        self._confirmed: set[tuple[str, str]] = set()  # Models of card, each with a reason.
         self._held: dict[_Claim, deque[Case]] = {}
         self._unasked: defaultdict[Slot, dict[str, None]] = defaultdict(dict)  # Its reasons that wait.
         self._asked: dict[Case, _Claim] = {}  # The tests that are on their way to a second card.
-        self._accompanied: set[Case] = (
-            set()
-        )  # Those that were asked again, after their group's earlier tests.
+        self._with_group: set[Case] = set()  # Those that were asked again, after their group's earlier tests.
         self._strays: dict[Case, set[Slot]] = {}  # Tests that wait for a worker which has them.
         self._lacking: defaultdict[Case, set[Slot]] = defaultdict(set)  # The slots that each has been to.
 
@@ -28,18 +26,18 @@ class Doubts:
         return bool(self._held or self._asked or self._strays)
 
     def peers(self, slot: Slot) -> list[Slot]:
-        """The slots that can give a second opinion on this one."""
+        """The slots that can confirm this one's skips."""
         return [other for other in self._slots if not other.retired and other.is_peer_of(slot)]
 
     def skipped(self, slot: Slot, case: Case, reason: str) -> list[Case]:
-        """Takes in a skip, and returns the tests whose skips are now believed."""
-        believed = []
+        """Takes in a skip, and returns the tests whose skips are now confirmed."""
+        confirmed = []
         if (claim := self._answered(case)) and claim[0].is_peer_of(slot):
-            believed.append(case)  # Two cards skip it, even if their words differ.
+            confirmed.append(case)  # Two cards skip it, even if their words differ.
             if claim[1] != reason:
-                return believed
-            self._believed.add((slot.model, reason))
-        elif (slot.model, reason) in self._believed or not self.peers(slot):
+                return confirmed
+            self._confirmed.add((slot.model, reason))
+        elif (slot.model, reason) in self._confirmed or not self.peers(slot):
             return [case]
         else:
             self._held.setdefault((slot, reason), deque()).append(case)
@@ -47,9 +45,9 @@ class Doubts:
                 self._unasked[slot][reason] = None
             if not any((peer, reason) in self._held for peer in self.peers(slot)):
                 return []
-            self._believed.add((slot.model, reason))
+            self._confirmed.add((slot.model, reason))
         alike = [other for other in self._slots if other.model == slot.model]
-        return believed + [held for other in alike for held in self._drop((other, reason))]
+        return confirmed + [held for other in alike for held in self._drop((other, reason))]
 
     def lacked(self, slot: Slot, case: Case) -> None:
         """Takes in that the slot's worker does not have a test, which then goes to the other slots."""
@@ -62,11 +60,11 @@ class Doubts:
         claim = self._answered(case)
         return claim if claim and claim[0].is_peer_of(slot) else None
 
-    def wants_company(self, case: Case) -> bool:
+    def was_asked_alone(self, case: Case) -> bool:
         """Whether this test is a question, and has so far been asked only alone. It says so once."""
-        wanted = case in self._asked and case not in self._accompanied
+        wanted = case in self._asked and case not in self._with_group
         if wanted:
-            self._accompanied.add(case)
+            self._with_group.add(case)
         return wanted
 
     def has_question_for(self, slot: Slot) -> bool:
@@ -91,9 +89,9 @@ class Doubts:
         return [case for claim in list(self._held) if claim[0] is slot for case in self._drop(claim)]
 
     def unanswerable(self) -> tuple[list[Case], list[Case]]:
-        """Gives up what no slot is left to try. Returns the skips to believe, and the tests to call lost."""
+        """Gives up what no slot is left to try. Returns the skips to accept, and the tests to call lost."""
         alone = [slot for slot, reasons in self._unasked.items() if reasons and not self.peers(slot)]
-        skips = [case for slot in alone if not slot.blind for case in self.take_back(slot)]
+        skips = [case for slot in alone if slot not in self._sees_no_gpu for case in self.take_back(slot)]
         able = {slot for slot in self._slots if not slot.retired}
         lost = [case for case, tried in self._strays.items() if able <= tried]
         for case in lost:
@@ -104,7 +102,9 @@ class Doubts:
         return next((case for case, tried in self._strays.items() if slot not in tried), None)
 
     def _claimant_for(self, slot: Slot) -> Slot | None:
-        waiting = (other for other, reasons in self._unasked.items() if reasons and not other.blind)
+        waiting = (
+            other for other, reasons in self._unasked.items() if reasons and other not in self._sees_no_gpu
+        )
         return next(filter(slot.is_peer_of, waiting), None)
 
     def _answered(self, case: Case) -> _Claim | None:

@@ -1,9 +1,9 @@
-"""Tells when a stage is hopeless: every test kills, poisons or hangs its process, in one way. Pure."""
+"""Tells when a stage is hopeless: every test kills, hangs or breaks its process, in one way. Pure."""
 
 from collections.abc import Sequence
 
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.retries import AttemptFacts
+from rocm_ci.scheduling.messages import AttemptSummary
 
 ALIKE = 16  # So many deaths, or hangs under a shortened limit, are proof enough.
 ALIKE_FILES = 12
@@ -11,7 +11,7 @@ HANGS = 4  # A hang costs a whole time limit, so fewer will do, if they are of d
 SAMPLES_AFTER = 2
 
 
-class Breaker:
+class EarlyStop:
     """One sound result, or a second cause, switches it off for the rest of the stage."""
 
     def __init__(self, cases: Sequence[Case], slots: int, armed: bool) -> None:
@@ -33,19 +33,22 @@ class Breaker:
     def victims(self) -> int:
         return len(self._victims)
 
-    def hear(self, case: Case, facts: AttemptFacts, cards: frozenset[str], cards_in_use: int) -> None:
+    def hear(self, case: Case, facts: AttemptSummary, cards: frozenset[str], cards_in_use: int) -> None:
         """Takes in a first attempt. A skip says nothing either way."""
         if not self.armed or self.tripped or facts.outcome == "skipped":
             return
-        if not facts.lethal or facts.tolerated or self.cause not in (None, facts.lethal):
+        if not facts.fatal_cause or facts.tolerated or self.cause not in (None, facts.fatal_cause):
             self.armed = False
             return
-        self.cause = facts.lethal
+        self.cause = facts.fatal_cause
         self._victims.append(case)
         self._tried.add(case.path)
         self._cards.add(cards)
         files = len({victim.path for victim in self._victims})
-        hung = facts.outcome == "timeout" and len({victim.family for victim in self._victims}) >= self._hangs
+        hung = (
+            facts.outcome == "timeout"
+            and len({victim.function or victim for victim in self._victims}) >= self._hangs
+        )
         proved = (hung and files >= min(HANGS, self._files)) or (
             len(self._victims) >= ALIKE and files >= min(ALIKE_FILES, self._files)
         )

@@ -1,0 +1,121 @@
+"""What the scheduler is told, and the commands that it gives."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from rocm_ci.journal.records import Outcome
+from rocm_ci.scheduling.cases import Case
+from rocm_ci.scheduling.time_limits import LimitSettings
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a stage wants its tests run."""
+
+    limits: LimitSettings = LimitSettings()  # noqa: RUF009 - It is frozen.
+    isolate: str = "worker"  # What gets a fresh process: a worker, a file or a test.
+    maxfail: int = 0  # So many red tests halt the stage. 0: none do.
+    probes: bool = False  # A card can be probed after a device's fault.
+    prefetches: bool = True  # Workers may run ahead through quick tests.
+    stand_by: bool = True  # An idle worker stays, in case another card's skip must be confirmed.
+    one_process: bool = False  # The tests run as they are given, with no retry, until their process ends.
+    stops_if_hopeless: bool = False
+    batches: bool = False  # A process is told all its tests as it starts.
+
+
+@dataclass(slots=True, eq=False)
+class PlannedAttempt:
+    """One attempt to be made. All but the first get a fresh process, unless they are `in_place`.
+
+    A `device` retry avoids `cards`, and a `contention` retry runs alone on its card. A `control` runs a test
+    that passed elsewhere on the suspected `cards`; it is evidence on the card, and no attempt of that test.
+    A first attempt that another card's reset ended is made `again`.
+    """
+
+    case: Case
+    kind: Literal["first", "rerun", "device", "contention", "control", "again"] = "first"
+    cards: frozenset[str] = frozenset()
+    extra: bool = False  # Beyond the reruns that the user asked for.
+    number: int = 1
+    event: object = None  # The reset that led to a `device` retry. All of one reset's are one strike.
+    # A test of a group is retried at once in its process, or else with the group in a new one.
+    in_place: bool = False
+    before: tuple[Case, ...] = ()  # Its group's earlier tests, which run again as controls.
+    after: tuple[Case, ...] = ()  # Its group's later tests, which wait for it.
+    shares: bool = False  # It follows an ordinary failure, so other such reruns may have its process too.
+    serves: "PlannedAttempt | None" = None  # In such a control, the retry that it comes before.
+
+    @property
+    def is_first(self) -> bool:
+        """Whether the test has no result of its own yet."""
+        return self.kind in ("first", "again")
+
+
+class AttemptSummary(NamedTuple):
+    """What the scheduler needs to know of a finished attempt."""
+
+    outcome: Outcome
+    seconds: float = 0.0
+    blame: str = "test"  # Its signature's.
+    breaks_process: bool = False  # Its process is dead, or unusable.
+    may_rerun: bool = True
+    tolerated: bool = False  # Known issues cover its failures.
+    old: bool = False  # It fails as it did before, and only new failures fail the check.
+    reason: str = ""  # Why it was not run.
+    absent: bool = False  # This worker does not have the test.
+    began: bool = True  # It got past its set-up.
+    fatal_cause: str = ""  # What killed or hung its process, or left it unusable.
+    event: object = None  # The reset that ended it.
+    card: str | None = None  # The card that was reset.
+    bystander: bool = False  # That was none of its own.
+
+
+class Start(NamedTuple):
+    slot: int
+    is_replacement: bool
+
+
+class Run(NamedTuple):
+    slot: int
+    planned: PlannedAttempt
+    following: tuple[Case, ...]  # Next in line from the same file. They tell pytest which fixtures to keep.
+    prefetch: int  # How many of those it may go on to unasked, while they pass.
+    last: bool  # No ordinary work is left for any worker to take.
+
+
+class Finish(NamedTuple):
+    """Let the worker tear down and exit."""
+
+    slot: int
+
+
+class Abandon(NamedTuple):
+    """Kill a replacement that is still starting, now that nothing is left for it."""
+
+    slot: int
+
+
+class Settle(NamedTuple):
+    """The test gets no further attempt."""
+
+    case: Case
+    failed: bool
+
+
+class Withdraw(NamedTuple):
+    """Take back these tests' last results, which prove too little. They will run again."""
+
+    cases: tuple[Case, ...]
+
+
+class Probe(NamedTuple):
+    card: str
+
+
+class TakeOutOfUse(NamedTuple):
+    card: str
+    witnesses: tuple[Case, ...]  # Tests that failed there and passed elsewhere. None, if its probe failed.
+    difference: str = ""  # Or else how it differed from another card.
+
+
+Command = Start | Run | Finish | Abandon | Settle | Withdraw | Probe | TakeOutOfUse
