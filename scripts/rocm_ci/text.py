@@ -11,6 +11,8 @@ MESSAGE_LIMIT = 400
 
 _NARROW = ("ascii", "utf-8", "utf-8-sig", "cp1252")
 _WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# A byte order mark, or an XML declaration that names an encoding.
+_STATEMENT = re.compile(rb"\xef\xbb\xbf|\xff\xfe(\0\0)?|(\0\0)?\xfe\xff|\s*<\?xml[^>]{0,99}encoding[^>]*>")
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -29,18 +31,19 @@ def decode_saved(data: bytes) -> str:
 
 
 def decode_leniently(data: bytes) -> str:
-    """The text of a file that may declare its encoding or hold stray bytes, such as a JUnit file."""
-    from w3lib.encoding import html_to_unicode
+    """The text of a file that may state its encoding or hold stray bytes, such as a JUnit file."""
+    # chardet distrusts a statement once one byte does not fit, so it is shown the statement alone.
+    # Only a stated encoding may be UTF-16 or UTF-32, since binary output could pass for them.
+    stated = _STATEMENT.match(data)
+    return data.decode(_saved_as(stated[0], None) if stated else _saved_as(data, _NARROW), errors="replace")
 
-    # UTF-16 and UTF-32 need their byte order mark here, since binary output could pass for them.
-    return html_to_unicode(None, data, auto_detect_fun=_saved_as)[1]
 
-
-def _saved_as(data: bytes, encodings: tuple[str, ...] = _NARROW) -> str:
+def _saved_as(data: bytes, encodings: tuple[str, ...] | None) -> str:
     import chardet  # Slow to import, and a plain test run needs none of it.
 
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=encodings)
-    return found["encoding"] or "utf-8"  # It names none for text that holds control characters.
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=encodings)["encoding"]
+    # It names none for text with control characters, and ASCII for a declaration that it does not know.
+    return found if found and found != "ascii" else "utf-8"
 
 
 def printable(text: str) -> str:

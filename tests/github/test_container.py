@@ -31,7 +31,7 @@ def test_the_container_has_its_options():
 
 def test_the_tools_packages_are_not_the_projects():
     with pytest.raises(ImportError):
-        import w3lib
+        import junitparser
 
 def test_crash():
     ctypes.string_at(0)

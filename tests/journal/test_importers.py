@@ -130,12 +130,13 @@ def declared(encoding):
         declared("ISO-8859-1").encode("latin-1"),
         declared("cp850").encode("cp850"),
         declared("no-such-thing").encode(),
+        declared("base64").encode(),
         f"\r\n  {declared('utf-8')}\r\n\0\0\x1a".encode(),
         FAILING.replace("größe", "\x1b[31mgröße&#27;[0m").encode(),
         FAILING.replace("a &lt; b", "a &lt; b && \x07&#x0;&#xD800;&#xFFFF;").encode(),
         FAILING.replace("<testsuite>", '<!DOCTYPE testsuite><testsuite xmlns="urn:junit">').encode(),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_encodings_colours_and_stray_bytes_change_nothing(tmp_path, data):
     [case] = read(tmp_path, data)
@@ -143,8 +144,17 @@ def test_encodings_colours_and_stray_bytes_change_nothing(tmp_path, data):
     assert (case.id, case.outcome, attempt.message, "a < b" in log) == ("café", "failed", "größe", True)
 
 
+@pytest.mark.parametrize("head", ["", '<?xml version="1.0"?>'])
+def test_a_quoted_web_page_does_not_choose_the_encoding(tmp_path, head):
+    page = '<meta charset="iso-8859-1">'
+    [case] = read(tmp_path, head + FAILING.replace("a &lt; b", f"<![CDATA[{page}]]>"))
+    assert (case.id, case.attempts[0][1]) == ("café", f"größe\n{page}")
+
+
 @pytest.mark.parametrize("stray", [b"\xff", b"\x81", b"\xe9", b"\xe3\x83", b"\x01\0" * 32])
-@pytest.mark.parametrize(("encoding", "name"), [("utf-8", "café"), ("Shift_JIS", "テスト"), (None, "plain")])
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("utf-8", "café"), ("utf-8-sig", "café"), ("Shift_JIS", "テスト"), (None, "plain")]
+)
 def test_a_stray_byte_costs_neither_a_result_nor_its_name(tmp_path, encoding, name, stray):
     xml = (declared(encoding) if encoding else FAILING).replace("café", name).replace("größe", "size")
     data = xml.encode(encoding or "ascii").replace(b"a &lt;", stray + b" a &lt;")
@@ -159,12 +169,11 @@ def test_a_stray_byte_costs_neither_a_result_nor_its_name(tmp_path, encoding, na
         ("", "is empty"),
         ("\n\n<testsuite>\n<testcase", ":4: not well-formed"),
         ("<coverage/>", "not JUnit"),
-        (declared("base64"), "Declare UTF-8"),
         ('<!DOCTYPE t [<!ENTITY a "aaa"><!ENTITY b "&a;&a;">]><testsuite name="&b;"/>', "never expanded"),
         ("<testsuite>" * 101 + "</testsuite>" * 101, "deeper than the limit"),
         (f"<testsuite>{'<a/>' * 1000}</testsuite>", "1,000 elements"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_an_unreadable_file_is_refused_by_name(tmp_path, monkeypatch, xml, words):
     monkeypatch.setattr(junit, "ELEMENT_LIMIT", 1000)

@@ -10,6 +10,7 @@ from pathlib import Path
 from rocm_ci.errors import UsageError
 from rocm_ci.journal.folder import is_result_folder
 from rocm_ci.journal.imported import ImportedTest, list_cases, occurrences, read_bounded, seconds_from
+from rocm_ci.journal.junit import read_junit
 from rocm_ci.journal.names import junit_names
 from rocm_ci.journal.reader import read_executions, read_results
 from rocm_ci.journal.records import IMPORTED, Attempt, Execution, Severity, StageStart
@@ -30,13 +31,12 @@ def import_files(paths: Sequence[Path], out: Path) -> None:
     token = f"{IMPORTED}-{_digest(paths)}"
     if any(job.token == token for job in earlier):
         return
-    cases, faults = _read_all(
-        paths, _crashes_in(out) if earlier and any(map(_is_crash_log, paths)) else set()
-    )
+    known = _crashes_in(out) if earlier and any(map(_is_crash_log, paths)) else set()
+    cases, problems = _read_all(paths, known)
     # With nothing else to report, the empty stage is what says that nothing ran.
-    staged = bool(cases) or not (earlier or any(severity == "red" for _, severity in faults))
+    staged = bool(cases) or not (earlier or any(severity == "red" for _, severity in problems))
     journal = Journal(out, Execution(JobId("report", IMPORTED, (STAGE,) if staged else ()), token))
-    for message, severity in faults:
+    for message, severity in problems:
         journal.problem("import", message, severity)
     if staged:
         with journal.stage(StageStart(STAGE, IMPORTED)):
@@ -69,11 +69,9 @@ def _crashes_in(folder: Path) -> set[_Crash]:
 def _read_all(
     paths: Sequence[Path], known: set[_Crash]
 ) -> tuple[list[ImportedTest], list[tuple[str, Severity]]]:
-    from rocm_ci.journal.junit import read_junit  # Only JUnit needs the XML parser.
-
     cases: list[ImportedTest] = []
     crashes: list[ImportedTest] = []
-    faults: list[tuple[str, Severity]] = []
+    problems: list[tuple[str, Severity]] = []
     for path in paths:
         try:
             if _is_crash_log(path):
@@ -81,14 +79,14 @@ def _read_all(
                 crashes += found
                 if lines:
                     lost = f"{count(len(lines), 'line')} could not be read"
-                    faults.append((f"{path}:{lines[0]}: not a JSON record with a `nodeid`; {lost}.", "red"))
+                    problems.append((f"{path}:{lines[0]}: not a JSON record with a `nodeid`; {lost}.", "red"))
             elif found := read_junit(path):
                 cases += found
             else:
-                faults.append((f"{path} holds no test cases.", "warning"))
+                problems.append((f"{path} holds no test cases.", "warning"))
         except UsageError as error:
-            faults.append((str(error), "red"))
-    return _with_crashes(cases, crashes), faults
+            problems.append((str(error), "red"))
+    return _with_crashes(cases, crashes), problems
 
 
 def _with_crashes(cases: list[ImportedTest], crashes: list[ImportedTest]) -> list[ImportedTest]:

@@ -23,9 +23,8 @@ class ImportedTest:
     attempts: list[tuple[Attempt, str]]  # Each with the text of its log.
     path: str | None = None
     line: int | None = None
-    failures: list[tuple[Failure, str]] = field(
-        default_factory=list
-    )  # Of the last attempt, with their texts.
+    # Those of the last attempt, with their texts.
+    failures: list[tuple[Failure, str]] = field(default_factory=list)
 
     @property
     def outcome(self) -> Outcome:

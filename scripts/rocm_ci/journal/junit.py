@@ -1,15 +1,18 @@
 """Reads JUnit XML in the dialects of pytest, Bazel, GoogleTest, CTest, Catch2, Surefire and our own.
 
-Cases are counted by their elements: the totals in the headers are often wrong.
+junitparser reads the suites and cases. What it would take for a pass is checked here: a `status` with no
+child, a suite's own failure, a case with no name, and CTest's skips. The headers' totals are often wrong.
 """
 
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
+
+import junitparser
+from junitparser import Attr, Properties, SystemErr, SystemOut, TestCase, TestSuite
 
 from rocm_ci.errors import UsageError
 from rocm_ci.journal.imported import ImportedTest, read_bounded, seconds_from
@@ -20,31 +23,24 @@ from rocm_ci.text import clip, decode_leniently, one_line, printable
 DEPTH_LIMIT = 100
 ELEMENT_LIMIT = 2_000_000
 
-# .NET declares UTF-16 whatever it writes. A declaration of that which reads as ASCII is false.
-_FALSE_DECLARATION = re.compile(rb"(?i)\A\s*<\?xml[^>]{0,100}utf-?(?:16|32)[^>\n]{0,100}>")
 _REFERENCE = re.compile(r"&#(?:[xX]([0-9a-fA-F]{1,6})|([0-9]{1,7}));")
 _BARE_AMPERSAND = re.compile(
     r"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!(?:amp|lt|gt|quot|apos|#[0-9]+|#x[0-9a-fA-F]+);)", re.DOTALL
 )
 
 
-def read_xml(path: Path) -> Element:
-    try:
-        text = decode_leniently(_FALSE_DECLARATION.sub(b"", read_bounded(path)))
-    except (LookupError, ValueError) as error:
-        raise UsageError(f"{path} declares an encoding that is not one of text. Declare UTF-8.") from error
-    text = printable(_REFERENCE.sub(_unless_allowed, text.rstrip("\0\x1a").lstrip("\ufeff")))
-    if not text or text.isspace():
+def _read_xml(path: Path) -> Element:
+    text = decode_leniently(read_bounded(path)).rstrip("\0\x1a").lstrip("\ufeff")
+    text = printable(_REFERENCE.sub(_unless_allowed, text))
+    if not (body := text.lstrip()):
         raise UsageError(f"{path} is empty: whatever wrote it probably died first.")
     try:
-        return _Builder(path).parse(text.lstrip())
+        return _Builder(path).parse(_BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", body))
     except expat.ExpatError as error:
-        with suppress(expat.ExpatError):
-            return _Builder(path).parse(_BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", text.lstrip()))
-        line = error.lineno + text.count("\n", 0, len(text) - len(text.lstrip()))
-        fault = expat.ErrorString(error.code).removeprefix("not well-formed (").removesuffix(")")
+        line = error.lineno + text.count("\n", 0, len(text) - len(body))
+        why = expat.ErrorString(error.code).removeprefix("not well-formed (").removesuffix(")")
         raise UsageError(
-            f"{path}:{line}: not well-formed XML ({fault}). If it is cut off, whatever wrote it died first."
+            f"{path}:{line}: not well-formed XML ({why}). If it is cut off, whatever wrote it died first."
         ) from error
 
 
@@ -57,6 +53,8 @@ def _unless_allowed(reference: re.Match[str]) -> str:
 
 
 class _Builder:
+    """Parses XML within our limits, and drops the prefixes of namespaces."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._tree = TreeBuilder()
@@ -121,70 +119,95 @@ class NotJunitError(UsageError):
     """The file is XML of another kind."""
 
 
+class _Result(junitparser.Failure):
+    """A failure, an error, a skip or an earlier attempt."""
+
+    file, line = Attr(), Attr()
+
+    @property
+    def tag(self) -> str:
+        return str(self._elem.tag)
+
+    @property
+    def texts(self) -> tuple[str, str]:
+        """Its message, and all the text within it."""
+        return (self.message or "").strip(), "".join(self._elem.itertext()).strip()
+
+
+class _Case(TestCase):
+    status, file, line = Attr(), Attr(), Attr()
+    time = Attr()  # junitparser's own raises on a time that is no number.
+
+    def results(self, *tags: str) -> list[_Result]:
+        return [_Result.fromelem(child) for child in self._elem if child.tag in tags]
+
+
 def read_junit(path: Path) -> list[ImportedTest]:
-    root = read_xml(path)
+    root = _read_xml(path)
     if root.tag not in _SUITES:
         raise NotJunitError(f"{path} is not JUnit: its root is <{one_line(root.tag, 60)}>, not <testsuites>.")
     return list(_suite_cases(root, root.get("name") == "pytest tests"))
 
 
-def _suite_cases(suite: Element, from_pytest: bool) -> Iterator[ImportedTest]:
-    from_pytest = from_pytest or suite.get("name") == "pytest" or tuple(suite.attrib) == _PYTEST_ATTRIBUTES
-    cases = [_case(element, suite, from_pytest) for element in suite.iterfind("testcase")]
-    if suite.tag in _SUITES and (suite.find("error") is not None or suite.find("failure") is not None):
-        cases.append(_case(suite, suite, from_pytest))  # The suite's own set-up failed.
+def _suite_cases(element: Element, from_pytest: bool) -> Iterator[ImportedTest]:
+    suite, set_up = TestSuite.fromelem(element), _Case.fromelem(element)
+    from_pytest = from_pytest or suite.name == "pytest" or tuple(element.attrib) == _PYTEST_ATTRIBUTES
+    cases = [_imported(case, suite, from_pytest) for case in suite.iterchildren(_Case)]
+    if element.tag in _SUITES and set_up.results("error", "failure"):
+        cases.append(_imported(set_up, suite, from_pytest))
+        cases[-1].attempts[-1][0].phase = "unfinished"
     _lend_output(suite, cases)
     yield from _join_reruns(cases) if from_pytest else cases
-    for child in suite:
+    for child in element:  # junitparser would miss the cases within an element that it does not know.
         if child.tag in _SUITES or child.find(".//testcase") is not None:
             yield from _suite_cases(child, from_pytest)
 
 
-def _case(element: Element, suite: Element, from_pytest: bool) -> ImportedTest:
-    outcome, results = _outcome(element)
+def _imported(case: _Case, suite: TestSuite, from_pytest: bool) -> ImportedTest:
+    outcome, results = _outcome(case)
     details = [_detail(result) for result in results]
     attempt = Attempt(
         outcome,
-        seconds_from(element.get("time", 0)),
+        seconds_from(case.time),
         message=one_line(next(filter(None, map(_message, results)), ""), FAILURE_MESSAGE_LIMIT),
         location=next(filter(None, map(_location, results)), None) if outcome in FAILURES else None,
         properties=tuple(
-            (item.get("name", ""), item.get("value", item.text or ""))
-            for item in element.iterfind("properties/property")
+            (item.name or "", item.value or item._elem.text or "")
+            for group in case.iterchildren(Properties)
+            for item in group
         ),
     )
-    if not element.get("name") and outcome not in FAILURES:
-        attempt.outcome = outcome = "error"
-        attempt.message = "A case with no name marks a run that was interrupted."
-    if outcome in FAILURES and not results:
-        attempt.message = attempt.message or f"Its status is {one_line(element.get('status', ''), 60)}."
-    if outcome in FAILURES and (element is suite or not element.get("name")):
+    if not case.name:
         attempt.phase = "unfinished"
+        if outcome not in FAILURES:
+            attempt.outcome = outcome = "error"
+            attempt.message = "A case with no name marks a run that was interrupted."
     elif attempt.message == "collection failure":
         attempt.phase = "import"
+    if outcome in FAILURES and not results:
+        attempt.message = attempt.message or f"Its status is {one_line(case.status or '', 60)}."
     attempts = [
-        (Attempt(_EARLIER_ATTEMPTS[child.tag], message=one_line(_message(child))), _detail(child))
-        for child in element
-        if child.tag in _EARLIER_ATTEMPTS
+        (Attempt(_EARLIER_ATTEMPTS[result.tag], message=one_line(_message(result))), _detail(result))
+        for result in case.results(*_EARLIER_ATTEMPTS)
     ]
-    attempts.append((attempt, _with_output("\n\n".join(details), element) if outcome in FAILURES else ""))
-    path, line = _location(element) or (element.get("file"), None)
+    attempts.append((attempt, _with_output("\n\n".join(details), case) if outcome in FAILURES else ""))
+    path, line = _location(case) or (case.file, None)
     if from_pytest and line is not None:
         line += 1  # pytest counts from 0.
-    case = ImportedTest(_id(element, suite), attempts, path, line)
+    test = ImportedTest(_id(case, suite), attempts, path, line)
     if outcome in FAILURES and len(results) > 1:
         outcomes: list[Outcome] = [outcome if result.tag == "error" else "failed" for result in results]
-        case.failures = list(zip(map(Failure, outcomes, map(_message, results)), details, strict=True))
-    return case
+        test.failures = list(zip(map(Failure, outcomes, map(_message, results)), details, strict=True))
+    return test
 
 
-def _outcome(element: Element) -> tuple[Outcome, list[Element]]:
+def _outcome(case: _Case) -> tuple[Outcome, list[_Result]]:
     """The outcome, and the children that tell of it."""
-    errors, failures, skips = map(element.findall, ("error", "failure", "skipped"))
-    status = element.get("status", "").strip().lower()
-    reason = skips[0].get("message", "") if skips else ""
+    errors, failures, skips = map(case.results, ("error", "failure", "skipped"))
+    status = (case.status or "").strip().lower()
+    reason = (skips and skips[0].message) or ""
     if errors:
-        return _OUR_ERROR_TYPES.get(errors[0].get("type", ""), "error"), errors + failures
+        return _OUR_ERROR_TYPES.get(errors[0].type, "error"), errors + failures
     if failures:
         return ("xfailed" if "!mayfail" in reason else "failed"), failures
     if skips:
@@ -194,41 +217,39 @@ def _outcome(element: Element) -> tuple[Outcome, list[Element]]:
     return _BY_STATUS.get(status, "error"), []
 
 
-def _id(element: Element, suite: Element) -> str:
-    name = element.get("name") or suite.get("name") or "unnamed"
-    classname = element.get("classname", "")
-    file = element.get("file", "")
+def _id(case: _Case, suite: TestSuite) -> str:
+    name, classname, file = case.name or suite.name or "unnamed", case.classname or "", case.file or ""
     module = file.removesuffix(".py").replace("/", ".")
     if file.endswith(".py") and f"{classname}.".startswith(f"{module}."):
         return "::".join(filter(None, [file, *classname[len(module) :].split("."), name]))
     return f"{classname}::{name}" if classname and classname != name else name
 
 
-def _message(result: Element) -> str:
-    message = result.get("message", "").strip() or "".join(result.itertext()).strip()
+def _message(result: _Result) -> str:
+    message = next(filter(None, result.texts), "")
     # Old versions of pytest put the whole traceback here.
     return next((line[1:] for line in message.splitlines() if line.startswith("E   ")), message)
 
 
-def _detail(result: Element) -> str:
-    message, text = result.get("message", "").strip(), "".join(result.itertext()).strip()
+def _detail(result: _Result) -> str:
+    message, text = result.texts
     return text if message.partition("\n")[0] in text else f"{message}\n{text}".strip()
 
 
-def _location(element: Element) -> tuple[str, int] | None:
-    file, line = element.get("file"), element.get("line", "").strip()
-    return (file, int(line)) if file and line.isdecimal() and len(line) < 10 else None
+def _location(place: _Case | _Result) -> tuple[str, int] | None:
+    line = (place.line or "").strip()
+    return (place.file, int(line)) if place.file and line.isdecimal() and len(line) < 10 else None
 
 
-def _with_output(text: str, element: Element) -> str:
-    for tag, stream in (("system-out", "stdout"), ("system-err", "stderr")):
-        if output := "\n".join(child.text or "" for child in element.iterfind(tag)).strip():
+def _with_output(text: str, owner: TestCase | TestSuite) -> str:
+    for kind, stream in ((SystemOut, "stdout"), (SystemErr, "stderr")):
+        if output := "\n".join(child.text or "" for child in owner.iterchildren(kind)).strip():
             # A one-line verdict, as CTest's and Bazel's are, leaves the failure's own text to the output.
             text += f"\n----- Captured {stream} -----\n{output}" if "\n" in text.strip() else f"\n{output}"
     return text.strip()
 
 
-def _lend_output(suite: Element, cases: list[ImportedTest]) -> None:
+def _lend_output(suite: TestSuite, cases: list[ImportedTest]) -> None:
     """Gives terse failures their suite's output: Bazel puts the log there when a program wrote no XML."""
     terse = [case for case in cases if case.outcome in FAILURES and "\n" not in case.attempts[-1][1]]
     if terse and (output := _with_output("", suite)):
