@@ -9,8 +9,6 @@ import pytest
 
 from support.builds import configure
 
-pytestmark = pytest.mark.sampled
-
 HEAD = """
 import os, pathlib, pytest
 MENDED = os.path.exists("mended")

@@ -11,8 +11,6 @@ from rocm_ci.journal.writer import Journal
 from rocm_ci.plan import JobId
 from support.builds import FOUR_GPUS, configure
 
-pytestmark = pytest.mark.sampled
-
 ONE_GPU = {**FOUR_GPUS, "ROCR_VISIBLE_DEVICES": "0"}
 MULTI = {"pytest": "", "gpus": "all", "min-gpus": 2, "too-few-gpus": "skip"}
 
@@ -94,7 +92,12 @@ def kept(folder):
 
 
 @pytest.mark.parametrize(
-    ("build", "stage", "code"), [("true", "true", 0), ("true", "false", 1), ("false", "true", 3)]
+    ("build", "stage", "code"),
+    [
+        ("true", "true", 0),
+        pytest.param("true", "false", 1, marks=pytest.mark.full),
+        pytest.param("false", "true", 3, marks=pytest.mark.full),
+    ],
 )
 def test_artifacts_are_kept_scrubbed_and_from_the_workspace_only(project, tmp_path, build, stage, code):
     (tmp_path / "private").mkdir()

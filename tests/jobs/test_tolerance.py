@@ -6,8 +6,6 @@ import pytest
 
 from support.builds import configure
 
-pytestmark = pytest.mark.sampled
-
 KNOWN = "rocfft_plan_create failed"
 HOLES = f"""
 import ctypes, os, time, unittest, pytest
@@ -69,7 +67,13 @@ def run_stage(project, conditions, **stage):
 
 
 @pytest.mark.parametrize(
-    ("key", "style"), [("log", "auto"), ("log", "short"), ("log", "native"), ("message", "auto")]
+    ("key", "style"),
+    [
+        ("log", "auto"),
+        pytest.param("log", "short", marks=pytest.mark.full),
+        pytest.param("log", "native", marks=pytest.mark.full),
+        ("message", "auto"),
+    ],
 )
 def test_each_fault_is_judged_on_its_own_evidence(project, key, style):
     done = run(project.write({"test_a.py": HOLES}), [f"{key}: {KNOWN}"], "--", f"--tb={style}")

@@ -27,10 +27,11 @@ from rocm_ci.journal.records import (
     StageStart,
 )
 from rocm_ci.journal.writer import Journal, new_token
-from rocm_ci.plan import JobId
+from rocm_ci.plan import JobId, JobPlan, KnownIssue, Stage
 from rocm_ci.text import Scrubber, clip, decode, decode_leniently, decode_saved, printable
 from rocm_ci.verdict.judge import judge
 from rocm_ci.words import slug
+from support.journals import Concluded, Ran, write_job
 
 
 def write(folder, outcomes=("passed", "failed"), attempt=1, scrub=None, text="log"):
@@ -193,3 +194,27 @@ def test_slugs_are_safe_and_distinct(first, second):
     assert "/" not in slug(first)
     assert not slug(first).startswith(".")
     assert (slug(first) == slug(second)) == (first == second)
+
+
+@given(st.text(st.characters(codec=None, exclude_categories=()), min_size=1))
+def test_any_id_comes_back_as_it_was_written(tmp_path_factory, name):
+    name = name.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass") + "\udc80"
+    folder = write_job(tmp_path_factory.mktemp("out"), [Ran(name, "failed", function=name[:-1])])
+    [test] = Concluded(folder).report.tests
+    assert (test.id, test.function, test.outcome) == (name, name[:-1], "failed")
+    assert History.load(folder).recent(test) == "f"
+
+
+@pytest.mark.parametrize("secret", ["test", "program", "worker", "failed", "tolerate", "other", "new"])
+def test_a_secret_that_is_one_of_our_words_damages_no_record(tmp_path, secret):
+    plan = JobPlan(stages=(Stage("s"),), verdict={"fail-on": "new"})
+    rules = [KnownIssue("k", "tolerate", {"mode": ["elsewhere"]})]
+    journal = Journal(
+        tmp_path, Execution(JobId("n", "m", ("s",)), "t", plan=plan, rules=rules), Scrubber([secret])
+    )
+    with journal.stage(StageStart("s")):
+        journal.select((None, [ListedTest("t", kind="program")]))
+        journal.attempt(("t", 0), Attempt("failed"))
+        journal.problem("other", "Odd.", "warning")
+    journal.end()
+    assert judge(tmp_path).status == "red"

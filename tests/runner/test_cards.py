@@ -11,8 +11,6 @@ import pytest
 from support.builds import configure
 from support.hosts import write_host
 
-pytestmark = pytest.mark.sampled
-
 HOST = {"ROCM_CI_SYSROOT": "4xmi300x"}
 HEAD = """
 import os, pathlib, time, pytest
@@ -50,7 +48,9 @@ def test_pinned(): assert GPU in ("0", "3") and os.environ["HIP_VISIBLE_DEVICES"
     assert {device for test in done.results["tests"] for device in devices(test)} == {"0", "3"}
 
 
-@pytest.mark.parametrize(("gpus", "leases"), [("2", {"0,1", "2,3"}), ("all", {"0,1,2,3"})])
+@pytest.mark.parametrize(
+    ("gpus", "leases"), [("2", {"0,1", "2,3"}), pytest.param("all", {"0,1,2,3"}, marks=pytest.mark.full)]
+)
 def test_each_worker_collects_and_runs_under_a_lease_of_the_stage_s_size(project, gpus, leases):
     source = f"{HEAD}assert GPU in {leases}\ndef test(): meet({len(leases)})"
     project.write({"test_a.py": source, "test_b.py": source})
@@ -228,7 +228,10 @@ def test(): first_time("running")
     assert re.search("GPU 1 .* was drained.* only here", done.results["problems"][0]["message"])
 
 
-@pytest.mark.parametrize(("grant", "named"), [("0,1,2,3", "GPU 0"), ("1,2,3", "A GPU outside this job")])
+@pytest.mark.parametrize(
+    ("grant", "named"),
+    [("0,1,2,3", "GPU 0"), pytest.param("1,2,3", "A GPU outside this job", marks=pytest.mark.full)],
+)
 def test_a_reset_is_one_event_and_no_bystanders_fault(project, grant, named):
     workers = len(grant.split(","))
     source = f"{HEAD}def test():\n    if first_time(__name__): meet({workers}); fault(of=0)"
@@ -240,7 +243,7 @@ def test_a_reset_is_one_event_and_no_bystanders_fault(project, grant, named):
     assert event["message"].startswith(named) and "ended 3 workers" in event["message"]
 
 
-@pytest.mark.parametrize("scope", ["session", "module"])
+@pytest.mark.parametrize("scope", ["session", pytest.param("module", marks=pytest.mark.full)])
 def test_a_teardown_that_a_reset_cut_off_is_made_again(project, scope):
     source = f"""{HEAD}
 @pytest.fixture(scope={scope!r})

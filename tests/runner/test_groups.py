@@ -2,8 +2,6 @@
 
 import pytest
 
-pytestmark = pytest.mark.sampled
-
 STEPS = """
 import os, pytest
 def first_time():

@@ -7,8 +7,6 @@ import pytest
 from support.builds import FOUR_GPUS
 from support.processes import wait_until
 
-pytestmark = pytest.mark.sampled
-
 # The framework cannot see the card SICK, and says so at once. On the others it takes a while to start.
 HEAD = """
 import os, pathlib, time, pytest

@@ -9,8 +9,6 @@ import pytest
 from support.builds import FOUR_GPUS, configure
 from support.processes import wait_until
 
-pytestmark = pytest.mark.sampled
-
 WAITS = """
 import os, time
 def wait():
@@ -28,8 +26,15 @@ def cancel_and_rerun(project, *args, how=signal.SIGTERM):
     return project.cli("rerun", "rocm-ci-results")
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.parametrize(("scope", "in_test"), [("module", True), ("session", False)])
+@pytest.mark.parametrize(
+    ("how", "scope", "in_test"),
+    [
+        (signal.SIGTERM, "module", True),
+        (signal.SIGKILL, "session", False),
+        pytest.param(signal.SIGKILL, "module", True, marks=pytest.mark.full),
+        pytest.param(signal.SIGTERM, "session", False, marks=pytest.mark.full),
+    ],
+)
 def test_a_teardown_that_never_ran_is_owed(project, how, scope, in_test):
     source = f"""{WAITS}
 import pytest

@@ -1,0 +1,116 @@
+"""The verdict rests on the journal and its logs alone, and a new rule for it is a small change."""
+
+import shutil
+import subprocess
+import sys
+from itertools import permutations
+
+import pytest
+
+from rocm_ci.jobs.combine import combine, load_baseline
+from rocm_ci.journal.history import History
+from rocm_ci.plan import JobPlan
+from rocm_ci.verdict.judge import judge
+from support.builds import configure
+from support.journals import Concluded, Ran, write_job
+from support.project import ROOT
+
+PASSING = [Ran(f"a.py::t{n}") for n in range(3)]
+SKIPPING = [PASSING[0], *(Ran(test.id, "skipped") for test in PASSING[1:])]
+FAILING = [*PASSING, Ran("a.py::broken", "failed", "E   KeyError: 1")]
+
+
+def after(tmp_path, mode, before, now, **settings):
+    """A job that was compared with a history of its own."""
+    Concluded(write_job(tmp_path / f"old-{mode}", before, mode))
+    folder = write_job(tmp_path / mode, now, mode, plan=JobPlan(verdict=settings))
+    return Concluded(folder, history=History.load(tmp_path / f"old-{mode}")).folder
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "settings", "status"),
+    [(PASSING, SKIPPING, {"max-new-skips": 1}, "red"), (FAILING, FAILING, {"fail-on": "new"}, "green")],
+)
+def test_each_job_is_compared_with_its_own_history_in_any_order(tmp_path, before, now, settings, status):
+    folders = [
+        after(tmp_path, "a", PASSING, PASSING, **settings),
+        after(tmp_path, "b", before, now, **settings),
+    ]
+    reports = []
+    for order in permutations(folders):
+        assert combine(order, tmp_path / "out").status == status
+        reports.append([(tmp_path / "out" / name).read_text() for name in ("results.json", "history.json")])
+    assert reports[0] == reports[1]
+    history = History.load(tmp_path / "out")
+    assert [history.of_stage(mode, "unit").tests["a.py::t0"].outcomes for mode in "ab"] == ["pp", "pp"]
+    for name in ("history.json", "results.json"):
+        (tmp_path / "out" / name).unlink()
+    assert judge(tmp_path / "out").status == status
+
+
+def test_a_copy_that_was_taken_while_a_job_ran_never_hides_its_end(tmp_path):
+    whole = write_job(tmp_path / "b", FAILING)
+    for name in "ac":
+        copy = shutil.copytree(whole, tmp_path / name) / "journal.jsonl"
+        copy.write_text("".join(copy.read_text().splitlines(keepends=True)[:4]))
+        assert combine([whole, copy.parent], tmp_path / "out").totals["failed"] == 1
+
+
+def test_the_flags_of_a_report_stay_with_its_folder_until_others_replace_them(tmp_path):
+    before, now = write_job(tmp_path / "before", PASSING), write_job(tmp_path / "now", SKIPPING)
+    assert combine([now], tmp_path / "out", load_baseline(before), None, {"max-new-skips": 1}).status == "red"
+    assert combine([tmp_path / "out"], tmp_path / "again").status == "red"
+    assert combine([tmp_path / "out"], tmp_path / "out", settings={"max-new-skips": 2}).status == "green"
+    assert judge(now).status == "green"
+
+
+def test_a_history_that_is_given_replaces_the_one_that_a_job_had(tmp_path):
+    folder = after(tmp_path, "a", FAILING, FAILING, **{"fail-on": "new"})
+    assert [combine([folder], folder, history=one).status for one in (None, History())] == ["green", "red"]
+
+
+def test_a_branch_s_own_run_passes_nothing_as_old(tmp_path):
+    Concluded(write_job(tmp_path / "old", FAILING))
+    folder = write_job(tmp_path / "now", FAILING, plan=JobPlan(verdict={"fail-on": "new"}), old_is_red=True)
+    assert Concluded(folder, history=History.load(tmp_path / "old")).code == 1
+
+
+def test_reporting_in_place_keeps_the_history_of_other_modes(tmp_path):
+    Concluded(write_job(tmp_path / "other", PASSING, "other"))
+    folder = Concluded(write_job(tmp_path / "now", PASSING), history=History.load(tmp_path / "other")).folder
+    before = (folder / "history.json").read_text()
+    combine([folder], folder)
+    after_it = History.load(folder)
+    assert set(after_it.stages) == {("other", "unit"), ("py3.12", "unit")} and len(after_it.runs) == 2
+    assert (folder / "history.json").read_text() == before
+
+
+TOY_CHECK = """
+def too_few_tests(facts):
+    for job, policy in facts.policies.items():
+        if len(job.tests) < policy.min_tests:
+            yield Problem("other", f"There are fewer than {policy.min_tests} tests.", job=job)
+
+CHECKS.append(too_few_tests)
+"""
+TOY_RULE = {
+    "config/keys.py": (
+        "VERDICT_KEYS = {\n",
+        '    "min-tests": Key(shapes.count(0, 99), "Fewer are red."),\n',
+    ),
+    "verdict/policy.py": ("    max_new_skips: int | None = None\n", "    min_tests: int = 0\n"),
+    "verdict/judge.py": ("    rule_upkeep.expiring,\n]\n", TOY_CHECK),
+}
+
+
+def test_a_new_rule_touches_only_the_verdict_and_the_table_of_keys(project, tmp_path):
+    package = shutil.copytree(ROOT / "scripts/rocm_ci", tmp_path / "changed/rocm_ci")
+    for name, (place, added) in TOY_RULE.items():
+        source = (package / name).read_text()
+        assert place in source
+        (package / name).write_text(source.replace(place, place + added))
+    configure(project, {"unit": "true"}, min_tests=2)
+    command = [sys.executable, "-m", "rocm_ci", "run", "--python", sys.executable]
+    env = project.environment({"PYTHONPATH": package.parent})
+    done = subprocess.run(command, cwd=project.path, env=env, capture_output=True, text=True)
+    assert done.returncode == 1 and "There are fewer than 2 tests." in done.stdout
