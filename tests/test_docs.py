@@ -4,12 +4,14 @@ import json
 import re
 import shlex
 import subprocess
+from typing import get_args
 
 import pytest
 import yaml
 
 from rocm_ci.cli.main import COMMANDS, parse
 from rocm_ci.config.rules import load_rules
+from rocm_ci.errors import ProblemCode
 from support import validator
 from support.project import ROOT
 
@@ -130,3 +132,8 @@ def test_every_command_and_every_flag_of_test_is_in_the_manual(capsys):
     assert [
         name for name in [*flags, *(f"rocm-ci {command}" for command in COMMANDS)] if name not in manual
     ] == []
+
+
+def test_every_problem_code_is_in_the_manual():
+    table = (ROOT / "docs/results.md").read_text().partition("### Problem codes")[2].partition("\n## ")[0]
+    assert set(re.findall(r"`([a-z-]+)`(?=, `| \|)", table)) == set(get_args(ProblemCode))

@@ -47,3 +47,13 @@ def test_it_can_be_rerun_with_its_recorded_settings(project, stored):
 def test_its_history_is_read(stored):
     history = History.load(stored / "history.json")
     assert history.for_stage("py", "unit")["test_kinds.py::test_flaky"].outcomes == "k"
+
+
+def test_a_failure_that_passed_as_old_still_does(project):
+    """Before format 3, only the folder's history.json told what the run had been compared with."""
+    shutil.copytree(Path(__file__).with_name("old-failure-in-format-2"), project.path / "stored")
+    assert project.cli("report", "stored", "--out", "merged").code == 0
+    (project.path / "merged/history.json").unlink()
+    assert [project.cli(command, "merged").code for command in ("triage", "report")] == [0, 0]
+    assert [project.cli(command, "stored").code for command in ("rerun", "report", "triage")] == [0, 0, 0]
+    assert project.cli("report", "stored", "--fail-on", "any").code == 1
