@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from itertools import count
+from typing import Generic, TypeVar
 
 from rocm_ci.environments.sanitizer import all_said, take_reports
 from rocm_ci.environments.shell import decisive_line
@@ -13,6 +14,7 @@ from rocm_ci.runner.executor import Ending, Event, Executor, Ready, State, Worke
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.messages import Policy, Run
 
+T = TypeVar("T")
 Steps = Generator[None, None, Ending]  # Yields whenever it must wait.
 
 
@@ -21,13 +23,19 @@ def policy_of(context: StageContext, timeout: float | None) -> Policy:
     return Policy(context.limits(None, timeout), prefetches=False, stand_by=False)
 
 
+def absent() -> Ending:
+    """The result of a test that this worker's card does not list. The scheduler asks other cards."""
+    message = "One card listed this test, but none that was asked to run it had. List alike every time."
+    return Ending(Attempt("error", message=message), message, absent=True)
+
+
 class Launcher(Worker):
-    """It is ready at once. A subclass says in `attempt` what to launch, and what to make of it."""
+    """A worker that launches a process for each test. A subclass says how, in `attempt`."""
 
     def __init__(self, context: StageContext, number: int, slot: int) -> None:
         super().__init__(number, slot, context.leases[slot], context.scratch / str(number))
         self.context = context
-        self.opening: list[Event] = [Ready()]
+        self.opening: Iterator[Event | None] = iter([Ready()])  # None whenever it must wait.
         self.output = Output()  # Of the latest process.
         self._steps: Iterator[Ending | None] = iter(())
         self._unheard: Ending | None = None  # Of an attempt that had nothing to wait for.
@@ -45,8 +53,10 @@ class Launcher(Worker):
         self._unheard = next(self._steps)
 
     def hear(self) -> Iterator[Event]:
-        while self.opening and self.state is State.STARTING:
-            yield self.opening.pop(0)
+        while self.doing is State.STARTING and not self.has_ended():
+            if (event := next(self.opening, None)) is None:
+                return
+            yield event
         while self.planned and (ending := self._unheard or next(self._steps, None)):
             self._unheard = None
             yield ending
@@ -89,8 +99,29 @@ class Launcher(Worker):
         return ending
 
 
+class CardListings(Generic[T]):
+    """What each card has listed. The first worker on a card lists for all that share it or come after."""
+
+    def __init__(self) -> None:
+        self.done: dict[frozenset[str], T] = {}
+        self._begun: set[frozenset[str]] = set()
+
+    @property
+    def in_progress(self) -> bool:
+        return len(self._begun) > len(self.done)
+
+    def of(self, worker: Worker, listing: Generator[None, None, T]) -> Generator[None, None, T]:
+        cards = worker.lease.cards
+        if cards not in self._begun:
+            self._begun.add(cards)
+            self.done[cards] = yield from listing
+        while cards not in self.done:
+            yield
+        return self.done[cards]
+
+
 class LaunchingExecutor(Executor):
-    """The executor of launchers. It lists the tests itself, and its first worker hands the listing in."""
+    """An executor whose tests depend on no card. It lists them itself, and its first worker hands that in."""
 
     def __init__(self, context: StageContext, listing: Listing) -> None:
         self.context = context
@@ -103,5 +134,5 @@ class LaunchingExecutor(Executor):
     def start(self, slot: int, is_replacement: bool) -> Worker:
         worker = self.launcher(next(self._numbers), slot)
         if not worker.number:
-            worker.opening.insert(0, self._listing)
+            worker.opening = iter([self._listing, Ready()])
         return worker

@@ -12,7 +12,8 @@ from typing import NamedTuple, Protocol
 from rocm_ci.environments.sanitizer import summary
 from rocm_ci.gpus.leases import Lease
 from rocm_ci.journal.imported import ImportedTest
-from rocm_ci.journal.records import Attempt, Failure
+from rocm_ci.journal.records import Attempt, Failure, Severity
+from rocm_ci.journal.writer import Journal
 from rocm_ci.processes.commands import TICK
 from rocm_ci.processes.process import Process
 from rocm_ci.processes.stacks import StackDump
@@ -20,6 +21,7 @@ from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import PlannedAttempt, Run
 from rocm_ci.scheduling.time_limits import Limit
+from rocm_ci.signatures import match
 from rocm_ci.text import clip
 from rocm_ci.words import duration
 
@@ -80,8 +82,16 @@ def section(title: str, text: str) -> str:
     return f"--- {title} ---\n{clip(text, _SECTION_LIMIT).rstrip()}\n" if text.strip() else ""
 
 
+def record_failed_start(journal: Journal, devices: Sequence[str], message: str, log: str) -> None:
+    """It is red, unless the card failed: that is not the project's doing, and no test was on it."""
+    signature = match(log)
+    severity: Severity = "warning" if signature and signature.blame == "device" else "red"
+    place = f" on GPU {','.join(devices)}" if devices else ""
+    journal.problem("worker", f"A worker{place} failed to start. {message}", severity, log)
+
+
 class Ready(NamedTuple):
-    """The worker can take a test."""
+    """The worker can take a test. One whose tests may depend on its card gives a `ListingSummary` instead."""
 
 
 class Halt(NamedTuple):
@@ -90,16 +100,24 @@ class Halt(NamedTuple):
     reason: str
 
 
-class Blind(NamedTuple):
-    """The worker of this slot sees no GPU, or collected other tests than those of other cards."""
+class ListingSummary(NamedTuple):
+    """The worker knows its tests. The runner may call `list_tests`, and then makes it ready."""
 
-    slot: int
-    how: str
-    unlisted: list[Unlisted]  # What the stage's listing took from it, and other cards disprove.
-    certain: bool = False  # The runtime itself said so.
+    size: int
+    digest: int | None  # Of the ids. None if the worker left files out, so that it cannot be compared.
+    unlisted: list[Unlisted]
+    can_list: bool = True
+
+    @property
+    def identity(self) -> object:
+        return self.size, self.digest, frozenset((entry.id, entry.attempt.outcome) for entry in self.unlisted)
 
 
-Event = Listing | Ready | Ending | Halt | Blind
+class SeesNoGpu(NamedTuple):
+    """The worker's runtime has started, and found no GPU."""
+
+
+Event = ListingSummary | Listing | Ready | Ending | Halt | SeesNoGpu
 
 
 class State(Enum):
@@ -204,6 +222,10 @@ class Worker(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def list_tests(self) -> Listing | None:
+        """The tests behind its `ListingSummary`, or None if they will follow as an event."""
+        return None
 
     def descriptors(self) -> list[int]:
         """What to wait on besides its process."""

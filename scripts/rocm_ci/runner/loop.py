@@ -15,7 +15,18 @@ from rocm_ci.processes.commands import TICK, Completed, end_all
 from rocm_ci.runner import health, selection
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.density import AutoDensity
-from rocm_ci.runner.executor import Blind, Ending, Executor, Halt, Listener, Ready, State, Worker
+from rocm_ci.runner.executor import (
+    Ending,
+    Executor,
+    Halt,
+    Listener,
+    ListingSummary,
+    Ready,
+    SeesNoGpu,
+    State,
+    Worker,
+)
+from rocm_ci.runner.listings import ListingComparison, SickSlot
 from rocm_ci.runner.meter import Meter
 from rocm_ci.runner.recorder import Recorder
 from rocm_ci.runner.selection import Listing
@@ -55,6 +66,7 @@ class Runner:
         self._executor = executor
         self._in_order = in_order is not None
         self._recorder = Recorder(context)
+        self._listings = ListingComparison(context)
         self._listener = listener
         self._endings: dict[Case, list[Ending]] = {}  # Of the tests that are not settled, for the listener.
         leases = context.leases
@@ -89,6 +101,7 @@ class Runner:
         if self._auto:
             self._auto.record()
         if not self._context.stop.reason:
+            self._listings.conclude()
             self._executor.conclude()
             self._account_for_rest()
 
@@ -209,19 +222,39 @@ class Runner:
             match event:
                 case Ending():
                     self._on_ending(worker, event)
+                case ListingSummary():
+                    self._listings.summed_up(worker, event)
                 case Listing():
-                    self._on_listing(event)
-                case Blind():
-                    self._on_blind(event)
-                case Ready() if worker.state is not State.DISMISSED:  # Its own listing may have done that.
-                    worker.rest()
-                    self.meter.started(worker)
-                    self._obey(self._scheduler.worker_ready(worker.slot, time.monotonic()))
+                    self._on_listing(self._listings.listed(worker, event))
+                case SeesNoGpu():
+                    self._on_sick(self._listings.sees_no_gpu(worker))
+                case Ready():
+                    self._on_ready(worker)
                 case Halt(reason):
                     self._halted_by = reason
                     if worker.doing is not State.STARTING:
                         self._obey(self._scheduler.halt(time.monotonic()))
                         self._recall_prefetched()
+        self._list_or_begin(worker)
+
+    def _list_or_begin(self, worker: Worker) -> None:
+        workers = self._workers.values()
+        while worker.state is State.STARTING and (step := self._listings.next_step(worker, workers)):
+            worker.enter(State.STARTING)  # Waiting for its turn counts against no limit.
+            if step == "wait":
+                return
+            if step == "begin":
+                for sick in self._listings.newly_sick():
+                    self._on_sick(sick)
+                self._on_ready(worker)
+            elif listing := worker.list_tests():
+                self._on_listing(self._listings.listed(worker, listing))
+
+    def _on_ready(self, worker: Worker) -> None:
+        if worker.state is not State.DISMISSED:  # Its own listing may have done that.
+            worker.rest()
+            self.meter.started(worker)
+            self._obey(self._scheduler.worker_ready(worker.slot, time.monotonic()))
 
     def _on_listing(self, listing: Listing) -> None:
         if self._scheduler.unsettled is not None:
@@ -250,13 +283,13 @@ class Runner:
         policy = replace(policy, probes=bool(self._context.plan.probe), stops_if_hopeless=may_stop)
         self._obey(self._scheduler.collected(cases, policy, time.monotonic()))
 
-    def _on_blind(self, blind: Blind) -> None:
-        disproved = [(entry.id, 0) for entry in blind.unlisted if entry.id in self._unlisted]
+    def _on_sick(self, sick: SickSlot) -> None:
+        disproved = [(entry.id, 0) for entry in sick.disproved if entry.id in self._unlisted]
         self._unlisted.difference_update(name for name, _ in disproved)
         self._context.journal.withdraw(disproved, whole=True)
         self.meter.withdrawn(disproved)
         self.meter.total = (self.meter.total or 0) - len(disproved)
-        self._obey(self._scheduler.card_differs(blind.slot, blind.how, time.monotonic(), blind.certain))
+        self._obey(self._scheduler.card_differs(sick.slot, sick.why, time.monotonic(), sick.certain))
 
     def _on_ending(self, worker: Worker, ending: Ending, dead: bool = False) -> None:
         if dead or ending.said.outcome in FAILURES:
@@ -289,6 +322,7 @@ class Runner:
         if stuck:
             message = f"A process on {worker.place} could not be killed, so the stage went on without it."
             self._context.journal.problem("worker", f"{message} It is likely stuck in the driver.", "warning")
+        self._listings.forget(worker)
         self._workers.pop(worker.slot).close()
         if self._context.project.sanitizer and (report := take_reports(worker.reports)):
             message = f"A sanitizer's report came after the last test on {worker.place}: {summary(report)}"

@@ -2,43 +2,67 @@
 
 import json
 import re
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from itertools import count
 from pathlib import Path
 
-from rocm_ci.errors import UsageError
+from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.frameworks.ctest import console
-from rocm_ci.frameworks.ctest.locks import Locks
-from rocm_ci.frameworks.ctest.suite import Suite, Test, quoted
-from rocm_ci.frameworks.launcher import Launcher, LaunchingExecutor, Steps, policy_of
+from rocm_ci.frameworks.ctest.suite import Locks, Suite, Test, quoted
+from rocm_ci.frameworks.launcher import CardListings, Launcher, Steps, absent, policy_of
 from rocm_ci.gpus.leases import escape
 from rocm_ci.journal.junit import read_junit
-from rocm_ci.journal.records import FAILURES, Attempt
+from rocm_ci.journal.records import FAILURES, Attempt, TestKey
 from rocm_ci.plan import DEFAULT_TIMEOUT
 from rocm_ci.processes.commands import end_all, run_command
 from rocm_ci.processes.keeper import descendants
-from rocm_ci.processes.process import Process
+from rocm_ci.processes.process import Process, describe_status
 from rocm_ci.processes.stacks import StackDump
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import Ending, Event, Hang, State, attempt_of, section
-from rocm_ci.runner.selection import Listing
+from rocm_ci.runner.executor import (
+    Ending,
+    Event,
+    Executor,
+    Hang,
+    ListingSummary,
+    State,
+    Worker,
+    attempt_of,
+    section,
+)
+from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Run
 from rocm_ci.scheduling.time_limits import Limit
 from rocm_ci.terms import VISIBILITY
+from rocm_ci.text import clip, one_line
+from rocm_ci.words import duration
 
 _NO_TIMEOUT = 10_000_000  # CTest's own stand-in for none.
 # A fixture's setup may leave a server, which lives only as long as the process that we started.
 _LINGER = '"$@"; echo $? > "$0.new"; mv "$0.new" "$0"; exec sleep 2147483647'
 
 
-class CTestExecutor(LaunchingExecutor):
+class CTestExecutor(Executor):
     def __init__(self, context: StageContext) -> None:
-        stage, self.suite, self.locks = context.stage, Suite(context), Locks()
-        self.tests = {test.key: test for test in self.suite.tests}
-        self.repinned = False  # The notice of it has been given.
-        folder = context.paths[0]
+        self.context, self.suite, self.locks = context, Suite(context), Locks()
+        self.listings: CardListings[dict[TestKey, Test] | UnsoundError] = CardListings()
+        self.repinned = False  # The note of it has been given.
+        self._timeout = self.suite.timeout if context.stage.timeout is None else context.stage.timeout
+        self._longest = max(DEFAULT_TIMEOUT, self._timeout or 0)
+        self._numbers = count()
+
+    @property
+    def overhead_limit(self) -> float:
+        return (self.context.stage.import_timeout or self._longest) * self.context.project.time_factor
+
+    def start(self, slot: int, is_replacement: bool) -> Worker:
+        return _CTestWorker(self, next(self._numbers), slot)
+
+    def listing_of(self, tests: Iterable[Test]) -> Listing:
+        folder = self.context.paths[0]
         cases = [
             Case(
                 test.key,
@@ -46,22 +70,13 @@ class CTestExecutor(LaunchingExecutor):
                 position,
                 function=test.key[0].rpartition("/")[0],
                 timeout=test.properties.get("TIMEOUT"),
-                reruns=stage.reruns or 0,
-                groups=(str(test.group[0].number),) if test.group[1:] else (),
+                reruns=self.context.stage.reruns or 0,
+                groups=(repr(test.group[0].key),) if test.group[1:] else (),
             )
-            for position, test in enumerate(self.suite.tests)
+            for position, test in enumerate(tests)
         ]
-        timeout = self.suite.timeout if stage.timeout is None else stage.timeout
-        longest = max(DEFAULT_TIMEOUT, timeout or 0, *(case.timeout or 0 for case in cases))
-        self._overhead_limit = (stage.import_timeout or longest) * context.project.time_factor
-        super().__init__(context, Listing(cases, policy_of(context, timeout)))
-
-    @property
-    def overhead_limit(self) -> float:
-        return self._overhead_limit
-
-    def launcher(self, number: int, slot: int) -> Launcher:
-        return _CTestWorker(self, number, slot)
+        self._longest = max([self._longest, *(case.timeout or 0 for case in cases)])
+        return Listing(cases, policy_of(self.context, self._timeout))
 
 
 class _CTestWorker(Launcher):
@@ -73,12 +88,57 @@ class _CTestWorker(Launcher):
         self._set_up: dict[Test, tuple[Attempt, str]] = {}  # The setups that have run, with their logs.
         self._owed: set[Test] = set()  # The cleanups that have not.
         self._lingering: list[Process] = []
+        self._tests: dict[TestKey, Test] = {}  # As its own card lists them.
+        self.opening = self._sum_up()
+
+    def list_tests(self) -> Listing:
+        return self._executor.listing_of(self._tests.values())
+
+    def _sum_up(self) -> Iterator[Event | None]:
+        """A card that cannot list has no tests. If none can, the stage is unsound."""
+        listings, unlisted = self._executor.listings, []
+        listed = yield from listings.of(self, self._list())
+        if isinstance(listed, UnsoundError):
+            while not any(isinstance(other, dict) and other for other in listings.done.values()):
+                if not listings.in_progress:
+                    raise listed
+                yield None
+            folder, message = self.context.paths[0], one_line(str(listed), 300)
+            unlisted = [Unlisted(folder, folder, Attempt("error", message=message), str(listed))]
+        else:
+            self._tests = listed
+        yield ListingSummary(len(self._tests), hash(frozenset(self._tests)), unlisted, can_list=not unlisted)
+
+    def _list(self) -> Generator[None, None, dict[TestKey, Test] | UnsoundError]:
+        folder = self.test_dir.parent / "listing"
+        try:
+            tests = yield from self._executor.suite.list_tests(folder, self.lease.cards, self._call_to_list)
+        except UnsoundError as error:
+            return error
+        return {test.key: test for test in tests}
+
+    def _call_to_list(self, argv: list[str]) -> Generator[None, None, str]:
+        process = self.launch(argv, self.environment())
+        while not process.finished():
+            yield
+        output, self.process = self.output.text(), None
+        process.close()
+        how = (
+            f"timed out after {duration(self.hang.seconds)}" if self.hang else describe_status(process.status)
+        )
+        failed, self.hang = self.hang or process.status != 0, None
+        self.enter(State.STARTING)
+        if failed:
+            raise UnsoundError(f"Listing the tests with ctest {how}: {clip(output, 2000)}")
+        return output
 
     def attempt(self, order: Run) -> Steps:
-        test = self._executor.tests[order.planned.case.key]
+        if not (test := self._tests.get(order.planned.case.key)):
+            return absent()
         yield from self._join(test.group)
         ending = (yield from self._prepare(test)) or (yield from self._judge(test, State.TESTING))
-        if not any(self._executor.tests[case.key].group is test.group for case in order.following[:1]):
+        following = self._tests.get(order.following[0].key) if order.following else None
+        if not following or following.group is not test.group:
             for cleanup in self._cleanups():
                 attempt, log = attempt_of((yield from self._judge(cleanup, State.PREPARING)))
                 if attempt.outcome in FAILURES and attempt_of(deepcopy(ending))[0].outcome not in FAILURES:
@@ -197,7 +257,10 @@ class _CTestWorker(Launcher):
             properties.append(f"ENVIRONMENT_MODIFICATION {quoted(pins)}")
         overrides = f"set_tests_properties({quoted(test.key[0])} PROPERTIES {' '.join(properties)})\n"
         suite = self._executor.suite
-        argv = [*suite.command(self._folder, overrides if properties else ""), *suite.run_args]
+        argv = [
+            *suite.command(self._folder, self.lease.cards, overrides if properties else ""),
+            *suite.run_args,
+        ]
         argv += ["-I", f"{test.number},{test.number}", "-FA", ".*", "--no-tests=error", "--verbose"]
         self._junit.unlink(missing_ok=True)
         return [*argv, "--output-junit", str(self._junit), *self._resources(test)]

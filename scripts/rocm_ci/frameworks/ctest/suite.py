@@ -2,20 +2,50 @@
 
 import argparse
 import json
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rocm_ci.errors import UnsoundError
 from rocm_ci.journal.records import TestKey
-from rocm_ci.processes.commands import run_command
 from rocm_ci.runner.context import StageContext
 from rocm_ci.text import clip
 
-_LISTING_LIMIT = 600.0
+# Tests that are discovered at test time are kept in a file of the build, so the first card would list for
+# all. This gives each card its own file. Cards take turns at one binary, since they share its other files.
+_OWN_DISCOVERY = r"""
+macro(include name)
+  set(_rocm_ci_text "")
+  if(EXISTS "${name}" AND NOT IS_DIRECTORY "${name}")
+    file(READ "${name}" _rocm_ci_text)
+  endif()
+  if(_rocm_ci_text MATCHES "NOT \"([^\"]+_tests[^\"/]*[.]cmake)\" IS_NEWER_THAN")
+    set(_rocm_ci_shared "${CMAKE_MATCH_1}")
+    string(MD5 _rocm_ci_hash "${_rocm_ci_shared}")
+    set(_rocm_ci_own "${_rocm_ci_folder}/${_rocm_ci_hash}.cmake")
+    if(NOT EXISTS "${_rocm_ci_own}")
+      file(LOCK "${_rocm_ci_folder}/../${_rocm_ci_hash}" TIMEOUT 60 RESULT_VARIABLE _rocm_ci_locked)
+    endif()
+    string(REPLACE "${_rocm_ci_shared}" "${_rocm_ci_own}" _rocm_ci_text "${_rocm_ci_text}")
+    cmake_language(EVAL CODE "${_rocm_ci_text}")
+    file(LOCK "${_rocm_ci_folder}/../${_rocm_ci_hash}" RELEASE)
+  else()
+    string(FIND "${_rocm_ci_text}" "${_rocm_ci_shared}" _rocm_ci_at)
+    if(_rocm_ci_shared AND _rocm_ci_at GREATER -1)
+      string(REPLACE "${_rocm_ci_shared}" "${_rocm_ci_own}" _rocm_ci_text "${_rocm_ci_text}")
+      cmake_language(EVAL CODE "${_rocm_ci_text}")
+    else()
+      _include("${name}" ${ARGN})
+    endif()
+  endif()
+endmacro()
+"""
+
+Call = Callable[[list[str]], Generator[None, None, str]]  # Runs a command to its end, and gives its output.
 
 
 @dataclass(eq=False)
@@ -32,6 +62,34 @@ class Test:
         """The tests that set up, or clean up, any of these fixtures."""
         wanted = set(fixtures)
         return [test for test in self.group if wanted.intersection(test.values(role))] if wanted else []
+
+
+class _Claim(NamedTuple):
+    names: frozenset[str | TestKey]
+    serial: bool
+
+
+class Locks:
+    """RESOURCE_LOCK and RUN_SERIAL, which CTest keeps only within one call.
+
+    First come, first served. A worker claims all that its group needs at once, so none can deadlock.
+    """
+
+    def __init__(self) -> None:
+        self._claims: dict[int, _Claim] = {}  # By worker, held or awaited, oldest first.
+
+    def claim(self, worker: int, group: Sequence[Test]) -> None:
+        names = [name for test in group for name in test.values("RESOURCE_LOCK")]
+        serial = any(test.properties.get("RUN_SERIAL") for test in group)
+        self._claims[worker] = _Claim(frozenset([group[0].key, *names]), serial)
+
+    def is_granted(self, worker: int) -> bool:
+        own = self._claims[worker]
+        earlier = list(self._claims.values())[: list(self._claims).index(worker)]
+        return not any(own.serial or other.serial or own.names & other.names for other in earlier)
+
+    def release(self, worker: int) -> None:
+        self._claims.pop(worker, None)
 
 
 def quoted(text: object) -> str:
@@ -53,50 +111,48 @@ class Suite:
         self._config = ["-C", options.config] if options.config else []
         self.run_args = [*self._config, *(["--repeat", options.repeat] if options.repeat else [])]
         self.run_args += ["--repeat-until-fail", options.until_fail] if options.until_fail else []
-        self.tests = _in_groups(self._selected())
 
-    def command(self, folder: Path, overrides: str = "") -> list[str]:
+    def command(self, folder: Path, cards: frozenset[str], overrides: str = "") -> list[str]:
         """Calls CTest in a folder of our own, since calls in one folder share their temporary files."""
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "CTestTestfile.cmake").write_text(f"subdirs({quoted(self._build)})\n{overrides}", "utf-8")
+        discovered = self._context.scratch / "discovered" / f"{zlib.crc32(repr(sorted(cards)).encode()):x}"
+        for one in (folder, discovered):
+            one.mkdir(parents=True, exist_ok=True)
+        text = f"set(_rocm_ci_folder {quoted(discovered)}){_OWN_DISCOVERY}subdirs({quoted(self._build)})\n"
+        (folder / "CTestTestfile.cmake").write_text(text + overrides, "utf-8")
         return ["ctest", "--test-dir", str(folder)]
 
-    def _selected(self) -> list[Test]:
-        folder, numbers = self._context.scratch / "listing", defaultdict[str, list[tuple[int, int]]](list)
-        everything, seen = self._list(folder, self._config), Counter[str]()
+    def list_tests(
+        self, folder: Path, cards: frozenset[str], call: Call
+    ) -> Generator[None, None, list[Test]]:
+        """The tests that the stage's `args` select on these cards. It yields whenever it must wait."""
+        numbers, seen = defaultdict[str, list[tuple[int, int]]](list), Counter[str]()
+        command = self.command(folder, cards)
+        everything = selected = yield from _list([*command, *self._config], folder, call)
         for number, entry in enumerate(everything, 1):
             numbers[_identity(entry)].append((number, seen[entry["name"]]))
             seen[entry["name"]] += 1
         custom = self._build / "CTestCustom.cmake"  # It may name tests to ignore.
         if custom.is_file():
             (folder / custom.name).write_text(f"include({quoted(custom)})\n", "utf-8")
-        args, tests = list(self._context.stage.args), []
-        for entry in self._list(folder, args) if args or custom.is_file() else everything:
+        if self._context.stage.args or custom.is_file():
+            selected = yield from _list([*command, *self._context.stage.args], folder, call)
+        tests = []
+        for entry in selected:
             if not numbers[_identity(entry)]:
                 raise UnsoundError(f"CTest lists {entry['name']} only with the stage's `args`.")
             number, occurrence = numbers[_identity(entry)].pop(0)
             tests.append(Test((entry["name"], occurrence), number, _properties(entry)))
-        return tests
+        return _in_groups(tests)
 
-    def _list(self, folder: Path, args: list[str]) -> list[dict[str, Any]]:
-        context, listing = self._context, folder / "tests.json"
-        argv = [*self.command(folder), *args, "--show-only=json-v1"]
-        done = run_command(
-            ["sh", "-c", 'exec "$@" > "$0"', str(listing), *argv],  # Captured output would be clipped.
-            env=context.environment(context.leases[0], folder / "files", folder / "reports"),
-            stop=context.stop,
-            limit=(context.stage.import_timeout or _LISTING_LIMIT) * context.project.time_factor,
-            cwd=context.directory,
-        )
-        if done.stopped:
-            return []
-        if not done.ok:
-            raise UnsoundError(f"Listing the tests with ctest {done.ending}: {clip(done.output, 2000)}")
-        text = listing.read_text("utf-8", "replace")
-        try:  # The project's CMake files may print before it.
-            return list(json.JSONDecoder().raw_decode(text, f"\n{text}".index("\n{\n"))[0]["tests"])
-        except (ValueError, KeyError) as error:
-            raise UnsoundError(f"ctest printed no list of tests: {clip(text + done.output, 2000)}") from error
+
+def _list(argv: list[str], folder: Path, call: Call) -> Generator[None, None, list[dict[str, Any]]]:
+    file = folder / "tests.json"  # Captured output would be clipped.
+    output = yield from call(["sh", "-c", 'exec "$@" > "$0"', str(file), *argv, "--show-only=json-v1"])
+    text = file.read_text("utf-8", "replace")
+    try:  # The project's CMake files may print before it.
+        return list(json.JSONDecoder().raw_decode(text, f"\n{text}".index("\n{\n"))[0]["tests"])
+    except (ValueError, KeyError) as error:
+        raise UnsoundError(f"ctest printed no list of tests: {clip(text + output, 2000)}") from error
 
 
 def _options(args: Iterable[str]) -> argparse.Namespace:

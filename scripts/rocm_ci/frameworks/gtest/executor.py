@@ -6,19 +6,28 @@ A process runs its batch unasked. The scheduler is told its size, so no other wo
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import count
 from pathlib import Path
 
-from rocm_ci.frameworks.gtest.listing import read_names
 from rocm_ci.frameworks.gtest.stacks import with_names
-from rocm_ci.frameworks.gtest.suite import Suite, name_of
+from rocm_ci.frameworks.gtest.suite import Listed, Suite, name_of
 from rocm_ci.frameworks.gtest.transcript import Assertion, Transcript, assertions, sanitizer_report
+from rocm_ci.frameworks.launcher import absent
 from rocm_ci.journal.records import Attempt, Failure
 from rocm_ci.processes.process import Process, describe_status, signal_name
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import Ending, Event, Executor, Ready, State, Worker, attempt_of, section
-from rocm_ci.runner.selection import Unlisted
+from rocm_ci.runner.executor import (
+    Ending,
+    Event,
+    Executor,
+    ListingSummary,
+    State,
+    Worker,
+    attempt_of,
+    section,
+)
+from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Run
 
@@ -28,8 +37,6 @@ _SUMMARY = "[  PASSED  ] "
 
 
 class GoogleTestExecutor(Executor):
-    """Its first worker lists the binaries."""
-
     def __init__(self, context: StageContext) -> None:
         self._suite = Suite(context)
         self._numbers = count()
@@ -55,13 +62,18 @@ class _GoogleTestWorker(Worker):
         self._held: Ending | None = None  # The last case's, until the process has ended.
         self._failed = False  # It has shown a failure, which explains an exit status of 1.
         self._environment = self._set_up = ""  # The output of the global set-up, and of the present suite's.
+        self._listed = Listed({}, [])  # What its own card has.
+        self._opening = self._sum_up()
+
+    def list_tests(self) -> Listing:
+        return self._suite.listing_of(self._listed)
 
     def run(self, order: Run) -> None:
         case = order.planned.case
         if self._batch and self._batch[0] is not case:
             self.finish()  # Its card is in doubt, and its queue went to others.
-        elif not self._batch and not self._suite.is_off(case):
-            batch = self._suite.batch(case, order.following)
+        elif not self._batch and self._listed.has(case) and not self._suite.is_off(case):
+            batch = self._suite.batch(case, order.following, self._listed.names[case.path])
             while self._suite.is_off(batch[-1]):
                 batch.pop()
             self._batch, self._binary = deque(batch), case.path
@@ -91,12 +103,8 @@ class _GoogleTestWorker(Worker):
             self.process.close()
 
     def hear(self) -> Iterator[Event]:
-        if self.doing is State.STARTING and self.state is not State.DISMISSED:
-            if self.number == 0:
-                if not self._list():
-                    return
-                yield self._suite.listing
-            yield Ready()
+        if self.doing is State.STARTING and not self.has_ended() and (summary := next(self._opening, None)):
+            yield summary
         while (
             self.planned and self.state is not State.DISMISSED and (ending := self._next(self.planned.case))
         ):
@@ -108,7 +116,7 @@ class _GoogleTestWorker(Worker):
                 self._let_go()
             yield ending
 
-    def _launch(self, command: list[str]) -> None:
+    def _launch(self, command: list[str]) -> Process:
         context = self._context
         self._transcript.output.close()
         self._transcript, self.hang = Transcript(), None
@@ -118,35 +126,41 @@ class _GoogleTestWorker(Worker):
         self.process = Process(
             command, env, output, cwd=context.directory, core_dumps=context.plan.core_dumps
         )
+        return self.process
 
     def _let_go(self) -> None:
         if self.process and not self.process.stuck:
             self.process.close()
             self.process = None
 
-    def _list(self) -> bool:
-        """Takes the next step in listing the binaries, and says whether all are listed."""
+    def _sum_up(self) -> Iterator[ListingSummary | None]:
+        self._listed = names, unlisted = yield from self._suite.listings.of(self, self._list())
+        digest = hash(tuple((binary, own.digest) for binary, own in names.items()))
+        yield ListingSummary(sum(len(own.positions) for own in names.values()), digest, unlisted)
+
+    def _list(self) -> Generator[None, None, Listed]:
         suite, file = self._suite, self.test_dir.parent / "listing.xml"
-        if self.process:
-            if not self.process.finished():
-                return False
-            names = read_names(file) if self.process.status == 0 and not self.hang else None
-            if names is None:
-                ending = self._lost(self.process, "without listing its cases", "import")
-                suite.listing.unlisted.append(Unlisted(self._binary, self._binary, *attempt_of(ending)))
+        listed = Listed({}, list(suite.unmatched))
+        for binary in suite.binaries:
+            self._binary = binary
+            process = self._launch(suite.list_command(binary, file))
+            while not process.finished():
+                yield
+            if process.status == 0 and not self.hang and (names := suite.read(binary, file, self.waited)):
+                listed.names[binary] = names
             else:
-                suite.add(self._binary, names, self.waited)
-            self.process.close()
+                ending = self._lost(process, "without listing its cases", "import")
+                listed.unlisted.append(Unlisted(binary, binary, *attempt_of(ending)))
+            process.close()
             self.process = None
             file.unlink(missing_ok=True)
-        self.enter(State.STARTING)
-        if suite.to_list:
-            self._binary = suite.to_list.pop(0)
-            self._launch(suite.list_command(self._binary, file))
-        return self.process is None
+            self.enter(State.STARTING)
+        return listed
 
     def _next(self, case: Case) -> Ending | None:
         """The ending of the case in hand, if it has one by now."""
+        if not self._listed.has(case):
+            return absent()
         if self._suite.is_off(case):
             return Ending(Attempt("skipped", message="disabled"))
         process = self.process

@@ -1,20 +1,26 @@
 """What the workers of a gtest stage share: its binaries, how to call them, and how large a batch is."""
 
 import glob
+import html
 import math
 import os
+import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from rocm_ci.frameworks.gtest.listing import is_disabled
 from rocm_ci.frameworks.gtest.stacks import build_library
+from rocm_ci.frameworks.launcher import CardListings
 from rocm_ci.journal.records import Attempt
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Policy
 
+_ELEMENT = re.compile(rb'<test(?:suite|case) name="[^"]*')
+_DISABLED = re.compile(r"(?:^|[./])DISABLED_")
 _IMPORT_TIMEOUT = 600.0
 _FILTER_BYTES = 120_000  # An argument holds 128 KiB. Some mains overrule a flag file, but none the argument.
 _STARTS_PER_BATCH = 10  # A batch that is shorter than so many starts is not worth halving.
@@ -28,16 +34,35 @@ def name_of(case: Case) -> str:
     return case.key[0][len(case.path) + 2 :]
 
 
+class Names(NamedTuple):
+    """The cases of one binary."""
+
+    digest: int
+    positions: dict[str, int]  # By full name, in the order in which the binary runs them.
+
+
+class Listed(NamedTuple):
+    """What one card has listed."""
+
+    names: dict[str, Names]  # By binary.
+    unlisted: list[Unlisted]
+
+    def has(self, case: Case) -> bool:
+        return case.path in self.names and name_of(case) in self.names[case.path].positions
+
+
 class Suite:
     def __init__(self, context: StageContext) -> None:
         self.context, stage = context, context.stage
         seconds = _IMPORT_TIMEOUT if stage.import_timeout is None else stage.import_timeout
         self.import_limit = (seconds or math.inf) * context.project.time_factor
-        policy = Policy(
+        self._policy = Policy(
             context.limits(None, stage.timeout), stage.isolate, prefetches=False, stand_by=False, batches=True
         )
-        self.listing = Listing([], policy)
-        self.to_list = self._find_binaries()
+        self.listings: CardListings[Listed] = CardListings()
+        self.unmatched: list[Unlisted] = []  # The patterns that match no program.
+        self._names: dict[int, Names] = {}  # By digest, so that cards which agree share them.
+        self.binaries = self._find_binaries()
         self._starts: dict[str, float] = {}  # By binary, the seconds that its listing took.
         self._spent: dict[str, tuple[int, float]] = {}  # By binary, the cases so far and their seconds.
         context.scratch.mkdir(parents=True, exist_ok=True)
@@ -54,39 +79,64 @@ class Suite:
             if not programs and (files or not self.context.stage.allow_empty):
                 message = f"No program matches {pattern}. Build it first, or correct the pattern."
                 attempt = Attempt("error", phase="import", message=message)
-                self.listing.unlisted.append(Unlisted(pattern, pattern, attempt, message))
+                self.unmatched.append(Unlisted(pattern, pattern, attempt, message))
         return sorted(found)
 
-    def add(self, binary: str, names: list[str], seconds: float) -> None:
+    def read(self, binary: str, file: Path, seconds: float) -> Names | None:
+        """Reads the XML in which a binary has listed its cases, a part at a time. None if it is not whole."""
         self._starts[binary] = seconds
-        reruns = self.context.stage.reruns or 0
-        for position, name in enumerate(names):
-            function = name.rpartition("/")[0] if "/" in name.partition(".")[2] else ""
-            function = function and sys.intern(f"{binary}::{function}")
-            self.listing.cases.append(
-                Case((f"{binary}::{name}", 0), binary, position, function=function, reruns=reruns)
-            )
+        elements, last = list[bytes](), b""
+        with suppress(FileNotFoundError), file.open("rb") as xml:
+            while lines := xml.readlines(2**20):
+                elements += _ELEMENT.findall(b"".join(lines))
+                last = lines[-1]
+        if last.strip() != b"</testsuites>":
+            return None
+        if (digest := hash(tuple(elements))) not in self._names:
+            positions, suite = dict[str, int](), ""
+            for element in elements:
+                name = html.unescape(element.partition(b'"')[2].decode(errors="replace"))
+                if element.startswith(b"<testsuite"):
+                    suite = name
+                else:
+                    positions.setdefault(f"{suite}.{name}", len(positions))
+            self._names[digest] = Names(digest, positions)
+        return self._names[digest]
+
+    def listing_of(self, listed: Listed) -> Listing:
+        cases, reruns = [], self.context.stage.reruns or 0
+        for binary, names in listed.names.items():
+            for name, position in names.positions.items():
+                function = name.rpartition("/")[0] if "/" in name.partition(".")[2] else ""
+                function = function and sys.intern(f"{binary}::{function}")
+                cases.append(
+                    Case((f"{binary}::{name}", 0), binary, position, function=function, reruns=reruns)
+                )
+        return Listing(cases, self._policy, listed.unlisted)
 
     def is_off(self, case: Case) -> bool:
         wanted = any(arg.startswith("--gtest_also_run_disabled_tests") for arg in self.context.stage.args)
-        return not wanted and is_disabled(name_of(case))
+        return not wanted and _DISABLED.search(name_of(case)) is not None
 
     def took(self, case: Case, seconds: float) -> None:
         count, total = self._spent.get(case.path, (0, 0.0))
         self._spent[case.path] = count + 1, total + seconds
 
-    def batch(self, first: Case, following: Sequence[Case]) -> list[Case]:
+    def batch(self, first: Case, following: Sequence[Case], names: Names) -> list[Case]:
         """The cases for one process. It cannot give any back, so long work is taken by halves."""
         count, total = self._spent.get(first.path, (0, 0.0))
         pace = total / count if count else math.inf
         seconds = sum(pace if case.past_seconds is None else case.past_seconds for case in following)
         if seconds > _STARTS_PER_BATCH * self._starts[first.path]:
             following = following[: (len(following) + 1) // 2]
-        batch, size = [first], len(name_of(first).encode())
+        batch, size, last = [first], len(name_of(first).encode()), names.positions[name_of(first)]
         for case in () if self.context.stage.isolate == "test" else following:
-            size += len(name_of(case).encode()) + 1
-            if size > _FILTER_BYTES or case.position <= batch[-1].position:  # A filter sets no order.
+            name = name_of(case)
+            size += len(name.encode()) + 1
+            # A filter sets no order, and this card may lack the case.
+            if size > _FILTER_BYTES or names.positions.get(name, -1) <= last:
                 break
+            last = names.positions[name]
             batch.append(case)
         return batch
 

@@ -12,7 +12,6 @@ from rocm_ci.frameworks.pytest.connection import Connection, make_room_for
 from rocm_ci.frameworks.pytest.controller import Controller
 from rocm_ci.frameworks.pytest.coverage import report_coverage
 from rocm_ci.frameworks.pytest.faults import Faults
-from rocm_ci.frameworks.pytest.listings import Listings
 from rocm_ci.frameworks.pytest.plugin.messages import Spec
 from rocm_ci.frameworks.pytest.ranks import Ranks
 from rocm_ci.frameworks.pytest.sampling import Sampling
@@ -56,8 +55,7 @@ class PytestExecutor(Executor):
         suite = Suite(context)
         controller = Controller(context, suite, self._start_controller)
         faults = Faults(context)
-        listings = Listings(context, suite, faults)
-        self.shared = Shared(context, suite, faults, listings, controller, Sampling(context))
+        self.shared = Shared(context, suite, faults, controller, Sampling(context))
         self._context = context
         self._follow_flag = follow_flag
         self._run_id = uuid.uuid4().hex
@@ -93,7 +91,7 @@ class PytestExecutor(Executor):
         )
         lists = (shared.suite.files is None or not is_replacement) and slot in (0, second)
         lazy = stage.lazy and not lists and slot not in shared.eager_slots
-        known = is_replacement and shared.suite.files is not None and shared.listings.views.agree_on(slot)
+        known = is_replacement and shared.suite.is_agreed_by(slot)
         builds_late = known and shared.builds_late and not (stage.lazy or stage.ranks)
         return self._spec(number, lazy)._replace(builds_late=builds_late)
 
@@ -141,8 +139,7 @@ class PytestExecutor(Executor):
                 "With `isolate: file`, every process imports every file, so the suite is imported once for "
                 "each file. If no file depends on another's import, `lazy: true` (or `--lazy`) avoids that."
             )
-        self.shared.faults.record(self.shared.listings.views.blind)
-        self.shared.listings.views.record()
+        self.shared.faults.record()
 
     def close(self) -> None:
         self._drop_standbys(list(self._standbys))

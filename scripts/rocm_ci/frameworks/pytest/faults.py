@@ -5,10 +5,10 @@ from collections.abc import Collection
 from rocm_ci.errors import UnsoundError
 from rocm_ci.frameworks.pytest.plugin.messages import Warnings
 from rocm_ci.gpus.load import out_of_memory_kills
-from rocm_ci.journal.records import Attempt, Severity
+from rocm_ci.journal.records import Attempt
 from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.executor import record_failed_start
 from rocm_ci.runner.selection import Unlisted
-from rocm_ci.signatures import match
 
 
 class Faults:
@@ -16,10 +16,7 @@ class Faults:
         self.unimportable: dict[str, Unlisted] = {}  # By path: files that ended a worker as it imported them.
         self.warnings: list[Warnings] = []
         self._context = context
-        self._listed: set[str] | None = None  # The collection's own errors, once there is one.
-        self._errors: list[
-            tuple[Unlisted, tuple[str, ...], int]
-        ] = []  # Every worker's, with its GPUs and slot.
+        self._listed = False
         self._at_start: dict[str, tuple[Attempt, str]] = {}  # By message.
         self._memory_kills = out_of_memory_kills(context.host.files)
 
@@ -35,47 +32,31 @@ class Faults:
         """Takes in a file that ended a worker. Returns whether the next worker may well fail too."""
         if entry.path in self.unimportable:
             return False
-        if self._listed is None:
+        if not self._listed:
             self.unimportable[entry.path] = entry
         else:
             self.failed_to_start(entry.attempt, entry.log)
-        return self._listed is not None
+        return self._listed
 
-    def collected(self, unlisted: list[Unlisted], devices: tuple[str, ...], slot: int) -> None:
-        self._errors += [(entry, devices, slot) for entry in unlisted if entry.attempt.outcome == "error"]
-
-    def listed(self, unlisted: list[Unlisted], left_out: frozenset[str]) -> list[Unlisted]:
+    def left_out(self, left_out: Collection[str]) -> list[Unlisted]:
         """The files that the listing lacks. Any other was imported after all, and its tests will run."""
-        for path in self.unimportable.keys() - left_out:
+        for path in self.unimportable.keys() - set(left_out):
             entry = self.unimportable.pop(path)
             self.failed_to_start(entry.attempt, entry.log)
-        self._listed = {entry.id for entry in unlisted if entry.attempt.outcome == "error"}
-        return [*self.unimportable.values(), *unlisted]
+        self._listed = True
+        return list(self.unimportable.values())
 
-    def record(self, blind: Collection[int]) -> None:
-        """Journals the faults. What a `blind` slot could not collect is its card's fault, and drained it."""
+    def record(self) -> None:
         journal = self._context.journal
-        if self._listed is None and blind:
-            raise UnsoundError(
-                "No worker could see its GPU. Check the framework's build and the container's options."
-            )
-        if self._listed is None:
+        if not self._listed:
             known = [
                 *self._at_start.values(),
                 *((one.attempt, one.log) for one in self.unimportable.values()),
             ]
             attempt, log = known[0] if known else (Attempt("error", message="No worker was left."), "")
             raise UnsoundError(f"pytest could not start. {attempt.message}", log)
-        for entry, devices, slot in self._errors:
-            if entry.id not in self._listed and slot not in blind:
-                message = f"It could not collect {entry.id}: {entry.attempt.message}"
-                self.failed_to_start(Attempt("error", devices=devices, message=message), entry.log)
         for attempt, log in self._at_start.values():
-            signature = match(log)
-            # The card failed, not the project, and no test was on it.
-            severity: Severity = "warning" if signature and signature.blame == "device" else "red"
-            place = f" on GPU {','.join(attempt.devices)}" if attempt.devices else ""
-            journal.problem("worker", f"A worker{place} failed to start. {attempt.message}", severity, log)
+            record_failed_start(journal, attempt.devices, attempt.message, log)
         if counts := self.warnings:  # Every worker collects, so those warnings count once.
             total = max(one.in_collection for one in counts) + sum(one.in_tests for one in counts)
             if total > counts[-1].limit:

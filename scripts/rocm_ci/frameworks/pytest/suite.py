@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 from rocm_ci.frameworks.pytest.plugin.messages import Configured, Listed
@@ -29,6 +29,7 @@ class Suite:
     def __init__(self, context: StageContext) -> None:
         self.options = Configured()  # Until a worker has told them.
         self.files: dict[str, File] | None = None  # By path, once a worker has listed them.
+        self.collections: defaultdict[object, set[int]] = defaultdict(set)  # The slots that had each.
         self._context = context
         self._occurrences: Counter[str] = Counter()
 
@@ -44,6 +45,11 @@ class Suite:
             usual = next(limit for limit in limits if limit is not None)
             seconds = usual and max(usual, SHORTEST_IMPORT_LIMIT)
         return seconds * self._context.project.time_factor or math.inf
+
+    def is_agreed_by(self, slot: int) -> bool:
+        """Whether there is just one collection, so that this slot's next worker need not give its own."""
+        slots = list(self.collections.values())
+        return self.files is not None and len(slots) <= 1 and all(slot in own for own in slots)
 
     def read(self, listed: Listed, unlisted: list[Unlisted]) -> Listing:
         """The tests of a worker's collection that no worker before it had."""

@@ -13,7 +13,6 @@ from rocm_ci.frameworks.pytest.connection import Connection
 from rocm_ci.frameworks.pytest.controller import Controller
 from rocm_ci.frameworks.pytest.endings import Endings, file_id, text_of, unlisted_from
 from rocm_ci.frameworks.pytest.faults import Faults, last_error
-from rocm_ci.frameworks.pytest.listings import Listings
 from rocm_ci.frameworks.pytest.plugin import messages
 from rocm_ci.frameworks.pytest.plugin.channel import STACK_SIGNAL, Phase
 from rocm_ci.frameworks.pytest.ranks import Ranks
@@ -24,7 +23,16 @@ from rocm_ci.gpus.leases import escape
 from rocm_ci.gpus.topology import hip_variable
 from rocm_ci.journal.records import Attempt, CoverageDue, FlakyIsRed, SharedFixture, TestKey, UsedGpu
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import Ending, Event, Halt, Ready, State, Worker, attempt_of
+from rocm_ci.runner.executor import (
+    Ending,
+    Event,
+    Halt,
+    ListingSummary,
+    SeesNoGpu,
+    State,
+    Worker,
+    attempt_of,
+)
 from rocm_ci.runner.selection import Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Run
@@ -48,7 +56,6 @@ class Shared:
     context: StageContext
     suite: Suite
     faults: Faults
-    listings: Listings
     controller: Controller
     sampling: Sampling
     spares: dict[int, Spare] = field(default_factory=dict)  # By slot.
@@ -84,7 +91,7 @@ class PytestWorker(Worker):
         # What would explain its exit.
         self._broken = self._exits_early = self._differed = False
         shared.workers.add(self)
-        shared.listings.add(self, spec)
+        self._uncollected: list[Unlisted] = []
         if spare := shared.spares.pop(slot, None):
             self._wants_input = spare.wants_input
         else:
@@ -132,7 +139,6 @@ class PytestWorker(Worker):
         self._connection.process.signal(STACK_SIGNAL)  # Python prints them, unless the signal is blocked.
 
     def close(self) -> None:
-        self._shared.listings.remove(self)
         self._shared.workers.remove(self)
         self._shared.controller.worker_ended(self._spec.name, self._output)
         self._connection.close()
@@ -160,21 +166,13 @@ class PytestWorker(Worker):
             if (data := self._shared.controller.input_for(self._spec.name)) is not None:
                 self._wants_input = False
                 self._connection.send(messages.Input(self._spec.name, data))
-        if self.state is State.STARTING:
-            yield from self._list_or_begin()
         if self._shared.suite.options.uncaptured and (
             lines := self._connection.output.new_lines(self.has_ended())
         ):
             self._context.display.say(lines)
 
-    def _list_or_begin(self) -> Iterator[Event]:
-        if step := self._shared.listings.next_step(self):
-            self.enter(State.STARTING)  # Waiting for its turn counts against no limit.
-        if step == "list":
-            self._connection.send(messages.ListTests())
-        elif step == "begin":
-            yield from self._shared.listings.views.newly_blind()
-            yield Ready()
+    def list_tests(self) -> None:
+        self._connection.send(messages.ListTests())
 
     def _note_settings(self, message: object) -> None:
         match message:
@@ -259,14 +257,22 @@ class PytestWorker(Worker):
         match message:
             case messages.Collected() if self._spec.sample is not None:
                 shared.sampling.over = True
-            case messages.Collected():
-                shared.listings.collected(self, message)
+            case messages.Collected(uncollected, size, digest, whole):
+                self._uncollected = [unlisted_from(file, self._context.directory) for file in uncollected]
+                whole &= not (self._spec.lazy or self._spec.unimportable)
+                summary = ListingSummary(
+                    size, digest if whole else None, self._uncollected, not self._spec.lazy
+                )
+                if whole:
+                    shared.suite.collections[summary.identity].add(self.slot)
+                yield summary
             case messages.Listed():
                 shared.sampling.over = True
-                yield from shared.listings.listed(self, message)
-                yield Ready()
+                is_first = shared.suite.files is None
+                left_out = self._faults.left_out(self._spec.unimportable) if is_first else []
+                yield shared.suite.read(message, [*left_out, *self._uncollected])
             case messages.Sees(0):
-                yield shared.listings.saw_no_gpu(self)
+                yield SeesNoGpu()
             case messages.Sees():
                 self._context.journal.write(UsedGpu(True))
             case messages.Halted(reason, red):
