@@ -16,7 +16,7 @@ from rocm_ci.journal.records import RED, Attempt
 from rocm_ci.processes.commands import Script
 from rocm_ci.processes.process import Process, describe_status, signal_behind
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import Ending
+from rocm_ci.runner.executor import RawResult
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
 from rocm_ci.runner.selection import Listing
@@ -80,16 +80,16 @@ class _CommandWorker(Launcher):
             yield
         return self._ending(process)
 
-    def interrupted(self) -> Ending | None:
+    def interrupted(self) -> RawResult | None:
         return self._ending(self.process, cut_short=True) if self.process else None
 
-    def _ending(self, process: Process, cut_short: bool = False) -> Ending:
+    def _ending(self, process: Process, cut_short: bool = False) -> RawResult:
         context, output = self.context, self.output.text()
         if lines := self.output.new_lines(final=True):
             context.display.say(lines)
         remarks = all_said(self.reports) if process.status else ""
-        ending = Ending(Attempt("passed", self.waited), report=take_reports(self.reports), is_program=True)
-        said, how = ending.said, describe_status(process.status)
+        ending = RawResult(Attempt("passed", self.waited), report=take_reports(self.reports), is_program=True)
+        said, how = ending.reported, describe_status(process.status)
         cases, faults = _read_cases(self._junit)
         if console.is_from_ctest(output):
             console.explain(cases, output)

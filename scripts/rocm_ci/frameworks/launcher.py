@@ -10,12 +10,12 @@ from rocm_ci.environments.shell import decisive_line
 from rocm_ci.journal.records import Attempt
 from rocm_ci.processes.process import Output, Process
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import Ending, Event, Executor, Ready, State, Worker, section
+from rocm_ci.runner.executor import Event, Executor, RawResult, Ready, State, Worker, section
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.messages import Policy, Run
 
 T = TypeVar("T")
-Steps = Generator[None, None, Ending]  # Yields whenever it must wait.
+Steps = Generator[None, None, RawResult]  # Yields whenever it must wait.
 
 
 def policy_of(context: StageContext, timeout: float | None) -> Policy:
@@ -23,10 +23,10 @@ def policy_of(context: StageContext, timeout: float | None) -> Policy:
     return Policy(context.limits(None, timeout), prefetches=False, stand_by=False)
 
 
-def absent() -> Ending:
+def absent() -> RawResult:
     """The result of a test that this worker's card does not list. The scheduler asks other cards."""
     message = "One card listed this test, but none that was asked to run it had. List alike every time."
-    return Ending(Attempt("error", message=message), message, absent=True)
+    return RawResult(Attempt("error", message=message), message, absent=True)
 
 
 class Launcher(Worker):
@@ -37,17 +37,17 @@ class Launcher(Worker):
         self.context = context
         self.opening: Iterator[Event | None] = iter([Ready()])  # None whenever it must wait.
         self.output = Output()  # Of the latest process.
-        self._steps: Iterator[Ending | None] = iter(())
-        self._unheard: Ending | None = None  # Of an attempt that had nothing to wait for.
+        self._steps: Iterator[RawResult | None] = iter(())
+        self._unheard: RawResult | None = None  # Of an attempt that had nothing to wait for.
 
     @abstractmethod
     def attempt(self, order: Run) -> Steps: ...
 
     def run(self, order: Run) -> None:
-        def steps() -> Iterator[Ending | None]:
-            ending = yield from self.attempt(order)
-            ending.spoils |= bool(self.process and self.process.stuck)
-            yield ending
+        def steps() -> Iterator[RawResult | None]:
+            raw = yield from self.attempt(order)
+            raw.breaks_process |= bool(self.process and self.process.stuck)
+            yield raw
 
         self._steps = steps()
         self._unheard = next(self._steps)
@@ -57,9 +57,9 @@ class Launcher(Worker):
             if (event := next(self.opening, None)) is None:
                 return
             yield event
-        while self.planned and (ending := self._unheard or next(self._steps, None)):
+        while self.planned and (raw := self._unheard or next(self._steps, None)):
             self._unheard = None
-            yield ending
+            yield raw
 
     def has_ended(self) -> bool:
         return self.state in (State.FINISHING, State.DISMISSED)
@@ -80,23 +80,23 @@ class Launcher(Worker):
         )
         return self.process
 
-    def ending(self, output: str, failure: str = "", signal: str | None = None) -> Ending:
-        """The ending of a test's process. `failure` is how it failed, in words that go on from "The test"."""
+    def ending(self, output: str, failure: str = "", signal: str | None = None) -> RawResult:
+        """The result of a test's process. `failure` is how it failed, in words that go on from "The test"."""
         remarks = all_said(self.reports) if failure else ""
-        ending = Ending(Attempt("passed", self.waited), output, report=take_reports(self.reports))
-        ending.left_files = self.test_dir.is_dir() and any(self.test_dir.iterdir())
+        raw = RawResult(Attempt("passed", self.waited), output, report=take_reports(self.reports))
+        raw.left_files = self.test_dir.is_dir() and any(self.test_dir.iterdir())
         if self.hang:
-            ending.log = section("Output", output)
-            self.hang.end(ending, "Timed out")
+            raw.log = section("Output", output)
+            self.hang.end(raw, "Timed out")
         elif signal:
-            ending.said.signal, ending.death = signal, f"The test died of {signal}"
+            raw.reported.signal, raw.death = signal, f"The test died of {signal}"
         elif failure:
             line = decisive_line(self.context.journal.scrub(output))
-            ending.said.outcome, ending.said.message = "failed", line or f"The test {failure}."
-            ending.log = f"{output}\nThe test {failure}.".lstrip()
-        if not ending.report:
-            ending.log += section("The sanitizer's remarks", remarks)
-        return ending
+            raw.reported.outcome, raw.reported.message = "failed", line or f"The test {failure}."
+            raw.log = f"{output}\nThe test {failure}.".lstrip()
+        if not raw.report:
+            raw.log += section("The sanitizer's remarks", remarks)
+        return raw
 
 
 class CardListings(Generic[T]):

@@ -8,7 +8,7 @@ from rocm_ci.frameworks.launcher import Launcher, LaunchingExecutor, Steps, poli
 from rocm_ci.journal.records import Attempt
 from rocm_ci.processes.process import describe_status, signal_behind, signal_name
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import Ending
+from rocm_ci.runner.executor import RawResult
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Run
@@ -49,12 +49,12 @@ class _ScriptWorker(Launcher):
             interpreter = ["bash"]
         else:
             message = "The file is not executable. Use `chmod +x`, or `exclude` it."
-            return Ending(Attempt("error", message=message), message, may_rerun=False)
+            return RawResult(Attempt("error", message=message), message, may_rerun=False)
         process = self.launch([*interpreter, str(path), *context.stage.args], env)
         while not process.finished():
             yield
         status = process.status
         signal = signal_name(status) if path.suffix == ".py" else signal_behind(status or 0)
         ending = self.ending(self.output.text(), "" if status == 0 else describe_status(status), signal)
-        ending.said.status = status
+        ending.reported.status = status
         return ending

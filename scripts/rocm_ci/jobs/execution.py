@@ -30,7 +30,7 @@ from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.processes.commands import Stop, run_command
 from rocm_ci.processes.process import scratch_folder
 from rocm_ci.report.reproduce import reproduce_command
-from rocm_ci.runner.context import JobFacts, Rules, StageContext
+from rocm_ci.runner.context import JobCards, PytestState, Rules, StageContext
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.verdict.judge import judge
 from rocm_ci.verdict.remaining import red_stages
@@ -84,7 +84,9 @@ class JobRun:
     left: dict[str, Remaining]  # The stages to run.
     wheels: Path | None = None
     red_elsewhere: Collection[str] = ()  # Stages of other jobs that hold back those that need them.
-    facts: JobFacts = field(default_factory=JobFacts)
+    changed_files: set[Path] = field(default_factory=set)
+    cards: JobCards = field(default_factory=JobCards)
+    pytest: PytestState = field(default_factory=PytestState)
     _dealt_by: History | None = None  # A shard's history, as its first execution had it.
 
     def run(self) -> None:
@@ -149,12 +151,12 @@ class JobRun:
         with prepare(self.plan, self.journal, shell, scratch, self.wheels) as project:
             decoders = Decoders(self.journal, project.env, self.stop)
             rules = LiveRules(self.journal, decoders, self._own_job(read_results(self.journal.folder)))
-            self.facts.judges_coverage = self._runs_whole_mode()
+            self.pytest.judges_coverage = self._runs_whole_mode()
             for number, stage in enumerate(stages):
                 self._run_stage(stage, project, rules, scratch / str(number))
-            if self.facts.coverage:
+            if self.pytest.coverage:
                 with self.display.section("Coverage"):
-                    self.facts.coverage()
+                    self.pytest.coverage()
             decoders.decode_all()
 
     def _run_stage(self, stage: Stage, project: Environment, rules: Rules, scratch: Path) -> None:
@@ -171,7 +173,9 @@ class JobRun:
             project=project,
             scratch=scratch,
             rules=rules,
-            facts=self.facts,
+            cards=self.cards,
+            pytest=self.pytest,
+            changed_files=self.changed_files,
             history=self._dealt_by or self.history,
             left=left,
         )
@@ -188,7 +192,7 @@ class JobRun:
         )
         with self.display.section(f"Stage {stage.name}"), self._journalled(record, stage):
             self._check_can_start(context)
-            self.facts.probed.clear()
+            self.cards.probed.clear()
             context.leases = healthy_leases(context)
             with closing(KfdWatch(self.host.files if context.watches_gpu else None)) as context.watch:
                 try:

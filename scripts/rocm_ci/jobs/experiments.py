@@ -27,7 +27,7 @@ from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.processes.commands import Stop
 from rocm_ci.processes.process import scratch_folder
 from rocm_ci.report.live import PlainDisplay
-from rocm_ci.runner.context import JobFacts, StageContext
+from rocm_ci.runner.context import StageContext
 from rocm_ci.signatures import match
 from rocm_ci.text import one_line
 from rocm_ci.words import duration
@@ -86,7 +86,6 @@ class Experiments:
             self._context,
             stage=replace(stage, env={"PYTHONDONTWRITEBYTECODE": "1", **stage.env, **(env or {})}),
             scratch=Path(tempfile.mkdtemp(dir=self._context.scratch)),
-            facts=JobFacts(),
         )
         with journal.stage(StageStart(stage.name, stage.kind, stage.traits), stage.directory):
             attempt = run_in_order(context, [*after, (test.id, test.occurrence)], lease or self.lease)[-1]

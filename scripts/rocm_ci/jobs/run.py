@@ -110,7 +110,7 @@ def run(job: JobRequest, display: Display) -> Report:
             record_comparison(out, history)
         handed = job.wheels and job.wheels.absolute()
         started = JobRun(plan, host, journal, display, stop, history, left, handed, job.red_elsewhere)
-        started.facts.changed_files = changed_files(Path(execution.repository), job.base_branch)
+        started.changed_files = changed_files(Path(execution.repository), job.base_branch)
         return _conclude(out, [started], _run_one(started), history if job.history else None)
 
 
@@ -176,11 +176,11 @@ def _conclude(out: Path, runs: Sequence[JobRun], unwritten: list[Problem], histo
     directory = Path(runs[-1].journal.execution.directory if runs else "")
     report = conclude(out, history=history, problems=unwritten, directory=directory)
     for started in runs:
-        for path in set(started.facts.junit_paths.values()):
-            stages = {name for name, asked in started.facts.junit_paths.items() if asked == path}
+        for path in set(started.pytest.junit_paths.values()):
+            stages = {name for name, asked in started.pytest.junit_paths.items() if asked == path}
             tests = [test for test in report.tests if test.stage in stages and test.mode == started.plan.mode]
             write_junit(report, path, tests)
-    return replace(report, misused=any(one.facts.misused and one.plan.standalone for one in runs))
+    return replace(report, misused=any(one.pytest.misused and one.plan.standalone for one in runs))
 
 
 def directory_of(first: Execution, start: Path) -> Path:

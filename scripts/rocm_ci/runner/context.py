@@ -59,16 +59,21 @@ class Rules(Protocol):
 
 
 @dataclass
-class JobFacts:
-    """What one stage learns that matters to the rest of the job."""
+class JobCards:
+    """What a job knows of its cards' health."""
 
-    drained: set[str] = field(default_factory=set)  # Cards.
-    probed: set[str] = field(default_factory=set)  # Cards that passed their probe before this stage.
+    out_of_use: set[str] = field(default_factory=set)
+    probed: set[str] = field(default_factory=set)  # They passed their probe before this stage.
+
+
+@dataclass
+class PytestState:
+    """What pytest does once for a session, and so a job does once for all of its pytest stages."""
+
     coverage_files: list[Path] = field(default_factory=list)  # From pytest-cov, one for each worker.
     coverage: Callable[[], None] | None = None  # Reports pytest-cov's figure.
     judges_coverage: bool = False  # This execution runs all of the mode's tests.
     junit_paths: dict[str, Path] = field(default_factory=dict)  # By stage: pytest's --junitxml.
-    changed_files: set[Path] = field(default_factory=set)  # By the pull request.
     misused: bool = False  # pytest refused its arguments.
 
 
@@ -89,7 +94,9 @@ class StageContext:
     project: Environment
     scratch: Path  # The stage's own; removed when the job ends.
     rules: Rules
-    facts: JobFacts = field(default_factory=JobFacts)
+    cards: JobCards = field(default_factory=JobCards)
+    pytest: PytestState = field(default_factory=PytestState)
+    changed_files: set[Path] = field(default_factory=set)  # By the pull request.
     history: History = field(default_factory=History)
     left: Remaining = field(default_factory=Remaining)  # In a rerun, what is left of the stage.
     leases: list[Lease] = field(default_factory=list)  # One for each worker, on healthy cards only.

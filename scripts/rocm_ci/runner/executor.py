@@ -29,52 +29,50 @@ _SECTION_LIMIT = 96 * 1024  # So that no one part of a log crowds out the others
 
 
 @dataclass(slots=True)
-class Ending:
+class RawResult:
     """What an executor saw of an attempt."""
 
-    said: Attempt  # The framework's own account, which stands unless one of the next three overrules it.
+    reported: Attempt  # The framework's own account, which stands unless one of the next three overrules it.
     log: str = ""
     death: str = ""  # How its process died, as a sentence.
     hang: str = ""  # Likewise for a time limit.
     earlier: str = ""  # What was shown before such an end, and is no evidence of it.
     report: str = ""  # A sanitizer's.
-    error: str = ""  # What an expected failure raised, which may still have spoiled its process.
+    error: str = ""  # What an expected failure raised, which may still have left its process unusable.
     may_rerun: bool = True
     left_files: bool = False  # In $ROCM_CI_TEST_DIR.
-    goes_on: bool = False  # Its worker took a permit, and has begun the next test.
+    goes_on: bool = False  # Its worker has begun the next of its prefetched tests.
     is_program: bool = False  # It runs tests by itself, so its log is whole and it may have `cases`.
     cases: Sequence[ImportedTest] | None = None
-    faults: list[tuple[Failure, str]] = field(
-        default_factory=list
-    )  # Each with its own text, if `log` is not.
+    failures: list[tuple[Failure, str]] = field(default_factory=list)  # Each with its text, if `log` is not.
     declined: bool = False  # It is expected to fail and so was not run, which is as good as a skip.
-    spoils: bool = False  # Its worker can take no further test.
+    breaks_process: bool = False  # Its worker can take no further test.
     reports: str = ""  # The framework's own, for a `Listener`.
     absent: bool = False  # This worker does not have the test, though another has.
 
 
-def attempt_of(ending: Ending) -> tuple[Attempt, str]:
+def attempt_of(raw: RawResult) -> tuple[Attempt, str]:
     """The attempt and its log. A sanitizer's report outweighs a hang, and a hang a death."""
-    attempt, log = ending.said, ending.log
-    if ending.report and not ending.is_program and not (ending.hang or ending.death):
-        own = ending.faults or [(fault, log) for fault in attempt.all_failures]
-        ending.faults = own and [(Failure("failed", summary(ending.report)), ending.report), *own]
-    lost = ending.hang or ending.death
+    attempt, log = raw.reported, raw.log
+    if raw.report and not raw.is_program and not (raw.hang or raw.death):
+        own = raw.failures or [(failure, log) for failure in attempt.all_failures]
+        raw.failures = own and [(Failure("failed", summary(raw.report)), raw.report), *own]
+    lost = raw.hang or raw.death
     if lost:
-        attempt.outcome, attempt.message = "timeout" if ending.hang else "crashed", lost
-    attempt.conclusive = bool(ending.report)
-    if ending.is_program:
-        if ending.report:
-            attempt.outcome, attempt.message = "crashed", summary(ending.report)
+        attempt.outcome, attempt.message = "timeout" if raw.hang else "crashed", lost
+    attempt.conclusive = bool(raw.report)
+    if raw.is_program:
+        if raw.report:
+            attempt.outcome, attempt.message = "crashed", summary(raw.report)
     elif lost:
-        attempt.message += f": {summary(ending.report)}" if ending.report else ""
-        log = f"{attempt.message}\n{section('Sanitizer report', ending.report)}{log}"
-        if ending.earlier:
-            ending.faults = [(Failure(attempt.outcome, attempt.message), log), *ending.faults]
-        log += section("Before that", ending.earlier)
-    elif ending.report:  # The fault was in a child process, or the sanitizer was told to go on.
-        attempt.outcome, attempt.message = "failed", summary(ending.report)
-        log = f"{ending.report}\n{log}"
+        attempt.message += f": {summary(raw.report)}" if raw.report else ""
+        log = f"{attempt.message}\n{section('Sanitizer report', raw.report)}{log}"
+        if raw.earlier:
+            raw.failures = [(Failure(attempt.outcome, attempt.message), log), *raw.failures]
+        log += section("Before that", raw.earlier)
+    elif raw.report:  # The error was in a child process, or the sanitizer was told to go on.
+        attempt.outcome, attempt.message = "failed", summary(raw.report)
+        log = f"{raw.report}\n{log}"
     return attempt, log
 
 
@@ -117,7 +115,7 @@ class SeesNoGpu(NamedTuple):
     """The worker's runtime has started, and found no GPU."""
 
 
-Event = ListingSummary | Listing | Ready | Ending | Halt | SeesNoGpu
+Event = ListingSummary | Listing | Ready | RawResult | Halt | SeesNoGpu
 
 
 class State(Enum):
@@ -127,7 +125,7 @@ class State(Enum):
     PREPARING = auto()  # It holds a test, but does work that is no part of it, such as an import.
     FINISHING = auto()
     OVERDUE = auto()  # Its stacks are taken, and then it is killed. Nothing that it says counts any more.
-    DISMISSED = auto()  # We kill it for a reason of our own, which is no fault of its.
+    DISMISSED = auto()  # We kill it for a reason of our own, so its end is no crash.
 
 
 @dataclass
@@ -137,13 +135,13 @@ class Hang:
     stacks: StackDump
     asked_at: float | None = None  # When it was asked for its own stacks.
 
-    def end(self, ending: Ending, timed_out: str) -> None:
-        """Makes this the ending's cause, with the stacks first in its log. `timed_out` begins the message."""
-        ending.said.seconds, ending.said.shortened = self.seconds, self.limit.shortened
-        ending.hang = (
+    def end(self, raw: RawResult, timed_out: str) -> None:
+        """Makes this the result's cause, with the stacks first in its log. `timed_out` begins the message."""
+        raw.reported.seconds, raw.reported.shortened = self.seconds, self.limit.shortened
+        raw.hang = (
             f"{timed_out} after {duration(self.limit.seconds)} ({self.limit.reason}){self.stacks.odd_one}"
         )
-        ending.log = section("Stacks at the time limit", self.stacks.text) + ending.log
+        raw.log = section("Stacks at the time limit", self.stacks.text) + raw.log
 
 
 class Worker(ABC):
@@ -161,7 +159,7 @@ class Worker(ABC):
         self.began = 0.0  # When that began.
         self.hang: Hang | None = None
         self.in_fixtures = False  # It is in a part of its test that the test's own limit does not cover.
-        self.faulty = False  # It ended with no test to blame, so the next one may well do so too.
+        self.failed_outside_tests = False  # It ended with no test to blame, as the next one may well do.
         self.lost_teardowns: set[Case] = set()  # Tests whose shared fixtures another card's reset cut off.
 
     @property
@@ -232,17 +230,17 @@ class Worker(ABC):
         return []
 
     def recall(self) -> int:
-        """Takes back the permits to run ahead, and returns how many it had left."""
+        """Takes back the prefetched tests that it has not begun, and returns how many."""
         return 0
 
     def ask_for_stacks(self) -> None:  # noqa: B027 - Not every process can tell its own.
         """Has the process print its own stacks."""
 
-    def account_for_end(self) -> Ending | None:
-        """The ending of the test that died with the worker. Call it once that has ended and been heard."""
+    def account_for_end(self) -> RawResult | None:
+        """The result of the test that died with the worker. Call it once that has ended and been heard."""
         return None
 
-    def interrupted(self) -> Ending | None:
+    def interrupted(self) -> RawResult | None:
         """What is known of the test in hand when the run is cancelled."""
         return None
 
@@ -252,7 +250,7 @@ class Listener(Protocol):
 
     def selected(self, cases: Sequence[Case], unlisted: Sequence[Unlisted]) -> None: ...
 
-    def settled(self, case: Case, endings: Sequence[Ending]) -> None: ...
+    def settled(self, case: Case, results: Sequence[RawResult]) -> None: ...
 
 
 class Executor(ABC):
@@ -266,8 +264,8 @@ class Executor(ABC):
     @abstractmethod
     def start(self, slot: int, is_replacement: bool) -> Worker: ...
 
-    def conclude(self) -> None:  # noqa: B027 - Most journal their faults as they happen.
-        """Records the faults that no test explains. It raises if no worker could list the tests."""
+    def conclude(self) -> None:  # noqa: B027 - Most journal their problems as they happen.
+        """Records the problems that no test explains. It raises if no worker could list the tests."""
 
     def close(self) -> None:  # noqa: B027 - Most hold nothing that their workers do not.
         """Frees what it holds."""

@@ -17,17 +17,16 @@ from rocm_ci.words import slug
 
 def healthy_leases(context: StageContext) -> list[Lease]:
     """The stage's leases, on cards that pass the probe. Raises `UnsoundError` when too few are left."""
-    facts = context.facts
     while True:
-        leases = plan_leases(context.host, context.stage, facts.drained, context.plan.require_gpus)
-        cards = sorted({card for lease in leases for card in lease.cards} - facts.probed)
+        leases = plan_leases(context.host, context.stage, context.cards.out_of_use, context.plan.require_gpus)
+        cards = sorted({card for lease in leases for card in lease.cards} - context.cards.probed)
         if not context.plan.probe or not cards or context.stop.reason:
             return leases
         with ThreadPoolExecutor(len(cards)) as threads:
             probes = list(threads.map(partial(probe, context), cards))
         for card, done in zip(cards, probes, strict=True):
             if judge_probe(context, card, done):
-                facts.probed.add(card)
+                context.cards.probed.add(card)
 
 
 def probe(context: StageContext, card: str) -> Completed:
@@ -67,9 +66,9 @@ def drain_for(context: StageContext, order: TakeOutOfUse) -> None:
 
 
 def _drain(context: StageContext, card: str, why: str, log: str) -> None:
-    if card in context.facts.drained:
+    if card in context.cards.out_of_use:
         return
-    context.facts.drained.add(card)
+    context.cards.out_of_use.add(card)
     indices = ",".join(str(gpu.index) for gpu in context.host.gpus if gpu.card == card)
     message = f"GPU {indices} (card {card}) on {context.host.name} was drained: {why}. Have the card checked."
     context.display.say(message)

@@ -16,11 +16,11 @@ from rocm_ci.runner import health, selection
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.density import AutoDensity
 from rocm_ci.runner.executor import (
-    Ending,
     Executor,
     Halt,
     Listener,
     ListingSummary,
+    RawResult,
     Ready,
     SeesNoGpu,
     State,
@@ -68,7 +68,9 @@ class Runner:
         self._recorder = Recorder(context)
         self._listings = ListingComparison(context)
         self._listener = listener
-        self._endings: dict[Case, list[Ending]] = {}  # Of the tests that are not settled, for the listener.
+        self._results: dict[
+            Case, list[RawResult]
+        ] = {}  # Of the tests that are not settled, for the listener.
         leases = context.leases
         self._auto = (
             AutoDensity(context)
@@ -180,7 +182,7 @@ class Runner:
                     self._recorder.release(case)
                     self.meter.settled(case.key, failed)
                     if self._listener:
-                        self._listener.settled(case, self._endings.pop(case, ()))
+                        self._listener.settled(case, self._results.pop(case, ()))
                 case Withdraw(cases):
                     self._recorder.withdraw(cases)
                     self.meter.withdrawn(case.key for case in cases)
@@ -220,8 +222,8 @@ class Runner:
     def _hear(self, worker: Worker) -> None:
         for event in worker.hear():
             match event:
-                case Ending():
-                    self._on_ending(worker, event)
+                case RawResult():
+                    self._on_result(worker, event)
                 case ListingSummary():
                     self._listings.summed_up(worker, event)
                 case Listing():
@@ -291,13 +293,13 @@ class Runner:
         self.meter.total = (self.meter.total or 0) - len(disproved)
         self._obey(self._scheduler.card_differs(sick.slot, sick.why, time.monotonic(), sick.certain))
 
-    def _on_ending(self, worker: Worker, ending: Ending, dead: bool = False) -> None:
-        if dead or ending.said.outcome in FAILURES:
+    def _on_result(self, worker: Worker, raw: RawResult, dead: bool = False) -> None:
+        if dead or raw.reported.outcome in FAILURES:
             self._context.check_space()
-        attempt, facts = self._recorder.record(worker, ending)
+        attempt, facts = self._recorder.record(worker, raw)
         if self._listener and worker.planned and worker.planned.kind != "control":
-            earlier = () if worker.planned.kind == "first" else self._endings.get(worker.planned.case, ())
-            self._endings[worker.planned.case] = [*earlier, ending]
+            earlier = () if worker.planned.kind == "first" else self._results.get(worker.planned.case, ())
+            self._results[worker.planned.case] = [*earlier, raw]
         if not facts.absent:
             self.meter.attempted(worker, attempt)
         if self._in_order and worker.planned:
@@ -305,8 +307,8 @@ class Runner:
         if dead or self._in_order:
             facts = facts._replace(breaks_process=dead)
         worker.rest()
-        self._obey(self._scheduler.attempt_ended(worker.slot, facts, time.monotonic(), ending.goes_on))
-        if ending.goes_on:
+        self._obey(self._scheduler.attempt_ended(worker.slot, facts, time.monotonic(), raw.goes_on))
+        if raw.goes_on:
             worker.begin(self._scheduler.in_hand(worker.slot), worker.began + attempt.seconds)
         if attempt.outcome in FAILURES:  # It may have stopped the stage, or put a card in doubt.
             self._recall_prefetched()
@@ -315,8 +317,8 @@ class Runner:
         self._context.check_space()
         if worker.doing is State.STARTING:
             self.meter.started(worker)
-        if ending := worker.account_for_end():
-            self._on_ending(worker, ending, dead=True)
+        if raw := worker.account_for_end():
+            self._on_result(worker, raw, dead=True)
         self._obey(self._scheduler.lost_teardowns(worker.slot, worker.lost_teardowns))
         stuck = bool(worker.process and worker.process.stuck)
         if stuck:
@@ -328,7 +330,11 @@ class Runner:
             message = f"A sanitizer's report came after the last test on {worker.place}: {summary(report)}"
             self._context.journal.problem("sanitizer", message.partition("\n")[0], log=report)
         hung = worker.hang is not None
-        self._obey(self._scheduler.worker_ended(worker.slot, time.monotonic(), worker.faulty, hung, stuck))
+        self._obey(
+            self._scheduler.worker_ended(
+                worker.slot, time.monotonic(), worker.failed_outside_tests, hung, stuck
+            )
+        )
 
     def _end_all(self) -> None:
         testing = [worker for worker in self._workers.values() if worker.state is State.TESTING]
@@ -338,8 +344,8 @@ class Runner:
             time.sleep(TICK)
         end_all([worker.process for worker in self._workers.values() if worker.process])
         for worker in self._workers.values():
-            if self._context.stop.reason and worker.planned and (ending := worker.interrupted()):
-                self.meter.attempted(worker, self._recorder.record(worker, ending)[0])
+            if self._context.stop.reason and worker.planned and (raw := worker.interrupted()):
+                self.meter.attempted(worker, self._recorder.record(worker, raw)[0])
             worker.close()
 
     def _account_for_rest(self) -> None:

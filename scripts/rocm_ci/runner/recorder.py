@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from rocm_ci.gpus.describe import uncorrectable_errors
 from rocm_ci.journal.records import FAILURES, RED, Attempt, Finding, TestKey
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import Ending, Worker, attempt_of
+from rocm_ci.runner.executor import RawResult, Worker, attempt_of
 from rocm_ci.runner.programs import Program
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt
@@ -21,27 +21,27 @@ class Recorder:
         self._journal = context.journal
         self._epoch = time.time() - time.monotonic()
         self._memory_errors = uncorrectable_errors(context.host)
-        self._held: dict[Case, Attempt] = {}  # What only one card has said, and the scheduler doubts.
+        self._held: dict[Case, Attempt] = {}  # Skips and the like, until a second card confirms them.
         self._programs: dict[Case, Program] = {}
         self._moved: dict[Case, set[TestKey]] = {}  # What was red in a program when it went to another card.
 
-    def record(self, worker: Worker, ending: Ending) -> tuple[Attempt, AttemptSummary]:
+    def record(self, worker: Worker, raw: RawResult) -> tuple[Attempt, AttemptSummary]:
         planned = worker.planned
         assert planned
-        attempt, log = attempt_of(ending)
+        attempt, log = attempt_of(raw)
         attempt.started, attempt.seconds = round(self._epoch + worker.began, 4), round(attempt.seconds, 4)
         attempt.devices, attempt.experiment = worker.devices, planned.extra
         reset = None
         if attempt.outcome in FAILURES:
             log = self._with_memory_errors(worker, attempt, log)
-            if (ending.death or ending.is_program) and not attempt.conclusive:
+            if (raw.death or raw.is_program) and not attempt.conclusive:
                 reset = self._context.resets.hear(log, worker.lease, worker.slot)
         attempt.bystander = bool(reset and self._context.resets.excuses(reset, worker.lease, planned.case))
-        record = self._of_program if ending.is_program else self._of_test
-        facts = record(worker, planned, ending, attempt, log)
+        record = self._of_program if raw.is_program else self._of_test
+        facts = record(worker, planned, raw, attempt, log)
         if reset and (attempt.bystander or reset.card in worker.lease.cards):
             facts = facts._replace(bystander=attempt.bystander, card=reset.card, event=reset)
-        if ending.left_files:
+        if raw.left_files:
             shutil.rmtree(worker.test_dir, ignore_errors=True)
             worker.test_dir.mkdir(parents=True, exist_ok=True)
         return attempt, facts
@@ -72,21 +72,21 @@ class Recorder:
         return log
 
     def _of_test(
-        self, worker: Worker, planned: PlannedAttempt, ending: Ending, attempt: Attempt, log: str
+        self, worker: Worker, planned: PlannedAttempt, raw: RawResult, attempt: Attempt, log: str
     ) -> AttemptSummary:
         failed, name = attempt.outcome in FAILURES, planned.case.key[0]
-        signature = match(log or ending.error) if log or ending.error else None
+        signature = match(log or raw.error) if log or raw.error else None
         attempt.conclusive |= bool(failed and signature and signature.kind == "sanitizer")
         attempt.worker, attempt.slot = worker.number, worker.slot
         attempt.signature = signature.name if signature else None
-        doubtful = planned.is_first and (ending.absent or ending.declined or attempt.outcome == "skipped")
-        if doubtful:  # If the run ends before it is believed, the test is still owed.
+        unconfirmed = planned.is_first and (raw.absent or raw.declined or attempt.outcome == "skipped")
+        if unconfirmed:  # If the run ends before it is believed, the test must still run.
             self._held[planned.case] = attempt
         elif planned.kind != "control":
             self._held.pop(planned.case, None)
             if failed:
                 attempt.log = self._journal.logs.save(name, log)
-                attempt.failures = self._journal.logs.save_failures(name, ending.faults)
+                attempt.failures = self._journal.logs.save_failures(name, raw.failures)
                 attempt.files = self._journal.logs.keep_files(name, worker.test_dir)
             elif attempt.outcome == "not-run" and log:
                 attempt.log = self._journal.logs.save(name, log)
@@ -96,19 +96,19 @@ class Recorder:
             attempt.outcome,
             attempt.seconds,
             blame=signature.blame if signature and not hopeless else "test",
-            breaks_process=ending.spoils or (signature is not None and signature.effect != "ok"),
-            may_rerun=ending.may_rerun and not hopeless,
+            breaks_process=raw.breaks_process or (signature is not None and signature.effect != "ok"),
+            may_rerun=raw.may_rerun and not hopeless,
             fatal_cause=_fatal_cause(attempt, signature),
             tolerated=failed and self._tolerates(planned, {planned.case.key: [attempt]}),
             old=failed
             and self._context.rules.passes_as_old(self._context.stage.name, planned.case.listed, attempt),
-            reason=(attempt.message or attempt.outcome) if doubtful else "",
-            absent=doubtful and ending.absent,
+            reason=(attempt.message or attempt.outcome) if unconfirmed else "",
+            absent=unconfirmed and raw.absent,
             began=attempt.phase != "setup",
         )
 
     def _tolerates(self, planned: PlannedAttempt, red: dict[TestKey, list[Attempt]]) -> bool:
-        """Only a first attempt can be let be: any later one follows a fault that was not."""
+        """Only a first attempt can be let be: any later one follows a failure that was not."""
         rules, stage = self._context.rules, self._context.stage.name
         program = self._programs.get(planned.case)
         tests = {key: program.listed(key) if program else planned.case.listed for key in red}
@@ -116,12 +116,12 @@ class Recorder:
         return planned.number == 1 and planned.kind != "control" and bool(red) and all(answers)
 
     def _of_program(
-        self, worker: Worker, planned: PlannedAttempt, ending: Ending, attempt: Attempt, log: str
+        self, worker: Worker, planned: PlannedAttempt, raw: RawResult, attempt: Attempt, log: str
     ) -> AttemptSummary:
         """Records a program's attempt. It is dear to run again, so only a device's fault steers a retry."""
         if planned.case not in self._programs:
             self._programs[planned.case] = Program(self._context, planned.case.key)
-        red = [case for case in ending.cases or () if case.outcome in RED]
+        red = [case for case in raw.cases or () if case.outcome in RED]
         outcome = "failed" if red and attempt.outcome == "passed" else attempt.outcome
         moves = False
         if outcome in FAILURES and not attempt.conclusive and not attempt.bystander:
@@ -131,7 +131,7 @@ class Recorder:
                 lease.cards.isdisjoint(worker.lease.cards) for lease in self._context.leases
             )
             attempt.signature = blamed[0].name if moves else None
-        failed = self._programs[planned.case].record(attempt, log, ending.cases, worker.test_dir)
+        failed = self._programs[planned.case].record(attempt, log, raw.cases, worker.test_dir)
         if moves:
             self._moved.setdefault(planned.case, set()).update(failed)
         facts = AttemptSummary(outcome, attempt.seconds, "device" if moves else "test")

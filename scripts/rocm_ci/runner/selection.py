@@ -80,7 +80,7 @@ def _add_history(context: StageContext, cases: list[Case]) -> None:
 
 
 def _mark_changed(context: StageContext, cases: list[Case]) -> None:
-    if changed := context.facts.changed_files:
+    if changed := context.changed_files:
         paths = {
             path for path in {case.path for case in cases} if (context.directory / path).resolve() in changed
         }
@@ -111,9 +111,9 @@ def _left(cases: list[Case], unlisted: list[Unlisted], left: Remaining) -> tuple
         for case in cases
         if case.key in only or within(case.key[0]) or (known and without_addresses(case.key[0]) not in known)
     }
-    # A pass alone would say nothing of a test that is never parted from others.
-    companies = (company for unit in units_of(cases) for company in cut(unit, 0))
-    due.update(case for company in companies if not due.isdisjoint(company) for case in company)
+    # A pass alone would say nothing of a test that must run in one process with others.
+    groups = (group for unit in units_of(cases) for group in cut(unit, 0))
+    due.update(case for group in groups if not due.isdisjoint(group) for case in group)
     return [case for case in cases if case in due], [entry for entry in unlisted if within(entry.id)]
 
 

@@ -17,7 +17,7 @@ from rocm_ci.journal.junit import read_junit
 from rocm_ci.journal.records import Attempt
 from rocm_ci.processes.process import signal_behind
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import Ending, attempt_of
+from rocm_ci.runner.executor import RawResult, attempt_of
 from rocm_ci.runner.programs import Program
 from rocm_ci.text import LOG_LIMIT, read_log
 from rocm_ci.words import duration
@@ -101,23 +101,23 @@ def _devices(context: StageContext, log: str) -> tuple[str, ...]:
     return () if context.stage.bazel.remote else tuple(map(str, whole_lease(context.leases).devices))
 
 
-def _ending(attempt: Try, signal: str | None, fault: str | None, log: str) -> Ending:
+def _ending(attempt: Try, signal: str | None, fault: str | None, log: str) -> RawResult:
     report = log if attempt.status != "PASSED" and is_report(log) else ""
-    ending = Ending(Attempt("passed", signal=signal if report else None), report=report, is_program=True)
+    ending = RawResult(Attempt("passed", signal=signal if report else None), report=report, is_program=True)
     if attempt.status == "TIMEOUT":
         ending.hang = f"It timed out after {duration(attempt.seconds)}."
     elif attempt.status in ("NO_STATUS", "INCOMPLETE", "TOOL_HALTED_BEFORE_TESTING"):
-        ending.said = Attempt("not-run", message=f"Bazel did not finish it ({attempt.status}).")
+        ending.reported = Attempt("not-run", message=f"Bazel did not finish it ({attempt.status}).")
     elif attempt.status == "FAILED" and signal:
-        ending.said.signal, ending.death = signal, f"It died of {signal}."
+        ending.reported.signal, ending.death = signal, f"It died of {signal}."
     elif fault:
-        ending.said = Attempt("error", message=fault)
+        ending.reported = Attempt("error", message=fault)
     elif attempt.status == "FAILED":
-        ending.said = Attempt(
+        ending.reported = Attempt(
             "failed", message=decisive_line(log.rpartition("-" * 40 + "\n")[2]) or "It failed."
         )
     elif attempt.status != "PASSED":
-        ending.said = Attempt("error", message=f"Bazel's status for it is {attempt.status}.")
+        ending.reported = Attempt("error", message=f"Bazel's status for it is {attempt.status}.")
     return ending
 
 

@@ -22,11 +22,11 @@ from rocm_ci.processes.process import Process, describe_status
 from rocm_ci.processes.stacks import StackDump
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import (
-    Ending,
     Event,
     Executor,
     Hang,
     ListingSummary,
+    RawResult,
     State,
     Worker,
     attempt_of,
@@ -86,7 +86,7 @@ class _CTestWorker(Launcher):
         self._folder = self.test_dir.parent / "ctest"
         self._group: list[Test] | None = None  # The one whose locks it holds. The next three are of it.
         self._set_up: dict[Test, tuple[Attempt, str]] = {}  # The setups that have run, with their logs.
-        self._owed: set[Test] = set()  # The cleanups that have not.
+        self._due_cleanups: set[Test] = set()  # Those that have not.
         self._lingering: list[Process] = []
         self._tests: dict[TestKey, Test] = {}  # As its own card lists them.
         self.opening = self._sum_up()
@@ -136,19 +136,19 @@ class _CTestWorker(Launcher):
         if not (test := self._tests.get(order.planned.case.key)):
             return absent()
         yield from self._join(test.group)
-        ending = (yield from self._prepare(test)) or (yield from self._judge(test, State.TESTING))
+        raw = (yield from self._prepare(test)) or (yield from self._judge(test, State.TESTING))
         following = self._tests.get(order.following[0].key) if order.following else None
         if not following or following.group is not test.group:
             for cleanup in self._cleanups():
                 attempt, log = attempt_of((yield from self._judge(cleanup, State.PREPARING)))
-                if attempt.outcome in FAILURES and attempt_of(deepcopy(ending))[0].outcome not in FAILURES:
-                    ending = _broken_fixture(cleanup, attempt, log, "teardown")
+                if attempt.outcome in FAILURES and attempt_of(deepcopy(raw))[0].outcome not in FAILURES:
+                    raw = _broken_fixture(cleanup, attempt, log, "teardown")
                 elif attempt.outcome in FAILURES:
                     self.context.journal.problem(
                         "teardown", f"The fixture's cleanup {cleanup.key[0]} failed."
                     )
             self._leave()
-        return ending
+        return raw
 
     def hear(self) -> Iterator[Event]:
         yield from super().hear()
@@ -179,7 +179,7 @@ class _CTestWorker(Launcher):
             self.begin(self.planned, self.began + self.waited)
 
     def _leave(self) -> None:
-        """Lets go of its group. Cleanups are still owed only if it is parted from that before the end."""
+        """Lets go of its group. Cleanups are still due only if it leaves before the group's end."""
         context = self.context
         for test in [] if context.stop.reason else self._cleanups():
             env = self.environment()
@@ -191,18 +191,18 @@ class _CTestWorker(Launcher):
             end_all(self._lingering)
         for process in self._lingering:
             process.close()
-        self._group, self._set_up, self._owed, self._lingering = None, {}, set(), []
+        self._group, self._set_up, self._due_cleanups, self._lingering = None, {}, set(), []
         self._executor.locks.release(self.number)
 
     def _cleanups(self) -> list[Test]:
-        due = self._group if self._group and self._owed else []
-        return [test for test in due if test in self._owed and not test.properties.get("DISABLED")]
+        due = self._group if self._group and self._due_cleanups else []
+        return [test for test in due if test in self._due_cleanups and not test.properties.get("DISABLED")]
 
-    def _prepare(self, test: Test) -> Generator[None, None, Ending | None]:
-        """Runs the setups that the test lacks. Returns its ending if one of them has failed."""
+    def _prepare(self, test: Test) -> Generator[None, None, RawResult | None]:
+        """Runs the setups that the test lacks. Returns its result if one of them has failed."""
         if test.properties.get("DISABLED"):
             return None
-        self._owed.update(
+        self._due_cleanups.update(
             test.providers("FIXTURES_CLEANUP", test.values("FIXTURES_REQUIRED", "FIXTURES_SETUP"))
         )
         for setup in test.providers("FIXTURES_SETUP", test.values("FIXTURES_REQUIRED")):
@@ -210,27 +210,27 @@ class _CTestWorker(Launcher):
                 yield from self._judge(setup, State.PREPARING)
             attempt, log = self._set_up[setup]
             if attempt.outcome in FAILURES:
-                ending = _broken_fixture(setup, attempt, log, "setup")
-                self._note(test, ending)
-                return ending
+                raw = _broken_fixture(setup, attempt, log, "setup")
+                self._note(test, raw)
+                return raw
         return None
 
-    def _note(self, test: Test, ending: Ending) -> None:
-        self._owed.discard(test)
+    def _note(self, test: Test, raw: RawResult) -> None:
+        self._due_cleanups.discard(test)
         if test.values("FIXTURES_SETUP"):
-            self._set_up[test] = attempt_of(deepcopy(ending))
+            self._set_up[test] = attempt_of(deepcopy(raw))
 
     def _judge(self, test: Test, state: State) -> Steps:
         """Has CTest run one test."""
         if test.properties.get("DISABLED"):
-            ending = Ending(Attempt("skipped", message="Disabled"))
+            raw = RawResult(Attempt("skipped", message="Disabled"))
         else:
             self.hang = None
             self.enter(state)
             status = yield from self._call(test, own_limit=state is State.PREPARING)
-            ending = self._verdict(test, status)
-        self._note(test, ending)
-        return ending
+            raw = self._verdict(test, status)
+        self._note(test, raw)
+        return raw
 
     def _call(self, test: Test, own_limit: bool) -> Generator[None, None, int | None]:
         env, status = self.environment(), self._folder / "status"
@@ -295,32 +295,34 @@ class _CTestWorker(Launcher):
         (path := self._folder / "resources.json").write_text(json.dumps(spec))
         return ["--resource-spec-file", str(path)]
 
-    def _verdict(self, test: Test, status: int | None) -> Ending:
+    def _verdict(self, test: Test, status: int | None) -> RawResult:
         """Only a JUnit case of the test's name, beside an exit status of 0, is a pass."""
-        name, output, said = test.key[0], self.output.text(), None
+        name, output, reported = test.key[0], self.output.text(), None
         with suppress(UsageError, OSError):
             cases = read_junit(self._junit)
-            said = cases[0].attempts[-1][0] if [case.id for case in cases] == [name] else None
+            reported = cases[0].attempts[-1][0] if [case.id for case in cases] == [name] else None
         reason = console.reasons(output).get(name, "")
         why = re.search(r"\*\*\*Failed +([A-Za-z].*)", output.rpartition(f"#{test.number}: ")[2])
         failure = "" if status == 0 else f"was failed by CTest{f' ({why[1].strip()})' if why else ''}"
-        ending = self.ending(console.own_output(output, test.number), failure, console.signal_of(reason))
-        if ending.hang or ending.death:
-            return ending
+        raw = self.ending(console.own_output(output, test.number), failure, console.signal_of(reason))
+        if raw.hang or raw.death:
+            return raw
         limit = test.properties.get("TIMEOUT", 0) * self.context.project.time_factor
-        if reason == "Timeout" or (said and 0 < limit < said.seconds):
-            ending.hang = "Timed out (limit set by its properties)"
-        elif not said or said.outcome == "error" or (status == 0 and said.outcome in FAILURES):
-            ending.said.outcome, ending.said.phase = "error", "setup"
-            ending.said.message = f"CTest did not run the test: {said.message if said else 'see its log'}"
-            ending.log = f"{ending.said.message}\n{output}"
+        if reason == "Timeout" or (reported and 0 < limit < reported.seconds):
+            raw.hang = "Timed out (limit set by its properties)"
+        elif not reported or reported.outcome == "error" or (status == 0 and reported.outcome in FAILURES):
+            raw.reported.outcome, raw.reported.phase = "error", "setup"
+            raw.reported.message = (
+                f"CTest did not run the test: {reported.message if reported else 'see its log'}"
+            )
+            raw.log = f"{raw.reported.message}\n{output}"
         elif status == 0:
-            ending.said.outcome, ending.said.message = said.outcome, said.message
-        return ending
+            raw.reported.outcome, raw.reported.message = reported.outcome, reported.message
+        return raw
 
 
-def _broken_fixture(fixture: Test, attempt: Attempt, log: str, phase: str) -> Ending:
+def _broken_fixture(fixture: Test, attempt: Attempt, log: str, phase: str) -> RawResult:
     message = f"Its fixture's test {fixture.key[0]} failed: {attempt.message}"
-    return Ending(
+    return RawResult(
         Attempt("error", message=message, phase=phase), f"{message}\n{section(fixture.key[0], log)}"
     )

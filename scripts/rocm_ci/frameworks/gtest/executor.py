@@ -18,10 +18,10 @@ from rocm_ci.journal.records import Attempt, Failure
 from rocm_ci.processes.process import Process, describe_status, signal_name
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import (
-    Ending,
     Event,
     Executor,
     ListingSummary,
+    RawResult,
     State,
     Worker,
     attempt_of,
@@ -59,7 +59,7 @@ class _GoogleTestWorker(Worker):
         self._binary = ""
         self._begun = 0  # So many cases have begun in this process.
         self._inside = False  # The case in hand has begun.
-        self._held: Ending | None = None  # The last case's, until the process has ended.
+        self._held: RawResult | None = None  # The last case's, until the process has ended.
         self._failed = False  # It has shown a failure, which explains an exit status of 1.
         self._environment = self._set_up = ""  # The output of the global set-up, and of the present suite's.
         self._listed = Listed({}, [])  # What its own card has.
@@ -71,7 +71,7 @@ class _GoogleTestWorker(Worker):
     def run(self, order: Run) -> None:
         case = order.planned.case
         if self._batch and self._batch[0] is not case:
-            self.finish()  # Its card is in doubt, and its queue went to others.
+            self.finish()  # Its card is suspected, and its queue went to others.
         elif not self._batch and self._listed.has(case) and not self._suite.is_off(case):
             batch = self._suite.batch(case, order.following, self._listed.names[case.path])
             while self._suite.is_off(batch[-1]):
@@ -105,16 +105,14 @@ class _GoogleTestWorker(Worker):
     def hear(self) -> Iterator[Event]:
         if self.doing is State.STARTING and not self.has_ended() and (summary := next(self._opening, None)):
             yield summary
-        while (
-            self.planned and self.state is not State.DISMISSED and (ending := self._next(self.planned.case))
-        ):
+        while self.planned and self.state is not State.DISMISSED and (raw := self._next(self.planned.case)):
             if self._batch:
                 self._batch.popleft()
-            if ending.spoils:
+            if raw.breaks_process:
                 self._batch.clear()
             if not self._batch:
                 self._let_go()
-            yield ending
+            yield raw
 
     def _launch(self, command: list[str]) -> Process:
         context = self._context
@@ -149,39 +147,39 @@ class _GoogleTestWorker(Worker):
             if process.status == 0 and not self.hang and (names := suite.read(binary, file, self.waited)):
                 listed.names[binary] = names
             else:
-                ending = self._lost(process, "without listing its cases", "import")
-                listed.unlisted.append(Unlisted(binary, binary, *attempt_of(ending)))
+                raw = self._lost(process, "without listing its cases", "import")
+                listed.unlisted.append(Unlisted(binary, binary, *attempt_of(raw)))
             process.close()
             self.process = None
             file.unlink(missing_ok=True)
             self.enter(State.STARTING)
         return listed
 
-    def _next(self, case: Case) -> Ending | None:
-        """The ending of the case in hand, if it has one by now."""
+    def _next(self, case: Case) -> RawResult | None:
+        """The result of the case in hand, if it has one by now."""
         if not self._listed.has(case):
             return absent()
         if self._suite.is_off(case):
-            return Ending(Attempt("skipped", message="disabled"))
+            return RawResult(Attempt("skipped", message="disabled"))
         process = self.process
         assert process
         ended = process.finished()  # Asked first, so that its last words are read.
-        if not self.hang and not self._held and (ending := self._follow(case)):
+        if not self.hang and not self._held and (raw := self._follow(case)):
             if len(self._batch) > 1:
-                return ending
-            self._held = ending
+                return raw
+            self._held = raw
             self.enter(State.PREPARING)
         if not ended:
             return None
         if held := self._held:
-            self._held, held.spoils = None, process.stuck
+            self._held, held.breaks_process = None, process.stuck
             self._judge_exit(process)
             return held
         if self._inside:
             return self._lost(process, "in the case", "call")
         return self._never_began(process, case)
 
-    def _follow(self, case: Case) -> Ending | None:
+    def _follow(self, case: Case) -> RawResult | None:
         name = name_of(case)
         if not self._inside:
             if (before := self._transcript.until_start(name)) is None:
@@ -192,9 +190,9 @@ class _GoogleTestWorker(Worker):
         if (found := self._transcript.until_end(name)) is None:
             return None
         self._inside = False
-        ending = self._reported(*found)
-        self._suite.took(case, ending.said.seconds)
-        return ending
+        raw = self._reported(*found)
+        self._suite.took(case, raw.reported.seconds)
+        return raw
 
     def _note_between(self, text: str) -> None:
         """Parts what came before a case into a teardown, or the global set-up, and its suite's set-up."""
@@ -206,33 +204,33 @@ class _GoogleTestWorker(Worker):
         else:
             self._environment = before
 
-    def _reported(self, text: str, closing: str) -> Ending:
+    def _reported(self, text: str, closing: str) -> RawResult:
         milliseconds = _MILLISECONDS.search(closing)
-        said = Attempt("passed", int(milliseconds[1]) / 1000 if milliseconds else 0.0)
+        reported = Attempt("passed", int(milliseconds[1]) / 1000 if milliseconds else 0.0)
         shared = self._environment + self._set_up
-        ending = Ending(said, report=sanitizer_report(text) or sanitizer_report(shared))
+        raw = RawResult(reported, report=sanitizer_report(text) or sanitizer_report(shared))
         failures = assertions(shared)
         if failures:
-            said.outcome, said.phase, text = "error", "setup", shared + text
+            reported.outcome, reported.phase, text = "error", "setup", shared + text
             failures = assertions(text)
         elif closing.startswith("[  FAILED"):
-            said.outcome, said.phase, said.message = "failed", "call", "The case failed."
+            reported.outcome, reported.phase, reported.message = "failed", "call", "The case failed."
             failures = assertions(text)
         elif closing.startswith("[  SKIPPED"):
             skips = assertions(text, "Skipped") or assertions(shared, "Skipped")
-            said.outcome, said.message = "skipped", skips[0].message if skips else ""
-        if said.phase or ending.report:
-            self._failed |= bool(said.phase)
-            ending.log = text + closing
-            self._add_failures(ending, failures)
-        return ending
+            reported.outcome, reported.message = "skipped", skips[0].message if skips else ""
+        if reported.phase or raw.report:
+            self._failed |= bool(reported.phase)
+            raw.log = text + closing
+            self._add_failures(raw, failures)
+        return raw
 
-    def _add_failures(self, ending: Ending, failures: list[Assertion]) -> None:
+    def _add_failures(self, raw: RawResult, failures: list[Assertion]) -> None:
         if failures:
-            ending.said.message = failures[0].message
-            ending.said.location = self._located(failures[0])
+            raw.reported.message = failures[0].message
+            raw.reported.location = self._located(failures[0])
         if len(failures) > 1:
-            ending.faults = [(Failure(ending.said.outcome, one.message), one.text) for one in failures]
+            raw.failures = [(Failure(raw.reported.outcome, one.message), one.text) for one in failures]
 
     def _located(self, failure: Assertion) -> tuple[str, int] | None:
         if not failure.location:
@@ -243,7 +241,7 @@ class _GoogleTestWorker(Worker):
         )
         return os.path.relpath(directory / path, directory) if inside else path, failure.location[1]
 
-    def _never_began(self, process: Process, case: Case) -> Ending | None:
+    def _never_began(self, process: Process, case: Case) -> RawResult | None:
         text = self._transcript.rest()
         if self._begun and (self.hang or _SUMMARY not in text) and not _SUITE_BEGINS.search(text):
             self._blame_no_case(self._lost(process, "in a suite's teardown", "teardown"))
@@ -258,11 +256,11 @@ class _GoogleTestWorker(Worker):
             return None
         failures, skips = assertions(text), assertions(text, "Skipped")
         if process.status == 0 and skips and not failures:
-            return Ending(Attempt("skipped", message=skips[0].message), report=sanitizer_report(text))
+            return RawResult(Attempt("skipped", message=skips[0].message), report=sanitizer_report(text))
         message = f"{case.path} never began this case, or prints no `[ RUN      ]` line for it."
-        ending = Ending(Attempt("error", phase="setup", message=message), text, report=sanitizer_report(text))
-        self._add_failures(ending, failures)
-        return ending
+        raw = RawResult(Attempt("error", phase="setup", message=message), text, report=sanitizer_report(text))
+        self._add_failures(raw, failures)
+        return raw
 
     def _judge_exit(self, process: Process) -> None:
         text = self._transcript.rest()
@@ -271,29 +269,29 @@ class _GoogleTestWorker(Worker):
             self._blame_no_case(self._lost(process, "after its last case", "teardown"))
 
     def _judge_teardown(self, text: str) -> None:
-        """No case is blamed, since one that then passed alone would make the fault look flaky."""
+        """No case is blamed, since one that then passed alone would make the failure look flaky."""
         failures = assertions(text)
         if failures or sanitizer_report(text):
             self._failed |= bool(failures)
             why = failures[0].message if failures else "a sanitizer's report"
             self._context.journal.problem("teardown", f"A teardown failed in {self._binary}: {why}", log=text)
 
-    def _blame_no_case(self, ending: Ending) -> None:
-        attempt, log = attempt_of(ending)
+    def _blame_no_case(self, raw: RawResult) -> None:
+        attempt, log = attempt_of(raw)
         self._context.journal.problem("worker", f"{attempt.message} (worker on {self.place}).", log=log)
 
-    def _lost(self, process: Process, when: str, phase: str) -> Ending:
-        """The ending of its process, with all that it left."""
+    def _lost(self, process: Process, when: str, phase: str) -> RawResult:
+        """The result of its process, with all that it left."""
         text = with_names(self._transcript.rest())
-        said = Attempt("crashed", self.waited, phase=phase, pid=process.pid)
-        ending = Ending(said, report=sanitizer_report(text), left_files=True, spoils=True)
+        reported = Attempt("crashed", self.waited, phase=phase, pid=process.pid)
+        raw = RawResult(reported, report=sanitizer_report(text), left_files=True, breaks_process=True)
         if self.hang:
-            self.hang.end(ending, f"{self._binary} timed out {when}")
+            self.hang.end(raw, f"{self._binary} timed out {when}")
         else:
-            said.signal = signal_name(process.status)
-            ending.death = f"{self._binary} {describe_status(process.status)} {when}"
+            reported.signal = signal_name(process.status)
+            raw.death = f"{self._binary} {describe_status(process.status)} {when}"
         if failures := assertions(text):
-            ending.faults = [(Failure("failed", one.message), one.text) for one in failures]
-            ending.earlier = "".join(one.text.partition("\n\n")[0] + "\n" for one in failures)
-        ending.log += section("Output", text.removesuffix(ending.report))
-        return ending
+            raw.failures = [(Failure("failed", one.message), one.text) for one in failures]
+            raw.earlier = "".join(one.text.partition("\n\n")[0] + "\n" for one in failures)
+        raw.log += section("Output", text.removesuffix(raw.report))
+        return raw

@@ -11,7 +11,7 @@ from rocm_ci.processes.commands import TICK, end_all
 from rocm_ci.processes.process import describe_status
 from rocm_ci.processes.stacks import StackDump
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import Ending
+from rocm_ci.runner.executor import RawResult
 from rocm_ci.runner.selection import Unlisted
 from rocm_ci.scheduling.cases import Case
 
@@ -59,14 +59,14 @@ class Controller:
             ]
             self._send(messages.Collection([case.key[0] for case in cases], files))
 
-    def settled(self, case: Case, endings: Sequence[Ending]) -> None:
+    def settled(self, case: Case, results: Sequence[RawResult]) -> None:
         self._heard += 1
-        for ending in endings if self._connection else ():
-            said, place = ending.said, (case.key[0].partition("::")[0], case.line)
-            failure = f"{said.message}\n{ending.log}{ending.report}" if said.outcome in FAILURES else ""
+        for raw in results if self._connection else ():
+            reported, place = raw.reported, (case.key[0].partition("::")[0], case.line)
+            failure = f"{reported.message}\n{raw.log}{raw.report}" if reported.outcome in FAILURES else ""
             self._send(
                 messages.Attempted(
-                    case.key[0], place, ending.reports, failure, said.seconds, ending is endings[-1]
+                    case.key[0], place, raw.reports, failure, reported.seconds, raw is results[-1]
                 )
             )
 

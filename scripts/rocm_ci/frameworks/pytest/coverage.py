@@ -19,7 +19,7 @@ def report_coverage(context: StageContext, start: Callable[[list[str]], Connecti
     # A worker that died has left its data under the name that it measured into.
     files = [
         str(one)
-        for path in context.facts.coverage_files
+        for path in context.pytest.coverage_files
         for one in path.parent.glob(f"{path.name}*")
         if not one.name.endswith("-journal")
     ]
@@ -34,7 +34,7 @@ def report_coverage(context: StageContext, start: Callable[[list[str]], Connecti
     if figure.total is None:
         return
     verdict = f"Coverage is {figure.total:.2f}%"
-    if not context.facts.judges_coverage:
+    if not context.pytest.judges_coverage:
         journal.note(f"{verdict} for this part of the tests, on which --cov-fail-under is not judged.")
         if figure.required and not journal.execution.continues:
             journal.warn("--cov-fail-under was not judged, since no one job ran all of the tests.")

@@ -1,4 +1,4 @@
-"""Makes the runner's endings of what a pytest worker reported, or of what it left when it died."""
+"""Makes the runner's results of what a pytest worker reported, or of what it left when it died."""
 
 import os
 import time
@@ -13,7 +13,7 @@ from rocm_ci.frameworks.pytest.ranks import Ranks
 from rocm_ci.journal.records import FAILURES, Attempt, Failure, Outcome, TestKey
 from rocm_ci.processes.process import describe_status, signal_name
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import Ending, Worker, section
+from rocm_ci.runner.executor import RawResult, Worker, section
 from rocm_ci.runner.selection import Unlisted
 from rocm_ci.text import join_cut
 
@@ -48,55 +48,55 @@ class Endings:
         self._shown = [*self._shown[-3:], shown.text]
         self._failures += [shown.failure] if shown.failure else []
 
-    def reported(self, result: messages.Result) -> Ending:
-        """The ending of a test that the worker saw to its end. What follows is the next test's."""
-        ending = Ending(_attempt_from(result), error=result.error, may_rerun=result.may_rerun)
-        ending.left_files, ending.goes_on = result.left_files, result.next_output is not None
-        ending.declined = result.outcome == "xfailed" and (
+    def reported(self, result: messages.Result) -> RawResult:
+        """The result of a test that the worker saw to its end. What follows is the next test's."""
+        raw = RawResult(_attempt_from(result), error=result.error, may_rerun=result.may_rerun)
+        raw.left_files, raw.goes_on = result.left_files, result.next_output is not None
+        raw.declined = result.outcome == "xfailed" and (
             "XFailed" in result.error or "[NOTRUN]" in result.message
         )
-        ending.reports = result.reports
-        self._mark_if_lazy(ending.said)
-        ending.spoils = self._connection.broken_up
+        raw.reports = result.reports
+        self._mark_if_lazy(raw.reported)
+        raw.breaks_process = self._connection.broken_up
         at_most = time.monotonic() - self._worker.began  # A test may have tampered with the worker's clock.
-        ending.said.seconds = at_most if result.seconds is None else min(max(result.seconds, 0), at_most)
+        raw.reported.seconds = at_most if result.seconds is None else min(max(result.seconds, 0), at_most)
         if result.outcome in FAILURES:
-            ending.log = f"{text_of(result.log)}\n{section('Output', self.output)}"
-            ending.absent, ending.faults = result.absent, list(map(_fault_from, result.failures))
+            raw.log = f"{text_of(result.log)}\n{section('Output', self.output)}"
+            raw.absent, raw.failures = result.absent, list(map(_fault_from, result.failures))
         if self._context.project.sanitizer:
-            ending.report = take_reports(self._worker.reports)
+            raw.report = take_reports(self._worker.reports)
         self._shown, self._failures = [], []
         if result.next_output is not None:
             self._output_mark = result.next_output
-        return ending
+        return raw
 
-    def lost(self, when: str, phase: str | None = None) -> Ending:
-        """The ending of its process, with all that it left."""
+    def lost(self, when: str, phase: str | None = None) -> RawResult:
+        """The result of its process, with all that it left."""
         worker, connection = self._worker, self._connection
-        said = Attempt(
+        reported = Attempt(
             "crashed", worker.waited, devices=worker.devices, worker=worker.number, slot=worker.slot
         )
-        said.pid, said.phase = connection.process.pid, phase
-        self._mark_if_lazy(said)
+        reported.pid, reported.phase = connection.process.pid, phase
+        self._mark_if_lazy(reported)
         remarks = all_said(worker.reports)
-        ending = Ending(said, report=take_reports(worker.reports), left_files=True)
+        raw = RawResult(reported, report=take_reports(worker.reports), left_files=True)
         if worker.hang:
-            worker.hang.end(ending, f"Timed out {when}")
+            worker.hang.end(raw, f"Timed out {when}")
         else:
-            said.signal = signal_name(connection.status)
-            ending.death = f"{connection.who} {describe_status(connection.status)} {when}"
-            if said.signal == "SIGKILL" and self._faults.is_new_memory_kill():
-                ending.death += ": out of memory; the cgroup shows an OOM kill"
+            reported.signal = signal_name(connection.status)
+            raw.death = f"{connection.who} {describe_status(connection.status)} {when}"
+            if reported.signal == "SIGKILL" and self._faults.is_new_memory_kill():
+                raw.death += ": out of memory; the cgroup shows an OOM kill"
         shown = self._shown
         if self._failures or phase == "teardown":
-            ending.earlier, shown = "\n".join(shown), []
-            ending.faults = list(map(_fault_from, self._failures))
-        ending.log += (
+            raw.earlier, shown = "\n".join(shown), []
+            raw.failures = list(map(_fault_from, self._failures))
+        raw.log += (
             section("Captured output", "\n".join([*shown, connection.captured()]))
-            + section("The sanitizer's output", "" if remarks == ending.report else remarks)
+            + section("The sanitizer's output", "" if remarks == raw.report else remarks)
             + section("Last output", self.output)
         )
-        return ending
+        return raw
 
     def _mark_if_lazy(self, attempt: Attempt) -> None:
         if self._lazy_results is not None and self._worker.planned:

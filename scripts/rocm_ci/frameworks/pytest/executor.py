@@ -145,8 +145,8 @@ class PytestExecutor(Executor):
         self._drop_standbys(list(self._standbys))
         self.shared.controller.finish()
         if self.shared.coverage_files:
-            self._context.facts.coverage_files += self.shared.coverage_files
-            self._context.facts.coverage = partial(
+            self._context.pytest.coverage_files += self.shared.coverage_files
+            self._context.pytest.coverage = partial(
                 report_coverage, self._context, self._start_combining, self.overhead_limit * 10
             )
 

@@ -24,10 +24,10 @@ from rocm_ci.gpus.topology import hip_variable
 from rocm_ci.journal.records import Attempt, CoverageDue, FlakyIsRed, SharedFixture, TestKey, UsedGpu
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import (
-    Ending,
     Event,
     Halt,
     ListingSummary,
+    RawResult,
     SeesNoGpu,
     State,
     Worker,
@@ -187,7 +187,7 @@ class PytestWorker(Worker):
             case messages.CacheFolder(path):
                 self._shared.cache = Path(path)
             case messages.MeasuresCoverage(file, has_threshold):
-                if has_threshold and self._context.facts.judges_coverage and not self._shared.coverage_files:
+                if has_threshold and self._context.pytest.judges_coverage and not self._shared.coverage_files:
                     self._context.journal.write(CoverageDue(True))
                 self._shared.coverage_files.append(Path(file))
             case messages.Visible(variables) if why := escape(self.lease, variables) or self._hides_all(
@@ -290,9 +290,9 @@ class PytestWorker(Worker):
             context.journal.write(FlakyIsRed())
         if options.junit:
             path = os.path.expandvars(Path(options.junit).expanduser())
-            context.facts.junit_paths[context.stage.name] = context.directory / path
+            context.pytest.junit_paths[context.stage.name] = context.directory / path
         if options.collect_only:
-            context.facts.misused = True
+            context.pytest.misused = True
             raise UnsoundError("--collect-only runs no test. Use pytest itself to list the tests.")
 
     def _hand_back(self, file_differs: bool) -> None:
@@ -310,7 +310,7 @@ class PytestWorker(Worker):
 
     # How it ends.
 
-    def account_for_end(self) -> Ending | None:
+    def account_for_end(self) -> RawResult | None:
         phase = self._connection.phase if self._hung_in is None else self._hung_in
         if self.state is State.DISMISSED or self._connection.broken_up:
             return None  # Our own kill is no crash.
@@ -321,7 +321,7 @@ class PytestWorker(Worker):
             self.lost_teardowns = {case for cases in self._set_up_by.values() for case in cases}
             return self._endings.reported(self._provisional) if self._provisional else None
         if self.doing is State.STARTING:
-            self.faulty = self._failed_to_start()
+            self.failed_outside_tests = self._failed_to_start()
         elif self.planned and self._importing:
             self._hand_back(file_differs=True)
         elif self.planned and self._exits_early:
@@ -334,22 +334,22 @@ class PytestWorker(Worker):
             return self._endings.lost(f"in {phase.name.lower()}", phase.name.lower())
         elif self.doing is not State.FINISHING:
             self._blame_no_test("between tests")
-            self.faulty = True
+            self.failed_outside_tests = True
         elif self.hang or (
             self._connection.status != 0 and not (self._differed and self._connection.status == 1)
         ):
             self._blame_no_test(_AT_EXIT)
         return None
 
-    def interrupted(self) -> Ending | None:
+    def interrupted(self) -> RawResult | None:
         phase = self._connection.phase if self._hung_in is None else self._hung_in
         if self.doing is not State.TESTING or self.state is State.DISMISSED or phase is Phase.BETWEEN_TESTS:
             return None
         if any(isinstance(message, messages.Result) for message in self._connection.receive()):
             return None  # The test in hand had ended, so the stack is another's.
-        said = Attempt("not-run", time.monotonic() - self.began, phase=phase.name.lower())
-        said.message = "It was running when the run was cut short."
-        return Ending(said, self._endings.lost("").log)
+        reported = Attempt("not-run", time.monotonic() - self.began, phase=phase.name.lower())
+        reported.message = "It was running when the run was cut short."
+        return RawResult(reported, self._endings.lost("").log)
 
     def _stood_by_a_reset(self) -> bool:
         if self._connection.status == 0 or self.hang:
@@ -369,7 +369,7 @@ class PytestWorker(Worker):
             # A sample may have failed only for want of the files before it.
             return not is_sample and self._faults.failed_to_import(entry)
         if self._connection.status == _USAGE_ERROR and not self._broken and self._shared.suite.files is None:
-            self._context.facts.misused = True
+            self._context.pytest.misused = True
             output = self._connection.output.text()
             raise UnsoundError(f"pytest refused its arguments{last_error(output)}", output)
         attempt, log = attempt_of(self._endings.lost("before any test, in a conftest or a plugin"))
