@@ -9,7 +9,7 @@ from importlib.util import resolve_name
 
 import pytest
 
-from rocm_ci.plan import KINDS
+from rocm_ci.frameworks.registry import FRAMEWORKS
 from support.project import ROOT
 
 PACKAGE = ROOT / "scripts/rocm_ci"
@@ -80,7 +80,7 @@ def branches_on_kind(source):
             deciding = [node.value]  # As in `kind.startswith`.
         for kind in filter(is_kind, deciding):
             words = {inner.value for inner in ast.walk(node) if isinstance(inner, ast.Constant)}
-            if re.search("stage|record", ast.unparse(kind)) or words & {*KINDS, "imported"}:
+            if re.search("stage|record", ast.unparse(kind)) or words & {*FRAMEWORKS, "imported"}:
                 yield kind.lineno
 
 
@@ -101,12 +101,11 @@ def test_a_branch_on_a_kind_is_recognised(source, branches):
     assert any(branches_on_kind(source)) == branches
 
 
-@pytest.mark.parametrize(
-    "layer", [layer for layer in layers() if layer not in ("plan", "frameworks", "config")]
-)
-def test_only_config_and_frameworks_branch_on_a_stage_s_kind(layer):
+@pytest.mark.parametrize("layer", [layer for layer in layers() if layer != "frameworks"])
+def test_only_frameworks_branch_on_a_stage_s_kind(layer):
     for path in files_of(layer):
-        assert not list(branches_on_kind(path.read_text())), f"{path}: ask a trait in plan.py"
+        source = path.read_text().replace("FRAMEWORKS[stage.kind]", "framework")
+        assert not list(branches_on_kind(source)), f"{path}: ask a trait, or the framework's declaration"
 
 
 def test_the_worker_needs_only_the_standard_library_and_pytest():

@@ -80,14 +80,6 @@ class Traits:
     needs_pytest: bool = False
 
 
-KINDS = {
-    "pytest": Traits(lists=True, needs_pytest=True),
-    "run": Traits(),
-    **dict.fromkeys(("gtest", "ctest", "scripts"), Traits(lists=True)),
-    "bazel": Traits(has_targets=True, uses_environment=False),
-}
-
-
 @dataclass(frozen=True)
 class BazelOptions:
     command: tuple[str, ...] = ("bazel",)  # Or a wrapper script that takes Bazel's arguments.
@@ -134,8 +126,12 @@ class Stage:
     junit: tuple[str, ...] = ()  # Glob patterns.
     # bazel
     bazel: BazelOptions = BazelOptions()
+    # Any other framework's own keys
+    options: dict[str, bool | int | float | str | tuple[str, ...]] = field(default_factory=dict)
 
-    traits: Traits = field(default=KINDS["pytest"], compare=False)
+    # These follow from the framework and the fields above. The defaults are for `rocm-ci test`.
+    traits: Traits = field(default=Traits(lists=True, needs_pytest=True), compare=False)
+    program: tuple[str, ...] = field(default=(), compare=False)  # What gets `args`, if not `kind`.
 
     @property
     def holds_gpus(self) -> bool:
@@ -144,9 +140,7 @@ class Stage:
     @property
     def command_line(self) -> str:
         """What it runs, as the user gave it."""
-        verb = () if self.bazel.wrapper_adds_verb else (*self.bazel.startup, "test")
-        program = (*self.bazel.command, *verb) if self.kind == "bazel" else (self.kind,)
-        return self.command or shlex.join([*program, *self.paths, *self.args])
+        return self.command or shlex.join([*(self.program or [self.kind]), *self.paths, *self.args])
 
 
 @dataclass(frozen=True)
@@ -177,7 +171,7 @@ class JobPlan:
     install: str = ""
     secrets: tuple[Secret, ...] = ()
     sanitizer: Literal["address"] | None = None
-    sanitizer_required: bool = False  # The user configured this mode, so uninstrumented code is a fault.
+    sanitizer_required: bool = False  # The user configured this mode, so uninstrumented code is an error.
     asan_suppressions: str | None = None
     lsan_suppressions: str | None = None
     core_dumps: bool = False

@@ -110,8 +110,7 @@ def _check(found):
             )
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("libyaml", [True, False], ids=["usual", "without libyaml"])
+@pytest.mark.parametrize("libyaml", [True, pytest.param(False, marks=pytest.mark.full)])
 def test_damaged_configs(libyaml, monkeypatch):
     if not libyaml:
         monkeypatch.delattr(yaml, "CSafeLoader", raising=False)

@@ -98,6 +98,13 @@ def test_cached_paths_are_from_the_repositorys_root(tmp_path):
         ("stages: {a: {pytest: '', gpus: all, workers: 2}}", {}, ["stages.a.workers"]),
         ("stages: {a: {pytest: '', gpus: 0, arch: gfx942}}", {}, ["stages.a.arch"]),
         ("modes: {a: {bazel-args: -s, asan-suppressions: f}}", {}, ["a.asan-suppressions", "a.bazel-args"]),
+        ("stages: {a: {scripts: x, import-timeout: 5}}", {}, ["a.import-timeout"]),
+        ("stages: {a: {scripts: x, shorten-hangs: no}}", {}, ["a.shorten-hangs"]),
+        ("stages: {a: {ctest: x, isolate: test, lazy: yes, shorten-hangs: no}}", {}, ["isolate", "lazy"]),
+        ("stages: {a: {bazel: x, workers-per-card: auto, workers: 2}}", {}, ["a.workers-per-card"]),
+        ("stages: {a: {bazel: x, remote: yes, workers: 2, reruns: 1}}", {}, ["a.workers"]),
+        ("asan-suppressions: f\nmodes: [asan]\nstages: {a: {bazel: x}}", {}, ["asan-suppressions"]),
+        ("import-timeout: 5\nstages: {a: {gtest: x}, b: {scripts: x}}", {}, []),
         ("shards: 2\nworkers: 2\ntimeout: 5\nstages: {a: {run: x}, b: {pytest: ''}}", {}, []),
         ("asan-suppressions: f\nmodes: [py3.12, asan]", {"modes": "py3.12"}, []),
     ],
@@ -105,6 +112,47 @@ def test_cached_paths_are_from_the_repositorys_root(tmp_path):
 def test_a_key_with_no_effect_gives_a_notice(text, inputs, named):
     places = [notice.partition(": has no effect")[0] for notice in matrix(text, **inputs).notices]
     assert len(places) == len(named) and all(map(str.endswith, places, named))
+
+
+def test_the_note_names_the_frameworks_that_heed_the_key():
+    [note] = matrix("stages: {a: {scripts: x, import-timeout: 5}}").notices
+    assert note.endswith("has no effect here, since it is for a pytest, GoogleTest or CTest stage.")
+
+
+EVERY_SHARED_KEY = """
+modes: {py3.12: {pytest-args: -m a, bazel-args: -s, stages: {s: {env: {A: b}}}}}
+timeout: 5
+reruns: 2
+workers: 3
+workers-per-card: auto
+arch: gfx942
+min-gpus: 2
+too-few-gpus: skip
+pin: hip
+lazy: true
+isolate: file
+import-timeout: 9
+shorten-hangs: false
+stop-hopeless: false
+shards: 2
+"""
+BAZEL_KEYS = "wrapper: w, wrapper-adds-verb: yes, startup: -a, ignore-file: f, ignore-command: c, remote: yes"
+
+
+@pytest.mark.parametrize(
+    ("stage", "digest"),
+    [
+        ("pytest: -m b, args: -x, exclude: e, ranks: 2", "7daf5765d451c2a8"),
+        ("run: x, junit: j, gpus: all, allow-failure: yes", "ce0476cf4120fa42"),
+        ("gtest: [x, y], args: -a, exclude: e, allow-empty: yes", "adb9d4d3d5f9eaf9"),
+        ("ctest: x, args: -L a, exclude: e, working-directory: d", "a0057209ba147260"),
+        ("scripts: x, args: -a, exclude: e", "73aada08f392b66e"),
+        (f"bazel: //..., args: -a, exclude: e, {BAZEL_KEYS}", "b6c8769ea01fa970"),
+    ],
+)
+def test_every_key_of_a_released_config_is_stored_as_it_was(stage, digest):
+    """Even one that the framework ignores. The values are the first release's."""
+    assert settings_digest(plans(f"{EVERY_SHARED_KEY}stages: {{s: {{{stage}}}}}")["py3.12"]) == digest
 
 
 def test_a_released_config_keeps_the_digest_that_earlier_runs_stored():

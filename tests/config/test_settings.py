@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocm_ci.config.stages import join_pytest_arguments
+from rocm_ci.frameworks.pytest.framework import join_pytest_arguments
 from rocm_ci.plan import BazelOptions, JobPlan, Secret
 from rocm_ci.settings.values import expand
 from support.configs import CONFIG, matrix, plans, refusal, stages, titles

@@ -9,8 +9,6 @@ from support.builds import FOUR_GPUS, configure, is_alive
 from support.processes import wait_until
 from support.project import Project
 
-pytestmark = pytest.mark.sampled
-
 PASSING = '<testsuite><testcase classname="s" name="{0}"/></testsuite>'
 FAILING = '<testsuite><testcase classname="s" name="{0}"><failure message="3 != 4"/></testcase></testsuite>'
 
@@ -168,9 +166,9 @@ HANG = "HW Exception by GPU node-2 (Agent handle: 0x1) reason :GPU Hang"
     [
         (HANG, {}, "0 1", "failed"),  # Its first card was not found faulty, so the pass excuses nothing.
         (HANG, {"probe": "test $ROCR_VISIBLE_DEVICES != 0 -o ! -e sick"}, "0 1", "flaky"),
-        (HANG, {"reruns": 1}, "0 1", "flaky"),
+        pytest.param(HANG, {"reruns": 1}, "0 1", "flaky", marks=pytest.mark.full),
         ("HIP out of memory", {}, "0", "failed"),
-        ("an ordinary failure", {"reruns": 1}, "0 0", "failed"),
+        pytest.param("an ordinary failure", {"reruns": 1}, "0 0", "failed", marks=pytest.mark.full),
     ],
 )
 def test_only_a_devices_fault_moves_a_command_to_another_card(project, text, keys, cards, outcome):

@@ -8,7 +8,7 @@ from rocm_ci.journal.model import Results, TestResult
 from rocm_ci.journal.records import FAILURES
 
 _NAMED_MODES = 4
-_NAMED_TRAITS = 2
+_NAMED_PARAMETERS = 2
 _DTYPE = re.compile(r"(?<![a-z])(?:b?float|b?fp?|u?int|complex)(?:4|8|16|32|64|128)(?!\d)")
 
 
@@ -18,7 +18,7 @@ def _function(test: TestResult) -> str:
     return f"{above}::{_DTYPE.split(name)[0]}"
 
 
-def _traits(test_id: str) -> set[str]:
+def _parameters(test_id: str) -> set[str]:
     head, _, parameters = test_id.partition("[")
     words = {word for word in parameters.removesuffix("]").split("-") if word[:1].isalpha()}
     return words or set(_DTYPE.findall(head.rpartition("::")[2]))
@@ -42,7 +42,7 @@ class Correlations:
 
     def of(self, tests: Sequence[TestResult]) -> str:
         passed = [one for test_id in {test.id for test in tests} for one in self._passed.get(test_id, ())]
-        parts = [self._with_traits(tests), self._in_modes({test.mode for test in tests}, passed)]
+        parts = [self._with_parameters(tests), self._in_modes({test.mode for test in tests}, passed)]
         if len(stages := {test.stage for test in tests}) == 1 and len(self._stages) > 1:
             parts.append(f"in {stages.pop()}")
         arches = {test.job.first.arch for test in tests}
@@ -54,14 +54,14 @@ class Correlations:
             parts.append(f"only {arches.pop()}")
         return ", ".join(filter(None, [*parts, self._on_gpu(tests, passed)]))
 
-    def _with_traits(self, tests: Sequence[TestResult]) -> str:
-        shared = set.intersection(*(_traits(test.id) for test in tests))
+    def _with_parameters(self, tests: Sequence[TestResult]) -> str:
+        shared = set.intersection(*(_parameters(test.id) for test in tests))
         if not shared:
             return ""
         functions = {(test.mode, _function(test)) for test in tests}
         siblings = {one for function in functions for one in self._siblings.get(function, ())}
-        own = sorted(shared.difference(*map(_traits, siblings)))
-        return f"only {' with '.join(own)}" if siblings and 0 < len(own) <= _NAMED_TRAITS else ""
+        own = sorted(shared.difference(*map(_parameters, siblings)))
+        return f"only {' with '.join(own)}" if siblings and 0 < len(own) <= _NAMED_PARAMETERS else ""
 
     def _in_modes(self, modes: set[str], passed: Sequence[TestResult]) -> str:
         if len(self._modes) < 2:

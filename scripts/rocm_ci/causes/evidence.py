@@ -1,4 +1,4 @@
-"""What is known of one failure when it is triaged: its log, and the files that its test left behind."""
+"""What is known of one failure when it is named: its log, and the files that its test left behind."""
 
 import os
 import re

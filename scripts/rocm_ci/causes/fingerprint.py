@@ -1,11 +1,181 @@
-"""Finds the message in a failure's log, and the part of it that stays the same from test to test."""
+"""Reads a failure's log: where it happened, its message, and what stays the same from test to test."""
 
 import re
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from itertools import chain, takewhile
+from typing import Literal
 
-from rocm_ci.causes.places import RUNNER_FRAME, gtest_place
+from rocm_ci.frameworks.registry import READERS
+from rocm_ci.runner.framework import FailedAssertion
 from rocm_ci.signatures import own_text
+
+_TOP_FRAMES = 2
+_PYTHON_FRAME = re.compile(r'^ *File "([^"\n]+)", line \d+,? in (\S+)', re.MULTILINE)
+_PYTEST_FRAME = re.compile(
+    r"^(?:>? +(?:async )?def (\w+)\(|(\S+\.py):\d+:(?: in (\S+)| \w*|)$)", re.MULTILINE
+)
+_NATIVE_FRAME = re.compile(r"(?:#\d+ 0x[0-9a-f]+ in|@ +0x[0-9a-f]+) +([^\s(]+)")
+# The first is that of the process which differs from the others.
+_HUNG_THREAD = re.compile(r"^Thread \w+ \((?:idle|active).*(?:\n    .*)+", re.MULTILINE)
+_SPY_FRAME = re.compile(r"^    (?:\S+\.)?(\S+) \((.+\.py):\d+\)$", re.MULTILINE)
+_STANDARD = re.compile(r"/lib/python3\.\d+t?/(?!site-packages|dist-packages)")
+_NOT_THE_PLACE = re.compile(
+    r"__(?:asan|interceptor|sanitizer|libc|GI_|pthread)|absl::|google::|tsl::|operator$|"
+    r"(?:mem(?:cpy|set|move)|str(?:len|cpy)|malloc|free|abort|raise|gsignal)$"
+)
+# Frames that every operation passes through: test helpers, and the dispatch of JAX and PyTorch.
+_HELPER_FILE = re.compile(
+    r"(?:^|/)(?:conftest|_?(?:\w+_)?test_?utils?|(?:test_)?helpers?|common_utils|contextlib)\.py$"
+    r"|/(?:numpy|torch|absl)/testing/|/torch/(?:_ops|_tensor|cuda/__init__|nn/modules/module)\.py$"
+    r"|/jax/_src/(?:interpreters/\w+|api|array|core|compiler|dispatch|pjit|profiler|traceback_util|util)\.py$"
+)
+_HELPER = re.compile(r"<\w+>$|$|_*(?:wrapper|wrapped|inner|synchronize|block_until_ready)$")
+_RUNNER_FRAME = re.compile(
+    r"/(?:_pytest|pluggy|rocm_ci/frameworks/pytest/plugin|rocm_ci/worker)/"  # The last is in older logs.
+    r"|/unittest/case\.py|^<frozen |/importlib/"
+)
+
+
+@lru_cache(maxsize=1)  # A failure's cause asks, and then its key.
+def top_frames(log: str, test_id: str) -> tuple[str, ...]:
+    """The innermost functions, up to the test's own: that one differs where the cause does not."""
+    native = [name for name in _NATIVE_FRAME.findall(log)[:20] if not _NOT_THE_PLACE.match(name)]
+    if native:
+        return tuple(native[:1])
+    if place := compared_at(log):  # A harness's messages are few and alike, so the place tells them apart.
+        return (place,)
+    test_function = test_id.partition("[")[0].rpartition("::")[2]
+    frames: list[str] = []
+    helpers: list[str] = []  # They say little of where a bug lies, unless it is in a shared fixture.
+    in_fixture = False
+    for path, function in _python_frames(log):
+        if function == test_function or function.startswith("test") or _role(path) == "runner":
+            in_fixture &= _role(path) == "runner"
+            break
+        if len(frames) == _TOP_FRAMES:
+            break
+        if not _HELPER.match(function) and _role(path) != "standard":
+            (helpers if _role(path) == "helper" else frames).append(f"{function} ({_short_path(path)})")
+            in_fixture = path.endswith("conftest.py")
+    return tuple((frames or (helpers if in_fixture else []))[:_TOP_FRAMES])
+
+
+@lru_cache(maxsize=4096)
+def _role(path: str) -> Literal["runner", "standard", "helper", "own"]:
+    if _RUNNER_FRAME.search(path):
+        return "runner"
+    return "standard" if _STANDARD.search(path) else "helper" if _HELPER_FILE.search(path) else "own"
+
+
+def has_stack(log: str) -> bool:
+    return bool(_python_frames(log))
+
+
+@lru_cache(maxsize=1)  # A failure's cause asks several times, and then its key.
+def first_assertion(log: str) -> FailedAssertion | None:
+    """The first failed assertion that any framework's reader finds."""
+    found = filter(None, (reader.first_assertion(log) for reader in READERS))
+    return min(found, key=lambda assertion: assertion.position, default=None)
+
+
+def compared_at(log: str) -> str | None:
+    """The file and line of that assertion."""
+    assertion = first_assertion(log)
+    return _short_path(assertion.place) if assertion else None
+
+
+def _python_frames(log: str) -> list[tuple[str, str]]:
+    """Path and function, innermost first."""
+    if (stacks := _HUNG_THREAD.search(log)) and (hung := _SPY_FRAME.findall(stacks[0])):
+        return [(path, function) for function, path in hung]
+    for header in ("Current thread ", "(most recent call first)"):
+        if (dump := log.find(header)) >= 0:
+            return _PYTHON_FRAME.findall(log[dump : dump + 20_000].partition("\n\n")[0])
+    own = own_text(log)[-20_000:]
+    frames, function = [], ""
+    for defined, path, named in _PYTEST_FRAME.findall(own):
+        if path:
+            frames.append((path, named or function))
+        function = function or defined if defined else ""
+    return (frames or _PYTHON_FRAME.findall(own.rpartition("Traceback (most recent call last)")[2]))[::-1]
+
+
+def _short_path(path: str) -> str:
+    parts = path.split("/")
+    return "/".join(parts[-2:]) if parts[-1] == "__init__.py" else parts[-1]
+
+
+_ROUNDING = 0.02  # A few steps of bf16, the coarsest type in common use.
+_NEGLIGIBLE = 1e-6  # Beside an expected zero, any difference is relatively huge.
+_REACH = 20_000
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)"
+_DIFFERENCE = re.compile(rf"(absolute|relative) difference[a-z ]*: +({_NUMBER})", re.IGNORECASE)
+_LABELS = "".join(f"|{re.escape(label)}" for reader in READERS for label in reader.value_labels)
+_PAIR = re.compile(
+    rf"(?:ACTUAL|Obtained{_LABELS}):? ({_NUMBER}),?\n.*(?:DESIRED|Expected{_LABELS}):? ({_NUMBER})"
+)
+_NAN = re.compile(
+    rf"nan location mismatch|(?:difference[a-z ]*:|actual:|obtained:|error:{_LABELS}) +-?nan\b", re.I
+)
+_CALL = re.compile(r"(?<!def )\b([A-Za-z_]\w*)\(")
+_COMPARED = re.compile(r"(?:\bassert |\w\()\s*([A-Za-z_]\w*)\s*(?:[,\[]|==|\.\w+\s*,)")
+_NO_OPERATION = re.compile(
+    r"_*(?:assert|check|compare|verify|expect)\w*|\w*(?:close|equal)|approx|raises|(?:as)?array|(?:as_)?tensor"
+    r"|(?:full|ones|zeros|empty)(?:_like)?|a?range|linspace|astype|to|cpu|cuda|numpy|item|tolist|list|tuple"
+    r"|len|all|any|abs|(?:b?float|u?int|complex)\d*|jit|partial|block_until_ready|op|f|fn|func?|rng",
+    re.IGNORECASE,
+)
+_TEST_PREFIX = re.compile(r"^test_?", re.IGNORECASE)
+
+
+def size_of_error(log: str) -> str | None:
+    """How far a numerical check was off, in the words that begin its cause's name."""
+    own = own_text(log)[-_REACH:]
+    if _NAN.search(own):
+        return "NaN"
+    sizes = {kind.lower(): float(size) for kind, size in _DIFFERENCE.findall(own)}
+    if not sizes and (pair := _PAIR.search(own)):
+        one, other = map(float, pair.groups())
+        sizes = {"relative": abs(one - other) / (max(abs(one), abs(other)) or 1)}
+    if not sizes:
+        return "wrong result" if "inf location mismatch" in own else None
+    relative = sizes.get("relative", sizes.get("absolute", 1))
+    small = relative < _ROUNDING or (relative >= 1 and sizes.get("absolute", 1) < _NEGLIGIBLE)
+    return "rounding error" if small else "wrong result"
+
+
+def what_was_tested(log: str, test_id: str) -> str:
+    """The operation whose result the failing line compares, or else what the test is named after."""
+    above, marked, below = own_text(log)[:_REACH].partition("\n>   ")
+    failing = below.partition("\nE ")[0]
+    if marked and (operation := _operation(failing, above)):
+        return operation
+    return _named_after(test_id)
+
+
+def _named_after(test_id: str) -> str:
+    """A test's function, without `test` and the number that absl or GoogleTest gives each case."""
+    *above, function = test_id.partition("[")[0].split("::")
+    if len(above) > 1 and re.match("test[A-Z]", function):
+        function = function.rstrip("0123456789")
+    function = re.sub(r"/\d+", "", function)
+    return _TEST_PREFIX.sub("", function) or function
+
+
+def _operation(failing: str, above: str) -> str | None:
+    assigned: list[str] = []
+    if variable := _COMPARED.search(failing):
+        assigned = re.findall(rf"(?m)^ +{variable[1]} = (.*)", above)[-1:]
+    for name in _CALL.findall("\n".join([*assigned, failing])):
+        # pytest prints a test's arguments, and the operation may be one of them.
+        if given := re.search(rf"(?m)(?:^|, ){name} = <(?:ufunc|[\w -]*function) '?(\w+)", above):
+            return given[1]
+        if not _NO_OPERATION.fullmatch(name):
+            return str(name)
+    return None
+
 
 _LINE_LIMIT = 300
 _LINES_READ = 400
@@ -65,7 +235,7 @@ def normalise(message: str) -> str:
 
 
 def _placeholder(found: re.Match[str]) -> str:
-    """What stands for a variable part. A missing file keeps its name, since two of them are two faults."""
+    """What stands for a variable part. A missing file keeps its name, since two of them are two bugs."""
     path = found["PATH"]
     if path and _MISSING.search(found.string) and not _TEMPORARY.search(path):
         is_source_line = re.match(r":\d", found.string[found.end() :])
@@ -102,8 +272,8 @@ def failure_position(log: str, message: str = "") -> int:
     lines = list(_last_lines(own_text(log)))
     if (raised := _exception_position(lines)) is not None:
         return raised
-    if place := gtest_place(log):
-        return place.end()
+    if assertion := first_assertion(log):
+        return assertion.position
     if errors := [position for position, line in lines if "error:" in line.lower()]:
         return errors[-1]
     if message and not _SAYS_NOTHING.search(message):
@@ -150,9 +320,8 @@ def _last_lines(log: str) -> Iterator[tuple[int, str]]:
 def decisive_lines(log: str, position: int | None = None, after: int = 6) -> list[str]:
     """A few lines around the place where the log tells its failure."""
     start = _line_start(log, failure_position(log) if position is None else position)
-    if start == 0 and "\nE   " in own_text(
-        log
-    ):  # The message, on the first line, only sums up pytest's block.
+    # The message, on the first line, only sums up pytest's block.
+    if start == 0 and "\nE   " in own_text(log):
         start = _line_start(log, failure_position(log))
     above = _telling(log[max(0, start - 2000) : start].split("\n")[1 if start > 2000 else 0 : -1])
     below = log[start : start + 20_000]
@@ -167,5 +336,5 @@ def _telling(lines: list[str]) -> list[str]:
     return [
         line
         for line in lines
-        if line.strip("E ^~") and not _FILLER.match(line) and not RUNNER_FRAME.search(line)
+        if line.strip("E ^~") and not _FILLER.match(line) and not _RUNNER_FRAME.search(line)
     ]

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from rocm_ci.causes.evidence import Evidence
 from rocm_ci.causes.fingerprint import fixed_parts
+from rocm_ci.frameworks.registry import READERS
 from rocm_ci.journal.model import TestResult
 from rocm_ci.text import one_line
 
@@ -57,8 +58,9 @@ def suggest_rule_for_flake(test_id: str, message: str) -> str:
 
 
 def _telling_line(text: str, line: str) -> str:
-    """GoogleTest heads every failed comparison alike, and names what it compared on the next line."""
-    _, found, below = text.partition(f"{line}\n") if line.endswith("these values:") else ("", "", "")
+    """A harness may head every failed comparison alike, and name what it compared on the next line."""
+    is_heading = any(line.endswith(reader.headings) for reader in READERS)
+    _, found, below = text.partition(f"{line}\n") if is_heading else ("", "", "")
     return below.partition("\n")[0].strip() if found else line
 
 

@@ -1,18 +1,19 @@
-"""The modes and stages that a config and its inputs choose, after checking the whole config."""
+"""Checks the whole config, notes its keys that have no effect, and chooses the modes and stages to run."""
 
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocm_ci.config.idle_keys import idle_keys
 from rocm_ci.config.modes import BUILT_IN_MODES, Mode, configured_modes, needs_no_config, resolve_mode
 from rocm_ci.config.rules import load_rules
-from rocm_ci.config.source import Inputs, Layers, Source, read_source
+from rocm_ci.config.source import Inputs, Source, read_source
 from rocm_ci.errors import UsageError
-from rocm_ci.plan import DEFAULT_NAME
+from rocm_ci.frameworks.registry import FRAMEWORKS
+from rocm_ci.plan import DEFAULT_NAME, Stage
+from rocm_ci.settings.shapes import Layers, Section
 from rocm_ci.settings.values import MAX_JOBS, quoted, suggest
 
 
@@ -29,7 +30,7 @@ def choose_modes(inputs: Inputs) -> ChosenModes:
     configured = configured_modes(source)
     sections = configured or dict.fromkeys(BUILT_IN_MODES, Layers())
     names = _pick("mode", inputs.modes, sections, lambda name: not configured and needs_no_config(name))
-    # The modes that are left out are resolved too, so that a fault in them shows at once.
+    # The modes that are left out are resolved too, so that a mistake in them shows at once.
     modes = {
         name: resolve_mode(source, name, sections.get(name, Layers()), bool(configured))
         for name in dict.fromkeys([*sections, *names])
@@ -38,9 +39,9 @@ def choose_modes(inputs: Inputs) -> ChosenModes:
         load_rules(Path(os.path.relpath((source.directory / rules).resolve())))  # Only to check them.
     known_stages = dict.fromkeys(stage for name in names for stage in modes[name].stages)
     stages = _pick("stage", inputs.stages, known_stages)
-    notices = idle_keys(modes.values())
+    notes = idle_keys(modes.values())
     chosen = [
-        _narrow(modes[name], stages, inputs, notices) for name in names if modes[name].stages.keys() & stages
+        _narrow(modes[name], stages, inputs, notes) for name in names if modes[name].stages.keys() & stages
     ]
     left_out = tuple(name for name in sections if name not in {mode.plan.mode for mode in chosen})
     return ChosenModes(source, chosen, left_out, bool(configured))
@@ -62,7 +63,7 @@ def _pick(
     return list(dict.fromkeys(names or known))
 
 
-def _narrow(mode: Mode, names: list[str], inputs: Inputs, notices: tuple[str, ...]) -> Mode:
+def _narrow(mode: Mode, names: list[str], inputs: Inputs, notes: tuple[str, ...]) -> Mode:
     kept = {}
     for name, placed in mode.stages.items():
         if name in names:
@@ -78,7 +79,7 @@ def _narrow(mode: Mode, names: list[str], inputs: Inputs, notices: tuple[str, ..
         stages=tuple(placed.stage for placed in kept.values()),
         mode_stages=tuple(kept),
         only=inputs.tests,
-        notices=notices,
+        notices=notes,
         narrowed=bool(inputs.tests) or len(kept) < len(mode.stages),
     )
     return replace(mode, plan=plan, stages=kept)
@@ -113,3 +114,56 @@ def _version(interpreter: str | None) -> str:
         return ""
     version = answer.stdout.decode(errors="replace").strip()
     return version if version.replace(".", "", 1).isdigit() else ""
+
+
+def idle_keys(modes: Iterable[Mode]) -> tuple[str, ...]:
+    """A note for each key that does nothing in any of the modes and stages that it reaches."""
+    notes: dict[str, str] = {}  # By place. Empty once the key has had an effect.
+    for mode in modes:
+        for section, key, lack in _uses(mode):
+            place = section.place(key)
+            name = "" if place.name.endswith(key) else f"{key}: "
+            start = str(place.error(f"{name}has no effect here"))
+            notes[start] = lack and notes.get(start, f"{start}, since it is for {lack}.")
+    return tuple(filter(None, notes.values()))
+
+
+def _uses(mode: Mode) -> Iterator[tuple[Section, str, str]]:
+    """Each key that reaches the mode or a stage of it, with what it lacks there, if anything."""
+    plan = mode.plan
+    sanitizer = "" if plan.sanitizer else "a mode with a sanitizer"
+    if not plan.uses_environment:
+        sanitizer = sanitizer or "stages whose tests get the mode's sanitizer from rocm-ci"
+    container = "" if plan.image else "a job with an `image`"
+    of_mode = {
+        "asan-suppressions": sanitizer,
+        "lsan-suppressions": sanitizer,
+        "container-options": container,
+        "volumes": "" if mode.build.get("image") else container,
+        "probe-timeout": "" if plan.probe else "a job with a `probe`",
+    }
+    for section in mode.settings.sections:
+        yield from ((section, key, of_mode[key]) for key in section.settings if key in of_mode)
+    for placed in mode.stages.values():
+        for section in (*mode.settings.sections, *placed.own.sections):
+            yield from (
+                (section, key, _lack(placed.stage, key)) for key in section.settings if key in _OF_STAGES
+            )
+
+
+_OF_GPUS = ("arch", "min-gpus", "too-few-gpus", "probe", "pin", "workers-per-card")
+_OF_STAGES = set(_OF_GPUS).union(*(framework.keys for framework in FRAMEWORKS.values()))
+
+
+def _lack(stage: Stage, key: str) -> str:
+    """What the key is for, if this stage ignores it."""
+    framework = FRAMEWORKS[stage.kind]
+    titles = [one.title for one in FRAMEWORKS.values() if key in one.keys]
+    if titles and framework.title not in titles:
+        return f"a {' or '.join(filter(None, [', '.join(titles[:-1]), titles[-1]]))} stage"
+    if key in _OF_GPUS and not stage.holds_gpus:
+        return "a stage that holds GPUs"
+    if key in ("workers", "workers-per-card") and stage.gpus == "all":
+        return "a stage without `gpus: all`"
+    need = framework.needs.get(key)
+    return need.what if need and not need.met_by(stage) else ""

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from rocm_ci.frameworks.registry import FRAMEWORKS
 from rocm_ci.settings import shapes, values
 from rocm_ci.settings.shapes import ARGUMENTS, BOOLEAN, LIMIT, LINE, NAMES, SCRIPT, TEXTS, Key
 from rocm_ci.settings.values import MAX_JOBS, MAX_MINUTES
@@ -29,14 +30,8 @@ _RUNNER = Key(NAMES, "The labels of the runner.")
 _ALLOW_FAILURE = Key(BOOLEAN, "It runs and is reported, but never fails the check.")
 _IMAGE = shapes.parsed(values.parse_image, {"type": "string"})
 
-_PYTEST_KEYS = {
-    "lazy": Key(BOOLEAN, "Workers but the first import only the files that they are handed."),
-    "isolate": Key(shapes.choice("worker", "file", "test"), "What gets a fresh process."),
-    "import-timeout": Key(LIMIT, "The time limit for importing one test file."),
-    "shorten-hangs": Key(BOOLEAN, "Shorten the limit in a family of tests once two of them have hung."),
-    "stop-hopeless": Key(BOOLEAN, "Stop a stage in which every test kills, poisons or hangs its process."),
-    "shards": Key(shapes.count(1, MAX_JOBS), "Spread a stage that lists its tests over this many runners."),
-}
+
+_FRAMEWORKS = FRAMEWORKS.values()
 # A stage has these of its own; the top level and a mode set them for all stages at once.
 STAGE_DEFAULTS = {
     "timeout": Key(LIMIT, "The time limit for one test. On a `run` stage: for the whole command."),
@@ -61,42 +56,22 @@ STAGE_DEFAULTS = {
     "min-gpus": Key(shapes.count(0, 1024), "Fail on a runner with fewer GPUs."),
     "too-few-gpus": Key(shapes.choice("fail", "skip"), "What a stage does on a runner with too few GPUs."),
     "pin": Key(shapes.choice("both", "rocr", "hip"), "Which visibility variables carry a worker's lease."),
-    **_PYTEST_KEYS,
+    "isolate": Key(shapes.choice("worker", "file", "test"), "What gets a fresh process."),
+    "import-timeout": Key(LIMIT, "The time limit for importing one test file."),
+    "shorten-hangs": Key(BOOLEAN, "Shorten the limit in a family of tests once two of them have hung."),
+    "stop-hopeless": Key(BOOLEAN, "Stop a stage in which every test kills, poisons or hangs its process."),
+    "shards": Key(shapes.count(1, MAX_JOBS), "Spread a stage that lists its tests over this many runners."),
+    **{name: key for one in _FRAMEWORKS for name, key in one.default_keys.items()},
 }
-_BAZEL_KEYS = {
-    "wrapper": Key(ARGUMENTS, "A command to call in place of `bazel`, with Bazel's arguments."),
-    "wrapper-adds-verb": Key(BOOLEAN, "The wrapper says `test` itself, and gets only what follows it."),
-    "startup": Key(ARGUMENTS, "Bazel's start-up options, which go before `test`."),
-    "ignore-file": Key(LINE, "A file that lists targets to leave out."),
-    "ignore-command": Key(SCRIPT, "A command that prints targets to leave out."),
-    "remote": Key(BOOLEAN, "Tests run by remote execution, so the stage leases no local GPU."),
-}
-_SELECTION_KEYS = {
+# A stage refuses those of these that its framework does not have.
+FRAMEWORK_KEYS = {
+    **{one.name: one.key for one in _FRAMEWORKS},
     "args": Key(ARGUMENTS, "More arguments for its framework. A mode's are added to the stage's."),
     "exclude": Key(TEXTS, "Test ids, files, classes or Bazel targets to leave out. A mode's are added."),
-}
-_JUNIT_KEY = {"junit": Key(TEXTS, "Glob patterns for the JUnit files that the command writes.")}
-_RANKS_KEY = {
-    "ranks": Key(shapes.count(1, 64), "Each worker is this many processes in step, as under torchrun.")
-}
-KIND_KEYS = {
-    "pytest": Key(shapes.or_nothing(ARGUMENTS), "Makes this a pytest stage, with these arguments."),
-    "run": Key(SCRIPT, "Makes this a command stage, with this shell script."),
-    "gtest": Key(TEXTS, "Makes this a GoogleTest stage, with the binaries that these patterns match."),
-    "ctest": Key(LINE, "Makes this a CTest stage, with this build folder."),
-    "scripts": Key(TEXTS, "Makes each file that these patterns match one test of this stage."),
-    "bazel": Key(ARGUMENTS, "Makes this a Bazel stage, with these targets and options."),
-}
-# The keys that other kinds of stage refuse.
-KEYS_OF_KIND = {
-    "pytest": {*_SELECTION_KEYS, *_RANKS_KEY},
-    **{kind: {*_SELECTION_KEYS} for kind in ("gtest", "ctest", "scripts")},
-    "run": {*_JUNIT_KEY},
-    "bazel": {*_BAZEL_KEYS, *_SELECTION_KEYS},
+    **{name: key for one in _FRAMEWORKS for name, key in one.own_keys.items()},
 }
 STAGE_KEYS = {
-    **KIND_KEYS,
-    **_SELECTION_KEYS,
+    **FRAMEWORK_KEYS,
     "env": _ENV,
     "needs": Key(NAMES, "Earlier stages. If one of them is red, this stage is not run."),
     "allow-empty": Key(BOOLEAN, "It is no fault when this stage runs no test."),
@@ -108,9 +83,6 @@ STAGE_KEYS = {
         "GPUs for each worker: a number, 0 for a CPU stage, or all.",
     ),
     **STAGE_DEFAULTS,
-    **_RANKS_KEY,
-    **_JUNIT_KEY,
-    **_BAZEL_KEYS,
 }
 BUILD_KEYS = {
     "run": Key(SCRIPT, "The shell script that builds the project."),
@@ -153,8 +125,7 @@ JOB_KEYS = {
         shapes.named(_SECRET, shapes.choice(*SECRET_SLOTS), len(SECRET_SLOTS)),
         "Where each of the workflow's secret slots goes: a variable, or a file.",
     ),
-    "pytest-args": Key(ARGUMENTS, "Arguments added to every pytest stage."),
-    "bazel-args": Key(ARGUMENTS, "Arguments added to every Bazel stage."),
+    **{name: key for one in _FRAMEWORKS for name, key in one.job_keys.items()},
     "asan-suppressions": Key(LINE, "A suppression file for AddressSanitizer."),
     "lsan-suppressions": Key(LINE, "A suppression file for LeakSanitizer."),
     "core-dumps": Key(BOOLEAN, "Let crashed processes and GPUs write core dumps."),
@@ -181,8 +152,7 @@ _HOMES = {
     "allow-failure": "Move it into a mode, under `modes`, or into a stage.",
     "key-files": "Move it under `cache`, beside `paths`.",
     "wheels": "Move it under `build`, beside `run`.",
-    "pytest-args": "A stage takes its arguments in `pytest`.",
-    "bazel-args": "A stage takes its arguments in `bazel`.",
+    **{key: f"A stage takes its arguments in `{one.name}`." for one in _FRAMEWORKS for key in one.job_keys},
     "jobs": "It belongs in a workflow, and this file is rocm-ci's config.",
 }
 MODE_KEYS = {

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from rocm_ci.config.choice import choose_modes
 from rocm_ci.config.modes import Mode
-from rocm_ci.config.source import Inputs, Layers
+from rocm_ci.config.source import Inputs
 from rocm_ci.config.stages import Placement
 from rocm_ci.errors import UsageError
 from rocm_ci.plan import JobPlan, Shard, Stage
-from rocm_ci.settings.shapes import Node
+from rocm_ci.settings.shapes import Layers, Node
 from rocm_ci.settings.values import MAX_JOBS, expand, fill, quoted, references
 from rocm_ci.words import slug
 
@@ -51,7 +51,7 @@ class MatrixJob:
     def docker_arguments(self) -> tuple[str, ...]:
         try:
             options = shlex.split(self.container_options)
-        except ValueError:  # GitHub splits them by other rules, to which a lone quote is no fault.
+        except ValueError:  # GitHub splits them by other rules, to which a lone quote is no mistake.
             options = self.container_options.split()
         return (*options, *(f"--volume={volume}" for volume in self.volumes))
 

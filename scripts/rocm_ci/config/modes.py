@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from itertools import product
 
 from rocm_ci.config import keys
-from rocm_ci.config.source import Layers, Source
+from rocm_ci.config.source import Source
 from rocm_ci.config.stages import PlacedStage, resolve_stages
 from rocm_ci.plan import JobPlan, Secret
-from rocm_ci.settings.shapes import Node, Section
+from rocm_ci.settings.shapes import Layers, Node, Section
 from rocm_ci.settings.values import MAX_JOBS, quoted, suggest
 
 BUILT_IN_MODES = ("py3.11", "py3.12", "py3.13", "py3.14", "asan")

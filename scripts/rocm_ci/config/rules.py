@@ -5,7 +5,7 @@ A rule's condition is a mapping with one key:
 all, any                   a list of conditions
 not                        a condition
 text, pattern              a string to look for, in the log or in the enclosing `file`
-message                    a `text` or `pattern` condition on the fault's own message
+message                    a `text` or `pattern` condition on the failure's own message
 line                       a list of `text` and `pattern` conditions that hold on one line
 test, mode, arch, outcome  a list of alternatives
 file                       its `name`, its `decoder`, and the condition `when`

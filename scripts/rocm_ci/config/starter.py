@@ -54,9 +54,8 @@ _REQUIREMENTS = re.compile(r"(?:^|[/_-])requirements[/_.-]")
 # A list whose path has any other word, such as docs, lint or cuda, is not for these tests.
 _LIST_WORDS = {"requirements", "base", "common", "core", "main", "default", "runtime", "build", "rocm", "amd"}
 _TEST_WORDS = ("test", "tests", "testing", "dev")
-_COMMENT = re.compile(
-    r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')|#.*"""
-)  # Group 1 is a string, which may hold a `#`.
+# Group 1 is a string, which may hold a `#`.
+_COMMENT = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')|#.*""")
 
 
 def starting_config(folder: Path) -> str:

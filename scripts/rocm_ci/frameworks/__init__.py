@@ -1,1 +1,1 @@
-"""The kinds of stage. Each turns one test framework's ways into what the runner knows."""
+"""The test frameworks. Each declares one `Framework`, and turns its own ways into the runner's."""

@@ -13,15 +13,18 @@ from rocm_ci.journal.imported import ImportedTest
 from rocm_ci.journal.junit import read_junit
 from rocm_ci.journal.names import covering
 from rocm_ci.journal.records import RED, Attempt
+from rocm_ci.plan import Stage, Traits
 from rocm_ci.processes.commands import Script
 from rocm_ci.processes.process import Process, describe_status, signal_behind
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import RawResult
+from rocm_ci.runner.framework import Framework, Guarantee, Need
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Run
+from rocm_ci.settings.shapes import SCRIPT, TEXTS, Key, Layers
 from rocm_ci.words import duration
 
 
@@ -88,9 +91,9 @@ class _CommandWorker(Launcher):
         if lines := self.output.new_lines(final=True):
             context.display.say(lines)
         remarks = all_said(self.reports) if process.status else ""
-        ending = RawResult(Attempt("passed", self.waited), report=take_reports(self.reports), is_program=True)
-        said, how = ending.reported, describe_status(process.status)
-        cases, faults = _read_cases(self._junit)
+        raw = RawResult(Attempt("passed", self.waited), report=take_reports(self.reports), is_program=True)
+        reported, how = raw.reported, describe_status(process.status)
+        cases, errors = _read_cases(self._junit)
         if console.is_from_ctest(output):
             console.explain(cases, output)
             if self.planned and self.planned.number == 1:
@@ -99,49 +102,81 @@ class _CommandWorker(Launcher):
                     "on every GPU, with stacks for hangs and reruns of single tests."
                 )
         if self.hang:
-            said.seconds, ending.hang = (
+            reported.seconds, raw.hang = (
                 self.hang.seconds,
                 f"The command timed out after {duration(self.hang.seconds)}.",
             )
             output += f"\n--- stacks at the time limit ---\n{self.hang.stacks.text}\n"
         elif cut_short:
-            said.outcome, said.message = "not-run", "The command was cut short."
+            reported.outcome, reported.message = "not-run", "The command was cut short."
         elif signal := signal_behind(process.status or 0):
-            said.signal, ending.death = signal, f"The command died of {signal}."
-        elif faults:
-            said.outcome, said.message = "error", f"{faults[0]} The command {how}."
+            reported.signal, raw.death = signal, f"The command died of {signal}."
+        elif errors:
+            reported.outcome, reported.message = "error", f"{errors[0]} The command {how}."
         elif process.status != 0:
-            said.outcome = "failed"
-            said.message = f"The command {how}: {decisive_line(context.journal.scrub(output))}".rstrip(": ")
-            said.script_unfinished = self._script.stopped_early()
+            reported.outcome = "failed"
+            reported.message = f"The command {how}: {decisive_line(context.journal.scrub(output))}".rstrip(
+                ": "
+            )
+            reported.script_unfinished = self._script.stopped_early()
             # Without a rule that tolerates, it is red for the failure that stopped it, and needs no entry.
-            if said.script_unfinished and context.rules.may_tolerate:
-                said.phase = "unfinished"
-                said.message = f"The script stopped before its end. {said.message}"
-        said.status = process.status
+            if reported.script_unfinished and context.rules.may_tolerate:
+                reported.phase = "unfinished"
+                reported.message = f"The script stopped before its end. {reported.message}"
+        reported.status = process.status
         if (only := context.plan.only) and context.stage.name not in only:
-            if said.outcome == "failed" and not said.phase and any(case.outcome in RED for case in cases):
-                said.outcome, said.message = "passed", ""  # The cases tell, and only some count.
+            if (
+                reported.outcome == "failed"
+                and not reported.phase
+                and any(case.outcome in RED for case in cases)
+            ):
+                reported.outcome, reported.message = "passed", ""  # The cases tell, and only some count.
             cases = [case for case in cases if covering(only)(case.id)]
-        ending.log = "\n".join(filter(None, [output, remarks or ending.report, *faults]))
-        ending.cases = cases if context.stage.junit else None
-        return ending
+        raw.log = "\n".join(filter(None, [output, remarks or ending.report, *errors]))
+        raw.cases = cases if context.stage.junit else None
+        return raw
 
 
 def _read_cases(outputs: Outputs) -> tuple[list[ImportedTest], list[str]]:
     """The cases of the files that were written just now, and what is wrong with the others."""
     paths: dict[Path, None] = {}
-    faults = []
+    errors = []
     for pattern in outputs.patterns:
         written = outputs.written(pattern)
         paths |= dict.fromkeys(written)
         if not written:
             stale = " An earlier run left one, which does not count." if outputs.existed(pattern) else ""
-            faults.append(f"No JUnit file that matches {pattern} was written.{stale}")
+            errors.append(f"No JUnit file that matches {pattern} was written.{stale}")
     cases = []
     for path in paths:
         try:
             cases += read_junit(path)
         except UsageError as error:
-            faults.append(str(error))
-    return cases, faults
+            errors.append(str(error))
+    return cases, errors
+
+
+def _build(stage: Stage, own: Layers, _: Layers) -> Stage:
+    # A limit that was set for single tests would cut a whole command short.
+    return replace(stage, command=own.get("run"), junit=own.get("junit", ()), timeout=own.get("timeout"))
+
+
+FRAMEWORK = Framework(
+    name="run",
+    title="command",
+    ids="STAGE, or CLASS::CASE from JUnit",
+    traits=Traits(),
+    guarantees={Guarantee.TOLERATES_SAFELY},
+    key=Key(SCRIPT, "Makes this a command stage, with this shell script."),
+    own_keys={"junit": Key(TEXTS, "Glob patterns for the JUnit files that the command writes.")},
+    heeds={"timeout", "reruns"},
+    needs={
+        "timeout": Need(
+            lambda stage: stage.timeout,
+            "single tests. A command stage takes its limit from its own `timeout`",
+        )
+    },
+    build=_build,
+    executor=CommandExecutor,
+    run=run,
+)

@@ -2,16 +2,20 @@
 
 import glob
 import os
+from dataclasses import replace
 
 from rocm_ci.errors import UnsoundError
 from rocm_ci.frameworks.launcher import Launcher, LaunchingExecutor, Steps, policy_of
 from rocm_ci.journal.records import Attempt
+from rocm_ci.plan import Traits
 from rocm_ci.processes.process import describe_status, signal_behind, signal_name
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import RawResult
+from rocm_ci.runner.framework import Framework, Guarantee
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Run
+from rocm_ci.settings.shapes import TEXTS, Key
 
 
 class ScriptsExecutor(LaunchingExecutor):
@@ -55,6 +59,19 @@ class _ScriptWorker(Launcher):
             yield
         status = process.status
         signal = signal_name(status) if path.suffix == ".py" else signal_behind(status or 0)
-        ending = self.ending(self.output.text(), "" if status == 0 else describe_status(status), signal)
-        ending.reported.status = status
-        return ending
+        raw = self.ending(self.output.text(), "" if status == 0 else describe_status(status), signal)
+        raw.reported.status = status
+        return raw
+
+
+FRAMEWORK = Framework(
+    name="scripts",
+    title="scripts",
+    ids="FILE",
+    traits=Traits(lists=True),
+    # Its files are the same on every card, and a script cannot skip.
+    guarantees=set(Guarantee) - {Guarantee.COMPARES_LISTINGS, Guarantee.CONFIRMS_SKIPS},
+    key=Key(TEXTS, "Makes each file that these patterns match one test of this stage."),
+    build=lambda stage, own, _: replace(stage, paths=own.get("scripts")),
+    executor=ScriptsExecutor,
+)

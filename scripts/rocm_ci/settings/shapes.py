@@ -5,13 +5,13 @@ accepted.
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from rocm_ci.errors import UsageError
 from rocm_ci.settings import values
-from rocm_ci.settings.values import quoted, suggest
+from rocm_ci.settings.values import REFERENCE, quoted, references, suggest
 
 # Linux refuses an argument or a variable of 128 KiB.
 MAX_TEXT = 100_000
@@ -126,6 +126,61 @@ class Section:
 
     def place(self, key: str) -> Node:
         return self.node.mapping().get(key, self.node) if self.node.is_mapping else self.node
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Settings stacked from the general to the particular, where the later layer wins."""
+
+    sections: tuple[Section, ...] = (Section(),)
+
+    def all(self, key: str) -> list[Any]:
+        return [section.settings[key] for section in self.sections if key in section.settings]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return [default, *self.all(key)][-1]
+
+    def fields(self, keys: Iterable[str]) -> dict[str, Any]:
+        """Those of the keys that are set, as keyword arguments for the plan's types."""
+        return {key.replace("-", "_"): self.get(key) for key in keys if self.all(key)}
+
+    def lists(self, *keys: str) -> list[tuple[str, ...]]:
+        """The values of keys that add up, layer by layer."""
+        return [section.settings.get(key, ()) for section in self.sections for key in keys]
+
+    def place(self, key: str) -> Node:
+        """Where the winning value stands."""
+        holders = [section for section in self.sections if key in section.settings]
+        return (holders or self.sections)[-1].place(key)
+
+    def env(self) -> dict[str, str]:
+        """The layers' variables, merged one by one. `A: $A more` adds to the value that it overrides."""
+        merged: dict[str, str] = {}
+        for layer in self.all("env"):
+            for name, value in layer.items():
+                if name in merged:
+                    value = _fill(value, name, merged[name])
+                    if set(references(value)) & layer.keys() - {name}:
+                        del merged[name]  # It must come after the variables that it refers to.
+                if len(value) > MAX_TEXT:
+                    raise self.place("env").error(f"{name} is past {MAX_TEXT:,} characters. Shorten it.")
+                merged[name] = value
+        return merged
+
+
+def _fill(value: str, name: str, earlier: str) -> str:
+    # Braces keep a reference at the end of the earlier value from running into the text after it.
+    braced = REFERENCE.sub(lambda found: f"${{{found[1]}}}" if found[1] else found[0], earlier)
+    budget = MAX_TEXT
+
+    def replacement(found: re.Match[str]) -> str:
+        nonlocal budget
+        if name not in found.groups() or budget < 0:
+            return found[0]
+        budget -= len(braced)
+        return braced
+
+    return REFERENCE.sub(replacement, value)
 
 
 def parsed(parser: Callable[[str], Any], schema: Schema) -> Shape:

@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -182,6 +182,17 @@ def parse_arguments(text: str) -> tuple[str, ...]:
         raise ValueError(
             f"{quoted(text)} cannot be split into arguments: {str(error).lower()}. Quote it as for a shell."
         ) from None
+
+
+def join_arguments(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:
+    """Joins argument lists. Options stay options: whatever follows `--` in any comes after all of them."""
+    options: list[str] = []
+    operands: list[str] = []
+    for arguments in lists:
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        options += arguments[:end]
+        operands += arguments[end + 1 :]
+    return (*options, "--", *operands) if operands else tuple(options)
 
 
 def parse_lines(text: str) -> tuple[str, ...]:

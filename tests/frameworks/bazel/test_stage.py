@@ -9,8 +9,6 @@ import pytest
 from support.builds import FOUR_GPUS, bazel_environment, bazel_workspace, configure, is_alive, write_program
 from support.processes import wait_until
 
-pytestmark = pytest.mark.sampled
-
 UNBUILDABLE = """
 def _broken(ctx):
     out = ctx.actions.declare_file(ctx.label.name + ".o")

@@ -36,8 +36,8 @@ class Target:
     built: bool = False
     parts: dict[Part, list[Try]] = field(default_factory=dict)  # Empty if a filter left the test out.
     verdict: str | None = None  # The overall status of a test.
-    fault: str | None = None  # Why it did not build.
-    fault_logs: list[Path] = field(default_factory=list)
+    build_error: str | None = None  # Why it did not build.
+    build_error_logs: list[Path] = field(default_factory=list)
     incompatible: bool = False
 
     @property
@@ -141,14 +141,14 @@ class Events:
             return
         target.built = bool(event["completed"].get("success"))
         if not target.built:
-            target.fault = str(
+            target.build_error = str(
                 event["completed"].get("failureDetail", {}).get("message", "see Bazel's output")
             )
         for child in event.get("children", []):
             if "testResult" in child:
                 target.parts.setdefault(_part(child["testResult"]), [])
             elif path := self._action_logs.get(child.get("actionCompleted", {}).get("primaryOutput")):
-                target.fault_logs.append(path)
+                target.build_error_logs.append(path)
 
     def _note_abort(self, target: Target, event: Event) -> None:
         aborted = event.get("aborted", {})
@@ -156,7 +156,7 @@ class Events:
         if aborted.get("reason") in ("LOADING_FAILURE", "ANALYSIS_FAILURE"):
             causes = (next(iter(child.values())).get("label") for child in event.get("children", []))
             explained = "\n".join(filter(None, (self._explanations.get(cause) for cause in causes)))
-            target.fault = explained or str(aborted.get("description") or aborted["reason"])
+            target.build_error = explained or str(aborted.get("description") or aborted["reason"])
 
     def _on_result(self, subject: Event, event: Event) -> None:
         if (result := event.get("testResult")) is None:

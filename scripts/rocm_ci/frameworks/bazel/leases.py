@@ -41,7 +41,7 @@ def whole_lease(leases: Sequence[Lease]) -> Lease:
     )
 
 
-def grant_options(env: Mapping[str, str]) -> list[str]:
+def visibility_options(env: Mapping[str, str]) -> list[str]:
     return [f"--test_env={name}" for name in (ROCR, HIP) if name in env]
 
 

@@ -30,8 +30,8 @@ _LOG_HEADER = re.compile(r"\Aexec \$\{PAGER.*\n")
 def record_target(context: StageContext, target: Target) -> bool:
     """Journals a target's tests, and returns whether it is green."""
     whole = (target.label, 0)
-    if target.fault is not None:
-        log = "\n".join([*map(_text, target.fault_logs), target.fault])
+    if target.build_error is not None:
+        log = "\n".join([*map(_text, target.build_error_logs), target.build_error])
         message = f"It did not build: {decisive_line(context.journal.scrub(log))}"
         return not Program(context, whole).record(Attempt("error", message=message), log, None)
     if target.incompatible:
@@ -75,12 +75,12 @@ def _record_try(context: StageContext, program: Program, attempt: Try) -> bool:
     xml = attempt.files.get("test.xml")
     opening = _text(xml, 4096)
     generated = _GENERATED in opening
-    cases, fault = (None, None) if generated else _read_cases(xml)
+    cases, xml_error = (None, None) if generated else _read_cases(xml)
     code = _EXIT_CODE.search(opening) if generated else None
     died = re.search(f"^{DIED_MARK}(\\d+)$", log, re.MULTILINE)
     signal = signal_behind(-int(died[1])) if died else signal_behind(int(code[1])) if code else None
     ending = replace(
-        attempt_of(_ending(attempt, signal, fault, context.journal.scrub(log)))[0],
+        attempt_of(_ending(attempt, signal, xml_error, context.journal.scrub(log)))[0],
         seconds=attempt.seconds,
         started=0 if attempt.cached else attempt.started,
         devices=_devices(context, log),
@@ -91,7 +91,7 @@ def _record_try(context: StageContext, program: Program, attempt: Try) -> bool:
         program.record(ending, log, None)
         return True
     files = attempt.files.get("test.outputs")
-    return not program.record(ending, "\n".join(filter(None, [log, fault])), cases, files)
+    return not program.record(ending, "\n".join(filter(None, [log, xml_error])), cases, files)
 
 
 def _devices(context: StageContext, log: str) -> tuple[str, ...]:
@@ -101,24 +101,24 @@ def _devices(context: StageContext, log: str) -> tuple[str, ...]:
     return () if context.stage.bazel.remote else tuple(map(str, whole_lease(context.leases).devices))
 
 
-def _ending(attempt: Try, signal: str | None, fault: str | None, log: str) -> RawResult:
+def _ending(attempt: Try, signal: str | None, xml_error: str | None, log: str) -> RawResult:
     report = log if attempt.status != "PASSED" and is_report(log) else ""
-    ending = RawResult(Attempt("passed", signal=signal if report else None), report=report, is_program=True)
+    raw = RawResult(Attempt("passed", signal=signal if report else None), report=report, is_program=True)
     if attempt.status == "TIMEOUT":
-        ending.hang = f"It timed out after {duration(attempt.seconds)}."
+        raw.hang = f"It timed out after {duration(attempt.seconds)}."
     elif attempt.status in ("NO_STATUS", "INCOMPLETE", "TOOL_HALTED_BEFORE_TESTING"):
-        ending.reported = Attempt("not-run", message=f"Bazel did not finish it ({attempt.status}).")
+        raw.reported = Attempt("not-run", message=f"Bazel did not finish it ({attempt.status}).")
     elif attempt.status == "FAILED" and signal:
-        ending.reported.signal, ending.death = signal, f"It died of {signal}."
-    elif fault:
-        ending.reported = Attempt("error", message=fault)
+        raw.reported.signal, raw.death = signal, f"It died of {signal}."
+    elif xml_error:
+        raw.reported = Attempt("error", message=xml_error)
     elif attempt.status == "FAILED":
-        ending.reported = Attempt(
+        raw.reported = Attempt(
             "failed", message=decisive_line(log.rpartition("-" * 40 + "\n")[2]) or "It failed."
         )
     elif attempt.status != "PASSED":
-        ending.reported = Attempt("error", message=f"Bazel's status for it is {attempt.status}.")
-    return ending
+        raw.reported = Attempt("error", message=f"Bazel's status for it is {attempt.status}.")
+    return raw
 
 
 def _read_cases(xml: Path | None) -> tuple[list[ImportedTest] | None, str | None]:

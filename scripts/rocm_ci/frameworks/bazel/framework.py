@@ -9,16 +9,21 @@ from pathlib import Path
 
 from rocm_ci.environments.shell import Shell, decisive_line
 from rocm_ci.errors import UnsoundError
-from rocm_ci.frameworks.bazel import leases, targets, wrapper
+from rocm_ci.frameworks.bazel import command_line, leases
+from rocm_ci.frameworks.bazel.command_line import covered, label_of
 from rocm_ci.frameworks.bazel.events import Events, Target
 from rocm_ci.frameworks.bazel.results import record_target
 from rocm_ci.gpus.leases import lease_environment
 from rocm_ci.journal.names import plain_label
 from rocm_ci.journal.records import GpuTime, Instrumented, ListedTest, Severity
+from rocm_ci.plan import BazelOptions, Stage, Traits
 from rocm_ci.processes.commands import Completed, run_command
 from rocm_ci.processes.process import Leftovers
 from rocm_ci.runner.context import KEEP_ABORTING, StageContext
+from rocm_ci.runner.framework import USUAL_KEYS, Framework, Guarantee, Need
 from rocm_ci.runner.selection import skips
+from rocm_ci.settings.shapes import ARGUMENTS, BOOLEAN, LINE, SCRIPT, Key, Layers
+from rocm_ci.settings.values import join_arguments
 from rocm_ci.text import one_line
 
 _BUILD_FAILED, _TESTS_FAILED, _NO_TESTS = 1, 3, 4
@@ -36,10 +41,6 @@ _BROKEN_PACKAGE = re.compile(
 _SANITIZER_OPTION = re.compile(r"asan(?![a-z])|sanitize=address", re.IGNORECASE)
 
 
-def run(context: StageContext) -> None:
-    _Run(context).run()
-
-
 class _Run:
     def __init__(self, context: StageContext) -> None:
         self._stage = stage = context.stage
@@ -52,9 +53,9 @@ class _Run:
         self._earlier: dict[str, Target] = {}  # What its earlier starts left unrecorded.
         self._broken_packages: list[str] = []
         # Stored results may spell an external label as the events do, and a rerun must add to their tests.
-        stored = {targets.label_of(name) for name, _ in context.left.red | (context.left.only or set())}
+        stored = {label_of(name) for name, _ in context.left.red | (context.left.only or set())}
         self._stored = {plain_label(label): label for label in stored}
-        self._arguments, self._patterns = targets.split_arguments(stage.args)
+        self._arguments, self._patterns = command_line.split_arguments(stage.args)
         self._replaces = False  # Whether our patterns stand in for a --target_pattern_file.
         # Not `context.environment`: a sanitizer's preload is for the tests, and Bazel would get it too.
         env = context.variables(leases.TEST_DIR)
@@ -81,7 +82,7 @@ class _Run:
             leftovers.remove()
         self._record(everything=True)
         self._record_gpu_time(time.monotonic() - started)
-        self._notice_local_tests()
+        self._note_local_tests()
         built_with = filter(_is_build_option, self._events.options)
         if context.plan.sanitizer and any(map(_SANITIZER_OPTION.search, built_with)):
             context.journal.write(Instrumented())
@@ -90,7 +91,7 @@ class _Run:
 
     def _test(self, options: list[str], patterns: list[str], on_output: Callable[[str], None]) -> Completed:
         context = self._context
-        with wrapper.command(context, self._env, options, patterns, self._replaces) as (argv, env):
+        with command_line.command(context, self._env, options, patterns, self._replaces) as (argv, env):
             return run_command(
                 argv,
                 env=env,
@@ -103,9 +104,9 @@ class _Run:
     def _select(self) -> list[str] | None:
         """The patterns to run, or None if nothing is to run. A wrapper or a file may bring all targets."""
         context, patterns = self._context, self._patterns
-        ignored = targets.ignored(self._stage, self._env, self._shell, context.scratch)
+        ignored = command_line.ignored(self._stage, self._env, self._shell, context.scratch)
         left_out = [f"-{pattern}" for pattern in ignored]
-        again = sorted({targets.label_of(test_id) for test_id, _ in context.left.only or ()})
+        again = sorted({label_of(test_id) for test_id, _ in context.left.only or ()})
         if context.left.only is None:
             brought = all(pattern.startswith("-") for pattern in patterns)
             if not (context.rules.may_skip or context.plan.only or (ignored and brought)):
@@ -120,12 +121,12 @@ class _Run:
             patterns = [spelt.get(plain_label(label), label) for label in again]
         else:
             only = context.plan.only
-            patterns = targets.narrow(listing, only) if only else listing.patterns
+            patterns = command_line.narrow(listing, only) if only else listing.patterns
         if not patterns or context.stop.reason:
             return None
         chosen = patterns if context.left.only is not None or context.plan.only else listing.targets
         for label, target in listing.targets.items():
-            skippable = target.is_test and label in chosen and not targets.covered(ignored, label)
+            skippable = target.is_test and label in chosen and not covered(ignored, label)
             if skippable and skips(context, ListedTest(self._id_of(label))):
                 left_out.append(f"-{label}")
         return [*patterns, *left_out]
@@ -170,7 +171,7 @@ class _Run:
         names = {"ROCM_CI_MODE", *context.project.configured, *stage.env}
         if not stage.bazel.remote:
             names |= context.project.exported - {"PATH"}
-            options += leases.grant_options(self._env)
+            options += leases.visibility_options(self._env)
             names |= self._env.keys() & {KEEP_ABORTING}
             if leases.brings_run_under(stage, self._env, context.directory):
                 options += leases.bounding_options(context, self._env)
@@ -200,11 +201,11 @@ class _Run:
             if label in self._recorded or not (everything or settled):
                 continue
             self._recorded.add(label)
-            no_news = target.fault is None and target.verdict in ("PASSED", None) and target.cached
+            no_news = target.build_error is None and target.verdict in ("PASSED", None) and target.cached
             if not (self._green.get(label) and no_news):
                 self._green[label] = record_target(self._context, replace(target, label=self._id_of(label)))
 
-    def _notice_local_tests(self) -> None:
+    def _note_local_tests(self) -> None:
         local = [
             label for label, target in self._events.targets.items() if any(t.local for t in target.tries)
         ]
@@ -262,3 +263,44 @@ def _is_build_option(option: str) -> bool:
     return not re.match(
         r"--(build_event|target_pattern_file|test_env|sandbox_add|run_under=.*\.rocm-ci-slots)", option
     )
+
+
+def _build(stage: Stage, own: Layers, layers: Layers) -> Stage:
+    bazel = BazelOptions(
+        command=own.get("wrapper") or BazelOptions.command,
+        **own.fields(("startup", "ignore-file", "ignore-command", "remote", "wrapper-adds-verb")),
+    )
+    verb = () if bazel.wrapper_adds_verb else (*bazel.startup, "test")
+    arguments = join_arguments([own.get("bazel"), *layers.lists("args", "bazel-args")])
+    return replace(stage, args=arguments, bazel=bazel, program=(*bazel.command, *verb))
+
+
+FRAMEWORK = Framework(
+    name="bazel",
+    title="Bazel",
+    ids="LABEL, or LABEL::CLASS::CASE",
+    traits=Traits(has_targets=True, uses_environment=False),
+    guarantees={Guarantee.CONTAINS_CRASHES, Guarantee.RERUNS_THE_REST, Guarantee.TOLERATES_SAFELY},
+    key=Key(ARGUMENTS, "Makes this a Bazel stage, with these targets and options."),
+    own_keys={
+        "wrapper": Key(ARGUMENTS, "A command to call in place of `bazel`, with Bazel's arguments."),
+        "wrapper-adds-verb": Key(BOOLEAN, "The wrapper says `test` itself, and gets only what follows it."),
+        "startup": Key(ARGUMENTS, "Bazel's start-up options, which go before `test`."),
+        "ignore-file": Key(LINE, "A file that lists targets to leave out."),
+        "ignore-command": Key(SCRIPT, "A command that prints targets to leave out."),
+        "remote": Key(BOOLEAN, "Tests run by remote execution, so the stage leases no local GPU."),
+    },
+    job_keys={"bazel-args": Key(ARGUMENTS, "Arguments added to every Bazel stage.")},
+    heeds=USUAL_KEYS - {"shards", "stop-hopeless"},
+    needs={
+        "workers": Need(lambda stage: not stage.bazel.remote, "a stage that is not `remote`"),
+        "workers-per-card": Need(
+            lambda stage: stage.workers_per_card != "auto", "another kind of stage; Bazel has no `auto`"
+        ),
+        "wrapper-adds-verb": Need(
+            lambda stage: stage.bazel.command != ("bazel",), "a stage with a `wrapper`"
+        ),
+    },
+    build=_build,
+    run=lambda context: _Run(context).run(),
+)

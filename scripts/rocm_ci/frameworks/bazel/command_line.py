@@ -1,15 +1,19 @@
-"""Works out which targets a Bazel stage asks for."""
+"""Makes a Bazel stage's command line: the targets that it asks for, and the call of Bazel or a wrapper."""
 
+import os
 import shlex
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from rocm_ci.environments.shell import Shell
+from rocm_ci.environments.shell import Shell, which, write_program
 from rocm_ci.errors import UnsoundError
 from rocm_ci.frameworks.bazel.events import Events
 from rocm_ci.journal.names import plain_label
 from rocm_ci.plan import Stage
 from rocm_ci.processes.commands import bash
+from rocm_ci.runner.context import StageContext
 from rocm_ci.text import decode, decode_saved
 
 # Options whose value, given as a word of its own, may look like a target.
@@ -112,3 +116,61 @@ def _covers(pattern: str, label: str) -> bool:
         return f"{own_package}/".startswith(package.removesuffix("..."))
     default = package.rpartition("/")[2]
     return package == own_package and (name or default) in ("all", "*", "all-targets", own_name or default)
+
+
+_NO_FILE = "--target_pattern_file="  # Bazel refuses a file beside patterns, and the last option wins.
+
+# A wrapper leaves no place for start-up options if it says the verb, and may put options of its own after
+# our `--`. So it finds this script on its PATH, which puts the words in order and calls the real Bazel.
+_RELAY = """#!/usr/bin/env bash
+relay={folder}
+PATH=${{PATH//"$relay:"/}}
+: > "$relay/called"
+[[ " $* " == *" --build_event_json_file="{scratch}/* ]] || exec {name} {startup} "$@"
+options=() targets=() past=
+for word; do
+  case $past$word in
+    -- | past--) past=past ;;
+    {ours}) ;;
+    past//* | past-//* | past@* | past-@*) targets+=("$word") ;;
+    past-[!-]*[:/]*) targets+=("$word") ;;
+    *) options+=("$word") ;;
+  esac
+done
+exec {name} {startup} "${{options[@]}}" {last} -- "${{targets[@]}}" {patterns}
+"""
+
+
+@contextmanager
+def command(
+    context: StageContext, env: dict[str, str], options: list[str], patterns: list[str], replaces: bool
+) -> Iterator[tuple[list[str], dict[str, str]]]:
+    """Gives the command and its environment. With `replaces`, no --target_pattern_file applies."""
+    bazel = context.stage.bazel
+    last = [_NO_FILE] if replaces else []
+    verb = [] if bazel.wrapper_adds_verb else [*bazel.startup, "test"]
+    argv = [*bazel.command, *verb, *options, *last, *(["--", *patterns] if patterns else [])]
+    if verb and (bazel.command == ("bazel",) or not replaces):
+        yield argv, env
+        return
+    startup = () if verb else bazel.startup
+    folder = Path(tempfile.mkdtemp(dir=context.scratch))
+    path = env.get("PATH", os.defpath)
+    for name in ("bazel", "bazelisk"):
+        if which(name, env, context.directory):
+            script = _RELAY.format(
+                name=name,
+                folder=shlex.quote(str(folder)),
+                scratch=shlex.quote(str(context.scratch)),
+                startup=shlex.join(startup),
+                ours="|".join(shlex.quote(f"past{pattern}") for pattern in patterns) or "--",
+                last=shlex.join(last),
+                patterns=shlex.join(patterns),
+            )
+            write_program(folder / name, script)
+    yield argv, env | {"PATH": f"{folder}:{path}"}
+    if startup and not (folder / "called").exists():
+        context.journal.note(
+            f"`startup` has no effect in stage {context.stage.name}, since its wrapper adds the verb and "
+            "calls no `bazel` or `bazelisk` from PATH. Put those options in the wrapper."
+        )

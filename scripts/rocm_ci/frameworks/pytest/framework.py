@@ -1,0 +1,72 @@
+"""Declares pytest to the config, the runner and the causes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rocm_ci.frameworks.pytest.executor import PytestExecutor, run
+from rocm_ci.plan import Stage, Traits
+from rocm_ci.runner.framework import USUAL_KEYS, FailureReader, Framework, Guarantee
+from rocm_ci.settings.shapes import ARGUMENTS, BOOLEAN, Key, Layers, count, or_nothing
+from rocm_ci.settings.values import join_arguments
+
+# `-m slow`, `-mslow` and `-m=slow`, also after flags that take no value, as in `-qm slow`.
+_EXPRESSION_FLAG = re.compile(r"-([lqsvx]*)([km])=?(.*)", re.DOTALL)
+
+
+def _build(stage: Stage, own: Layers, layers: Layers) -> Stage:
+    return replace(
+        stage,
+        args=join_pytest_arguments([own.get("pytest"), *layers.lists("args", "pytest-args")]),
+        gpus=layers.get("gpus", own.get("ranks", 1)),
+        **layers.fields(("ranks", "lazy", "multi-gpu-marked")),
+    )
+
+
+def join_pytest_arguments(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """Joins argument lists, and their `-m` and `-k` with `and`, since pytest obeys only the last of each."""
+    for letter in "mk":
+        split = [_take_expression(arguments, letter) for arguments in lists]
+        given = [expression for _, expression in split if expression is not None]
+        if len(given) > 1:
+            combined = " and ".join(f"({expression})" for expression in given if expression)
+            lists = [*(rest for rest, _ in split), (f"-{letter}", combined)]
+    return join_arguments(lists)
+
+
+def _take_expression(arguments: Sequence[str], letter: str) -> tuple[list[str], str | None]:
+    """The arguments without that flag, and its last expression."""
+    rest: list[str] = []
+    expression = None
+    remaining = iter(arguments)
+    for argument in remaining:
+        found = _EXPRESSION_FLAG.fullmatch(argument)
+        if argument == "--":
+            rest += [argument, *remaining]
+        elif not found or found[2] != letter:
+            rest.append(argument)
+        elif (value := found[3] or next(remaining, None)) is None:
+            rest.append(argument)  # pytest will say that its expression is missing.
+        else:
+            rest += [f"-{found[1]}"] if found[1] else []
+            expression = value.strip()
+    return rest, expression
+
+
+FRAMEWORK = Framework(
+    name="pytest",
+    title="pytest",
+    ids="FILE::CLASS::FUNCTION[CASE]",
+    traits=Traits(lists=True, needs_pytest=True),
+    guarantees=set(Guarantee),
+    key=Key(or_nothing(ARGUMENTS), "Makes this a pytest stage, with these arguments."),
+    own_keys={"ranks": Key(count(1, 64), "Each worker is this many processes in step, as under torchrun.")},
+    default_keys={"lazy": Key(BOOLEAN, "Workers but the first import only the files that they are handed.")},
+    job_keys={"pytest-args": Key(ARGUMENTS, "Arguments added to every pytest stage.")},
+    heeds={*USUAL_KEYS, "isolate", "import-timeout", "shorten-hangs"},
+    build=_build,
+    executor=PytestExecutor,
+    run=run,
+    # unittest's summary, and then pytest's.
+    reader=FailureReader(r"(?:FAIL|ERROR): (\w+ \([\w.]+\).*)|(?:FAILED|ERROR) (\S+\.py::\S+)"),
+)
