@@ -132,7 +132,7 @@ class _CommandWorker(Launcher):
             ):
                 reported.outcome, reported.message = "passed", ""  # The cases tell, and only some count.
             cases = [case for case in cases if covering(only)(case.id)]
-        raw.log = "\n".join(filter(None, [output, remarks or ending.report, *errors]))
+        raw.log = "\n".join(filter(None, [output, remarks or raw.report, *errors]))
         raw.cases = cases if context.stage.junit else None
         return raw
 

@@ -12,7 +12,7 @@ FRAMEWORK = Framework(
     title="CTest",
     ids="NAME",
     traits=Traits(lists=True),
-    guarantees=set(Guarantee) - {Guarantee.COMPARES_LISTINGS},
+    guarantees=set(Guarantee),
     key=Key(LINE, "Makes this a CTest stage, with this build folder."),
     heeds={*USUAL_KEYS, "import-timeout", "shorten-hangs"},
     build=lambda stage, own, _: replace(stage, paths=(own.get("ctest"),)),

@@ -29,7 +29,7 @@ FRAMEWORK = Framework(
     title="GoogleTest",
     ids="BINARY::SUITE.CASE",
     traits=Traits(lists=True),
-    guarantees=set(Guarantee) - {Guarantee.COMPARES_LISTINGS},
+    guarantees=set(Guarantee),
     key=Key(TEXTS, "Makes this a GoogleTest stage, with the binaries that these patterns match."),
     heeds={*USUAL_KEYS, "isolate", "import-timeout", "shorten-hangs"},
     build=lambda stage, own, _: replace(stage, paths=own.get("gtest")),
