@@ -1,10 +1,10 @@
 rules:
   excessive-permissions:
-    # A called workflow that declares more than its caller granted invalidates the run. So the jobs that
+    # A called workflow that declares more than your workflow granted invalidates the run. So the jobs that
     # post declare nothing, and run no project code. A test holds the other jobs to `contents: read`.
     ignore: [unit-tests.yml, publish.yml]
   unpinned-images:
-    # The image is the caller's, and so is the choice to pin it.
+    # The image is your workflow's, and so is the choice to pin it.
     ignore: [unit-tests.yml]
   unpinned-uses:
     config:

@@ -72,7 +72,7 @@ jobs:
       actions: read
       contents: read
     container:
-      image: ${{ inputs.image }} # zizmor: ignore[unpinned-images] The caller chooses it.
+      image: ${{ inputs.image }} # zizmor: ignore[unpinned-images] The calling workflow chooses it.
       options: ${{ inputs.container-options }}
     steps:
       - name: Set rocm-ci up

@@ -14,7 +14,7 @@ on:
         description: A runner's label, or a JSON list of labels. ubuntu-latest if empty.
         type: string
 
-# No permissions are declared: it inherits what the caller granted, and checks nothing out.
+# No permissions are declared: it inherits what your workflow granted, and checks nothing out.
 jobs:
   publish:
     runs-on: >-

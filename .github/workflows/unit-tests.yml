@@ -85,7 +85,7 @@ on:
         description: A JSON list of the names of the jobs' own artifacts.
         value: ${{ jobs.report.outputs.job-artifacts }}
 
-# No permissions are declared here, nor for plan and report: asking for more than the caller granted
+# No permissions are declared here, nor for plan and report: asking for more than your workflow granted
 # would invalidate the whole run. Those two jobs run no command of the project's.
 #
 # Each wave of jobs stands twice, with and without a registry login, because GitHub refuses empty

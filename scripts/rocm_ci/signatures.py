@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
+
+from msgspec import convert
 
 Effect = Literal["ok", "poisoned", "dies"]
 Blame = Literal["test", "device", "contention", "build", "setup"]
@@ -91,31 +93,19 @@ def load() -> Sequence[tuple[Signature, list[str]]]:
     """Each signature with its phrases, in the file's order."""
     parser = configparser.ConfigParser(interpolation=None, delimiters="=")
     parser.read_string(Path(__file__).with_name("signatures.ini").read_text(encoding="utf-8"))
-    return [
-        (
-            Signature(
-                name,
-                section["kind"],
-                cast(Effect, section["effect"]),
-                cast(Blame, section["blame"]),
-                section["retry"] == "yes",
-                section["advice"],
-                section["weak"] == "yes",
-                section["apart"],
-                section["late"] == "yes",
-            ),
-            [spelling for text in section["text"].strip().splitlines() for spelling in _spellings(text)],
-        )
-        for name, section in parser.items()
-        if name != parser.default_section
-    ]
+    signatures = []
+    for name in parser.sections():
+        section = parser[name]
+        switches = {key: section.getboolean(key) for key in ("retry", "weak", "late")}
+        phrases = [spelling for text in section["text"].strip().splitlines() for spelling in _spellings(text)]
+        signatures.append((convert({**section, **switches, "name": name}, Signature), phrases))
+    return signatures
 
 
 def _spellings(phrase: str) -> list[str]:
     name = phrase.removeprefix("hipError")
-    return (
-        [phrase, f"cudaError{name}", f"HIP_ERROR_{name}"] if name != phrase and name.isalpha() else [phrase]
-    )
+    is_code = name != phrase and name.isalpha()
+    return [phrase, f"cudaError{name}", f"HIP_ERROR_{name}"] if is_code else [phrase]
 
 
 def _words(lower: str) -> list[bytes]:

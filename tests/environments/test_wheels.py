@@ -8,8 +8,6 @@ from rocm_ci.environments.wheels import choose
 from rocm_ci.errors import UnsoundError
 from support.builds import OUR_VERSION, configure, write_wheel
 
-pytestmark = pytest.mark.sampled
-
 OURS = f"py{OUR_VERSION.replace('.', '')}-none-any"
 FOREIGN = "cp27-cp27mu-win32"
 BUILD = {"run": "mkdir -p dist; cp made/*.whl dist; echo built >> builds", "wheels": "dist/*.whl"}
@@ -85,8 +83,8 @@ TAGS = st.sampled_from(["cp312-cp312-linux", "cp311-abi3-linux", "py3-none-any",
 
 @given(st.sets(st.tuples(st.sampled_from("abc"), TAGS)), st.lists(TAGS))
 def test_each_package_gets_its_best_wheel_or_is_a_misfit(wheels, supported):
-    choice = choose([Path(f"{name}-1-{tag}.whl") for name, tag in wheels], supported)
+    fitting, misfits = choose([Path(f"{name}-1-{tag}.whl") for name, tag in wheels], supported)
     for name in {name for name, _ in wheels}:
         best = [f"{name}-1-{tag}.whl" for tag in supported if (name, tag) in wheels][:1]
-        assert [wheel.name for wheel in choice.fitting if wheel.name[0] == name] == best
-        assert any(wheel.name[0] == name for wheel in choice.misfits) == (not best)
+        assert [wheel.name for wheel in fitting if wheel.name[0] == name] == best
+        assert any(wheel.name[0] == name for wheel in misfits) == (not best)

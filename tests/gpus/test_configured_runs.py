@@ -1,13 +1,11 @@
-"""From a config and a host's grant to what real pytest workers see."""
+"""From a config and a host's setting to what real pytest workers see."""
 
 import sys
 
 import pytest
 
-from rocm_ci.gpus.topology import RENDER_GRANT, VARIABLE_GRANT
+from rocm_ci.gpus.topology import RENDER_NODES_FILE, VARIABLES_FILE
 from support.hosts import write_host
-
-pytestmark = pytest.mark.sampled
 
 SUITE = """
     import os, pytest
@@ -33,15 +31,19 @@ CONFIG = """
 
 
 @pytest.mark.parametrize(
-    ("file", "grant"),
+    ("file", "setting"),
     [
-        (VARIABLE_GRANT, "ROCR_VISIBLE_DEVICES=1,3\n"),
-        (RENDER_GRANT, "--device /dev/dri/renderD136 --device /dev/dri/renderD152\n"),
+        (VARIABLES_FILE, "ROCR_VISIBLE_DEVICES=1,3\n"),
+        pytest.param(
+            RENDER_NODES_FILE,
+            "--device /dev/dri/renderD136 --device /dev/dri/renderD152\n",
+            marks=pytest.mark.full,
+        ),
     ],
 )
-def test_every_stage_stays_inside_a_shared_hosts_grant(project, file, grant):
+def test_every_stage_stays_inside_the_jobs_gpus(project, file, setting):
     write_host("4xmi300x", project.path / "host")
-    project.write({"test_it.py": SUITE, ".github/rocm-ci.yml": CONFIG, f"host/{file}": grant})
+    project.write({"test_it.py": SUITE, ".github/rocm-ci.yml": CONFIG, f"host/{file}": setting})
     run = project.cli("run", "--python", sys.executable, env={"ROCM_CI_SYSROOT": "host"})
     assert (run.code, run.totals) == (0, {"passed": 24}), run
     seen = {path.stem: set(path.read_text().splitlines()) for path in project.path.glob("*.seen")}
@@ -49,7 +51,7 @@ def test_every_stage_stays_inside_a_shared_hosts_grant(project, file, grant):
     assert seen == {"all": {"1,3|0,1|None|on"}, "cpu": {"||None|on"}}
 
 
-@pytest.mark.parametrize("requirement", ["min-gpus: 8", "arch: gfx950"])
+@pytest.mark.parametrize("requirement", ["min-gpus: 8", pytest.param("arch: gfx950", marks=pytest.mark.full)])
 def test_a_short_runner_exits_3_before_the_build(project, requirement):
     project.write({"test_it.py": SUITE, ".github/rocm-ci.yml": f"{requirement}\nbuild: touch built"})
     run = project.cli(

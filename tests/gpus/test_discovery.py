@@ -14,7 +14,7 @@ from rocm_ci.cli import main, plan
 from rocm_ci.errors import UsageError
 from rocm_ci.gpus.describe import card_evidence, describe
 from rocm_ci.gpus.sysroot import HOSTS, NODES
-from rocm_ci.gpus.topology import RENDER_GRANT, VARIABLE_GRANT, discover
+from rocm_ci.gpus.topology import RENDER_NODES_FILE, VARIABLES_FILE, discover
 from support.hosts import write_host
 
 ROCR, HIP, CUDA = (f"{prefix}_VISIBLE_DEVICES" for prefix in ("ROCR", "HIP", "CUDA"))
@@ -188,7 +188,10 @@ def test_what_is_missing_is_explained(root, gone, cure):
 
 
 def test_a_shared_hosts_render_devices_are_the_grant(root):
-    write(root / RENDER_GRANT, "--group-add 110 --device /dev/dri/renderD136 --device /dev/dri/renderD152\n")
+    write(
+        root / RENDER_NODES_FILE,
+        "--group-add 110 --device /dev/dri/renderD136 --device /dev/dri/renderD152\n",
+    )
     assert indices(find(root)) == [1, 3]
     for minor in (128, 144):  # The container was given only the granted nodes.
         (root / f"dev/dri/renderD{minor}").unlink()
@@ -196,7 +199,7 @@ def test_a_shared_hosts_render_devices_are_the_grant(root):
 
 
 def test_a_shared_hosts_variables_count_unless_some_were_inherited(root):
-    write(root / VARIABLE_GRANT, f"# The pod's GPUs\n{ROCR}=2,3\r\nOTHER=1\n")
+    write(root / VARIABLES_FILE, f"# The pod's GPUs\n{ROCR}=2,3\r\nOTHER=1\n")
     assert indices(find(root)) == [2, 3]
     assert indices(find(root, **{ROCR: "3"})) == [3]
 

@@ -58,7 +58,7 @@ def test_the_slot_table(name, stage, expected):
     assert devices(host(name), **stage) == expected
 
 
-def test_workers_wrap_around_inside_the_grant():
+def test_workers_wrap_around_inside_the_jobs_gpus():
     granted = host("8xmi300x", **{ROCR: "0,3,4,5"})
     found = leases(granted, workers=6)
     assert [lease.devices for lease in found] == [(0,), (3,), (4,), (5,), (0,), (3,)]
@@ -142,9 +142,7 @@ def grants(draw):
     st.sampled_from([None, 0.25, 0.5, 1, 2, 5, "partitions"]),
     st.sets(st.sampled_from("01234567"), max_size=2),
 )
-def test_no_lease_is_outside_the_grant_over_its_density_or_on_a_drained_card(
-    host, size, workers, density, drained
-):
+def test_no_lease_is_outside_the_jobs_gpus_or_on_a_full_or_sick_card(host, size, workers, density, drained):
     healthy = {gpu.index: gpu.card for gpu in host.gpus if gpu.card not in drained}
     needed = len(host.gpus) if size == "all" else size
     options = {"gpus": size, "workers": workers, "workers_per_card": density, "drained": drained}

@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from rocm_ci.cli.flags import (
     DEFAULT_OUT,
@@ -41,11 +42,8 @@ def run_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     plan, directory = configured_plan(args)
-    job = jobs.JobRequest(
-        _with_flags(plan, args), directory, args.out, args.history, args.deadline, wheels=args.wheels
-    )
-    job = replace(job, flags=(*inputs_from(args).flags(), *([f"--wheels={args.wheels}"] * bool(args.wheels))))
-    return _run(job)
+    flags = (*inputs_from(args).flags(), *([f"--wheels={args.wheels}"] * bool(args.wheels)))
+    return _run(args, plan, directory, wheels=args.wheels, flags=flags)
 
 
 def build_flags(parser: argparse.ArgumentParser) -> None:
@@ -113,8 +111,7 @@ def test(args: argparse.Namespace) -> int:
         known_issues=args.rules,
         flaky_is_red=args.flaky_is_red,
     )
-    job = jobs.JobRequest(_with_flags(plan, args), Path(), args.out, args.history, args.deadline)
-    return _run(job)
+    return _run(args, plan, Path())
 
 
 def rerun_flags(parser: argparse.ArgumentParser) -> None:
@@ -146,14 +143,12 @@ def configured_plan(args: argparse.Namespace, building: bool = False) -> tuple[J
     return replace(plan, shard=shard, interpreter=python, image=image_of(plan, os.environ)), directory
 
 
-def _run(job: jobs.JobRequest) -> int:
+def _run(args: argparse.Namespace, plan: JobPlan, directory: Path, **more: Any) -> int:
+    # The plan takes the verdict's flags, so that a rerun and a later report go by them too.
+    plan = replace(plan, verdict=plan.verdict | verdict_settings(args))
+    job = jobs.JobRequest(plan, directory, args.out, args.history, args.deadline, **more)
     job = replace(job, base_branch=base_branch(), url=repository_url())
     return _finish(jobs.run(job, choose_display(scrubber())))
-
-
-def _with_flags(plan: JobPlan, args: argparse.Namespace) -> JobPlan:
-    """The plan with the verdict's flags, so that a rerun and a later report go by them too."""
-    return replace(plan, verdict=plan.verdict | verdict_settings(args))
 
 
 def _finish(report: Report) -> int:

@@ -74,9 +74,9 @@ def _as_text(matrix: Matrix) -> str:
         lines += ["", f"build {job.key}", _where(job), f"  {one_line(job.plan.build)}"]
     for job in matrix.jobs:
         lines += ["", job.plan.job_id().title, _where(job), *map(_stage_line, job.plan.stages)]
-    return "\n".join(
-        [*lines, *[""] * bool(matrix.notices), *(f"Note: {notice}" for notice in matrix.notices)]
-    )
+    if matrix.notices:
+        lines += ["", *(f"Note: {note}" for note in matrix.notices)]
+    return "\n".join(lines)
 
 
 def _where(job: MatrixJob) -> str:
@@ -132,7 +132,7 @@ def devices(args: argparse.Namespace) -> int:
     return ExitCode.GREEN
 
 
-CALLER = Path(".github/workflows/rocm-ci.yml")
+WORKFLOW = Path(".github/workflows/rocm-ci.yml")
 
 
 def init_flags(parser: argparse.ArgumentParser) -> None:
@@ -143,8 +143,8 @@ def init_flags(parser: argparse.ArgumentParser) -> None:
 def init(args: argparse.Namespace) -> int:
     owner = re.search(r"[:/]([\w.-]+)/[\w.-]+/?$", ask_git(Path(), "remote", "get-url", "origin"), re.ASCII)
     repository = args.repository or f"{owner[1] if owner else 'org'}/rocm-ci"
-    caller = _CALLER.substitute(repository=repository, branch=json.dumps(_default_branch()))
-    files = {CALLER: caller, DEFAULT_CONFIG: starting_config(Path())}
+    workflow = _WORKFLOW.substitute(repository=repository, branch=json.dumps(_default_branch()))
+    files = {WORKFLOW: workflow, DEFAULT_CONFIG: starting_config(Path())}
     existing = {path: found for path in files if (found := yamlfile.find(path))}
     if len(existing) == len(files):
         names = " and ".join(map(str, existing.values()))
@@ -155,7 +155,7 @@ def init(args: argparse.Namespace) -> int:
             with path.open("x", encoding="utf-8") as file:
                 file.write(text)
         print(f"Kept {existing[path]}" if path in existing else f"Wrote {path}")
-    if CALLER not in existing:
+    if WORKFLOW not in existing:
         print(
             f"The caller uses {repository}. GitHub lends your runners only to your own organisation's copy."
         )
@@ -172,17 +172,12 @@ def _parse_repository(text: str) -> str:
 
 def _default_branch() -> str:
     """The default branch: the remote's, else the usual one that exists here, else the current one."""
-    return (
-        ask_git(Path(), "symbolic-ref", "--short", "refs/remotes/origin/HEAD").removeprefix("origin/")
-        or ask_git(Path(), "branch", "--list", "--format=%(refname:short)", "main", "master").partition("\n")[
-            0
-        ]
-        or ask_git(Path(), "symbolic-ref", "--short", "HEAD")
-        or "main"
-    )
+    remote = ask_git(Path(), "symbolic-ref", "--short", "refs/remotes/origin/HEAD").removeprefix("origin/")
+    usual = ask_git(Path(), "branch", "--list", "--format=%(refname:short)", "main", "master")
+    return remote or usual.partition("\n")[0] or ask_git(Path(), "symbolic-ref", "--short", "HEAD") or "main"
 
 
-_CALLER = Template("""\
+_WORKFLOW = Template("""\
 name: ROCm tests
 on:
   push:

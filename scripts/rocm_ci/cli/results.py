@@ -23,7 +23,7 @@ from rocm_ci.processes.parallel import usable_processes
 from rocm_ci.report import console, data
 from rocm_ci.report.live import PlainDisplay
 from rocm_ci.report.model import Report
-from rocm_ci.settings.values import parse_duration
+from rocm_ci.settings.values import parse_count, parse_duration
 from rocm_ci.verdict.judge import judge
 
 
@@ -54,7 +54,7 @@ def triage_flags(parser: argparse.ArgumentParser) -> None:
     add_option(parser, "--rules F", "known issues, in place of those that the run had", Path)
     parser.add_argument("--json", action="store_true", help="print JSON")
     about = "processes that read logs (default: %(default)s)"
-    add_option(parser, "-j --jobs N", about, _positive, default=usable_processes())
+    add_option(parser, "-j --jobs N", about, partial(parse_count, least=1), default=usable_processes())
 
 
 def triage(args: argparse.Namespace) -> int:
@@ -68,12 +68,6 @@ def triage(args: argparse.Namespace) -> int:
     else:
         choose_display().say(console.triage_summary(report, passing, failing))
     return ExitCode.of(report.status)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise ValueError(f"{text!r} is not a number of processes. Give 1 or more.")
-    return int(text)
 
 
 def _read(path: Path, rules_file: Path | None, processes: int) -> Results:

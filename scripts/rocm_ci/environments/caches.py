@@ -33,9 +33,9 @@ class Caches:
 
     def locate_uv(self, env: Mapping[str, str], shell: Shell) -> None:
         """Asks uv where its cache is. It has many settings files, and answers in milliseconds."""
-        with suppress(UnsoundError):
-            said = (shell.output([find_uv(env), "cache", "dir", "--color=never"], env) or "").splitlines()
-            self.uv_place = str(shell.directory / said[-1]) if said else None
+        with suppress(UnsoundError, FileNotFoundError):
+            lines = (shell.output([find_uv(env), "cache", "dir", "--color=never"], env) or "").splitlines()
+            self.uv_place = str(shell.directory / lines[-1]) if lines else None
 
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
         """The mode's cache variables. Each names a subfolder of its place, so is kept along with that."""
@@ -113,7 +113,7 @@ def recompile(directory: Path, env: Mapping[str, str], settings: Path) -> dict[s
     return {"DIST_EXTRA_CONFIG": str(settings)}
 
 
-def cmake_notices(directory: Path, mode: str, sanitized: bool) -> Iterator[str]:
+def cmake_notes(directory: Path, mode: str, sanitized: bool) -> Iterator[str]:
     """Warns of folders configured for another sanitizer setting: CMake reads $CFLAGS only the first time."""
     for cache in _left(directory, "CMakeCache.txt"):
         with suppress(OSError):

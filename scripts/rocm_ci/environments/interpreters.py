@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from rocm_ci.environments.shell import Shell, write_program
 from rocm_ci.errors import UnsoundError
 from rocm_ci.journal.logs import logs_of
@@ -68,9 +70,7 @@ def describe(python: str, env: Mapping[str, str], shell: Shell) -> Interpreter |
     return Interpreter(**answer) if answer else None
 
 
-def find_or_install(
-    version: str | None, env: Mapping[str, str], shell: Shell, downloads: Path
-) -> Interpreter:
+def find_or_install(version: str | None, env: Mapping[str, str], shell: Shell, home: Path) -> Interpreter:
     """Finds or downloads the Python of this version. With no version, it is the image's own."""
     others: dict[str, None] = {}
     for candidate in dict.fromkeys(map(str, _candidates(version, env))):
@@ -83,7 +83,7 @@ def find_or_install(
     if version is None:
         raise UnsoundError("There is no python3 on PATH. Give the mode a `python` version, or use --python.")
     try:
-        return _download(version, env, shell, downloads)
+        return _download(version, env, shell, home / "downloads")
     except UnsoundError as error:
         if shell.stop.reason:
             raise
@@ -153,14 +153,7 @@ def _download(version: str, env: Mapping[str, str], shell: Shell, downloads: Pat
 
 
 def find_uv(env: Mapping[str, str]) -> str:
-    if in_image := shutil.which("uv", path=env.get("PATH")):
-        return in_image
-    try:
-        from uv import find_uv_bin
-
-        return find_uv_bin()
-    except (ImportError, FileNotFoundError) as error:
-        raise UnsoundError("uv is not installed.") from error
+    return shutil.which("uv", path=env.get("PATH")) or find_uv_bin()
 
 
 _ENTRY_POINT = re.compile(r"\s*([\w.]+)\s*:\s*([\w.]+)")
@@ -220,14 +213,9 @@ def create_aliases(interpreter: Interpreter, folder: Path) -> None:
 
 
 def _copy_our_pip(packages: Path) -> None:
-    from importlib.metadata import PackageNotFoundError, distribution
+    from importlib.metadata import distribution  # Slow to import, and seldom needed.
 
-    try:
-        pip = distribution("pip")
-    except PackageNotFoundError as error:
-        raise UnsoundError(
-            "The mode's Python has neither pip nor ensurepip. Add one to the image."
-        ) from error
+    pip = distribution("pip")
     for name in ("pip", f"pip-{pip.version}.dist-info"):
         shutil.copytree(str(pip.locate_file(name)), packages / name)
 
@@ -299,7 +287,7 @@ def named_in_results(folder: Path, token: str) -> set[str]:
 
 
 def for_other_versions(names: set[str], python: str, env: Mapping[str, str], shell: Shell) -> list[str]:
-    """A fault and its cure for each other Python that has some of the packages which `python` lacks."""
+    """A sentence with the cure for each other Python that has some of the packages which `python` lacks."""
     ours, present = _ask(python, names, env, shell)
     lacking, sentences = names - set(present), []
     for other in every_python(env) if lacking and ours else ():

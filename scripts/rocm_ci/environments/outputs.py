@@ -49,7 +49,7 @@ _OVER_LIMITS = f"the limits are {MAX_FILES:,} files, {FILE_LIMIT >> 20} MiB each
 
 
 def keep_artifacts(patterns: Sequence[str], journal: Journal) -> None:
-    """Copies the `artifacts` into the results. What is not kept gets a notice, and changes no verdict."""
+    """Copies the `artifacts` into the results. What is not kept gets a note, and changes no verdict."""
     workspace, results = Path(journal.execution.repository).resolve(), journal.folder.resolve()
     found: dict[Path, None] = {}
     for pattern in patterns:

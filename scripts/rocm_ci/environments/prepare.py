@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,13 +18,18 @@ from rocm_ci.journal.records import Versions
 from rocm_ci.journal.writer import Journal
 from rocm_ci.plan import JobPlan
 from rocm_ci.processes.commands import bash
-from rocm_ci.processes.process import Leftovers
+from rocm_ci.processes.process import removing
 from rocm_ci.settings.values import expand, path_with
 from rocm_ci.text import Scrubber
+
+SLOT_PREFIX = "ROCM_CI_SECRET_"  # Of the variables that carry secrets, mapped by the config or not.
+_SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
 
 
 @dataclass
 class Environment:
+    """What a prepared job hands to its stages."""
+
     python: str  # Empty in a job that has only Bazel stages.
     env: dict[str, str]  # The whole environment, without the secret slots and before `configured`.
     configured: dict[str, str]  # The config's `env`, not yet expanded, less what `setup` overwrote.
@@ -39,16 +44,12 @@ class Environment:
 
     def test_env(self, reports: Path, env: Mapping[str, str]) -> dict[str, str]:
         """What test processes get, on top of `env`. Sanitizer reports go under `reports`."""
-        return self.cache_env(env) | (
-            self.sanitizer.test_env(reports, self.python, env) if self.sanitizer else {}
-        )
+        sanitizer = self.sanitizer.test_env(reports, self.python, env) if self.sanitizer else {}
+        return self.cache_env(env) | sanitizer
 
     def cache_env(self, env: Mapping[str, str]) -> dict[str, str]:
         """Goes on top of `env`, last of all, since `setup` and the config may move a cache."""
         return self.caches.variables(env) if self.caches else {}
-
-
-_SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
 
 
 @contextmanager
@@ -56,7 +57,8 @@ def prepare(
     plan: JobPlan, journal: Journal, shell: Shell, scratch: Path, wheels: Path | None
 ) -> Iterator[Environment]:
     """Gives the environment for a job's tests. `wheels` is a folder that `rocm-ci build` filled."""
-    with _preparation(plan, journal, shell, scratch) as job:
+    with ExitStack() as leftovers:
+        job = _Preparation(plan, journal, shell, scratch, leftovers)
         if not plan.standalone:
             with job.explaining():
                 job.set_up()
@@ -70,41 +72,35 @@ def prepare(
 @contextmanager
 def build_wheels(plan: JobPlan, journal: Journal, shell: Shell, scratch: Path) -> Iterator[list[Path]]:
     """Gives the wheels of a build. They may lie in a temporary folder, which goes when the context ends."""
-    with _preparation(plan, journal, shell, scratch) as job:
+    with ExitStack() as leftovers:
+        job = _Preparation(plan, journal, shell, scratch, leftovers)
         with job.explaining():
             job.set_up()
             built = job.build()
         yield built
 
 
-@contextmanager
-def _preparation(plan: JobPlan, journal: Journal, shell: Shell, scratch: Path) -> Iterator["_Preparation"]:
-    job = _Preparation(plan, journal, shell, scratch.absolute() / "environment")
-    try:
-        _deliver_secrets(plan, job.environment.env, job.leftovers, journal)
-        yield job
-    finally:
-        job.leftovers.remove()
-
-
 class _Preparation:
-    def __init__(self, plan: JobPlan, journal: Journal, shell: Shell, home: Path) -> None:
+    def __init__(
+        self, plan: JobPlan, journal: Journal, shell: Shell, scratch: Path, leftovers: ExitStack
+    ) -> None:
         self._plan = plan
         self._journal = journal
         self._shell = shell
         self._section = shell.display.section
-        self._home = home
+        self._home = scratch.absolute() / "environment"
         self._commands: Path | None = None  # The folder whose `python` and `pip` are the mode's.
         self._recompile: dict[str, str] = {}
-        self.leftovers = Leftovers()
+        self._leftovers = leftovers
         self.environment = Environment(
             plan.interpreter or "", dict(os.environ), dict(plan.env), sanitized=bool(plan.sanitizer)
         )
+        _deliver_secrets(plan, self.environment.env, leftovers, journal)
 
     def set_up(self) -> None:
         plan, shell, env = self._plan, self._shell, self.environment.env
         (self._home / "temp").mkdir(parents=True)
-        self.leftovers.add(self._home)
+        self._leftovers.enter_context(removing(self._home))
         env["ROCM_CI_MODE"] = plan.mode
         env["ROCM_CI_SANITIZER"] = plan.sanitizer or ""
         env["ROCM_CI_ARCH"] = self._journal.execution.arch or ""
@@ -119,7 +115,7 @@ class _Preparation:
             self._locate_caches()
         if plan.build or plan.install:
             self._recompile = caches.recompile(shell.directory, self._env(), self._home / "setuptools.cfg")
-            for message in caches.cmake_notices(shell.directory, plan.mode, bool(plan.sanitizer)):
+            for message in caches.cmake_notes(shell.directory, plan.mode, bool(plan.sanitizer)):
                 self._journal.note(message)
         if plan.sanitizer and plan.uses_environment:
             self.environment.sanitizer = find_sanitizer(plan, self._env(), shell, self._home / "asan")
@@ -141,21 +137,24 @@ class _Preparation:
         handed = sorted(folder.rglob("*.whl"))
         if not handed:
             raise UnsoundError(f"There are no wheels in {folder}. See why the job that builds them failed.")
-        choice = self._choose(handed)
-        if choice.misfits and self._plan.build:
-            self._journal.note(f"{self._misfit(choice)}, so this job built its own.")
-            return []
-        return self.fitting(handed)
+        return self.fitting(handed, may_build=bool(self._plan.build))
 
-    def fitting(self, built: list[Path]) -> list[Path]:
+    def fitting(self, built: list[Path], may_build: bool = False) -> list[Path]:
+        """Those of the wheels that fit. With `may_build`, it is all or none."""
         if not built:
             return []
-        choice = self._choose(built)
-        if not choice.fitting:
-            raise UnsoundError(f"{self._misfit(choice)}. Build with $ROCM_CI_PYTHON, the mode's Python.")
-        if choice.misfits:
-            self._journal.note(f"{self._misfit(choice)}, and was left out.")
-        return choice.fitting
+        tags = wheels.supported_tags(self.environment.python, self._env(), self._shell)
+        fitting, misfits = wheels.choose(built, tags)
+        if misfits:
+            version = self.environment.env["ROCM_CI_PYTHON_VERSION"]
+            why = f"{misfits[0].name} does not fit Python {version} on this runner"
+            if may_build:
+                self._journal.note(f"{why}, so this job built its own.")
+                return []
+            if not fitting:
+                raise UnsoundError(f"{why}. Build with $ROCM_CI_PYTHON, the mode's Python.")
+            self._journal.note(f"{why}, and was left out.")
+        return fitting
 
     def install(self, chosen: list[Path]) -> None:
         if not chosen and not self._plan.install:
@@ -200,9 +199,8 @@ class _Preparation:
             cures += interpreters.hidden_by_isolation(error.log, python, self._env(), self._shell)
             if not cures:
                 raise
-            raise UnsoundError(
-                " ".join([f"{str(error).rstrip('.')}.", *cures]), error.log, error.code
-            ) from error
+            message = " ".join([f"{str(error).rstrip('.')}.", *cures])
+            raise UnsoundError(message, error.log, error.code) from error
 
     def explain_failed_imports(self) -> None:
         if self.environment.python and not self._shell.stop.reason:
@@ -243,7 +241,7 @@ class _Preparation:
             env["PATH"] = path_with(base.scripts, env)
             self.environment.python = base.path
         else:
-            base = interpreters.find_or_install(plan.python, self._env(), shell, self._home / "downloads")
+            base = interpreters.find_or_install(plan.python, self._env(), shell, self._home)
             python = make_venv(base, self._home / "venv", self._env(), shell)
             self._commands = python.parent
             self.environment.python = str(python)
@@ -283,31 +281,15 @@ class _Preparation:
                     self.environment.exported.add(name)
         self._activate()  # Else `pip` could now mean another Python than the one that runs the tests.
 
-    def _choose(self, candidates: list[Path]) -> wheels.Choice:
-        tags = wheels.supported_tags(self.environment.python, self._env(), self._shell)
-        return wheels.choose(candidates, tags)
-
-    def _misfit(self, choice: wheels.Choice) -> str:
-        version = self.environment.env["ROCM_CI_PYTHON_VERSION"]
-        return f"{choice.misfits[0].name} does not fit Python {version} on this runner"
-
-
-SLOT_PREFIX = "ROCM_CI_SECRET_"
-
-
-def _slots(environ: Mapping[str, str]) -> list[str]:
-    """The variables that carry secrets, whether or not the config maps them."""
-    return [name for name in environ if name.startswith(SLOT_PREFIX)]
-
 
 def scrubber() -> Scrubber:
     """Hides the secrets that this process was given."""
-    return Scrubber(os.environ[slot] for slot in _slots(os.environ))
+    return Scrubber(value for name, value in os.environ.items() if name.startswith(SLOT_PREFIX))
 
 
-def _deliver_secrets(plan: JobPlan, env: dict[str, str], leftovers: Leftovers, journal: Journal) -> None:
+def _deliver_secrets(plan: JobPlan, env: dict[str, str], leftovers: ExitStack, journal: Journal) -> None:
     """Moves secrets from their slots in `env` to their variables and files. An absent one sets neither."""
-    values = {slot: env.pop(slot) for slot in _slots(env)}
+    values = {slot: env.pop(slot) for slot in list(env) if slot.startswith(SLOT_PREFIX)}
     absent = []
     for secret in plan.secrets:
         value = values.get(secret.slot)
@@ -324,15 +306,15 @@ def _deliver_secrets(plan: JobPlan, env: dict[str, str], leftovers: Leftovers, j
         journal.note(f"No secret was given for {', '.join(absent)}. A fork's pull request gets none.")
 
 
-def _write_secret(path: Path, value: bytes, leftovers: Leftovers) -> None:
+def _write_secret(path: Path, value: bytes, leftovers: ExitStack) -> None:
     try:
         if path.is_file() and not path.is_symlink() and path.read_bytes() == value:
             path.unlink()  # Ours, from a job whose whole container was killed.
         for folder in reversed([parent for parent in path.parents if not parent.exists()]):
             folder.mkdir()
-            leftovers.add_if_empty(folder)
+            leftovers.callback(_remove_if_empty, folder)
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        leftovers.add(path)
+        leftovers.enter_context(removing(path))
         with os.fdopen(descriptor, "wb") as file:
             file.write(value)
     except OSError as error:
@@ -340,3 +322,8 @@ def _write_secret(path: Path, value: bytes, leftovers: Leftovers) -> None:
             f"cannot write a secret to {path}: {error.strerror}. "
             "Under `secrets`, name a file that does not exist yet, in a folder that can be written."
         ) from error
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

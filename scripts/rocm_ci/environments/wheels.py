@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from rocm_ci.environments.outputs import Outputs
@@ -18,12 +18,6 @@ except ImportError:
     from packaging.tags import sys_tags
 answer = [str(tag) for tag in sys_tags()]
 """
-
-
-@dataclass(frozen=True)
-class Choice:
-    fitting: list[Path]  # The best wheel of each package.
-    misfits: list[Path]  # The wheels of packages of which none fits.
 
 
 def built_wheels(outputs: Outputs) -> list[Path]:
@@ -63,24 +57,23 @@ def withdraw(folder: Path) -> None:
             path.unlink()
 
 
-def choose(wheels: Sequence[Path], supported: Sequence[str]) -> Choice:
+def choose(wheels: Sequence[Path], supported: Sequence[str]) -> tuple[list[Path], list[Path]]:
+    """The best wheel of each package, and the wheels of the packages of which none fits."""
     ranks = {tag: rank for rank, tag in reversed(list(enumerate(supported)))}
     packages: dict[str, list[Path]] = {}
     for wheel in sorted(wheels):
         packages.setdefault(wheel.name.partition("-")[0].lower(), []).append(wheel)
-    choice = Choice([], [])
+    fitting, misfits = [], []
     for candidates in packages.values():
         ranked = [(ranks[tag], wheel) for wheel in candidates for tag in _tags(wheel) if tag in ranks]
-        versions = sorted({wheel.name.split("-")[1] for _, wheel in ranked})
-        if len(versions) > 1:
-            raise UnsoundError(
-                f"{ranked[0][1]} is there in versions {' and '.join(versions)}. Keep one of them."
-            )
+        if len(versions := sorted({wheel.name.split("-")[1] for _, wheel in ranked})) > 1:
+            listed = " and ".join(versions)
+            raise UnsoundError(f"{ranked[0][1]} is there in versions {listed}. Keep one of them.")
         if ranked:
-            choice.fitting.append(min(ranked)[1])
+            fitting.append(min(ranked)[1])
         else:
-            choice.misfits.extend(candidates)
-    return choice
+            misfits += candidates
+    return fitting, misfits
 
 
 def supported_tags(python: str, env: Mapping[str, str], shell: Shell) -> list[str]:
@@ -99,7 +92,5 @@ def install(wheels: Sequence[Path], python: str, env: Mapping[str, str], shell: 
 
 def _tags(wheel: Path) -> list[str]:
     parts = wheel.stem.split("-")
-    if len(parts) < 5:
-        return []
-    pythons, abis, platforms = (part.split(".") for part in parts[-3:])
-    return [f"{python}-{abi}-{platform}" for python in pythons for abi in abis for platform in platforms]
+    tags = product(*(part.split(".") for part in parts[-3:]))
+    return ["-".join(tag) for tag in tags] if len(parts) >= 5 else []

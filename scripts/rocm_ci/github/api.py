@@ -65,9 +65,8 @@ class Api:
         self._next_write = 0.0
         self._session = _Session()
         self._session.auth = self._authorize  # As `auth`, so that no ~/.netrc takes its place.
-        self._session.headers.update(
-            {"Accept": "application/vnd.github+json", "User-Agent": f"rocm-ci/{__version__}"}
-        )
+        self._session.headers["Accept"] = "application/vnd.github+json"
+        self._session.headers["User-Agent"] = f"rocm-ci/{__version__}"
 
     @classmethod
     def of(cls, step: Step) -> "Api":
@@ -119,9 +118,9 @@ class Api:
             backoff = 2.0 ** (tries - 1) if repeatable else None
             try:
                 response = self._session.request(method, url, json=body, timeout=TIMEOUT, stream=stream)
-            except requests.RequestException as fault:
+            except requests.RequestException as cause:
                 # Its text may hold the signed address of a download, so only its kind is shown.
-                error, wait = ApiError(f"GitHub did not answer {what} ({type(fault).__name__})."), backoff
+                error, wait = ApiError(f"GitHub did not answer {what} ({type(cause).__name__})."), backoff
             else:
                 if response.ok:
                     return response
@@ -154,6 +153,8 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Runtim
 
 @dataclass(frozen=True)
 class Artifact:
+    """Another run's artifact. Neither its paths nor its sizes are trusted."""
+
     id: int
     name: str
     expired: bool
@@ -203,24 +204,19 @@ def _refusal(artifact: Artifact, reason: str) -> UsageError:
     return UsageError(f"The artifact {artifact.name} is refused: {reason}. Start a new run.")
 
 
-def _expired(artifact: Artifact) -> UsageError:
-    return UsageError(
+@contextmanager
+def _open(api: Api, artifact: Artifact) -> Iterator[zipfile.ZipFile]:
+    expired = UsageError(
         f"The artifact {artifact.name} has expired. Start a new run; to keep artifacts for longer, "
         "raise their retention in the repository's Actions settings."
     )
-
-
-@contextmanager
-def _open(api: Api, artifact: Artifact) -> Iterator[zipfile.ZipFile]:
     if artifact.expired:
-        raise _expired(artifact)
+        raise expired
     with tempfile.NamedTemporaryFile(suffix=".zip") as file:
         try:
             api.download(f"actions/artifacts/{artifact.id}/zip", Path(file.name), DOWNLOAD_LIMIT)
         except ApiError as error:
-            if error.status == 410:
-                raise _expired(artifact) from error
-            raise
+            raise (expired if error.status == 410 else error) from None
         try:
             with _BoundedReads(file.name) as source, zipfile.ZipFile(source) as archive:
                 # Unlike deflate, bzip2 and LZMA are expanded without a bound on memory.

@@ -17,6 +17,8 @@ from rocm_ci.github.step import Step, dig
 from rocm_ci.plan import JobId, artifact_prefix
 from rocm_ci.words import slug
 
+RECORD_FILE = "run.json"
+REPORT_MODE = "gate"  # Of the executions that hold the report job's own findings.
 HISTORY_FILE = "history.json"
 # The cache keys on this path, so it must be the same on every runner: relative to the workspace.
 HISTORY_CACHE = Path(".rocm-ci-history")
@@ -83,9 +85,6 @@ def wheels_in(folder: Path) -> Path | None:
     return folder / "wheels" if any(folder.glob("wheels/*.whl")) else None
 
 
-RECORD_FILE = "run.json"
-GATE_MODE = "gate"  # Of the executions that hold the gate's own findings.
-
 # "after" needs a stage of a "test" job. "carried" is not started, since its earlier results stand.
 Wave = Literal["test", "after", "carried"]
 Commit = Annotated[str, msgspec.Meta(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})\Z")]
@@ -104,7 +103,7 @@ class Subject:
     def of_event(cls, step: Step) -> "Subject":
         pull = step.event.get("pull_request")
         head = dig(pull, "head", "sha") or dig(step.event, "merge_group", "head_sha") or step.sha
-        return cls(step.sha, head, dig(pull, "number"), step.run.id)
+        return cls(step.sha, head, dig(pull, "number"), step.run_id)
 
 
 @dataclass(frozen=True)
@@ -117,6 +116,8 @@ class PlannedJob:
 
 @dataclass(frozen=True)
 class RunRecord:
+    """What the plan job decided. The report job gets it as an output, and later runs in the report."""
+
     name: str
     attempt: int  # Of the plan job. "Re-run all jobs" raises it, and so disowns older artifacts.
     subject: Subject
@@ -131,6 +132,5 @@ class RunRecord:
         try:
             return msgspec.convert(json.loads(text), cls)
         except (ValueError, RecursionError) as error:
-            raise UsageError(
-                f"The record of the run's plan is damaged ({error}). Start a new run."
-            ) from error
+            message = f"The record of the run's plan is damaged ({error}). Start a new run."
+            raise UsageError(message) from error

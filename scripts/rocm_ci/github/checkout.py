@@ -63,11 +63,8 @@ def base_branch() -> str | None:
 
 
 def repository_url() -> str | None:
-    server, name = (
-        os.environ.get("GITHUB_SERVER_URL", "https://github.com"),
-        os.environ.get("GITHUB_REPOSITORY"),
-    )
-    return f"{server}/{name}" if name else None
+    name = os.environ.get("GITHUB_REPOSITORY")
+    return f"{os.environ.get('GITHUB_SERVER_URL', 'https://github.com')}/{name}" if name else None
 
 
 def fetch_depth(*folders: Path) -> int:
@@ -86,13 +83,9 @@ def export_ignores(workspace: Path) -> str:
     return ""
 
 
-def is_archive(workspace: Path) -> bool:
-    return not (workspace / ".git").exists()
-
-
 def why_incomplete(workspace: Path, seen_by_plan: str = "") -> str | None:
     """Why files may be missing. An archive may lack the very file that says so, but the plan saw it."""
-    if is_archive(workspace) and (attributes := seen_by_plan or export_ignores(workspace)):
+    if not (workspace / ".git").exists() and (attributes := seen_by_plan or export_ignores(workspace)):
         return (
             f"Without git, the checkout is an archive, which lacks the files that {attributes} marks "
             f"`export-ignore`. Tests or settings may be among them, so nothing was tested. {_CURE}"
@@ -100,9 +93,9 @@ def why_incomplete(workspace: Path, seen_by_plan: str = "") -> str | None:
     return None
 
 
-def archive_notices(workspace: Path) -> tuple[str, ...]:
-    notice = "The checkout has no .git, and so no history, no tags and no file marked `export-ignore`."
-    return (f"{notice} {_CURE}",) if is_archive(workspace) else ()
+def archive_notes(workspace: Path) -> tuple[str, ...]:
+    note = "The checkout has no .git, and so no history, no tags and no file marked `export-ignore`."
+    return () if (workspace / ".git").exists() else (f"{note} {_CURE}",)
 
 
 def in_container() -> bool:

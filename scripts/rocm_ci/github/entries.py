@@ -53,30 +53,25 @@ class Entries:
 
     def of_build(self, build: MatrixJob) -> dict[str, Any]:
         tolerated = all(job.may_fail for job in self.matrix.jobs if job.build == build.key)
-        return {
-            **self._common(build),
-            "title": f"build {build.key}",
-            "id": build.key,
-            "allow-failure": tolerated,
-        }
+        return self._entry(build, f"build {build.key}", build.key, tolerated)
 
     def of_job(self, job: MatrixJob, wheels_stem: str | None) -> dict[str, Any]:
         identity = job.plan.job_id()
         whole_mode = f"{artifact_prefix(identity.name)}job-{slug(identity.mode, 40)}-"
         return {
-            **self._common(job),
-            "title": identity.title,
-            "id": identity.artifact,
-            "allow-failure": job.may_fail,
+            **self._entry(job, identity.title, identity.artifact, job.may_fail),
             "wheels": f"{wheels_stem}*" if wheels_stem else "",
             "results": f"{whole_mode if needed_jobs(job, self.matrix) else artifacts.job_stem(identity)}*",
         }
 
-    def _common(self, job: MatrixJob) -> dict[str, Any]:
+    def _entry(self, job: MatrixJob, title: str, key: str, may_fail: bool) -> dict[str, Any]:
         # As options, since the workflow's own `volumes` cannot be empty, nor an expression under act.
         volumes = [f"--volume {_quoted(volume)}" for volume in job.volumes]
         directory, depth = Path(self.matrix.working_directory), job.fetch_depth
         return {
+            "title": title,
+            "id": key,
+            "allow-failure": may_fail,
             "runner": list(job.runner),
             "image": job.with_image_from(self.variables).image,
             "options": " ".join([job.container_options, *volumes]).strip(),
@@ -155,7 +150,7 @@ def cache_key_to_save(step: Step, secrets: Scrubber) -> str:
                 message = f"The cache is not saved, since {path} holds a secret. Leave it out of `cache`."
                 annotate("warning", secrets(message))
                 return ""
-    return f"{step.entry['cache-key']}{step.run.id}-{step.run.attempt}"
+    return f"{step.entry['cache-key']}{step.run_id}-{step.attempt}"
 
 
 def _files(paths: Iterable[str], workspace: Path) -> Iterator[Path]:

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from rocm_ci.plan import DEFAULT_NAME
 from rocm_ci.settings import yamlfile
 from rocm_ci.settings.shapes import Node
 
+NAMES = (*INPUTS, "control-runner", "registry-username", "rerun-of")
 # These run with a write token and secrets on behalf of a stranger's pull request.
 PRIVILEGED_EVENTS = ("pull_request_target", "workflow_run")
 
@@ -33,19 +35,14 @@ def dig(data: Any, *keys: str) -> Any:
 
 
 @dataclass(frozen=True)
-class RunAttempt:
-    id: int
-    attempt: int
-
-
-@dataclass(frozen=True)
 class Step:
     inputs: dict[str, str]
     event_name: str
     repository: str
     sha: str
     ref: str
-    run: RunAttempt
+    run_id: int
+    attempt: int
     workspace: Path
     home: Path  # Made afresh for each job by scripts/bootstrap.py, and removed by the clean step.
 
@@ -58,7 +55,8 @@ class Step:
             repository=_variable("GITHUB_REPOSITORY"),
             sha=_variable("GITHUB_SHA"),
             ref=os.environ.get("GITHUB_REF", ""),
-            run=RunAttempt(int(_variable("GITHUB_RUN_ID")), int(_variable("GITHUB_RUN_ATTEMPT"))),
+            run_id=int(_variable("GITHUB_RUN_ID")),
+            attempt=int(_variable("GITHUB_RUN_ATTEMPT")),
             workspace=Path(_variable("GITHUB_WORKSPACE")),
             home=Path(_variable("ROCM_CI_JOB_HOME")),
         )
@@ -97,13 +95,23 @@ class Step:
     @cached_property
     def entry(self) -> dict[str, Any]:
         """The input `job`: this job's entry of the matrix. Empty without the plan action."""
-        try:
+        entry = None
+        with suppress(ValueError):
             entry = json.loads(self.input("job") or "{}")
-        except ValueError:
-            entry = None
         if not isinstance(entry, dict) or (self.input("job") and not isinstance(entry.get("id"), str)):
             raise UsageError("`job` is no entry of the plan action's matrix. Pass `toJSON(matrix.job)`.")
         return entry
+
+    @cached_property
+    def call(self) -> "CallInputs":
+        """The input `settings`: what the calling workflow passed."""
+        text, given = self.input("settings") or "{}", None
+        with suppress(ValueError):
+            given = json.loads(text)  # From `toJSON(inputs)`, whose names GitHub has checked.
+        if not isinstance(given, dict):
+            nodes = yamlfile.parse(text, "the input `settings`").mapping(NAMES)
+            given = {name: _plain(name, node) for name, node in nodes.items()}
+        return CallInputs({name: _as_input(name, value) for name, value in given.items()})
 
     def input(self, name: str) -> str:
         return str(self.inputs.get(name) or "").strip()
@@ -131,11 +139,10 @@ class Step:
         """When the job's first step began."""
         return float((self.home / "started").read_text())
 
-    def run_url(self, run: RunAttempt, origin: int) -> str:
-        """The run's address, with its origin: a status has no other field to say whose results it shows."""
-        server = _variable("GITHUB_SERVER_URL")
-        query = f"?rerun-of={origin}" if origin != run.id else ""
-        return f"{server}/{self.repository}/actions/runs/{run.id}/attempts/{run.attempt}{query}"
+    def run_url(self, run_id: int, attempt: int, origin: int) -> str:
+        """A run's address, with its origin: a status has no other field to say whose results it shows."""
+        url = f"{_variable('GITHUB_SERVER_URL')}/{self.repository}/actions/runs/{run_id}/attempts/{attempt}"
+        return url if origin == run_id else f"{url}?rerun-of={origin}"
 
     def refuse_privileged_events(self) -> None:
         if self.event_name in PRIVILEGED_EVENTS:
@@ -162,31 +169,16 @@ def add_to_summary(markdown: str) -> None:
     _append("GITHUB_STEP_SUMMARY", markdown)
 
 
-NAMES = (*INPUTS, "control-runner", "registry-username", "rerun-of")
-
-
 @dataclass(frozen=True)
 class CallInputs:
     values: dict[str, object]
-
-    @classmethod
-    def of(cls, step: Step) -> "CallInputs":
-        text = step.input("settings") or "{}"
-        try:
-            given = json.loads(text)  # From `toJSON(inputs)`, whose names GitHub has checked.
-        except ValueError:
-            given = None
-        if not isinstance(given, dict):
-            nodes = yamlfile.parse(text, "the input `settings`").mapping(NAMES)
-            given = {name: _plain(name, node) for name, node in nodes.items()}
-        return cls({name: _as_input(name, value) for name, value in given.items()})
 
     def get(self, name: str) -> str:
         return str(self.values.get(name) or "").strip()
 
     @property
     def name(self) -> str:
-        """The call's name. It is readable even when another input is wrong, so that the gate can report."""
+        """The call's name. It is readable even when another input is wrong, so that it can be reported."""
         return Inputs.from_strings({"name": self.get("name")}).name or DEFAULT_NAME
 
     @property

@@ -3,9 +3,16 @@
 import math
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
-from rocm_ci.gpus.sysroot import NODES, VARIABLE, Sysroot, is_number, numbers, read_or_empty
+from rocm_ci.gpus.sysroot import (
+    NODES,
+    VARIABLE,
+    Sysroot,
+    read_number,
+    read_numbers,
+)
 from rocm_ci.gpus.topology import Gpu, Host
 from rocm_ci.words import count, size
 
@@ -15,33 +22,22 @@ _ERROR_KINDS = {"ue": "uncorrectable", "de": "deferred", "ce": "correctable"}
 def card_evidence(host: Host, card: str) -> str:
     """One line on the card's held memory, load and error counters."""
     gpu = next((gpu for gpu in host.gpus if gpu.card == card), None)
-    facts = filter(None, _facts(host.files, gpu) if gpu else [])
-    return f"card {card}: {'; '.join(facts) or 'the driver gives no memory or error counters'}"
+    facts = "; ".join(_facts(host.files, gpu)) if gpu else ""
+    return f"card {card}: {facts or 'the driver gives no memory or error counters'}"
 
 
 def uncorrectable_errors(host: Host) -> dict[str, int]:
     """By card, how many the driver has counted."""
-    counters = {gpu.card: _counters(host.files, f"{_device(gpu)}/ras") for gpu in host.gpus}
     return {
-        card: sum(one.get("ue", 0) + one.get("de", 0) for one in blocks.values())
-        for card, blocks in counters.items()
+        gpu.card: sum(one.get("ue", 0) + one.get("de", 0) for one in _counters(host.files, gpu).values())
+        for gpu in host.gpus
     }
 
 
 def memory_in_use(host: Host) -> float:
     """The share of its memory that the fullest card has given out. 0 where the driver does not say."""
-    sizes = (
-        [read_or_empty(host.files, f"{_device(gpu)}/mem_info_vram_{name}") for name in ("used", "total")]
-        for gpu in host.gpus
-    )
-    return max(
-        (
-            int(used) / int(total)
-            for used, total in sizes
-            if is_number(used) and is_number(total) and int(total)
-        ),
-        default=0,
-    )
+    sizes = (_memory(host.files, gpu) for gpu in host.gpus)
+    return max((used / total for used, total in sizes if used and total), default=0)
 
 
 def _device(gpu: Gpu) -> str:
@@ -49,40 +45,36 @@ def _device(gpu: Gpu) -> str:
     return f"sys/class/drm/renderD{(gpu.render_minor or 0) - gpu.partition}/device"
 
 
-def _facts(files: Sysroot, gpu: Gpu) -> list[str]:
-    device = _device(gpu)
-    used = read_or_empty(files, f"{device}/mem_info_vram_used") or read_or_empty(
-        files, f"{NODES}/{gpu.node}/mem_banks/0/used_memory"
-    )
-    total = read_or_empty(files, f"{device}/mem_info_vram_total")
-    busy = read_or_empty(files, f"{device}/gpu_busy_percent")
-    of_total = f" of {size(int(total))}" if is_number(total) else ""
-    return [
-        f"{size(int(used))}{of_total} held" if is_number(used) else "",
-        f"{busy}% busy" if is_number(busy) else "",
-        _errors(files, f"{device}/ras"),
-    ]
+def _memory(files: Sysroot, gpu: Gpu) -> list[int | None]:
+    return [read_number(files, f"{_device(gpu)}/mem_info_vram_{name}") for name in ("used", "total")]
 
 
-def _counters(files: Sysroot, folder: str) -> dict[str, dict[str, int]]:
-    return {
-        name.removesuffix("_err_count").removeprefix("aca_"): numbers(
-            read_or_empty(files, f"{folder}/{name}")
+def _facts(files: Sysroot, gpu: Gpu) -> Iterator[str]:
+    used, total = _memory(files, gpu)
+    if used is None:
+        used = read_number(files, f"{NODES}/{gpu.node}/mem_banks/0/used_memory")
+    if used is not None:
+        yield f"{size(used)} of {size(total)} held" if total else f"{size(used)} held"
+    if (busy := read_number(files, f"{_device(gpu)}/gpu_busy_percent")) is not None:
+        yield f"{busy}% busy"
+    if any((counters := _counters(files, gpu)).values()):
+        found = ", ".join(
+            f"{counts[key]} {kind} in {block}"
+            for block, counts in counters.items()
+            for key, kind in _ERROR_KINDS.items()
+            if counts.get(key)
         )
+        yield f"errors: {found or 'none'}"
+
+
+def _counters(files: Sysroot, gpu: Gpu) -> dict[str, dict[str, int]]:
+    """The card's error counters, by block and kind."""
+    folder = f"{_device(gpu)}/ras"
+    return {
+        name.removesuffix("_err_count").removeprefix("aca_"): read_numbers(files, f"{folder}/{name}")
         for name in files.names(folder)
         if name.endswith("_err_count") or name.startswith("aca_")
     }
-
-
-def _errors(files: Sysroot, folder: str) -> str:
-    counters = _counters(files, folder)
-    found = [
-        f"{counts[key]} {kind} in {block}"
-        for block, counts in counters.items()
-        for key, kind in _ERROR_KINDS.items()
-        if counts.get(key)
-    ]
-    return f"errors: {', '.join(found) or 'none'}" if any(counters.values()) else ""
 
 
 SMI_SECONDS = 20.0  # These tools can hang on a sick card.

@@ -27,16 +27,15 @@ class Lease:
     model: str = field(default="", compare=False)  # What its GPUs are: their architecture and memory.
 
 
-def plan_leases(host: Host, stage: Stage, drained: Collection[str], require_gpus: bool) -> list[Lease]:
+def plan_leases(host: Host, stage: Stage, out_of_use: Collection[str], require_gpus: bool) -> list[Lease]:
     """One lease for each worker."""
     if host.locked and stage.holds_gpus:
         raise UnsoundError(host.why_none)
     if stage.gpus == 0 or not (host.gpus or require_gpus or stage.arch or stage.min_gpus):
         slots = stage.workers or host.real_share.workers(_MOST_CPU_SLOTS, CPU_WORKER_BYTES)
-        return [Lease(fenced=host.reachable > 0 or host.locked, pin=stage.pin)] * (
-            1 if stage.gpus == "all" else slots
-        )
-    gpus = _usable(host, stage, drained)
+        lease = Lease(fenced=host.reachable > 0 or host.locked, pin=stage.pin)
+        return [lease] if stage.gpus == "all" else [lease] * slots
+    gpus = _usable(host, stage, out_of_use)
     held = [gpus] if stage.gpus == "all" else _deal(gpus, stage, stage.gpus, _workers(host, stage, gpus))
     holders = Counter(card for hand in held for card in _cards(hand))
     return [
@@ -52,14 +51,11 @@ def plan_leases(host: Host, stage: Stage, drained: Collection[str], require_gpus
 
 
 def shortage(host: Host, stage: Stage) -> str | None:
-    """Words for how the runner falls short of the stage, drained cards aside. None if it has enough."""
+    """Words for how the runner falls short of the stage, sick cards or not. None if it has enough."""
     fitting = sum(stage.arch in (None, gpu.arch) for gpu in host.gpus)
     needed = _needed(stage, fitting)
-    return (
-        f"it needs {_wanted(stage, needed)}, and the runner has {fitting}"
-        if stage.gpus and fitting < needed
-        else None
-    )
+    short = stage.gpus and fitting < needed
+    return f"it needs {_wanted(stage, needed)}, and the runner has {fitting}" if short else None
 
 
 def _needed(stage: Stage, fitting: int) -> int:
@@ -74,9 +70,9 @@ def _cards(gpus: list[Gpu]) -> frozenset[str]:
     return frozenset(gpu.card for gpu in gpus)
 
 
-def _usable(host: Host, stage: Stage, drained: Collection[str]) -> list[Gpu]:
+def _usable(host: Host, stage: Stage, out_of_use: Collection[str]) -> list[Gpu]:
     fitting = [gpu for gpu in host.gpus if stage.arch in (None, gpu.arch)]
-    healthy = [gpu for gpu in fitting if gpu.card not in drained]
+    healthy = [gpu for gpu in fitting if gpu.card not in out_of_use]
     needed = _needed(stage, len(fitting))
     if len(healthy) >= needed:
         return healthy
@@ -93,22 +89,22 @@ def _usable(host: Host, stage: Stage, drained: Collection[str]) -> list[Gpu]:
 
 
 def _workers(host: Host, stage: Stage, gpus: list[Gpu]) -> int:
-    size, cards, density = int(stage.gpus), len(_cards(gpus)), stage.workers_per_card
+    size, cards, per_card = int(stage.gpus), len(_cards(gpus)), stage.workers_per_card
     cards_each = min(size, cards)
-    if density == "auto":  # The scheduler then decides how many of these slots work.
-        density = MOST_PER_CARD if stage.traits.lists else None
-    if density is None:
+    if per_card == "auto":  # The scheduler then decides how many of these slots work.
+        per_card = MOST_PER_CARD if stage.traits.lists else None
+    if per_card is None:
         return stage.workers or host.share.workers(cards // cards_each, GPU_WORKER_BYTES)
-    # The small sum keeps 6 cards at a density of 1/3 from rounding down to 1.
-    room = len(gpus) // size if density == "partitions" else int(cards * density / cards_each + 1e-9)
+    # The small sum keeps 6 cards at 1/3 of a worker each from rounding down to 1.
+    room = len(gpus) // size if per_card == "partitions" else int(cards * per_card / cards_each + 1e-9)
     return max(1, min(room, stage.workers or room))
 
 
 def _deal(gpus: list[Gpu], stage: Stage, size: int, workers: int) -> list[list[Gpu]]:
-    """Fills each worker's hand from the least loaded cards and partitions, in the grant's order."""
+    """Fills each worker's hand from the least loaded cards and partitions, in the order of the job's GPUs."""
     on_card: Counter[str] = Counter()
     on_gpu: Counter[int] = Counter()
-    # A number for each card must hold even where the grant has more partitions of one than of another.
+    # A number for each card must hold even where the job has more partitions of one than of another.
     cards_first = stage.workers_per_card not in (None, "partitions")
 
     def load(gpu: Gpu, hand: list[Gpu]) -> tuple[int, ...]:
@@ -151,11 +147,8 @@ def escape(lease: Lease, visible: Mapping[str, str | None]) -> str | None:
     if not (lease.devices or lease.fenced):
         return None
     own = [str(device) for device in lease.devices]
-    held = (
-        f"its lease is {HIP if lease.pin == 'hip' else ROCR}={','.join(own)}"
-        if own
-        else "its lease holds no GPU"
-    )
+    variable = HIP if lease.pin == "hip" else ROCR
+    held = f"its lease is {variable}={','.join(own)}" if own else "its lease holds no GPU"
     rocr, name = visible.get(ROCR), hip_variable(visible)
     hip = _tokens(visible[name] or "") if name else None
     if rocr is None:

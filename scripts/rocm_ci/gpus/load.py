@@ -4,12 +4,12 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from rocm_ci.gpus.sysroot import Folder, Sysroot, is_number, numbers, read_or_empty
+from rocm_ci.gpus.sysroot import Folder, Sysroot, is_number, numbers, read_numbers, read_or_empty
 
 CGROUPS = "sys/fs/cgroup"
 _SCALES = {
@@ -45,13 +45,11 @@ def measure_share(files: Sysroot, environ: Mapping[str, str]) -> Share:
     return Share(min(cpus), min(memory))
 
 
-def cgroups(files: Sysroot) -> Iterator[str]:
+def cgroups(files: Sysroot) -> set[str]:
     """The cgroups whose limits hold: the root, this process's own, and those above them."""
-    own = {
-        PurePosixPath(line.split(":", 2)[-1])
-        for line in read_or_empty(files, "proc/self/cgroup").splitlines()
-    }
-    yield from {"", *(str(group).rstrip("/") for path in own for group in (path, *path.parents))}
+    lines = read_or_empty(files, "proc/self/cgroup").splitlines()
+    own = (PurePosixPath(line.split(":", 2)[-1]) for line in lines)
+    return {"", *(str(group).rstrip("/") for path in own for group in (path, *path.parents))}
 
 
 def _ratio(quota: str, period: str) -> float:
@@ -68,9 +66,8 @@ def out_of_memory_kills(files: Sysroot) -> int:
     """Counts the kills for lack of memory so far in this process's own cgroup, of either version."""
     for group in sorted(cgroups(files), key=len, reverse=True):
         for path in (f"{CGROUPS}{group}/memory.events", f"{CGROUPS}/memory{group}/memory.oom_control"):
-            counters = numbers(read_or_empty(files, path))
-            if "oom_kill" in counters:
-                return counters["oom_kill"]
+            if (kills := read_numbers(files, path).get("oom_kill")) is not None:
+                return kills
     return 0
 
 
@@ -83,7 +80,7 @@ class Memory(NamedTuple):
 
 
 class Load:
-    """It watches the real machine, also where the host is simulated."""
+    """Measures the unused CPUs and memory: of the real machine, also where the host is simulated."""
 
     def __init__(self, cpus: float, files: Sysroot | None = None) -> None:
         self._cpus, self._files = cpus, files or Folder()
@@ -109,6 +106,6 @@ class Load:
         rows = (line.split() for line in read_or_empty(self._files, "proc/stat").splitlines() if line)
         ticks = [list(map(int, row[1:5])) for row in rows if row[0] in ours]
         idle, busy = sum(row[3] for row in ticks), sum(sum(row[:3]) for row in ticks)
-        own = numbers(read_or_empty(self._files, f"{CGROUPS}/cpu.stat")).get("usage_usec")
+        own = read_numbers(self._files, f"{CGROUPS}/cpu.stat").get("usage_usec")
         per_second = os.sysconf("SC_CLK_TCK")
         return idle / per_second, busy / per_second if own is None else own / 1e6

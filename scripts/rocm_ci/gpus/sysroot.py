@@ -17,6 +17,10 @@ VARIABLE = "ROCM_CI_SYSROOT"
 # The shipped hosts: how many cards each has, and how many partitions are on a card.
 HOSTS = {"4xmi300x": (4, 1), "8xmi300x": (8, 1), "4xmi300x-cpx": (4, 8), "8xmi300x-cpx": (8, 8)}
 NODES = "sys/class/kfd/kfd/topology/nodes"
+DEVICE = "dev/kfd"
+RESET_SECONDS = 180.0  # How long to wait for a reset to end.
+_LOCKED = (errno.EINVAL, errno.ETIMEDOUT)
+_IN_OPEN = 0x20
 _CPU_NODES = 2
 _BUSES = (0x05, 0x27, 0x47, 0x65, 0x85, 0xA7, 0xC7, 0xE5)
 _CARD_BYTES = 196_592 * 2**20
@@ -48,12 +52,6 @@ class Folder:
         if (self.root / "dev").exists():
             os.close(os.open(self.root / path, os.O_RDWR | os.O_NONBLOCK))
 
-    def group(self, path: str) -> int | None:
-        try:
-            return (self.root / path).stat().st_gid
-        except OSError:
-            return None
-
 
 class Shipped:
     """A simulated host. It is kept in memory, so that even a killed run leaves nothing behind."""
@@ -72,9 +70,6 @@ class Shipped:
 
     def try_device(self, path: str) -> None:
         self.read(path)
-
-    def group(self, path: str) -> None:
-        return None
 
 
 Sysroot = Folder | Shipped
@@ -99,6 +94,14 @@ def read_or_empty(files: Sysroot, path: str) -> str:
         return ""
 
 
+def read_number(files: Sysroot, path: str) -> int | None:
+    return int(text) if is_number(text := read_or_empty(files, path)) else None
+
+
+def read_numbers(files: Sysroot, path: str) -> dict[str, int]:
+    return numbers(read_or_empty(files, path))
+
+
 def numbers(text: str) -> dict[str, int]:
     """Reads the driver's `key 123` and `key: 123` lines."""
     pairs = (line.replace(":", " ").split() for line in text.splitlines())
@@ -112,9 +115,8 @@ def is_number(text: str) -> bool:
 def host_files(name: str) -> dict[str, str]:
     """A synthetic copy of what the driver shows of a shipped host's MI300X cards."""
     cards, partitions = HOSTS[name]
-    files = {"dev/kfd": ""}
-    for node in range(_CPU_NODES):
-        files[f"{NODES}/{node}/properties"] = _lines(cpu_cores_count=96, simd_count=0)
+    cpu = _lines(cpu_cores_count=96, simd_count=0)
+    files = {DEVICE: "", **{f"{NODES}/{node}/properties": cpu for node in range(_CPU_NODES)}}
     for card in range(cards):
         files |= _card_files(card, partitions)
     return files
@@ -153,12 +155,6 @@ def _card_files(card: int, partitions: int) -> dict[str, str]:
 
 def _lines(**properties: int) -> str:
     return "".join(f"{key} {value}\n" for key, value in properties.items())
-
-
-DEVICE = "dev/kfd"
-RESET_SECONDS = 180.0  # How long to wait for a reset to end.
-_LOCKED = (errno.EINVAL, errno.ETIMEDOUT)
-_IN_OPEN = 0x20
 
 
 class LockedError(Exception):
@@ -217,26 +213,21 @@ class KfdWatch:
     """Tells whether any process opened the device, as all GPU use must. The kernel notes every open."""
 
     def __init__(self, files: Sysroot | None) -> None:
-        self._descriptor: int | None = None
-        if (
-            isinstance(files, Folder)
-            and (descriptor := ctypes.CDLL(None).inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) >= 0
-        ):
-            self._descriptor = descriptor
-            if (
-                ctypes.CDLL(None).inotify_add_watch(descriptor, os.fsencode(files.root / DEVICE), _IN_OPEN)
-                < 0
-            ):
+        self._descriptor = -1
+        if isinstance(files, Folder):
+            libc = ctypes.CDLL(None)
+            self._descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+            if libc.inotify_add_watch(self._descriptor, os.fsencode(files.root / DEVICE), _IN_OPEN) < 0:
                 self.close()
 
     def close(self) -> None:
-        if self._descriptor is not None:
+        if self._descriptor >= 0:
             os.close(self._descriptor)
-            self._descriptor = None
+            self._descriptor = -1
 
     def opened(self) -> bool | None:
         """Whether it was opened since the last call. None when that cannot be known."""
-        if self._descriptor is None:
+        if self._descriptor < 0:
             return None
         with suppress(BlockingIOError):
             return bool(os.read(self._descriptor, 65536))

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from rocm_ci.gpus import sysroot
@@ -18,15 +19,19 @@ from rocm_ci.gpus.sysroot import (
     is_number,
     numbers,
     open_driver,
+    read_numbers,
     read_or_empty,
 )
 from rocm_ci.terms import CUDA, HIP, ROCR
 from rocm_ci.words import count, duration
 
 UNKNOWN_ARCH = "unknown"
-# The two files in which shared AMD hosts state a job's grant.
-RENDER_GRANT = "etc/podinfo/gha-render-devices"
-VARIABLE_GRANT = "etc/podinfo/gha-gpu-isolation-settings"
+# The two files in which shared AMD hosts state the job's GPUs.
+RENDER_NODES_FILE = "etc/podinfo/gha-render-devices"
+VARIABLES_FILE = "etc/podinfo/gha-gpu-isolation-settings"
+
+# Each node's properties; None where the device cgroup keeps them from us.
+_Nodes = dict[int, dict[str, int] | None]
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Host:
     simulated: bool = False
     why_none: str = ""  # When there is no GPU: the cause and its cure.
     notes: tuple[str, ...] = ()  # Why some of the machine's GPUs are not among `gpus`.
-    reachable: int = 0  # How many GPUs a process could open if it ignored the grant.
+    reachable: int = 0  # How many GPUs a process could open if it went beyond the job's own.
     # The runtime's messages number the nodes that it can reach. For each, its card; empty for a CPU.
     node_cards: tuple[str, ...] = ()
     locked: bool = False  # It has GPUs, but the driver let nobody in.
@@ -76,8 +81,9 @@ def discover(environ: Mapping[str, str], stopped: Callable[[], object] = bool) -
         files=files,
     )
     notes: list[str] = []
+    nodes = _nodes(files)
     try:
-        reachable = _reachable(files, notes, stopped)
+        reachable = _reachable(files, nodes, notes, stopped)
     except LockedError:
         why = (
             f"The amdgpu driver stayed locked for {duration(RESET_SECONDS)}, as it is while a GPU of "
@@ -86,16 +92,26 @@ def discover(environ: Mapping[str, str], stopped: Callable[[], object] = bool) -
         return replace(host, why_none=why, locked=True)
     except _NoGpus as error:
         return replace(host, why_none=str(error))
-    granted = _granted(reachable, files, environ, notes)
-    why_none = "" if granted else f"{notes[-1]} Correct that setting, or give the job a GPU."
-    host = replace(host, node_cards=_node_cards(files, reachable))
-    return replace(host, gpus=tuple(granted), why_none=why_none, notes=tuple(notes), reachable=len(reachable))
+    gpus = _allowed(reachable, files, environ, notes)
+    why_none = "" if gpus else f"{notes[-1]} Correct that setting, or give the job a GPU."
+    cards = {node: "" for node, found in nodes.items() if found and not found.get("simd_count")}
+    cards |= {gpu.node: gpu.card for gpu in reachable}
+    host = replace(host, node_cards=tuple(cards[node] for node in sorted(cards)))
+    return replace(host, gpus=tuple(gpus), why_none=why_none, notes=tuple(notes), reachable=len(reachable))
 
 
-def _reachable(files: Sysroot, notes: list[str], stopped: Callable[[], object]) -> list[Gpu]:
+def _nodes(files: Sysroot) -> _Nodes:
+    nodes: _Nodes = dict.fromkeys(sorted(int(name) for name in files.names(NODES) if is_number(name)))
+    for node in nodes:
+        with suppress(OSError):
+            nodes[node] = numbers(files.read(f"{NODES}/{node}/properties"))
+    return nodes
+
+
+def _reachable(files: Sysroot, nodes: _Nodes, notes: list[str], stopped: Callable[[], object]) -> list[Gpu]:
     """The GPUs that the runtime sees: it skips nodes that a container lacks, and numbers the rest from 0."""
-    nodes, denied = _gpu_nodes(files)
-    if not nodes and not denied:
+    listed = {node: found for node, found in nodes.items() if found is None or found.get("simd_count")}
+    if not listed:
         raise _NoGpus(
             "The amdgpu driver lists no GPU under /sys/class/kfd. "
             "Use a machine with an AMD GPU and that driver loaded."
@@ -109,10 +125,10 @@ def _reachable(files: Sysroot, notes: list[str], stopped: Callable[[], object]) 
             f"/dev/kfd cannot be opened ({error.strerror}). Add the container option --device=/dev/kfd."
         ) from None
     gpus: list[Gpu] = []
-    for node, properties in nodes.items():
-        if _render_node_opens(files, properties.get("drm_render_minor")):
+    for node, properties in listed.items():
+        if properties and _render_node_opens(files, properties.get("drm_render_minor")):
             gpus.append(_gpu(files, len(gpus), node, properties))
-    closed = denied + len(nodes) - len(gpus)
+    closed = len(listed) - len(gpus)
     if not gpus:
         raise _NoGpus(
             f"The machine has {count(closed, 'GPU')}, but no render node under /dev/dri is open to this "
@@ -121,29 +137,6 @@ def _reachable(files: Sysroot, notes: list[str], stopped: Callable[[], object]) 
     if closed:
         notes.append(f"Left out: {count(closed, 'GPU')} whose render node is missing or denied here.")
     return gpus
-
-
-def _node_cards(files: Sysroot, reachable: list[Gpu]) -> tuple[str, ...]:
-    cards = {gpu.node: gpu.card for gpu in reachable}
-    for node in (int(name) for name in files.names(NODES) if is_number(name)):
-        properties = numbers(read_or_empty(files, f"{NODES}/{node}/properties"))
-        if properties and not properties.get("simd_count"):
-            cards[node] = ""
-    return tuple(cards[node] for node in sorted(cards))
-
-
-def _gpu_nodes(files: Sysroot) -> tuple[dict[int, dict[str, int]], int]:
-    """The properties of each GPU node, and how many nodes the device cgroup keeps from us."""
-    nodes, denied = {}, 0
-    for node in sorted(int(name) for name in files.names(NODES) if is_number(name)):
-        try:
-            properties = numbers(files.read(f"{NODES}/{node}/properties"))
-        except OSError:
-            denied += 1
-            continue
-        if properties.get("simd_count"):
-            nodes[node] = properties
-    return nodes, denied
 
 
 def _render_node_opens(files: Sysroot, minor: int | None) -> bool:
@@ -165,7 +158,9 @@ def _render_node_opens(files: Sysroot, minor: int | None) -> bool:
 
 
 def _missing_group(files: Sysroot, path: str) -> _NoGpus:
-    group = files.group(path)
+    group = 0
+    with suppress(OSError):
+        group = (files.root / path).stat().st_gid if isinstance(files, Folder) else 0
     number = f" --group-add {group}" if group else ""
     return _NoGpus(
         f"This user may not open /{path}, which stops the ROCm runtime. Add the container options "
@@ -174,39 +169,37 @@ def _missing_group(files: Sysroot, path: str) -> _NoGpus:
 
 
 def _gpu(files: Sysroot, index: int, node: int, properties: dict[str, int]) -> Gpu:
-    location = properties.get("location_id")
-    address = (
-        f"{properties.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}" if location else ""
-    )
-    bank = numbers(read_or_empty(files, f"{NODES}/{node}/mem_banks/0/properties"))
+    location = properties.get("location_id", 0)
+    address = f"{properties.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}"
+    bank = read_numbers(files, f"{NODES}/{node}/mem_banks/0/properties")
     version = properties.get("gfx_target_version")
     return Gpu(
         index=index,
         arch=f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else UNKNOWN_ARCH,
-        card=address or f"node-{node}",
+        card=address if location else f"node-{node}",
         vram_bytes=bank.get("size_in_bytes", 0),
-        partition=(location or 0) & 7,
+        partition=location & 7,
         uuid=f"GPU-{properties['unique_id']:016x}" if properties.get("unique_id") else "",
         node=node,
         render_minor=properties.get("drm_render_minor"),
     )
 
 
-def _granted(reachable: list[Gpu], files: Sysroot, environ: Mapping[str, str], notes: list[str]) -> list[Gpu]:
+def _allowed(reachable: list[Gpu], files: Sysroot, environ: Mapping[str, str], notes: list[str]) -> list[Gpu]:
     names = (ROCR, HIP, CUDA)
     settings, source = {name: environ[name] for name in names if name in environ}, ""
     if not settings:  # Inherited variables go before those of the host's file.
-        lines = (line.strip().partition("=") for line in read_or_empty(files, VARIABLE_GRANT).splitlines())
+        lines = (line.strip().partition("=") for line in read_or_empty(files, VARIABLES_FILE).splitlines())
         settings = {name: value for name, equals, value in lines if equals and name in names}
-        source = f" in /{VARIABLE_GRANT}"
+        source = f" in /{VARIABLES_FILE}"
     gpus = [reachable[index] for index in visible([gpu.uuid for gpu in reachable], settings)]
     if len(gpus) < len(reachable):
         spelled = " with ".join(f"{name}={value!r}" for name, value in settings.items())
         notes.append(f"{spelled}{source} leaves {len(gpus)} of {count(len(reachable), 'GPU')}.")
-    minors = {int(minor) for minor in re.findall(r"renderD([0-9]{1,9})", read_or_empty(files, RENDER_GRANT))}
+    minors = set(map(int, re.findall(r"renderD([0-9]{1,9})", read_or_empty(files, RENDER_NODES_FILE))))
     if minors and any(gpu.render_minor not in minors for gpu in gpus):
         before, gpus = len(gpus), [gpu for gpu in gpus if gpu.render_minor in minors]
-        notes.append(f"/{RENDER_GRANT} leaves {len(gpus)} of {count(before, 'GPU')}.")
+        notes.append(f"/{RENDER_NODES_FILE} leaves {len(gpus)} of {count(before, 'GPU')}.")
     return gpus
 
 

@@ -6,36 +6,33 @@ import shlex
 import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from rocm_ci.processes.process import Output, Process, describe_status
 from rocm_ci.processes.stacks import StackDump
 from rocm_ci.text import decode
 from rocm_ci.words import duration
 
+TICK = 0.05
+STOP_GRACE = 2.0  # How long a cancelled run waits for its processes to die.
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Stop:
+class Stop(ExitStack):
     """Turns signals into a `reason` while entered. Every wait polls it, so reports can still be written."""
 
     def __init__(self, deadline: float | None = None) -> None:
+        super().__init__()
         self._deadline = deadline  # Seconds since the epoch.
         self._reason: str | None = None
-        self._previous: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> "Stop":
         for number in _SIGNALS:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
-                self._previous[number] = signal.signal(number, self._on_signal)
+                self.callback(signal.signal, number, signal.signal(number, self._on_signal))
         return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
 
     @property
     def reason(self) -> str | None:
@@ -45,10 +42,6 @@ class Stop:
 
     def _on_signal(self, number: int, _: object) -> None:
         self._reason = self._reason or f"it was cancelled by {signal.Signals(number).name}"
-
-
-TICK = 0.05
-STOP_GRACE = 2.0  # How long a cancelled run waits for its processes to die.
 
 
 @dataclass(frozen=True)
@@ -130,6 +123,8 @@ _SPELLING = re.compile(r"[\s\\]|1(?=>)")  # bash prints a command back in its ow
 
 
 class Script:
+    """A shell script that can tell afterwards whether it stopped before its last command."""
+
     def __init__(self, text: str, trace: Path) -> None:
         """Takes the file in which to note each command. A script of one command needs none."""
         self._text = text

@@ -47,9 +47,8 @@ def _become(argv: list[str], env: dict[str, str], core_dumps: bool, supervisor: 
         os.setpgid(0, 0)  # The leader of a session could not call `setpgrp`, as some tests do.
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         _prctl(_PR_SET_PTRACER, supervisor)  # Lets py-spy take stacks where Yama would refuse.
-        if (
-            "ASAN_OPTIONS" in env
-        ):  # With vm.mmap_rnd_bits=32, libraries land in older runtimes' shadow memory.
+        # With vm.mmap_rnd_bits=32, libraries land in older runtimes' shadow memory.
+        if "ASAN_OPTIONS" in env:
             ctypes.CDLL(None).personality(_ADDR_NO_RANDOMIZE)
         _, most = resource.getrlimit(resource.RLIMIT_CORE)
         resource.setrlimit(resource.RLIMIT_CORE, (most if core_dumps else 0, most))

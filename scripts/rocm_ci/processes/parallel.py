@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 _Item = TypeVar("_Item")
@@ -22,7 +23,6 @@ def in_parallel(
     if processes <= 1:
         return [work(items)]
     from concurrent.futures import ProcessPoolExecutor
-    from functools import partial
     from multiprocessing import get_context
 
     size = -(-len(items) // processes)

@@ -10,13 +10,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 from rocm_ci.processes import keeper
 from rocm_ci.text import decode, join_cut, printable, read_descriptor
 
+# A process that holds much GPU memory can take seconds to die. One that takes longer is stuck in a driver.
+KILL_GRACE = 15.0
 _RELAY_LIMIT = 2**20
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 
 
 class Output:
@@ -49,17 +53,13 @@ class Output:
         self._file.close()
 
 
-# A process that holds much GPU memory can take seconds to die. One that takes longer is stuck in a driver.
-KILL_GRACE = 15.0
+def signal_behind(status: int) -> str | None:
+    """The signal behind an exit status, if any. Shells and Bazel give 128 + N for signal N."""
+    return _SIGNAL_NAMES.get(-status if status < 0 else status - 128)
 
 
 def signal_name(status: int | None) -> str | None:
-    if status is None or status >= 0:
-        return None
-    try:
-        return signal.Signals(-status).name
-    except ValueError:
-        return f"signal {-status}"
+    return _SIGNAL_NAMES.get(-status, f"signal {-status}") if status and status < 0 else None
 
 
 def describe_status(status: int | None) -> str:
@@ -69,10 +69,7 @@ def describe_status(status: int | None) -> str:
 
 
 class Process:
-    """A process tree under a keeper.
-
-    Wait for `fileno()` to be readable, or a while, then ask `finished()`.
-    """
+    """A process tree under a keeper. Wait for `fileno()` to be readable, or a while; then ask `finished`."""
 
     def __init__(
         self,
@@ -96,7 +93,7 @@ class Process:
         with far_end:
             self._keeper = subprocess.Popen(
                 [sys.executable, "-I", "-S", keeper.__file__, str(far_end.fileno())],
-                stdin=subprocess.DEVNULL,
+                stdin=DEVNULL,
                 stdout=output,
                 stderr=output,
                 cwd=cwd,
@@ -161,58 +158,32 @@ class Process:
                     os.killpg(self.pid, signal.SIGKILL)
 
 
-def signal_behind(status: int) -> str | None:
-    """The signal that an exit status stands for, if any. Shells and Bazel give 128 + N for signal N."""
+@contextmanager
+def removing(path: Path) -> Iterator[Path]:
+    """Removes a file, or a folder with all that is in it, at the end: even if that is a SIGKILL."""
+    # A killed supervisor cleans nothing up, but its end of this pipe closes.
+    command = ["/bin/sh", "-c", 'read -r _; exec rm -rf -- "$0"', str(path)]
+    guard = subprocess.Popen(
+        command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, cwd="/", start_new_session=True
+    )
     try:
-        return signal.Signals(-status if status < 0 else status - 128).name
-    except ValueError:
-        return None
+        yield path
+    finally:
+        guard.communicate()
+        shutil.rmtree(path, ignore_errors=True)  # The guard may have been killed itself.
+        with suppress(OSError):
+            path.unlink()
 
 
-# A killed supervisor cleans nothing up, but its end of this pipe closes.
-_REMOVE_AT_END_OF_INPUT = ("/bin/sh", "-c", 'read -r _; exec rm -rf -- "$0"')
-
-
-class Leftovers:
-    def __init__(self) -> None:
-        self._guards: dict[Path, subprocess.Popen[bytes]] = {}
-        self._folders: list[Path] = []
+class Leftovers(ExitStack):
+    """The files and folders to remove when a job ends, the newest first."""
 
     def add(self, path: Path) -> None:
-        """Marks a file for removal, or a folder with all that is in it."""
-        if path not in self._guards:
-            self._guards[path] = subprocess.Popen(
-                [*_REMOVE_AT_END_OF_INPUT, path],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env={},
-                cwd="/",
-                start_new_session=True,
-            )
-
-    def add_if_empty(self, folder: Path) -> None:
-        """Marks a folder that we made for removal, unless the project has written to it."""
-        self._folders.append(folder)
+        self.enter_context(removing(path))
 
     def remove(self) -> None:
-        for path, guard in self._guards.items():
-            guard.communicate()
-            # The guard may have been killed itself.
-            shutil.rmtree(path, ignore_errors=True)
-            with suppress(OSError):
-                path.unlink()
-        for folder in reversed(self._folders):
-            with suppress(OSError):
-                folder.rmdir()
+        self.close()
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """A temporary folder that even a SIGKILL does not leave behind."""
-    leftovers, folder = Leftovers(), Path(tempfile.mkdtemp(prefix="rocm-ci-"))
-    leftovers.add(folder)
-    try:
-        yield folder
-    finally:
-        leftovers.remove()
+def scratch_folder() -> AbstractContextManager[Path]:
+    return removing(Path(tempfile.mkdtemp(prefix="rocm-ci-")))

@@ -98,14 +98,9 @@ class StackDump:
     def _take(self, pid: int) -> str:
         complaint = "neither py-spy nor gdb is installed"
         for command in _dumpers(pid):
+            limit = max((self._deadline - time.monotonic()) * 0.6, 0.1)
             try:
-                done = subprocess.run(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    timeout=max((self._deadline - time.monotonic()) * 0.6, 0.1),
-                    check=False,
-                )
+                done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=limit)
             except (OSError, subprocess.TimeoutExpired) as error:
                 complaint = str(error)
                 continue
@@ -134,10 +129,9 @@ def _rank(pid: int, dump: str) -> int | None:
 
 def _kernel_state(pid: int) -> str:
     try:
-        name, _, rest = (
-            Path(f"/proc/{pid}/stat").read_text(errors="replace").partition("(")[2].rpartition(")")
-        )
+        stat = Path(f"/proc/{pid}/stat").read_text(errors="replace")
         waiting = Path(f"/proc/{pid}/wchan").read_text()
     except OSError:
         return ""
+    name, _, rest = stat.partition("(")[2].rpartition(")")
     return f" ({name}), state {rest.split()[0]}" + (f", in {waiting}" if waiting not in ("", "0") else "")

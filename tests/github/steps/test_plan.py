@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocm_ci.github.step import CallInputs, Step
+from rocm_ci.github.step import Step
 from rocm_ci.github.steps import job
 from support.steps import COMMIT, HEAD, PULL_REQUEST
 
@@ -37,7 +37,7 @@ def test_the_default_matrix(new_run, project):
     assert plan.json("build") == plan.json("after") == []
 
 
-def test_the_largest_matrix_fits_in_an_environment_variable_of_the_gate(new_run):
+def test_the_largest_matrix_fits_in_an_environment_variable_of_the_report_job(new_run):
     plan = new_run(shards=128).plan()
     assert len(plan.json("test")) == 256
     assert len(json.dumps({"record": plan.outputs["record"]})) < 100_000  # Linux takes 128 KiB.
@@ -176,5 +176,5 @@ def test_a_list_in_the_settings_means_what_it_does_in_the_config(new_run, text):
     run = new_run()
     run.new_job()
     run.enter(settings=text)
-    inputs = CallInputs.of(Step.current()).inputs
+    inputs = Step.current().call.inputs
     assert (inputs.tests, inputs.pytest_args) == (("t.py",), ("-k", "a or b"))

@@ -16,6 +16,8 @@ from rocm_ci.github.step import Step, set_outputs
 from rocm_ci.journal.folder import claim, is_being_written, is_result_folder
 from rocm_ci.journal.reader import read_executions
 
+GRACE_SECONDS = 30.0  # A cancelled job has five minutes in all, and must still upload.
+
 
 def finish(step: Step) -> None:
     folders = sorted(step.results.glob("*"))
@@ -30,9 +32,6 @@ def finish(step: Step) -> None:
 
             with claim(folder, keep=True):
                 choose_display().say(final_summary(conclude(folder)))
-
-
-GRACE_SECONDS = 30.0  # A cancelled job has five minutes in all, and must still upload.
 
 
 def end_supervisor(folder: Path, grace: float = GRACE_SECONDS) -> bool:

@@ -12,7 +12,7 @@ from rocm_ci.github import artifacts, checkout, entries
 from rocm_ci.github.artifacts import RECORD_FILE, RunRecord
 from rocm_ci.github.entries import cache_key_to_save
 from rocm_ci.github.log import annotate, choose_display
-from rocm_ci.github.step import CallInputs, Step, set_outputs
+from rocm_ci.github.step import Step, set_outputs
 from rocm_ci.jobs import run as jobs
 from rocm_ci.jobs.conclude import conclude
 from rocm_ci.journal.folder import claim, is_result_folder
@@ -28,27 +28,26 @@ from rocm_ci.verdict.remaining import can_continue, red_stages, remaining
 def build(step: Step) -> int:
     matrix = _matrix(step)
     job = entries.find_job({build.key: build for build in matrix.builds}, step.entry, matrix)
-    name = f"{artifacts.wheels_stem(job.plan.name, job.key)}{step.run.attempt}"
+    name = f"{artifacts.wheels_stem(job.plan.name, job.key)}{step.attempt}"
     report = jobs.build(_request(step, matrix, job, name, None), choose_display(scrubber()))
     set_outputs({"cache-key": cache_key_to_save(step, scrubber())})
     return _finish(step, report)
 
 
 def run(step: Step) -> int:
-    handover = artifacts.newest_folder(step.inbox, artifacts.plan_stem(CallInputs.of(step).name))
+    handover = artifacts.newest_folder(step.inbox, artifacts.plan_stem(step.call.name))
     # There is none when the action is used alone.
     record = RunRecord.parse((handover / RECORD_FILE).read_bytes()) if handover else None
     try:
         matrix = _matrix(step)
         job = entries.find_job({job.plan.job_id().artifact: job for job in matrix.jobs}, step.entry, matrix)
     except FatalError as error:
-        # The plan job read these settings well, so the fault is this job's, and its report must say so.
+        # The plan job read these settings well, so the error is this job's, and its report must say so.
         planned = {one.id.artifact: one.id for one in record.jobs} if record else {}
         if not record or step.entry.get("id") not in planned:
             raise
-        report = _refuse(
-            step, planned[step.entry["id"]], record.subject.commit, False, UnsoundError(str(error))
-        )
+        why = UnsoundError(str(error))
+        report = _refuse(step, planned[step.entry["id"]], record.subject.commit, False, why)
     else:
         report = _run(step, matrix, job, handover, record)
     set_outputs({"verdict": report.status, "totals": report.totals})
@@ -65,7 +64,7 @@ def _run(
     step: Step, matrix: Matrix, job: MatrixJob, handover: Path | None, record: RunRecord | None
 ) -> Report:
     identity, since = job.plan.job_id(), record.attempt if record else 0
-    task = _request(step, matrix, job, job.plan.job_id(step.run.attempt).artifact, record)
+    task = _request(step, matrix, job, job.plan.job_id(step.attempt).artifact, record)
     needed = entries.needed_jobs(job, matrix)
     if handover and (handover / artifacts.HISTORY_FILE).is_file():
         task = replace(task, history=handover / artifacts.HISTORY_FILE)
@@ -86,9 +85,8 @@ def _run(
     if job.build and step.entry:
         built = artifacts.newest_folder(step.inbox, artifacts.wheels_stem(job.plan.name, job.build))
         if not (built and (wheels := artifacts.wheels_in(built))):
-            return _refuse(
-                step, identity, task.commit, job.plan.allow_failure, _why_unbuilt(built, job.build)
-            )
+            why = _why_unbuilt(built, job.build)
+            return _refuse(step, identity, task.commit, job.plan.allow_failure, why)
         task = replace(task, wheels=wheels)
     report = jobs.run(task, choose_display(scrubber()))
     set_outputs({"cache-key": cache_key_to_save(step, scrubber())})
@@ -100,23 +98,23 @@ def _matrix(step: Step) -> Matrix:
     if why := checkout.why_incomplete(step.workspace, step.entry.get("export-ignores", "")):
         raise UnsoundError(why)
     checkout.trust(step.workspace)
-    return load_matrix(CallInputs.of(step).inputs)
+    return load_matrix(step.call.inputs)
 
 
 def _request(
     step: Step, matrix: Matrix, job: MatrixJob, name: str, record: RunRecord | None
 ) -> jobs.JobRequest:
     return jobs.JobRequest(
-        replace(job.plan, notices=(*job.plan.notices, *checkout.archive_notices(step.workspace))),
+        replace(job.plan, notices=(*job.plan.notices, *checkout.archive_notes(step.workspace))),
         Path(matrix.working_directory),
         step.results / name,
         deadline=deadline(step.started, job.timeout_minutes),
-        attempt=step.run.attempt,
+        attempt=step.attempt,
         old_is_red=not (step.proposes_change or (record and record.subject.pull_request)),
         base_branch=checkout.base_branch(),
         url=checkout.repository_url(),
         commit=record.subject.commit if record else step.sha,
-        flags=CallInputs.of(step).inputs.flags(),
+        flags=step.call.inputs.flags(),
         container_options=job.docker_arguments if job.image and step.entry else None,
     )
 
@@ -146,12 +144,11 @@ def _why_unbuilt(folder: Path | None, key: str) -> UnsoundError:
 
 def _refuse(step: Step, job: JobId, commit: str | None, allowed: bool, why: UnsoundError) -> Report:
     """The report of a job that cannot run."""
-    job = replace(job, attempt=step.run.attempt)
+    job = replace(job, attempt=step.attempt)
     out = step.results / job.artifact
     with claim(out):
-        record_errors(
-            out, job, [why], commit=commit, image=step.entry.get("image") or None, allow_failure=allowed
-        )
+        image = step.entry.get("image") or None
+        record_errors(out, job, [why], commit=commit, image=image, allow_failure=allowed)
         return conclude(out)
 
 

@@ -11,7 +11,7 @@ from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.github import artifacts, checkout, entries
 from rocm_ci.github.api import Api, ApiError, list_artifacts, unpack
-from rocm_ci.github.artifacts import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject, Wave
+from rocm_ci.github.artifacts import RECORD_FILE, REPORT_MODE, PlannedJob, RunRecord, Subject, Wave
 from rocm_ci.github.log import annotate, inert
 from rocm_ci.github.posting import Poster
 from rocm_ci.github.step import PRIVILEGED_EVENTS, CallInputs, Step, dig, set_outputs
@@ -33,18 +33,10 @@ class EarlierRun:
     results: Path  # Its merged result folder.
     inbox: Path  # Its plan's artifact and its wheels, laid out as its own jobs saw them.
 
-    @classmethod
-    def downloaded(cls, step: Step, run_id: int) -> "EarlierRun | None":
-        folder = step.home / "earlier"
-        if not folder.exists():
-            return None
-        record = RunRecord.parse((folder / "results" / RECORD_FILE).read_bytes())
-        return cls(run_id, record, folder / "results", folder / "inbox")
-
 
 def resolve(step: Step) -> None:
-    settings, api = CallInputs.of(step), Api.of(step)
-    before = _earlier_run(step, api, settings)
+    settings, api = step.call, Api.of(step)
+    before = _earlier_run(step, api)
     commit = before.record.subject.commit if before else step.sha
     own = artifacts.history_key_stem(settings.name, step.history_branch)
     # A dispatch is often on a topic branch, which has no history, and is compared best with the default one.
@@ -54,8 +46,8 @@ def resolve(step: Step) -> None:
 
 
 def plan(step: Step) -> None:
-    settings, api = CallInputs.of(step), Api.of(step)
-    before = _earlier_run(step, api, settings)
+    settings, api = step.call, Api.of(step)
+    before = _earlier_run(step, api)
     if bool(settings.get("registry-username")) != (step.input("has-registry-password") == "true"):
         raise UsageError(
             "A private image needs both the input registry-username and the secret registry-password, "
@@ -66,18 +58,18 @@ def plan(step: Step) -> None:
     subject = before.record.subject if before else Subject.of_event(step)
     written, variables = load_matrix(settings.inputs), {**os.environ, "GITHUB_SHA": subject.commit}
     matrix = written.with_images_from(variables)
-    handover = artifacts.handover(step.outbox / "plan", settings.name, step.run.attempt)
+    handover = artifacts.handover(step.outbox / "plan", settings.name, step.attempt)
     handover.mkdir(parents=True)
     _hand_over_history(step, before, handover)
     narrowed = _narrows_rerun(matrix, settings, before.record) if before else _narrows(step, matrix, settings)
     done = _hand_over_results(before, matrix, handover) if before else set()
     planned = tuple(_planned(job, matrix, done) for job in matrix.jobs)
-    record = RunRecord(settings.name, step.run.attempt, subject, narrowed, planned)
+    record = RunRecord(settings.name, step.attempt, subject, narrowed, planned)
     record.save(handover / RECORD_FILE)
     waves = zip(written.jobs, (job.wave for job in planned), strict=True)
     started: list[tuple[MatrixJob, Wave]] = [(job, wave) for job, wave in waves if wave != "carried"]
     maker = entries.Entries(written, variables, step.trusted, checkout.export_ignores(step.workspace))
-    matrices = _matrices(step, api, before, maker, started)
+    matrices = _matrices(step, before, maker, started)
     set_outputs(
         {
             **matrices,
@@ -89,12 +81,14 @@ def plan(step: Step) -> None:
         }
     )
     _show(record, matrices)
-    for notice in matrix.notices:
-        annotate("notice", notice)
+    for note in matrix.notices:
+        annotate("notice", note)
     if narrowed:
         annotate("notice", "This run is narrowed, so it posts no status and no comment.")
     else:
-        poster = Poster(api, record.name, subject.head, step.run_url(step.run, subject.origin))
+        poster = Poster(
+            api, record.name, subject.head, step.run_url(step.run_id, step.attempt, subject.origin)
+        )
         poster.status("pending", f"Running {count(len(started), 'job')}")
 
 
@@ -106,16 +100,21 @@ def _show(record: RunRecord, matrices: dict[str, Any]) -> None:
     print(inert("\n".join(lines)))
 
 
-def _earlier_run(step: Step, api: Api, settings: CallInputs) -> EarlierRun | None:
+def _earlier_run(step: Step, api: Api) -> EarlierRun | None:
+    """The run that `rerun-of` names. The first of the two steps downloads it."""
     step.refuse_privileged_events()
-    if not settings.get("rerun-of"):
+    if not (text := step.call.get("rerun-of")):
         return None
-    run_id = run_id_in(settings.get("rerun-of"))
-    return EarlierRun.downloaded(step, run_id) or _download_run(step, api, settings.name, run_id)
+    if not (found := re.fullmatch(r"(?:https?://\S+/actions/runs/)?([0-9]{1,19})(?:[/?#]\S*)?", text)):
+        raise UsageError(f"rerun-of is {text!r}. Give the number after /actions/runs/ in the run's address.")
+    run_id, results, inbox = int(found[1]), step.home / "earlier/results", step.home / "earlier/inbox"
+    if not results.exists():
+        _download_run(step, api, run_id, results, inbox)
+    return EarlierRun(run_id, RunRecord.parse((results / RECORD_FILE).read_bytes()), results, inbox)
 
 
 def _narrows(step: Step, matrix: Matrix, settings: CallInputs) -> bool:
-    """Whether the run is narrowed. A dispatch's choice narrows it; what a caller always passes does not."""
+    """Whether the run is narrowed. A dispatch's choice narrows it; what is always passed does not."""
     if step.event_name != "workflow_dispatch":
         return matrix.narrowed
     typed = {name: str(value).strip() for name, value in (step.event.get("inputs") or {}).items()}
@@ -160,9 +159,9 @@ def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) ->
 def _hand_over_results(before: EarlierRun, matrix: Matrix, handover: Path) -> set[JobId]:
     """Gives each job its own earlier results, and returns the jobs that have nothing left to do."""
     verdict = judge(before.results)
-    # With a fault that no job owns, a job that looks green may be the one that failed.
+    # With a problem that no job owns, a job that looks green may be the one that failed.
     doubtful = any(
-        problem_blocks(problem) and (problem.job is None or problem.job.id.mode == GATE_MODE)
+        problem_blocks(problem) and (problem.job is None or problem.job.id.mode == REPORT_MODE)
         for problem in verdict.problems
     )
     delivered = {job.id.planned: job for job in verdict.results.jobs if job.id.attempt}
@@ -182,8 +181,9 @@ def _hand_over_results(before: EarlierRun, matrix: Matrix, handover: Path) -> se
 
 
 def _extract(source: Path, job: JobId, target: Path) -> None:
+    """Copies one job's results, without the report job's findings on it, which have the attempt 0."""
     target.mkdir(parents=True)
-    merge([source], target, lambda found: found.planned == job and found.attempt > 0)  # 0 is the gate's.
+    merge([source], target, lambda found: found.planned == job and found.attempt > 0)
 
 
 def _planned(job: MatrixJob, matrix: Matrix, done: set[JobId]) -> PlannedJob:
@@ -194,11 +194,7 @@ def _planned(job: MatrixJob, matrix: Matrix, done: set[JobId]) -> PlannedJob:
 
 
 def _matrices(
-    step: Step,
-    api: Api,
-    before: EarlierRun | None,
-    maker: entries.Entries,
-    started: list[tuple[MatrixJob, Wave]],
+    step: Step, before: EarlierRun | None, maker: entries.Entries, started: list[tuple[MatrixJob, Wave]]
 ) -> dict[str, Any]:
     name = maker.matrix.jobs[0].plan.name
     carried = step.outbox / "wheels"
@@ -207,12 +203,12 @@ def _matrices(
     for build in maker.matrix.builds:
         if not any(job.build == build.key for job, _ in started):
             continue
-        folder = download_wheels(api, before, build.key) if before else None
+        folder = download_wheels(Api.of(step), before, build.key) if before else None
         if folder and artifacts.wheels_in(folder):
             carried.mkdir(exist_ok=True)
             shutil.move(folder, carried / folder.name)
             stems[build.key] = artifacts.carried_wheels_stem(name)
-            outputs |= {"wheels-artifact": f"{stems[build.key]}{step.run.attempt}", "wheels-path": carried}
+            outputs |= {"wheels-artifact": f"{stems[build.key]}{step.attempt}", "wheels-path": carried}
         else:  # In a rerun, that build had failed.
             stems[build.key] = artifacts.wheels_stem(name, build.key)
             outputs["build"].append(maker.of_build(build))
@@ -221,15 +217,8 @@ def _matrices(
     return outputs
 
 
-def run_id_in(text: str) -> int:
-    """The id of a run, from its number or its address."""
-    found = re.fullmatch(r"(?:https?://\S+/actions/runs/)?([0-9]{1,19})(?:[/?#]\S*)?", text)
-    if not found:
-        raise UsageError(f"rerun-of is {text!r}. Give the number after /actions/runs/ in the run's address.")
-    return int(found[1])
-
-
-def _download_run(step: Step, api: Api, name: str, run_id: int) -> EarlierRun:
+def _download_run(step: Step, api: Api, run_id: int, results: Path, inbox: Path) -> None:
+    name = step.call.name
     if step.event_name != "workflow_dispatch":
         raise UsageError(
             f"rerun-of is for `workflow_dispatch`, and this is `{step.event_name}`. Leave it empty."
@@ -244,20 +233,17 @@ def _download_run(step: Step, api: Api, name: str, run_id: int) -> EarlierRun:
             f"Run {run_id} has no report of `{name}`: its artifacts have expired or were deleted, "
             "or it made no such call. Start a new run."
         )
-    results = step.home / "earlier/results"
     unpack(api, listed[report], results)
-    earlier = (results / RECORD_FILE).is_file() and EarlierRun.downloaded(step, run_id)
-    if not earlier:
+    if not (results / RECORD_FILE).is_file():
         raise UsageError(f"Run {run_id} failed before it had a plan, so it tested nothing. Start a new run.")
-    subject = earlier.record.subject
-    origin = run
+    record = RunRecord.parse((results / RECORD_FILE).read_bytes())
+    subject = record.subject
     if run["event"] == "workflow_dispatch" and subject.origin != run_id:  # It was a rerun itself.
-        origin = _own_run(api, subject.origin, step.repository)
-    _check_subject(api, subject, origin)
+        run = _own_run(api, subject.origin, step.repository)
+    _check_subject(api, subject, run)
     # A shard that runs afresh must split the tests by the history that its siblings had.
-    if handover := listed.get(f"{artifacts.plan_stem(name)}{earlier.record.attempt}"):
-        unpack(api, handover, earlier.inbox)
-    return earlier
+    if handover := listed.get(f"{artifacts.plan_stem(name)}{record.attempt}"):
+        unpack(api, handover, inbox)
 
 
 def download_wheels(api: Api, earlier: EarlierRun, key: str) -> Path | None:

@@ -16,7 +16,7 @@ from rocm_ci.github.api import Api, list_artifacts, read_members
 from rocm_ci.github.artifacts import RECORD_FILE, RunRecord
 from rocm_ci.github.log import annotate
 from rocm_ci.github.posting import Poster, State, optional
-from rocm_ci.github.step import CallInputs, RunAttempt, Step, dig
+from rocm_ci.github.step import CallInputs, Step, dig
 from rocm_ci.text import one_line, printable
 
 WORDS_FILE = "causes.txt"
@@ -48,7 +48,7 @@ def _file_of(run: Any) -> str:
 
 
 def _poster(step: Step, api: Api, name: str, run: Any, skipped: Collection[int]) -> Poster:
-    url = step.run_url(RunAttempt(run["id"], run["run_attempt"]), run["id"])
+    url = step.run_url(run["id"], run["run_attempt"], run["id"])
     return Poster(api, name, run["head_sha"], url, skipped)
 
 

@@ -14,10 +14,10 @@ from pathlib import Path, PurePosixPath
 from rocm_ci.errors import ExitCode, UnsoundError
 from rocm_ci.github import artifacts
 from rocm_ci.github.api import Api
-from rocm_ci.github.artifacts import GATE_MODE, RECORD_FILE, PlannedJob, RunRecord, Subject
+from rocm_ci.github.artifacts import RECORD_FILE, REPORT_MODE, PlannedJob, RunRecord, Subject
 from rocm_ci.github.log import annotate, choose_display
 from rocm_ci.github.posting import COMMENT_TEXT_LIMIT, Poster, State
-from rocm_ci.github.step import PRIVILEGED_EVENTS, CallInputs, Step, add_to_summary, set_outputs
+from rocm_ci.github.step import PRIVILEGED_EVENTS, Step, add_to_summary, set_outputs
 from rocm_ci.github.steps.publish import WORDS_FILE
 from rocm_ci.jobs.conclude import conclude
 from rocm_ci.journal.folder import claim, is_result_folder
@@ -47,7 +47,7 @@ JobStates = dict[str, str]  # By wave: success, or one of _ENDINGS.
 
 
 def report(step: Step) -> int:
-    name, states = CallInputs.of(step).name, _job_states(step.input("job-results"))
+    name, states = step.call.name, _job_states(step.input("job-results"))
     record = RunRecord.parse(step.input("record")) if step.input("record") else None
     out = step.outbox / "report"
     handed = record and artifacts.handover(step.inbox, name, record.attempt) / artifacts.HISTORY_FILE
@@ -67,7 +67,7 @@ def report(step: Step) -> int:
         {
             "verdict": merged.status,
             "totals": merged.totals,
-            "artifact": f"{artifacts.report_stem(name)}{step.run.attempt}",
+            "artifact": f"{artifacts.report_stem(name)}{step.attempt}",
             "path": out,
             "job-artifacts": delivered,
             "history-key": _stage_history(step, record, merged) if record else "",
@@ -119,7 +119,7 @@ def _write_words(report: Report) -> None:
 
 
 def _post(step: Step, name: str, subject: Subject, report: Report) -> None:
-    poster = Poster(Api.of(step), name, subject.head, step.run_url(step.run, subject.origin))
+    poster = Poster(Api.of(step), name, subject.head, step.run_url(step.run_id, step.attempt, subject.origin))
     poster.status(_STATES[report.status], headline(report))
     if subject.pull_request:
         poster.comment(subject.pull_request, markdown.render(report, limit_bytes=COMMENT_TEXT_LIMIT))
@@ -132,13 +132,13 @@ def _stage_history(step: Step, record: RunRecord, report: Report) -> str:
         return ""
     # The cache hands out what was saved last. An old run, re-run or slow, would bring back mended failures.
     newest = re.search(r"history-(\d+)-\d+\Z", step.input("newest-history"))
-    if newest and int(newest[1]) > step.run.id:
+    if newest and int(newest[1]) > step.run_id:
         return ""
     cache = step.workspace / artifacts.HISTORY_CACHE
     shutil.rmtree(cache, ignore_errors=True)
     cache.mkdir()
     shutil.copyfile(history, cache / artifacts.HISTORY_FILE)
-    return f"{artifacts.history_key_stem(record.name, step.history_branch)}{step.run.id}-{step.run.attempt}"
+    return f"{artifacts.history_key_stem(record.name, step.history_branch)}{step.run_id}-{step.attempt}"
 
 
 def _job_states(words: str) -> JobStates:
@@ -181,11 +181,8 @@ def _merge_found(places: list[Path], out: Path, name: str, states: JobStates) ->
     folders = sorted(journal.parent for place in places for journal in place.glob(f"**/{JOURNAL}"))
     folders = [folder for folder in folders if not set(folder.parents) & set(folders)]  # Not a kept file.
     merge(folders, out)
-    messages = [
-        f"The {wave} job {_ENDINGS[state]}; see its log."
-        for wave, state in states.items()
-        if state in _ENDINGS
-    ]
+    bad = {wave: _ENDINGS[state] for wave, state in states.items() if state in _ENDINGS}
+    messages = [f"The {wave} job {ending}; see its log." for wave, ending in bad.items()]
     if not folders and not messages:
         messages = ["No results were found. Download the jobs' artifacts into the setup action's `inbox`."]
     _record_unsound(out, name, messages)
@@ -204,7 +201,7 @@ def _why_no_plan(state: str) -> str:
 def _record_unsound(out: Path, name: str, messages: list[str]) -> None:
     if messages:
         errors = (UnsoundError(message, code="missing-job") for message in messages)
-        record_errors(out, JobId(name, GATE_MODE, (), attempt=0), errors)
+        record_errors(out, JobId(name, REPORT_MODE, (), attempt=0), errors)
 
 
 def _holds(folder: Path, job: JobId) -> bool:
@@ -214,12 +211,11 @@ def _holds(folder: Path, job: JobId) -> bool:
 
 
 def _other_subject(execution: Execution, record: RunRecord) -> str | None:
+    title, commit = execution.id.title, record.subject.commit
     if execution.partial:
-        return f"{execution.id.title} is partial, and so cannot be the verdict: {execution.partial}"
-    if execution.plan and execution.commit != record.subject.commit:
-        return (
-            f"{execution.id.title} tested {execution.commit}, not {record.subject.commit}. Start a new run."
-        )
+        return f"{title} is partial, and so cannot be the verdict: {execution.partial}"
+    if execution.plan and execution.commit != commit:
+        return f"{title} tested {execution.commit}, not {commit}. Start a new run."
     return None
 
 
@@ -227,14 +223,11 @@ def _record_missing(
     out: Path, record: RunRecord, job: PlannedJob, first: Execution | None, state: str | None
 ) -> None:
     hint = f" A job of its matrix {_ENDINGS[state]}." if state in _ENDINGS else ""
+    message = f"{job.id.title} delivered no results.{hint} See its log, and re-run it."
     record_errors(
         out,
         replace(job.id, attempt=0),
-        [
-            UnsoundError(
-                f"{job.id.title} delivered no results.{hint} See its log, and re-run it.", code="missing-job"
-            )
-        ],
+        [UnsoundError(message, code="missing-job")],
         continues=first.token if first else None,
         commit=record.subject.commit,
         allow_failure=job.allow_failure,
