@@ -12,8 +12,6 @@ from rocm_ci.journal.folder import REPORTS
 from rocm_ci.journal.records import JOURNAL
 from support.journals import MEMORY_FAULT, Concluded, Ran, write_job
 
-pytestmark = pytest.mark.sampled
-
 JUNIT = """<testsuite name="pytest"><testcase classname="t.test_a" name="test_ok"/>
 <testcase classname="t.test_a" name="test_dies"><error message="worker crashed"/></testcase></testsuite>"""
 GREEN = '<testsuite><testcase name="fine"/></testsuite>'
@@ -101,7 +99,7 @@ def test_a_newer_format_is_refused_before_the_output_is_cleared(project):
     assert (run.code, "format 7" in run.stderr, run.outcomes) == (2, True, {"a::t": "passed"})
 
 
-@pytest.mark.parametrize("baseline", ["before", "before/results.json"])
+@pytest.mark.parametrize("baseline", ["before", pytest.param("before/results.json", marks=pytest.mark.full)])
 def test_a_baseline_tells_new_old_fixed_vanished_and_newly_skipped(project, baseline):
     story = {
         "old": ("failed", "failed"),
@@ -191,7 +189,15 @@ def test_triage_prints_causes_then_passing_and_failing_and_writes_nothing(projec
     assert sorted(path.name for path in folder.iterdir()) == [JOURNAL, "logs"]
 
 
-@pytest.mark.parametrize("arguments", [["nowhere"], ["."], [".", "-j", "0"], [".", "--rules", "none.yml"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["nowhere"],
+        ["."],
+        pytest.param([".", "-j", "0"], marks=pytest.mark.full),
+        pytest.param([".", "--rules", "none.yml"], marks=pytest.mark.full),
+    ],
+)
 def test_triage_refuses_wrong_usage(project, arguments):
     run = project.cli("triage", *arguments)
     assert (run.code, run.stdout) == (2, ""), run

@@ -10,8 +10,6 @@ import pytest
 from rocm_ci.environments.caches import Caches
 from support.builds import CONFIG, configure
 
-pytestmark = pytest.mark.sampled
-
 EXTENSION = {
     "dep/setup.py": """
         from setuptools import Extension, setup

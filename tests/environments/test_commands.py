@@ -12,8 +12,6 @@ from rocm_ci.settings.values import expand
 from support.builds import FOUR_GPUS, OUR_VERSION, configure, is_alive
 from support.processes import wait_until
 
-pytestmark = pytest.mark.sampled
-
 
 def test_commands_run_in_order_with_the_modes_facts(project):
     same = '$(test "$ROCM_CI_PYTHON" = "$(command -v python)" && echo same)'
@@ -26,7 +24,14 @@ def test_commands_run_in_order_with_the_modes_facts(project):
     ]
 
 
-@pytest.mark.parametrize("ending", ["", "exit 0", "trap 'echo bye' EXIT"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "",
+        pytest.param("exit 0", marks=pytest.mark.full),
+        pytest.param("trap 'echo bye' EXIT", marks=pytest.mark.full),
+    ],
+)
 def test_what_setup_exports_reaches_every_stage(project, ending):
     setup = f"""
         export SDK='/opt/my sdk' LINES_OF=$'one\\ntwo' FLAGS="$FLAGS --from-setup" PATH="/usr/bin:$PATH"
@@ -61,7 +66,7 @@ def test_a_failure_in_the_middle_of_a_script_counts(project, step):
     assert run.code == 3 and step in run.red_problems[0].lower()
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [pytest.param(signal.SIGTERM, marks=pytest.mark.full), signal.SIGKILL])
 def test_a_job_that_is_ended_during_its_build_leaves_nothing(project, tmp_path, ending):
     build = 'echo "$VIRTUAL_ENV" > venv; sleep 600 & echo $! > pid.new; mv pid.new pid; wait'
     configure(project, {"unit": "true"}, build=build, secrets={"secret-1": {"file": "rbe.key"}})

@@ -9,8 +9,6 @@ import pytest
 
 from support.builds import OUR_VERSION, configure, write_wheel
 
-pytestmark = pytest.mark.sampled
-
 BASE_PYTHON = Path(sys.base_prefix, "bin", f"python{OUR_VERSION}")
 PYPROJECT = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n"
 BACKEND = """

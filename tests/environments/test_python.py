@@ -16,8 +16,6 @@ import pytest
 
 from support.builds import OUR_VERSION, configure, write_program, write_wheel
 
-pytestmark = pytest.mark.sampled
-
 TELL = {"tell": "python -c 'import sys; print(sys.version.split()[0], sys.base_prefix)' > told"}
 BASE_PYTHON = Path(sys.base_prefix, "bin", f"python{OUR_VERSION}")
 
@@ -119,7 +117,14 @@ def test_the_tools_private_environment_is_passed_over_even_on_path(project, imag
     assert project.cli("run", env={"PATH": f"{image / 'bin'}:{bare_path}"}).code == 0
 
 
-@pytest.mark.parametrize("place", ["path", "manylinux", "conda"])
+@pytest.mark.parametrize(
+    "place",
+    [
+        "path",
+        pytest.param("manylinux", marks=pytest.mark.full),
+        pytest.param("conda", marks=pytest.mark.full),
+    ],
+)
 def test_a_python_is_found_in_the_image(project, other_python, tmp_path, bare_path, place):
     version, python = other_python
     tag = f"cp{version.replace('.', '')}"

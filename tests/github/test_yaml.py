@@ -107,10 +107,10 @@ def test_the_projects_code_never_meets_a_write_token_and_the_rest_never_a_secret
     assert "checkout" not in str(JOBS["report"]) + str(WORKFLOWS["publish.yml"])
 
 
-def test_the_gate_always_runs_and_hears_of_every_job():
-    gate, others = JOBS["report"], JOBS.keys() - {"report"}
-    assert gate["if"] == "always()" and set(gate["needs"]) == others
-    [step] = [step for step in gate["steps"] if step.get("id") == "report"]
+def test_the_report_job_always_runs_and_hears_of_every_job():
+    report, others = JOBS["report"], JOBS.keys() - {"report"}
+    assert report["if"] == "always()" and set(report["needs"]) == others
+    [step] = [step for step in report["steps"] if step.get("id") == "report"]
     heard = re.findall(r"(\w+)=\$\{\{ needs\.([\w-]+)\.result", step["with"]["job-results"])
     assert set(heard) == {(name.removesuffix("-with-login"), name) for name in others}
 

@@ -18,8 +18,6 @@ from rocm_ci.journal.writer import Journal
 from rocm_ci.plan import JobId
 from support.steps import MAKE_WHEEL, PULL_REQUEST
 
-pytestmark = pytest.mark.sampled
-
 CONFIG = ".github/rocm-ci.yml"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -379,7 +377,7 @@ def test_a_cache_is_for_one_mode_and_its_key_files_and_only_trusted_runs_save(ne
     assert new_run(6).plan().json("test")[0]["cache-key"] not in keys
 
 
-@pytest.mark.parametrize("written", ["harmless", "$TOKEN"])
+@pytest.mark.parametrize("written", [pytest.param("harmless", marks=pytest.mark.full), "$TOKEN"])
 def test_a_cache_that_holds_a_secret_is_not_saved(configure, new_run, monkeypatch, written):
     stage = f"{{run: 'mkdir -p deps/.x; echo {written} > deps/.x/netrc; false'}}"
     configure(f"cache: deps\nsecrets: {{secret-1: TOKEN}}\nstages: {{unit: {stage}}}")
