@@ -32,11 +32,13 @@ class Ran:
     function: str = ""
 
 
-def write_job(folder, stages, mode="py3.12", *, stage=None, during=None, **facts):
+def write_job(folder, stages, mode="py3.12", *, stage=None, during=None, shard=None, **facts):
     """`stages` is a list of `Ran`, or such lists by name. `during` gets the journal within each stage."""
     stages = stages if isinstance(stages, dict) else {"unit": stages}
     folder.mkdir(parents=True, exist_ok=True)
-    journal = Journal(folder, Execution(JobId("unit-tests", mode, tuple(stages)), new_token(mode), **facts))
+    journal = Journal(
+        folder, Execution(JobId("unit-tests", mode, tuple(stages), shard), new_token(mode), **facts)
+    )
     for name, tests in stages.items():
         with journal.stage(StageStart(name, **{"traits": Traits(lists=True), **(stage or {}).get(name, {})})):
             seen = Counter()

@@ -349,3 +349,19 @@ def test_a_rerun_of_something_else_is_partial_and_is_never_continued(verdict_on,
 
 def test_a_damaged_journal_is_never_continued(verdict_on):
     assert not can_continue(verdict_on(job(FINE, [ran("outside any stage")])))
+
+
+def test_a_rerun_that_is_killed_mends_nothing_of_the_job(verdict_on):
+    verdict = verdict_on(job(FINE, [PROBLEM]), rerun(FINE, ended=False), job(token="c", continues="b"))
+    assert codes(verdict) == ("red", ["teardown"])
+
+
+def test_a_rerun_of_a_shard_keeps_to_the_tests_that_it_was_dealt(verdict_on):
+    first = shard(1, "t")
+    verdict = verdict_on([*first[:-2], PROBLEM, *first[-2:]])
+    assert remaining(verdict.results.jobs[0], verdict)["s"].only == {("t", 0)}
+
+
+def test_a_rerun_of_a_stage_that_was_cut_short_also_runs_tests_that_it_never_heard_of(verdict_on):
+    verdict = verdict_on(job(stage(listed("t"), ran("t"), ended=False)))
+    assert remaining(verdict.results.jobs[0], verdict)["s"].known == {"t"}

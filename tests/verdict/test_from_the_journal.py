@@ -9,7 +9,8 @@ import pytest
 
 from rocm_ci.jobs.combine import combine, load_baseline
 from rocm_ci.journal.history import History
-from rocm_ci.plan import JobPlan
+from rocm_ci.journal.merge import merge
+from rocm_ci.plan import JobPlan, Shard
 from rocm_ci.verdict.judge import judge
 from support.builds import configure
 from support.journals import Concluded, Ran, write_job
@@ -114,3 +115,58 @@ def test_a_new_rule_touches_only_the_verdict_and_the_table_of_keys(project, tmp_
     env = project.environment({"PYTHONPATH": package.parent})
     done = subprocess.run(command, cwd=project.path, env=env, capture_output=True, text=True)
     assert done.returncode == 1 and "There are fewer than 2 tests." in done.stdout
+
+
+def test_a_script_that_stopped_early_is_never_old(tmp_path):
+    stopped = [*PASSING, Ran("script", "failed", "E   KeyError: 1", attempt={"script_unfinished": True})]
+    assert judge(after(tmp_path, "a", stopped, stopped, **{"fail-on": "new"})).status == "red"
+
+
+def test_the_strictest_limit_on_new_skips_counts_for_a_mode(tmp_path):
+    Concluded(write_job(tmp_path / "old", {"one": PASSING, "two": PASSING}))
+    for stage, most in (("one", 3), ("two", 99)):
+        write_job(tmp_path / "now", {stage: SKIPPING}, plan=JobPlan(verdict={"max-new-skips": most}))
+    assert Concluded(tmp_path / "now", history=History.load(tmp_path / "old")).code == 1
+
+
+def test_a_run_is_not_compared_with_the_history_that_it_wrote(tmp_path):
+    folder = after(tmp_path, "a", PASSING, FAILING, **{"fail-on": "new"})
+    assert combine([folder], tmp_path / "out", history=History.load(folder)).status == "red"
+
+
+def test_a_mode_with_no_history_is_told_so(tmp_path):
+    alone = write_job(tmp_path / "b", PASSING, "b", plan=JobPlan(verdict={"fail-on": "new"}))
+    [note] = combine(
+        [after(tmp_path, "a", PASSING, PASSING, **{"fail-on": "new"}), alone], tmp_path / "out"
+    ).notes
+    assert note.job.id.mode == "b" and "no history" in note.message
+
+
+def test_a_new_failure_comes_with_what_else_changed(tmp_path):
+    Concluded(write_job(tmp_path / "old", PASSING, image="rocm:7.1"))
+    done = Concluded(
+        write_job(tmp_path / "now", FAILING, image="rocm:7.2"), history=History.load(tmp_path / "old")
+    )
+    assert "the image from rocm:7.1 to rocm:7.2" in done.results["caveats"][0]
+
+
+def test_an_empty_journal_among_others_is_unsound(tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "empty/journal.jsonl").touch()
+    assert (
+        combine([write_job(tmp_path / "a", PASSING), tmp_path / "empty"], tmp_path / "out").status
+        == "unsound"
+    )
+
+
+def test_a_shard_that_is_given_twice_is_named(tmp_path):
+    shard = write_job(tmp_path / "a", PASSING, shard=Shard(1, 1))
+    report = combine([shard, shutil.copytree(shard, tmp_path / "b")], tmp_path / "out")
+    assert report.status == "unsound" and "was given twice" in report.problems[0].message
+
+
+def test_a_copy_of_a_merged_folder_still_needs_all_its_shards(tmp_path):
+    combine([write_job(tmp_path / "a", PASSING, shard=Shard(1, 2))], tmp_path / "whole")
+    (tmp_path / "copy").mkdir()
+    merge([tmp_path / "whole"], tmp_path / "copy")
+    assert judge(tmp_path / "copy").status == "unsound"
