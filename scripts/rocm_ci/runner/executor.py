@@ -207,6 +207,11 @@ class Worker(ABC):
         elif time.monotonic() >= self.hang.asked_at + TICK:
             self.process.kill()
 
+    def blame_no_test(self, journal: Journal, raw: RawResult) -> None:
+        """Journals an end of its process that no test explains."""
+        attempt, log = attempt_of(raw)
+        journal.problem("worker", f"{attempt.message} (worker on {self.place}).", log=log)
+
     @abstractmethod
     def run(self, order: Run) -> None:
         """Starts the order's test. `begin` has been called."""

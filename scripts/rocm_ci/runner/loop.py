@@ -353,12 +353,8 @@ class Runner:
         left = 0 if self._in_order else self._scheduler.unsettled
         if left and self._halted_by:
             raise CutShortError(f"The stage was cut short: {self._halted_by}.")
-        if left and (stop := self._scheduler.early_stop).tripped:
-            raise CutShortError(
-                f"The stage was stopped as hopeless: all {stop.victims} tests that were tried, from "
-                f"across the suite, ended their process the same way ({stop.cause}). Mend that, and "
-                "`rocm-ci rerun` runs the rest. To run them all regardless, set `stop-hopeless: false`."
-            )
+        if left and self._scheduler.early_stop.tripped:
+            raise CutShortError(self._scheduler.early_stop.message)
         if left and self._scheduler.halted:
             self._context.journal.note(f"--maxfail stopped the stage, with {count(left, 'test')} to go.")
         elif left:

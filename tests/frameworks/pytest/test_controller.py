@@ -12,8 +12,6 @@ from _pytest.config import _prepareconfig
 from rocm_ci.frameworks.pytest.plugin.replaced import HONOURED_KEYS, HONOURED_OPTIONS
 from support.builds import FOUR_GPUS
 
-pytestmark = pytest.mark.sampled
-
 HEARS = """
 import os
 def note(*words): print(*words, file=open("heard", "a"))
@@ -57,7 +55,11 @@ def test_one_controller_hears_everything_first_and_last(project):
 
 
 @pytest.mark.parametrize(
-    ("hook", "act"), [("pytest_configure_node()", "os.abort()"), ("pytest_testnodedown()", "time.sleep(99)")]
+    ("hook", "act"),
+    [
+        ("pytest_configure_node()", "os.abort()"),
+        pytest.param("pytest_testnodedown()", "time.sleep(99)", marks=pytest.mark.full),
+    ],
 )
 def test_a_controller_that_fails_loses_no_result(project, hook, act):
     project.write({"conftest.py": f"import os, time\ndef {hook}: {act}", "test_a.py": "def test(): pass"})
@@ -75,10 +77,11 @@ def test_a_suite_that_needs_no_controller_starts_none(project):
     ("conftest", "code"),
     [
         ("os.environ['HIP_VISIBLE_DEVICES'] = os.getenv('PYTEST_XDIST_WORKER')[2:]", 0),
-        (
+        pytest.param(
             "def pytest_configure(config):\n if given := getattr(config, 'workerinput', None):\n"
             "  os.environ['ROCR_VISIBLE_DEVICES'] = given['workerid'][2:] + ',3'",
             0,
+            marks=pytest.mark.full,
         ),
         ("os.environ['HIP_VISIBLE_DEVICES'] = os.getenv('PYTEST_XDIST_WORKER')[:0]", 3),
     ],

@@ -13,8 +13,6 @@ import pytest
 
 from support.processes import running_in, wait_until
 
-pytestmark = pytest.mark.sampled
-
 HEALTHY = "def test_one(): pass\ndef test_two(): pass\n"
 DEATHS = {
     "segv": ("ctypes.string_at(0)", "SIGSEGV"),
@@ -59,7 +57,9 @@ def run(project):
     return run
 
 
-@pytest.mark.parametrize("death", DEATHS)
+@pytest.mark.parametrize(
+    "death", ["segv", "exit", *(pytest.param(one, marks=pytest.mark.full) for one in ("abort", "kill"))]
+)
 def test_a_death_in_any_phase_is_blamed_on_its_test(run, death):
     statement, expected_signal = DEATHS[death]
     done = run(in_each_phase(death, statement) + HEALTHY)
@@ -143,7 +143,10 @@ def test_files_that_cannot_be_imported_stand_as_one_entry_each(run, lazy):
     assert "no_such_module" in done.log("test_o.py")
 
 
-@pytest.mark.parametrize(("source", "outcome"), [("import missing", "error"), ("os.abort()", "crashed")])
+@pytest.mark.parametrize(
+    ("source", "outcome"),
+    [("import missing", "error"), pytest.param("os.abort()", "crashed", marks=pytest.mark.full)],
+)
 def test_an_unimportable_file_named_by_a_test_id_spares_the_others(run, source, outcome):
     done = run(source, "--", "test_m.py::test_x", "test_a.py::test_one")
     assert done.outcomes == {"test_m.py": outcome, "test_a.py::test_one": "passed"}
@@ -151,7 +154,11 @@ def test_an_unimportable_file_named_by_a_test_id_spares_the_others(run, source, 
 
 @pytest.mark.parametrize(
     ("fault", "words", "starts"),
-    [("os.abort()", "SIGABRT", 2), ("time.sleep(999)", "Timed out", 1), ("import missing", "missing", 2)],
+    [
+        ("os.abort()", "SIGABRT", 2),
+        pytest.param("time.sleep(999)", "Timed out", 1, marks=pytest.mark.full),
+        pytest.param("import missing", "missing", 2, marks=pytest.mark.full),
+    ],
 )
 def test_a_broken_conftest_gets_bounded_attempts(run, project, fault, words, starts):
     conftest = f"{IMPORTS}with open('starts', 'a') as f: f.write('x')\n{fault}"
@@ -166,7 +173,7 @@ def test_a_broken_conftest_gets_bounded_attempts(run, project, fault, words, sta
     ("scope", "fault", "words"),
     [
         ("session", "atexit.register(ctypes.string_at, 0)", "SIGSEGV"),
-        ("session", "atexit.register(time.sleep, 999)", "Timed out"),
+        pytest.param("session", "atexit.register(time.sleep, 999)", "Timed out", marks=pytest.mark.full),
         ("session", "raise RuntimeError('untidy')", "untidy"),
         ("module", "pytest.fail('untidy')", "untidy"),
         ("module", "os.abort()", "SIGABRT"),
@@ -198,7 +205,7 @@ def test_a_hang_in_a_package_s_teardown_loses_no_test(run):
     assert "Timed out between tests" in done.red_problems[0]
 
 
-@pytest.mark.parametrize("scope", ["module", "package"])
+@pytest.mark.parametrize("scope", ["module", pytest.param("package", marks=pytest.mark.full)])
 def test_a_teardown_that_poisons_its_process_harms_no_test(run, scope):
     files = package("os.environ['POISON'] = '1'; raise OSError('HIP error: an illegal memory access')")
     files["pack/conftest.py"] = files["pack/conftest.py"].replace("package", scope)
@@ -294,7 +301,7 @@ def test_a_skip_on_a_rerun_launders_nothing(run):
     [
         (0, "def test_bad(): assert 0", {"failed": 1, "passed": 4}, 0),
         (1, "", {"passed": 4}, 1),
-        (5, "", {"passed": 4}, 1),
+        pytest.param(5, "", {"passed": 4}, 1, marks=pytest.mark.full),
         (1, FLAKY_ONE, {"passed": 4, "flaky": 1}, 1),
     ],
 )
@@ -346,7 +353,7 @@ def hanging(project):
 CUT_OFF = {"passed": 1, "failed": 1, "not-run": 2}
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.full)])
 def test_a_cancelled_run_reports_the_truth(project, hanging, number):
     process = hanging()
     process.send_signal(number)

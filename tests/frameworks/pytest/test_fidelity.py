@@ -10,8 +10,6 @@ import pytest
 
 from compare import differences, outcomes_under_pytest
 
-pytestmark = pytest.mark.sampled
-
 PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""}
 NOTE = "import os, time, pytest\ndef note(text):\n    with open('notes', 'a') as f: f.write(f'{text}\\n')\n"
 both_ways = pytest.mark.parametrize("lazy", [[], ["--lazy"]], ids=["eager", "lazy"])
@@ -105,11 +103,16 @@ VARIETY = {
     "args",
     [
         [],
-        ["--import-mode=importlib", "-k", "not ids", "--deselect", "suite/test_kinds.py::TestCase"],
-        ["-c", "other.ini"],
-        ["-m", "slow", "-s"],
-        ["--pyargs", "suite.test_kinds", "suite/guide.txt"],
-        ["suite/test_kinds.py::test_prefix", "suite/test_kinds.py::TestCase"],
+        pytest.param(
+            ["--import-mode=importlib", "-k", "not ids", "--deselect", "suite/test_kinds.py::TestCase"],
+            marks=pytest.mark.full,
+        ),
+        pytest.param(["-c", "other.ini"], marks=pytest.mark.full),
+        pytest.param(["-m", "slow", "-s"], marks=pytest.mark.full),
+        pytest.param(["--pyargs", "suite.test_kinds", "suite/guide.txt"], marks=pytest.mark.full),
+        pytest.param(
+            ["suite/test_kinds.py::test_prefix", "suite/test_kinds.py::TestCase"], marks=pytest.mark.full
+        ),
     ],
     ids=" ".join,
 )
@@ -294,7 +297,14 @@ def test_nothing_of_ours_is_on_the_path(project, run):
     assert run().code == 0
 
 
-@pytest.mark.parametrize(("isolate", "processes"), [("worker", 1), ("file", 2), ("test", 4)])
+@pytest.mark.parametrize(
+    ("isolate", "processes"),
+    [
+        pytest.param("worker", 1, marks=pytest.mark.full),
+        ("file", 2),
+        pytest.param("test", 4, marks=pytest.mark.full),
+    ],
+)
 def test_a_stage_can_ask_for_fresh_processes(project, run, isolate, processes):
     source = f"{NOTE}def test_a(): note(os.getpid())\ndef test_b(): note(os.getpid())"
     project.write({"test_a.py": source, "test_b.py": source})
@@ -379,7 +389,7 @@ def test_last_failed_knows_the_failures_of_all_workers(project, python, run):
     assert listed.split("\n")[:3] == ["test_a.py::test_bad", "test_b.py::test_bad", ""]
 
 
-@pytest.mark.parametrize(("required", "code"), [(80, 0), (90, 1)])
+@pytest.mark.parametrize(("required", "code"), [pytest.param(80, 0, marks=pytest.mark.full), (90, 1)])
 def test_coverage_is_one_figure_for_all_workers(project, run, required, code):
     project.write({"lib.py": "".join(f"def {name}():\n    return 1\n" for name in "abc")})
     project.write({f"test_{name}.py": f"import lib\ndef test(): lib.{name}()" for name in "ab"})
@@ -389,7 +399,9 @@ def test_coverage_is_one_figure_for_all_workers(project, run, required, code):
     assert json.loads((project.path / "coverage.json").read_text())["totals"]["covered_lines"] == 5
 
 
-@pytest.mark.parametrize("args", [["--no-such-flag"], ["no_such_folder"], ["--collect-only"]])
+@pytest.mark.parametrize(
+    "args", [["--no-such-flag"], pytest.param(["no_such_folder"], marks=pytest.mark.full), ["--collect-only"]]
+)
 def test_wrong_pytest_arguments_are_wrong_usage(project, run, args):
     project.write({"test_a.py": "def test(): pass"})
     done = run("--", *args)

@@ -7,8 +7,6 @@ import pytest
 
 from support.builds import FOUR_GPUS, configure
 
-pytestmark = pytest.mark.sampled
-
 IN_STEP = """
 import os, pathlib, time, pytest
 RANK, FAULT = int(os.environ["RANK"]), os.environ["FAULT"]
@@ -50,7 +48,7 @@ def run(project, python=sys.executable, timeout=60, **env):
     [
         ({"FAULT": "after"}, "failed"),
         ({"ACT": "os.abort()"}, "crashed"),
-        ({"ACT": "stuck_kernel()", "timeout": 3}, "timeout"),
+        pytest.param({"ACT": "stuck_kernel()", "timeout": 3}, "timeout", marks=pytest.mark.full),
         pytest.param({"ACT": "os._exit(0)"}, "crashed", marks=pytest.mark.full),
         pytest.param({"ACT": "assert 0"}, "failed", marks=pytest.mark.full),
         pytest.param({"ACT": "pytest.skip('not here')"}, "error", marks=pytest.mark.full),

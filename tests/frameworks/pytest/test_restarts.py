@@ -7,11 +7,9 @@ import time
 
 import pytest
 
-from rocm_ci.frameworks.pytest.spares import Headroom
+from rocm_ci.frameworks.pytest.starts import Headroom
 from rocm_ci.gpus.load import Load
 from rocm_ci.gpus.sysroot import Folder
-
-pytestmark = pytest.mark.sampled
 
 NOTE = "import os\ndef note(text):\n    with open('notes', 'a') as f: f.write(f'{text}\\n')\n"
 DIES = "import os\ndef test_dies(): os._exit(1)"

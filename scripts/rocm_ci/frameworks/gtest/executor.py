@@ -10,9 +10,8 @@ from collections.abc import Generator, Iterator
 from itertools import count
 from pathlib import Path
 
-from rocm_ci.frameworks.gtest.stacks import with_names
+from rocm_ci.frameworks.gtest.output import Assertion, Transcript, assertions, sanitizer_report, with_names
 from rocm_ci.frameworks.gtest.suite import Listed, Suite, name_of
-from rocm_ci.frameworks.gtest.transcript import Assertion, Transcript, assertions, sanitizer_report
 from rocm_ci.frameworks.launcher import absent
 from rocm_ci.journal.records import Attempt, Failure
 from rocm_ci.processes.process import Process, describe_status, signal_name
@@ -244,7 +243,9 @@ class _GoogleTestWorker(Worker):
     def _never_began(self, process: Process, case: Case) -> RawResult | None:
         text = self._transcript.rest()
         if self._begun and (self.hang or _SUMMARY not in text) and not _SUITE_BEGINS.search(text):
-            self._blame_no_case(self._lost(process, "in a suite's teardown", "teardown"))
+            self.blame_no_test(
+                self._context.journal, self._lost(process, "in a suite's teardown", "teardown")
+            )
             self.finish()
             return None
         if self.hang or process.status not in (0, 1) or _SUMMARY not in text:
@@ -266,7 +267,7 @@ class _GoogleTestWorker(Worker):
         text = self._transcript.rest()
         self._judge_teardown(text)
         if self.hang or process.status not in (0, int(self._failed)) or _SUMMARY not in text:
-            self._blame_no_case(self._lost(process, "after its last case", "teardown"))
+            self.blame_no_test(self._context.journal, self._lost(process, "after its last case", "teardown"))
 
     def _judge_teardown(self, text: str) -> None:
         """No case is blamed, since one that then passed alone would make the failure look flaky."""
@@ -275,10 +276,6 @@ class _GoogleTestWorker(Worker):
             self._failed |= bool(failures)
             why = failures[0].message if failures else "a sanitizer's report"
             self._context.journal.problem("teardown", f"A teardown failed in {self._binary}: {why}", log=text)
-
-    def _blame_no_case(self, raw: RawResult) -> None:
-        attempt, log = attempt_of(raw)
-        self._context.journal.problem("worker", f"{attempt.message} (worker on {self.place}).", log=log)
 
     def _lost(self, process: Process, when: str, phase: str) -> RawResult:
         """The result of its process, with all that it left."""

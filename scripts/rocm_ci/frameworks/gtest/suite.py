@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_ci.frameworks.gtest.stacks import build_library
+from rocm_ci.frameworks.gtest.output import build_library
 from rocm_ci.frameworks.launcher import CardListings
 from rocm_ci.journal.records import Attempt
 from rocm_ci.runner.context import StageContext

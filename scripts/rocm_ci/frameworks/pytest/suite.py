@@ -1,11 +1,13 @@
-"""What pytest says of a stage's suite: its options, and the tests that it collected."""
+"""What pytest says of a stage's suite: its options, its tests, and what it counts for a whole run."""
 
 import math
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from rocm_ci.frameworks.pytest.plugin.messages import Configured, Listed
+from rocm_ci.frameworks.pytest.plugin.messages import Configured, Listed, Warnings
+from rocm_ci.journal.records import TestKey
 from rocm_ci.plan import DEFAULT_TIMEOUT
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.selection import Listing, Unlisted
@@ -30,6 +32,10 @@ class Suite:
         self.options = Configured()  # Until a worker has told them.
         self.files: dict[str, File] | None = None  # By path, once a worker has listed them.
         self.collections: defaultdict[object, set[int]] = defaultdict(set)  # The slots that had each.
+        self.cache: Path | None = None  # pytest's folder.
+        self.warnings: list[Warnings] = []  # Each worker's count, with --max-warnings.
+        self.lazy_results: set[TestKey] = set()
+        self._told: set[str] = set()
         self._context = context
         self._occurrences: Counter[str] = Counter()
 
@@ -45,6 +51,12 @@ class Suite:
             usual = next(limit for limit in limits if limit is not None)
             seconds = usual and max(usual, SHORTEST_IMPORT_LIMIT)
         return seconds * self._context.project.time_factor or math.inf
+
+    def is_news(self, what: str) -> bool:
+        """Every worker may say the same thing, which is journalled once."""
+        new = what not in self._told
+        self._told.add(what)
+        return new
 
     def is_agreed_by(self, slot: int) -> bool:
         """Whether there is just one collection, so that this slot's next worker need not give its own."""
@@ -97,7 +109,7 @@ class Suite:
     def _known(self, listed: Listed) -> Counter[str]:
         """Counts the ids that are not new. Where a function's ids vary by process, they are matched by place.
 
-        Between cards only numbers may vary so, or `[cpu]` on a blind one would stand in for `[gpu]`.
+        Between cards only numbers may vary so, or `[cpu]` on one that sees no GPU would stand in for `[gpu]`.
         """
         known = Counter(test_id for file in (self.files or {}).values() for test_id in file.ids)
         if not known:

@@ -4,24 +4,18 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocm_ci.environments.interpreters import no_pytest
-from rocm_ci.errors import UnsoundError
-from rocm_ci.frameworks.pytest.connection import Connection
-from rocm_ci.frameworks.pytest.controller import Controller
-from rocm_ci.frameworks.pytest.endings import Endings, file_id, text_of, unlisted_from
-from rocm_ci.frameworks.pytest.faults import Faults, last_error
+from rocm_ci.errors import CutShortError, UnsoundError
+from rocm_ci.frameworks.pytest.evidence import Evidence, file_id, text_of, unlisted_from
 from rocm_ci.frameworks.pytest.plugin import messages
 from rocm_ci.frameworks.pytest.plugin.channel import STACK_SIGNAL, Phase
-from rocm_ci.frameworks.pytest.ranks import Ranks
-from rocm_ci.frameworks.pytest.sampling import Sampling
-from rocm_ci.frameworks.pytest.spares import Spare
+from rocm_ci.frameworks.pytest.starts import Start, Starter
 from rocm_ci.frameworks.pytest.suite import Suite
 from rocm_ci.gpus.leases import escape
 from rocm_ci.gpus.topology import hip_variable
-from rocm_ci.journal.records import Attempt, CoverageDue, FlakyIsRed, SharedFixture, TestKey, UsedGpu
+from rocm_ci.journal.records import Attempt, CoverageDue, FlakyIsRed, SharedFixture, UsedGpu
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import (
     Event,
@@ -49,38 +43,23 @@ class OtherWorkerCountError(Exception):
         self.workers = workers
 
 
-@dataclass
-class Shared:
-    """What the workers of one stage know together."""
-
-    context: StageContext
-    suite: Suite
-    faults: Faults
-    controller: Controller
-    sampling: Sampling
-    spares: dict[int, Spare] = field(default_factory=dict)  # By slot.
-    deaths: int = 0  # Of workers in a test.
-    builds_late: bool = True  # Until a file that was built late came out differently.
-    lazy_results: set[TestKey] = field(default_factory=set)
-    notices: set[str] = field(default_factory=set)
-    workers: "set[PytestWorker]" = field(default_factory=set)
-    eager_slots: set[int] = field(default_factory=set)  # Where a lazy import came out differently.
-    halted: bool = False
-    cache: Path | None = None  # pytest's.
-    coverage_files: list[Path] = field(default_factory=list)
-
-
 class PytestWorker(Worker):
     def __init__(
-        self, shared: Shared, number: int, slot: int, connection: Connection | Ranks, spec: messages.Spec
+        self, context: StageContext, suite: Suite, starter: Starter, slot: int, start: Start
     ) -> None:
-        super().__init__(number, slot, shared.context.leases[slot], Path(spec.test_dir).parent)
-        self.process = connection.process
-        self._shared, self._context, self._faults = shared, shared.context, shared.faults
-        self._connection, self._spec = connection, spec
-        lazy_results = shared.lazy_results if spec.lazy and isinstance(connection, Connection) else None
-        self._endings = Endings(shared.context, self, connection, shared.faults, lazy_results)
-        self._wants_input = False
+        assert start.spec
+        super().__init__(start.number, slot, context.leases[slot], Path(start.spec.test_dir).parent)
+        self.process = start.connection.process
+        self._context, self._suite, self._starter, self._start = context, suite, starter, start
+        self._connection, self._spec, self._early_stop = (
+            start.connection,
+            start.spec,
+            starter.failures.early_stop,
+        )
+        lazy_results = suite.lazy_results if start.spec.role == "lazy" else None
+        self._evidence = Evidence(context, self, start.connection, starter.is_new_memory_kill, lazy_results)
+        self._uncollected: list[Unlisted] = []
+        self._sampled_from = 0  # So many files, if it tries a sample.
         self._output = ""  # What its plugins left for the controller.
         self._told: dict[str, int] = {}  # By file, how many of its tests it has been told.
         self._importing: messages.Importing | None = None
@@ -90,24 +69,18 @@ class PytestWorker(Worker):
         self._hung_in: Phase | None = None  # It may move on while its stacks are taken.
         # What would explain its exit.
         self._broken = self._exits_early = self._differed = False
-        shared.workers.add(self)
-        self._uncollected: list[Unlisted] = []
-        if spare := shared.spares.pop(slot, None):
-            self._wants_input = spare.wants_input
-        else:
-            connection.send(spec)
 
     def run(self, order: Run) -> None:
-        case, files = order.planned.case, self._shared.suite.files or {}
+        case, files = order.planned.case, self._suite.files or {}
         if case.path in self._spec.unimportable:  # It crashed one worker, but another imported it.
             self.finish()
             return
         file = files[case.path]
         ids = None if self._told.get(case.path) == len(file.ids) else file.ids
         self._told[case.path] = len(file.ids)
-        self._endings.mark_output()
+        self._evidence.mark_output()
         self.recall()
-        self._connection.permits.grant(order.prefetch)
+        self._connection.prefetch.grant(order.prefetch)
         cases = (case, *order.following)
         positions = [one.position for one in cases]
         retried = [one.position for one in cases if one.groups and one.reruns]
@@ -119,7 +92,7 @@ class PytestWorker(Worker):
 
     def finish(self) -> None:
         super().finish()
-        self._endings.mark_output()
+        self._evidence.mark_output()
         self._connection.send(messages.Finish())
 
     def time_out(self, limit: Limit) -> None:
@@ -133,42 +106,37 @@ class PytestWorker(Worker):
         return self._connection.descriptors()
 
     def recall(self) -> int:
-        return self._connection.permits.recall()
+        return self._connection.prefetch.recall()
 
     def ask_for_stacks(self) -> None:
         self._connection.process.signal(STACK_SIGNAL)  # Python prints them, unless the signal is blocked.
 
     def close(self) -> None:
-        self._shared.workers.remove(self)
-        self._shared.controller.worker_ended(self._spec.name, self._output)
+        del self._starter.running[self.slot]
+        self._starter.controller.worker_ended(self._spec.name, self._output)
         self._connection.close()
 
     # What it says.
 
     def hear(self) -> Iterator[Event]:
-        if spare := self._shared.spares.get(self.slot):
-            spare.pump(self._shared.controller)
+        self._starter.pump(self.slot)
         self._connection.flush()
         for message in self._connection.receive():
             if self.state in (State.OVERDUE, State.DISMISSED):
                 continue
             if isinstance(message, messages.Result):
-                yield self._endings.reported(message)
+                yield self._evidence.reported(message)
                 self._provisional, self.in_fixtures = None, False
             else:
                 self._note_settings(message)
                 self._note_progress(message)
                 yield from self._events_of(message)
-        if self._spec.sample is not None and self._shared.sampling.over and self.state is State.STARTING:
+        if self._spec.role == "sample" and not self._early_stop.armed and self.state is State.STARTING:
             self.dismiss()  # It has imported out of order, so it runs no test.
-        if self._wants_input and self.state is State.STARTING:
+        if self._start.wants_input and self.state is State.STARTING:
             self.enter(State.STARTING)  # The controller has a limit of its own.
-            if (data := self._shared.controller.input_for(self._spec.name)) is not None:
-                self._wants_input = False
-                self._connection.send(messages.Input(self._spec.name, data))
-        if self._shared.suite.options.uncaptured and (
-            lines := self._connection.output.new_lines(self.has_ended())
-        ):
+            self._start.give_input(self._starter.controller)
+        if self._suite.options.uncaptured and (lines := self._connection.output.new_lines(self.has_ended())):
             self._context.display.say(lines)
 
     def list_tests(self) -> None:
@@ -185,11 +153,12 @@ class PytestWorker(Worker):
             case messages.Configured():
                 self._configure(message)
             case messages.CacheFolder(path):
-                self._shared.cache = Path(path)
+                self._suite.cache = Path(path)
             case messages.MeasuresCoverage(file, has_threshold):
-                if has_threshold and self._context.pytest.judges_coverage and not self._shared.coverage_files:
+                state = self._context.pytest
+                if has_threshold and state.judges_coverage and self._suite.is_news("coverage"):
                     self._context.journal.write(CoverageDue(True))
-                self._shared.coverage_files.append(Path(file))
+                state.coverage_files.append(Path(file))
             case messages.Visible(variables) if why := escape(self.lease, variables) or self._hides_all(
                 variables
             ):
@@ -198,17 +167,16 @@ class PytestWorker(Worker):
                     f"{culprit} moved a worker outside its lease: {why}. "
                     "Remove the project's own GPU pinning, or skip it where ROCM_CI_WORKER is set."
                 )
-            case messages.Notice(text) if text not in self._shared.notices:
-                self._shared.notices.add(text)
+            case messages.Notice(text) if self._suite.is_news(text):
                 self._context.journal.note(text)
             case messages.Warnings():
-                self._faults.warnings.append(message)
-            case messages.OwesTeardown(scope, owed):
-                self._note_teardown(scope, owed)
+                self._suite.warnings.append(message)
+            case messages.TeardownDue(scope, due):
+                self._note_teardown(scope, due)
 
-    def _note_teardown(self, scope: str, owed: bool) -> None:
-        self._context.journal.write(SharedFixture(self.number, scope, owed))
-        if not owed:
+    def _note_teardown(self, scope: str, due: bool) -> None:
+        self._context.journal.write(SharedFixture(self.number, scope, due))
+        if not due:
             del self._set_up_by[scope][-1:]
         elif self.planned:
             self._set_up_by[scope].append(self.planned.case)
@@ -223,22 +191,24 @@ class PytestWorker(Worker):
 
     def _note_progress(self, message: object) -> None:
         match message:
-            case messages.Candidates(number):
-                self._shared.sampling.candidates = number
+            case messages.Candidates(paths):
+                self._sampled_from = len(paths)
+                self._connection.send(messages.Sample(self._early_stop.sample_file(paths)))
             case messages.Importing(path):
-                self._shared.sampling.over |= self._importing is not None  # That file did not end it.
+                if self._importing:  # That file did not end it.
+                    self._early_stop.disarm()
                 self._importing = message if path else None
                 self.enter(self.state if not self.planned else State.PREPARING if path else State.TESTING)
-            case messages.Uncollected() if self._shared.suite.files is None:
-                self._faults.failed_to_import(unlisted_from(message, self._context.directory))
+            case messages.Uncollected() if self._suite.files is None:
+                self._starter.failures.failed_to_import(unlisted_from(message, self._context.directory))
                 self.dismiss()
             case messages.Shown():
-                self._endings.keep(message)
+                self._evidence.keep(message)
             case messages.InFixtures(now):
                 self.in_fixtures = now
                 self.enter(State.TESTING)
             case messages.WantsInput():
-                self._wants_input = True
+                self._start.wants_input = True
             case messages.Output(data):
                 self._output = data
             case messages.TearingDown(now, after):
@@ -253,38 +223,37 @@ class PytestWorker(Worker):
                 self._hand_back(file_differs)
 
     def _events_of(self, message: object) -> Iterator[Event]:
-        shared = self._shared
         match message:
-            case messages.Collected() if self._spec.sample is not None:
-                shared.sampling.over = True
+            case messages.Collected() if self._spec.role == "sample":
+                self._early_stop.disarm()
             case messages.Collected(uncollected, size, digest, whole):
                 self._uncollected = [unlisted_from(file, self._context.directory) for file in uncollected]
-                whole &= not (self._spec.lazy or self._spec.unimportable)
+                whole &= not (self._spec.role == "lazy" or self._spec.unimportable)
                 summary = ListingSummary(
-                    size, digest if whole else None, self._uncollected, not self._spec.lazy
+                    size, digest if whole else None, self._uncollected, self._spec.role != "lazy"
                 )
                 if whole:
-                    shared.suite.collections[summary.identity].add(self.slot)
+                    self._suite.collections[summary.identity].add(self.slot)
                 yield summary
             case messages.Listed():
-                shared.sampling.over = True
-                is_first = shared.suite.files is None
-                left_out = self._faults.left_out(self._spec.unimportable) if is_first else []
-                yield shared.suite.read(message, [*left_out, *self._uncollected])
+                self._early_stop.disarm()
+                is_first = self._suite.files is None
+                left_out = self._starter.failures.listed(self._spec.unimportable) if is_first else []
+                yield self._suite.read(message, [*left_out, *self._uncollected])
             case messages.Sees(0):
                 yield SeesNoGpu()
             case messages.Sees():
                 self._context.journal.write(UsedGpu(True))
             case messages.Halted(reason, red):
-                if red and not shared.halted:
+                if red and self._suite.is_news("halted"):
                     self._context.journal.problem(
                         "exit-status", f"During {self._context.stage.name}, {reason}."
                     )
-                shared.halted, self._exits_early = True, not red
+                self._exits_early = not red
                 yield Halt(reason)
 
     def _configure(self, options: messages.Configured) -> None:
-        context, self._shared.suite.options = self._context, options
+        context, self._suite.options = self._context, options
         self.enter(State.STARTING)
         if options.fail_on_flaky:
             context.journal.write(FlakyIsRed())
@@ -296,15 +265,10 @@ class PytestWorker(Worker):
             raise UnsoundError("--collect-only runs no test. Use pytest itself to list the tests.")
 
     def _hand_back(self, file_differs: bool) -> None:
-        if file_differs and self._spec.builds_late:
-            self._shared.builds_late, self._differed = False, True
-        elif file_differs and self.planned:
-            if not self._shared.eager_slots:
-                name = self.planned.case.key[0].partition("::")[0]
-                self._context.journal.note(
-                    f"{name} comes out differently when imported alone, so `lazy` fell back."
-                )
-            self._shared.eager_slots.add(self.slot)
+        if file_differs and self.planned:
+            self._starter.file_differed(
+                self.slot, self._spec.role, self.planned.case.key[0].partition("::")[0]
+            )
             self._differed = True  # Its import may have raised, and so set the exit status.
         self.finish()
 
@@ -319,7 +283,7 @@ class PytestWorker(Worker):
         )
         if not in_test and self._stood_by_a_reset():
             self.lost_teardowns = {case for cases in self._set_up_by.values() for case in cases}
-            return self._endings.reported(self._provisional) if self._provisional else None
+            return self._evidence.reported(self._provisional) if self._provisional else None
         if self.doing is State.STARTING:
             self.failed_outside_tests = self._failed_to_start()
         elif self.planned and self._importing:
@@ -327,18 +291,21 @@ class PytestWorker(Worker):
         elif self.planned and self._exits_early:
             return None
         elif self.planned and self._provisional:
-            self._blame_no_test(f"in a module's teardown, after {self.planned.case.key[0]}")
-            return self._endings.reported(self._provisional)
+            self.blame_no_test(
+                self._context.journal,
+                self._evidence.lost(f"in a module's teardown, after {self.planned.case.key[0]}"),
+            )
+            return self._evidence.reported(self._provisional)
         elif self.planned and phase is not Phase.BETWEEN_TESTS:
-            self._shared.deaths += 1
-            return self._endings.lost(f"in {phase.name.lower()}", phase.name.lower())
+            self._starter.deaths += 1
+            return self._evidence.lost(f"in {phase.name.lower()}", phase.name.lower())
         elif self.doing is not State.FINISHING:
-            self._blame_no_test("between tests")
+            self.blame_no_test(self._context.journal, self._evidence.lost("between tests"))
             self.failed_outside_tests = True
         elif self.hang or (
             self._connection.status != 0 and not (self._differed and self._connection.status == 1)
         ):
-            self._blame_no_test(_AT_EXIT)
+            self.blame_no_test(self._context.journal, self._evidence.lost(_AT_EXIT))
         return None
 
     def interrupted(self) -> RawResult | None:
@@ -349,12 +316,12 @@ class PytestWorker(Worker):
             return None  # The test in hand had ended, so the stack is another's.
         reported = Attempt("not-run", time.monotonic() - self.began, phase=phase.name.lower())
         reported.message = "It was running when the run was cut short."
-        return RawResult(reported, self._endings.lost("").log)
+        return RawResult(reported, self._evidence.lost("").log)
 
     def _stood_by_a_reset(self) -> bool:
         if self._connection.status == 0 or self.hang:
             return False
-        resets, last_words = self._context.resets, self._endings.output
+        resets, last_words = self._context.resets, self._evidence.output
         reset = resets.hear(f"{self._connection.captured()}\n{last_words}", self.lease, self.slot)
         return bool(reset and resets.excuses(reset, self.lease, self.slot))
 
@@ -362,22 +329,30 @@ class PytestWorker(Worker):
         """Records a start that failed, and returns whether starting again may well fail."""
         if self._importing and (path := self._importing.path):
             name = file_id(self._importing.id, path, self._context.directory)
-            entry = Unlisted(name, path, *attempt_of(self._endings.lost(f"while importing {name}", "import")))
-            sampling, is_sample = self._shared.sampling, self._spec.sample is not None
-            sampling.failed(path, entry.attempt, self.lease, is_sample)
-            sampling.stop_if_hopeless((one.lease for one in self._shared.workers), entry.log)
+            entry = Unlisted(
+                name, path, *attempt_of(self._evidence.lost(f"while importing {name}", "import"))
+            )
+            in_use = [lease.cards for lease in self._starter.running.values()]
+            self._early_stop.hear_import(path, entry.attempt, self.lease.cards, in_use, self._sampled_from)
+            if self._early_stop.tripped:
+                raise CutShortError(self._early_stop.message, entry.log)
             # A sample may have failed only for want of the files before it.
-            return not is_sample and self._faults.failed_to_import(entry)
-        if self._connection.status == _USAGE_ERROR and not self._broken and self._shared.suite.files is None:
+            return self._spec.role != "sample" and self._starter.failures.failed_to_import(entry)
+        if self._connection.status == _USAGE_ERROR and not self._broken and self._suite.files is None:
             self._context.pytest.misused = True
             output = self._connection.output.text()
-            raise UnsoundError(f"pytest refused its arguments{last_error(output)}", output)
-        attempt, log = attempt_of(self._endings.lost("before any test, in a conftest or a plugin"))
+            raise UnsoundError(f"pytest refused its arguments{_last_error(output)}", output)
+        attempt, log = attempt_of(self._evidence.lost("before any test, in a conftest or a plugin"))
         if self._broken or not (self.hang or attempt.signal):
-            attempt.message += last_error(log)
-        self._faults.failed_to_start(attempt, log)
+            attempt.message += _last_error(log)
+        self._starter.failures.failed_to_start(attempt, log)
         return True
 
-    def _blame_no_test(self, when: str) -> None:
-        attempt, log = attempt_of(self._endings.lost(when))
-        self._context.journal.problem("worker", f"{attempt.message} (worker on {self.place}).", log=log)
+
+def _last_error(output: str) -> str:
+    """The line that says why pytest gave up, to end a sentence with."""
+    lines = [line.strip() for line in output.splitlines() if "usage:" not in line]
+    errors = [
+        line for line in lines if line.startswith(("E ", "ERROR: ", "Exit: ")) or "error: " in line.lower()
+    ]
+    return f": {errors[-1].removeprefix('E ').strip()}" if errors else ""

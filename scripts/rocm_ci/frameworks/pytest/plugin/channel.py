@@ -1,4 +1,4 @@
-"""The worker's end of its line to the supervisor: JSON lines on a socket, one shared byte, and permits."""
+"""The worker's end of its line: JSON on a socket, a shared byte, and the prefetch pipe."""
 
 import faulthandler
 import fcntl
@@ -30,12 +30,12 @@ def _out_of_the_way(descriptor: int) -> int:
 
 
 class Channel:
-    def __init__(self, connection: int, phase_file: int, permits: int) -> None:
+    def __init__(self, connection: int, phase_file: int, prefetch: int) -> None:
         self._socket = socket.socket(fileno=_out_of_the_way(connection))
         self._lines = self._socket.makefile("rb")
         self._phase = mmap.mmap(_out_of_the_way(phase_file), 1)
-        self._permits = _out_of_the_way(permits)
-        for descriptor in (connection, phase_file, permits):
+        self._prefetch = _out_of_the_way(prefetch)
+        for descriptor in (connection, phase_file, prefetch):
             os.close(descriptor)
         self._read, self._seek = os.read, os.lseek
         self._encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
@@ -69,10 +69,10 @@ class Channel:
         kind, fields = self._decode(line.decode())
         return TYPES[kind](*fields)
 
-    def take_permit(self) -> bool:
-        """Takes a permit, if there is one, to run the next test without waiting to be told."""
+    def take_prefetched(self) -> bool:
+        """Whether it may run the next test unasked. Each byte in the pipe allows one."""
         try:
-            return not self.forked and bool(self._read(self._permits, 1))
+            return not self.forked and bool(self._read(self._prefetch, 1))
         except OSError:
             return False
 

@@ -1,18 +1,22 @@
-"""This worker's own collection, and how the supervisor's list of a file's tests maps onto it."""
+"""This worker's collection: how it is made, described to the supervisor, and matched with its list."""
 
 import gc
+import inspect
 import os
+import zlib
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from ....terms import MULTI_GPU_MARK, without_addresses
 from .channel import Channel
-from .listing import signature
-from .messages import Candidates, Importing, Result, Spec, Uncollected
+from .messages import Candidates, Importing, Listed, Marks, Result, Spec, Uncollected
 from .outcome import failure_of, skip_reason
+from .replaced import reruns_of
 
 _NEVER = 2**30
 
@@ -35,8 +39,8 @@ class Collection:
         self.whole = True  # No file was put off.
         self._channel = channel
         self._unimportable = set(spec.unimportable)
-        self._deferring = spec.lazy or spec.sample is not None
-        self._builds_late = spec.builds_late
+        self._deferring = spec.role in ("lazy", "sample")
+        self._builds_late = spec.role == "builds-late"
         self._deferred: dict[str, list[pytest.Collector]] = defaultdict(list)
         self._items: dict[str, list[pytest.Item]] = defaultdict(list)
         self._importing: str | None = None
@@ -100,14 +104,11 @@ class Collection:
 
         vars(module)["collect"] = collect
 
-    def try_sample(self, session: pytest.Session, number: int) -> None:
-        """Imports one file: the last for number 0, then the middle one, then those at the quarters."""
-        paths = list(self._deferred)[::-1]
-        self._channel.send(Candidates(len(paths)))
-        if paths:
-            bits = len(paths).bit_length()
-            spread = (int(f"{step:0{bits}b}"[::-1], 2) * len(paths) >> bits for step in range(2**bits))
-            for node in self._deferred[paths[list(dict.fromkeys(spread))[number % len(paths)]]]:
+    def try_sample(self, session: pytest.Session) -> None:
+        """Imports the one file that the supervisor chooses."""
+        if self._deferred:
+            self._channel.send(Candidates(list(self._deferred)))
+            for node in self._deferred[self._channel.receive().path]:
                 list(session.genitems(node))
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
@@ -184,3 +185,108 @@ def match(ids: list[str], items: list[pytest.Item]) -> list[pytest.Item | None]:
         for position, choice in zip(positions, chosen, strict=True):
             found[position] = choice
     return found
+
+
+def list_tests(session: pytest.Session) -> Listed:
+    origins: dict[tuple[object, str], tuple[int | None, int]] = {}
+    functions = {"": 0}
+    runs, tied = [], _ties(session)
+    for path, neighbours in groupby(session.items, key=lambda item: item.path):
+        items = list(neighbours)
+        tests = []
+        for item in items:
+            origin = (item.parent, getattr(item, "originalname", item.name))
+            if origin not in origins:
+                stem, line = _origin(item, origin[1])
+                function = f"{item.parent.nodeid}::{stem}" if item.parent and stem != item.name else ""
+                origins[origin] = line, functions.setdefault(function, len(functions))
+            tests.append((item.nodeid, *origins[origin], _marks(item, tied.get(item))))
+        runs.append((str(path), signature(items), tests))
+    return Listed(runs, list(functions))
+
+
+def digest(items: Iterable[pytest.Item]) -> int:
+    """A checksum of ids, in any order, by which workers' collections are compared."""
+    return zlib.crc32(
+        ascii(sorted(without_addresses("\0".join(item.nodeid for item in items)).split("\0"))).encode()
+    )
+
+
+def signature(items: Iterable[pytest.Item]) -> int:
+    """A checksum of tests, in any order. It covers marks, since a hook may skip what it keeps."""
+    return sum(
+        zlib.crc32(ascii([item.nodeid, sorted(mark.name for mark in item.iter_markers())]).encode())
+        for item in items
+    )
+
+
+def _origin(item: pytest.Item, name: str) -> tuple[str, int | None]:
+    """The name and line of the function in the source. absl makes `test_fft0`, `test_fft_f16` from one."""
+    try:
+        function = getattr(item, "function", None)
+        if function is None:
+            line = item.reportinfo()[1]
+            return name, None if line is None else line + 1
+        code = inspect.unwrap(function).__code__
+    except Exception:  # noqa: BLE001 - Any object can be a test.
+        return name, None
+    owner = getattr(item, "cls", None)
+    stem = code.co_name if name.startswith(code.co_name) else name.rstrip("0123456789")
+    # A rule that names a function covers its cases, so a mere likeness of names must not make one.
+    generated = name in getattr(owner, "_test_params_reprs", ()) and not hasattr(owner, stem)
+    return stem if generated else name, code.co_firstlineno
+
+
+def _ties(session: pytest.Session) -> dict[pytest.Item, list[str]]:
+    """The groups of the tests that pytest-dependency or pytest-order ties to others."""
+    config, items = session.config, session.items
+    tied: dict[pytest.Item, list[str]] = defaultdict(list)
+    if hasattr(config.option, "ignore_unknown_dependency"):
+        marks = {item: mark for item in items if (mark := item.get_closest_marker("dependency"))}
+        across_files = any(mark.kwargs.get("scope") in ("session", "package") for mark in marks.values())
+        every_test = str(config.getini("automark_dependency")).lower() in ("1", "true", "yes", "on")
+        files = {item.path for item in marks}
+        for item in items:
+            if item in marks or (every_test and (across_files or item.path in files)):
+                tied[item].append("dependency" if across_files else f"dependency {item.path}")
+    if hasattr(config.option, "order_scope"):
+        orders = {item: list(item.iter_markers("order")) for item in items}
+        given = [
+            mark.kwargs.get(key) or ()
+            for own in orders.values()
+            for mark in own
+            for key in ("before", "after")
+        ]
+        named = {
+            name.rpartition("::")[2]
+            for names in given
+            for name in ([names] if isinstance(names, str) else names)
+        }
+        for item in items:
+            if orders[item] or not named.isdisjoint([item.name, *item.nodeid.partition("[")[0].split("::")]):
+                tied[item].append("order")
+    return tied
+
+
+def _marks(item: pytest.Item, groups: list[str] | None) -> Marks | None:
+    marks: dict[str, Any] = {"groups": groups} if groups else {}
+    for mark in item.iter_markers():  # The closest first.
+        if mark.name == MULTI_GPU_MARK:
+            marks["multi_gpu"] = True
+        elif mark.name == "xdist_group":
+            name = mark.args[0] if mark.args else mark.kwargs.get("name", "default")
+            marks.setdefault("groups", []).append(str(name))
+        elif mark.name == "timeout":
+            seconds = mark.args[0] if mark.args else mark.kwargs.get("timeout")
+            if seconds is not None:
+                marks.setdefault("timeout", _seconds(item, seconds))
+        elif mark.name == "flaky" and (reruns := reruns_of(item, mark)) is not None:
+            marks.setdefault("reruns", reruns)
+    return Marks(**marks) if marks else None
+
+
+def _seconds(item: pytest.Item, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise pytest.UsageError(f"{item.nodeid}: the timeout mark takes seconds, not {value!r}") from None

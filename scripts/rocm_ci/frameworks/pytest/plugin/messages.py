@@ -3,9 +3,19 @@
 A message travels as one line of JSON: its class's name, and the list of its fields.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 Excerpt = tuple[str, int, str]  # A text's head, how many characters are left out, and its tail.
+
+# What a process is started for.
+Role = Literal[
+    "full",  # Collects everything, and runs tests.
+    "builds-late",  # Imports every file, but builds the items only of those that it is handed.
+    "lazy",  # Imports only the files that it is handed.
+    "sample",  # Only tries whether one file can be imported.
+    "controller",  # Runs no test, and lets plugins hear of all.
+    "combine",  # Combines and reports the workers' coverage.
+]
 
 # From the supervisor.
 
@@ -13,23 +23,31 @@ Excerpt = tuple[str, int, str]  # A text's head, how many characters are left ou
 class Spec(NamedTuple):
     """The first message: what kind of session to start."""
 
+    role: Role
     args: tuple[str, ...]
     name: str  # As xdist names its workers.
     run_id: str
     workers: int | None  # The stage's count, if `-n` may change it.
-    lazy: bool
     watches_gpu: bool
     unimportable: list[str]  # Files to leave out, since they ended another worker.
     scratch: str  # A folder that the stage's workers share.
     test_dir: str
     coverage_file: str
-    combine: list[str] | None  # With these coverage files, the session only combines and reports them.
+    peers: int  # How many processes run the stage's tests at once.
+    seed: int  # For a plugin that shuffles.
     rank: int | None = None
-    peers: int = 1  # How many processes run the stage's tests at once.
-    seed: int = 0  # For a plugin that shuffles.
-    controls: bool = False  # It is the controller session, which runs no test.
-    builds_late: bool = False  # It imports every file, but builds the items only of those that it is handed.
-    sample: int | None = None  # It only tries whether one file can be imported. Each number picks another.
+
+
+class Combine(NamedTuple):
+    """Follows the `Spec` of the session that combines coverage."""
+
+    files: list[str]
+
+
+class Sample(NamedTuple):
+    """Answers `Candidates` with the file to import."""
+
+    path: str
 
 
 class ListTests(NamedTuple):
@@ -37,7 +55,7 @@ class ListTests(NamedTuple):
 
 
 class RunTests(NamedTuple):
-    """Run the first of these tests of one file, and the others for as long as there are permits."""
+    """Run the first of these tests of one file, and the others for as long as they are prefetched."""
 
     path: str
     positions: list[int]
@@ -51,7 +69,7 @@ class RunTests(NamedTuple):
 class TeardownJudged(NamedTuple):
     """Answers `TeardownFailed`."""
 
-    spoiled: bool
+    unusable: bool  # The error has left the process so.
 
 
 class Input(NamedTuple):
@@ -158,9 +176,9 @@ class Importing(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """How many files a worker could choose its sample from."""
+    """The files that a sample can be chosen from."""
 
-    number: int
+    paths: list[str]
 
 
 class Failure(NamedTuple):
@@ -184,7 +202,7 @@ class Result(NamedTuple):
     properties: tuple[tuple[str, str], ...] = ()
     seconds: float | None = None
     left_files: bool = False
-    next_output: int | None = None  # If it took a permit and goes on: where the next test's output begins.
+    next_output: int | None = None  # If it goes on to a prefetched test: where the next test's output begins.
     failures: tuple[Failure, ...] = ()  # Unless there is one, and the whole log is its evidence.
     reports: str = ""  # pytest's own, pickled, for the controller.
     absent: bool = False  # This worker did not collect the test.
@@ -246,11 +264,11 @@ class Shown(NamedTuple):
     failure: Failure | None
 
 
-class OwesTeardown(NamedTuple):
+class TeardownDue(NamedTuple):
     """A fixture that tests share has been set up and has a teardown, or has been torn down."""
 
     scope: str  # The id of its class, module or package. Empty for the session.
-    owed: bool
+    due: bool
 
 
 class TearingDown(NamedTuple):
@@ -275,7 +293,9 @@ class TeardownFailed(NamedTuple):
 class HandsBack(NamedTuple):
     """Says that the worker will not run the test in hand."""
 
-    file_differs: bool  # Imported alone, the file has other tests. Otherwise a teardown spoiled the process.
+    file_differs: (
+        bool  # Imported alone, the file has other tests. Otherwise a teardown left the process unusable.
+    )
 
 
 class Halted(NamedTuple):

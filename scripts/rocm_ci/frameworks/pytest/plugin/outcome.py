@@ -54,7 +54,7 @@ def _location(report: Report, directory: Path) -> tuple[str, int] | None:
     return None
 
 
-def _is_fault(report: Report) -> bool:
+def _failed_itself(report: Report) -> bool:
     """Whether it failed by itself. pytest also fails a test merely because its subtests did."""
     return report.failed and not (isinstance(report.longrepr, str) and _OF_SUBTESTS.match(report.longrepr))
 
@@ -72,7 +72,7 @@ def _failure(report: Report) -> Failure:
 def failure_of(reports: Sequence[Report], directory: Path) -> Result:
     """The message, place and log of the failures among these reports."""
     failed = [report for report in reports if report.failed]
-    failures = list(filter(_is_fault, failed)) or failed
+    failures = list(filter(_failed_itself, failed)) or failed
     parts = map(_account, failed)
     sections = dict.fromkeys(
         tuple(section) for report in (*failures, reports[-1]) for section in report.sections
@@ -125,19 +125,24 @@ class Recorder:
         texts = [text for name, text in report.sections if name.endswith(str(report.when))]
         text = "\n".join([report.longreprtext, *texts] if report.failed else texts)
         if text and not self._channel.forked:
-            self._channel.send(Shown(text[-_HEAD:], _failure(report) if _is_fault(report) else None))
+            self._channel.send(Shown(text[-_HEAD:], _failure(report) if _failed_itself(report) else None))
 
     def end(self, may_go_on: bool) -> bool:
         """Sends the result, and says whether to go on. Anything unusual waits for the supervisor's word."""
         result = self.result()
         if result.log:
-            self.failures += sum(_is_fault(one) and not hasattr(one, "wasxfail") for one in self._reports)
+            self.failures += sum(
+                _failed_itself(one) and not hasattr(one, "wasxfail") for one in self._reports
+            )
         try:
             left = bool(self._listdir(self._test_dir))
         except OSError:
             left = True  # The supervisor makes it anew.
         goes_on = (
-            may_go_on and not left and result.outcome in ("passed", "skipped") and self._channel.take_permit()
+            may_go_on
+            and not left
+            and result.outcome in ("passed", "skipped")
+            and self._channel.take_prefetched()
         )
         next_output = self._channel.output_size() if goes_on else None
         self._channel.enter(Phase.BETWEEN_TESTS)  # First, or a death now would be blamed on the next test.

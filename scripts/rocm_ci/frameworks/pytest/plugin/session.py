@@ -9,24 +9,21 @@ from collections.abc import Generator
 from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytest
+from _pytest.warnings import catch_warnings_for_item
 
 from ....terms import VISIBILITY
 from . import messages
+from .aggregate import Controller, CoverageReport, WorkerCoverage
 from .channel import Channel
-from .collection import Collection
-from .controller import Controller
-from .coverage import CoverageReport, WorkerCoverage
-from .listing import digest, list_tests
-from .messages import Spec
-from .node import Node
-from .outcome import Recorder, quieten
+from .collection import Collection, digest, file_of, list_tests
+from .gpus import Runtime
+from .messages import Spec, TeardownDue, TeardownFailed, TearingDown
+from .node import Node, SharedFolders
+from .outcome import Recorder, head_and_tail, quieten
 from .replaced import ReplacedPlugins, rerun_delay
-from .runtime import Runtime
-from .scopes import Scopes
-from .sharing import SharedFolders
 
 _ABSENT = "One worker collected this test, but none that was asked to run it had. Collect alike every time."
 
@@ -36,9 +33,9 @@ def run(channel: Channel) -> int:
         spec: Spec = channel.receive()
         sys.argv = [str(Path(pytest.__file__).with_name("__main__.py")), *spec.args]
         plugins: list[object] = [ReplacedPlugins(channel, spec)]
-        if spec.combine is not None:
-            plugins.append(CoverageReport(channel, spec))
-        elif spec.controls:
+        if spec.role == "combine":
+            plugins.append(CoverageReport(channel, channel.receive().files))
+        elif spec.role == "controller":
             plugins += [controller := Controller(channel, spec), ExitStatus(channel, controller)]
         else:
             plugins += [
@@ -51,6 +48,86 @@ def run(channel: Channel) -> int:
             return int(pytest.main(list(spec.args), plugins))
         finally:
             gc.unfreeze()
+
+
+class Scopes:
+    """Tears down modules, packages and the session apart from any test.
+
+    pytest blames such a teardown on whichever test came last, and here that is a matter of scheduling.
+    So the test keeps its outcome, and the failure is a problem of its own.
+    """
+
+    def __init__(self, session: pytest.Session, channel: Channel, recorder: Recorder) -> None:
+        self.unusable = False  # A teardown's error has left this process unfit for more tests.
+        self._channel = channel
+        self._recorder = recorder
+        self._state = cast(Any, session._setupstate)
+        self._down_to = self._state.teardown_exact  # Keeps the given node's ancestors, and the node.
+        self._state.teardown_exact = self._after_test
+        self._last: pytest.Item | None = None
+        self._expected: pytest.Item | None = None
+        self._keeps = False
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, None, None]:
+        """Reports a shared fixture that has a teardown, which a cancelled run would otherwise lose unseen."""
+        finalizers = fixturedef._finalizers
+        before = len(finalizers)
+        yield
+        if request.scope != "function" and len(finalizers) > before and not self._channel.forked:
+            scope = request.node.nodeid
+            self._channel.send(TeardownDue(scope, due=True))
+            finalizers.insert(0, lambda: self._channel.send(TeardownDue(scope, due=False)))  # It runs last.
+
+    def prepare(self, item: pytest.Item, following: pytest.Item | None, keeps: bool) -> None:
+        """With `keeps`, the test's class and module stay set up afterwards, for a retry in place."""
+        if item is not self._expected:  # A new file, or another worker took the expected test.
+            self._channel.send(TearingDown(now=True))
+            self._leave_between_tests(item)
+            self._channel.send(TearingDown(now=False))
+        self._last, self._expected, self._keeps = item, None if keeps else following, keeps
+
+    def leave_all(self) -> None:
+        self._leave_between_tests(None)
+        self.give_back()
+
+    def give_back(self) -> None:
+        """Leaves whatever is still set up for pytest to tear down, as the session ends."""
+        self._last = self._expected = None
+
+    def _after_test(self, announced: pytest.Item | None) -> None:
+        if self._keeps and self._last:
+            self._down_to(self._last.parent)
+            return
+        following = announced and self._expected
+        file = file_of(self._last) if self._last else None
+        if file is None or self._channel.forked or (following and file_of(following) is file):
+            self._down_to(following)
+            return
+        self._down_to(file)
+        if self._state.stack.get(file, [()])[0]:
+            self._channel.send(TearingDown(now=True, after=self._recorder.result()))
+        self._leave(following or file.parent)
+
+    def _leave_between_tests(self, keep: pytest.Item | None) -> None:
+        if last := self._last:
+            with catch_warnings_for_item(config=last.config, ihook=last.ihook, when="runtest", item=last):
+                self._leave(keep)
+
+    def _leave(self, keep: object) -> None:
+        try:
+            self._down_to(keep)
+        except (pytest.exit.Exception, KeyboardInterrupt):
+            raise
+        except pytest.skip.Exception:
+            return
+        except BaseException as error:  # noqa: BLE001 - Also pytest.fail's exception, and groups of them.
+            assert self._last
+            message = f"{type(error).__name__}: {error}"[:4000]
+            self._channel.send(
+                TeardownFailed(self._last.nodeid, message, (head_and_tail(traceback.format_exc()),))
+            )
+            self.unusable |= self._channel.receive().unusable
 
 
 class Session:
@@ -96,8 +173,8 @@ class Session:
         self._runtime.look(now=True)
         items = session.items
         collection = self._collection
-        if self._spec.sample is not None:
-            collection.try_sample(session, self._spec.sample)
+        if self._spec.role == "sample":
+            collection.try_sample(session)
         self._channel.send(
             messages.Collected(collection.uncollected, len(items), digest(items), collection.whole)
         )
@@ -118,7 +195,7 @@ class Session:
                 traceback.print_exc()
                 self._channel.send(messages.HandsBack(file_differs=True))
                 return
-            if self._spec.lazy:
+            if self._spec.role == "lazy":
                 self._report_visibility()
         items = self._collection.files[order.path]
         retried = set(order.retried)
@@ -139,7 +216,7 @@ class Session:
         item: pytest.Item,
         following: pytest.Item | None,
     ) -> bool:
-        if scopes.spoiled:
+        if scopes.unusable:
             self._channel.send(messages.HandsBack(file_differs=False))
             return False
         if order.attempt > 1 and (delay := rerun_delay(item, order.attempt)):
@@ -161,8 +238,8 @@ class Session:
         # A fixture may clear the environment for a while, which pins nothing.
         if moved := self._environ.get(self._pin, self._lease) != self._lease:
             self._report_visibility()
-        blind = self._runtime.look()
-        return self._recorder.end(may_go_on=not (reason or moved or blind or scopes.spoiled))
+        sees_no_gpu = self._runtime.look()
+        return self._recorder.end(may_go_on=not (reason or moved or sees_no_gpu or scopes.unusable))
 
     def _report_visibility(self) -> None:
         self._lease = self._environ.get(self._pin)
@@ -177,7 +254,7 @@ class _OwnStatus(int):
 
 
 class ExitStatus:
-    """Exits with 0 where the results explain pytest's status, so that any other status is a fault."""
+    """Exits with 0 where the results explain pytest's status, so that any other status is a problem."""
 
     def __init__(self, channel: Channel, session: Session | Controller) -> None:
         self._channel = channel

@@ -2,14 +2,13 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
 from rocm_ci.environments.sanitizer import all_said, take_reports
-from rocm_ci.frameworks.pytest.connection import Connection
-from rocm_ci.frameworks.pytest.faults import Faults
+from rocm_ci.frameworks.pytest.connection import Connection, Ranks
 from rocm_ci.frameworks.pytest.plugin import messages
-from rocm_ci.frameworks.pytest.ranks import Ranks
 from rocm_ci.journal.records import FAILURES, Attempt, Failure, Outcome, TestKey
 from rocm_ci.processes.process import describe_status, signal_name
 from rocm_ci.runner.context import StageContext
@@ -18,7 +17,7 @@ from rocm_ci.runner.selection import Unlisted
 from rocm_ci.text import join_cut
 
 
-class Endings:
+class Evidence:
     """Gathers the evidence of one worker's attempt in hand."""
 
     def __init__(
@@ -26,12 +25,12 @@ class Endings:
         context: StageContext,
         worker: Worker,
         connection: Connection | Ranks,
-        faults: Faults,
+        is_new_memory_kill: Callable[[], bool],
         lazy_results: set[TestKey] | None,
     ) -> None:
         """A worker that imports lazily adds its tests to `lazy_results`."""
         self._context, self._worker, self._connection = context, worker, connection
-        self._faults, self._lazy_results = faults, lazy_results
+        self._is_new_memory_kill, self._lazy_results = is_new_memory_kill, lazy_results
         self._output_mark = 0
         self._shown: list[str] = []  # What its finished phases printed.
         self._failures: list[messages.Failure] = []  # Those of its finished phases and subtests.
@@ -62,7 +61,7 @@ class Endings:
         raw.reported.seconds = at_most if result.seconds is None else min(max(result.seconds, 0), at_most)
         if result.outcome in FAILURES:
             raw.log = f"{text_of(result.log)}\n{section('Output', self.output)}"
-            raw.absent, raw.failures = result.absent, list(map(_fault_from, result.failures))
+            raw.absent, raw.failures = result.absent, list(map(_failure_from, result.failures))
         if self._context.project.sanitizer:
             raw.report = take_reports(self._worker.reports)
         self._shown, self._failures = [], []
@@ -85,12 +84,12 @@ class Endings:
         else:
             reported.signal = signal_name(connection.status)
             raw.death = f"{connection.who} {describe_status(connection.status)} {when}"
-            if reported.signal == "SIGKILL" and self._faults.is_new_memory_kill():
+            if reported.signal == "SIGKILL" and self._is_new_memory_kill():
                 raw.death += ": out of memory; the cgroup shows an OOM kill"
         shown = self._shown
         if self._failures or phase == "teardown":
             raw.earlier, shown = "\n".join(shown), []
-            raw.failures = list(map(_fault_from, self._failures))
+            raw.failures = list(map(_failure_from, self._failures))
         raw.log += (
             section("Captured output", "\n".join([*shown, connection.captured()]))
             + section("The sanitizer's output", "" if remarks == raw.report else remarks)
@@ -129,5 +128,5 @@ def _attempt_from(result: messages.Result) -> Attempt:
     )
 
 
-def _fault_from(failure: messages.Failure) -> tuple[Failure, str]:
+def _failure_from(failure: messages.Failure) -> tuple[Failure, str]:
     return Failure(cast(Outcome, failure.outcome), failure.message), text_of(failure.log)
