@@ -68,3 +68,30 @@ def test_what_makes_a_programs_failure_new(tmp_path, before, now, new):
     base = write_job(tmp_path / "base", [Ran("program", "failed", before)])
     done = Concluded(write_job(tmp_path / "now", [Ran("program", "failed", now)]), baseline=base)
     assert done.results["tests"][0]["new"] == new
+
+
+@pytest.mark.parametrize(
+    ("log", "name", "key"),
+    [
+        (
+            f"{gtest(40)}\n[  FAILED  ] A.b (1 ms)",
+            "Expected equality of these values:",
+            "72d0a392bc+8e4c392e59",
+        ),
+        (
+            "a.cc:7: Failure\nThe difference between x and y is 0.5, which exceeds 1e-3, where\n"
+            "x evaluates to 1,\ny evaluates to 1.5, and\n",
+            "wrong result in a.cc:7",
+            "7dcd8c980e",
+        ),
+        (
+            "ERROR: test_z (__main__.T.test_z)\nFAILED a.py::b - no\n\t  1 - c (SEGFAULT)\nValueError: old\n",
+            "ValueError: old",
+            "68533905d8+7a56c09ddd+965abcac0d+e89e79fea6",
+        ),
+    ],
+)
+def test_each_harness_keeps_the_keys_that_histories_hold(tmp_path, log, name, key):
+    """The values are the first release's."""
+    done = Concluded(write_job(tmp_path / "job", [Ran("program", "failed", log)]))
+    assert done.causes == {"program": name} and f'"{key}"' in done.read("history.json")

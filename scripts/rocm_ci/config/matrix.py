@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rocm_ci.config.choice import choose_modes
-from rocm_ci.config.modes import Mode
+from rocm_ci.config.modes import Mode, Placement
 from rocm_ci.config.source import Inputs
-from rocm_ci.config.stages import Placement
 from rocm_ci.errors import UsageError
 from rocm_ci.plan import JobPlan, Shard, Stage
 from rocm_ci.settings.shapes import Layers, Node

@@ -7,8 +7,7 @@ from typing import Any
 
 import tomli
 
-from rocm_ci.config.modes import BUILT_IN_MODES
-from rocm_ci.config.stages import DEFAULT_RUNNER
+from rocm_ci.config.modes import BUILT_IN_MODES, DEFAULT_RUNNER
 from rocm_ci.errors import UsageError
 from rocm_ci.git import VERSION_FROM_GIT
 from rocm_ci.text import decode_leniently, printable

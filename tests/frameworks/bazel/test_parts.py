@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocm_ci.frameworks.bazel.command_line import narrow, split_arguments
+from rocm_ci.frameworks.bazel.command_line import brings_run_under, narrow, split_arguments
 from rocm_ci.frameworks.bazel.events import Events, Target
-from rocm_ci.frameworks.bazel.leases import brings_run_under
 from rocm_ci.journal.names import plain_label
 from rocm_ci.plan import BazelOptions, Stage
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rocm_ci.environments.shell import Shell, decisive_line
 from rocm_ci.errors import UnsoundError
-from rocm_ci.frameworks.bazel import command_line, leases
-from rocm_ci.frameworks.bazel.command_line import covered, label_of
+from rocm_ci.frameworks.bazel import command_line
+from rocm_ci.frameworks.bazel.command_line import covered, label_of, whole_lease
 from rocm_ci.frameworks.bazel.events import Events, Target
 from rocm_ci.frameworks.bazel.results import record_target
 from rocm_ci.gpus.leases import lease_environment
@@ -24,6 +24,7 @@ from rocm_ci.runner.framework import USUAL_KEYS, Framework, Guarantee, Need
 from rocm_ci.runner.selection import skips
 from rocm_ci.settings.shapes import ARGUMENTS, BOOLEAN, LINE, SCRIPT, Key, Layers
 from rocm_ci.settings.values import join_arguments
+from rocm_ci.terms import HIP, ROCR
 from rocm_ci.text import one_line
 
 _BUILD_FAILED, _TESTS_FAILED, _NO_TESTS = 1, 3, 4
@@ -58,8 +59,8 @@ class _Run:
         self._arguments, self._patterns = command_line.split_arguments(stage.args)
         self._replaces = False  # Whether our patterns stand in for a --target_pattern_file.
         # Not `context.environment`: a sanitizer's preload is for the tests, and Bazel would get it too.
-        env = context.variables(leases.TEST_DIR)
-        self._env = lease_environment(context.host, leases.whole_lease(context.leases), env)
+        env = context.variables(command_line.TEST_DIR)
+        self._env = lease_environment(context.host, whole_lease(context.leases), env)
 
     def run(self) -> None:
         stage, context = self._stage, self._context
@@ -171,12 +172,12 @@ class _Run:
         names = {"ROCM_CI_MODE", *context.project.configured, *stage.env}
         if not stage.bazel.remote:
             names |= context.project.exported - {"PATH"}
-            options += leases.visibility_options(self._env)
+            options += [f"--test_env={name}" for name in (ROCR, HIP) if name in self._env]
             names |= self._env.keys() & {KEEP_ABORTING}
-            if leases.brings_run_under(stage, self._env, context.directory):
-                options += leases.bounding_options(context, self._env)
+            if command_line.brings_run_under(stage, self._env, context.directory):
+                options += command_line.bounding_options(context, self._env)
             else:
-                options += leases.pinning_options(context, leftovers)
+                options += command_line.pinning_options(context, leftovers)
         return options + [f"--test_env={name}" for name in sorted(names)]
 
     def _follow(self, output: str) -> None:
@@ -219,7 +220,7 @@ class _Run:
     def _record_gpu_time(self, seconds: float) -> None:
         own = self._context.leases
         if own[0].devices and not self._stage.bazel.remote:
-            held = seconds * len(leases.whole_lease(own).devices)
+            held = seconds * len(whole_lease(own).devices)
             tries = (one for target in self._events.targets.values() for one in target.tries)
             used = min(held, len(own[0].devices) * sum(one.seconds for one in tries if not one.cached))
             self._context.journal.write(GpuTime({"tests": used, "idle": held - used}))

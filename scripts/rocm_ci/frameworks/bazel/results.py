@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from rocm_ci.environments.sanitizer import is_report
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
+from rocm_ci.frameworks.bazel.command_line import text_of, whole_lease
 from rocm_ci.frameworks.bazel.events import Target, Try
-from rocm_ci.frameworks.bazel.leases import whole_lease
 from rocm_ci.frameworks.bazel.pin import DIED_MARK, GPUS_MARK
 from rocm_ci.journal.imported import ImportedTest
 from rocm_ci.journal.junit import read_junit
@@ -19,7 +19,6 @@ from rocm_ci.processes.process import signal_behind
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import RawResult, attempt_of
 from rocm_ci.runner.programs import Program
-from rocm_ci.text import LOG_LIMIT, read_log
 from rocm_ci.words import duration
 
 _GENERATED = "Generated test.log (if the file is not UTF-8"  # In the XML of a test that wrote none.
@@ -31,7 +30,7 @@ def record_target(context: StageContext, target: Target) -> bool:
     """Journals a target's tests, and returns whether it is green."""
     whole = (target.label, 0)
     if target.build_error is not None:
-        log = "\n".join([*map(_text, target.build_error_logs), target.build_error])
+        log = "\n".join([*map(text_of, target.build_error_logs), target.build_error])
         message = f"It did not build: {decisive_line(context.journal.scrub(log))}"
         return not Program(context, whole).record(Attempt("error", message=message), log, None)
     if target.incompatible:
@@ -71,9 +70,9 @@ def _record_parts(context: StageContext, target: Target) -> bool:
 
 
 def _record_try(context: StageContext, program: Program, attempt: Try) -> bool:
-    log = _LOG_HEADER.sub("", _text(attempt.files.get("test.log")))
+    log = _LOG_HEADER.sub("", text_of(attempt.files.get("test.log")))
     xml = attempt.files.get("test.xml")
-    opening = _text(xml, 4096)
+    opening = text_of(xml, 4096)
     generated = _GENERATED in opening
     cases, xml_error = (None, None) if generated else _read_cases(xml)
     code = _EXIT_CODE.search(opening) if generated else None
@@ -128,10 +127,3 @@ def _read_cases(xml: Path | None) -> tuple[list[ImportedTest] | None, str | None
         return read_junit(xml), None
     except UsageError as error:
         return None, str(error)
-
-
-def _text(path: Path | None, limit: int = LOG_LIMIT) -> str:
-    try:
-        return read_log(path, limit) if path else ""
-    except OSError:
-        return ""
