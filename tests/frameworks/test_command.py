@@ -197,3 +197,14 @@ def test_binary_output_does_not_hide_the_cause(project):
     script = f"printf 'a\\0%.0s' $(seq 32); echo; echo '{fault}'; exit 1"
     run = configure(project, {"dumps": script}).cli("run", env=FOUR_GPUS)
     assert fault in json.dumps(run.results["causes"], ensure_ascii=False), run
+
+
+@pytest.mark.parametrize(
+    ("last_line", "code"), [("[ RUN      ] A.Exits", 1), ("[==========] 1 test ran.", 0)]
+)
+def test_a_tolerated_case_does_not_explain_a_harness_that_left_mid_test(project, last_line, code):
+    xml = '<testsuite><testcase name="old"><failure message="known bug"/></testcase></testsuite>'
+    stage = {"run": f"echo '{xml}' > a.xml; echo '{last_line}'; false", "junit": "a.xml"}
+    project.write({".github/known-issues.yml": "- {name: old, test: '*old', tolerate: true}"})
+    run = configure(project, {"native": stage}).cli("run", env=FOUR_GPUS)
+    assert run.code == code, run

@@ -113,7 +113,8 @@ def test_a_card_that_skips_other_tests_is_noticed(request, project, name):
     names = [f"fails_{letter}" for letter in "abcdef"]
     suite = Suite(request, project.write({"skips_on_0": ""}), name, names, workers=2)
     run = suite.run()
-    assert (project.path / "skipped").exists(), "the sick card got no test"
+    skipped = (project.path / "skipped").read_text().split()
+    assert skipped and suite.take_ran() == sorted(names + skipped), run
     assert (run.code, suite.outcomes(run)) == (1, dict.fromkeys(names, "failed")), run
 
 
