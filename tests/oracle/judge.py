@@ -1,0 +1,205 @@
+"""What docs/green.md and docs/history.md promise. It shares no code with rocm_ci, and reads no journal."""
+
+import re
+from collections import Counter
+from itertools import pairwise
+
+from oracle.behaviour import DEATHS, KINDS, KNOWN, Failure
+from oracle.worlds import STAGE
+
+EXIT_CODES = {"green": 0, "red": 1, "unsound": 3}
+
+
+class Judge:
+    """Finds why a run must be red, and why it may be. With neither, it must be green."""
+
+    def __init__(self, world, story):
+        self.world, self.story = world, story
+        self.modes = [_Mode(world, story, mode) for mode in world.modes]
+        counted = [mode for mode in self.modes if mode.name != world.may_fail]
+        self.must_be_red = [why for mode in counted for why in mode.must_be_red()]
+        self.may_be_red = [why for mode in counted for why in mode.may_be_red()]
+
+    @property
+    def expected(self):
+        return "red" if self.must_be_red else "either" if self.may_be_red else "green"
+
+    def complaints(self):
+        final = self.story.final
+        if self.expected == "red" and final.verdict == "green":
+            yield f"a false green: {self.must_be_red}"
+        if self.expected == "green" and final.verdict != "green":
+            yield "a false red"
+        if final.blamed_cards - {self.world.sick_card}:
+            yield "a healthy card was taken out of use"
+        for how, report in self.story.incomplete.items():
+            if report.verdict == "green":
+                yield f"a false green, {how}"
+        for how, report in self.story.alike.items():
+            if report != final:
+                yield f"another report {how}: {report}"
+        for report in (final, *self.story.incomplete.values()):
+            if report.code != EXIT_CODES[report.verdict]:
+                yield f"the exit code is not the verdict's: {report}"
+        for mode in self.modes:
+            yield from mode.wrong_results([test[1:] for test in final.tests if test[0] == mode.name])
+
+
+def covers(rule, mode, name, failure, hides_tests=False):
+    """Whether a rule tolerates a failure. One that hides other tests needs a rule that names it."""
+    return (
+        "tolerate" in rule
+        and (_is_named(rule["test"], name) if "test" in rule else not hides_tests)
+        and rule.get("mode", mode) == mode
+        and rule.get("outcome", failure.outcome) == failure.outcome
+        and rule.get("message", "") in failure.message
+        and rule.get("log", "") in failure.message + failure.printed
+    )
+
+
+def _is_named(name, test_id):
+    return name in (test_id, test_id.partition("[")[0], test_id.partition("::")[0])
+
+
+class _Mode:
+    def __init__(self, world, story, name):
+        self.world, self.story, self.name = world, story, name
+        self.events = [event for event in story.ledger if event.mode == name and event.what != "waits"]
+        self.kinds = {test.id: test.kind_in(name) for test in world.tests}
+        self.broken_files = self._broken_files(None)
+        self.listed = [test for test in world.tests if test.file not in self.broken_files]
+        skipping = [rule["test"] for rule in world.rules if "skip" in rule]
+        self.running = [test for test in self.listed if test.id not in skipping]
+        self.death = self._death(None)
+        if self.death:
+            self.running = []
+
+    def must_be_red(self):
+        for file in self.broken_files:
+            if not self._is_tolerated(file, [Failure("error", KNOWN)], hides_tests=True):
+                yield f"{file} cannot be listed"
+        if self.death and not self._is_tolerated(STAGE, [self.death], hides_tests=True):
+            yield "the command dies"
+        if not self.death and all(self.kinds[test.id] == "skip" for test in self.running):
+            yield "no test runs"
+        if self.world.max_new_skips is not None and self._new_skips() > self.world.max_new_skips:
+            yield "too many new skips"
+        for test in self.running:
+            if why := self._blocks(test):
+                yield f"{test.id} {why}"
+
+    def may_be_red(self):
+        """The cases that the manual leaves open."""
+        unforgiving = self.world.flaky_is_red or not self.world.retries
+        for test in self.running:
+            kind = self.kinds[test.id]
+            if kind == "leak":
+                yield f"{test.id} leaks, though only in processes that died"
+            if kind == "flaky" and unforgiving and not self._is_excused(test, KINDS["new"].failures):
+                yield f"{test.id} is flaky, and its pass or its failure may have been no attempt"
+        yield from self._costs_of_the_sick_card()
+
+    def _costs_of_the_sick_card(self):
+        """Only a pass makes up for a failure on it, and only once two tests have shown it to be sick."""
+        world, caused = self.world, [event for event in self.events if event.by_card and event.failures]
+        if caused and (self.death or world.flaky_is_red):
+            yield "the sick card failed a command that never passes, or made a test flaky"
+        for name in {event.subject for event in caused if event.subject in self.kinds}:
+            if KINDS[self.kinds[name]].failures or self.kinds[name] == "skip":
+                yield f"{name} failed on the sick card, and never passes"
+            if sum(event.subject == name and event.card != world.sick_card for event in caused) > 3:
+                yield f"{name} was ended by more than three resets"
+        for start, end in pairwise([*self.story.starts, None]):
+            events = [event for event in self.story.ledger[start:end] if event.mode == self.name]
+            failed = {one.subject for one in events if one in caused and one.card == world.sick_card}
+            passed = {one.subject for one in events if one.what == "passed"}
+            too_few = len(failed & passed) < 2 or world.framework == "command"  # That is one test.
+            if failed & self.kinds.keys() and too_few and not world.retries:
+                yield "too few tests failed on the sick card, and passed elsewhere"
+
+    def wrong_results(self, results):
+        """Every test is there once, with an outcome that it really had."""
+        expected = {*(test.id for test in self.listed), *self.broken_files}
+        found = Counter(name for name, _ in results)
+        if self.world.framework == "command":  # It has an entry of its own if it ever ended badly.
+            ran = {event.subject for event in self.events if event.by_card}
+            expected = {STAGE} | (ran & set(found)) if self.death else expected | ({STAGE} & set(found))
+        elif self.story.rerun:  # So has a file that the sick card could not import before an interruption.
+            mended = {name for name, outcome in results if outcome == "flaky"}
+            found -= Counter(mended & {event.subject for event in self.events if event.by_card} - expected)
+        if found != Counter(expected):
+            yield f"lost: {expected - set(found)}, and too many: {list(found - Counter(expected))}"
+        for name, outcome in results:
+            if name != STAGE and name in expected and not self._had(name, outcome):
+                yield f"{name} in {self.name} was never {outcome}"
+
+    def _had(self, name, outcome):
+        events = self._events_of(name)
+        passed = any(event.what == "passed" for event in events)
+        failures = {failure.outcome for event in events for failure in event.failures}
+        if name in self.broken_files:
+            return outcome in ("error", "crashed")
+        if not self.death and not any(test.id == name for test in self.running):
+            return outcome == "skipped" and not events
+        skipped = any(event.what == "skipped" and not event.by_card for event in events)
+        others = {"passed": passed, "flaky": passed and failures, "skipped": skipped}
+        return others.get(outcome, outcome in failures)
+
+    def _blocks(self, test):
+        kind, events = self.kinds[test.id], self._events_of(test.id)
+        if not events:
+            return "never ran"
+        if kind == "leak":
+            return None if self._leak_is_unknown(test) else "leaks"
+        failures = KINDS[kind].failures
+        if kind == "flaky":
+            repeated = self.story.interrupted or self.world.sickness or self.world.grouped
+            counts = self.world.flaky_is_red and not repeated
+            if counts or not any(event.what == "passed" for event in events):
+                failures = KINDS["new"].failures
+        return f"is {kind}" if failures and not self._is_excused(test, failures) else None
+
+    def _is_excused(self, test, failures):
+        return self._is_tolerated(test.id, failures) or self._is_old(test, failures)
+
+    def _is_tolerated(self, name, failures, hides_tests=False):
+        rules = self.world.rules
+        return all(any(covers(rule, self.name, name, one, hides_tests) for rule in rules) for one in failures)
+
+    def _is_old(self, test, failures):
+        """It failed so in the latest run that reached it, or at two times with a pass between."""
+        letters = ""
+        for kind in self._past(test):
+            alike = KINDS[kind].failures and set(failures) <= set(KINDS[kind].failures)
+            letters += "x" if alike else "p" if kind == "pass" else "-"
+        return self.world.fail_on == "new" and bool(re.search("x$|x.*p.*x", letters))
+
+    def _new_skips(self):
+        return sum(self.kinds[test.id] == "skip" and "pass" in self._past(test) for test in self.running)
+
+    def _past(self, test):
+        """Its kind in each earlier run that reached it."""
+        skipped = any("skip" in rule and rule["test"] == test.id for rule in self.world.rules)
+        runs = range(0 if skipped else self.world.earlier_runs)
+        reached = (run for run in runs if test.file not in self._broken_files(run) and not self._death(run))
+        return [kind for run in reached if (kind := test.kind_in(self.name, run))]
+
+    def _broken_files(self, run):
+        return {test.file for test in self.world.planted(self.name, run) if test.kind == "no import"}
+
+    def _death(self, run):
+        """What ends a command, which then reports none of its cases."""
+        tests = self.world.planted(self.name, run) if self.world.framework == "command" else ()
+        failures = (one for test in tests for one in KINDS[test.kind].failures)
+        return next((one for one in failures if one.outcome in DEATHS), None)
+
+    def _leak_is_unknown(self, test):
+        """Green does not speak for the fixtures of a process that died or hung in a test."""
+        found = {event.process for event in self.events if event.what == "torn down"}
+        if found and not (self.story.interrupted or self.story.rerun):
+            return False
+        dead = {event.process for event in self.events for one in event.failures if one.outcome in DEATHS}
+        return any(one.what == "passed" and one.process in dead - found for one in self._events_of(test.id))
+
+    def _events_of(self, name):
+        return [event for event in self.events if event.subject == name and event.what != "torn down"]

@@ -1,0 +1,82 @@
+"""Does in a real process what the world says: as a script, as a command with JUnit, or for cases.cpp."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from behaviour import Event, Truth
+
+HOME = Path(__file__).absolute().parent
+SETTINGS = json.loads((HOME / "truth.json").read_text())
+TESTS = Truth([], *SETTINGS).tests
+CARD = int(os.environ.get("ROCR_VISIBLE_DEVICES", "0").partition(",")[0])
+# One worker's tests share this folder, though CTest gives each a process.
+WORKER = os.environ.get("ROCM_CI_TEST_DIR")
+
+
+def ask(method, subject):
+    """Calls a method of the world's `Truth`, and adds its event to the ledger."""
+    with (HOME / "ledger").open("a+") as file:
+        file.seek(0)
+        ledger = [Event(*json.loads(line)) for line in file if line.endswith("\n")]
+        answer = getattr(Truth(ledger, *SETTINGS), method)(WORKER, CARD, subject)
+        file.write(json.dumps(ledger[-1]) + "\n")
+    if ledger[-1].what == "waits":
+        time.sleep(600)
+    return answer
+
+
+def suffer(failure):
+    if failure.outcome == "timeout":
+        time.sleep(600)
+    if failure.outcome == "crashed":
+        os.write(2, f"{failure.message}\n".encode())
+        os.abort()
+    print(failure.printed, flush=True)
+    raise RuntimeError(failure.message)
+
+
+def reason_of(event):
+    return "no GPU" if event.by_card else "not written yet"
+
+
+def as_script(name):
+    event = ask("run", name)
+    for failure in event.failures:
+        suffer(failure)
+    sys.exit(77 if event.what == "skipped" else 0)
+
+
+def as_command():
+    cases = ""
+    for name in TESTS:
+        event = ask("run", name)
+        inner = f'<skipped message="{reason_of(event)}"/>' * (event.what == "skipped")
+        for failure in event.failures:
+            if failure.outcome != "failed":
+                suffer(failure)
+            inner += f'<failure message="{failure.message}">{failure.message}</failure>'
+            inner += f"<system-out>{failure.printed}</system-out>"
+        cases += f'<testcase name="{name}">{inner}</testcase>'
+    Path("cases.xml").write_text(f"<testsuite>{cases}</testsuite>")
+    sys.exit("<failure" in cases)
+
+
+def for_gtest(method, subject):
+    """Prints what the binary must do, as lines of a verb and a text."""
+    event, names = ask(method, subject) if method == "listing" else (ask(method, subject), ())
+    for name in names:
+        print("case", name.partition("::")[2].partition(".")[0])
+    if event.what == "skipped":
+        print("skipped", reason_of(event))
+    if event.what == "passed" and TESTS[subject].kind == "leak":
+        print("leak -")
+    for failure in event.failures:
+        print("print", failure.printed)
+        print(failure.outcome, failure.message)
+
+
+if __name__ == "__main__":
+    {"script": as_script, "junit": as_command, "gtest": for_gtest}[sys.argv[1]](*sys.argv[2:])

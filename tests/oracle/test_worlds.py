@@ -1,0 +1,153 @@
+"""Holds rocm-ci to the judge, in many simulated worlds and in a sample of real ones."""
+
+import os
+import shutil
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pprint import pformat
+
+import pytest
+
+from oracle import defects
+from oracle.behaviour import EVERY, KINDS, SICKNESSES
+from oracle.judge import Judge
+from oracle.real import RealMachine, build_gtest
+from oracle.simulated import simulating
+from oracle.story import play
+from oracle.worlds import generate
+
+BATCH, QUICK = 250, 1000
+SIMULATED = int(os.environ.get("ROCM_CI_ORACLE_WORLDS", "10000"))
+REAL, QUICK_REAL = 100, (4, 7, 9, 17, 30)
+REPLAYED = os.environ.get("ROCM_CI_ORACLE_SEED")
+
+FEATURES = {
+    *EVERY,
+    *(f"cards: {number}" for number in (1, 2, 3, 4)),
+    *(f"kind: {kind}" for kind in KINDS),
+    *(f"sickness: {name}" for name in (None, *SICKNESSES)),
+    *(f"rule: {key}" for key in ("tolerate", "skip", "test", "message", "log", "outcome", "mode")),
+    *(f"compared with: {name}" for name in (None, "history", "history at the report", "baseline")),
+    *("shared cards", "modes", "a mode that may fail", "shards", "a lost shard", "retries", "flaky-is-red"),
+    *("groups", "reruns", "cancel", "kill", "cut", "an interrupted rerun", "several earlier runs"),
+    *("fail-on: new", "max-new-skips"),
+}
+
+
+def cases(numbers, quick):
+    if REPLAYED:
+        return [int(REPLAYED)]
+    return [pytest.param(number, marks=() if number in quick else pytest.mark.full) for number in numbers]
+
+
+def hold_to_the_judge(world, machine, is_drawn=True):
+    """Plays a world, and returns its judge. In one that was drawn from a seed, open defects pass."""
+    real = isinstance(machine, RealMachine)
+    known = [defect for defect in defects.OPEN if is_drawn and (real or not defect.real)]
+    tests = f"tests/oracle -k {'real' if real else 'simulated'}_world"
+    replay = [f"To replay it: ROCM_CI_ORACLE_SEED={world.seed} pytest {tests}"] * is_drawn
+    try:
+        story = play(world, machine)
+    except Exception:
+        print(pformat(world), *replay, sep="\n")
+        raise
+    judge = Judge(world, story)
+    complaints = [
+        one for one in judge.complaints() if not any(it.explains(one, world, story) for it in known)
+    ]
+    if complaints:
+        events = [event for event in story.ledger if event.what != "listed"]
+        print(pformat(world), *story.commands, *events, story.final, f"Its folder: {machine.home}", sep="\n")
+        pytest.fail("\n".join([*complaints, *replay]), pytrace=False)
+    return judge
+
+
+@pytest.fixture(scope="session")
+def gtest(tmp_path_factory, gtest_flags):
+    return build_gtest(tmp_path_factory.mktemp("oracle"), gtest_flags)
+
+
+@pytest.fixture
+def real_machine(project, tool, request):
+    def make(world):
+        binary = request.getfixturevalue("gtest") if world.framework == "gtest" else None
+        return RealMachine(world, project, tool("ctest").parent if world.framework == "ctest" else "", binary)
+
+    return make
+
+
+@pytest.mark.parametrize("first", cases(range(0, SIMULATED, BATCH), range(0, QUICK, BATCH)))
+def test_simulated_worlds(first, tmp_path):
+    expected, happened = Counter(), Counter()
+    with simulating(tmp_path) as simulation:
+        for seed in range(first, first + (1 if REPLAYED else BATCH)):
+            simulation.enter(world := generate(seed), tmp_path / str(seed))
+            judge = hold_to_the_judge(world, simulation)
+            shutil.rmtree(simulation.home)
+            expected[judge.expected] += 1
+            happened.update({what for what, it_did in happenings(judge).items() if it_did})
+    if not REPLAYED:
+        assert min(expected["green"], expected["red"]) > BATCH / 5 > expected["either"], expected
+        assert happened.keys() == happenings(judge).keys()
+
+
+def happenings(judge):
+    """What must really come about, and not merely be planned."""
+    story, green = judge.story, judge.expected == "green"
+    outcomes = {outcome for _, _, outcome in story.final.tests}
+    by_card = [event for event in story.ledger if event.by_card]
+    return {
+        "green after an interruption": green and story.interrupted,
+        "red after an interruption": judge.expected == "red" and story.interrupted,
+        "green though a card failed tests": green and any(event.failures for event in by_card),
+        "a card was taken out of use": story.final.blamed_cards,
+        "a card skipped tests": any(event.what == "skipped" for event in by_card),
+        "a reset ended a test on another card": any(one.card != judge.world.sick_card for one in by_card),
+        "green with an old failure": green and not judge.world.rules and "failed" in outcomes,
+        **{
+            f"green with {one}": green and one in outcomes for one in ("flaky", "crashed", "timeout", "error")
+        },
+    }
+
+
+def test_the_quick_worlds_have_every_feature_with_and_without_a_trap():
+    seeds = defaultdict(list)
+    for seed in range(QUICK):
+        for feature in generate(seed).features():
+            seeds[feature].append(seed)
+    assert seeds.keys() == FEATURES
+    for feature, found in seeds.items():
+        trapped = sum(seed % 2 for seed in found)
+        only_a_trap = feature.startswith("kind: ") or feature == "rule: mode"
+        assert trapped >= 5 and (only_a_trap or len(found) - trapped >= 5), feature
+
+
+@pytest.mark.parametrize("seed", cases(range(REAL), QUICK_REAL))
+def test_real_world(seed, real_machine):
+    world = generate(seed)
+    hold_to_the_judge(world, real_machine(world))
+
+
+def test_the_quick_real_worlds_have_every_framework():
+    assert {generate(seed).framework for seed in QUICK_REAL} == set(EVERY)
+
+
+@pytest.mark.parametrize(
+    "defect",
+    [
+        *(
+            pytest.param(one, marks=pytest.mark.xfail(strict=True, raises=pytest.fail.Exception))
+            for one in defects.OPEN
+        ),
+        *defects.MENDED,
+    ],
+    ids=lambda defect: defect.name,
+)
+def test_a_defect_that_was_found(defect, real_machine, tmp_path):
+    if defect.real:
+        hold_to_the_judge(defect.world, real_machine(defect.world), is_drawn=False)
+        return
+    with simulating(tmp_path) as simulation:
+        for seed in range(20):  # Each has other timings.
+            simulation.enter(world := replace(defect.world, seed=seed), tmp_path / str(seed))
+            hold_to_the_judge(world, simulation, is_drawn=False)

@@ -1,0 +1,353 @@
+"""Frameworks without processes, whose workers tell the real runner what the world's tests do."""
+
+import sys
+from contextlib import nullcontext
+from itertools import count
+
+from oracle.behaviour import DEATHS
+from rocm_ci.environments.prepare import Environment, prepare
+from rocm_ci.frameworks.command import CommandExecutor
+from rocm_ci.frameworks.launcher import absent
+from rocm_ci.frameworks.registry import run_stage
+from rocm_ci.git import checkout_of
+from rocm_ci.journal.imported import ImportedTest
+from rocm_ci.journal.records import Attempt, Failure, SharedFixture
+from rocm_ci.processes.process import scratch_folder
+from rocm_ci.report.page import write_page
+from rocm_ci.runner.executor import Executor, ListingSummary, RawResult, Ready, State, Worker
+from rocm_ci.runner.loop import Runner
+from rocm_ci.runner.selection import Listing, Unlisted
+from rocm_ci.scheduling.cases import Case
+from rocm_ci.scheduling.messages import Policy
+
+_FOREVER = None
+_SECONDS = (0.001, 0.001, 0.01, 0.2, 0.6)  # That a test may take.
+
+
+def edges(simulation, scratch):
+    """The parts of the product that start processes or cost time, each with what takes its place."""
+
+    def run_simulated(context):
+        if simulation.world.framework == "command":
+            run_stage(context)
+        else:
+            Runner(context, _Executor(simulation, context)).run()
+
+    return [
+        (run_stage, run_simulated),
+        (CommandExecutor, lambda context: _Executor(simulation, context)),
+        (prepare, lambda *_: nullcontext(Environment(sys.executable, {}, {}))),
+        (scratch_folder, scratch),
+        (checkout_of, lambda _: None),
+        (write_page, lambda _, path: path.touch()),
+    ]
+
+
+class _Executor(Executor):
+    def __init__(self, simulation, context):
+        self.simulation, self.context, self.framework = simulation, context, simulation.world.framework
+        self.listed = {}  # By card: its ids, and the files that it could not list.
+        self._numbers = count()
+
+    def start(self, slot, is_replacement):
+        kinds = {"pytest": _Pytest, "gtest": _GoogleTest, "scripts": _Scripts, "command": _Command}
+        return kinds.get(self.framework, _Worker)(self, next(self._numbers), slot)
+
+    def listing(self, ids, unlisted):
+        context, tests, cases = self.context, self.simulation.truth.tests, []
+        for position, name in enumerate(ids):
+            file = tests[name].file
+            path = {"ctest": "build", "scripts": name}.get(self.framework, file)
+            case = Case((name, 0), path, position, reruns=context.stage.reruns or 0)
+            case.function, case.groups = name.rpartition("[")[0], (file,) * self.simulation.world.grouped
+            cases.append(case)
+        return Listing(cases, self.policy(), unlisted)
+
+    def policy(self):
+        stays = self.framework == "pytest"
+        limits = self.context.limits(None, self.context.stage.timeout)
+        return Policy(limits, prefetches=stays, stand_by=stays, batches=self.framework == "gtest")
+
+
+class _Process:
+    pid = status = None
+    stuck = False
+
+    def __init__(self, worker):
+        self._worker = worker
+
+    def kill(self):
+        self._worker.die()
+
+    def finished(self):
+        return self.status is not None
+
+
+class _Worker(Worker):
+    """Runs each test in a process of its own, as for CTest.
+
+    Its life is a generator, which yields events for the runner, and the seconds that it must wait.
+    """
+
+    lists_for_itself = False
+
+    def __init__(self, executor, number, slot):
+        context, simulation = executor.context, executor.simulation
+        super().__init__(number, slot, context.leases[slot], context.scratch / str(number))
+        self.executor, self.context, self.simulation = executor, context, simulation
+        self.truth, self.card, self.pid = simulation.truth, self.lease.devices[0], simulation.processes
+        self.process = _Process(self)
+        self.running = self.event = None  # The test in hand, and what has become of it.
+        self.last_words = ""
+        simulation.processes += 1
+        simulation.workers.append(self)
+        self._do(self.starting())
+
+    def run(self, order):
+        self._do(self.testing(order))
+
+    def finish(self):
+        super().finish()
+        if not self.process.finished():
+            self._do(self.leaving())
+
+    def hear(self):
+        while self.due is not None and self.due <= self.simulation.now and not self.process.finished():
+            steps, self.due = self._steps, None
+            for step in steps:
+                if step is _FOREVER or isinstance(step, float):
+                    self.due = step and self.simulation.now + step
+                    break
+                yield step
+                if self._steps is not steps:
+                    break
+
+    def has_ended(self):
+        return self.process.finished()
+
+    def descriptors(self):
+        return [] if self.process.finished() else [self.number]
+
+    def close(self):
+        self.simulation.workers.remove(self)
+
+    def die(self):
+        self.process.status = -9
+        self._do(iter(()))
+
+    def account_for_end(self):
+        if self.state is State.DISMISSED or not self.event:
+            return None
+        return self.result_of(self.event)
+
+    def list_tests(self):
+        return self.executor.listing(self.ids, self.unlisted)
+
+    def starting(self):
+        listed = self.executor.listed
+        if self.card not in listed or self.lists_for_itself:
+            yield self.simulation.rng.choice([0.05, 0.3, 1.5])
+            listed[self.card] = yield from self.listing()
+        self.ids, self.unlisted = listed[self.card]
+        yield ListingSummary(len(self.ids), hash(tuple(self.ids)), self.unlisted)
+
+    def listing(self):
+        ids, unlisted = [], []
+        for file in self.truth.files():
+            event, own = self.truth.listing(self.pid, self.card, file)
+            yield from self.waiting(event)
+            ids += own
+            for failure in event.failures:
+                attempt = Attempt("error", phase="import", message=_message(failure))
+                unlisted.append(Unlisted(file, file, attempt, _log(failure)))
+        return ids, unlisted
+
+    def testing(self, order):
+        yield (yield from self.attempting(order.planned.case.key[0]))
+
+    def attempting(self, name):
+        if name not in self.ids:
+            return absent()
+        self.running, self.event = name, None
+        yield self.simulation.rng.choice(_SECONDS)
+        self.event = event = self.truth.run(self.pid, self.card, name)
+        yield from self.waiting(event)
+        outcome = event.failures[-1].outcome if event.failures else None
+        if event.by_card and outcome == "crashed":
+            for other in self.simulation.workers:
+                if other is not self and not other.process.finished():
+                    other.meet_reset(event)
+        if outcome == "crashed":
+            self.die()
+        if outcome in DEATHS:
+            yield _FOREVER
+        self.running = self.event = None
+        return self.result_of(event)
+
+    def leaving(self):
+        self.die()
+        yield _FOREVER
+
+    def waiting(self, event):
+        if event.what == "waits":
+            self.simulation.signal_soon()
+            yield _FOREVER
+
+    def meet_reset(self, reset):
+        if self.running and not self.event:
+            self.event = self.truth.reset(self.pid, self.card, self.running)
+            if self.event.failures:
+                self.die()
+
+    def result_of(self, event):
+        reason = "no GPU" if event.by_card else "not written yet"
+        result = RawResult(Attempt(event.what, self.waited, message=reason * (event.what == "skipped")))
+        failures = [(Failure(one.outcome, _message(one)), _log(one)) for one in event.failures]
+        lost = event.failures[-1] if event.failures and event.failures[-1].outcome in DEATHS else None
+        if lost:
+            result.log, result.failures = lost.message, failures[:-1]
+            result.earlier = "".join(log for _, log in result.failures)
+            if self.hang:
+                self.hang.end(result, "Timed out")
+            else:
+                result.reported.signal, result.death = "SIGABRT", "The test died of SIGABRT"
+        elif failures:
+            result.reported.phase, result.reported.message = "call", failures[0][0].message
+            result.log, result.failures = (
+                "".join(log for _, log in failures),
+                failures if failures[1:] else [],
+            )
+        return result
+
+    def _do(self, steps):
+        self._steps, self.due = steps, self.simulation.now
+
+
+class _Scripts(_Worker):
+    """Its tests depend on no card, so the first worker lists them."""
+
+    def starting(self):
+        self.ids, self.unlisted = list(self.truth.tests), []
+        if self.number == 0:
+            yield self.list_tests()
+        yield Ready()
+
+
+class _GoogleTest(_Worker):
+    """Runs a batch of cases in each process. Each case has a suite of its own."""
+
+    batch = ()
+
+    def run(self, order):
+        if self.batch and self.batch[0] is not order.planned.case:
+            self.finish()
+            return
+        if not self.batch:
+            self.batch = [order.planned.case, *order.following[: (len(order.following) + 1) // 2]]
+        super().run(order)
+
+    @property
+    def batched(self):
+        return len(self.batch[1:])
+
+    def testing(self, order):
+        name = order.planned.case.key[0]
+        result = yield from self.attempting(name)
+        del self.batch[0]
+        if self.truth.tests[name].kind == "leak" and result.reported.outcome == "passed":
+            yield from self.waiting(self.truth.tear_down(self.pid, self.card, name))
+            self.context.journal.problem("teardown", f"A teardown failed after {name}.")
+        yield result
+
+
+class _Pytest(_Worker):
+    """One process collects, runs many tests, and keeps a module's fixtures for as long as it stays in it."""
+
+    lists_for_itself = True
+    prefetch = 0
+    leaking = None  # The test whose module's fixture is set up.
+
+    def recall(self):
+        prefetch, self.prefetch = self.prefetch, 0
+        return prefetch
+
+    def run(self, order):
+        self.prefetch = order.prefetch
+        super().run(order)
+
+    def testing(self, order):
+        cases = [order.planned.case, *order.following]
+        while True:
+            case = cases.pop(0)
+            name = case.key[0]
+            if self.leaking and self.leaking.path != case.path:
+                yield from self.tearing_down()
+            if self.truth.tests[name].kind == "leak" and name in self.ids and not self.leaking:
+                self.context.journal.write(SharedFixture(self.number, case.path, True))
+                self.leaking = case
+            result = yield from self.attempting(name)
+            if not cases:
+                yield from self.tearing_down()
+            result.goes_on = bool(self.prefetch and result.reported.outcome == "passed")
+            self.prefetch = self.prefetch - 1 if result.goes_on else 0
+            yield result
+            if not result.goes_on:
+                return
+
+    def tearing_down(self):
+        if case := self.leaking:
+            yield from self.waiting(self.truth.tear_down(self.pid, self.card, case.key[0]))
+            self.leaking = None
+            self.context.journal.problem("teardown", f"A module's teardown failed after {case.key[0]}.")
+            self.context.journal.write(SharedFixture(self.number, case.path, False))
+
+    def leaving(self):
+        yield from self.tearing_down()
+        yield self.simulation.rng.choice([0.01, 0.3])
+        yield from super().leaving()
+
+    def meet_reset(self, reset):
+        super().meet_reset(reset)
+        if not self.running and self.state is State.IDLE:
+            self.last_words = reset.failures[0].message
+            self.die()
+
+    def account_for_end(self):
+        if self.last_words:
+            self.context.resets.hear(self.last_words, self.lease, self.slot)
+            self.lost_teardowns = {self.leaking} - {None}
+        return super().account_for_end()
+
+
+class _Command(_Worker):
+    """Runs all the tests as one program, which writes its cases as it ends."""
+
+    def starting(self):
+        self.ids = list(self.truth.tests)
+        if self.number == 0:
+            case = Case((self.context.stage.name, 0), "", reruns=self.context.stage.reruns or 0)
+            yield Listing([case], self.executor.policy(), programs=True)
+        yield Ready()
+
+    def attempting(self, name):
+        cases, failed = [], False
+        for test in self.ids:
+            self.enter(State.TESTING)
+            own = yield from super().attempting(test)
+            cases.append(ImportedTest(test, attempts=[(own.reported, own.log)]))
+            failed |= own.reported.outcome == "failed"
+        attempt = Attempt("failed" if failed else "passed", self.waited, status=int(failed))
+        return RawResult(attempt, is_program=True, cases=cases)
+
+    def account_for_end(self):
+        if result := super().account_for_end():
+            result.is_program, result.cases = True, []
+        return result
+
+
+def _message(failure):
+    return f"RuntimeError: {failure.message}"
+
+
+def _log(failure):
+    return f"E   {_message(failure)}\n{failure.printed}\n"
