@@ -91,3 +91,9 @@ def test_a_command_that_calls_ctest_tells_its_endings_apart(tmp_path):
     assert run.outcomes == {"hangs": "timeout", "segfaults": "crashed", "wrong": "failed"}
     assert "SEGFAULT" not in run.log("wrong") + run.log("hangs")
     assert "`ctest: BUILD_FOLDER`" in str(run.results)
+
+
+def test_a_build_that_no_card_can_list_is_unsound(tmp_path):
+    run = run_suite(tmp_path, ['message(FATAL_ERROR "no device")\n'])
+    assert (run.code, run.outcomes) == (3, {"native": "not-run"}), run
+    assert "no device" in run.red_problems[0]

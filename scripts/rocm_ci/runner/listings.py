@@ -23,7 +23,7 @@ class SickSlot(NamedTuple):
     slot: int
     why: str
     disproved: list[Unlisted]  # What it could not list, and other cards can.
-    certain: bool = False  # The runtime itself said so.
+    certain: bool = False  # The runtime itself found no GPU.
 
 
 @dataclass
