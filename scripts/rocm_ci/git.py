@@ -43,7 +43,6 @@ def changed_files(root: Path, base: str | None) -> set[Path]:
     if not base:
         return set()
     is_merge = ask_git(root, "rev-parse", "--verify", "--quiet", "HEAD^2")
-    names = ask_git(
-        root, "diff", "--name-only", "-z", "HEAD^1..HEAD" if is_merge else f"origin/{base}...HEAD"
-    )
+    commits = "HEAD^1..HEAD" if is_merge else f"origin/{base}...HEAD"
+    names = ask_git(root, "diff", "--name-only", "-z", commits)
     return {(root / name).resolve() for name in names.split("\0") if name}

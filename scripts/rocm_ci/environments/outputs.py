@@ -76,9 +76,8 @@ def keep_artifacts(patterns: Sequence[str], journal: Journal) -> None:
     if kept:
         journal.note(f"`artifacts` kept {count(kept, 'file')} in {journal.logs.artifacts}.")
     for why, names in left_out.items():
-        journal.note(
-            f"`artifacts` left out {count(len(names), 'path')}, since {why}: {one_line(', '.join(names))}"
-        )
+        listed = one_line(", ".join(names))
+        journal.note(f"`artifacts` left out {count(len(names), 'path')}, since {why}: {listed}")
 
 
 def _files(directory: Path, pattern: str, workspace: Path, results: Path) -> Iterator[Path]:

@@ -233,9 +233,8 @@ class _Preparation:
             if base is None:
                 raise UnsoundError(f"--python {plan.interpreter} does not run. Name a Python 3 interpreter.")
             if plan.python and not base.is_version(plan.python):
-                self._journal.note(
-                    f"--python is Python {base.version}, in place of the mode's {plan.python}."
-                )
+                note = f"--python is Python {base.version}, in place of the mode's {plan.python}."
+                self._journal.note(note)
             self._commands = self._home / "bin"
             create_aliases(base, self._commands)
             env["PATH"] = path_with(base.scripts, env)

@@ -56,12 +56,9 @@ def history_key_stem(name: str, branch: str | None) -> str:
 
 
 def newest(names: Iterable[str], stem: str, since: int = 0) -> str | None:
-    attempts = {
-        int(attempt): name
-        for name in names
-        if name.startswith(stem) and (attempt := name.removeprefix(stem)).isdecimal()
-    }
-    return attempts[max(attempts)] if attempts and max(attempts) >= since else None
+    endings = (name.removeprefix(stem) for name in names if name.startswith(stem))
+    attempt = max(filter(str.isdecimal, endings), key=int, default=None)
+    return stem + attempt if attempt and int(attempt) >= since else None
 
 
 def newest_folder(inbox: Path, stem: str, since: int = 0) -> Path | None:

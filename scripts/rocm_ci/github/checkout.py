@@ -6,7 +6,6 @@ Without git, the checkout action unpacks an archive, which has no history and la
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 from rocm_ci.git import VERSION_FROM_GIT, ask_git
@@ -36,8 +35,7 @@ def ensure_git() -> None:
 
 
 def _has_git() -> bool:
-    version = subprocess.run(["git", "version"], capture_output=True).stdout if shutil.which("git") else b""
-    return tuple(map(int, re.findall(rb"\d+", version)[:2])) >= OLDEST_GIT
+    return tuple(map(int, re.findall(r"\d+", ask_git(Path("/"), "version"))[:2])) >= OLDEST_GIT
 
 
 def _install_git() -> str:

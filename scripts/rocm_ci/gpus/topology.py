@@ -204,8 +204,8 @@ def _allowed(reachable: list[Gpu], files: Sysroot, environ: Mapping[str, str], n
 
 
 # The runtime's visibility variables are filters that stack, and each renumbers from 0.
-# ROCr reads a number as C does. The groups are its sign, and its digits in base 16, 8 or 10.
-_C_NUMBER = re.compile(r"([+-]?)(?:0X([0-9A-F]{1,20})|(0[0-7]{0,20})|([1-9][0-9]{0,20}))")
+# ROCr reads a number as C does.
+_C_NUMBER = re.compile(r"[+-]?(?:(?P<hex>0X[0-9A-F]{1,20})|(?P<octal>0[0-7]{0,20})|[1-9][0-9]{0,20})")
 
 
 def hip_variable(environ: Mapping[str, str | None]) -> str | None:
@@ -230,19 +230,14 @@ def _rocr(setting: str, uuids: Sequence[str]) -> list[int]:
     for token in map(str.strip, setting.upper().removesuffix(",").split(",")[: len(uuids)]):
         if not token:
             return []
-        number = _c_number(token)
-        matches = _named(token, [uuid.upper() for uuid in uuids]) if number is None else [number]
+        if found := _C_NUMBER.fullmatch(token):
+            matches = [int(token, 16 if found["hex"] else 8 if found["octal"] else 10)]
+        else:
+            matches = _named(token, [uuid.upper() for uuid in uuids])
         if token == "GPU-" or len(matches) != 1 or matches[0] in chosen or not 0 <= matches[0] < len(uuids):
             break
         chosen += matches
     return chosen
-
-
-def _c_number(token: str) -> int | None:
-    if not (match := _C_NUMBER.fullmatch(token)):
-        return None
-    sign, hexadecimal, octal, decimal = match.groups()
-    return int(sign + (hexadecimal or octal or decimal), 16 if hexadecimal else 8 if octal else 10)
 
 
 def _hip(setting: str, uuids: Sequence[str]) -> list[int]:

@@ -41,9 +41,8 @@ class ImportedTest:
         """Its attempts, with the logs of those that failed saved."""
         for number, (attempt, text) in enumerate(self.attempts, 1):
             failed = attempt.outcome in FAILURES
-            failures = (
-                logs.save_failures(name, self.failures) if failed and number == len(self.attempts) else ()
-            )
+            last = number == len(self.attempts)
+            failures = logs.save_failures(name, self.failures) if failed and last else ()
             yield replace(attempt, log=logs.save(name, text) if text and failed else None, failures=failures)
 
 

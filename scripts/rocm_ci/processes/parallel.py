@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _MOST_PROCESSES = 8
-_inherited: list[Callable[[], Any]] = []
+_inherited: list[Callable[[], Any]] = []  # Filled only in the forked processes.
 
 
 def usable_processes() -> int:
@@ -26,12 +26,9 @@ def in_parallel(
     from multiprocessing import get_context
 
     size = -(-len(items) // processes)
-    _inherited[:] = [partial(work, items[start : start + size]) for start in range(0, len(items), size)]
-    try:
-        with ProcessPoolExecutor(len(_inherited), get_context("fork")) as pool:
-            return list(pool.map(_run_share, range(len(_inherited))))
-    finally:
-        _inherited.clear()
+    shares = [partial(work, items[start : start + size]) for start in range(0, len(items), size)]
+    with ProcessPoolExecutor(len(shares), get_context("fork"), _inherited.extend, (shares,)) as pool:
+        return list(pool.map(_run_share, range(len(shares))))
 
 
 def _run_share(number: int) -> Any:

@@ -46,12 +46,9 @@ class StackDump:
     def __init__(self, pid: int | None) -> None:
         self._stacks: list[_Stack] = []
         self._deadline = time.monotonic() + TIME_LIMIT
-        waiting = deque([pid, *descendants(pid)] if pid else [])
-        self._threads = [
-            threading.Thread(target=self._take_all, args=(waiting,), daemon=True)
-            for _ in range(min(len(waiting), _AT_ONCE))
-        ]
-        self._pids = list(waiting)
+        self._pids = [pid, *descendants(pid)] if pid else []
+        self._waiting = deque(self._pids)
+        self._threads = [threading.Thread(target=self._take_all, daemon=True) for _ in self._pids[:_AT_ONCE]]
         for thread in self._threads:
             thread.start()
 
@@ -87,10 +84,10 @@ class StackDump:
 
         return sorted(groups.values(), key=innocence)
 
-    def _take_all(self, waiting: deque[int]) -> None:
+    def _take_all(self) -> None:
         with suppress(IndexError):
             while time.monotonic() < self._deadline:
-                pid = waiting.popleft()
+                pid = self._waiting.popleft()
                 state, text = _kernel_state(pid), self._take(pid)
                 text, rank = _VARIABLES.sub("", text), _rank(pid, text)
                 self._stacks.append(_Stack(pid, rank, state, clip(text, _STACK_LIMIT).strip()))

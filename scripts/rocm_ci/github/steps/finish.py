@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 
 from rocm_ci.errors import UnsoundError
@@ -45,20 +46,13 @@ def end_supervisor(folder: Path, grace: float = GRACE_SECONDS) -> bool:
 
 
 def _signal_writer(folder: Path, number: signal.Signals) -> bool:
+    """Signals the last execution if it has the folder open: a rerun's journal holds other machines' pids."""
     jobs = read_executions(folder) if is_result_folder(folder) else []
-    if not (jobs and jobs[-1].pid and _has_open(jobs[-1].pid, folder)):
-        return False
-    with suppress(ProcessLookupError):
-        os.kill(jobs[-1].pid, number)
-    return True
-
-
-def _has_open(pid: int, folder: Path) -> bool:
-    """Whether a process has the folder open. A rerun's journal also holds other machines' pids."""
-    with suppress(OSError):
-        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+    if jobs and (pid := jobs[-1].pid):
+        for descriptor in glob(f"/proc/{pid}/fd/*"):  # noqa: PTH207 (Path's raises if the process ends.)
             with suppress(OSError):
-                if descriptor.samefile(folder):
+                if folder.samefile(descriptor):
+                    os.kill(pid, number)
                     return True
     return False
 

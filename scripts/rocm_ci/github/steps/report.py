@@ -53,7 +53,13 @@ def report(step: Step) -> int:
     handed = record and artifacts.handover(step.inbox, name, record.attempt) / artifacts.HISTORY_FILE
     history = History.load(handed) if handed and handed.is_file() else None
     with claim(out):
-        delivered = _gather(step, out, name, record, states)
+        delivered = []  # The names of the artifacts that count.
+        if record:
+            delivered = _merge_planned(step.inbox, out, record, states)
+        elif "plan" in states:
+            _record_unsound(out, name, [_why_no_plan(states["plan"])])
+        else:
+            delivered = _merge_found([step.inbox, step.results], out, name, states)
         history = history and compare_with_history(out, history)
         if record:
             _record_unsound(out, record.name, _unexplained(out, record, states))
@@ -150,16 +156,6 @@ def _job_states(words: str) -> JobStates:
         state = state or "skipped"  # As act leaves it.
         seen[wave].add(state if state in worst_first else "failure")
     return {wave: min(states, key=worst_first.index) for wave, states in seen.items()}
-
-
-def _gather(step: Step, out: Path, name: str, record: RunRecord | None, states: JobStates) -> list[str]:
-    """Merges the jobs' results, and returns the names of the artifacts that count."""
-    if record:
-        return _merge_planned(step.inbox, out, record, states)
-    if "plan" in states:
-        _record_unsound(out, name, [_why_no_plan(states["plan"])])
-        return []
-    return _merge_found([step.inbox, step.results], out, name, states)
 
 
 def _merge_planned(inbox: Path, out: Path, record: RunRecord, states: JobStates) -> list[str]:
