@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_ci.environments.caches import Caches
+from rocm_ci.environments.caches import Caches, recompile
 from support.builds import CONFIG, configure
 
 EXTENSION = {
@@ -72,6 +72,14 @@ def test_modes_share_no_place():
     every = [*first.values(), *second.values(), *sanitized.values()]
     assert len(set(every)) == len(every)
     assert places(env | first) == {}
+
+
+def test_objects_of_an_earlier_build_are_compiled_again(tmp_path):
+    settings = tmp_path / "setuptools.cfg"
+    assert recompile(tmp_path, {}, settings) == {}
+    (tmp_path / "build/temp.linux").mkdir(parents=True)
+    assert recompile(tmp_path, {}, settings) == {"DIST_EXTRA_CONFIG": str(settings)}
+    assert "force = 1" in settings.read_text()
 
 
 def test_a_cache_that_is_off_stays_off():

@@ -58,13 +58,15 @@ def test_the_runtime_is_for_tests_only_and_the_users_options_win(project):
     stages = {
         "preloaded": "grep -q asan /proc/self/maps",
         "suppressed": "./name abcdef",
+        "allocator": 'test "$PYTHONMALLOC" = malloc',
+        "compiler": "env -u CFLAGS cc -c name.c -o jit.o; grep -q __asan_init jit.o",
         "options": {"run": "ASAN_OPTIONS=$ASAN_OPTIONS:log_path=stderr:help=1 ./name a 2> help; true"},
         "longer": {"run": "sleep 0.7", "timeout": 0.5},
     }
     env = {"CXXFLAGS": "-O1", "ASAN_OPTIONS": "abort_on_error=0"}
     configure(project, stages, ASAN, build=build, env=env, asan_suppressions="my asan.supp")
     run = project.write({"name.c": PROGRAM, "my asan.supp": "interceptor_name:strcpy\n"}).cli("run")
-    assert (run.code, run.totals) == (0, {"passed": 4}), run
+    assert (run.code, run.totals) == (0, {"passed": 6}), run
     options = (project.path / "help").read_text()
     assert "(Current Value: false)" in options.partition("\tabort_on_error\n")[2].splitlines()[0]
 

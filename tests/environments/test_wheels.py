@@ -38,7 +38,14 @@ def test_a_job_that_the_wheels_do_not_fit_builds_its_own(project):
     assert run.code == 0 and "does not fit" in run.stdout, run
 
 
-@pytest.mark.full
+def test_a_job_builds_its_own_if_one_package_does_not_fit(project):
+    write_wheel(project.path / "handed", "mine", FOREIGN)
+    write_wheel(project.path / "handed", "other")
+    build = {**BUILD, "run": "exit 7"}
+    run = configure(project, {"unit": "true"}, build=build).cli("run", "--wheels", "handed")
+    assert run.code == 3 and "status 7" in run.red_problems[0], run
+
+
 def test_a_build_whose_wheels_do_not_fit_is_unsound(project):
     write_wheel(project.path / "made", "mine", FOREIGN)
     run = configure(project, {"unit": "true"}, build=BUILD).cli("run")

@@ -66,6 +66,14 @@ def test_suites_nest_names_repeat_and_a_suite_can_fail_by_itself(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    "inner", ['<testcase name=""/>', '<group><testcase name="b"><error/></testcase></group>']
+)
+def test_a_case_with_no_name_or_in_an_unknown_element_is_not_lost(tmp_path, inner):
+    cases = read(tmp_path, f'<testsuite><testcase name="a"/>{inner}</testsuite>')
+    assert [case.outcome for case in cases] == ["passed", "error"]
+
+
 def test_bazels_stand_in_case_gets_the_suites_log(tmp_path):
     xml = """<testsuite><testcase name="t"><error message="exited with error code 1"/></testcase>
         <system-out><![CDATA[ImportError: no <torch> & co]]></system-out></testsuite>"""

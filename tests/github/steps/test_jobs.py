@@ -100,6 +100,41 @@ def test_a_stage_needs_one_on_another_runner(configure, new_run, tmp_path):
     assert run.report("test=success after=success").code == 0
 
 
+def test_a_needed_job_that_is_red_holds_a_stage_back(configure, new_run, tmp_path):
+    configure(
+        "stages:\n  one: {pytest: tests, runner: one-gpu}\n  all: {run: printf w >> ../ran, needs: one}"
+    )
+    run = new_run()
+    [entry] = run.plan().json("after")
+    run.deliver(run.jobs[0], "failed", plan=None)
+    assert (run.execute(entry).json("totals")["not-run"], ran(tmp_path)) == (1, "")
+
+
+def test_a_green_job_that_is_started_again_runs_whole(configure, new_run, tmp_path):
+    configure("stages: {unit: {run: printf w >> ../ran}}")
+    run = new_run()
+    [entry] = run.plan().json("test")
+    for run.attempt in (1, 2):
+        assert run.execute(entry).code == 0
+    assert ran(tmp_path) == "ww"
+
+
+@pytest.mark.parametrize(
+    ("event", "payload", "code"),
+    [("push", {}, 1), pytest.param("pull_request", PULL_REQUEST, 0, marks=pytest.mark.full)],
+)
+def test_an_old_failure_passes_only_where_a_change_is_proposed(
+    configure, new_run, tmp_path, event, payload, code
+):
+    configure("fail-on: new\nstages: {unit: {pytest: tests}}")
+    (tmp_path / "y").touch()
+    first = new_run()
+    first.execute(first.plan().json("test")[0])
+    first.report("test=failure")
+    run = new_run(number=2, event=event, payload=payload)
+    assert run.execute(run.plan().json("test")[0]).code == code
+
+
 def test_a_needed_job_that_delivered_nothing_counts_as_red(configure, new_run, tmp_path):
     configure(
         "stages:\n  one: {pytest: tests, runner: one-gpu}\n  all: {run: printf w >> ../ran, needs: one}"
@@ -141,6 +176,13 @@ def test_a_failed_build_shows_its_decisive_lines_and_is_built_again(configure, n
     result = run.report("build=failure test=failure")
     assert result.code == 3 and "error: no such kernel" in result.summary
     assert len(new_run(number=2, event="workflow_dispatch", rerun_of="1").plan().json("build")) == 1
+
+
+def test_a_job_does_not_build_the_wheels_that_another_failed_to_deliver(configure, new_run):
+    configure("build: {run: python make_wheel.py, wheels: '*.whl', runner: cpu}")
+    run = new_run()
+    result = run.execute(run.plan().json("test")[0])
+    assert result.code == 3 and "delivered no wheels" in result.log
 
 
 def test_the_run_action_works_alone_and_in_a_subfolder(configure, new_run, project, tmp_path):

@@ -105,9 +105,10 @@ def test_choosing_among_the_built_in_modes_narrows_only_a_dispatch(new_run, proj
     assert bool(github.statuses) == posts
 
 
-def test_leaving_out_a_stage_is_narrowing(new_run, project, github):
+@pytest.mark.parametrize("event", ["workflow_dispatch", "push"])
+def test_leaving_out_a_stage_is_narrowing(new_run, project, github, event):
     (project.path / CONFIG).unlink()
-    assert new_run(event="workflow_dispatch", stages="multi-gpu").plan().json("record")["narrowed"]
+    assert new_run(event=event, stages="multi-gpu").plan().json("record")["narrowed"]
     assert github.statuses == []
 
 
@@ -178,3 +179,15 @@ def test_a_list_in_the_settings_means_what_it_does_in_the_config(new_run, text):
     run.enter(settings=text)
     inputs = Step.current().call.inputs
     assert (inputs.tests, inputs.pytest_args) == (("t.py",), ("-k", "a or b"))
+
+
+def test_a_build_may_fail_only_if_every_job_that_needs_it_may(new_run, project):
+    build = "build: {run: make, wheels: '*.whl', runner: cpu}\n"
+    project.write({CONFIG: build + "modes: {a: {}, b: {allow-failure: true}}"})
+    assert [entry["allow-failure"] for entry in new_run().plan().json("build")] == [False]
+
+
+def test_no_plan_is_made_from_an_archive_that_may_lack_files(new_run, project):
+    project.write({"tests/.gitattributes": "slow export-ignore"})
+    plan = new_run().plan()
+    assert plan.code == 3 and "export-ignore" in plan.log

@@ -71,6 +71,12 @@ def test_the_verdict_is_githubs_own(github, publish, fields, states):
     assert (publish().code, github.states(HEAD)) == (0, states)
 
 
+def test_a_cancelled_run_is_not_green_though_it_left_a_report(github, publish):
+    github.runs[1]["conclusion"] = "cancelled"
+    publish(zipped({"causes.txt": "Green"}))
+    assert github.states(HEAD) == ["error"]
+
+
 def shown(github):
     """The state that the commit shows, and the run that it links to."""
     return github.statuses[-1]["state"], int(github.statuses[-1]["target_url"].split("/")[-3])

@@ -64,6 +64,17 @@ def test_a_bad_end_with_nothing_red_is_red_and_stays_so(run, project, states):
     assert reported_again(project, result) == 3
 
 
+@pytest.mark.parametrize("states", ["test=timed_out", "test=success test=failure"])
+def test_a_matrix_ended_badly_unless_all_that_is_heard_of_it_is_good(run, states):
+    run.deliver_all()
+    assert run.report(states).code == 3
+
+
+def test_a_red_job_explains_only_its_own_matrix(run):
+    run.deliver_all("failed")
+    assert "A download job failed" in run.report("test=failure download=failure").problems
+
+
 def test_a_failure_that_is_allowed_explains_no_other(new_run, project):
     project.write({CONFIG: "modes: {a: {}, b: {allow-failure: true}}"})
     run = new_run()
@@ -147,7 +158,26 @@ def test_read_permission_alone_is_enough(new_run, github):
     assert result.code == 0 and result.log.count("::notice::") == 2 and "::error" not in result.log
 
 
+def test_alone_a_job_that_failed_is_unsound_beside_green_results(run):
+    run.deliver_all()
+    run.new_job()
+    run.download("*job*")
+    assert run.step("report", job_results="test=failure").code == 3
+
+
+def test_alone_a_missing_shard_is_unsound(new_run):
+    run = new_run(shards=2, modes="a")
+    run.plan()
+    run.deliver(run.jobs[0])
+    run.new_job()
+    run.download("*job*")
+    result = run.step("report")
+    assert result.code == 3 and "shard" in result.problems
+
+
 def test_alone_it_merges_what_it_finds_and_posts_nothing(run, github):
+    run.new_job()
+    assert "No results were found" in run.step("report").problems
     run.new_job()
     assert run.step("report").code == 3
     run.deliver(run.jobs[0], "crashed")

@@ -105,6 +105,21 @@ def test_a_rerun_of_a_narrowed_run_posts_nothing(new_run, rerun, github):
     assert github.statuses == []
 
 
+def test_results_of_other_settings_are_not_carried_into_a_rerun(red, rerun):
+    run = rerun(tests="tests/test_a.py")
+    run.plan()
+    assert run.titles() == ["a (unit)", "b (unit)"]
+
+
+def test_a_rerun_of_one_built_in_mode_posts_nothing(new_run, rerun, project, github):
+    (project.path / CONFIG).unlink()
+    first = new_run()
+    first.plan()
+    first.report("test=failure")
+    assert rerun(modes=first.jobs[0].mode).plan().code == 0
+    assert github.states(COMMIT) == ["pending", "error"]
+
+
 def test_a_narrowed_rerun_posts_nothing(red, rerun, github):
     run = rerun(modes="a")
     assert run.plan().json("test") == []
