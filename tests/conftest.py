@@ -73,14 +73,3 @@ def in_empty_repository(tmp_path, monkeypatch):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Of a `sampled` test's cases, all but the first are `full`."""
-    seen = set()
-    for item in items:
-        if item.get_closest_marker("sampled"):
-            if (function := item.nodeid.partition("[")[0]) in seen:
-                item.add_marker("full")
-            seen.add(function)

@@ -1,4 +1,4 @@
-"""Keeps a stage off sick cards: runs the project's probe, and drains the cards that fail."""
+"""Keeps a stage off sick cards: runs the project's probe, and takes the cards that fail out of use."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -55,17 +55,17 @@ def _met_a_reset(context: StageContext, card: str, done: Completed) -> bool:
 def judge_probe(context: StageContext, card: str, done: Completed) -> bool:
     healthy = done.ok or done.stopped
     if not healthy:
-        _drain(context, card, f"its probe {done.ending}", done.output)
+        _take_out(context, card, f"its probe {done.ending}", done.output)
     return healthy
 
 
-def drain_for(context: StageContext, order: TakeOutOfUse) -> None:
+def take_out_of_use(context: StageContext, order: TakeOutOfUse) -> None:
     tests = [case.key[0] for case in order.witnesses]
     why = order.difference or f"{len(tests)} different tests failed on it that pass elsewhere"
-    _drain(context, order.card, one_line(why, 600), "\n".join(tests))
+    _take_out(context, order.card, one_line(why, 600), "\n".join(tests))
 
 
-def _drain(context: StageContext, card: str, why: str, log: str) -> None:
+def _take_out(context: StageContext, card: str, why: str, log: str) -> None:
     if card in context.cards.out_of_use:
         return
     context.cards.out_of_use.add(card)

@@ -68,9 +68,7 @@ class Runner:
         self._recorder = Recorder(context)
         self._listings = ListingComparison(context)
         self._listener = listener
-        self._results: dict[
-            Case, list[RawResult]
-        ] = {}  # Of the tests that are not settled, for the listener.
+        self._results: dict[Case, list[RawResult]] = {}  # Of unsettled tests, for the listener.
         leases = context.leases
         self._auto = (
             AutoDensity(context)
@@ -204,7 +202,7 @@ class Runner:
                 case Probe(card):
                     self._probes[card] = self._threads.submit(health.probe, self._context, card)
                 case TakeOutOfUse():
-                    health.drain_for(self._context, command)
+                    health.take_out_of_use(self._context, command)
 
     def _start_due(self) -> None:
         """Starts the workers that are due. After a reset they wait for the driver, or would see no GPU."""
@@ -296,21 +294,21 @@ class Runner:
     def _on_result(self, worker: Worker, raw: RawResult, dead: bool = False) -> None:
         if dead or raw.reported.outcome in FAILURES:
             self._context.check_space()
-        attempt, facts = self._recorder.record(worker, raw)
+        attempt, result = self._recorder.record(worker, raw)
         if self._listener and worker.planned and worker.planned.kind != "control":
             earlier = () if worker.planned.kind == "first" else self._results.get(worker.planned.case, ())
             self._results[worker.planned.case] = [*earlier, raw]
-        if not facts.absent:
+        if not result.absent:
             self.meter.attempted(worker, attempt)
         if self._in_order and worker.planned:
             self.attempts[worker.planned.case.key] = attempt
         if dead or self._in_order:
-            facts = facts._replace(breaks_process=dead)
+            result = result._replace(breaks_process=dead)
         worker.rest()
-        self._obey(self._scheduler.attempt_ended(worker.slot, facts, time.monotonic(), raw.goes_on))
+        self._obey(self._scheduler.attempt_ended(worker.slot, result, time.monotonic(), raw.goes_on))
         if raw.goes_on:
             worker.begin(self._scheduler.in_hand(worker.slot), worker.began + attempt.seconds)
-        if attempt.outcome in FAILURES:  # It may have stopped the stage, or put a card in doubt.
+        if attempt.outcome in FAILURES:  # It may have stopped the stage, or made a card suspected.
             self._recall_prefetched()
 
     def _on_ended(self, worker: Worker) -> None:

@@ -38,13 +38,13 @@ class Recorder:
                 reset = self._context.resets.hear(log, worker.lease, worker.slot)
         attempt.bystander = bool(reset and self._context.resets.excuses(reset, worker.lease, planned.case))
         record = self._of_program if raw.is_program else self._of_test
-        facts = record(worker, planned, raw, attempt, log)
+        result = record(worker, planned, raw, attempt, log)
         if reset and (attempt.bystander or reset.card in worker.lease.cards):
-            facts = facts._replace(bystander=attempt.bystander, card=reset.card, event=reset)
+            result = result._replace(bystander=attempt.bystander, card=reset.card, event=reset)
         if raw.left_files:
             shutil.rmtree(worker.test_dir, ignore_errors=True)
             worker.test_dir.mkdir(parents=True, exist_ok=True)
-        return attempt, facts
+        return attempt, result
 
     def release(self, case: Case) -> None:
         """Journals the attempt that was held back, now that it is believed."""
@@ -134,8 +134,8 @@ class Recorder:
         failed = self._programs[planned.case].record(attempt, log, raw.cases, worker.test_dir)
         if moves:
             self._moved.setdefault(planned.case, set()).update(failed)
-        facts = AttemptSummary(outcome, attempt.seconds, "device" if moves else "test")
-        return facts._replace(may_rerun=not attempt.conclusive, tolerated=self._tolerates(planned, failed))
+        result = AttemptSummary(outcome, attempt.seconds, "device" if moves else "test")
+        return result._replace(may_rerun=not attempt.conclusive, tolerated=self._tolerates(planned, failed))
 
 
 def _fatal_cause(attempt: Attempt, signature: Signature | None) -> str:
