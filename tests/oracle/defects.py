@@ -13,7 +13,7 @@ from oracle.worlds import Interruption, Test, World
 class Defect(NamedTuple):
     name: str
     world: World
-    explains: Callable  # Whether it accounts for a complaint, given that with its world and story.
+    explains: Callable | None = None  # Whether it accounts for a complaint about a world and its story.
     real: bool = False  # It lies in a real framework's executor.
 
 
@@ -43,6 +43,14 @@ def _a_group_was_listed_in_parts(complaint, world, story):
     return parted and (complaint == "a false red" or complaint.endswith("is fails in group']"))
 
 
+def _a_group_was_left_halfway(complaint, world, story):
+    files = {test.file for test in world.tests if "group" in test.kind}
+    ids = {test.id for test in world.tests if test.file in files}
+    begun = any(event.subject in ids and event.card == world.sick_card for event in story.ledger)
+    wrong = complaint == "a false red" or complaint.endswith("is fails in group']")
+    return world.sickness in ("skips", "lists fewer", "cannot import") and begun and wrong
+
+
 def _teardown_was_lost(framework):
     def explains(complaint, world, story):
         only_leaks = complaint.startswith("a false green") and complaint.endswith(" leaks']")
@@ -64,6 +72,22 @@ def _rerun_was_cut_in_its_first_line(complaint, world, story):
 
 
 OPEN = [
+    Defect(
+        "a group is parted when its card is taken out of use halfway",
+        World(
+            0,
+            "pytest",
+            2,
+            sick_card=0,
+            sickness="skips",
+            grouped=True,
+            tests=[
+                Test("test_a.py::test_00", "test_a.py", "pass", needs_gpu=True),
+                *_tests(*["pass"] * 12, "fails in group", name="test_g.py::test_{:02}"),
+            ],
+        ),
+        _a_group_was_left_halfway,
+    ),
     Defect(
         "a test that the first card did not list runs without its group",
         World(
@@ -145,4 +169,14 @@ OPEN = [
         _rerun_was_cut_in_its_first_line,
     ),
 ]
-MENDED = []
+MENDED = [
+    Defect(
+        "a rerun forgets the teardown of a pytest module",
+        World(
+            0,
+            "pytest",
+            tests=_tests("leak", "pass"),
+            interruptions={("plain", 1): [Interruption("cancel", 3)]},
+        ),
+    ),
+]
