@@ -125,4 +125,4 @@ def test_only_the_github_package_reads_github_s_variables():
 def test_a_plain_test_run_loads_no_heavy_library():
     code = "import sys, rocm_ci.cli.jobs; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"yaml", "requests", "rich", "chardet", "w3lib", "pytest"} & set(loaded)
+    assert not {"yaml", "requests", "rich", "chardet", "junitparser", "regex", "pytest"} & set(loaded)

@@ -186,7 +186,7 @@ class JobPlan:
     verdict: VerdictSettings = field(default_factory=dict)
     allow_failure: bool = False
     artifacts: tuple[str, ...] = ()  # Glob patterns.
-    notices: tuple[str, ...] = field(default=(), compare=False)  # About the config.
+    notes: tuple[str, ...] = field(default=(), compare=False)  # About the config.
 
     @property
     def uses_environment(self) -> bool:

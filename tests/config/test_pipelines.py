@@ -110,12 +110,12 @@ def test_cached_paths_are_from_the_repositorys_root(tmp_path):
     ],
 )
 def test_a_key_with_no_effect_gives_a_notice(text, inputs, named):
-    places = [notice.partition(": has no effect")[0] for notice in matrix(text, **inputs).notices]
+    places = [notice.partition(": has no effect")[0] for notice in matrix(text, **inputs).notes]
     assert len(places) == len(named) and all(map(str.endswith, places, named))
 
 
 def test_the_note_names_the_frameworks_that_heed_the_key():
-    [note] = matrix("stages: {a: {scripts: x, import-timeout: 5}}").notices
+    [note] = matrix("stages: {a: {scripts: x, import-timeout: 5}}").notes
     assert note.endswith("has no effect here, since it is for a pytest, GoogleTest or CTest stage.")
 
 

@@ -59,7 +59,7 @@ def _as_json(matrix: Matrix) -> dict[str, Any]:
     return {
         "working_directory": matrix.working_directory,
         "narrowed": matrix.narrowed,
-        "notices": matrix.notices,
+        "notices": matrix.notes,
         "builds": [{"key": job.key, **entry(job)} for job in matrix.builds],
         "jobs": [{"title": job.plan.job_id().title, "build": job.build, **entry(job)} for job in matrix.jobs],
     }
@@ -74,8 +74,8 @@ def _as_text(matrix: Matrix) -> str:
         lines += ["", f"build {job.key}", _where(job), f"  {one_line(job.plan.build)}"]
     for job in matrix.jobs:
         lines += ["", job.plan.job_id().title, _where(job), *map(_stage_line, job.plan.stages)]
-    if matrix.notices:
-        lines += ["", *(f"Note: {note}" for note in matrix.notices)]
+    if matrix.notes:
+        lines += ["", *(f"Note: {note}" for note in matrix.notes)]
     return "\n".join(lines)
 
 

@@ -79,7 +79,7 @@ def _narrow(mode: Mode, names: list[str], inputs: Inputs, notes: tuple[str, ...]
         stages=tuple(placed.stage for placed in kept.values()),
         mode_stages=tuple(kept),
         only=inputs.tests,
-        notices=notes,
+        notes=notes,
         narrowed=bool(inputs.tests) or len(kept) < len(mode.stages),
     )
     return replace(mode, plan=plan, stages=kept)

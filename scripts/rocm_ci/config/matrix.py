@@ -78,8 +78,8 @@ class Matrix:
     fewer_modes: bool = False  # Inputs left out modes, be they the config's or the built-in ones.
 
     @property
-    def notices(self) -> tuple[str, ...]:
-        return self.jobs[0].plan.notices
+    def notes(self) -> tuple[str, ...]:
+        return self.jobs[0].plan.notes
 
     def with_images_from(self, variables: Mapping[str, str]) -> "Matrix":
         jobs, builds = (

@@ -204,7 +204,7 @@ def _newest_libstdcxx(compilers: str | None, python: str, env: Mapping[str, str]
     return max(usable, key=lambda path: natural_order(Path(path).name), default=None)
 
 
-def all_said(reports: Path) -> str:
+def all_output(reports: Path) -> str:
     """All that ASAN wrote under `reports`, since some of its reasons to end a process are no report."""
     return clip("\n".join(_logs(reports, remove=False)))
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.environments.outputs import Outputs
-from rocm_ci.environments.sanitizer import all_said, take_reports
+from rocm_ci.environments.sanitizer import all_output, take_reports
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
 from rocm_ci.frameworks.ctest import console
@@ -90,7 +90,7 @@ class _CommandWorker(Launcher):
         context, output = self.context, self.output.text()
         if lines := self.output.new_lines(final=True):
             context.display.say(lines)
-        remarks = all_said(self.reports) if process.status else ""
+        remarks = all_output(self.reports) if process.status else ""
         raw = RawResult(Attempt("passed", self.waited), report=take_reports(self.reports), is_program=True)
         reported, how = raw.reported, describe_status(process.status)
         cases, errors = _read_cases(self._junit)

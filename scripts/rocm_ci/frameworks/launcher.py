@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from itertools import count
 from typing import Generic, TypeVar
 
-from rocm_ci.environments.sanitizer import all_said, take_reports
+from rocm_ci.environments.sanitizer import all_output, take_reports
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.journal.records import Attempt
 from rocm_ci.processes.process import Output, Process
@@ -82,7 +82,7 @@ class Launcher(Worker):
 
     def ending(self, output: str, failure: str = "", signal: str | None = None) -> RawResult:
         """The result of a test's process. `failure` is how it failed, in words that go on from "The test"."""
-        remarks = all_said(self.reports) if failure else ""
+        remarks = all_output(self.reports) if failure else ""
         raw = RawResult(Attempt("passed", self.waited), output, report=take_reports(self.reports))
         raw.left_files = self.test_dir.is_dir() and any(self.test_dir.iterdir())
         if self.hang:

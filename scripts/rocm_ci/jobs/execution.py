@@ -59,7 +59,7 @@ def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, comm
         hash_seed=int(seed) if seed.isdigit() else DEFAULT_HASH_SEED,
         # Shards on other runners must shuffle alike, and have only the commit in common.
         seed=zlib.crc32((commit or "").encode()) if plan.shard else random.getrandbits(31),
-        plan=replace(plan, notices=()),
+        plan=replace(plan, notes=()),
         mode_stages=plan.mode_stages,
         flaky_is_red=plan.flaky_is_red,
         allow_failure=plan.allow_failure,
@@ -102,8 +102,8 @@ class JobRun:
         self.journal.end()
 
     def _show_host(self) -> None:
-        for notice in self.plan.notices:
-            self.journal.note(notice)
+        for note in self.plan.notes:
+            self.journal.note(note)
         if self.history.error:
             self.journal.note(f"The history was not used, so nothing counts as old: {self.history.error}.")
         with self.display.section("Host"):

@@ -27,7 +27,7 @@ def final_summary(report: Report) -> str:
         _causes(report, CAUSES_SHOWN),
         *map(_listing, wording.listings(report, ENTRIES_SHOWN)),
         _problems(report),
-        [f"Note: {notice}" for notice in wording.notices(report)],
+        [f"Note: {note}" for note in wording.notes(report)],
         _table(report),
         [
             *filter(None, [wording.gpu_time(report)]),

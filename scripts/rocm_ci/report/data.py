@@ -36,9 +36,7 @@ def write_results(report: Report, path: Path) -> None:
         "partial": report.results.partial,
         "caveats": report.warning_lines,
         "problems": [_problem(problem) for problem in report.problems],
-        "notices": [
-            {"message": notice.message, **_origin(notice.job, notice.stage)} for notice in report.notes
-        ],
+        "notices": [{"message": note.message, **_origin(note.job, note.stage)} for note in report.notes],
         "causes": [_cause(cause) for cause in report.causes],
         "changes": report.changes and _changes(report, report.changes),
         "gpu_seconds": report.gpu_seconds,

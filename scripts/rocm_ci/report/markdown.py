@@ -75,7 +75,9 @@ def _size(text: str) -> int:
 
 def _sections(report: Report) -> Iterator[_Section]:
     yield _Section(
-        "caveats", len(report.warning_lines), [f"> **{prose(caveat)}**\n>" for caveat in report.warning_lines]
+        "caveats",
+        len(report.warning_lines),
+        [f"> **{prose(warning)}**\n>" for warning in report.warning_lines],
     )
     yield _table(report)
     problems = wording.problems_by_weight(report)
@@ -83,7 +85,7 @@ def _sections(report: Report) -> Iterator[_Section]:
     yield _Section("problems", len(problems), items, "### Problems\n\n")
     items = [_cause(report, cause, rank) for rank, cause in enumerate(report.causes[:CAUSES_SHOWN])]
     yield _Section("causes", len(report.causes), items, "### Causes\n\n")
-    notes = [*wording.notices(report), *filter(None, [wording.gpu_time(report)])]
+    notes = [*wording.notes(report), *filter(None, [wording.gpu_time(report)])]
     yield _Section("notes", len(notes), [f"- {prose(note)}" for note in notes], "### Notes\n\n")
     for title, size, entries in wording.listings(report, ENTRIES_SHOWN):
         items = [f"- {code(subject)} {prose(remark)}".rstrip() for subject, remark in entries]

@@ -95,7 +95,7 @@ def _overview(report: Report) -> dict[str, Any]:
         "changes": _changes(report),
         "caveats": report.warning_lines,
         "gpuTime": wording.gpu_time(report),
-        "notices": wording.notices(report),
+        "notices": wording.notes(report),
         "problems": [
             {
                 "text": wording.problem_line(report, problem),

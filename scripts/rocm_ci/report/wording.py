@@ -133,15 +133,15 @@ def problems_by_weight(report: Report) -> list[Problem]:
     )
 
 
-def notices(report: Report) -> list[str]:
-    """The notices to show. One that several modes gave stands once."""
+def notes(report: Report) -> list[str]:
+    """The notes to show. One that several modes gave stands once."""
     alike: dict[str, list[Note]] = defaultdict(list)
-    for notice in report.notes:
-        alike[one_line(notice.message, 2000)].append(notice)
+    for note in report.notes:
+        alike[one_line(note.message, 2000)].append(note)
     everywhere = {mode for mode, _ in report.by_stage}
     lines = []
     for message, group in alike.items():
-        modes = dict.fromkeys(notice.job.id.mode for notice in group if notice.job)
+        modes = dict.fromkeys(note.job.id.mode for note in group if note.job)
         lines.append(f"{', '.join(modes)}: {message}" if 0 < len(modes) < len(everywhere) else message)
     return lines
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
-from rocm_ci.environments.sanitizer import all_said, take_reports
+from rocm_ci.environments.sanitizer import all_output, take_reports
 from rocm_ci.frameworks.pytest.connection import Connection, Ranks
 from rocm_ci.frameworks.pytest.plugin import messages
 from rocm_ci.journal.records import FAILURES, Attempt, Failure, Outcome, TestKey
@@ -77,7 +77,7 @@ class Evidence:
         )
         reported.pid, reported.phase = connection.process.pid, phase
         self._mark_if_lazy(reported)
-        remarks = all_said(worker.reports)
+        remarks = all_output(worker.reports)
         raw = RawResult(reported, report=take_reports(worker.reports), left_files=True)
         if worker.hang:
             worker.hang.end(raw, f"Timed out {when}")

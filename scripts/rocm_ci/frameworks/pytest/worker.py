@@ -167,7 +167,7 @@ class PytestWorker(Worker):
                     f"{culprit} moved a worker outside its lease: {why}. "
                     "Remove the project's own GPU pinning, or skip it where ROCM_CI_WORKER is set."
                 )
-            case messages.Notice(text) if self._suite.is_news(text):
+            case messages.Note(text) if self._suite.is_news(text):
                 self._context.journal.note(text)
             case messages.Warnings():
                 self._suite.warnings.append(message)

@@ -105,7 +105,7 @@ def _request(
     step: Step, matrix: Matrix, job: MatrixJob, name: str, record: RunRecord | None
 ) -> jobs.JobRequest:
     return jobs.JobRequest(
-        replace(job.plan, notices=(*job.plan.notices, *checkout.archive_notes(step.workspace))),
+        replace(job.plan, notes=(*job.plan.notes, *checkout.archive_notes(step.workspace))),
         Path(matrix.working_directory),
         step.results / name,
         deadline=deadline(step.started, job.timeout_minutes),

@@ -81,7 +81,7 @@ def plan(step: Step) -> None:
         }
     )
     _show(record, matrices)
-    for note in matrix.notices:
+    for note in matrix.notes:
         annotate("notice", note)
     if narrowed:
         annotate("notice", "This run is narrowed, so it posts no status and no comment.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from ....terms import VISIBILITY
 from .channel import Channel
-from .messages import Notice, Sees
+from .messages import Note, Sees
 
 _PLUMBING = ("os", "_collections_abc", "collections.abc", "xdist.plugin", __name__)
 
@@ -54,7 +54,7 @@ class Pinning:
             by_id = file in self._readers and file.endswith("conftest.py")
         if dropped := by_id and value.strip() not in ("", "-1") and value != os.environ.get(name):
             self._channel.send(
-                Notice(f"{file} sets {name} by xdist's worker id. Each worker keeps its lease instead.")
+                Note(f"{file} sets {name} by xdist's worker id. Each worker keeps its lease instead.")
             )
         return dropped
 

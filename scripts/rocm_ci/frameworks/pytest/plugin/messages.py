@@ -153,7 +153,7 @@ class WantsInput(NamedTuple):
     """Its plugins need a controller, and it waits for its `Input`."""
 
 
-class Notice(NamedTuple):
+class Note(NamedTuple):
     text: str
 
 

@@ -91,7 +91,7 @@ class Node:
     def pytest_cmdline_main(self, config: Any) -> Generator[None, None, None]:
         self._config, option, spec = config, config.option, self._spec
         if getattr(option, "randomly_seed", None) == "default":
-            self._channel.send(messages.Notice(f"pytest-randomly's seed is {spec.seed}, also for a rerun."))
+            self._channel.send(messages.Note(f"pytest-randomly's seed is {spec.seed}, also for a rerun."))
         stand_in_for_xdist(config, spec.seed)
         reports, benchmarks = (
             any(getattr(option, name, None) for name in names) for names in (_WHOLE_RUN, _BENCHMARKS)
@@ -100,7 +100,7 @@ class Node:
             self._become_worker(config)
             if benchmarks:
                 self._channel.send(
-                    messages.Notice("pytest-benchmark measures nothing unless the stage has one worker.")
+                    messages.Note("pytest-benchmark measures nothing unless the stage has one worker.")
                 )
         yield
 

@@ -11,7 +11,7 @@ import pytest
 
 from ....terms import MULTI_GPU_MARK
 from .channel import Channel
-from .messages import Configured, Notice, Spec, WantsWorkers
+from .messages import Configured, Note, Spec, WantsWorkers
 
 _XDIST_FLAG = re.compile(
     r"(-n)(\d+|auto|logical)?|(--(?:numprocesses|dist|maxprocesses|max-worker-restart|maxschedchunk))(?:=(.*))?"
@@ -28,7 +28,7 @@ _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "--fail-on-flaky": {"action": "store_true"},
     },
 }
-# Every other option and ini key of these plugins is named in a notice when it is set.
+# Every other option and ini key of these plugins is named in a note when it is set.
 HONOURED_OPTIONS = (
     *("numprocesses", "maxprocesses", "dist", "distload", "timeout", "reruns", "reruns_delay"),
     *("reruns_delay_backoff_factor", "only_rerun", "rerun_except", "fail_on_flaky"),
@@ -113,7 +113,7 @@ class ReplacedPlugins:
         )
         self._channel.send(configured)
         for name in self._idle_settings(config):
-            self._channel.send(Notice(f"{name} has no effect under rocm-ci."))
+            self._channel.send(Note(f"{name} has no effect under rocm-ci."))
         option.maxfail, option.xmlpath = 0, None
         if _plugin(config, "xdist.plugin"):  # Its flags may also come as `-vn4`, or in an argument file.
             option.numprocesses, option.dist, option.distload, option.tx = None, "no", False, []
