@@ -57,3 +57,10 @@ def test_a_failure_that_passed_as_old_still_does(project):
     assert [project.cli(command, "merged").code for command in ("triage", "report")] == [0, 0]
     assert [project.cli(command, "stored").code for command in ("rerun", "report", "triage")] == [0, 0, 0]
     assert project.cli("report", "stored", "--fail-on", "any").code == 1
+
+
+def test_what_it_was_compared_with_is_journalled_before_a_rerun_adds_to_it(project):
+    stored = shutil.copytree(Path(__file__).with_name("old-failure-in-format-2"), project.path / "stored")
+    project.cli("rerun", stored)
+    (stored / "history.json").unlink()
+    assert project.cli("triage", stored).code == 0

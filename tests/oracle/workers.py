@@ -149,7 +149,9 @@ class _Worker(Worker):
             yield self.simulation.rng.choice([0.05, 0.3, 1.5])
             listed[self.card] = yield from self.listing()
         self.ids, self.unlisted = listed[self.card]
-        yield ListingSummary(len(self.ids), hash(tuple(self.ids)), self.unlisted)
+        yield ListingSummary(
+            len(self.ids), hash(tuple(self.ids)), self.unlisted, True, self.simulation.world.grouped
+        )
 
     def listing(self):
         ids, unlisted = [], []
@@ -244,6 +246,7 @@ class _GoogleTest(_Worker):
             return
         if not self.batch:
             self.batch = [order.planned.case, *order.following[: (len(order.following) + 1) // 2]]
+            self.context.journal.write(SharedFixture(self.number, order.planned.case.path, True))
         super().run(order)
 
     @property
@@ -257,6 +260,8 @@ class _GoogleTest(_Worker):
         if self.truth.tests[name].kind == "leak" and result.reported.outcome == "passed":
             yield from self.waiting(self.truth.tear_down(self.pid, self.card, name))
             self.context.journal.problem("teardown", f"A teardown failed after {name}.")
+        if not self.batch:
+            self.context.journal.write(SharedFixture(self.number, order.planned.case.path, False))
         yield result
 
 

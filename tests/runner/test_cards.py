@@ -8,6 +8,9 @@ import subprocess
 
 import pytest
 
+from rocm_ci.gpus.leases import Lease
+from rocm_ci.gpus.topology import discover
+from rocm_ci.runner.resets import Resets
 from support.builds import configure
 from support.hosts import write_host
 
@@ -297,3 +300,18 @@ def test_pin_says_which_variables_carry_the_lease(project):
     configure(project, {pin: {"run": show, "pin": pin} for pin in ("both", "rocr", "hip")})
     project.cli("run", env={**HOST, "ROCR_VISIBLE_DEVICES": "2"})
     assert (project.path / "seen").read_text().splitlines() == ["2 0", "2 no", "no 2"]
+
+
+def test_a_rerun_does_not_make_up_for_a_sanitizer_s_report(project):
+    report = "==7==ERROR: AddressSanitizer: heap-buffer-overflow on address 0x602000000014"
+    source = f"{HEAD}def test():\n    if first_time('x'): os.write(2, b'{report}'); os.abort()"
+    project.write({"test_a.py": source}).cli("test", "--workers", "1", env=HOST)
+    assert project.cli("rerun", "rocm-ci-results", env=HOST).totals == {"crashed": 1}
+
+
+def test_a_card_that_dies_alone_time_after_time_is_no_bystander():
+    host = discover(HOST, lambda: None)
+    resets, lease = Resets(host), Lease((1,), frozenset({host.gpus[1].card}))
+    words = "HW Exception by GPU node-2 (Agent handle: 0x1)"
+    excused = [resets.excuses(resets.hear(words, lease, 1), lease, victim) for victim in range(5)]
+    assert excused == [True, True, True, False, False]

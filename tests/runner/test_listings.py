@@ -91,3 +91,12 @@ def test_a_sick_card_does_not_deal_the_shards(run, project):
 def test_each_card_lists_once(run, project):
     assert run(LISTED=project.path / "listed").results["problems"] == []
     assert len((project.path / "listed").read_text().split()) == 4
+
+
+def test_a_file_that_only_one_worker_of_a_card_cannot_import_is_red(project):
+    source = "import os\nassert os.environ['ROCM_CI_WORKER'] == '0'\ndef test(): pass"
+    late = "import os, time\ntime.sleep(0.5 * (os.environ['ROCM_CI_WORKER'] == '1'))"
+    wait = "import time\ndef test(): time.sleep(1.5)"
+    project.write({"test_a.py": source, "test_b.py": wait, "conftest.py": late})
+    done = project.cli("test", "--workers", 2, "--gpus", 0)
+    assert done.code == 1 and "test_a.py" in str([done.red_problems, done.blocking])

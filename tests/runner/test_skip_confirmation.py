@@ -36,7 +36,6 @@ def run(project, *args, **env):
     ("kind", "args"),
     [
         *((kind, []) for kind in BLINDNESS),
-        ("mark", ["--", "--dist", "loadfile"]),
         ("module", ["--lazy"]),
     ],
 )
@@ -45,6 +44,12 @@ def test_what_a_blind_card_said_is_run_elsewhere(project, kind, args):
     done = run(project, *args, SICK=0, START=0.5)
     assert (done.totals, done.red_problems) == ({"passed": 39, "failed": 2}, []), done
     assert [problem["message"][:5] for problem in done.results["problems"]] == ["GPU 0"]
+
+
+def test_a_file_that_must_run_in_one_process_is_run_elsewhere_whole(project):
+    project.write({f"test_{name}.py": HEAD + FALLS_BACK + BLINDNESS["mark"] for name in "ab"})
+    done = run(project, "--workers", 2, "--", "--dist", "loadfile", SICK=0, START=0)
+    assert (done.totals, done.red_problems) == ({"passed": 78, "failed": 4}, []), done
 
 
 def test_other_ids_on_a_blind_card_do_not_stand_in(project):

@@ -79,7 +79,7 @@ class Concluded:
     """A folder after `conclude`. The other arguments are as `rocm-ci report` takes them."""
 
     def __init__(self, folder, baseline=None, history=None, settings=None, all_shards=False):
-        history = history and compare_with_history(folder, history)
+        history = compare_with_history(folder, history)
         record_comparison(folder, baseline and load_baseline(baseline), "the baseline", settings)
         if all_shards:
             mark_as_whole(folder, lasting=False)

@@ -10,6 +10,7 @@ import pytest
 from rocm_ci.jobs.combine import combine, load_baseline
 from rocm_ci.journal.history import History
 from rocm_ci.journal.merge import merge
+from rocm_ci.journal.reader import read_executions
 from rocm_ci.plan import JobPlan, Shard
 from rocm_ci.verdict.judge import judge
 from support.builds import configure
@@ -170,3 +171,32 @@ def test_a_copy_of_a_merged_folder_still_needs_all_its_shards(tmp_path):
     (tmp_path / "copy").mkdir()
     merge([tmp_path / "whole"], tmp_path / "copy")
     assert judge(tmp_path / "copy").status == "unsound"
+
+
+def test_a_shard_is_not_compared_with_a_history_that_includes_it(tmp_path):
+    plan = JobPlan(verdict={"fail-on": "new"})
+    shards = [
+        write_job(tmp_path / str(n), tests, shard=Shard(n, 2), plan=plan)
+        for n, tests in ((1, [Ran("ok")]), (2, FAILING))
+    ]
+    combine(shards, tmp_path / "whole")
+    assert Concluded(shards[1], history=History.load(tmp_path / "whole")).code == 1
+
+
+def test_a_history_that_cannot_be_read_replaces_nothing(tmp_path):
+    folder = after(tmp_path, "a", PASSING, SKIPPING, **{"max-new-skips": 0})
+    assert combine([folder], folder, history=History.load(tmp_path / "typo.json")).status == "red"
+
+
+@pytest.mark.parametrize("names", ["xy", "yx"])
+def test_of_two_reruns_of_one_run_the_later_counts_whatever_its_folder_is_called(tmp_path, names):
+    first = write_job(tmp_path / "first", [Ran("t", "failed")])
+    token = read_executions(first)[0].token
+    for name, outcome in zip(names, ("passed", "failed"), strict=True):
+        write_job(shutil.copytree(first, tmp_path / name), [Ran("t", outcome)], continues=token)
+    assert combine([tmp_path / "x", tmp_path / "y"], tmp_path / "out").status == "red"
+
+
+def test_a_shard_that_was_reported_alone_is_still_a_shard_to_a_rerun(project):
+    shard = write_job(project.path / "shard", PASSING, shard=Shard(1, 2))
+    assert [project.cli(command, shard).code for command in ("report", "rerun", "triage")] == [3, 0, 0]

@@ -8,8 +8,8 @@ from itertools import groupby
 
 from rocm_ci.causes.evidence import Evidence
 from rocm_ci.causes.fingerprint import fixed_parts
-from rocm_ci.frameworks.registry import READERS
 from rocm_ci.journal.model import TestResult
+from rocm_ci.runner.framework import READERS
 from rocm_ci.text import one_line
 
 _TELLING = 20  # Characters of fixed text below which a rule asks for a line's numbers too.

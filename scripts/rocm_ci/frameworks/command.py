@@ -10,7 +10,6 @@ from rocm_ci.errors import UsageError
 from rocm_ci.frameworks.ctest import console
 from rocm_ci.frameworks.launcher import Launcher, LaunchingExecutor, Steps, policy_of
 from rocm_ci.journal.imported import ImportedTest
-from rocm_ci.journal.junit import read_junit
 from rocm_ci.journal.names import covering
 from rocm_ci.journal.records import RED, Attempt
 from rocm_ci.plan import Stage, Traits
@@ -139,6 +138,8 @@ class _CommandWorker(Launcher):
 
 def _read_cases(outputs: Outputs) -> tuple[list[ImportedTest], list[str]]:
     """The cases of the files that were written just now, and what is wrong with the others."""
+    from rocm_ci.journal.junit import read_junit  # Slow to import, and a pytest stage needs none.
+
     paths: dict[Path, None] = {}
     errors = []
     for pattern in outputs.patterns:

@@ -52,7 +52,7 @@ def combine(
         merge(folders, out)
         if files:
             import_files(files, out)
-        history = history and compare_with_history(out, history)
+        history = compare_with_history(out, history)
         record_comparison(out, baseline, BASELINE, settings)
         mark_as_whole(out, lasting=not in_place)
         return conclude(out, history=history, sources=folders or [out])

@@ -54,7 +54,7 @@ def conclude(
 def earlier_history(results: Results, sources: Sequence[Path]) -> History:
     """The history from before a run. Its journal has that of its own modes, and a history.json the rest."""
     own = filter(None, (compared_with(job, [HISTORY]) for job in results.jobs))
-    stored = next((one for one in map(History.load, sources) if one.holds(results)), History())
+    stored = next((one for one in map(History.load, sources) if one.holds(results.executions)), History())
     modes = {job.id.mode for job in results.jobs}
     others = (stage for stage in stored.stages.values() if stage.mode not in modes)
     return History.joined([History(others, list(stored.runs.values())[:-1]), *(one.history for one in own)])

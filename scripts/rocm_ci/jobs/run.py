@@ -22,9 +22,9 @@ from rocm_ci.journal.folder import check_is_result_folder, claim, is_being_writt
 from rocm_ci.journal.history import History
 from rocm_ci.journal.merge import compare_with_history, merge, record_comparison
 from rocm_ci.journal.model import Problem, Remaining
-from rocm_ci.journal.reader import read_executions
-from rocm_ci.journal.records import JOURNAL, Execution
-from rocm_ci.journal.writer import Journal
+from rocm_ci.journal.reader import read_executions, read_results
+from rocm_ci.journal.records import JOURNAL, Execution, Merged
+from rocm_ci.journal.writer import Journal, append
 from rocm_ci.plan import DEFAULT_RULES, JobPlan
 from rocm_ci.processes.commands import Stop
 from rocm_ci.report.junit import write_junit
@@ -98,7 +98,7 @@ def run(job: JobRequest, display: Display) -> Report:
         left = dict.fromkeys(execution.id.stages, Remaining())
         if job.rerun_of:
             merge([job.rerun_of], out, lambda found: found.planned == plan.job_id())
-            history = compare_with_history(out, history) if job.history else history
+            history = (job.history and compare_with_history(out, history)) or history
             earlier = judge(out)
             for same in earlier.results.jobs[:1]:
                 continue_job(same, execution)
@@ -124,10 +124,14 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
     read_executions(source)  # It refuses a newer format, before `out` is cleared.
     in_place = out.exists() and out.samefile(source)
     with Stop() as stop, claim(out, keep=in_place):
-        if not in_place:
-            merge([source], out)
-        given = given and compare_with_history(out, given)
-        earlier = judge(out)
+        merge([source], out)
+        if given and given.error:
+            display.say(f"The history is left out: {given.error}.")
+        given = compare_with_history(out, given)
+        if (results := read_results(out)).all_shards and not results.merged:  # As `report` left a lone shard.
+            append(out, Merged(lasting=False, whole=False))
+            results.all_shards = False
+        earlier = judge(results)
         past = given or earlier_history(earlier.results, [source])
         jobs = earlier.results.jobs
         work = [

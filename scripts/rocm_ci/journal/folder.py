@@ -11,7 +11,7 @@ from pathlib import Path
 from rocm_ci.errors import UsageError
 from rocm_ci.journal.logs import logs_of
 from rocm_ci.journal.reader import read_executions
-from rocm_ci.journal.records import JOURNAL
+from rocm_ci.journal.records import JOURNAL, OPENING
 
 REPORTS = ("results.json", "junit.xml", "crashed_tests.jsonl", "summary.md", "report.html", "history.json")
 
@@ -75,8 +75,7 @@ def _is_ours(folder: Path) -> bool:
     if not is_result_folder(folder):
         return False
     with (folder / JOURNAL).open("rb") as journal:
-        opening = b'{"event":"job"'
-        return opening.startswith(journal.read(len(opening))) or bool(read_executions(folder))
+        return OPENING.startswith(journal.read(len(OPENING))) or bool(read_executions(folder))
 
 
 def _refuse_strangers(folder: Path) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from rocm_ci.errors import UsageError
 from rocm_ci.journal.folder import is_result_folder
 from rocm_ci.journal.imported import ImportedTest, list_cases, occurrences, read_bounded, seconds_from
-from rocm_ci.journal.junit import read_junit
 from rocm_ci.journal.names import junit_names
 from rocm_ci.journal.reader import read_executions, read_results
 from rocm_ci.journal.records import IMPORTED, Attempt, Execution, Severity, StageStart
@@ -69,6 +68,8 @@ def _crashes_in(folder: Path) -> set[_Crash]:
 def _read_all(
     paths: Sequence[Path], known: set[_Crash]
 ) -> tuple[list[ImportedTest], list[tuple[str, Severity]]]:
+    from rocm_ci.journal.junit import read_junit  # Slow to import, and a pytest stage needs none.
+
     cases: list[ImportedTest] = []
     crashes: list[ImportedTest] = []
     problems: list[tuple[str, Severity]] = []

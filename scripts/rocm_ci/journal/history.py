@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rocm_ci.journal.model import Results, TestResult
-from rocm_ci.journal.records import Seconds, from_json, to_json
+from rocm_ci.journal.records import Execution, Seconds, from_json, to_json
 
 FORMAT = 1  # Of the history and of results.json, to which keys may be added.
 RECENT_RUNS = 20  # Of each test.
@@ -72,6 +72,7 @@ class PastRun(Struct):
     red: int = 0
     skipped: int = 0
     gpu_hours: Seconds = 0.0
+    jobs: list[str] = []  # The tokens of its other jobs' first executions, as of shards.
 
     @classmethod
     def of(cls, results: Results, red: int) -> "PastRun":
@@ -86,7 +87,8 @@ class PastRun(Struct):
         hours = round(sum(sum(time.seconds.values()) for time in times) / 3600, 4)
         skipped = sum(test.outcome == "skipped" for test in results.tests)
         token, commit, date = (first.token, first.commit, first.started) if first else ("", None, 0)
-        return cls(0, token, commit, date, facts, len(results.tests), red, skipped, hours)
+        others = [job.first.token for job in results.jobs if job.first.token != token]
+        return cls(0, token, commit, date, facts, len(results.tests), red, skipped, hours, others)
 
 
 class StageHistory(Struct):
@@ -271,15 +273,14 @@ class History:
             room -= len(stages[-1].tests)
         return History((past for past in stages if past.tests), [*self.runs.values(), run][-KEPT_RUNS:])
 
-    def holds(self, results: Results) -> bool:
-        """Whether its latest run is this very one, which must not be compared with itself."""
-        return bool(
-            self.latest and self.latest.token in {execution.token for execution in results.executions}
-        )
+    def holds(self, executions: Iterable[Execution]) -> bool:
+        """Whether its latest run is, or includes, this very one, which must not be compared with itself."""
+        tokens = {self.latest.token, *self.latest.jobs} if self.latest else set()
+        return any(execution.token in tokens for execution in executions)
 
     def before(self, results: Results) -> "History":
         """The history without this run, which a rerun will add anew."""
-        if self.runs and not self.holds(results):
+        if self.runs and not self.holds(results.executions):
             return self
         tests, run = _by_stage(results), self.latest.number if self.latest else None
         stages = (

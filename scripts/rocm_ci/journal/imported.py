@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_ci.errors import UsageError
+from rocm_ci.journal.generated import function_of
 from rocm_ci.journal.logs import LogStore
 from rocm_ci.journal.model import final_outcome
 from rocm_ci.journal.records import FAILURES, Attempt, Failure, ListedTest, Outcome, TestKey
@@ -46,16 +47,13 @@ class ImportedTest:
             yield replace(attempt, log=logs.save(name, text) if text and failed else None, failures=failures)
 
 
-def list_cases(journal: Journal, cases: Mapping[TestKey, ImportedTest]) -> None:
-    """Lists cases in the open stage, under these keys. Of a case's function, JUnit keeps only its name."""
-    files = (
-        (
-            path,
-            [ListedTest(*key, case.line, key[0].partition("[")[0] * ("[" in case.id)) for key, case in run],
-        )
-        for path, run in groupby(cases.items(), key=lambda entry: entry[1].path)
-    )
-    journal.select(*files)
+def list_cases(journal: Journal, cases: Mapping[TestKey, ImportedTest]) -> dict[TestKey, ListedTest]:
+    """Lists cases in the open stage, under these keys."""
+    directory = journal.execution.directory if journal.execution.rules else ""  # Only rules need the source.
+    listed = {key: ListedTest(*key, case.line, function_of(key[0], directory)) for key, case in cases.items()}
+    files = groupby(cases, key=lambda key: cases[key].path)
+    journal.select(*((path, [listed[key] for key in keys]) for path, keys in files))
+    return listed
 
 
 def occurrences(cases: Iterable[ImportedTest]) -> dict[TestKey, ImportedTest]:

@@ -55,14 +55,14 @@ def merge(folders: Sequence[Path], out: Path, wanted: Callable[[JobId], bool] = 
         token: part for token, part in parts.items() if token not in left_out and wanted(part.execution.id)
     }
     (out / JOURNAL).touch()
-    for token, part in taken.items():
+    for token, part in _in_order(taken):
         _copy_logs(part.folder, out, token)
         with (part.folder / JOURNAL).open("rb") as journal, open_to_append(out) as merged:
             for start, end in part.spans:
                 journal.seek(start)
                 merged.write(journal.read(end - start))
     held = {*taken, *(part.execution.token for part in own.parts)}
-    append(out, *_carried(sources, held, own.others))
+    append(out, *_carried([own, *sources], held, own.others))
     empty = [
         f"{one.folder / JOURNAL}:1: the journal is empty, or damaged from its first line. Run the job again."
         for one in sources
@@ -80,9 +80,11 @@ def mark_as_whole(folder: Path, lasting: bool) -> None:
         append(folder, Merged(lasting))
 
 
-def compare_with_history(folder: Path, history: History) -> History:
-    """Journals a history for the folder's jobs, and returns it. A run is never compared with itself."""
-    if history.latest and history.latest.token in {execution.token for execution in read_executions(folder)}:
+def compare_with_history(folder: Path, history: History | None) -> History | None:
+    """Journals a history for the folder's jobs, and returns it. An unreadable one replaces nothing."""
+    if history is None or history.error:
+        return None
+    if history.holds(read_executions(folder)):  # A run is never compared with itself.
         history = history.before(read_results(folder))
     record_comparison(folder, history)
     return history
@@ -118,6 +120,18 @@ def record_comparison(
             append(folder, record)
 
 
+def _in_order(parts: dict[str, _Part]) -> Iterable[tuple[str, _Part]]:
+    """As given, but of two reruns of one execution the later comes last, whichever folder had it."""
+    continued = [part.execution.continues for part in parts.values() if part.execution.continues]
+    if len(set(continued)) == len(continued):
+        return parts.items()
+    times: dict[str, float] = {}  # Clocks differ, and none may come before the one that it continues.
+    for token, part in parts.items():
+        before = part.execution.continues
+        times[token] = max(part.execution.started, times.get(before, 0)) if before else 0
+    return sorted(parts.items(), key=lambda entry: times[entry[0]])
+
+
 def _read(folder: Path) -> _Source:
     check_is_result_folder(folder)
     source, position = _Source(folder, [], []), 0
@@ -144,10 +158,12 @@ def _carried(sources: list[_Source], jobs: set[str], present: list[Record]) -> I
         if jobs.isdisjoint(part.execution.token for part in source.parts):
             continue
         others = source.others
-        if any(part.execution.format < 3 for part in source.parts):  # The reader recovers theirs.
+        if any(
+            part.execution.format < 3 for part in source.parts
+        ):  # Recover theirs before a rerun adds to them.
             others = [*others, *(one for job in read_results(source.folder).jobs for one in job.comparisons)]
         for record in others:
-            if isinstance(record, Merged) and record.lasting:
+            if isinstance(record, Merged) and record.lasting and record not in present:
                 yield record
             elif isinstance(record, Comparison) and record.token not in seen and jobs & {*record.jobs}:
                 seen.add(record.token)

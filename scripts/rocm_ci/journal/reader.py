@@ -16,7 +16,16 @@ from rocm_ci.journal import records, upgrade
 from rocm_ci.journal.history import History
 from rocm_ci.journal.model import Job, Note, Problem, Results, StageRecord, TestResult, final_outcome
 from rocm_ci.journal.names import covering
-from rocm_ci.journal.records import JOURNAL, JOURNAL_FORMAT, Attempt, Comparison, Execution, Record, TestKey
+from rocm_ci.journal.records import (
+    JOURNAL,
+    JOURNAL_FORMAT,
+    OPENING,
+    Attempt,
+    Comparison,
+    Execution,
+    Record,
+    TestKey,
+)
 from rocm_ci.terms import without_addresses
 from rocm_ci.text import one_line
 
@@ -216,7 +225,10 @@ class _Reader:
             else:
                 self._add(self._decode(line))
         except DAMAGE:
-            if self._execution and self._execution.ended is None and not _is_json(line):
+            running = self._execution and self._execution.ended is None
+            opening = OPENING.startswith(line.rstrip()[: len(OPENING)])
+            if (running or opening) and not _is_json(line):
+                torn = None if opening else torn
                 self._torn = number  # No damage if it proves to be the last line of a killed execution.
             else:
                 self._damaged.append(number)
@@ -245,8 +257,8 @@ class _Reader:
                 job.tests.append(TestResult(name, job, name, kind="stage", attempts=attempts))
             for test in tests:
                 test.outcome = final_outcome(test.attempts, bool(test.finding and test.finding.explained))
-                if job.first.format < 3 and upgrade.is_program(test.id, name, stages[0].traits.lists):
-                    test.kind = "program"
+                if job.first.format < 3:
+                    upgrade.identify(test, stages[0].traits.lists)
             job.tests += tests
 
     def _begin(self, record: Record) -> None:
@@ -256,8 +268,9 @@ class _Reader:
                 record.history = sys.intern(record.history)  # Shards have the same.
                 for job in filter(None, map(self._jobs.get, record.jobs)):
                     job.comparisons.append(record)
-            case records.Merged(lasting):
-                results.all_shards, results.merged = True, results.merged or lasting
+            case records.Merged(lasting, whole):
+                results.merged |= lasting
+                results.all_shards = whole or results.merged
             case Execution(token=token, continues=continues):
                 self._leave_stage()
                 self._execution = None
@@ -328,7 +341,7 @@ def _is_json(line: bytes) -> bool:
 def _recover_comparisons(results: Results, jobs: list[Job]) -> None:
     """Before format 3, only the folder's history.json told what a run was compared with."""
     history = History.load(results.folder)
-    earlier = history.before(results) if history.holds(results) or not history.runs else History()
+    earlier = history.before(results) if history.holds(results.executions) or not history.runs else History()
     for job in jobs:
         if own := earlier.of_mode(job.id.mode):
             token = job.first.token

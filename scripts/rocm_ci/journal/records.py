@@ -14,6 +14,7 @@ from rocm_ci.errors import ProblemCode
 from rocm_ci.plan import JobId, JobPlan, KnownIssue, Traits, VerdictSettings
 
 JOURNAL = "journal.jsonl"
+OPENING = b'{"event":"job"'  # How every execution begins.
 JOURNAL_FORMAT = 3  # `upgrade` says what formats 1 and 2 lack.
 IMPORTED = "imported"  # The mode and the kind of stage of the tests that another tool ran.
 
@@ -271,6 +272,7 @@ class Merged(Record, tag="merged"):
     """The jobs above were reported as a whole, so a shard that is missing counts against them."""
 
     lasting: bool = True  # False: only until a further execution, since a lone shard's folder may be meant.
+    whole: bool = True  # False takes back such a mark.
 
 
 AnyRecord = (

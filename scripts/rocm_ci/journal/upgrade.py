@@ -1,6 +1,6 @@
 """Reads the records of formats 1 and 2 as those of today. Nothing else knows how they differed.
 
-They kept less, so only here is anything read out of a test's id or out of one of our own sentences.
+They kept less, so only here is anything read out of a test's id, its source or one of our own sentences.
 """
 
 import json
@@ -9,6 +9,8 @@ from typing import Any
 
 import msgspec
 
+from rocm_ci.journal.generated import function_of
+from rocm_ci.journal.model import TestResult
 from rocm_ci.journal.records import AnyRecord, Record
 
 _LISTS = {"lists": True}
@@ -36,8 +38,6 @@ def upgraded(line: bytes) -> Record:
             _add_traits(record)
         case "selected":
             record["event"] = "listed"
-            for _, tests in record["files"]:
-                tests[:] = [[*test, test[0].partition("[")[0]] for test in tests]
         case "problem":
             steps = (code for words, code in _FAILED_STEPS.items() if words in record["message"])
             record["code"] = next(steps, "other")
@@ -48,6 +48,10 @@ def _add_traits(stage: dict[str, Any]) -> None:
     stage.setdefault("traits", _TRAITS.get(stage.get("kind", "pytest"), {}))
 
 
-def is_program(test_id: str, stage: str, lists: bool) -> bool:
-    """Whether a test of an older journal is a whole command or Bazel target."""
-    return not lists and (test_id == stage or bool(_TARGET.fullmatch(test_id)))
+def identify(test: TestResult, lists: bool) -> None:
+    """Fills in the function and kind of a test of an older journal. `lists` is its stage's trait."""
+    if test.function == test.id:
+        first = test.job.first
+        test.function = function_of(test.id, first.directory if first.rules else "") or test.id
+    if not lists and (test.id == test.stage or _TARGET.fullmatch(test.id)):
+        test.kind = "program"

@@ -105,6 +105,7 @@ class ListingSummary(NamedTuple):
     digest: int | None  # Of the ids. None if the worker left files out, so that it cannot be compared.
     unlisted: list[Unlisted]
     can_list: bool = True
+    has_groups: bool = False  # Some of its tests must run in one process.
 
     @property
     def identity(self) -> object:

@@ -66,7 +66,7 @@ class ListingComparison:
         if not has_news or worker in self._without_gpu:
             del self._waiting[worker]
             return "begin"
-        if self._asked or (variant and self._must_not_deal(worker, summary.size, workers)):
+        if self._asked or (variant and self._must_wait(worker, summary, workers)):
             return "wait"
         self._asked = worker
         return "list"
@@ -76,6 +76,10 @@ class ListingComparison:
         if self._listings:
             known = {case.key for earlier in self._listings for case in earlier.cases}
             new = [case for case in listing.cases if case.key not in known]
+            groups = {group for earlier in self._listings for case in earlier.cases for group in case.groups}
+            if parted := next((case for case in new if not groups.isdisjoint(case.groups)), None):
+                message = f"{parted.key[0]} must run in one process with tests that were listed without it."
+                self._context.journal.problem("collection", f"{message} Make every card list the same tests.")
             listing = replace(listing, cases=new, unlisted=[])  # Those are for `conclude` to judge.
         elif worker in self._waiting:
             self._taken_from[worker] = self._waiting[worker][0].unlisted
@@ -150,12 +154,12 @@ class ListingComparison:
         others = (leases[slot] for slot in variant.slots - self._sick)
         return bool(own.cards) and any(one.model == own.model and not one.cards & own.cards for one in others)
 
-    def _must_not_deal(self, worker: Worker, size: int, workers: Iterable[Worker]) -> bool:
-        """Shards are dealt from the first listing, so that waits for a second card, and is the larger one."""
-        if not self._context.plan.shard or self._listings:
+    def _must_wait(self, worker: Worker, own: ListingSummary, workers: Iterable[Worker]) -> bool:
+        """Shards and groups are made of the first listing, so it must be the larger of two cards'."""
+        if self._listings or not (self._context.plan.shard or own.has_groups):
             return False
         others = [other for other in workers if other.lease.cards != worker.lease.cards]
         summed_up = (self._waiting[other] for other in others if other in self._waiting)
         if sizes := [summary.size for summary, variant in summed_up if variant]:
-            return max(sizes) > size
+            return max(sizes) > own.size
         return any(other.state is State.STARTING and other not in self._waiting for other in others)

@@ -27,6 +27,7 @@ class Program:
         self._prefix = prefix
         self._taken = Counter() if taken is None else taken
         self._keys: dict[TestKey, TestKey] = {}  # A case's place in its file -> its key in the stage.
+        self._listed = {key: ListedTest(*key, kind="program")}
         self._has_entry = key in context.left.red
 
     def announce(self) -> None:
@@ -35,7 +36,7 @@ class Program:
 
     def listed(self, key: TestKey) -> ListedTest:
         """The program itself, or one of its cases."""
-        return ListedTest(*key, kind="program" if key == self._key else "test")
+        return self._listed[key]
 
     def record(
         self, ending: Attempt, log: str, cases: Sequence[ImportedTest] | None, files: Path | None = None
@@ -65,7 +66,7 @@ class Program:
     ) -> dict[TestKey, list[Attempt]]:
         red: dict[TestKey, list[Attempt]] = {}
         keyed = {self._key_of(*place): case for place, case in occurrences(cases).items()}
-        list_cases(self._journal, keyed)
+        self._listed = list_cases(self._journal, keyed) | self._listed
         elapsed = 0.0  # JUnit has no start times, so the cases are taken to follow each other.
         files_are_shared = bool(ending.files) and sum(case.outcome in RED for case in cases) > 1
         for key, case in keyed.items():

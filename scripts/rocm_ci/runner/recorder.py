@@ -22,6 +22,7 @@ class Recorder:
         self._epoch = time.time() - time.monotonic()
         self._memory_errors = uncorrectable_errors(context.host)
         self._held: dict[Case, Attempt] = {}  # Skips and the like, until a second card confirms them.
+        self._untolerated: set[Case] = set()
         self._programs: dict[Case, Program] = {}
         self._moved: dict[Case, set[TestKey]] = {}  # What was red in a program when it went to another card.
 
@@ -99,7 +100,9 @@ class Recorder:
             breaks_process=raw.breaks_process or (signature is not None and signature.effect != "ok"),
             may_rerun=raw.may_rerun and not hopeless,
             fatal_cause=_fatal_cause(attempt, signature),
-            tolerated=failed and self._tolerates(planned, {planned.case.key: [attempt]}),
+            tolerated=failed
+            and not attempt.bystander
+            and self._tolerates(planned, {planned.case.key: [attempt]}),
             old=failed
             and self._context.rules.passes_as_old(self._context.stage.name, planned.case.listed, attempt),
             reason=(attempt.message or attempt.outcome) if unconfirmed else "",
@@ -108,12 +111,16 @@ class Recorder:
         )
 
     def _tolerates(self, planned: PlannedAttempt, red: dict[TestKey, list[Attempt]]) -> bool:
-        """Only a first attempt can be let be: any later one follows a failure that was not."""
+        """Whether rules cover every failure of the test so far."""
         rules, stage = self._context.rules, self._context.stage.name
         program = self._programs.get(planned.case)
         tests = {key: program.listed(key) if program else planned.case.listed for key in red}
         answers = (rules.tolerates(stage, tests[key], attempt) for key in red for attempt in red[key])
-        return planned.number == 1 and planned.kind != "control" and bool(red) and all(answers)
+        if planned.kind == "control" or not red:
+            return False
+        if planned.case in self._untolerated or not all(answers):
+            self._untolerated.add(planned.case)
+        return planned.case not in self._untolerated
 
     def _of_program(
         self, worker: Worker, planned: PlannedAttempt, raw: RawResult, attempt: Attempt, log: str
@@ -135,7 +142,10 @@ class Recorder:
         if moves:
             self._moved.setdefault(planned.case, set()).update(failed)
         result = AttemptSummary(outcome, attempt.seconds, "device" if moves else "test")
-        return result._replace(may_rerun=not attempt.conclusive, tolerated=self._tolerates(planned, failed))
+        return result._replace(
+            may_rerun=not attempt.conclusive,
+            tolerated=not attempt.bystander and self._tolerates(planned, failed),
+        )
 
 
 def _fatal_cause(attempt: Attempt, signature: Signature | None) -> str:

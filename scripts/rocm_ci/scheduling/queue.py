@@ -176,11 +176,14 @@ class Queue:
 
     def relieve(self, slot: Slot) -> None:
         """Gives a slot's tests to whichever is free next."""
-        self._pool.appendleft(slot.line.give_all())
+        if cases := slot.line.give_all():
+            self._pool.appendleft(cases)
 
-    def earlier_in_groups(self, case: Case) -> tuple[Case, ...]:
-        earlier = takewhile(lambda other: other is not case, self._ranks)
-        return tuple(other for other in earlier if not set(other.groups).isdisjoint(case.groups))
+    def earlier_in_groups(self, first: Case, *others: Case) -> tuple[Case, ...]:
+        """The tests before the first that share a group with any of these."""
+        groups = {group for case in (first, *others) for group in case.groups}
+        earlier = takewhile(lambda other: other is not first, self._ranks)
+        return tuple(other for other in earlier if not groups.isdisjoint(other.groups))
 
     def movable(self, taker: Slot) -> list[Case]:
         """The tests that `move_first` can give a slot, in the listing's order."""

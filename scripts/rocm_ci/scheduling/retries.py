@@ -60,7 +60,7 @@ class Retries:
         kind: Literal["rerun", "device", "contention"] = "rerun"
         if result.blame in ("device", "contention"):
             kind = "device" if result.blame == "device" else "contention"
-        asked = result.may_rerun and failed.number <= failed.case.reruns
+        asked = result.may_rerun and not result.tolerated and failed.number <= failed.case.reruns
         if not asked and (kind == "rerun" or test.has_had_experiment):
             return None
         cards = frozenset({result.card}) if result.card else context.cards

@@ -232,13 +232,18 @@ class Scheduler:
         self._limits.took(case, result.outcome, result.seconds)
         if not failed and not planned.is_first:
             self._health.passed(slot, planned, result)
-        may_retry &= failed and not result.tolerated
+        # A rule may fit a sick card's fault, which says nothing of the test.
+        may_retry &= failed and (not result.tolerated or self._may_be_the_card(slot, result))
         if may_retry and (retry := self._retries.after_failure(planned, result, slot)):
             if retry.kind == "device":
                 self._health.suspect(retry)
             self._line_up_retry(slot, retry, may_stay=result.began and not result.breaks_process)
         else:
             self._settle(case, failed, accepted=result.tolerated or result.old)
+
+    def _may_be_the_card(self, slot: Slot, result: AttemptSummary) -> bool:
+        others = (other for other in self.slots if not other.retired and not other.cards & slot.cards)
+        return result.outcome in FAILURES and result.blame == "device" and bool(slot.cards) and any(others)
 
     def _weigh_for_card(self, slot: Slot, planned: PlannedAttempt, result: AttemptSummary) -> None:
         if not planned.is_first and not planned.serves:
@@ -264,7 +269,11 @@ class Scheduler:
             self._withdraw([], [case])  # Its group may be why it skipped, so ask again with that.
             slot.planned = PlannedAttempt(case, before=before)
         else:
-            if self._skips and (claim := self._skips.ran(slot, case)):
+            if (
+                self._skips
+                and (claim := self._skips.ran(slot, case))
+                and not self._may_be_the_card(slot, result)
+            ):
                 self._distrust(
                     claim[0], f'it skipped {case.key[0]} ("{claim[1]}"), which runs on another card'
                 )
@@ -334,17 +343,17 @@ class Scheduler:
 
     def _relieve(self, slot: Slot) -> None:
         """Moves on the tests of a slot that cannot run them. If it saw no GPU, all that it ran goes too."""
+        line = slot.line
         if slot not in self._health.sees_no_gpu:
-            if (
-                slot.line.cases
-                and not slot.line.prefetched
-                and (slot.retired or self._health.is_suspected(slot))
-            ):
+            if line.cases and not line.prefetched and (slot.retired or self._health.is_suspected(slot)):
+                if rest := line.give_rest_of_group():  # Alone, they would prove nothing.
+                    before = self._queue.earlier_in_groups(*rest)
+                    self._retries.add(PlannedAttempt(rest[0], before=before, after=rest[1:]))
                 self._queue.relieve(slot)
         elif slot.state is SlotState.EMPTY:
             (passed, retries), skipped = self._health.take_back_all(slot), self._skips.take_back(slot)
             self._withdraw([*passed, *(retry.case for retry in retries)], skipped)
-            self._queue.add([*passed, *skipped, *slot.line.give_all()])
+            self._queue.add([*passed, *skipped, *line.give_all()])
             for retry in retries:
                 before = self._queue.earlier_in_groups(retry.case) if retry.in_place else retry.before
                 self._retries.add(replace(retry, in_place=False, shares=False, before=before))

@@ -153,7 +153,10 @@ def _untested(facts: Facts, stages: _Stages) -> tuple[set[str], set[str]]:
     """The complete stages in which no test ran, and those of them in which no file failed either."""
     ran, failed_files = set[str](), set[str]()
     for job in {part.job for parts in stages.values() for part in parts}:
+        with_cases = {test.stage for test in job.tests if test.kind == "test"}
         for test in job.tests:
+            if test.kind == "program" and test.outcome == "flaky" and test.stage in with_cases:
+                continue  # In the end it ran its cases, and they tell.
             if test.stage not in ran and test.outcome != "skipped":
                 reading = facts.readings.get(test)
                 let_fail = reading and reading.asked_for and test.attempts[-1].phase == "import"

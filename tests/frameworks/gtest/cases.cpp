@@ -9,7 +9,10 @@ struct World : testing::Environment {
     if (is("skip")) GTEST_SKIP() << "no device";
     ASSERT_FALSE(is("setup"));
   }
-  void TearDown() override { ASSERT_FALSE(is("teardown")); }
+  void TearDown() override {
+    ASSERT_FALSE(is("teardown"));
+    if (is("exit")) atexit([] { _exit(3); });
+  }
 };
 auto *world = testing::AddGlobalTestEnvironment(new World);
 

@@ -120,3 +120,8 @@ def test_outcomes_equal_the_binarys_own_on_googletests_samples(project, tool, gt
         "run", "--python", sys.executable, env=FOUR_GPUS
     )
     assert own and (done.code, done.outcomes) == (0, own), done
+
+
+def test_an_exit_status_that_no_case_explains_is_red(run):
+    done = run("Plain.Passes", {"MODE": "exit"})
+    assert (done.code, done.totals) == (1, {"passed": 1}) and "after its last case" in done.red_problems[0]

@@ -13,7 +13,6 @@ from rocm_ci.frameworks.bazel.command_line import text_of, whole_lease
 from rocm_ci.frameworks.bazel.events import Target, Try
 from rocm_ci.frameworks.bazel.pin import DIED_MARK, GPUS_MARK
 from rocm_ci.journal.imported import ImportedTest
-from rocm_ci.journal.junit import read_junit
 from rocm_ci.journal.records import Attempt
 from rocm_ci.processes.process import signal_behind
 from rocm_ci.runner.context import StageContext
@@ -121,6 +120,8 @@ def _ending(attempt: Try, signal: str | None, xml_error: str | None, log: str) -
 
 
 def _read_cases(xml: Path | None) -> tuple[list[ImportedTest] | None, str | None]:
+    from rocm_ci.journal.junit import read_junit  # Slow to import, and a pytest stage needs none.
+
     if xml is None or not xml.is_file():
         return None, "Its test.xml is missing. Let your --remote_download_regex match `.*/testlogs/.*` too."
     try:

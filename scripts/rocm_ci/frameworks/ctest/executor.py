@@ -13,7 +13,6 @@ from rocm_ci.frameworks.ctest import console
 from rocm_ci.frameworks.ctest.suite import Locks, Suite, Test, quoted
 from rocm_ci.frameworks.launcher import CardListings, Launcher, Steps, absent, policy_of
 from rocm_ci.gpus.leases import escape
-from rocm_ci.journal.junit import read_junit
 from rocm_ci.journal.records import FAILURES, Attempt, TestKey
 from rocm_ci.plan import DEFAULT_TIMEOUT
 from rocm_ci.processes.commands import end_all, run_command
@@ -107,7 +106,10 @@ class _CTestWorker(Launcher):
             unlisted = [Unlisted(folder, folder, Attempt("error", message=message), str(listed))]
         else:
             self._tests = listed
-        yield ListingSummary(len(self._tests), hash(frozenset(self._tests)), unlisted, can_list=not unlisted)
+        has_groups = any(test.group[1:] for test in self._tests.values())
+        yield ListingSummary(
+            len(self._tests), hash(frozenset(self._tests)), unlisted, not unlisted, has_groups
+        )
 
     def _list(self) -> Generator[None, None, dict[TestKey, Test] | UnsoundError]:
         folder = self.test_dir.parent / "listing"
@@ -297,6 +299,8 @@ class _CTestWorker(Launcher):
 
     def _verdict(self, test: Test, status: int | None) -> RawResult:
         """Only a JUnit case of the test's name, beside an exit status of 0, is a pass."""
+        from rocm_ci.journal.junit import read_junit  # Slow to import, and a pytest stage needs none.
+
         name, output, reported = test.key[0], self.output.text(), None
         with suppress(UsageError, OSError):
             cases = read_junit(self._junit)

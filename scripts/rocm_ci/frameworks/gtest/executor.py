@@ -13,7 +13,7 @@ from pathlib import Path
 from rocm_ci.frameworks.gtest.output import Assertion, Transcript, assertions, sanitizer_report, with_names
 from rocm_ci.frameworks.gtest.suite import Listed, Suite, name_of
 from rocm_ci.frameworks.launcher import absent
-from rocm_ci.journal.records import Attempt, Failure
+from rocm_ci.journal.records import Attempt, Failure, SharedFixture
 from rocm_ci.processes.process import Process, describe_status, signal_name
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import (
@@ -77,6 +77,7 @@ class _GoogleTestWorker(Worker):
                 batch.pop()
             self._batch, self._binary = deque(batch), case.path
             self._launch(self._suite.run_command(batch))
+            self._note_teardown(due=True)
             self.enter(State.PREPARING)
         elif self._batch:
             self.enter(State.PREPARING)
@@ -125,7 +126,13 @@ class _GoogleTestWorker(Worker):
         )
         return self.process
 
+    def _note_teardown(self, due: bool) -> None:
+        """Only the process's end shows that its suites and its environment were torn down."""
+        self._context.journal.write(SharedFixture(self.number, self._binary, due))
+
     def _let_go(self) -> None:
+        if self.process:
+            self._note_teardown(due=False)
         if self.process and not self.process.stuck:
             self.process.close()
             self.process = None

@@ -40,6 +40,11 @@ class Suite:
         self._occurrences: Counter[str] = Counter()
 
     @property
+    def groups_files(self) -> bool:
+        """Whether the tests of each file must run in one process."""
+        return self.options.dist in ("loadfile", "loadscope") or self._context.stage.isolate == "file"
+
+    @property
     def import_limit(self) -> float:
         """The limit for what is no test: starting, importing one file, tearing a module down, and exiting."""
         seconds = self._context.stage.import_timeout
@@ -68,7 +73,6 @@ class Suite:
         stage, scrub = self._context.stage, self._context.journal.scrub
         known = self._known(listed)
         self.files = self.files or {}
-        whole_files = self.options.dist in ("loadfile", "loadscope") or stage.isolate == "file"
         flag, usual = self._flag_and_stage(stage.reruns, self.options.reruns)
         reruns = int((usual or 0) if flag is None else flag)
         seen = self._occurrences
@@ -76,7 +80,7 @@ class Suite:
         for path, signature, tests in listed.runs:
             file = self.files.setdefault(path, File([]))
             file.signature += 0 if known else signature
-            groups = (f"file {path}",) if whole_files else ()
+            groups = (f"file {path}",) if self.groups_files else ()
             for test_id, line, function, marks in tests:
                 if known.get(test_id):
                     known[test_id] -= 1

@@ -60,7 +60,7 @@ def report(step: Step) -> int:
             _record_unsound(out, name, [_why_no_plan(states["plan"])])
         else:
             delivered = _merge_found([step.inbox, step.results], out, name, states)
-        history = history and compare_with_history(out, history)
+        history = compare_with_history(out, history)
         if record:
             _record_unsound(out, record.name, _unexplained(out, record, states))
         mark_as_whole(out, lasting=False)

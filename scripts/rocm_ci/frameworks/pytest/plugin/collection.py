@@ -237,6 +237,10 @@ def _origin(item: pytest.Item, name: str) -> tuple[str, int | None]:
     return stem if generated else name, code.co_firstlineno
 
 
+def has_groups(session: pytest.Session) -> bool:
+    return any("xdist_group" in item.keywords for item in session.items) or bool(_ties(session))
+
+
 def _ties(session: pytest.Session) -> dict[pytest.Item, list[str]]:
     """The groups of the tests that pytest-dependency or pytest-order ties to others."""
     config, items = session.config, session.items

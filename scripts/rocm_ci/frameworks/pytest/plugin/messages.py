@@ -235,6 +235,7 @@ class Collected(NamedTuple):
     size: int  # How many tests it has.
     digest: int  # Of their ids.
     whole: bool = True  # It has put off no file.
+    has_groups: bool = False
 
 
 class Marks(NamedTuple):

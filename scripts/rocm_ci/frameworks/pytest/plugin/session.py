@@ -18,7 +18,7 @@ from ....terms import VISIBILITY
 from . import messages
 from .aggregate import Controller, CoverageReport, WorkerCoverage
 from .channel import Channel
-from .collection import Collection, digest, file_of, list_tests
+from .collection import Collection, digest, file_of, has_groups, list_tests
 from .gpus import Runtime
 from .messages import Spec, TeardownDue, TeardownFailed, TearingDown
 from .node import Node, SharedFolders
@@ -67,6 +67,7 @@ class Scopes:
         self._last: pytest.Item | None = None
         self._expected: pytest.Item | None = None
         self._keeps = False
+        self._unreported: list[str] | None = None  # While `_leave` runs, the scopes that it has torn down.
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, None, None]:
@@ -77,7 +78,7 @@ class Scopes:
         if request.scope != "function" and len(finalizers) > before and not self._channel.forked:
             scope = request.node.nodeid
             self._channel.send(TeardownDue(scope, due=True))
-            finalizers.insert(0, lambda: self._channel.send(TeardownDue(scope, due=False)))  # It runs last.
+            finalizers.insert(0, lambda: self._torn_down(scope))  # It runs last.
 
     def prepare(self, item: pytest.Item, following: pytest.Item | None, keeps: bool) -> None:
         """With `keeps`, the test's class and module stay set up afterwards, for a retry in place."""
@@ -114,7 +115,14 @@ class Scopes:
             with catch_warnings_for_item(config=last.config, ihook=last.ihook, when="runtest", item=last):
                 self._leave(keep)
 
+    def _torn_down(self, scope: str) -> None:
+        if self._unreported is None:
+            self._channel.send(TeardownDue(scope, due=False))
+        else:  # A run that is killed before it hears of a failure must still have this teardown to do.
+            self._unreported.append(scope)
+
     def _leave(self, keep: object) -> None:
+        self._unreported = scopes = list[str]()
         try:
             self._down_to(keep)
         except (pytest.exit.Exception, KeyboardInterrupt):
@@ -128,6 +136,10 @@ class Scopes:
                 TeardownFailed(self._last.nodeid, message, (head_and_tail(traceback.format_exc()),))
             )
             self.unusable |= self._channel.receive().unusable
+        finally:
+            self._unreported = None
+            for scope in scopes:
+                self._torn_down(scope)
 
 
 class Session:
@@ -176,7 +188,9 @@ class Session:
         if self._spec.role == "sample":
             collection.try_sample(session)
         self._channel.send(
-            messages.Collected(collection.uncollected, len(items), digest(items), collection.whole)
+            messages.Collected(
+                collection.uncollected, len(items), digest(items), collection.whole, has_groups(session)
+            )
         )
         while not isinstance(order := self._channel.receive(), messages.Finish):
             if isinstance(order, messages.ListTests):
