@@ -365,3 +365,9 @@ def test_a_rerun_of_a_shard_keeps_to_the_tests_that_it_was_dealt(verdict_on):
 def test_a_rerun_of_a_stage_that_was_cut_short_also_runs_tests_that_it_never_heard_of(verdict_on):
     verdict = verdict_on(job(stage(listed("t"), ran("t"), ended=False)))
     assert remaining(verdict.results.jobs[0], verdict)["s"].known == {"t"}
+
+
+def test_a_tolerated_failure_that_may_be_the_card_s_runs_again_if_its_retry_was_cut_off(verdict_on):
+    crashed = ran("t", "crashed", may_be_the_card=True)
+    journals = (job(stage(crashed, ended=ended), rules=TOLERATE_ALL) for ended in (False, True))
+    assert [left(verdict_on(journal)) for journal in journals] == [{"s": ["t"]}, {}]

@@ -30,6 +30,7 @@ from rocm_ci.terms import without_addresses
 from rocm_ci.text import one_line
 
 DIGEST_RANGE = 2**128
+_HEADINGS = (OPENING, b'{"event":"comparison"', b'{"event":"merged"')
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
@@ -133,7 +134,9 @@ class _StageReader:
                 self._describe(record)
 
     def leave(self) -> None:
-        """If the stage was cut short, marks the tests whose fixtures were never torn down."""
+        """If the stage was cut short, marks the tests whose teardown or retry was still to come."""
+        for test in self._tests.values() if self.stage.ended is None else ():
+            test.must_rerun |= any(last.may_be_the_card for last in test.attempts[-1:])
         for (worker, scope), starts in self._fixtures.items():
             if starts and self.stage.ended is None:
                 within = covering([scope])
@@ -226,7 +229,7 @@ class _Reader:
                 self._add(self._decode(line))
         except DAMAGE:
             running = self._execution and self._execution.ended is None
-            opening = OPENING.startswith(line.rstrip()[: len(OPENING)])
+            opening = any(start.startswith(line.rstrip()[: len(start)]) for start in _HEADINGS)
             if (running or opening) and not _is_json(line):
                 torn = None if opening else torn
                 self._torn = number  # No damage if it proves to be the last line of a killed execution.

@@ -143,6 +143,7 @@ class Attempt(Record, tag="attempt", gc=False):
     experiment: bool = False  # Beyond the user's reruns: its pass counts only if the finding explains it.
     conclusive: bool = False  # No later pass makes up for this failure: a sanitizer's report.
     signature: str | None = None  # The known kind of failure that steered its retry.
+    may_be_the_card: bool = False  # Its signature points at the device.
     bystander: bool = False  # Another card's reset ended it, so any later attempt takes its place.
     # Empty where its one failure has the attempt's own message and log.
     failures: tuple[Failure, ...] = field(default=(), name="faults")

@@ -80,6 +80,7 @@ class Recorder:
         attempt.conclusive |= bool(failed and signature and signature.kind == "sanitizer")
         attempt.worker, attempt.slot = worker.number, worker.slot
         attempt.signature = signature.name if signature else None
+        attempt.may_be_the_card = failed and signature is not None and signature.blame == "device"
         unconfirmed = planned.is_first and (raw.absent or raw.declined or attempt.outcome == "skipped")
         if unconfirmed:  # If the run ends before it is believed, the test must still run.
             self._held[planned.case] = attempt
