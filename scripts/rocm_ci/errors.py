@@ -8,6 +8,7 @@ ProblemCode = Literal[
     "setup", "build", "install", "cannot-run", "cut-short", "disk", "damaged", "missing-job", "import",
     "worker", "teardown", "exit-status", "sanitizer", "coverage", "collection", "card", "reset", "rule",
     "shards", "missing-shard", "nothing-ran", "unused-gpu", "uninstrumented", "new-skips", "other",
+    "unmatched-test",
 ]  # fmt: skip
 
 

@@ -9,6 +9,8 @@ HIP = "HIP_VISIBLE_DEVICES"
 CUDA = "CUDA_VISIBLE_DEVICES"
 VISIBILITY = (ROCR, HIP, CUDA, "GPU_DEVICE_ORDINAL")
 
+THROWN_IN_SET_UP = r"thrown in (?:SetUp\(\)|the test fixture's constructor)"  # In GoogleTest's words.
+
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 
 

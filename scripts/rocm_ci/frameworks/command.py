@@ -11,7 +11,7 @@ from rocm_ci.frameworks.ctest import console
 from rocm_ci.frameworks.launcher import Launcher, LaunchingExecutor, Steps, policy_of
 from rocm_ci.journal.imported import ImportedTest
 from rocm_ci.journal.names import covering
-from rocm_ci.journal.records import RED, Attempt
+from rocm_ci.journal.records import RED, Attempt, Matched
 from rocm_ci.plan import Stage, Traits
 from rocm_ci.processes.commands import Script
 from rocm_ci.processes.process import Process, describe_status, signal_behind
@@ -28,6 +28,8 @@ from rocm_ci.words import duration
 
 
 def run(context: StageContext) -> None:
+    if context.stage.name in context.plan.only:
+        context.journal.write(Matched([context.stage.name]))
     if _is_wanted(context):
         # A slot on every card, so that it can move to another, and those that it leaves idle are counted.
         context.stage = replace(

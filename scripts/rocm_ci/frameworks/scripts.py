@@ -53,7 +53,7 @@ class _ScriptWorker(Launcher):
             interpreter = ["bash"]
         else:
             message = "The file is not executable. Use `chmod +x`, or `exclude` it."
-            return RawResult(Attempt("error", message=message), message, may_rerun=False)
+            return RawResult(Attempt("error", message=message, never_ran=True), message, may_rerun=False)
         process = self.launch([*interpreter, str(path), *context.stage.args], env)
         while not process.finished():
             yield

@@ -87,7 +87,9 @@ def load_baseline(path: Path) -> History:
         run, tests = stored.run or PastRun(0, "", None, 0, {}), stored.tests
     stages: dict[tuple[str, str], StageHistory] = {}
     for test in (test for test in tests if test.outcome != "not-run"):
-        stage = stages.setdefault((test.mode, test.stage), StageHistory(test.mode, test.stage, runs=[1]))
+        stage = stages.setdefault(
+            (test.mode, test.stage), StageHistory(test.mode, test.stage, runs=[1], unsure={})
+        )
         letter = "s" if test.outcome == "xfailed" else LETTERS.get(test.outcome, "f")
         stage.tests[name := name_in_history(test.id, test.occurrence)] = TestHistory(None, letter)
         if test.cause_key:

@@ -50,7 +50,7 @@ class TestHistory(NamedTuple):
     """How one test of one stage has fared."""
 
     seconds: Seconds | None  # Of its last attempt that ran to the end.
-    outcomes: str  # Oldest first: p passed, f red, k flaky, s skipped.
+    outcomes: str  # Oldest first: p passed, f red, k flaky, s skipped or an xfail that never ran.
 
 
 class FailingSince(NamedTuple):
@@ -101,6 +101,16 @@ class StageHistory(Struct):
     failing: dict[str, FailingSince] = field(default_factory=dict, name="lapses")
     runs: list[int] = []  # The numbers of its last two.
     workers: tuple[int, bool] | None = None  # What `auto` came to, and whether it had settled.
+    # Older releases wrote a pass for an xfail that never ran. These tests have not run since. None: all.
+    unsure: dict[str, bool] | None = None
+
+    def is_unsure(self, name: str) -> bool:
+        return self.unsure is None or name in self.unsure
+
+    def has_passed(self, name: str, test: TestResult) -> bool:
+        """Whether it remembers a pass under this name that cannot have been the xfail that `test` is."""
+        outcomes = self.tests[name].outcomes if name in self.tests else ""
+        return "k" in outcomes or ("p" in outcomes and not (test.is_unrun_xfail and self.is_unsure(name)))
 
     def failing_since(self, name: str) -> FailingSince:
         past = self.tests.get(name)
@@ -134,18 +144,23 @@ class StageHistory(Struct):
             name, last, key = name_of(test), test.attempts[-1], keys.get(test)
             past = self.tests.get(name) or TestHistory(None, "")
             seconds = past.seconds if last.outcome in ("crashed", "timeout") else round(last.seconds, 4)
-            letter = LETTERS.get(test.outcome, "f")
+            letter = "s" if test.is_unrun_xfail else LETTERS.get(test.outcome, "f")
+            if standing := test.is_unrun_xfail and self.is_unsure(name):
+                past = past._replace(outcomes=past.outcomes.replace("p", "s"))
             new.tests[name] = TestHistory(seconds, past.outcomes[1 - RECENT_RUNS :] + letter)
             if key or name in self.causes:
                 new.causes[name] = [*self.causes.get(name, ())[1 - RECENT_RUNS :], key or ""]
             if letter == "f":
                 new.failing[name] = self.failing_since_with(name, key, run)
-            elif letter == "s":
+            elif letter == "s" and not standing:
                 new.failing[name] = self.failing_since(name)
         for name in (name for name in self.tests if name not in new.tests):
             new.failing[name] = self.failing_since(name)
             if is_whole and name in self.causes:
                 new.causes[name] = [_GONE]
+        older = (name_of(test) for test in tests if test.outcome == "xfailed" and test.job.first.format < 3)
+        absent = (name for name in self.tests if name not in new.tests)
+        new.unsure = dict.fromkeys([*filter(self.is_unsure, absent), *older], True)
         new.tests |= {name: past for name, past in self.tests.items() if name not in new.tests}
         return new
 
@@ -173,6 +188,7 @@ class StageHistory(Struct):
             self,
             tests=tests,
             causes=causes,
+            unsure=self.unsure and {name: True for name in self.unsure if name in tests},
             failing={name: one for name, one in self.failing.items() if name in tests},
         )
 

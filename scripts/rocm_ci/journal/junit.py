@@ -18,6 +18,7 @@ from rocm_ci.errors import UsageError
 from rocm_ci.journal.imported import ImportedTest, read_bounded, seconds_from
 from rocm_ci.journal.records import FAILURES, Attempt, Failure, Outcome
 from rocm_ci.journal.writer import FAILURE_MESSAGE_LIMIT
+from rocm_ci.terms import THROWN_IN_SET_UP
 from rocm_ci.text import clip, decode_leniently, one_line, printable
 
 DEPTH_LIMIT = 100
@@ -112,6 +113,7 @@ _BY_STATUS: dict[str, Outcome] = {
     **dict.fromkeys(("disabled", "notrun", "skipped", "skip", "ignored", "suppressed"), "skipped"),
     **dict.fromkeys(("fail", "failed", "failure"), "failed"),
 }
+_IN_SET_UP = re.compile(rf"\A(?:failed on setup with|test setup failure)|{THROWN_IN_SET_UP}")
 _SHARED_OUTPUT_LIMIT = 4 * 2**20  # For all the cases that quote their suite's output, together.
 
 
@@ -155,7 +157,8 @@ def _suite_cases(element: Element, from_pytest: bool) -> Iterator[ImportedTest]:
     cases = [_imported(case, suite, from_pytest) for case in suite.iterchildren(_Case)]
     if element.tag in _SUITES and set_up.results("error", "failure"):
         cases.append(_imported(set_up, suite, from_pytest))
-        cases[-1].attempts[-1][0].phase = "unfinished"
+        own = cases[-1].attempts[-1][0]
+        own.phase, own.never_ran = "unfinished", True
     _lend_output(suite, cases)
     yield from _join_reruns(cases) if from_pytest else cases
     for child in element:  # junitparser would miss the cases within an element that it does not know.
@@ -177,6 +180,7 @@ def _imported(case: _Case, suite: TestSuite, from_pytest: bool) -> ImportedTest:
             for item in group
         ),
     )
+    attempt.never_ran = outcome in FAILURES and (not case.name or _failed_in_set_up(results))
     if not case.name:
         attempt.phase = "unfinished"
         if outcome not in FAILURES:
@@ -199,6 +203,11 @@ def _imported(case: _Case, suite: TestSuite, from_pytest: bool) -> ImportedTest:
         outcomes: list[Outcome] = [outcome if result.tag == "error" else "failed" for result in results]
         test.failures = list(zip(map(Failure, outcomes, map(_message, results)), details, strict=True))
     return test
+
+
+def _failed_in_set_up(results: list[_Result]) -> bool:
+    """Whether the first result says so. CTest writes a test that it could not start as a skip."""
+    return any(one.tag == "skipped" or _IN_SET_UP.search(one.texts[0]) for one in results[:1])
 
 
 def _outcome(case: _Case) -> tuple[Outcome, list[_Result]]:

@@ -31,6 +31,7 @@ class StageRecord(StageStart):
     gpu_time: GpuTime | None = None
     workers: tuple[int, bool] | None = None  # The count that `auto` came to, and whether it had settled.
     used_gpu: bool | None = None  # Whether it used the GPUs that it held, if that was watched.
+    matched: frozenset[str] = frozenset()  # The names from `--test` for which it has tests.
     flaky_is_red: bool = False  # By its own arguments.
     ran_all_again: bool = False  # It ended, having run every test that the job's earlier executions had.
 
@@ -73,6 +74,7 @@ class TestResult:
     outcome: Outcome = "not-run"
     finding: Finding | None = None
     must_rerun: bool = False  # Its result proves too little, as when its fixture was never torn down.
+    no_cases: bool = False  # It is reported in place of its function's cases, whose list is empty.
 
     def __post_init__(self) -> None:
         self.function = self.function or self.id
@@ -91,6 +93,16 @@ class TestResult:
         if (self.outcome in FAILURES or self.outcome == "flaky") and (failed := self.failed_attempts):
             return next((attempt for attempt in failed if attempt.conclusive), failed[-1])
         return self.attempts[-1] if self.attempts else None
+
+    @property
+    def ran_body(self) -> bool:
+        """Whether the attempt that gave it its outcome got as far as the test itself."""
+        outcomes = ("passed", "xpassed", "flaky") if self.outcome == "flaky" else (self.outcome,)
+        return next((one.ran_body for one in reversed(self.attempts) if one.outcome in outcomes), False)
+
+    @property
+    def is_unrun_xfail(self) -> bool:
+        return self.outcome == "xfailed" and not self.ran_body
 
     def hides_tests(self, attempt: Attempt) -> bool:
         """Whether this failure kept other tests from running, as a file's or a dead program's does."""

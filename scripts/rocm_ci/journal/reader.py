@@ -95,7 +95,11 @@ def add_to_digest(start: tuple[int, int], ids: Iterable[str]) -> tuple[int, int]
 
 
 def _ran(attempt: Attempt) -> bool:
-    return attempt.outcome not in ("skipped", "not-run") and attempt.phase != "import"
+    """Whether it ran, or tried to: a failed set-up did."""
+    declined = attempt.outcome in ("skipped", "not-run") or (
+        attempt.outcome == "xfailed" and attempt.never_ran
+    )
+    return not declined and attempt.phase != "import"
 
 
 class _StageReader:
@@ -148,6 +152,8 @@ class _StageReader:
         match record:
             case records.Collection(size, digest):
                 stage.collection = size, digest
+            case records.Matched(names):
+                stage.matched = stage.matched.union(names)
             case records.Instrumented():
                 stage.instrumented = True
             case records.UsedGpu(used):
@@ -178,6 +184,7 @@ class _StageReader:
                 function or test.id,
                 listed.kind,
             )
+            test.no_cases = listed.no_cases
         if self.stage.collection:
             self.stage.share = add_to_digest(self.stage.share, (test.id for test in tests))
         if self._job.reruns:

@@ -98,6 +98,7 @@ class ListedTest(Struct, array_like=True, omit_defaults=True, gc=False):
     line: int | None = None
     function: str = ""  # The id that it shares with the other cases of its test function, if it has any.
     kind: TestKind = "test"
+    no_cases: bool = False  # It is reported in place of its function's cases, whose list is empty.
 
 
 class Listed(Record, tag="listed"):
@@ -111,6 +112,12 @@ class Collection(Record, tag="collection"):
 
     size: int
     digest: int
+
+
+class Matched(Record, tag="matched"):
+    """The names from `--test` for which this stage has tests, in whichever shard."""
+
+    names: list[str]
 
 
 class Failure(Struct, omit_defaults=True):
@@ -150,7 +157,14 @@ class Attempt(Record, tag="attempt", gc=False):
     status: int | None = None  # The exit status of the program that ran this case, if it is known.
     lazy: bool = False  # Its worker had imported only the files that it was handed.
     script_unfinished: bool = False  # The script of its stage stopped before its last command.
+    never_ran: bool = False  # The test's body did not run, though its outcome and phase may not say so.
     test: TestKey | None = None  # Set only in the journal.
+
+    @property
+    def ran_body(self) -> bool:
+        return not (
+            self.never_ran or self.outcome in ("skipped", "not-run") or self.phase in ("import", "setup")
+        )
 
     @property
     def all_failures(self) -> tuple[Failure, ...]:
@@ -279,7 +293,7 @@ class Merged(Record, tag="merged"):
 AnyRecord = (
     Execution | StageStart | Listed | Collection | Attempt | Finding | Withdrawn | SharedFixture
     | CoverageDue | Instrumented | UsedGpu | FlakyIsRed | WorkersChosen | Versions | GpuTime | ProblemFound
-    | Noted | Warned | StageEnd | StageAbandoned | End | Comparison | Merged
+    | Noted | Warned | StageEnd | StageAbandoned | End | Comparison | Merged | Matched
 )  # fmt: skip
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(AnyRecord).decode
 _Type = TypeVar("_Type")

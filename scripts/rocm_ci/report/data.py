@@ -101,6 +101,8 @@ def _attempt(attempt: Attempt) -> Json:
         for name in ("phase", "files", "location", "properties", "shortened", "experiment", "bystander"):
             if value := getattr(attempt, name):
                 entry[name] = value
+    if attempt.outcome not in ("passed", "skipped", "not-run") and not attempt.ran_body:
+        entry["never_ran"] = True
     if attempt.lazy:
         entry["lazy"] = True
     return entry

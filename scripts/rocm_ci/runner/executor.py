@@ -61,6 +61,7 @@ def attempt_of(raw: RawResult) -> tuple[Attempt, str]:
     if lost:
         attempt.outcome, attempt.message = "timeout" if raw.hang else "crashed", lost
     attempt.conclusive = bool(raw.report)
+    attempt.never_ran |= raw.declined or raw.absent
     if raw.is_program:
         if raw.report:
             attempt.outcome, attempt.message = "crashed", summary(raw.report)

@@ -99,7 +99,16 @@ def _narrowed(
         wanted, functions = covering(only), {name.removeprefix("./") for name in only} - {""}
         cases = [case for case in cases if wanted(case.key[0]) or case.function in functions]
         unlisted = [entry for entry in unlisted if wanted(entry.id) or any(map(covering([entry.id]), only))]
+        context.journal.write(records.Matched([name for name in only if _matches(name, cases, unlisted)]))
     return cases, unlisted
+
+
+def _matches(name: str, cases: list[Case], unlisted: list[Unlisted]) -> bool:
+    """A file that could not be listed may hold any name under it."""
+    covers, function = covering([name]), name.removeprefix("./")
+    return any(covers(case.key[0]) or "" != function == case.function for case in cases) or any(
+        covers(entry.id) or covering([entry.id])(function) for entry in unlisted
+    )
 
 
 def _left(cases: list[Case], unlisted: list[Unlisted], left: Remaining) -> tuple[list[Case], list[Unlisted]]:

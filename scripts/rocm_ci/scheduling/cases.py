@@ -25,10 +25,11 @@ class Case:
     changed: bool = False  # The pull request changed its file.
     weight: float = 1.0  # Its expected seconds; without any history, just 1.
     stays_with_previous: bool = False  # A group spans it and the test before it in its unit.
+    no_cases: bool = False  # It is reported in place of its function's cases, whose list is empty.
 
     @property
     def listed(self) -> ListedTest:
-        return ListedTest(*self.key, self.line, self.function)
+        return ListedTest(*self.key, self.line, self.function, no_cases=self.no_cases)
 
 
 Unit = list[Case]  # Run in order, by one worker, unless an idle one takes over its tail.

@@ -47,6 +47,7 @@ class Changes:
     flaky: set[TestResult] = field(default_factory=set)  # Those that come and go.
     fixed: list[TestResult] = field(default_factory=list)
     newly_skipped: list[TestResult] = field(default_factory=list)
+    newly_not_set_up: list[TestResult] = field(default_factory=list)  # Red, and they passed before.
     since: dict[TestResult, Since] = field(default_factory=dict)  # For red tests.
 
 
@@ -113,6 +114,9 @@ def _is_new(test: TestResult, key: str | None, previous: PreviousResult | None) 
 def _sort(changes: Changes, test: TestResult, key: str | None, history: History, now: PastRun) -> None:
     previous = previous_result(history, test, key)
     before = previous.outcome if previous else None
+    idle = test.outcome not in ("passed", "skipped") and test.kind != "file" and not test.ran_body
+    if idle and history.of_stage(test.mode, test.stage).has_passed(name_of(test), test):
+        (changes.newly_not_set_up if is_red(test) else changes.newly_skipped).append(test)
     if is_red(test):
         if _is_new(test, key, previous):
             changes.new.append(test)

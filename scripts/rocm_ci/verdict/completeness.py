@@ -4,12 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rocm_ci.journal.model import Job, Note, Problem, Results, StageRecord
+from rocm_ci.journal.model import Job, Note, Problem, Results, StageRecord, TestResult
+from rocm_ci.journal.names import covering
 from rocm_ci.journal.reader import DIGEST_RANGE
 from rocm_ci.journal.records import IMPORTED, JOURNAL, Execution
 from rocm_ci.plan import differences
+from rocm_ci.text import one_line
 from rocm_ci.verdict.changes import compared_with
 from rocm_ci.verdict.facts import Facts, Found, RunWarning
+from rocm_ci.verdict.policy import Disposition
 
 UNINSTRUMENTED = "no instrumented code was loaded"
 _SHARDS_MAY_DIFFER = {"shard", "interpreter", "workers", "workers_per_card", "narrowed", "stages"}
@@ -72,6 +75,10 @@ def _modes(results: Results) -> list[_Stages]:
         for name, stage in records.items():
             modes[job.id.name, job.id.mode][name].append(_Part(job, stage))
     return list(modes.values())
+
+
+def _jobs_of(stages: _Stages) -> list[Job]:
+    return list(dict.fromkeys(part.job for parts in stages.values() for part in parts))
 
 
 def shards(facts: Facts) -> Iterator[Problem]:
@@ -152,17 +159,28 @@ def _uncovered(stages: list[StageRecord]) -> Iterator[str]:
 def _untested(facts: Facts, stages: _Stages) -> tuple[set[str], set[str]]:
     """The complete stages in which no test ran, and those of them in which no file failed either."""
     ran, failed_files = set[str](), set[str]()
-    for job in {part.job for parts in stages.values() for part in parts}:
+    for job in _jobs_of(stages):
         with_cases = {test.stage for test in job.tests if test.kind == "test"}
         for test in job.tests:
             if test.kind == "program" and test.outcome == "flaky" and test.stage in with_cases:
                 continue  # In the end it ran its cases, and they tell.
-            if test.stage not in ran and test.outcome != "skipped":
-                reading = facts.readings.get(test)
-                let_fail = reading and reading.asked_for and test.attempts[-1].phase == "import"
-                (failed_files if let_fail else ran).add(test.stage)
+            if test.stage in ran:
+                continue
+            reading = facts.readings.get(test)
+            if reading and reading.asked_for and test.attempts[-1].phase == "import":
+                failed_files.add(test.stage)
+            elif test.ran_body or _answers_for_itself(facts, test):
+                ran.add(test.stage)
     untested = {name for name, parts in stages.items() if name not in ran and _is_complete(parts)}
     return untested, untested - failed_files
+
+
+def _answers_for_itself(facts: Facts, test: TestResult) -> bool:
+    """Whether a test whose body did not run is reported as red, so that no problem need say it again."""
+    disposition = facts.dispositions.get(test)
+    if disposition is Disposition.ALLOWED:
+        return test.outcome == "not-run" or test.kind != "test"
+    return disposition is Disposition.BLOCKS
 
 
 def nothing_ran(facts: Facts) -> Iterator[Problem]:
@@ -175,6 +193,9 @@ def nothing_ran(facts: Facts) -> Iterator[Problem]:
             advice = "no test was left once its files had failed to import."
         if mode == IMPORTED:
             advice = "the files hold no test, or only skipped ones."
+        tests = (test for one in _jobs_of(stages) for test in one.tests if test.stage in idle)
+        if any(test.outcome != "skipped" and test.kind != "file" for test in tests):
+            advice = "every test was skipped, failed in its set-up, or is an xfail that never ran."
         optional = {name for parts in stages.values() for part in parts for name in part.job.first.may_fail}
         every = {*stages, *job.first.mode_stages}
         if untested.issuperset(every - optional or every):
@@ -187,6 +208,47 @@ def nothing_ran(facts: Facts) -> Iterator[Problem]:
                     f"Nothing ran in {mode}, {name}: {advice} Set `allow-empty: true` if that is expected."
                 )
                 yield Problem("nothing-ran", message, "unsound", job, name)
+
+
+def unmatched_names(facts: Facts) -> Iterator[Problem]:
+    """Each name from `--test` must match a test in some stage of the mode."""
+    for stages in _modes(facts.results):
+        jobs = _jobs_of(stages)
+        # Older journals do not say what matched.
+        names = {
+            name: job
+            for job in jobs
+            if job.first.plan and job.first.format >= 3
+            for name in job.first.plan.only
+        }
+        if not names or not stages.keys() >= set(jobs[0].first.mode_stages):
+            continue  # Another job may have them, so the merge will judge.
+        if any(_may_have_more_tests(facts, job) for job in jobs):
+            continue
+        matched = {name for job in jobs for stage in job.stages for name in stage.matched}
+        ids = [test.id for job in jobs for test in job.tests if test.kind != "stage"]
+        for name, job in names.items():
+            if name not in matched and not any(map(covering([name]), ids)):
+                message = (
+                    f"`--test {one_line(name)}` matches no test in {job.id.mode}. Give the id of a "
+                    "test that the stages' arguments and `exclude` leave in."
+                )
+                yield Problem("unmatched-test", message, "unsound", job)
+
+
+def _may_have_more_tests(facts: Facts, job: Job) -> bool:
+    """Whether it is red for a reason that kept it from naming all its tests."""
+    commands = {stage.name for stage in job.stages if not stage.traits.has_targets}
+    return job.executions[-1].ended is None or any(
+        facts.dispositions.get(test) is Disposition.BLOCKS
+        for test in job.tests
+        if test.kind == "stage" or (test.kind == "program" and test.stage in commands and _lost_cases(test))
+    )
+
+
+def _lost_cases(program: TestResult) -> bool:
+    """One that merely failed wrote all the cases that it was to write."""
+    return program.outcome != "failed" or program.attempts[-1].script_unfinished
 
 
 def unused_gpus(facts: Facts) -> Iterator[Problem]:
@@ -218,7 +280,7 @@ def _never_opened_a_gpu(name: str, jobs: list[Job]) -> bool:
 def instrumentation(facts: Facts) -> Iterator[Found]:
     """Flags a sanitizer that had nothing to check, lest it look like one that found nothing."""
     for stages in _modes(facts.results):
-        jobs = list(dict.fromkeys(part.job for parts in stages.values() for part in parts))
+        jobs = _jobs_of(stages)
         records = [stage for job in jobs for stage in job.stages if not stage.skipped]
         ended = (
             {stage.name for stage in job.stages if stage.ended}.issuperset(job.id.stages) for job in jobs

@@ -31,6 +31,7 @@ CHECKS: list[Check] = [
     lost_tests.new_skips,
     lost_tests.vanished_tests,
     completeness.shards,
+    completeness.unmatched_names,
     completeness.nothing_ran,
     completeness.unused_gpus,
     warnings.other_changes,

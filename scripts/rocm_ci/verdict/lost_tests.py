@@ -1,12 +1,14 @@
-"""The checks that keep tests from being lost unseen, as they turn into skips or vanish."""
+"""The checks that keep tests from being lost unseen, as they stop running or vanish."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from rocm_ci.journal.history import RECENT_RUNS, History, id_in, name_of, whole_stages
-from rocm_ci.journal.model import Problem, Results, TestResult
-from rocm_ci.journal.names import parents
+from rocm_ci.journal.model import Job, Problem, Results, TestResult
+from rocm_ci.journal.names import covering, parents
+from rocm_ci.plan import JobPlan
 from rocm_ci.text import one_line
 from rocm_ci.verdict.changes import BASELINE, HISTORY, compared_with
 from rocm_ci.verdict.facts import Facts, Found, RunWarning
@@ -27,8 +29,11 @@ class Vanished(NamedTuple):
 
 
 def new_skips(facts: Facts) -> Iterator[Found]:
-    """Many new skips are a warning, and more than `max-new-skips` in one mode a problem."""
-    skips = [*_sort_absent(facts.results)[0], *(facts.changes.newly_skipped if facts.changes else ())]
+    """Many tests that no longer run are a warning, and more than `max-new-skips` in one mode a problem."""
+    skips = _sort_absent(facts)[0]
+    if facts.changes:
+        skips += facts.changes.newly_skipped
+        skips += [test for test in facts.changes.newly_not_set_up if _is_let_off(facts, test)]
     skips = [
         test for test in skips if not facts.books[test.job].skipping(test, test.job.first)
     ]  # It is meant.
@@ -50,7 +55,7 @@ def new_skips(facts: Facts) -> Iterator[Found]:
 
 def vanished_tests(facts: Facts) -> Iterator[RunWarning]:
     """A run may rightly have fewer tests, so this is never more than a warning."""
-    results, vanished = facts.results, _sort_absent(facts.results)[1]
+    results, vanished = facts.results, _sort_absent(facts)[1]
     baselines = _histories(results, BASELINE)
     if (
         baselines
@@ -86,7 +91,14 @@ def _skips(tests: list[TestResult], source: str) -> str:
     commonest = "; ".join(
         f'"{one_line(why, 120)}" ({times:,})' for why, times in reasons.most_common(_COMMONEST)
     )
-    return f"{count(len(tests), 'test')} that ran in {source} now skip: {commonest}"
+    now = "now skip" if all(test.outcome == "skipped" for test in tests) else "no longer run"
+    return f"{count(len(tests), 'test')} that ran in {source} {now}: {commonest}"
+
+
+def _is_let_off(facts: Facts, test: TestResult) -> bool:
+    """Whether its body did not run, and yet it does not count as a failure."""
+    disposition = facts.dispositions.get(test)
+    return not test.ran_body and (disposition is None or disposition.is_accepted)
 
 
 def _histories(results: Results, source: str) -> list[History]:
@@ -101,8 +113,9 @@ def _present(results: Results) -> dict[_Place, set[str]]:
     return present
 
 
-def _sort_absent(results: Results) -> tuple[list[TestResult], list[Vanished]]:
+def _sort_absent(facts: Facts) -> tuple[list[TestResult], list[Vanished]]:
     """For each test that has left its stage: the skip that is reported in its place, or else itself."""
+    results = facts.results
     histories, baselines = _histories(results, HISTORY), _histories(results, BASELINE)
     if not (histories or baselines):
         return [], []
@@ -110,19 +123,42 @@ def _sort_absent(results: Results) -> tuple[list[TestResult], list[Vanished]]:
         *(_dropped_stages(results, one) for one in histories), *(one.stages for one in baselines)
     )
     present = {place: set[str]() for place in whole} | _present(results)
-    absent = {entry: None for one in histories for entry in _absent(one, present, passed_only=True)}
-    absent |= {entry: None for one in baselines for entry in _absent(one, present, passed_only=False)}
+    absent = {entry: one for one in histories for entry in _absent(one, present, passed_only=True)}
+    absent |= {entry: one for one in baselines for entry in _absent(one, present, passed_only=False)}
     now = {(test.mode, test.id): test for test in results.tests} if absent else {}
+    emptied = {(test.mode, test.stage, test.function): test for test in results.tests if test.no_cases}
+    selects = cache(_selects)
     skips, vanished = [], []
-    for (mode, stage), name in absent:
-        # Its file may now skip itself, as by `importorskip`. Or it has moved to another stage.
+    for ((mode, stage), name), history in absent.items():
+        # Its file may now skip itself, as by `importorskip`, or its function may have no cases left.
         test_id, is_whole = id_in(name), (mode, stage) in whole
-        heirs = [now[mode, one] for one in (*parents(test_id), *[test_id] * is_whole) if (mode, one) in now]
-        if skip := next((heir for heir in heirs if heir.outcome == "skipped"), None):
-            skips.append(skip)
-        elif is_whole and not any(heir.id == test_id and heir.stage != stage for heir in heirs):
+        above = (now.get((mode, one)) for one in parents(test_id))
+        heir = next((one for one in above if one and one.outcome == "skipped"), None)
+        heir = heir or next(
+            filter(None, (emptied.get((mode, stage, one)) for one in _functions(test_id))), None
+        )
+        moved = now.get((mode, test_id)) if is_whole else None
+        if heir and selects(heir.job, stage)(test_id):
+            skips.append(heir)
+        elif moved and _is_let_off(facts, moved):
+            if moved.outcome == "skipped" or history.of_stage(mode, stage).has_passed(name, moved):
+                skips.append(moved)
+        elif is_whole and not (moved and moved.stage != stage):
             vanished.append(Vanished(mode, stage, test_id))
     return skips, vanished
+
+
+def _functions(test_id: str) -> list[str]:
+    """The functions of which this may be a case. Its path may hold a bracket too."""
+    return [test_id, *(test_id[:at] for at, letter in enumerate(test_id) if letter == "[")]
+
+
+def _selects(job: Job, stage: str) -> Callable[[str], bool]:
+    """A test for whether `--test` and `exclude` leave an id in."""
+    plan = job.first.plan or JobPlan()
+    wanted = covering(plan.only)
+    excluded = covering(name for one in plan.stages if one.name == stage for name in one.exclude)
+    return lambda test_id: (not plan.only or wanted(test_id)) and not excluded(test_id)
 
 
 def _dropped_stages(results: Results, history: History) -> set[_Place]:

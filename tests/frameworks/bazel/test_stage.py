@@ -233,7 +233,11 @@ def test_external_members_of_a_suite_in_a_file_can_be_chosen(project, env, tmp_p
     run = project.cli(
         "run", *(f"--test={name}" for name in ("@@jax+//:fails", "@jax//:out", "//:outside")), env=env
     )
-    assert (run.code, run.outcomes) == (0, {"@jax//:fails": "passed"}), run
+    assert (run.code, run.outcomes) == (3, {"@jax//:fails": "passed"}), run
+    assert [problem.split("`")[1] for problem in run.red_problems] == [
+        "--test @jax//:out",
+        "--test //:outside",
+    ]
 
 
 @pytest.mark.full

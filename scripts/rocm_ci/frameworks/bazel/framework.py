@@ -15,7 +15,7 @@ from rocm_ci.frameworks.bazel.events import Events, Target
 from rocm_ci.frameworks.bazel.results import record_target
 from rocm_ci.gpus.leases import lease_environment
 from rocm_ci.journal.names import plain_label
-from rocm_ci.journal.records import GpuTime, Instrumented, ListedTest, Severity
+from rocm_ci.journal.records import GpuTime, Instrumented, ListedTest, Matched, Severity
 from rocm_ci.plan import BazelOptions, Stage, Traits
 from rocm_ci.processes.commands import Completed, run_command
 from rocm_ci.processes.process import Leftovers
@@ -53,6 +53,8 @@ class _Run:
         self._recorded: set[str] = set()  # Those of them that come from Bazel's latest start.
         self._earlier: dict[str, Target] = {}  # What its earlier starts left unrecorded.
         self._broken_packages: list[str] = []
+        self._named: dict[str, list[str]] = {}  # The patterns that each name from `--test` comes to.
+        self._skipped: list[str] = []  # The labels that known issues skip.
         # Stored results may spell an external label as the events do, and a rerun must add to their tests.
         stored = {label_of(name) for name, _ in context.left.red | (context.left.only or set())}
         self._stored = {plain_label(label): label for label in stored}
@@ -82,6 +84,7 @@ class _Run:
         finally:
             leftovers.remove()
         self._record(everything=True)
+        self._record_matches()
         self._record_gpu_time(time.monotonic() - started)
         self._note_local_tests()
         built_with = filter(_is_build_option, self._events.options)
@@ -123,6 +126,7 @@ class _Run:
         else:
             only = context.plan.only
             patterns = command_line.narrow(listing, only) if only else listing.patterns
+            self._named = {name: command_line.narrow(listing, [name]) for name in only}
         if not patterns or context.stop.reason:
             return None
         chosen = patterns if context.left.only is not None or context.plan.only else listing.targets
@@ -130,6 +134,7 @@ class _Run:
             skippable = target.is_test and label in chosen and not covered(ignored, label)
             if skippable and skips(context, ListedTest(self._id_of(label))):
                 left_out.append(f"-{label}")
+                self._skipped.append(label)
         return [*patterns, *left_out]
 
     def _list(self) -> Events:
@@ -205,6 +210,16 @@ class _Run:
             no_news = target.build_error is None and target.verdict in ("PASSED", None) and target.cached
             if not (self._green.get(label) and no_news):
                 self._green[label] = record_target(self._context, replace(target, label=self._id_of(label)))
+
+    def _record_matches(self) -> None:
+        """Only the run tells which names had tests, since options and wrappers leave targets out too."""
+        targets = (self._earlier | self._events.targets).values()
+        labels = [
+            *self._skipped,
+            *(one.label for one in targets if one.is_test or one.build_error is not None),
+        ]
+        if names := [name for name, own in self._named.items() if any(covered(own, one) for one in labels)]:
+            self._context.journal.write(Matched(names))
 
     def _note_local_tests(self) -> None:
         local = [

@@ -31,7 +31,9 @@ def record_target(context: StageContext, target: Target) -> bool:
     if target.build_error is not None:
         log = "\n".join([*map(text_of, target.build_error_logs), target.build_error])
         message = f"It did not build: {decisive_line(context.journal.scrub(log))}"
-        return not Program(context, whole).record(Attempt("error", message=message), log, None)
+        return not Program(context, whole).record(
+            Attempt("error", message=message, never_ran=True), log, None
+        )
     if target.incompatible:
         if target.is_test:
             context.journal.attempt(whole, Attempt("skipped", message="Incompatible with this platform."))
@@ -41,7 +43,7 @@ def record_target(context: StageContext, target: Target) -> bool:
             Program(context, whole).announce()
             return False
         if target.built and not target.is_test and whole in context.left.red:
-            context.journal.attempt(whole, Attempt("passed", message="It builds now."))
+            context.journal.attempt(whole, Attempt("passed", message="It builds now.", never_ran=True))
         return True
     green = _record_parts(context, target)
     if green and target.verdict not in ("PASSED", "FLAKY", None):

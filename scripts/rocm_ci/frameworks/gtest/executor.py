@@ -29,6 +29,7 @@ from rocm_ci.runner.executor import (
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Run
+from rocm_ci.terms import THROWN_IN_SET_UP
 
 _SUITE_BEGINS = re.compile(r"\[-{10}\] \d+ tests? from [^\s,]+(?:, where .*)?\n")
 _MILLISECONDS = re.compile(r"\((\d+) ms\)$")
@@ -222,6 +223,7 @@ class _GoogleTestWorker(Worker):
         elif closing.startswith("[  FAILED"):
             reported.outcome, reported.phase, reported.message = "failed", "call", "The case failed."
             failures = assertions(text)
+            reported.never_ran = bool(re.search(THROWN_IN_SET_UP, text))
         elif closing.startswith("[  SKIPPED"):
             skips = assertions(text, "Skipped") or assertions(shared, "Skipped")
             reported.outcome, reported.message = "skipped", skips[0].message if skips else ""

@@ -125,6 +125,7 @@ def _attempt_from(result: messages.Result) -> Attempt:
         phase=result.phase,
         location=result.location,
         properties=result.properties,
+        never_ran=result.never_ran,
     )
 
 

@@ -100,6 +100,7 @@ class Suite:
                 file.ids.append(test_id)
                 if marks:
                     case.timeout, case.groups = marks.timeout, groups + marks.groups
+                    case.no_cases = marks.no_cases
                     case.reruns = reruns if marks.reruns is None else marks.reruns
                 if stage.multi_gpu_marked not in (None, bool(marks and marks.multi_gpu)):
                     set_aside.add(case)

@@ -280,6 +280,9 @@ def _marks(item: pytest.Item, groups: list[str] | None) -> Marks | None:
         elif mark.name == "xdist_group":
             name = mark.args[0] if mark.args else mark.kwargs.get("name", "default")
             marks.setdefault("groups", []).append(str(name))
+        elif mark.name in ("skip", "xfail"):
+            if str(mark.kwargs.get("reason")).startswith("got empty parameter set"):
+                marks["no_cases"] = True
         elif mark.name == "timeout":
             seconds = mark.args[0] if mark.args else mark.kwargs.get("timeout")
             if seconds is not None:

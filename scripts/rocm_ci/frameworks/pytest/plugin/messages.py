@@ -206,6 +206,7 @@ class Result(NamedTuple):
     failures: tuple[Failure, ...] = ()  # Unless there is one, and the whole log is its evidence.
     reports: str = ""  # pytest's own, pickled, for the controller.
     absent: bool = False  # This worker did not collect the test.
+    never_ran: bool = False  # It failed, or was expected to, and its body did not run.
 
 
 class Uncollected(NamedTuple):
@@ -243,6 +244,7 @@ class Marks(NamedTuple):
     reruns: int | None = None
     groups: tuple[str, ...] = ()
     multi_gpu: bool = False
+    no_cases: bool = False  # pytest made it up, since its function's list of parameters is empty.
 
 
 class Listed(NamedTuple):

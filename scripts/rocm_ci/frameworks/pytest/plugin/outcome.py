@@ -59,6 +59,13 @@ def _failed_itself(report: Report) -> bool:
     return report.failed and not (isinstance(report.longrepr, str) and _OF_SUBTESTS.match(report.longrepr))
 
 
+def _ran_body(report: pytest.TestReport) -> bool:
+    """Whether this is of a test's own code, which neither skipped itself nor called `pytest.xfail`."""
+    if report.when == "call" and report.skipped:
+        return hasattr(report, "wasxfail") and "XFailed" not in _message(report)
+    return report.when == "call"
+
+
 def _account(report: Report) -> str:
     return f"--- {report.head_line or report.nodeid} ({report.when}) ---\n{report.longreprtext}"
 
@@ -157,6 +164,8 @@ class Recorder:
     def result(self) -> Result:
         """What the reports so far come to."""
         result = self._verdict(self._reports)
+        if result.outcome in ("error", "xfailed") and not any(map(_ran_body, self._reports)):
+            result = result._replace(never_ran=True)
         if pairs := self._item.user_properties:
             return result._replace(properties=tuple((str(name), str(value)[:2000]) for name, value in pairs))
         return result
