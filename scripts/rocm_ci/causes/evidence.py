@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from rocm_ci.causes.error_sizes import error_sizes
 from rocm_ci.causes.fingerprint import opening, without_prefixes, without_quoted_source
 from rocm_ci.journal.logs import FILE_LIMIT, LEFT_OUT, evidence_path
 from rocm_ci.journal.model import TestResult, own_attempts
@@ -102,6 +103,12 @@ class Evidence:
     def text(self) -> str:
         """What rules search: its own log, without the source that tracebacks quote."""
         return without_quoted_source(self.message if self.failure.log == "" else self.log)
+
+    @cached_property
+    def error_sizes(self) -> dict[str, float]:
+        """How far its numerical checks were off. A death has no size, whatever was printed before it."""
+        died = self.failure.outcome in ("crashed", "timeout")
+        return {} if died else error_sizes(without_prefixes(self.text))
 
     def _with_message(self, log: str | None) -> str:
         text = stored_text(self._folder, log)

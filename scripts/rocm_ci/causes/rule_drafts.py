@@ -2,23 +2,28 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from itertools import groupby
 
+from rocm_ci import signatures
+from rocm_ci.causes.error_sizes import ERROR_KINDS, error_sizes
 from rocm_ci.causes.evidence import Evidence
 from rocm_ci.causes.fingerprint import fixed_parts
-from rocm_ci.journal.model import TestResult
+from rocm_ci.causes.rule_scope import Siblings, as_written
+from rocm_ci.config.rules import MAX_CONDITIONS
 from rocm_ci.runner.framework import READERS
 from rocm_ci.text import one_line
 
 _TELLING = 20  # Characters of fixed text below which a rule asks for a line's numbers too.
 _GENERIC = re.compile(r"AssertionError:?|assert\b")
-_MOST = 20
+_HEADROOM = 2
 _FLAKE_DAYS = 30
 
 
-def suggest_rule(name: str, failures: Sequence[tuple[Evidence, str]]) -> str:
+def suggest_rule(name: str, failures: Sequence[tuple[Evidence, str]], siblings: Siblings) -> str:
     """Drafts a rule for these failures and no other, by their tests and the line that decided for each."""
     failures = [(evidence, _telling_line(evidence.text, line)) for evidence, line in failures]
     lines = dict.fromkeys(
@@ -32,26 +37,67 @@ def suggest_rule(name: str, failures: Sequence[tuple[Evidence, str]]) -> str:
         for evidence, _ in failures
     )
     conditions = [_condition(parts, in_message) for parts in wordings]
-    names = _names([evidence.test for evidence, _ in failures])
-    more = f"  # and {len(names) - _MOST} more" if len(names) > _MOST else ""
-    return "\n".join(
-        [
-            f"- name: {_quoted(name)}",
-            *(
-                ["  any:", *(f"    - {one}" for one in conditions)]
-                if conditions[1:]
-                else [f"  {conditions[0]}"]
-            ),
-            f"  test: {_listed(names[:_MOST])}{more}",
-            f"  outcome: [{', '.join(sorted({evidence.outcome for evidence, _ in failures}))}]",
-        ]
-    )
+    scopes = _scopes([evidence for evidence, _ in failures], siblings)
+    body = _one_of([[one] for one in conditions])
+    if conditions[1:] and scopes[1:]:  # A mapping has room for one `any`.
+        body = ["all:", *_item(body)]
+    outcomes = ", ".join(sorted({evidence.outcome for evidence, _ in failures}))
+    body += [*_one_of(scopes), f"outcome: [{outcomes}]"]
+    if sum(line.count('", "') + 2 for line in body) > MAX_CONDITIONS:
+        body.append(f"# A file may have {MAX_CONDITIONS:,} conditions. Join these tests with `*`.")
+    return "\n".join([f"- name: {_quoted(name)}", *(f"  {line}" for line in body)])
+
+
+def _scopes(failures: Sequence[Evidence], siblings: Siblings) -> list[list[str]]:
+    """The conditions on names, modes and the error's size, for each set of tests that can share them."""
+    cause = {evidence.test for evidence in failures}
+    groups = defaultdict(list)
+    for evidence in failures:
+        test_id, sizes = evidence.test.id, evidence.error_sizes
+        groups[siblings.modes(test_id, cause), tuple(sizes)].append((test_id, sizes))
+    scopes = []
+    for (modes, _), members in sorted(groups.items()):
+        names, others = siblings.names({test_id for test_id, _ in members})
+        scopes.append(
+            [
+                f"test: {_listed(names)}",
+                *([f"not: {{test: {_listed(others)}}}"] if others else []),
+                *([f"mode: {_listed(modes)}"] if modes else []),
+                *_bound([sizes for _, sizes in members]),
+            ]
+        )
+    return scopes
+
+
+def _bound(seen: Sequence[Mapping[str, float]]) -> list[str]:
+    """The line that bounds these errors, if their size is known."""
+    bounds = []
+    for kind in filter(seen[0].__contains__, ERROR_KINDS):
+        largest = max(sizes[kind] for sizes in seen)
+        bound = float(f"{largest * _HEADROOM:.2g}")
+        if kind == "relative" and largest < 1 <= bound:  # A result of zero is off by 1, and is another bug.
+            bound = round((largest + 1) / 2, 12)
+        bounds.append(f"{kind}: {min(bound, sys.float_info.max)!r}")
+    return [f"max-error: {{{', '.join(bounds)}}}"] if bounds else []
+
+
+def _one_of(alternatives: Sequence[list[str]]) -> list[str]:
+    if len(alternatives) == 1:
+        return alternatives[0]
+    return ["any:", *(line for lines in alternatives for line in _item(lines))]
+
+
+def _item(lines: Sequence[str]) -> list[str]:
+    return [f"  - {lines[0]}", *(f"    {line}" for line in lines[1:])]
 
 
 def suggest_rule_for_flake(test_id: str, message: str) -> str:
     """Drafts a rule that expires. It tolerates only by a telling message, lest it cover any other failure."""
     parts = _shared([message])
-    tolerance = [f"  {_condition(parts, in_message=True)}", "  tolerate: true"] if _is_telling(parts) else []
+    bound, hit = _bound([error_sizes(message)]), signatures.find(message)
+    is_unbounded = hit and hit.signature.kind == "numerical" and not bound
+    lines = [_condition(parts, in_message=True), *bound, "tolerate: true"]
+    tolerance = [f"  {line}" for line in lines if _is_telling(parts) and not is_unbounded]
     expires = datetime.now(timezone.utc).date() + timedelta(_FLAKE_DAYS)
     name = _quoted(one_line(f"Flaky: {test_id}", 200))
     return "\n".join([f"- name: {name}", f"  test: {_quoted(test_id)}", *tolerance, f"  expires: {expires}"])
@@ -74,7 +120,7 @@ def _wordings(lines: Collection[str]) -> list[tuple[str, ...]]:
     if _is_telling(shared := _shared(lines)):
         return [shared]
     each = (parts if _is_telling(parts := _shared([line])) else _printable_parts(line) for line in lines)
-    return list(dict.fromkeys(each))[:_MOST]
+    return list(dict.fromkeys(each))
 
 
 def _printable_parts(text: str) -> tuple[str, ...]:
@@ -107,20 +153,10 @@ def _condition(parts: Sequence[str], in_message: bool) -> str:
     return f"{'message' if in_message else 'line'}: {_listed(parts)}"
 
 
-def _names(tests: Sequence[TestResult]) -> list[str]:
-    """Names that cover the tests: their functions if those are few, else their files."""
-    functions = sorted(
-        {test.function if test.id.startswith(f"{test.function}[") else test.id for test in tests}
-    )
-    return (
-        functions if len(functions) <= _MOST else sorted({one.partition("::")[0] or one for one in functions})
-    )
-
-
 def _listed(texts: Sequence[str]) -> str:
     return f"[{', '.join(map(_quoted, texts))}]"
 
 
 def _quoted(text: str) -> str:
-    """Quotes text for YAML, as a JSON string. `*` stands for whatever neither can hold."""
-    return json.dumps("".join(mark if mark.isprintable() else "*" for mark in text), ensure_ascii=False)
+    """Quotes text for YAML, as a JSON string."""
+    return json.dumps(as_written(text), ensure_ascii=False)

@@ -8,12 +8,15 @@ text, pattern              a string to look for, in the log or in the enclosing 
 message                    a `text` or `pattern` condition on the failure's own message
 line                       a list of `text` and `pattern` conditions that hold on one line
 test, mode, arch, outcome  a list of alternatives
+max-error                  the largest `relative` or `absolute` error, or both
 file                       its `name`, its `decoder`, and the condition `when`
 """
 
+import math
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -39,7 +42,17 @@ MAX_PATTERN = 2000
 
 _COMBINATIONS = ("all", "any", "not")
 _BEFORE_A_RUN = ("test", "mode", "arch")
-_IN_A_RULE = (*_BEFORE_A_RUN, "outcome", "message", "log", "pattern", "line", "file", *_COMBINATIONS)
+_IN_A_RULE = (
+    *_BEFORE_A_RUN,
+    "outcome",
+    "message",
+    "log",
+    "pattern",
+    "line",
+    "max-error",
+    "file",
+    *_COMBINATIONS,
+)
 _IN_A_FILE = ("text", "log", "pattern", "line", *_COMBINATIONS)
 _OUTCOMES = ("failed", "error", "crashed", "timeout", "flaky")
 
@@ -98,6 +111,8 @@ class _Reader:
         return parts[0] if len(parts) == 1 else {"all": parts}
 
     def _condition(self, key: str, node: Node, keys: tuple[str, ...]) -> Condition:
+        if key == "max-error":
+            return {key: _bounds(node)}
         items = node.items()
         self._conditions_read += len(items)
         if self._conditions_read > MAX_CONDITIONS:
@@ -132,6 +147,20 @@ class _Reader:
                 "when": self._all_of(node, entries, _IN_A_FILE),
             }
         }
+
+
+def _bounds(node: Node) -> dict[str, float]:
+    entries = node.mapping(("relative", "absolute")) if node.is_mapping else {}
+    if not entries:
+        raise node.error("needs `relative`, `absolute` or both, as in `max-error: {relative: 0.002}`.")
+    return {kind: entry.parse(_parse_bound) for kind, entry in entries.items()}
+
+
+def _parse_bound(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise ValueError(f"{one_line(text, 40)!r} is no bound. Write a number from 0 up, such as 0.002 or 2e-3.")
 
 
 def _parse_date(text: str) -> str:

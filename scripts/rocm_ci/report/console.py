@@ -74,7 +74,7 @@ def _cause(report: Report, cause: Cause, with_rule: bool) -> Iterator[str]:
     if cause.blocks and not with_rule and (command := reproduce(cause.tests[0])):
         details += f"Reproduce: {command[:2000]}".split("\n")
     if with_rule and cause.rule:
-        details += [wording.AS_A_RULE, *(f"  {line}" for line in cause.rule.split("\n"))]
+        details += [wording.AS_A_RULE, *(f"  {line}" for line in wording.shown_rule(cause.rule).split("\n"))]
     yield from (f"        {line}" for line in details)
 
 

@@ -158,7 +158,7 @@ def _cause(report: Report, cause: Cause, rank: int) -> str:
         "\n".join(tests),
         *(["Reproduce the first:", block(command[:8000], "sh")] if command else []),
         *(["Find the first bad commit:", block(since.bisect[:8000], "sh")] if since and since.bisect else []),
-        *([wording.AS_A_RULE, block(cause.rule, "yaml")] if cause.rule else []),
+        *([wording.AS_A_RULE, block(wording.shown_rule(cause.rule), "yaml")] if cause.rule else []),
         "</details>\n",
     ]
     return "\n\n".join(parts)

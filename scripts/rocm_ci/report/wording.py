@@ -226,3 +226,8 @@ def _ending(report: Report, test: TestResult) -> str:
 def _flakiness(report: Report, test: TestResult) -> str:
     rate = report.history.flake_rate(test)
     return f"flaky in {rate:.0%} of its recent runs" if rate else ""
+
+
+def shown_rule(rule: str) -> str:
+    """A drafted rule where room is short. Part of one would miss its own tests, so it is whole or absent."""
+    return rule if len(rule) <= 4000 else "# Too long to show here. Copy it from report.html or results.json."

@@ -13,6 +13,7 @@ from rocm_ci.causes.correlations import Correlations
 from rocm_ci.causes.diagnosis import Diagnosis, diagnose, key_of
 from rocm_ci.causes.evidence import Evidence, failures_of
 from rocm_ci.causes.rule_drafts import suggest_rule
+from rocm_ci.causes.rule_scope import Siblings
 from rocm_ci.journal.model import Job, Results, TestResult
 from rocm_ci.processes.parallel import in_parallel
 from rocm_ci.text import one_line
@@ -124,6 +125,7 @@ class Grouping:
         self._books, self._changes = books, changes
         self._new = set(changes.new if changes else ())
         self._correlations = Correlations(results, list(readings))
+        self._siblings = Siblings(results.tests if readings else (), readings)
 
     def causes(self) -> list[Cause]:
         """Those that fail the check come first, with new ones leading."""
@@ -153,7 +155,7 @@ class Grouping:
         log = self._evidence(example).readable
         position = _decisive_position(log, first.diagnosis, rule.position(log) if rule else None)
         drafted = not rule and example.outcome != "not-run"
-        examples = [(self._evidence(test), self._readings[test].diagnosis.line) for test in tests if drafted]
+        examples = [one for test in tests if drafted for one in self._alike(test)]
         return Cause(
             name,
             Counter(self._readings[test].diagnosis.kind for test in tests).most_common(1)[0][0],
@@ -166,13 +168,19 @@ class Grouping:
             lines=fingerprint.decisive_lines(log, position),
             line=fingerprint.line_at(log, position),
             where=self._correlations.of(tests),
-            rule=suggest_rule(name, examples) if examples else "",
+            rule=suggest_rule(name, examples, self._siblings) if examples else "",
             since=self._since(tests),
             new=len(self._new.intersection(tests)) if self._changes else None,
         )
 
     def _evidence(self, test: TestResult) -> Evidence:
         return failures_of(self._folder, test)[self._readings[test].failure]
+
+    def _alike(self, test: TestResult) -> list[tuple[Evidence, str]]:
+        """Those of the test's failures that have its cause, each with the line that decided."""
+        failures, own = failures_of(self._folder, test), self._readings[test].diagnosis
+        found = zip(failures, map(diagnose, failures) if failures[1:] else [own], strict=True)
+        return [(one, its.line) for one, its in found if (its.name, its.frames) == (own.name, own.frames)]
 
     def _since(self, tests: list[TestResult]) -> tuple[Since, TestResult] | None:
         """The test that has failed longest tells when the cause came."""

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from rocm_ci.causes.evidence import Evidence, composed
 from rocm_ci.config.rules import leaves
@@ -24,6 +24,10 @@ _NOT_SPECIAL = re.compile(r"(\\N\{[^}]*\}|\\.)|\{(?!\d*,?\d*\})|(?<=\[):", re.DO
 _Check = Callable[[Evidence, str | None], bool]
 _Search = Callable[[str], int]
 _Named = TestResult | ListedTest
+
+
+class _NoSizeError(LookupError):
+    """A failure's error is NaN, infinite or not given, so it is neither within a bound nor beyond it."""
 
 
 class _Pattern:
@@ -122,7 +126,7 @@ class Rulebook:
                     f"its pattern `{error}` takes too long. Avoid repeats within repeats, as in (a+)+"
                 )
             except LookupError:
-                continue  # Even under `not`, a file that could not be read proves nothing.
+                continue  # Even under `not`, a file or a size that could not be read proves nothing.
         return refused, False
 
     def skipping(self, test: _Named, job: Execution) -> Rule | None:
@@ -149,8 +153,12 @@ def rulebooks(jobs: Sequence[Job]) -> dict[Job, Rulebook]:
 def _check(condition: Condition, book: Rulebook) -> _Check:
     ((key, value),) = condition.items()
     if key in ("all", "any"):
-        checks, combine = [_check(part, book) for part in value], all if key == "all" else any
-        return lambda evidence, text: combine(check(evidence, text) for check in checks)
+        checks = [_check(part, book) for part in value]
+        if key == "any":
+            return partial(_any_holds, checks)
+        return lambda evidence, text: all(check(evidence, text) for check in checks)
+    if key == "max-error":
+        return partial(_is_within, {kind: float(bound) for kind, bound in value.items()})
     if key == "not":
         inner = _check(value, book)
         return lambda evidence, text: not inner(evidence, text)
@@ -172,6 +180,25 @@ def _check(condition: Condition, book: Rulebook) -> _Check:
     if key in ("test", "mode", "arch"):
         return lambda evidence, _: _is_named(key, names, evidence.test, evidence.test.job.first)
     raise ValueError(key)
+
+
+def _any_holds(checks: list[_Check], evidence: Evidence, text: str | None) -> bool:
+    undecided = None
+    for check in checks:
+        try:
+            if check(evidence, text):
+                return True
+        except _NoSizeError as error:
+            undecided = error
+    if undecided:
+        raise undecided
+    return False
+
+
+def _is_within(bounds: dict[str, float], evidence: Evidence, _: str | None) -> bool:
+    if not bounds or bounds.keys() - evidence.error_sizes.keys():
+        raise _NoSizeError
+    return all(evidence.error_sizes[kind] <= bound for kind, bound in bounds.items())
 
 
 def _naming(condition: Condition) -> Condition:
