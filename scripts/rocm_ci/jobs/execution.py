@@ -19,6 +19,7 @@ from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
 from rocm_ci.gpus.leases import plan_leases, shortage
 from rocm_ci.gpus.sysroot import KfdWatch
 from rocm_ci.gpus.topology import Host
+from rocm_ci.jobs.edits import recording_writes
 from rocm_ci.jobs.live_rules import Decoders, LiveRules
 from rocm_ci.journal.history import History, StageHistory
 from rocm_ci.journal.logs import logs_of
@@ -91,7 +92,8 @@ class JobRun:
 
     def run(self) -> None:
         """Runs the stages, and records whatever stops them. Only a journal that cannot be written raises."""
-        with scratch_folder() as scratch, self._recording_faults():
+        writes = recording_writes(self.journal, self.pytest.junit_paths.values())
+        with writes, scratch_folder() as scratch, self._recording_faults():
             self._show_host()
             self._keep_split()
             stages = [stage for stage in self.plan.stages if stage.name in self.left]

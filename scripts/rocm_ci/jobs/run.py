@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from rocm_ci.config.rules import load_rules
@@ -17,6 +18,7 @@ from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.git import changed_files, checkout_of
 from rocm_ci.gpus.topology import discover
 from rocm_ci.jobs.conclude import conclude, earlier_history
+from rocm_ci.jobs.edits import edited_since, read_edits
 from rocm_ci.jobs.execution import JobRun, new_execution
 from rocm_ci.journal.folder import check_is_result_folder, claim, is_being_written
 from rocm_ci.journal.history import History
@@ -43,7 +45,7 @@ class JobRequest:
     history: Path | None = None
     deadline: float | None = None  # Seconds since the epoch.
     attempt: int = 1
-    commit: str | None = None  # By default, the checkout's.
+    commit: str | None = None  # Of a fresh checkout, which has no edits. By default, git is asked.
     wheels: Path | None = None  # What `build` made, to install in place of building.
     rerun_of: Path | None = None  # Only what is left there runs, and `out` gets the merged whole.
     red_elsewhere: Collection[str] = ()
@@ -95,13 +97,14 @@ def run(job: JobRequest, display: Display) -> Report:
         execution = new_execution(plan, directory, host, job.attempt, job.commit)
         execution.flags, execution.container_options = job.flags, job.container_options
         execution.url, execution.old_is_red, execution.rules = job.url, job.old_is_red, rules
+        execution.edits = {} if job.commit else read_edits(Path(execution.repository), scrubber())
         left = dict.fromkeys(execution.id.stages, Remaining())
         if job.rerun_of:
             merge([job.rerun_of], out, lambda found: found.planned == plan.job_id())
             history = (job.history and compare_with_history(out, history)) or history
             earlier = judge(out)
             for same in earlier.results.jobs[:1]:
-                continue_job(same, execution)
+                continue_job(same, execution, partial(edited_since, rerun=execution, results=earlier.results))
                 left = remaining(same, earlier)
         if not left:
             return conclude(out, history=history if job.history else None)
@@ -141,7 +144,8 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
         ]
         if not work:
             display.say("Nothing is left that rocm-ci can run again.")
-        runs, unwritten = [], []
+        runs: list[JobRun] = []
+        unwritten = []
         for job, plan, left in work:
             host, attempt = discover(os.environ, lambda: stop.reason), job.executions[-1].id.attempt + 1
             execution = new_execution(plan, directory_of(job.first, start).resolve(), host, attempt, None)
@@ -151,7 +155,10 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
                     "Note: a rerun keeps the first run's known issues, and those have changed "
                     "since. A new run obeys the new ones, and `rocm-ci triage --rules` tries them."
                 )
-            continue_job(job, execution)
+            execution.edits = read_edits(Path(execution.repository), scrubber())
+            again = [one.journal.execution for one in runs]  # They wrote files too.
+            so_far = replace(earlier.results, executions=[*earlier.results.executions, *again])
+            continue_job(job, execution, partial(edited_since, rerun=execution, results=so_far))
             runs.append(JobRun(plan, host, Journal(out, execution, scrubber()), display, stop, past, left))
             unwritten += _run_one(runs[-1])
         return _conclude(out, runs, unwritten, past)

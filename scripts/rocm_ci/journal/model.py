@@ -173,14 +173,25 @@ def totals(tests: Iterable[TestResult]) -> dict[str, int]:
     return {"total": counts.total(), **{outcome: counts[outcome] for outcome in OUTCOMES}}
 
 
+def current_attempts(attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+    """The attempts without those on older code, once the test has passed or failed on newer code."""
+    if not attempts or not attempts[-1].revision:
+        return attempts
+    telling = (one for one in attempts if one.outcome not in ("skipped", "xfailed", "not-run"))
+    newest = max((one.revision for one in telling), default=0)
+    return [one for one in attempts if one.revision >= newest]
+
+
 def own_attempts(attempts: Sequence[Attempt]) -> Sequence[Attempt]:
     """The attempts without those that another card's reset ended, unless no other came of the test."""
+    attempts = current_attempts(attempts)
     own = [attempt for attempt in attempts if not attempt.bystander]
     return own if any(attempt.outcome != "not-run" for attempt in own) else attempts
 
 
 def final_outcome(attempts: Sequence[Attempt], explained: bool = False) -> Outcome:
     """A test's outcome from its attempts. After a failure only a real pass changes it, to `flaky`."""
+    attempts = current_attempts(attempts)
     if len(attempts) > 1 and len(own := own_attempts(attempts)) < len(attempts):
         settled = final_outcome(own, explained)
         return "flaky" if settled == "passed" else settled

@@ -107,6 +107,7 @@ class _StageReader:
 
     def __init__(self, job: Job, stage: StageRecord, tests: dict[TestKey, TestResult]) -> None:
         self._job, self.stage, self._tests = job, stage, tests
+        self._revision = sum(one.code_changed for one in job.reruns)
         self._waiting: set[TestKey] = set()  # In a rerun: listed, and not yet run.
         # A pass from before must not count for a test that is now skipped or gone.
         self._ran_before = {key for key, test in tests.items() if any(map(_ran, test.attempts))}
@@ -117,7 +118,7 @@ class _StageReader:
     def read(self, record: Record) -> None:
         match record:
             case Attempt(test=(_, _) as key):
-                record.test = None
+                record.test, record.revision = None, self._revision
                 self._attempted(key, record)
             case records.Listed(files):
                 for path, tests in files:
@@ -316,6 +317,8 @@ class _Reader:
                 job.warnings.append(message)
             case records.Versions(versions):
                 execution.versions |= versions
+            case records.Written(files):
+                execution.written |= files
             case records.CoverageDue(due):
                 job.coverage_due = due
             case records.End(ended):

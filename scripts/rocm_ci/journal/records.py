@@ -17,6 +17,7 @@ JOURNAL = "journal.jsonl"
 OPENING = b'{"event":"job"'  # How every execution begins.
 JOURNAL_FORMAT = 3  # `upgrade` says what formats 1 and 2 lack.
 IMPORTED = "imported"  # The mode and the kind of stage of the tests that another tool ran.
+UNTRACKED = "?"  # Begins the digest of a file that git does not track.
 
 Outcome = Literal[
     "passed", "failed", "error", "skipped", "xfailed", "xpassed", "flaky", "crashed", "timeout", "not-run"
@@ -69,8 +70,11 @@ class Execution(Record, tag="job"):
     may_fail: tuple[str, ...] = ()  # The stages that are allowed to fail by themselves.
     old_is_red: bool = False  # It tests a branch itself, so `fail-on: new` does not apply.
     partial: str | None = None  # Why this can never be the verdict on a commit.
+    edits: dict[str, str] | None = None  # Digests of the files that differ from the commit. None: unknown.
+    code_changed: bool = False  # Since the execution that it continues.
     # The reader adds to these from the execution's later records.
     versions: dict[str, str] = {}  # Of ROCm, Python and key packages.
+    written: dict[str, str] = {}  # As in `Written`.
     ended: Seconds | None = None
 
 
@@ -158,6 +162,7 @@ class Attempt(Record, tag="attempt", gc=False):
     lazy: bool = False  # Its worker had imported only the files that it was handed.
     script_unfinished: bool = False  # The script of its stage stopped before its last command.
     never_ran: bool = False  # The test's body did not run, though its outcome and phase may not say so.
+    revision: int = 0  # How often its job's code had changed. Set only by the reader.
     test: TestKey | None = None  # Set only in the journal.
 
     @property
@@ -228,6 +233,12 @@ class Versions(Record, tag="versions"):
     versions: dict[str, str]
 
 
+class Written(Record, tag="written"):
+    """The files of the checkout that changed during this execution, with the digests that it left."""
+
+    files: dict[str, str]
+
+
 class GpuTime(Record, tag="gpu-time"):
     seconds: dict[str, Seconds]  # By the keys of GPU_TIME_USES.
     restarts: Seconds = 0.0  # The part of start-up that replacement workers took.
@@ -293,7 +304,7 @@ class Merged(Record, tag="merged"):
 AnyRecord = (
     Execution | StageStart | Listed | Collection | Attempt | Finding | Withdrawn | SharedFixture
     | CoverageDue | Instrumented | UsedGpu | FlakyIsRed | WorkersChosen | Versions | GpuTime | ProblemFound
-    | Noted | Warned | StageEnd | StageAbandoned | End | Comparison | Merged | Matched
+    | Noted | Warned | StageEnd | StageAbandoned | End | Comparison | Merged | Matched | Written
 )  # fmt: skip
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(AnyRecord).decode
 _Type = TypeVar("_Type")

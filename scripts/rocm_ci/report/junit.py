@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 from rocm_ci.causes.evidence import stored_text
-from rocm_ci.journal.model import Problem, TestResult
+from rocm_ci.journal.model import Problem, TestResult, current_attempts
 from rocm_ci.journal.names import junit_names
 from rocm_ci.journal.records import FAILURES, Attempt
 from rocm_ci.report.model import Report
@@ -125,7 +125,7 @@ class _Writer:
             log = self._log(decisive.log) or printable(message)
             yield self._element(tag, f"rocm-ci.{test.outcome}", message, log)
         prefix = "rerun" if red else "flaky"  # As Surefire writes them.
-        for attempt in test.attempts:
+        for attempt in current_attempts(test.attempts):
             if attempt.outcome in FAILURES and not (red and attempt is decisive):
                 tag = prefix + ("Failure" if attempt.outcome == "failed" else "Error")
                 log = self._log(attempt.log)

@@ -1,8 +1,11 @@
 """What a verdict leaves to do: the tests that a rerun must run, and the stages that are held back."""
 
+from collections.abc import Callable
+
 from rocm_ci.journal.model import Job, Remaining
 from rocm_ci.journal.records import RED, Execution
 from rocm_ci.plan import differences
+from rocm_ci.text import one_line
 from rocm_ci.verdict.judge import Verdict
 
 
@@ -59,16 +62,21 @@ def _is_damaged(verdict: Verdict) -> bool:
     return any(problem.red and problem.job is None for problem in verdict.problems)
 
 
-def continue_job(job: Job, rerun: Execution) -> None:
-    """Makes `rerun` the job's next execution."""
+def continue_job(job: Job, rerun: Execution, edited: Callable[[Execution], list[str]] = lambda _: []) -> None:
+    """Makes `rerun` the job's next execution. `edited` gives the files edited since an earlier one."""
     rerun.continues, rerun.hash_seed = job.executions[-1].token, job.first.hash_seed
     rerun.seed, rerun.old_is_red = job.first.seed, job.first.old_is_red
-    rerun.partial = _difference(job.first, rerun)
+    rerun.partial = _difference(job.first, rerun, edited(job.first))
+    last = job.executions[-1]
+    rerun.code_changed = job.first.format >= 3 and (rerun.commit != last.commit or bool(edited(last)))
 
 
-def _difference(first: Execution, rerun: Execution) -> str | None:
+def _difference(first: Execution, rerun: Execution, edited: list[str]) -> str | None:
     if rerun.commit != first.commit:
         return f"the rerun tested commit {rerun.commit or 'unknown'}, not {first.commit or 'unknown'}"
+    if edited:
+        more = f" and {len(edited) - 1:,} more" if edited[1:] else ""
+        return f"the code has changed since the first run ({one_line(edited[0], 200)}{more})"
     if rerun.image != first.image:
         return f"the rerun used the image {rerun.image}, not {first.image}"
     if (rerun.arch, rerun.simulated) != (first.arch, first.simulated):
