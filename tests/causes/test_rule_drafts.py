@@ -72,6 +72,7 @@ def test_the_largest_error_is_read_and_none_that_is_not_finite(form):
         "a.cc:5: Failure\nExpected equality of these values:\n  status\n    Which is: 709\n  708\n",
         numpy(0.001) + "nan location mismatch:",
         numpy(0.001) + "Index | Obtained | Expected\n1     | nan      | 2.0 ± 2.0e-06",
+        "E   assert array([1.001,...1.001,   nan]) == approx([1.0])\nE   Max absolute difference: 0.001",
         "Max absolute difference: 1.5e+…",
         "KeyError: 1\n----- Captured stdout call -----\n" + numpy(0.001),
     ],

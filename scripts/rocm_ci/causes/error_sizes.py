@@ -14,7 +14,11 @@ ERROR_KINDS = ("relative", "absolute")
 # A number that was cut off, or is complex, is none.
 _NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)(?![\w…+-]|\.[\d.e])"
 _STATED = re.compile(rf"(absolute|relative) difference[a-z ]*: +({_NUMBER})", re.IGNORECASE)
-_NOT_FINITE = re.compile(r"(?:nan|inf) location mismatch|\| +-?(?:nan|inf) +\|", re.IGNORECASE)
+# pytest.approx leaves NaN out of the largest difference that it states, and shows it only among the values.
+_NOT_FINITE = re.compile(
+    r"(?:nan|inf) location mismatch|\| +-?(?:nan|inf) +\||^E .*\bnan\b.*== approx\(",
+    re.IGNORECASE | re.MULTILINE,
+)
 # What was obtained and what was expected, by pytest.approx and by NumPy's checks of two scalars.
 _PAIRS = (
     re.compile(rf"(?:ACTUAL|Obtained): ({_NUMBER})\s+(?:E +)?(?:DESIRED|Expected): ({_NUMBER})"),
