@@ -16,7 +16,7 @@ from rocm_ci.plan import Stage, Traits
 from rocm_ci.processes.commands import Script
 from rocm_ci.processes.process import Process, describe_status, signal_behind
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import RawResult
+from rocm_ci.runner.executor import Flood, Hang, RawResult
 from rocm_ci.runner.framework import Framework, Guarantee, Need
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
@@ -73,6 +73,8 @@ class CommandExecutor(LaunchingExecutor):
 
 
 class _CommandWorker(Launcher):
+    runs_a_suite = True
+
     def attempt(self, order: Run) -> Steps:
         context, stage, env = self.context, self.context.stage, self.environment()
         self._junit = Outputs(stage.junit, env, context.directory)
@@ -103,11 +105,7 @@ class _CommandWorker(Launcher):
                     "on every GPU, with stacks for hangs and reruns of single tests."
                 )
         if self.hang:
-            reported.seconds, raw.hang = (
-                self.hang.seconds,
-                f"The command timed out after {duration(self.hang.seconds)}.",
-            )
-            output += f"\n--- stacks at the time limit ---\n{self.hang.stacks.text}\n"
+            output = _ended_by_us(self.hang, raw, output)
         elif cut_short:
             reported.outcome, reported.message = "not-run", "The command was cut short."
         elif signal := signal_behind(process.status or 0):
@@ -136,6 +134,15 @@ class _CommandWorker(Launcher):
         raw.log = "\n".join(filter(None, [output, remarks or raw.report, *errors]))
         raw.cases = cases if context.stage.junit else None
         return raw
+
+
+def _ended_by_us(hang: Hang, raw: RawResult, output: str) -> str:
+    """Makes a flood or the time limit the result's cause, and returns its log."""
+    if isinstance(hang, Flood):
+        hang.end(raw, "")
+        return f"{raw.death}\n{output}"
+    raw.reported.seconds, raw.hang = hang.seconds, f"The command timed out after {duration(hang.seconds)}."
+    return f"{output}\n--- stacks at the time limit ---\n{hang.stacks.text}\n"
 
 
 def _read_cases(outputs: Outputs) -> tuple[list[ImportedTest], list[str]]:

@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 from rocm_ci.environments.sanitizer import all_output, take_reports
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.journal.records import Attempt
-from rocm_ci.processes.process import Output, Process
+from rocm_ci.processes.process import Output, Process, output_limit
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import Event, Executor, RawResult, Ready, State, Worker, section
+from rocm_ci.runner.executor import Event, Executor, Flood, RawResult, Ready, State, Worker, section
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.messages import Policy, Run
 
@@ -31,6 +31,8 @@ def absent() -> RawResult:
 
 class Launcher(Worker):
     """A worker that launches a process for each test. A subclass says how, in `attempt`."""
+
+    runs_a_suite = False  # Its one process may print as much as many tests.
 
     def __init__(self, context: StageContext, number: int, slot: int) -> None:
         super().__init__(number, slot, context.leases[slot], context.scratch / str(number))
@@ -64,6 +66,9 @@ class Launcher(Worker):
     def has_ended(self) -> bool:
         return self.state in (State.FINISHING, State.DISMISSED)
 
+    def flood(self) -> Flood | None:
+        return Flood(self.output.limit, self.waited) if self.process and self.output.overflows() else None
+
     def close(self) -> None:
         self.output.close()
         if self.process:
@@ -74,9 +79,10 @@ class Launcher(Worker):
 
     def launch(self, argv: Sequence[str], env: dict[str, str]) -> Process:
         Launcher.close(self)
-        context, self.output = self.context, Output()
+        context, lists = self.context, self.doing is State.STARTING
+        self.output = Output(output_limit(len(context.leases), self.runs_a_suite or lists))
         self.process = Process(
-            argv, env, self.output.fileno(), cwd=context.directory, core_dumps=context.plan.core_dumps
+            argv, env, self.output, cwd=context.directory, core_dumps=context.plan.core_dumps
         )
         return self.process
 

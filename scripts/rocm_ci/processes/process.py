@@ -1,5 +1,6 @@
 """What must not outlive a job: a command with its descendants, run under a keeper, and temporary files."""
 
+import ctypes
 import marshal
 import os
 import shutil
@@ -11,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
@@ -21,10 +23,31 @@ from rocm_ci.text import decode, join_cut, printable, read_descriptor
 KILL_GRACE = 15.0
 _RELAY_LIMIT = 2**20
 _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
+_TEST_OUTPUT, _SUITE_OUTPUT, _LEAST_OUTPUT = 256 * 2**20, 4 * 2**30, 16 * 2**20
+_PUNCH_HOLE = 3  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
+
+
+def output_limit(workers: int, whole_suite: bool = False) -> int:
+    """How many bytes one test may print. It is less on a small disk, so that all can flood at once."""
+    share = max(_free_at_first() // (workers + 2), _LEAST_OUTPUT)
+    return min(_SUITE_OUTPUT if whole_suite else _TEST_OUTPUT, share)
+
+
+@cache
+def _free_at_first() -> int:
+    disk = os.statvfs(tempfile.gettempdir())
+    return disk.f_bavail * disk.f_frsize if disk.f_blocks else sys.maxsize
 
 
 class Output:
-    def __init__(self) -> None:
+    """The file that a process prints to. With a `limit`, its keeper pauses a test that prints more."""
+
+    def __init__(self, limit: int = 0) -> None:
+        self.limit = limit
+        self.start = 0  # Where the present test's output begins. What came before may be thrown away.
+        self._told = self._freed = 0
+        # Our end of the line to the keeper, and the keeper's.
+        self.line = socket.socketpair(type=socket.SOCK_SEQPACKET) if limit else ()
         self._file = tempfile.TemporaryFile("a+b", buffering=0, prefix="rocm-ci-")  # noqa: SIM115
         self._relayed = 0
 
@@ -49,8 +72,30 @@ class Output:
         self._relayed += len(data)
         return printable(decode(data)).removesuffix("\n")
 
+    def overflows(self, captures: Sequence[int] = ()) -> bool:
+        """Whether the present test is past the limit, here or in a file in which its process captures output.
+
+        Ask it often, since it also lets the keeper and the disk forget the earlier tests.
+        """
+        if not self.line:
+            return False
+        if self.start != self._told:
+            self._forget_earlier_tests(self.line[0])
+        sizes = [self.size() - self.start, *(os.fstat(file).st_size for file in captures)]
+        return max(sizes) > self.limit
+
     def close(self) -> None:
-        self._file.close()
+        for part in (self._file, *self.line):
+            part.close()
+
+    def _forget_earlier_tests(self, line: socket.socket) -> None:
+        end = self.start - _RELAY_LIMIT  # `new_lines` may still want the rest.
+        if end > self._freed + _RELAY_LIMIT:
+            self._freed = end
+            ctypes.CDLL(None).fallocate(self.fileno(), _PUNCH_HOLE, ctypes.c_int64(0), ctypes.c_int64(end))
+        with suppress(OSError):
+            line.send(b"%d" % self.start, socket.MSG_DONTWAIT)
+            self._told = self.start
 
 
 def signal_behind(status: int) -> str | None:
@@ -75,7 +120,7 @@ class Process:
         self,
         argv: Sequence[str],
         env: Mapping[str, str],
-        output: int,
+        output: Output | int,
         *,
         cwd: Path | None = None,
         pass_fds: Sequence[int] = (),
@@ -89,6 +134,9 @@ class Process:
         self._finished = False
         if not core_dumps:
             env = {"HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1", **env}
+        limit, lines = (0, ()) if isinstance(output, int) else (output.limit, output.line[1:])
+        numbers = [line.fileno() for line in lines]
+        output = output if isinstance(output, int) else output.fileno()
         self._control, far_end = socket.socketpair()
         with far_end:
             self._keeper = subprocess.Popen(
@@ -97,10 +145,13 @@ class Process:
                 stdout=output,
                 stderr=output,
                 cwd=cwd,
-                pass_fds=[far_end.fileno(), *pass_fds],
+                pass_fds=[far_end.fileno(), *pass_fds, *numbers],
                 start_new_session=True,
             )
-        self._control.sendall(marshal.dumps(([*map(str, argv)], dict(env), core_dumps, list(pass_fds))))
+        for line in lines:
+            line.close()
+        request = [*map(str, argv)], dict(env), core_dumps, list(pass_fds), limit, numbers
+        self._control.sendall(marshal.dumps(request))
         self._control.setblocking(False)
 
     def fileno(self) -> int:

@@ -1,6 +1,7 @@
 """What a framework gives the runner: an executor that starts workers, and the results that they report."""
 
 import math
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -60,7 +61,7 @@ def attempt_of(raw: RawResult) -> tuple[Attempt, str]:
     lost = raw.hang or raw.death
     if lost:
         attempt.outcome, attempt.message = "timeout" if raw.hang else "crashed", lost
-    attempt.conclusive = bool(raw.report)
+    attempt.conclusive |= bool(raw.report)
     attempt.never_ran |= raw.declined or raw.absent
     if raw.is_program:
         if raw.report:
@@ -146,6 +147,20 @@ class Hang:
         raw.log = section("Stacks at the time limit", self.stacks.text) + raw.log
 
 
+class Flood(Hang):
+    """A process is ended for printing too much. It goes the way of a hang, but has a cause of its own."""
+
+    def __init__(self, most: int, seconds: float) -> None:
+        super().__init__(
+            Limit(seconds, f"its output passed the limit of {most >> 20:,} MiB"), seconds, StackDump(None)
+        )
+
+    def end(self, raw: RawResult, timed_out: str) -> None:
+        raw.reported.seconds, raw.reported.conclusive = self.seconds, True
+        when = re.split("[Tt]imed out", timed_out, maxsplit=1)[-1]
+        raw.death = f"Stopped by rocm-ci{when}, since {self.limit.reason}"
+
+
 class Worker(ABC):
     """Holds a slot's lease and runs its tests. The states are the runner's, and a subclass does the rest."""
 
@@ -198,6 +213,15 @@ class Worker(ABC):
     def time_out(self, limit: Limit) -> None:
         self.hang = Hang(limit, self.waited, StackDump(self.process.pid if self.process else None))
         self.state = State.OVERDUE
+
+    def flood(self) -> Flood | None:
+        """What ends it, if it has printed more than one test may."""
+        return None
+
+    def stop_flood(self, flood: Flood) -> None:
+        assert self.process
+        self.hang, self.state = flood, State.OVERDUE
+        self.process.kill()
 
     def end_overdue(self) -> None:
         """Takes the next step in ending a hang: stacks from outside, then from inside, then the kill."""

@@ -19,7 +19,7 @@ from rocm_ci.frameworks.pytest.plugin import messages
 from rocm_ci.frameworks.pytest.plugin.channel import STACK_SIGNAL, Phase
 from rocm_ci.frameworks.pytest.plugin.messages import TYPES, Collected, Failure, Result
 from rocm_ci.journal.records import FAILURES
-from rocm_ci.processes.process import Output, Process
+from rocm_ci.processes.process import Output, Process, output_limit
 from rocm_ci.runner.context import StageContext
 from rocm_ci.text import read_descriptor
 
@@ -52,7 +52,7 @@ class Prefetch:
 
 
 _SCRIPT = str(Path(plugin.__file__).with_name("launch.py"))
-_DESCRIPTORS = 20  # For a slot: its worker's, and those of the interpreter that stands by.
+_DESCRIPTORS = 24  # For a slot: its worker's, and those of the interpreter that stands by.
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _decode = json.JSONDecoder().decode
 
@@ -86,6 +86,7 @@ class Line:
         self.socket, self.far_socket = socket.socketpair()
         self.socket.setblocking(False)
         self.far_end = [self.far_socket.fileno(), self._phase.fileno(), self.prefetch.reading_end]
+        self.far_end += [end.fileno() for end in output.line[:1]]
 
     @property
     def unsent(self) -> int:
@@ -144,12 +145,14 @@ class Line:
         byte = os.pread(self._phase.fileno(), 1, 0)
         return Phase(byte[0]) if byte and byte[0] in tuple(Phase) else Phase.CALL
 
+    def capture_files(self) -> list[int]:
+        own = os.fstat(self.output.fileno())
+        return [file for file in self._captures if not os.path.samestat(os.fstat(file), own)]
+
     def captured(self) -> str:
         """What pytest's capture held and had not yet reported, native code's output included."""
-        own = os.fstat(self.output.fileno())
-        files = [file for file in self._captures if not os.path.samestat(os.fstat(file), own)]
         texts = []
-        for file in files:
+        for file in self.capture_files():
             with suppress(OSError):  # A test may have put anything behind fds 1 and 2.
                 texts.append(read_descriptor(file))
         return "\n".join(filter(None, texts))
@@ -167,10 +170,12 @@ class Connection(Line):
     who = "The process"
     broken_up = False  # Only ranks are ended for being out of step.
 
-    def __init__(self, python: str, env: Mapping[str, str], core_dumps: bool, cwd: Path) -> None:
-        super().__init__(Output())
+    def __init__(
+        self, python: str, env: Mapping[str, str], core_dumps: bool, cwd: Path, limit: int = 0
+    ) -> None:
+        super().__init__(Output(limit))
         with self.far_socket:
-            argv, output = worker_command(python, self), self.output.fileno()
+            argv, output = worker_command(python, self), self.output
             self.process = Process(argv, env, output, cwd=cwd, pass_fds=self.far_end, core_dumps=core_dumps)
 
     @property
@@ -203,7 +208,7 @@ class Ranks:
 
     def __init__(self, context: StageContext, env: Mapping[str, str]) -> None:
         size = context.stage.ranks or 1
-        self.output = Output()
+        self.output = Output(output_limit(len(context.leases) * size))
         self.broken_up = False  # We ended it, after its last test's result.
         self._context = context
         self._lines = [Line(self.output) for _ in range(size)]
@@ -223,9 +228,9 @@ class Ranks:
         self.process = Process(
             [python, "-I", "-S", _SCRIPT, "ranks", json.dumps([far_end, STACK_SIGNAL, commands])],
             _as_under_torchrun(env, size),
-            self.output.fileno(),
+            self.output,
             cwd=context.directory,
-            pass_fds=[far_end, *(descriptor for line in self._lines for descriptor in line.far_end)],
+            pass_fds=[far_end, *{descriptor for line in self._lines for descriptor in line.far_end}],
             core_dumps=context.plan.core_dumps,
         )
         os.close(far_end)
@@ -245,6 +250,9 @@ class Ranks:
         """The culprit's. One that ends after its own result has still broken a test that others are in."""
         phases = [line.phase for line in (self._lines[self._culprit or 0], *self._lines)]
         return next((phase for phase in phases if phase is not Phase.BETWEEN_TESTS), phases[0])
+
+    def capture_files(self) -> list[int]:
+        return [file for line in self._lines for file in line.capture_files()]
 
     def captured(self) -> str:
         if self._culprit is not None:

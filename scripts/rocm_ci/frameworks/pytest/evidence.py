@@ -31,17 +31,16 @@ class Evidence:
         """A worker that imports lazily adds its tests to `lazy_results`."""
         self._context, self._worker, self._connection = context, worker, connection
         self._is_new_memory_kill, self._lazy_results = is_new_memory_kill, lazy_results
-        self._output_mark = 0
         self._shown: list[str] = []  # What its finished phases printed.
         self._failures: list[messages.Failure] = []  # Those of its finished phases and subtests.
 
     @property
     def output(self) -> str:
-        return self._connection.output.text(self._output_mark)
+        return self._connection.output.text(self._connection.output.start)
 
     def mark_output(self) -> None:
         """Leaves out of any log what the worker has printed so far."""
-        self._output_mark = self._connection.output.size()
+        self._connection.output.start = self._connection.output.size()
 
     def keep(self, shown: messages.Shown) -> None:
         self._shown = [*self._shown[-3:], shown.text]
@@ -66,7 +65,7 @@ class Evidence:
             raw.report = take_reports(self._worker.reports)
         self._shown, self._failures = [], []
         if result.next_output is not None:
-            self._output_mark = result.next_output
+            self._connection.output.start = result.next_output
         return raw
 
     def lost(self, when: str, phase: str | None = None) -> RawResult:

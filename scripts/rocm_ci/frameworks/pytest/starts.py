@@ -15,6 +15,7 @@ from rocm_ci.gpus.leases import CPU_WORKER_BYTES, SHARING, Lease
 from rocm_ci.gpus.load import Load, out_of_memory_kills
 from rocm_ci.journal.records import Attempt
 from rocm_ci.processes.commands import end_all
+from rocm_ci.processes.process import output_limit
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import record_failed_start
 from rocm_ci.runner.selection import Unlisted
@@ -187,7 +188,10 @@ class Starter:
             env |= SHARING
         if context.stage.ranks:
             return Start(number, Ranks(context, env), context.resets.heard)
-        connection = Connection(context.project.python, env, context.plan.core_dumps, context.directory)
+        limit = output_limit(len(context.leases))
+        connection = Connection(
+            context.project.python, env, context.plan.core_dumps, context.directory, limit
+        )
         return Start(number, connection, context.resets.heard)
 
     def _next_process(self, slot: int) -> tuple[int, dict[str, str]]:

@@ -19,6 +19,7 @@ from rocm_ci.journal.records import Attempt, CoverageDue, FlakyIsRed, SharedFixt
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import (
     Event,
+    Flood,
     Halt,
     ListingSummary,
     RawResult,
@@ -98,6 +99,16 @@ class PytestWorker(Worker):
     def time_out(self, limit: Limit) -> None:
         self._hung_in = self._connection.phase
         super().time_out(limit)
+
+    def flood(self) -> Flood | None:
+        output = self._connection.output
+        return (
+            Flood(output.limit, self.waited) if output.overflows(self._connection.capture_files()) else None
+        )
+
+    def stop_flood(self, flood: Flood) -> None:
+        self._hung_in = self._connection.phase
+        super().stop_flood(flood)
 
     def has_ended(self) -> bool:
         return self._connection.process.finished()

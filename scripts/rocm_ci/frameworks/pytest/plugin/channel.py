@@ -30,12 +30,13 @@ def _out_of_the_way(descriptor: int) -> int:
 
 
 class Channel:
-    def __init__(self, connection: int, phase_file: int, prefetch: int) -> None:
+    def __init__(self, connection: int, phase_file: int, prefetch: int, keeper: int | None = None) -> None:
         self._socket = socket.socket(fileno=_out_of_the_way(connection))
         self._lines = self._socket.makefile("rb")
         self._phase = mmap.mmap(_out_of_the_way(phase_file), 1)
         self._prefetch = _out_of_the_way(prefetch)
-        for descriptor in (connection, phase_file, prefetch):
+        self._keeper = socket.socket(fileno=_out_of_the_way(keeper)) if keeper else None
+        for descriptor in filter(None, (connection, phase_file, prefetch, keeper)):
             os.close(descriptor)
         self._read, self._seek = os.read, os.lseek
         self._encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
@@ -79,11 +80,18 @@ class Channel:
     def output_size(self) -> int:
         return self._seek(self.stderr, 0, os.SEEK_END)
 
-    def share_output(self) -> None:
-        """Hands over the files that pytest's capture has put behind fds 1 and 2, which a crash would lose."""
+    def share_output(self, owner: str) -> None:
+        """Hands over the files that pytest's capture has put behind fds 1 and 2.
+
+        A crash would lose them, and the keeper holds them to the limit on output.
+        """
         if not self.forked:
             socket.send_fds(self._socket, [b"\n"], [1, 2])
+            if self._keeper:
+                socket.send_fds(self._keeper, [f"{owner} {self._pid}".encode()], [1, 2])
 
     def close(self) -> None:
         self._lines.close()
         self._socket.close()
+        if self._keeper:
+            self._keeper.close()

@@ -46,8 +46,8 @@ def launch_ranks(argument: str) -> int:
         env = {**os.environ, **dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank))}
         process = subprocess.Popen(argv, env=env, pass_fds=descriptors)
         ranks[process.pid] = rank, process
-        for descriptor in descriptors:
-            os.close(descriptor)
+    for descriptor in {descriptor for _, descriptors in commands for descriptor in descriptors}:
+        os.close(descriptor)
 
     def pass_on(number: int, _: object) -> None:
         for pid in ranks:

@@ -115,7 +115,7 @@ class Recorder:
     def pytest_runtest_call(self, item: pytest.Item) -> None:
         fixtures = getattr(item, "fixturenames", ())
         if "capfd" in fixtures or "capfdbinary" in fixtures:
-            self._channel.share_output()
+            self._channel.share_output("capfd")
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -163,7 +163,7 @@ class Session:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
-        self._channel.share_output()  # As the innermost wrapper: capture has begun, and no conftest has.
+        self._channel.share_output("session")  # As the innermost wrapper: after capture, before conftests.
         outcome = yield
         if outcome.excinfo and not isinstance(outcome.excinfo[1], pytest.UsageError):
             self._channel.send(messages.CannotStart(has_pytest=True))
