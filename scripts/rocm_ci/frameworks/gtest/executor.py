@@ -14,11 +14,12 @@ from rocm_ci.frameworks.gtest.output import Assertion, Transcript, assertions, s
 from rocm_ci.frameworks.gtest.suite import Listed, Suite, name_of
 from rocm_ci.frameworks.launcher import absent
 from rocm_ci.journal.records import Attempt, Failure, SharedFixture
-from rocm_ci.processes.process import Process, describe_status, signal_name
+from rocm_ci.processes.process import Process, describe_status, output_limit, signal_name
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import (
     Event,
     Executor,
+    Flood,
     ListingSummary,
     RawResult,
     State,
@@ -97,6 +98,10 @@ class _GoogleTestWorker(Worker):
         leaving = self.state in (State.FINISHING, State.DISMISSED)
         return leaving and (self.process is None or self.process.finished())
 
+    def flood(self) -> Flood | None:
+        output = self._transcript.output
+        return Flood(output.limit, self.waited) if self.process and output.overflows() else None
+
     def close(self) -> None:
         self._batch.clear()
         self._transcript.output.close()
@@ -118,10 +123,11 @@ class _GoogleTestWorker(Worker):
     def _launch(self, command: list[str]) -> Process:
         context = self._context
         self._transcript.output.close()
-        self._transcript, self.hang = Transcript(), None
+        limit = output_limit(len(context.leases), whole_suite=self.doing is State.STARTING)
+        self._transcript, self.hang = Transcript(limit), None
         self._begun, self._inside, self._failed, self._environment, self._set_up = 0, False, False, "", ""
         env = self._suite.adjust(context.environment(self.lease, self.test_dir, self.reports))
-        output = self._transcript.output.fileno()
+        output = self._transcript.output
         self.process = Process(
             command, env, output, cwd=context.directory, core_dumps=context.plan.core_dumps
         )

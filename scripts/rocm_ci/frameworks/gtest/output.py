@@ -44,8 +44,8 @@ def sanitizer_report(text: str) -> str:
 class Transcript:
     """A cursor in the output. Only the markers of the case that is due count, wherever in a line they are."""
 
-    def __init__(self) -> None:
-        self.output = Output()
+    def __init__(self, limit: int = 0) -> None:
+        self.output = Output(limit)
         self._mark = 0  # All before it has been handed out.
         self._searched = 0
 
@@ -76,7 +76,7 @@ class Transcript:
                 )
                 if known and end and data.startswith(endings, at + len(needle)):
                     text = self._text(self._searched + start)
-                    self._mark = self._searched = self._searched + end
+                    self.output.start = self._mark = self._searched = self._searched + end
                     return text, decode(data[start:end])
             if len(data) < size:
                 return None
