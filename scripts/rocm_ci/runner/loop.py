@@ -154,6 +154,11 @@ class Runner:
         """Holds a worker to its limit. One that seems late may have gone on to other tests, unheard."""
         if worker.state is State.OVERDUE:
             worker.end_overdue()
+        elif worker.state not in (State.IDLE, State.DISMISSED) and (flood := worker.flood()):
+            before = worker.state, worker.since
+            self._hear(worker)  # The output may be that of several tests.
+            if (worker.state, worker.since) == before and worker.process and worker.process.status is None:
+                worker.stop_flood(flood)
         elif worker.state is not State.DISMISSED and worker.process and worker.process.status is None:
             overhead, since = Limit(self._executor.overhead_limit, "the import-timeout"), worker.since
             testing = worker.planned if worker.state is State.TESTING else None
