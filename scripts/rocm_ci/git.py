@@ -52,13 +52,3 @@ def uncommitted(root: Path) -> tuple[list[str], dict[str, list[str]]]:
             if name.startswith(folder := folders[bisect_right(folders, name) - 1]):
                 new[folder].append(name)
     return [entry[3:] for entry in entries if entry and not entry.startswith("??")], new
-
-
-def changed_files(root: Path, base: str | None) -> set[Path]:
-    """The files that a pull request changes, which its merge commit tells where that is checked out."""
-    if not base:
-        return set()
-    is_merge = ask_git(root, "rev-parse", "--verify", "--quiet", "HEAD^2")
-    commits = "HEAD^1..HEAD" if is_merge else f"origin/{base}...HEAD"
-    names = ask_git(root, "diff", "--name-only", "-z", commits)
-    return {(root / name).resolve() for name in names.split("\0") if name}

@@ -44,6 +44,7 @@ class Signature:
     weak: bool
     apart: str
     late: bool
+    hardware: bool
 
 
 class Hit(NamedTuple):
@@ -96,7 +97,7 @@ def load() -> Sequence[tuple[Signature, list[str]]]:
     signatures = []
     for name in parser.sections():
         section = parser[name]
-        switches = {key: section.getboolean(key) for key in ("retry", "weak", "late")}
+        switches = {key: section.getboolean(key) for key in ("retry", "weak", "late", "hardware")}
         phrases = [spelling for text in section["text"].strip().splitlines() for spelling in _spellings(text)]
         signatures.append((convert({**section, **switches, "name": name}, Signature), phrases))
     return signatures

@@ -162,11 +162,12 @@ def test_tests_that_fail_on_every_card_drain_nothing():
     assert {finding.kind for _, finding in run.scheduler.findings()} == {"reproducible"}
 
 
-def test_files_that_failed_last_time_run_first_and_then_the_longest():
+@pytest.mark.parametrize(("leases", "first"), [(cards("0", "1"), "f2"), (cards("0"), "f0")])
+def test_the_longest_test_runs_first_unless_one_worker_runs_them_all(leases, first):
     cases = make_cases(8, past_seconds=0.1)
-    cases[5].past_seconds, cases[7].failed_last_time = 0.5, True
-    run = Simulation(cards("0", "1"), cases, lambda *_: AttemptSummary("passed", 0.1)).run()
-    assert [case.path for case in run.attempts][:2] == ["f3", "f2"]
+    cases[5].past_seconds = 0.5
+    run = Simulation(leases, cases, lambda *_: AttemptSummary("passed", 0.1)).run()
+    assert next(iter(run.attempts)).path == first
 
 
 @pytest.mark.parametrize(

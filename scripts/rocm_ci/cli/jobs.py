@@ -19,7 +19,7 @@ from rocm_ci.cli.flags import (
 )
 from rocm_ci.environments.prepare import scrubber
 from rocm_ci.errors import ExitCode, UsageError
-from rocm_ci.github.checkout import base_branch, repository_url
+from rocm_ci.github.checkout import repository_url
 from rocm_ci.github.log import choose_display, in_actions
 from rocm_ci.jobs import run as jobs
 from rocm_ci.plan import JobPlan, Stage
@@ -147,7 +147,7 @@ def _run(args: argparse.Namespace, plan: JobPlan, directory: Path, **more: Any) 
     # The plan takes the verdict's flags, so that a rerun and a later report go by them too.
     plan = replace(plan, verdict=plan.verdict | verdict_settings(args))
     job = jobs.JobRequest(plan, directory, args.out, args.history, args.deadline, **more)
-    job = replace(job, base_branch=base_branch(), url=repository_url())
+    job = replace(job, url=repository_url())
     return _finish(jobs.run(job, choose_display(scrubber())))
 
 

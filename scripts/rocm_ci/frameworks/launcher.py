@@ -20,7 +20,7 @@ Steps = Generator[None, None, RawResult]  # Yields whenever it must wait.
 
 def policy_of(context: StageContext, timeout: float | None) -> Policy:
     """How to schedule tests that each have a process of their own."""
-    return Policy(context.limits(None, timeout), prefetches=False, stand_by=False)
+    return Policy(context.limits(None, timeout), prefetches=False, stand_by=False, process_per_test=True)
 
 
 def absent() -> RawResult:

@@ -70,7 +70,7 @@ def fetch_depth(*folders: Path) -> int:
     files = (folder / name for folder in folders for name in ("pyproject.toml", "setup.py", "setup.cfg"))
     if any(file.is_file() and VERSION_FROM_GIT.search(read_log(file)) for file in files):
         return 0
-    return 2 if base_branch() else 1  # With its parents, a merge tells what changed.
+    return 2 if base_branch() else 1  # A project's build may compare a merge with its parents.
 
 
 def export_ignores(workspace: Path) -> str:

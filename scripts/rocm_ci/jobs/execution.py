@@ -85,7 +85,6 @@ class JobRun:
     left: dict[str, Remaining]  # The stages to run.
     wheels: Path | None = None
     red_elsewhere: Collection[str] = ()  # Stages of other jobs that hold back those that need them.
-    changed_files: set[Path] = field(default_factory=set)
     cards: JobCards = field(default_factory=JobCards)
     pytest: PytestState = field(default_factory=PytestState)
     _dealt_by: History | None = None  # A shard's history, as its first execution had it.
@@ -177,7 +176,6 @@ class JobRun:
             rules=rules,
             cards=self.cards,
             pytest=self.pytest,
-            changed_files=self.changed_files,
             history=self._dealt_by or self.history,
             left=left,
         )

@@ -15,7 +15,7 @@ from rocm_ci.environments.outputs import keep_artifacts
 from rocm_ci.environments.prepare import build_wheels, scrubber
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError, UsageError
-from rocm_ci.git import changed_files, checkout_of
+from rocm_ci.git import checkout_of
 from rocm_ci.gpus.topology import discover
 from rocm_ci.jobs.conclude import conclude, earlier_history
 from rocm_ci.jobs.edits import edited_since, read_edits
@@ -50,7 +50,6 @@ class JobRequest:
     rerun_of: Path | None = None  # Only what is left there runs, and `out` gets the merged whole.
     red_elsewhere: Collection[str] = ()
     old_is_red: bool = False  # As in `Execution`.
-    base_branch: str | None = None  # Of the pull request that is tested.
     url: str | None = None  # These three are only recorded; see `Execution`.
     flags: tuple[str, ...] = ()
     container_options: tuple[str, ...] | None = None
@@ -113,7 +112,6 @@ def run(job: JobRequest, display: Display) -> Report:
             record_comparison(out, history)
         handed = job.wheels and job.wheels.absolute()
         started = JobRun(plan, host, journal, display, stop, history, left, handed, job.red_elsewhere)
-        started.changed_files = changed_files(Path(execution.repository), job.base_branch)
         return _conclude(out, [started], _run_one(started), history if job.history else None)
 
 

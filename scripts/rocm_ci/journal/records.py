@@ -179,9 +179,16 @@ class Attempt(Record, tag="attempt", gc=False):
 class Finding(Record, tag="finding"):
     """What the retries of one test showed."""
 
-    kind: Literal["reproducible", "device", "contention", "passed in a fresh process", "passed in place"]
+    kind: Literal[
+        "reproducible",
+        "device",
+        "contention",
+        "passed in a fresh process",
+        "passed in place",
+        "skip depends on order",
+    ]
     message: str
-    explained: bool = field(default=False, name="excused")  # Its first card was faulty, or shared.
+    explained: bool = field(default=False, name="excused")  # Controls showed that the test is not to blame.
     neighbours: tuple[str, ...] = ()  # Tests that shared its card.
     predecessors: tuple[str, ...] = ()  # The last tests that ran before it in its process.
     test: TestKey | None = None  # Set only in the journal.

@@ -96,7 +96,6 @@ class StageContext:
     rules: Rules
     cards: JobCards = field(default_factory=JobCards)
     pytest: PytestState = field(default_factory=PytestState)
-    changed_files: set[Path] = field(default_factory=set)  # By the pull request.
     history: History = field(default_factory=History)
     left: Remaining = field(default_factory=Remaining)  # In a rerun, what is left of the stage.
     leases: list[Lease] = field(default_factory=list)  # One for each worker, on healthy cards only.

@@ -81,7 +81,8 @@ class Recorder:
         attempt.worker, attempt.slot = worker.number, worker.slot
         attempt.signature = signature.name if signature else None
         attempt.may_be_the_card = failed and signature is not None and signature.blame == "device"
-        unconfirmed = planned.is_first and (raw.absent or raw.declined or attempt.outcome == "skipped")
+        left_out = raw.absent or raw.declined or attempt.outcome == "skipped"
+        unconfirmed = planned.is_first and left_out
         if unconfirmed:  # If the run ends before it is believed, the test must still run.
             self._held[planned.case] = attempt
         elif planned.kind != "control":
@@ -98,6 +99,7 @@ class Recorder:
             attempt.outcome,
             attempt.seconds,
             blame=signature.blame if signature and not hopeless else "test",
+            hardware=signature is not None and signature.hardware,
             breaks_process=raw.breaks_process or (signature is not None and signature.effect != "ok"),
             may_rerun=raw.may_rerun and not hopeless,
             fatal_cause=_fatal_cause(attempt, signature),
@@ -106,7 +108,7 @@ class Recorder:
             and self._tolerates(planned, {planned.case.key: [attempt]}),
             old=failed
             and self._context.rules.passes_as_old(self._context.stage.name, planned.case.listed, attempt),
-            reason=(attempt.message or attempt.outcome) if unconfirmed else "",
+            reason=(attempt.message or attempt.outcome) if left_out else "",
             absent=unconfirmed and raw.absent,
             began=attempt.phase != "setup",
         )
@@ -131,7 +133,7 @@ class Recorder:
             self._programs[planned.case] = Program(self._context, planned.case.key)
         red = [case for case in raw.cases or () if case.outcome in RED]
         outcome = "failed" if red and attempt.outcome == "passed" else attempt.outcome
-        moves = False
+        moves = hardware = False
         if outcome in FAILURES and not attempt.conclusive and not attempt.bystander:
             texts = [log, clip("\n".join(text for case in red for _, text in case.attempts))]
             blamed = [found for found in map(match, texts) if found and found.blame == "device"]
@@ -139,10 +141,11 @@ class Recorder:
                 lease.cards.isdisjoint(worker.lease.cards) for lease in self._context.leases
             )
             attempt.signature = blamed[0].name if moves else None
+            hardware = moves and blamed[0].hardware
         failed = self._programs[planned.case].record(attempt, log, raw.cases, worker.test_dir)
         if moves:
             self._moved.setdefault(planned.case, set()).update(failed)
-        result = AttemptSummary(outcome, attempt.seconds, "device" if moves else "test")
+        result = AttemptSummary(outcome, attempt.seconds, "device" if moves else "test", hardware)
         return result._replace(
             may_rerun=not attempt.conclusive,
             tolerated=not attempt.bystander and self._tolerates(planned, failed),

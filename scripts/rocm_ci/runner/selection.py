@@ -45,7 +45,6 @@ def select(context: StageContext, listing: Listing, late: bool = False) -> tuple
     cases, unlisted = listing.cases, listing.unlisted
     if not listing.programs:
         _add_history(context, cases)
-        _mark_changed(context, cases)
         cases, unlisted = _narrowed(
             context, [case for case in cases if case not in listing.set_aside], unlisted
         )
@@ -76,16 +75,7 @@ def _add_history(context: StageContext, cases: list[Case]) -> None:
     history = context.history.for_stage(context.plan.mode, context.stage.name)
     for case in cases if history else ():
         if past := history.get(case.key[0]):
-            case.past_seconds, case.failed_last_time = past.seconds, past.outcomes.endswith("f")
-
-
-def _mark_changed(context: StageContext, cases: list[Case]) -> None:
-    if changed := context.changed_files:
-        paths = {
-            path for path in {case.path for case in cases} if (context.directory / path).resolve() in changed
-        }
-        for case in cases:
-            case.changed = case.path in paths
+            case.past_seconds = past.seconds
 
 
 def _narrowed(

@@ -21,8 +21,6 @@ class Case:
     reruns: int = 0
     groups: tuple[str, ...] = ()  # Tests that share one must run in one process.
     past_seconds: float | None = None
-    failed_last_time: bool = False
-    changed: bool = False  # The pull request changed its file.
     weight: float = 1.0  # Its expected seconds; without any history, just 1.
     stays_with_previous: bool = False  # A group spans it and the test before it in its unit.
     no_cases: bool = False  # It is reported in place of its function's cases, whose list is empty.
@@ -99,19 +97,20 @@ def longest_atom(unit: Unit) -> float:
 
 
 def in_running_order(cases: Sequence[Case], workers: int, timed: bool) -> list[Unit]:
-    """Orders units: what failed last time, what changed, long tests, long files. Short tests fill gaps."""
+    """Orders units: long tests first, then long files. Short tests fill the gaps.
+
+    Past failures play no part: a test that ran ahead of the one that pollutes it would pass every other time.
+    """
     units = units_of(cases)
     paths = [path for path, _ in groupby(case.path for case in cases)]
-    if not cases or len(set(paths)) < len(paths):
-        return units  # Files interleave only when pytest or a plugin wants this very order.
-    failing = {case.path for case in cases if case.failed_last_time}
-    if not timed or workers == 1:
-        return sorted(units, key=lambda unit: (unit[0].path not in failing, not unit[0].changed))
+    # Files interleave only when pytest or a plugin wants this very order.
+    if not timed or workers == 1 or len(set(paths)) < len(paths):
+        return units
     share = weight(cases) / workers
 
-    def urgency(unit: Unit) -> tuple[bool, bool, float, float]:
+    def urgency(unit: Unit) -> tuple[float, float]:
         atom = longest_atom(unit)
-        return unit[0].path in failing, unit[0].changed, atom if atom > share / 50 else 0, weight(unit)
+        return atom if atom > share / 50 else 0, weight(unit)
 
     pieces = [piece for unit in units for piece in cut(unit, max(share / 2, SHORTEST_PIECE))]
     return sorted(pieces, key=urgency, reverse=True)

@@ -8,7 +8,7 @@ from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt
 from rocm_ci.scheduling.queue import Slot
 
-STRIKES_TO_TAKE_OUT = 2  # Different tests that failed on a card and passed elsewhere.
+STRIKES_TO_TAKE_OUT = 2  # Different tests that failed on a card in a fresh process, and passed elsewhere.
 
 
 class CardHealth:
@@ -19,7 +19,7 @@ class CardHealth:
         self.probing: set[str] = set()  # Cards whose probe is under way. They take no work meanwhile.
         self.sees_no_gpu: set[Slot] = set()  # They skipped or lacked what others run, so no result counts.
         self._strikes: defaultdict[str, list[Case]] = defaultdict(list)
-        self._open: set[PlannedAttempt] = set()  # Retries on another card that have no result yet.
+        self._open: set[PlannedAttempt] = set()  # Retries after a device's fault that have no result yet.
         self._struck_by: set[object] = set()  # Resets.
         self._controlled: set[str] = set()  # Cards that have had their one control test.
         self._last_passed: dict[Slot, Case] = {}  # It may serve as a control on another card.
@@ -28,7 +28,7 @@ class CardHealth:
         self._retried_here: defaultdict[Slot, list[PlannedAttempt]] = defaultdict(list)
 
     def suspect(self, retry: PlannedAttempt) -> None:
-        """Takes in that a failure is to be tried on another card."""
+        """Takes in that a failure is to be tried on the same card, or on another."""
         self._open.add(retry)
 
     def give_up(self, retry: PlannedAttempt) -> None:
@@ -40,7 +40,8 @@ class CardHealth:
         if retry.kind == "control":
             struck = result.outcome in FAILURES and result.blame == "device"
         else:
-            struck = retry.kind == "device" and result.outcome == "passed" and not slot.cards & retry.cards
+            moved = retry.kind == "device" and retry.controlled and not slot.cards & retry.cards
+            struck = moved and result.outcome == "passed"
         if not struck or (retry.event and retry.event in self._struck_by):
             return {}
         self._struck_by.add(retry.event)
@@ -79,6 +80,12 @@ class CardHealth:
         self._passed_here[slot].append(planned.case)
         if result.outcome == "passed" and planned.kind == "first":
             self._last_passed[slot] = planned.case
+
+    def move(self, case: Case, source: Slot, target: Slot) -> None:
+        """Lets a result be taken back along with another slot's."""
+        if case in self._passed_here[source]:
+            self._passed_here[source].remove(case)
+            self._passed_here[target].append(case)
 
     def take_back_all(self, slot: Slot) -> tuple[list[Case], list[PlannedAttempt]]:
         return self._passed_here.pop(slot, []), self._retried_here.pop(slot, [])

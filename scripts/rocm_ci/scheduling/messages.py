@@ -21,26 +21,33 @@ class Policy:
     one_process: bool = False  # The tests run as they are given, with no retry, until their process ends.
     stops_if_hopeless: bool = False
     batches: bool = False  # A process is told all its tests as it starts.
+    process_per_test: bool = False  # A worker launches a process for each test.
+
+    @property
+    def pools_tests(self) -> bool:
+        """Whether any tests may come to run in one process."""
+        return self.isolate == "worker" and not self.batches and not self.process_per_test
 
 
 @dataclass(slots=True, eq=False)
 class PlannedAttempt:
     """One attempt to be made. All but the first get a fresh process, unless they are `in_place`.
 
-    A `device` retry avoids `cards`, and a `contention` retry runs alone on its card. A `control` runs a test
-    that passed elsewhere on the suspected `cards`; it is evidence on the card, and no attempt of that test.
+    A `same card` retry runs on `cards`, a `device` retry avoids them, and a `contention` retry runs alone on
+    its card. A `control` is no attempt of its test: it is evidence on `cards`, or comes before a retry.
     A first attempt that another card's reset ended is made `again`.
     """
 
     case: Case
-    kind: Literal["first", "rerun", "device", "contention", "control", "again"] = "first"
+    kind: Literal["first", "rerun", "same card", "device", "contention", "control", "again"] = "first"
     cards: frozenset[str] = frozenset()
     extra: bool = False  # Beyond the reruns that the user asked for.
     number: int = 1
     event: object = None  # The reset that led to a `device` retry. All of one reset's are one strike.
+    controlled: bool = False  # Other causes are ruled out, so a pass is evidence for what its kind blames.
     # A test of a group is retried at once in its process, or else with the group in a new one.
     in_place: bool = False
-    before: tuple[Case, ...] = ()  # Its group's earlier tests, which run again as controls.
+    before: tuple[Case, ...] = ()  # Earlier tests of its group or its process, which run again as controls.
     after: tuple[Case, ...] = ()  # Its group's later tests, which wait for it.
     shares: bool = False  # It follows an ordinary failure, so other such reruns may have its process too.
     serves: "PlannedAttempt | None" = None  # In such a control, the retry that it comes before.
@@ -57,6 +64,7 @@ class AttemptSummary(NamedTuple):
     outcome: Outcome
     seconds: float = 0.0
     blame: str = "test"  # Its signature's.
+    hardware: bool = False  # Its signature is one that no test can cause.
     breaks_process: bool = False  # Its process is dead, or unusable.
     may_rerun: bool = True
     tolerated: bool = False  # Known issues cover its failures.

@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 from rocm_ci.scheduling.cases import Case, Unit, in_running_order, units_of, weigh, weight
 from rocm_ci.scheduling.messages import PlannedAttempt
 
-REMEMBERED_TESTS = 10
+NAMED_TESTS = 10
 WORTH_SHARING = 0.25  # Seconds. A shorter wait does not pay for splitting a file.
 # A worker that waits for each order runs quick tests at a third of its speed, so it gets this much ahead.
 PREFETCH_SECONDS = 0.3
@@ -121,15 +121,32 @@ class Slot:
     starts: int = 0  # Of workers, so far.
     barren_starts: int = 0  # In a row: workers that failed before they settled a test.
     planned: PlannedAttempt | None = None  # Running, or reserved for its next fresh worker.
-    replay: deque[PlannedAttempt] = field(default_factory=deque)  # The controls before a retry, then that.
-    # Its present worker's latest tests, each with the time that it ended.
-    ran: deque[tuple[Case, float]] = field(default_factory=lambda: deque(maxlen=REMEMBERED_TESTS))
+    replay: deque[PlannedAttempt] = field(default_factory=deque)  # Retries, each after its controls.
+    # What its present worker and the one before have run, each test with the time that it ended.
+    ran: list[tuple[Case, float]] = field(default_factory=list)
+    ran_before: list[tuple[Case, float]] = field(default_factory=list)
+    process_from: int = 0  # Where in `ran` the present process began. A worker may launch many.
     group: list[Case] = field(default_factory=list)  # What that worker has run of the group in hand.
     reran: set[Case] | None = None  # While it has run nothing but reruns that share, their tests.
 
     def is_peer_of(self, other: "Slot") -> bool:
         """Whether it has other cards of the same model."""
         return bool(self.cards and other.cards) and self.model == other.model and not self.cards & other.cards
+
+    @property
+    def predecessors(self) -> tuple[str, ...]:
+        """The ids of the last tests that its present process has run."""
+        first = max(self.process_from, len(self.ran) - NAMED_TESTS)
+        return tuple(case.key[0] for case, _ in self.ran[first:])
+
+    def is_fresh_for(self, planned: PlannedAttempt) -> bool:
+        """Whether its process has run nothing but what this attempt brought along."""
+        return len(self.ran) - self.process_from <= len(planned.before)
+
+    def holds(self, kind: str) -> bool:
+        """Whether it is making a retry of this kind, or is about to."""
+        retry = self.replay[-1] if self.replay else self.planned
+        return retry is not None and retry.kind == kind
 
     @property
     def warm(self) -> bool:

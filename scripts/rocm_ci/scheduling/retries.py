@@ -1,14 +1,16 @@
 """Retries as experiments: which failure is tried again, what changes, and what that showed."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, takewhile
 
 from rocm_ci.journal.records import FAILURES, Finding, Outcome
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt
+from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt, Policy
 from rocm_ci.scheduling.queue import Slot, SlotState
+
+NEIGHBOUR_SECONDS = 300  # So much of each neighbour's earlier work is run again before a contention retry.
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,19 +18,21 @@ class FailureContext:
     """Where a failure happened."""
 
     cards: frozenset[str]
-    shared: bool
-    neighbours: tuple[str, ...]
+    neighbours: tuple[str, ...]  # The tests that ran on its card at the time.
     predecessors: tuple[str, ...]
+    hardware: bool
+    event: object
 
     @classmethod
-    def of(cls, slot: Slot) -> "FailureContext":
-        beside = [case for mate in slot.mates for case, ended in mate.ran if ended > slot.since]
-        beside += [
-            mate.planned.case for mate in slot.mates if mate.planned and mate.state is SlotState.RUNNING
-        ]
-        shared = any(mate.state is not SlotState.EMPTY or mate.since > slot.since for mate in slot.mates)
-        before = tuple(case.key[0] for case, _ in slot.ran)
-        return cls(slot.cards, shared, tuple(case.key[0] for case in beside[-20:]), before)
+    def of(cls, slot: Slot, result: AttemptSummary) -> "FailureContext":
+        beside: list[Case] = []
+        for mate in slot.mates:
+            latest = chain(reversed(mate.ran), reversed(mate.ran_before))
+            beside += reversed([case for case, _ in takewhile(lambda ran: ran[1] > slot.since, latest)])
+            if mate.planned and mate.state is SlotState.RUNNING:
+                beside.append(mate.planned.case)
+        neighbours = tuple(case.key[0] for case in beside[-20:])
+        return cls(slot.cards, neighbours, slot.predecessors, result.hardware, result.event)
 
 
 @dataclass(slots=True)
@@ -38,6 +42,7 @@ class _Retried:
     context: FailureContext  # Of the failure that the finding is about.
     has_had_experiment: bool = False
     last: tuple[PlannedAttempt, Outcome, frozenset[str]] | None = None  # With its outcome and its cards.
+    resets: set[object] = field(default_factory=set)  # Those of its own card that ended it.
 
 
 class Retries:
@@ -52,22 +57,32 @@ class Retries:
         return len(self._urgent) + len(self._reruns)
 
     def after_failure(
-        self, failed: PlannedAttempt, result: AttemptSummary, slot: Slot
+        self, failed: PlannedAttempt, result: AttemptSummary, slot: Slot, policy: Policy, can_move: bool
     ) -> PlannedAttempt | None:
-        """The retry that is due, if one is. The caller gives it its turn."""
-        context = FailureContext.of(slot)
+        """The retry that is due, if one is. With `can_move`, it may be the card, and there is another."""
+        context = FailureContext.of(slot, result)
         test = self._tests.setdefault(failed.case, _Retried(context))
-        kind: Literal["rerun", "device", "contention"] = "rerun"
-        if result.blame in ("device", "contention"):
-            kind = "device" if result.blame == "device" else "contention"
+        test.resets |= {result.event} - {None}
+        if failed.kind == "same card" and can_move:  # That was the control, which uses up no rerun.
+            return replace(failed, kind="device", controlled=True, event=result.event)
         asked = result.may_rerun and not result.tolerated and failed.number <= failed.case.reruns
-        if not asked and (kind == "rerun" or test.has_had_experiment):
+        experiment = result.blame in ("device", "contention") and not test.has_had_experiment
+        if not asked and not experiment:
             return None
-        cards = frozenset({result.card}) if result.card else context.cards
-        retry = PlannedAttempt(failed.case, kind, cards, not asked, failed.number + 1, result.event)
-        retry.shares = kind == "rerun" and not result.breaks_process
-        if kind != "rerun" and not test.has_had_experiment:
+        if experiment:
             test.has_had_experiment, test.context = True, context
+        cards = frozenset({result.card}) if result.card else context.cards
+        retry = PlannedAttempt(failed.case, "rerun", cards, not asked, failed.number + 1, result.event)
+        if result.blame == "device":
+            retry.kind = "same card" if experiment and not result.hardware else "device"
+            retry.controlled = result.hardware
+        elif result.blame == "contention":
+            retry.kind = "contention"
+            if experiment and context.neighbours:
+                retry.controlled, retry.extra, retry.number = True, True, failed.number
+                retry.before = _earlier_on_card(failed.case, slot, policy)
+        else:
+            retry.shares = not result.breaks_process
         return retry
 
     def add(self, retry: PlannedAttempt, can_wait: bool = False) -> None:
@@ -84,37 +99,90 @@ class Retries:
             return urgent
         return self._reruns.popleft() if self._reruns and suits(self._reruns[0]) else None
 
+    def take_stranded(self, slots: Sequence[Slot]) -> list[PlannedAttempt]:
+        """The controls whose cards no slot is left to run anything on."""
+        live = {slot.cards for slot in slots if not slot.retired}
+        bound = (retry for retry in self._urgent if retry.kind in ("same card", "control"))
+        stranded = [retry for retry in bound if not any(retry.cards <= cards for cards in live)]
+        self._urgent = [retry for retry in self._urgent if retry not in stranded]
+        return stranded
+
+    def replay_for(self, retry: PlannedAttempt, policy: Policy) -> list[PlannedAttempt]:
+        """A retry after its earlier tests. Contention retries that can share those come along."""
+        replay: dict[Case, PlannedAttempt] = {}
+        batch = set()
+        for one in (retry, *filter(_can_be_batched, self._urgent if _can_be_batched(retry) else ())):
+            same_card = policy.pools_tests and one.cards == retry.cards
+            if one.case not in replay and (same_card or one.before[: len(replay)] == tuple(replay)):
+                controls = (case for case in one.before if case not in replay)
+                replay |= {case: PlannedAttempt(case, "control", serves=one) for case in controls}
+                replay[one.case] = one
+                batch.add(one)
+        self._urgent = [one for one in self._urgent if one not in batch]
+        return list(replay.values())
+
     def learn(self, retry: PlannedAttempt, result: AttemptSummary, slot: Slot) -> None:
         if retry.kind != "control":
             self._tests[retry.case].last = (retry, result.outcome, slot.cards)
 
     def findings(self, out_of_use: Collection[str]) -> Iterator[tuple[Case, Finding]]:
+        always_fail = (test for test in self._tests.values() if test.last and test.last[1] in FAILURES)
+        # A test that resets its card each time ends the others on that card, which are not to blame.
+        caused = {reset for test in always_fail if len(test.resets) > 1 for reset in test.resets}
         for case, test in self._tests.items():
             if test.last:
-                finding = _finding(test.context, not test.context.cards.isdisjoint(out_of_use), *test.last)
-                finding.neighbours, finding.predecessors = test.context.neighbours, test.context.predecessors
+                context = test.context
+                taken_out = not context.cards.isdisjoint(out_of_use)
+                finding = _finding(context, taken_out, context.event in caused, *test.last)
+                finding.neighbours, finding.predecessors = context.neighbours, context.predecessors
                 yield case, finding
 
 
+def _earlier_on_card(failed: Case, slot: Slot, policy: Policy) -> tuple[Case, ...]:
+    """What its process ran before. With one worker, the neighbours' tests would have leaked there too."""
+    earlier = [case for case, _ in slot.ran[slot.process_from :]]
+    for mate in slot.mates if policy.pools_tests else ():
+        earlier[:0] = (case for case, ended in mate.ran if ended <= mate.ran[0][1] + NEIGHBOUR_SECONDS)
+    return tuple(case for case in dict.fromkeys(earlier) if case is not failed)
+
+
+def _can_be_batched(retry: PlannedAttempt) -> bool:
+    return retry.kind == "contention" and retry.controlled and not retry.case.groups
+
+
 def _finding(
-    context: FailureContext, taken_out: bool, retry: PlannedAttempt, outcome: Outcome, cards: frozenset[str]
+    context: FailureContext,
+    taken_out: bool,
+    reset_by_neighbour: bool,
+    retry: PlannedAttempt,
+    outcome: Outcome,
+    cards: frozenset[str],
 ) -> Finding:
     moved = bool(cards) and cards.isdisjoint(context.cards)
+    relieved = retry.kind == "contention" and retry.controlled
     where = "on another card" if moved else "in a fresh process"
-    if retry.kind == "contention" and context.shared:
-        where = "alone on a card"
+    if relieved:
+        where = "alone on a card" + (", after the same earlier tests" if retry.before else "")
     if retry.in_place:
         where = "in place"
     if outcome not in ("passed", "xpassed"):
         again = "failed again" if outcome in FAILURES else f"did not pass either ({outcome})"
         return Finding("reproducible", f"It {again} {where}.")
-    if taken_out:
+    if taken_out and retry.kind == "device":
         return Finding("device", f"It passed {where}, and its first card was drained.", explained=True)
+    if context.hardware:
+        return Finding("device", f"It passed {where}; its first card had a memory error.", explained=True)
+    if reset_by_neighbour:
+        return Finding("device", f"It passed {where}; another test had reset its card.", explained=True)
+    if relieved:
+        return Finding("contention", f"It passed {where}; its first card was shared.", explained=True)
     if retry.in_place:
         return Finding("passed in place", "It passed when tried again at once, in its group's process.")
-    if retry.kind == "rerun":
-        return Finding("passed in a fresh process", "It passed in a fresh process.")
-    if context.shared:
-        return Finding("contention", f"It passed {where}; its first card was shared.", explained=True)
-    message = f"It passed {where}, but its first card was neither shared nor found faulty."
-    return Finding("device" if moved and retry.kind == "device" else "passed in a fresh process", message)
+    if retry.kind == "device" and moved:
+        return Finding("device", f"It passed {where}, but its first card was not found faulty.")
+    message = "It passed in a fresh process."
+    if retry.kind == "same card" and cards:
+        message = "It passed in a fresh process on the same card, so the card is not to blame."
+    elif retry.kind == "contention" and not context.neighbours:
+        message = "It passed in a fresh process. No other test was running on its card when it failed."
+    return Finding("passed in a fresh process", message)

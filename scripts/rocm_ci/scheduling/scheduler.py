@@ -16,6 +16,7 @@ from rocm_ci.scheduling.health import CardHealth
 from rocm_ci.scheduling.messages import AttemptSummary, Command, PlannedAttempt, Policy
 from rocm_ci.scheduling.queue import Queue, Slot, SlotState
 from rocm_ci.scheduling.retries import Retries
+from rocm_ci.scheduling.skip_controls import Disagreement, SkipControls
 from rocm_ci.scheduling.skips import SkipConfirmation
 from rocm_ci.scheduling.time_limits import Limit, TimeLimits
 
@@ -40,6 +41,7 @@ class Scheduler:
         self._policy = Policy()
         self._queue, self._retries, self._health = Queue(self.slots), Retries(), CardHealth()
         self._skips = SkipConfirmation(self.slots, self._health.sees_no_gpu)
+        self._skip_controls = SkipControls()
         self._limits = TimeLimits()
         self._density = density  # Says how many of the slots work. Without it, all do.
         self._failures = 0  # Tests that were settled red, for `maxfail`.
@@ -56,7 +58,9 @@ class Scheduler:
         return bool(self._health.out_of_use)
 
     def findings(self) -> Iterator[tuple[Case, Finding]]:
-        return self._retries.findings(self._health.out_of_use)
+        return iter(
+            (self._skip_controls.findings | dict(self._retries.findings(self._health.out_of_use))).items()
+        )
 
     def limit(self, case: Case) -> Limit:
         """A test's time limit as of now. It can shrink while the test runs."""
@@ -86,6 +90,9 @@ class Scheduler:
             self._park(self._density, now)
         for control in () if self._queue else self._health.controls():
             self._retries.add(control)
+        if self._retries and any(slot.retired for slot in self.slots):
+            for control in self._retries.take_stranded(self.slots):
+                self._give_up(control, may_move=True)
         skips, lost = self._skips.unanswerable() if self._skips else ([], [])
         for case in (*skips, *lost):
             self._settle(case, failed=case in lost)
@@ -185,7 +192,10 @@ class Scheduler:
             self._probe(slot.cards)
         planned, was_running = slot.planned, slot.state is SlotState.RUNNING
         if slot.replay:  # It must begin again, in a fresh process.
-            planned, was_running = slot.replay[-1], True
+            planned, *batched = (one for one in (planned, *slot.replay) if one and not one.serves)
+            was_running = True
+            for retry in reversed(batched):
+                self._retries.put_back(retry)
         if planned and planned.kind == "first" and not planned.before:
             slot.line.put_first([planned.case])
         elif planned and (slot.retired or was_running):
@@ -194,7 +204,7 @@ class Scheduler:
             planned.in_place = False
         slot.planned = None if slot.retired or was_running else planned
         self.halted |= self._policy.one_process and bool(slot.ran)
-        slot.ran.clear()
+        slot.ran_before, slot.ran, slot.process_from = slot.ran or slot.ran_before, [], 0
         slot.replay.clear()
         slot.group, slot.reran, slot.line.prefetched, slot.line.batched = [], None, 0, 0
         slot.state, slot.since = SlotState.EMPTY, now
@@ -222,7 +232,7 @@ class Scheduler:
             return
         self._weigh_for_card(slot, planned, result)
         if planned.serves and result.breaks_process:
-            self._give_up_replay(slot)
+            self._give_up_replay(slot, case, self._may_be_the_card(slot, result))
         if planned.kind == "control" or (planned.is_first and self._is_unconfirmed(slot, planned, result)):
             return
         if planned.kind == "first" and self.early_stop.armed:
@@ -233,9 +243,12 @@ class Scheduler:
         if not failed and not planned.is_first:
             self._health.passed(slot, planned, result)
         # A rule may fit a sick card's fault, which says nothing of the test.
-        may_retry &= failed and (not result.tolerated or self._may_be_the_card(slot, result))
-        if may_retry and (retry := self._retries.after_failure(planned, result, slot)):
-            if retry.kind == "device":
+        can_move = failed and self._may_be_the_card(slot, result)
+        may_retry &= failed and (not result.tolerated or can_move)
+        if may_retry and (
+            retry := self._retries.after_failure(planned, result, slot, self._policy, can_move)
+        ):
+            if retry.kind in ("same card", "device"):
                 self._health.suspect(retry)
             self._line_up_retry(slot, retry, may_stay=result.began and not result.breaks_process)
         else:
@@ -246,7 +259,13 @@ class Scheduler:
         return result.outcome in FAILURES and result.blame == "device" and bool(slot.cards) and any(others)
 
     def _weigh_for_card(self, slot: Slot, planned: PlannedAttempt, result: AttemptSummary) -> None:
-        if not planned.is_first and not planned.serves:
+        if planned in self._skip_controls:
+            match self._skip_controls.learn(planned, result, slot):
+                case PlannedAttempt() as control:
+                    self._retries.add(control)
+                case Disagreement() as found:
+                    self._blame_skip_on_card(found)
+        elif not planned.is_first and not planned.serves:
             self._retries.learn(planned, result, slot)
             for card, witnesses in self._health.learn(planned, result, slot).items():
                 self._take_out_of_use(card, witnesses)
@@ -274,10 +293,12 @@ class Scheduler:
                 and (claim := self._skips.ran(slot, case))
                 and not self._may_be_the_card(slot, result)
             ):
-                self._distrust(
-                    claim[0], f'it skipped {case.key[0]} ("{claim[1]}"), which runs on another card'
-                )
-                slot = claim[0] if case.groups else slot  # Its group will need it again.
+                before = () if slot.is_fresh_for(planned) else slot.predecessors
+                failed = result.outcome in FAILURES
+                found = Disagreement(case, *claim, self._skips.before[case], slot, before, failed)
+                group = self._queue.earlier_in_groups(case) if case.groups else ()
+                if control := self._skip_controls.control_for(found, group):
+                    self._retries.add(control)
             if result.outcome not in FAILURES:
                 self._health.passed(slot, planned, result)
             return False
@@ -290,19 +311,39 @@ class Scheduler:
             retry.in_place, slot.planned = True, retry
             return
         if grouped:
-            retry.before, retry.after = tuple(slot.group[:-1]), slot.line.give_rest_of_group()
+            retry.after = slot.line.give_rest_of_group()
+        if grouped and not (retry.kind == "contention" and retry.controlled):  # That one brings more.
+            retry.before = tuple(slot.group[:-1])
         plain = retry.kind == "rerun" and not grouped
         retry.shares &= plain and self._policy.isolate == "worker"
         self._retries.add(retry, can_wait=plain)
 
-    def _give_up_replay(self, slot: Slot) -> None:
-        """An earlier test of the group ended the process. A retry that ran alone would prove nothing."""
-        retry = slot.replay[-1]
+    def _give_up_replay(self, slot: Slot, breaker: Case, may_be_the_card: bool) -> None:
+        """An earlier test ended the process. A retry that ran without it would prove nothing."""
+        retries = [one for one in slot.replay if not one.serves]
         slot.replay.clear()
-        slot.line.put_first([retry.case, *retry.after] if retry.kind == "first" else retry.after)
-        if retry.kind != "first":
-            self._health.give_up(retry)
+        for retry in retries:
+            if breaker not in retry.before:
+                self._retries.add(retry)
+            elif retry.kind == "first":
+                slot.line.put_first([retry.case, *retry.after])
+            else:
+                retry.controlled |= retry.kind == "same card" and may_be_the_card
+                if not self._give_up(retry, may_move=may_be_the_card):
+                    slot.line.put_first(retry.after)
+
+    def _give_up(self, retry: PlannedAttempt, may_move: bool) -> bool:
+        """Deals with a retry or control that cannot be made as planned. Says whether it goes elsewhere."""
+        if retry.kind == "same card" and may_move:
+            retry.kind = "device"
+            self._retries.add(retry)
+            return True
+        self._health.give_up(retry)
+        if retry in self._skip_controls:
+            self._blame_skip_on_card(self._skip_controls.give_up(retry))
+        elif retry.kind != "control":
             self._settle(retry.case, failed=True)
+        return False
 
     def _settle(self, case: Case, failed: bool, accepted: bool = False) -> None:
         assert self.unsettled
@@ -328,6 +369,12 @@ class Scheduler:
             self._health.sees_no_gpu.update((slot, *slot.mates))
             for card in sorted(slot.cards):
                 self._take_out_of_use(card, difference=how)
+
+    def _blame_skip_on_card(self, found: Disagreement) -> None:
+        for case, runner in found.grouped:
+            self._health.move(case, runner, found.skipper)
+        how = f'it skipped {found.case.key[0]} ("{found.reason}"), which runs on another card'
+        self._distrust(found.skipper, how)
 
     def _take_out_of_use(self, card: str, witnesses: Sequence[Case] = (), difference: str = "") -> None:
         if card in self._health.out_of_use:
@@ -415,11 +462,10 @@ class Scheduler:
 
     def _run_next(self, slot: Slot, now: float) -> None:
         line, policy, in_batch = slot.line, self._policy, bool(slot.line.batched)
-        if slot.planned and not slot.replay:  # A retry that brings its group begins with the earlier tests.
-            slot.replay += (
-                PlannedAttempt(case, "control", serves=slot.planned) for case in slot.planned.before
-            )
-            slot.replay.append(slot.planned)
+        if slot.planned and not slot.replay:
+            slot.replay += self._retries.replay_for(slot.planned, policy)
+        if policy.process_per_test or (policy.batches and not in_batch):
+            slot.process_from = len(slot.ran)
         slot.planned = planned = slot.replay.popleft() if slot.replay else PlannedAttempt(line.next_case(now))
         if planned.after:
             line.put_first(planned.after)
@@ -432,22 +478,21 @@ class Scheduler:
         is_first = planned.kind == "first"
         may_prefetch = policy.prefetches and policy.isolate != "test" and is_first and slot.ran
         most = line.worth_prefetching() if may_prefetch else 0
-        starts_batch = policy.batches and is_first and not in_batch
+        starts_batch = policy.batches and (is_first or bool(slot.replay)) and not in_batch
         size = (self.unsettled or 0) // len(self.slots) if starts_batch else most
-        coming = islice(chain((one.case for one in slot.replay), line.cases), size + 1)
-        same_file = takewhile(lambda case: case.path == planned.case.path, coming)
-        following = tuple(same_file) if is_first or planned.case.groups else ()
+        size = len(slot.replay) if starts_batch and slot.replay else size
+        later = line.cases if is_first or planned.case.groups else ()
+        coming = islice(chain((one.case for one in slot.replay), later), size + 1)
+        following = tuple(takewhile(lambda case: case.path == planned.case.path, coming))
         # pytest must know what follows a test: another of this file, or else another file.
         ends_file = len(following) <= most and self._queue.pooled
         line.prefetch(0 if starts_batch else len(following) if ends_file else max(len(following) - 1, 0), now)
-        order = messages.Run(
-            slot.number, planned, following, line.prefetched, not self._queue.has_work_for(slot)
-        )
+        last = not slot.replay and not self._queue.has_work_for(slot)
+        order = messages.Run(slot.number, planned, following, line.prefetched, last)
         self._command(slot, SlotState.RUNNING, order, now)
 
     def _worth_starting(self, slot: Slot, now: float) -> bool:
-        retries = (mate.replay[-1] if mate.replay else mate.planned for mate in slot.mates)
-        kept_out = any(retry and retry.kind == "contention" for retry in retries)
+        kept_out = any(mate.holds("contention") for mate in slot.mates)
         if self.halted or slot.retired or self._health.is_probed(slot) or kept_out:
             return False
         if self._retries and not slot.planned:
@@ -478,6 +523,9 @@ class Scheduler:
         def suits(retry: PlannedAttempt) -> bool:
             if retry.kind == "control":
                 return retry.cards <= slot.cards
+            if retry.kind == "same card":  # One at a time, as one that resets the card would end the other.
+                due = free or suspected or not slot.ran or bool(retry.after)
+                return due and retry.cards <= slot.cards and not any(m.holds("same card") for m in slot.mates)
             if retry.kind == "device":
                 return self._rank(slot, retry) == min(
                     self._rank(s, retry) for s in self.slots if not s.retired

@@ -122,12 +122,12 @@ class Suite:
         count, total = self._spent.get(case.path, (0, 0.0))
         self._spent[case.path] = count + 1, total + seconds
 
-    def batch(self, first: Case, following: Sequence[Case], names: Names) -> list[Case]:
-        """The cases for one process. It cannot give any back, so long work is taken by halves."""
+    def batch(self, first: Case, following: Sequence[Case], names: Names, whole: bool = False) -> list[Case]:
+        """The cases for one process. It cannot give any back, so takes half of long work, unless `whole`."""
         count, total = self._spent.get(first.path, (0, 0.0))
         pace = total / count if count else math.inf
         seconds = sum(pace if case.past_seconds is None else case.past_seconds for case in following)
-        if seconds > _STARTS_PER_BATCH * self._starts[first.path]:
+        if not whole and seconds > _STARTS_PER_BATCH * self._starts[first.path]:
             following = following[: (len(following) + 1) // 2]
         batch, size, last = [first], len(name_of(first).encode()), names.positions[name_of(first)]
         for case in () if self.context.stage.isolate == "test" else following:

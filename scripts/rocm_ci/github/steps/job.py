@@ -111,7 +111,6 @@ def _request(
         deadline=deadline(step.started, job.timeout_minutes),
         attempt=step.attempt,
         old_is_red=not (step.proposes_change or (record and record.subject.pull_request)),
-        base_branch=checkout.base_branch(),
         url=checkout.repository_url(),
         commit=record.subject.commit if record else step.sha,
         flags=step.call.inputs.flags(),
