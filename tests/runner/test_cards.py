@@ -99,7 +99,7 @@ def test(n):
     }
 
 
-def test_a_pass_on_another_card_alone_excuses_nothing(project):
+def test_a_pass_on_the_same_card_clears_the_card_and_excuses_nothing(project):
     source = f"""{HEAD}
 def test_before(): pass
 def test_once():
@@ -111,7 +111,9 @@ def test_always(): fault()
     )
     assert (done.code, done.totals, done.results["problems"]) == (1, {"passed": 1, "crashed": 2}, [])
     once, always = done.test("test_once"), done.test("test_always")
-    assert len(set(devices(once))) == len(set(devices(always))) == 2
+    first, control, moved = devices(always)
+    assert first == control != moved
+    assert devices(once)[0] == devices(once)[1]
     assert once["attempts"][1]["outcome"] == "passed"
     assert once["finding"]["predecessors"] == ["test_a.py::test_before"]
     assert always["finding"]["kind"] == "reproducible"

@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import replay
-from rocm_ci.journal.model import final_outcome
-from rocm_ci.journal.records import FAILURES, Attempt
+from rocm_ci.journal.records import FAILURES
 from rocm_ci.scheduling.cases import Case, shard_of, units_of, weigh
 from rocm_ci.scheduling.density import Density
 from rocm_ci.scheduling.messages import AttemptSummary, Policy, Run, Start
 from rocm_ci.scheduling.queue import SlotState
 from rocm_ci.scheduling.time_limits import LimitSettings, TimeLimits
 from simulation import Simulation
+from support.scheduling import SICK, cards, make_cases, outcomes
 
 FATES = [
     *[AttemptSummary("passed", seconds) for seconds in (0.001, 0.1, 0.1, 3)],
@@ -31,18 +31,6 @@ FATES = [
     AttemptSummary("timeout"),
     None,
 ]
-SICK = AttemptSummary("crashed", 0.01, blame="device", breaks_process=True)
-
-
-def cards(*names):
-    return [frozenset(name) for name in names]
-
-
-def make_cases(number, files=4, **fields):
-    return [
-        Case((f"t{n}", 0), f"f{n * files // number}", n, function=f"t{n // 4}_", **fields)
-        for n in range(number)
-    ]
 
 
 @st.composite
@@ -55,26 +43,14 @@ def suites(draw):
     return cases
 
 
-def outcomes(simulation):
-    excused = {case for case, finding in simulation.scheduler.findings() if finding.explained}
-    return [
-        final_outcome(
-            [
-                Attempt(verdict.outcome, experiment=planned.extra)
-                for planned, verdict, _ in simulation.attempts[case]
-            ],
-            case in excused,
-        )
-        for case in simulation.cases
-    ]
-
-
 def never_on_a_drained_card_nor_beside_a_lone_retry(simulation, command):
     if isinstance(command, Run | Start):
         slot = simulation.scheduler.slots[command.slot]
         assert slot.cards.isdisjoint(simulation.drained)
     if isinstance(command, Run) and command.planned.kind != "first" and not command.planned.case.groups:
-        assert not slot.ran or (command.planned.shares and command.planned.case not in dict(slot.ran))
+        planned = command.planned
+        replays = planned.serves or planned.before or (planned.kind == "contention" and planned.controlled)
+        assert not slot.ran or replays or (planned.shares and planned.case not in dict(slot.ran))
     if isinstance(command, Run) and command.planned.kind == "contention":
         assert all(mate.state is SlotState.EMPTY for mate in slot.mates)
 
@@ -112,7 +88,7 @@ def test_each_test_is_settled_once_and_the_run_ends(
         assert [planned.kind == "first" for planned, _, _ in attempts] == [True] + [False] * (
             len(attempts) - 1
         )
-        assert len(attempts) <= case.reruns + 2
+        assert len(attempts) <= case.reruns + 3
         assert all(verdict.outcome in FAILURES for _, verdict, _ in attempts[:-1])
 
 

@@ -191,6 +191,9 @@ class Queue:
         """Takes in tests that are new, or must run again."""
         self._pool += units_of(sorted(cases, key=lambda case: self._ranks.setdefault(case, len(self._ranks))))
 
+    def rank(self, case: Case) -> int:
+        return self._ranks[case]
+
     def relieve(self, slot: Slot) -> None:
         """Gives a slot's tests to whichever is free next."""
         if cases := slot.line.give_all():

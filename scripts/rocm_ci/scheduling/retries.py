@@ -48,7 +48,8 @@ class _Retried:
 class Retries:
     """Plans the retries, and keeps them until a slot takes them."""
 
-    def __init__(self) -> None:
+    def __init__(self, rank: Callable[[Case], int]) -> None:
+        self._rank = rank  # A test's place in the listing.
         self._urgent: list[PlannedAttempt] = []  # Those that need a certain slot, or that others wait for.
         self._reruns: deque[PlannedAttempt] = deque()  # Those that any slot may take, and that can wait.
         self._tests: dict[Case, _Retried] = {}
@@ -80,10 +81,21 @@ class Retries:
             retry.kind = "contention"
             if experiment and context.neighbours:
                 retry.controlled, retry.extra, retry.number = True, True, failed.number
-                retry.before = _earlier_on_card(failed.case, slot, policy)
+                retry.before = self._earlier_on_card(failed.case, slot, policy)
         else:
             retry.shares = not result.breaks_process
         return retry
+
+    def _earlier_on_card(self, failed: Case, slot: Slot, policy: Policy) -> tuple[Case, ...]:
+        """What its process ran before, after those of its neighbours' tests that one worker would run first.
+
+        Without the latter, a leak that is spread over several processes would look like contention.
+        """
+        earlier = [case for case, _ in slot.ran[slot.process_from :]]
+        for mate in slot.mates if policy.pools_tests else ():
+            beside = (case for case, ended in mate.ran if ended <= mate.ran[0][1] + NEIGHBOUR_SECONDS)
+            earlier[:0] = (case for case in beside if self._rank(case) < self._rank(failed))
+        return tuple(case for case in dict.fromkeys(earlier) if case is not failed)
 
     def add(self, retry: PlannedAttempt, can_wait: bool = False) -> None:
         (self._reruns if can_wait else self._urgent).append(retry)
@@ -136,14 +148,6 @@ class Retries:
                 finding = _finding(context, taken_out, context.event in caused, *test.last)
                 finding.neighbours, finding.predecessors = context.neighbours, context.predecessors
                 yield case, finding
-
-
-def _earlier_on_card(failed: Case, slot: Slot, policy: Policy) -> tuple[Case, ...]:
-    """What its process ran before. With one worker, the neighbours' tests would have leaked there too."""
-    earlier = [case for case, _ in slot.ran[slot.process_from :]]
-    for mate in slot.mates if policy.pools_tests else ():
-        earlier[:0] = (case for case, ended in mate.ran if ended <= mate.ran[0][1] + NEIGHBOUR_SECONDS)
-    return tuple(case for case in dict.fromkeys(earlier) if case is not failed)
 
 
 def _can_be_batched(retry: PlannedAttempt) -> bool:

@@ -39,7 +39,8 @@ class Scheduler:
         self.unsettled: int | None = None  # Tests that need a further attempt. Unknown until they are listed.
         self.early_stop = EarlyStop((), 0, armed=False)
         self._policy = Policy()
-        self._queue, self._retries, self._health = Queue(self.slots), Retries(), CardHealth()
+        self._queue, self._health = Queue(self.slots), CardHealth()
+        self._retries = Retries(self._queue.rank)
         self._skips = SkipConfirmation(self.slots, self._health.sees_no_gpu)
         self._skip_controls = SkipControls()
         self._limits = TimeLimits()
@@ -293,9 +294,9 @@ class Scheduler:
                 and (claim := self._skips.ran(slot, case))
                 and not self._may_be_the_card(slot, result)
             ):
-                before = () if slot.is_fresh_for(planned) else slot.predecessors
+                earlier = () if slot.is_fresh_for(planned) else slot.predecessors
                 failed = result.outcome in FAILURES
-                found = Disagreement(case, *claim, self._skips.before[case], slot, before, failed)
+                found = Disagreement(case, *claim, self._skips.before[case], slot, earlier, failed)
                 group = self._queue.earlier_in_groups(case) if case.groups else ()
                 if control := self._skip_controls.control_for(found, group):
                     self._retries.add(control)

@@ -30,14 +30,14 @@ class TimeLimits:
     """Gives each test its limit, which is shorter once other cases of its function have hung."""
 
     def __init__(self) -> None:
-        self._hung: defaultdict[str, set[Case]] = defaultdict(set)  # By function.
-        self._slowest: dict[str, float] = {}  # By function, of its cases that finished.
+        self._hung: defaultdict[object, set[Case]] = defaultdict(set)  # By function.
+        self._slowest: dict[object, float] = {}  # By function, of its cases that finished.
 
     def took(self, case: Case, outcome: str, seconds: float) -> None:
         if outcome == "timeout":
-            self._hung[case.function].add(case)
-        elif outcome != "crashed" and seconds > self._slowest.get(case.function, 0):
-            self._slowest[case.function] = seconds
+            self._hung[_source(case)].add(case)
+        elif outcome != "crashed" and seconds > self._slowest.get(_source(case), 0):
+            self._slowest[_source(case)] = seconds
 
     def of(self, case: Case, settings: LimitSettings) -> Limit:
         sources = (
@@ -50,11 +50,16 @@ class TimeLimits:
         )
         if not seconds > 0:
             return Limit(math.inf, f"switched off by {source}")
-        full, hung = seconds * settings.factor, len(self._hung.get(case.function, ())) if case.function else 0
+        full, hung = seconds * settings.factor, len(self._hung.get(_source(case), ()))
         if settings.shorten_hangs and hung >= HANGS_BEFORE_SHORTENING:
-            short = max(10 * self._slowest.get(case.function, 0), 10 * (case.past_seconds or 0), full / 10)
+            short = max(10 * self._slowest.get(_source(case), 0), 10 * (case.past_seconds or 0), full / 10)
             if short < full:
                 reason = f"cut short from {full:g} s, since {hung} tests of its family hung"
                 return Limit(short, f"{reason}; `rocm-ci rerun` gives it the full limit", shortened=True)
         factor = f", times {settings.factor:g} for the sanitizer" if settings.factor != 1 else ""
         return Limit(full, f"limit set by {source}{factor}")
+
+
+def _source(case: Case) -> object:
+    """What the cases of one test function share, also when a factory gave them names of their own."""
+    return case.function or ((case.path, case.line) if case.line else case)

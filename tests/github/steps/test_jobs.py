@@ -156,7 +156,7 @@ def test_wheels_are_built_once_and_reruns_get_the_same(configure, new_run, proje
     assert (build["runner"], "/dev/kfd" in build["options"]) == (["cpu"], False)
     assert run.execute(build, "build").code == 0
     next(project.path.glob("*.whl")).unlink()
-    run.deliver(run.jobs[0], "failed", test="unit")
+    run.deliver(run.jobs[0], "failed", test="unit", plan=None)
     run.report("build=success test=failure")
     second = new_run(number=2, event="workflow_dispatch", rerun_of="1")
     assert second.plan().json("build") == []

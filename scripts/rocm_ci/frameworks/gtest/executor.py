@@ -74,9 +74,8 @@ class _GoogleTestWorker(Worker):
         if self._batch and self._batch[0] is not case:
             self.finish()  # Its card is suspected, and its queue went to others.
         elif not self._batch and self._listed.has(case) and not self._suite.is_off(case):
-            batch = self._suite.batch(
-                case, order.following, self._listed.names[case.path], whole=not order.planned.is_first
-            )
+            names, is_retry = self._listed.names[case.path], not order.planned.is_first
+            batch = self._suite.batch(case, order.following, names, whole=is_retry)
             while self._suite.is_off(batch[-1]):
                 batch.pop()
             self._batch, self._binary = deque(batch), case.path

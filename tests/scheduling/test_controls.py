@@ -1,0 +1,166 @@
+"""Control experiments: what must be shown before a card or a neighbour is blamed."""
+
+from collections import Counter, defaultdict
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rocm_ci.scheduling.messages import AttemptSummary, Policy
+from simulation import Simulation
+from support.scheduling import SICK, cards, make_cases, outcomes
+
+PASSED = AttemptSummary("passed", 1.0)
+OUT_OF_MEMORY = AttemptSummary("failed", 1.0, blame="contention")
+
+
+def skip(reason="no GPU"):
+    return AttemptSummary("skipped", 1.0, reason=reason)
+
+
+def simulate(leases, cases, behave, **fields):
+    """`behave` is given the test, the slot, and the tests that the slot's process has run."""
+
+    def attempt(planned, number):
+        slot = run.scheduler.slots[number]
+        return behave(planned.case, slot, [case for case, _ in slot.ran])
+
+    run = Simulation(leases, cases, attempt, **fields)
+    return run.run()
+
+
+def findings(run):
+    return dict(run.scheduler.findings())
+
+
+def starts(run):
+    return sum(slot.starts for slot in run.scheduler.slots)
+
+
+@given(every=st.integers(2, 6), leases=st.sampled_from(["01", "0123", "0011", "00"]), files=st.integers(1, 8))
+def test_a_suite_that_hangs_its_own_gpu_is_red_and_costs_no_card(every, leases, files):
+    behave = lambda case, slot, before: SICK if len(before) == every - 1 else PASSED  # noqa: E731
+    run = simulate(cards(*leases), make_cases(40, files), behave)
+    assert not run.drained
+    assert set(outcomes(run)) == {"passed", "crashed"}
+    assert all(len(finding.predecessors) == every - 1 for finding in findings(run).values())
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("healthy_for", [0, 3])
+@pytest.mark.parametrize("leases", ["012", "000111"])
+def test_a_card_that_fails_the_control_costs_no_red_test(leases, healthy_for, grouped):
+    cases, launches = make_cases(48, 8), Counter()
+    for case in cases:
+        case.groups = (case.path,) * grouped
+
+    def behave(case, slot, before):
+        launches[slot.cards] += 1
+        return SICK if "0" in slot.cards and launches[slot.cards] > healthy_for else PASSED
+
+    run = simulate(cards(*leases), cases, behave)
+    assert (run.drained, set(outcomes(run))) == ({"0"}, {"passed", "flaky"})
+
+
+@pytest.mark.parametrize(("hardware", "outcome"), [(True, "flaky"), (False, "crashed")])
+def test_only_a_memory_error_needs_no_control(hardware, outcome):
+    fates = [SICK._replace(hardware=hardware, event="reset", card="0")]
+    behave = lambda case, slot, before: fates.pop() if fates and "0" in slot.cards else PASSED  # noqa: E731
+    run = simulate(cards(*"01"), make_cases(8), behave)
+    assert (Counter(outcomes(run)), run.drained) == ({"passed": 7, outcome: 1}, set())
+
+
+def test_a_test_that_always_resets_its_card_takes_the_blame_for_its_neighbour():
+    culprit, victim = cases = make_cases(2, 2)
+    tries = Counter()
+
+    def behave(case, slot, before):
+        tries[case] += 1
+        if case is victim and tries[case] > 1:
+            return PASSED
+        return SICK._replace(event=f"reset {tries[case]}", card=min(slot.cards))
+
+    assert outcomes(simulate(cards(*"001"), cases, behave)) == ["crashed", "flaky"]
+    assert tries[culprit] == 3
+
+
+@settings(max_examples=60)
+@given(workers=st.integers(1, 4), files=st.integers(1, 6), room=st.integers(3, 8), per_card=st.booleans())
+def test_a_suite_that_leaks_is_red_at_any_number_of_workers(workers, files, room, per_card):
+    def behave(case, slot, before):
+        held = len(before) + per_card * sum(len(mate.ran) for mate in slot.mates)
+        return OUT_OF_MEMORY if held >= room else PASSED
+
+    run = simulate(cards(*"0" * workers), make_cases(48, files), behave)
+    assert "failed" in outcomes(run)
+
+
+def test_a_leak_that_no_single_process_could_show_is_red():
+    def behave(case, slot, before):
+        return OUT_OF_MEMORY if len(before) + sum(len(mate.ran) for mate in slot.mates) >= 10 else PASSED
+
+    assert "failed" in outcomes(simulate(cards(*"00"), make_cases(16, 2), behave))
+
+
+@pytest.mark.parametrize("isolate", ["worker", "file"])
+def test_real_contention_is_excused_after_the_same_earlier_tests_and_in_few_starts(isolate):
+    earlier = defaultdict(list)
+
+    def behave(case, slot, before):
+        earlier[case].append(set(before))
+        return OUT_OF_MEMORY if case.position % 2 and any(mate.warm for mate in slot.mates) else PASSED
+
+    run = simulate(cards(*"00"), make_cases(40, 2), behave, policy=Policy(isolate=isolate))
+    assert set(outcomes(run)) == {"passed", "flaky"}
+    assert len(findings(run)) > 15
+    assert all(earlier[case][0] <= earlier[case][-1] for case in findings(run))
+    assert starts(run) <= 4
+
+
+def test_a_worker_that_ran_nothing_is_no_neighbour():
+    fates = [OUT_OF_MEMORY]
+    run = simulate(cards(*"00"), make_cases(1), lambda *_: fates.pop() if fates else PASSED)
+    assert outcomes(run) == ["failed"]
+
+
+def test_a_retry_whose_earlier_tests_end_the_process_excuses_nothing():
+    cases, tries = make_cases(8, 2), Counter()
+
+    def behave(case, slot, before):
+        tries[case] += 1
+        if case is cases[0] and tries[case] > 1:
+            return AttemptSummary("crashed", breaks_process=True)
+        return OUT_OF_MEMORY if case is cases[2] and tries[case] == 1 else PASSED
+
+    assert outcomes(simulate(cards(*"00"), cases, behave))[2] == "failed"
+
+
+@pytest.mark.parametrize("when_fresh", [False, True])
+def test_a_skip_that_depends_on_order_costs_no_card(when_fresh):
+    cases = make_cases(12, 4)
+
+    def behave(case, slot, before):
+        first_of_file = case.position % 3 == 0
+        if when_fresh:
+            return skip("not initialised") if case is cases[0] and not before else PASSED
+        after_its_own = any(other.path == case.path for other in before)
+        return skip(f"{case.path} is initialised") if after_its_own and not first_of_file else PASSED
+
+    run = simulate(cards(*"0123"), cases, behave)
+    assert not run.drained
+    assert {finding.kind for finding in findings(run).values()} == {"skip depends on order"}
+    assert all(finding.predecessors for finding in findings(run).values())
+
+
+@pytest.mark.parametrize("can_restart", [True, False])
+def test_a_card_that_skips_in_a_fresh_process_too_is_taken_out(can_restart):
+    behave = lambda case, slot, before: skip() if "0" in slot.cards and case.position % 2 else PASSED  # noqa: E731
+    begun = Counter()
+
+    def may_start(slot):
+        begun[slot] += 1
+        return can_restart or slot != 0 or begun[slot] == 1
+
+    run = simulate(cards(*"012"), make_cases(24, 6), behave, starts=may_start)
+    assert (run.drained, set(outcomes(run))) == ({"0"}, {"passed"})
+    assert all(slot != 0 for attempts in run.attempts.values() for _, _, slot in attempts)
