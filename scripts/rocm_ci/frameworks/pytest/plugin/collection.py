@@ -56,14 +56,13 @@ class Collection:
         self._named = {Path(arg.partition("::")[0]).name for arg in config.args if "::" in arg}
         self._deferring &= not (self._named and config.option.pyargs)
         self._builds_late &= not self._named
-        # Collection makes many objects and frees few, so the garbage collector need never look at them.
+        # Collection makes many objects and frees few, so the garbage collector need look only at its end.
         thresholds = gc.get_threshold()
         gc.set_threshold(_NEVER, *thresholds[1:])
         yield
         if gc.get_threshold()[0] == _NEVER:
             gc.set_threshold(*thresholds)
         gc.collect()
-        gc.freeze()
         self._deferring = self._builds_late = False
         self.whole = not self._deferred
         self._announce(None)

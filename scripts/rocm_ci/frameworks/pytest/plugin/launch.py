@@ -31,6 +31,7 @@ def launch() -> int:
         return 1
     session = importlib.import_module(f"{PACKAGE}.session")
     gc.freeze()
+    gc.unfreeze()  # This puts them into the oldest generation, without a look at any.
     gc.enable()
     return int(session.run(channel))
 

@@ -1,6 +1,5 @@
 """One pytest session, in which the supervisor says which test runs next."""
 
-import gc
 import os
 import sys
 import time
@@ -44,10 +43,7 @@ def run(channel: Channel) -> int:
                 SharedFolders(channel, spec),
             ]
             plugins += [WorkerCoverage(channel, spec), ExitStatus(channel, session)]
-        try:
-            return int(pytest.main(list(spec.args), plugins))
-        finally:
-            gc.unfreeze()
+        return int(pytest.main(list(spec.args), plugins))
 
 
 class Scopes:
