@@ -84,6 +84,8 @@ class Controller:
                 if not self._inputs:  # The workers have waited, so whoever opened a GPU meanwhile was it.
                     self._context.note_gpu_use(counts=False)
                 self._inputs[message.name] = message.data
+            elif isinstance(message, messages.Note) and self._suite.is_news(message.text):
+                self._context.journal.note(message.text)
         if ended and (self._connection.status or not self._over):
             self._fail(describe_status(self._connection.status))
 

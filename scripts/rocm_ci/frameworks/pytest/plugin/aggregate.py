@@ -14,7 +14,7 @@ import pytest
 from . import messages
 from .channel import Channel
 from .messages import Coverage, MeasuresCoverage, Spec
-from .node import base_input, packed, stand_in_for_xdist, unpacked
+from .node import base_input, note_uncalled_hooks, packed, stand_in_for_xdist, unpacked
 
 
 class Controller:
@@ -53,6 +53,7 @@ class Controller:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._session, self._hook = session, session.config.hook
+        note_uncalled_hooks(session.config, self._channel)
         reporter: Any = session.config.pluginmanager.get_plugin("terminalreporter")
         if reporter:
             reporter._tw.write, write = (lambda *_, **__: None), reporter._tw.write

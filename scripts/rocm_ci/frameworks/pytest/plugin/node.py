@@ -19,10 +19,19 @@ from .channel import Channel
 from .gpus import Pinning, Watched
 from .messages import CacheFolder, Spec
 
+# The hooks of xdist that the controller calls.
+_CALLED_HOOKS = (
+    *("pytest_configure_node", "pytest_testnodeready", "pytest_testnodedown"),
+    "pytest_xdist_node_collection_finished",
+)
+_CURES = {
+    "pytest_xdist_make_scheduler": " Mark tests that must run in one process with `xdist_group`.",
+    "pytest_xdist_auto_num_workers": " Set `workers`, or give `-n` a number.",
+}
 # A plugin with one of these may be doing once what must not be done by each worker.
 _SESSION_HOOKS = (
     *("pytest_configure", "pytest_sessionstart", "pytest_sessionfinish", "pytest_unconfigure"),
-    *("pytest_terminal_summary", "pytest_runtest_logreport", "pytest_configure_node", "pytest_testnodedown"),
+    *("pytest_terminal_summary", "pytest_runtest_logreport", *_CALLED_HOOKS),
 )
 _OURS = __name__.partition(".")[0]
 _NEED_NO_CONTROLLER = ("_pytest", "xdist", "pytest_cov", "pytest_dependency", "pytest_order", _OURS)
@@ -78,6 +87,16 @@ def stand_in_for_xdist(config: pytest.Config, seed: int) -> None:
         option.randomly_seed = seed
 
 
+def note_uncalled_hooks(config: pytest.Config, channel: Channel) -> None:
+    """Names each hook of xdist that a plugin or a conftest has, and that nothing here will call."""
+    for name, hook in vars(config.hook).items():
+        if name.startswith(("pytest_xdist_", "pytest_handlecrashitem")) and name not in _CALLED_HOOKS:
+            for one in hook.get_hookimpls():
+                if (module := one.function.__module__ or one.plugin_name).partition(".")[0] != "xdist":
+                    text = f"The hook {name} of {module} is not called under rocm-ci."
+                    channel.send(messages.Note(text + _CURES.get(name, "")))
+
+
 class Node:
     def __init__(self, channel: Channel, spec: messages.Spec) -> None:
         self._channel = channel
@@ -105,6 +124,7 @@ class Node:
         yield
 
     def pytest_collection_finish(self) -> None:
+        note_uncalled_hooks(self._config, self._channel)
         self._pinning.starting = False
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -127,11 +127,12 @@ class ReplacedPlugins:
             option for group in parser._groups if group.name in _THEIR_GROUPS for option in group.options
         ]
         theirs += [option for option in parser._anonymous.options if option.names()[0] in self._ours]
+        defaults = parser.parse_known_args([])
         idle = {
             option.dest: option.names()[-1]
             for option in theirs
             if option.dest not in HONOURED_OPTIONS
-            and getattr(config.option, option.dest) != option.attrs().get("default")
+            and getattr(config.option, option.dest) != getattr(defaults, option.dest)
         }
         taken = [flag for flag in self._xdist if flag not in ("-n", "--dist", "--maxprocesses")]
         keys = getattr(config, "_inicfg", None) or config.inicfg
