@@ -1,6 +1,7 @@
 """The names and patterns that the worker and the supervisor both go by. It needs no pytest."""
 
 import re
+from collections.abc import Mapping
 
 MULTI_GPU_MARK = "multiaccelerator"
 
@@ -17,3 +18,8 @@ _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 def without_addresses(test_id: str) -> str:
     """An id without objects' addresses, which differ from process to process."""
     return _ADDRESS.sub("0x", test_id) if "0x" in test_id else test_id
+
+
+def with_changes(env: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    """An environment with these variables set, or removed where the value is None."""
+    return {name: value for name, value in {**env, **changes}.items() if value is not None}

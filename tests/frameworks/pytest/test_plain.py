@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from support.builds import FOUR_GPUS, configure
+
 full = pytest.mark.full
 
 
@@ -52,3 +54,28 @@ def test_notes_name_the_hooks_that_are_not_called_and_nothing_else(project, run,
         "The hook pytest_handlecrashitem of conftest",
         "The hook pytest_xdist_make_scheduler of conftest",
     ]
+
+
+@pytest.mark.parametrize("ranks", [None, pytest.param(2, marks=full)])
+def test_workers_inherit_the_controllers_variables_and_keep_their_lease(project, ranks):
+    conftest = """
+        import os
+        os.environ["AT_IMPORT"] = os.environ.get("GIVEN", "")
+        def pytest_configure(config):
+            if not hasattr(config, "workerinput"):
+                os.environ.update(GIVEN="yes", ROCR_VISIBLE_DEVICES="0,1,2,3")
+                del os.environ["TAKEN"], os.environ["AT_IMPORT"]
+    """
+    source = """
+        import os, pytest
+        @pytest.mark.parametrize("n", range(5))
+        def test(n, capfd):
+            assert os.environ["AT_IMPORT"] == "yes" and "TAKEN" not in os.environ
+            assert os.environ["ROCR_VISIBLE_DEVICES"] != "0,1,2,3"
+            if n < 3: print("last words", flush=True), os.abort()
+    """
+    stage = {"pytest": "test_a.py", **({"ranks": ranks, "workers": 1} if ranks else {"workers": 2})}
+    configure(project.write({"conftest.py": conftest, "test_a.py": source}), {"s": stage})
+    done = project.cli("run", "--python", sys.executable, env={"TAKEN": 1, **FOUR_GPUS})
+    assert (done.totals, done.red_problems) == ({"passed": 2, "crashed": 3}, []), done
+    assert "last words" in done.log("test[0]")

@@ -26,6 +26,7 @@ class Controller:
     """It is started only when a worker asks for it, so a suite whose plugins need none pays for none."""
 
     def __init__(self, context: StageContext, suite: Suite, start: Callable[[], Connection]) -> None:
+        self.variables: dict[str, str | None] = {}  # What it has set or removed, for workers to inherit.
         self._context, self._suite, self._start = context, suite, start
         self._connection: Connection | None = None
         self._failed = self._over = False
@@ -84,6 +85,7 @@ class Controller:
                 if not self._inputs:  # The workers have waited, so whoever opened a GPU meanwhile was it.
                     self._context.note_gpu_use(counts=False)
                 self._inputs[message.name] = message.data
+                self.variables = message.variables
             elif isinstance(message, messages.Note) and self._suite.is_news(message.text):
                 self._context.journal.note(message.text)
         if ended and (self._connection.status or not self._over):

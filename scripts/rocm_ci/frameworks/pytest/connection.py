@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,7 @@ class Line:
         self.prefetch = Prefetch()
         self.hung_up = False
         self.unread: list[object] = []  # Messages that were received early, and put back.
-        self._captures: list[int] = []  # pytest's capture files: the session's two, then a capfd's.
+        self._captures: dict[bool, list[int]] = {}  # pytest's capture files: the session's, and a capfd's.
         self._inbox: list[bytes] = []
         self._outbox = bytearray()
         self._phase = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -115,7 +116,7 @@ class Line:
                     kind, fields = _decode(line.decode())
                     expected = TYPES[kind]
                 except (ValueError, TypeError, KeyError):
-                    continue  # A test wrote to our socket. Its result is lost, so it will time out.
+                    continue  # It came with files; or a test wrote to our socket, and will time out.
                 yield msgspec.convert(fields, expected, strict=False)
 
     def _read_lines(self) -> list[bytes] | None:
@@ -127,9 +128,10 @@ class Line:
         except ConnectionError:
             data, descriptors = b"", []
         if descriptors:
-            for descriptor in self._captures[2:]:
+            of_session = data.endswith(b"session\n")  # A read ends with the bytes that carry files.
+            for descriptor in self._captures.get(of_session, ()):
                 os.close(descriptor)
-            self._captures[2:] = descriptors
+            self._captures[of_session] = descriptors
         if not data:
             self.hung_up = True
             return None
@@ -147,7 +149,7 @@ class Line:
 
     def capture_files(self) -> list[int]:
         own = os.fstat(self.output.fileno())
-        return [file for file in self._captures if not os.path.samestat(os.fstat(file), own)]
+        return [file for file in chain(*self._captures.values()) if not os.path.samestat(os.fstat(file), own)]
 
     def captured(self) -> str:
         """What pytest's capture held and had not yet reported, native code's output included."""
@@ -158,7 +160,7 @@ class Line:
         return "\n".join(filter(None, texts))
 
     def close(self) -> None:
-        for descriptor in self._captures:
+        for descriptor in chain(*self._captures.values()):
             os.close(descriptor)
         for part in (self.socket, self._phase, self.prefetch):
             part.close()

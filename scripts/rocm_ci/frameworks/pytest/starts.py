@@ -20,6 +20,7 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import record_failed_start
 from rocm_ci.runner.selection import Unlisted
 from rocm_ci.scheduling.early_stop import EarlyStop
+from rocm_ci.terms import with_changes
 
 _RECURRING = 2  # Deaths, after which replacements import ahead.
 _IDLE_CPUS = 0.8  # For each that does.
@@ -33,6 +34,7 @@ class Start:
     number: int
     connection: Connection | Ranks
     resets: int  # How many had been heard of at its start. With a `Spec`, it would not survive another.
+    inherits: bool  # It was started with the controller's variables.
     spec: Spec | None = None
     wants_input: bool = False  # From the controller.
 
@@ -43,7 +45,8 @@ class Start:
     def give_input(self, controller: Controller) -> None:
         if self.spec and self.wants_input and (data := controller.input_for(self.spec.name)) is not None:
             self.wants_input = False
-            self.connection.send(messages.Input(self.spec.name, data))
+            variables = {} if self.inherits else controller.variables
+            self.connection.send(messages.Input(self.spec.name, data, variables))
 
 
 class Starter:
@@ -184,15 +187,17 @@ class Starter:
 
     def _spawn(self, slot: int, shares: bool = False) -> Start:
         context, (number, env) = self._context, self._next_process(slot)
+        if inherits := bool(self.controller.variables):
+            env = with_changes(env, self.controller.variables)
         if shares:
             env |= SHARING
         if context.stage.ranks:
-            return Start(number, Ranks(context, env), context.resets.heard)
+            return Start(number, Ranks(context, env), context.resets.heard, inherits)
         limit = output_limit(len(context.leases))
         connection = Connection(
             context.project.python, env, context.plan.core_dumps, context.directory, limit
         )
-        return Start(number, connection, context.resets.heard)
+        return Start(number, connection, context.resets.heard, inherits)
 
     def _next_process(self, slot: int) -> tuple[int, dict[str, str]]:
         """Its number and its environment."""

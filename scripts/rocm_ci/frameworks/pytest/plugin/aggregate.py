@@ -11,10 +11,33 @@ from typing import Any, cast
 
 import pytest
 
+from ....terms import VISIBILITY
 from . import messages
 from .channel import Channel
 from .messages import Coverage, MeasuresCoverage, Spec
 from .node import base_input, note_uncalled_hooks, packed, stand_in_for_xdist, unpacked
+
+# These say which process this is, and which GPUs it holds.
+_NOT_INHERITED = (*VISIBILITY, "ROCM_CI_", "PYTEST_XDIST_", "PYTEST_VERSION", "COVERAGE_FILE")
+
+
+class Variables:
+    """What has been set or removed in the environment since this was made."""
+
+    def __init__(self) -> None:
+        self._before = dict(os.environ)
+        self._set = names = set[str]()  # Also to the value that they had, which a worker may lack.
+
+        class Environ(os._Environ):  # type: ignore[type-arg]
+            def __setitem__(self, name: str, value: str) -> None:
+                super().__setitem__(name, value)
+                names.add(name)
+
+        os.environ.__class__ = Environ
+
+    def changed(self) -> dict[str, str | None]:
+        names = self._set | {name for name, _ in self._before.items() ^ os.environ.items()}
+        return {name: os.environ.get(name) for name in names if not name.startswith(_NOT_INHERITED)}
 
 
 class Controller:
@@ -27,6 +50,7 @@ class Controller:
         self._spec = spec
         self._nodes: dict[str, SimpleNamespace] = {}
         self._lost_a_node = False
+        self._variables = Variables()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, None, None]:
@@ -53,6 +77,7 @@ class Controller:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._session, self._hook = session, session.config.hook
+        self._inherited = self._variables.changed()  # This is when xdist starts its workers.
         note_uncalled_hooks(session.config, self._channel)
         reporter: Any = session.config.pluginmanager.get_plugin("terminalreporter")
         if reporter:
@@ -81,7 +106,7 @@ class Controller:
                 )
                 self._nodes[name] = node
                 self._hook.pytest_configure_node(node=node)
-                self._channel.send(messages.Input(name, packed(node.workerinput)))
+                self._channel.send(messages.Input(name, packed(node.workerinput), self._inherited))
                 self._hook.pytest_testnodeready(node=node)
             case messages.NodeDown(name, output):
                 if output:

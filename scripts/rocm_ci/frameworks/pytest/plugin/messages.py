@@ -77,6 +77,7 @@ class Input(NamedTuple):
 
     name: str
     data: str
+    variables: dict[str, str | None]  # What the controller has set, or removed.
 
 
 class Finish(NamedTuple):

@@ -162,14 +162,21 @@ class Node:
         )
         self._pinning.watch()
 
+    def _ask_controller(self) -> str:
+        if not self._channel.replay:
+            self._channel.send(messages.WantsInput())
+        answer: messages.Input = self._channel.receive()
+        if any(os.environ.get(name) != value for name, value in answer.variables.items()):
+            # To set them now would be too late for the loader, and for whatever the conftests imported.
+            self._channel.restart(answer.variables, self._spec, answer._replace(variables={}))
+        return answer.data
+
     def _become_worker(self, config: Any) -> None:
         spec, option = self._spec, config.option
         self._set_variables()
         given = {"randomly_seed": getattr(option, "randomly_seed", None)}
-        if _needs_controller(config):
-            self._channel.send(messages.WantsInput())
-            if data := self._channel.receive().data:
-                given, self._heard = unpacked(data), []
+        if (self._channel.replay or _needs_controller(config)) and (data := self._ask_controller()):
+            given, self._heard = unpacked(data), []
         config.workerinput = Watched(self._pinning, given | base_input(spec))
         config.workeroutput = {}
         for once in (
