@@ -1,6 +1,7 @@
 """Where a stage could differ from plain pytest and its usual plugins, it does not, or it says so."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -79,3 +80,35 @@ def test_workers_inherit_the_controllers_variables_and_keep_their_lease(project,
     done = project.cli("run", "--python", sys.executable, env={"TAKEN": 1, **FOUR_GPUS})
     assert (done.totals, done.red_problems) == ({"passed": 2, "crashed": 3}, []), done
     assert "last words" in done.log("test[0]")
+
+
+def outcomes_with(plugin, project):
+    """The last word of plain pytest, with the real plugin, on each test."""
+    command = [sys.executable, "-m", "pytest", "-v", "-p", plugin]
+    text = subprocess.run(
+        command, cwd=project.path, env=project.environment(), capture_output=True, text=True
+    ).stdout
+    return dict(re.findall(r"^(test_a.py::\S+) ([A-Z]+)", text, re.MULTILINE))
+
+
+def test_classes_in_a_rerun_mark_cover_their_subclasses(project, run):
+    source = """
+        import os, pytest
+        class NotAnOSError(Exception): pass
+        def once(name, error, cause=None):
+            if not os.path.exists(name := f"{name}-{'ROCM_CI_WORKER' in os.environ}"):
+                open(name, "w").close()
+                raise error from cause
+        @pytest.mark.flaky(reruns=1, only_rerun=[OSError])
+        def test_subclass(): once("a", ConnectionError())
+        @pytest.mark.flaky(reruns=1, only_rerun=OSError)
+        def test_cause(): once("b", ValueError(), ConnectionError())
+        @pytest.mark.flaky(reruns=1, only_rerun=[OSError])
+        def test_namesake(): once("c", NotAnOSError())
+        @pytest.mark.flaky(reruns=1, rerun_except=[ArithmeticError])
+        def test_excepted(): once("d", ZeroDivisionError())
+    """
+    project.write({"test_a.py": source})
+    theirs = outcomes_with("pytest_rerunfailures", project)
+    assert list(theirs.values()) == ["PASSED", "PASSED", "FAILED", "FAILED"]
+    assert run().outcomes == dict(zip(theirs, ["flaky", "flaky", "failed", "failed"], strict=True))

@@ -12,7 +12,7 @@ import pytest
 from .channel import Channel, Phase
 from .messages import Excerpt, Failure, InFixtures, Result, Shown
 from .node import Node
-from .replaced import limits_call_only, may_rerun
+from .replaced import Raised, limits_call_only, may_rerun, raised_by
 
 _HEAD, _TAIL = 64 * 1024, 192 * 1024
 _OF_SUBTESTS = re.compile(r"contains \d+ failed subtest")
@@ -105,6 +105,7 @@ class Recorder:
     def begin(self, item: pytest.Item) -> None:
         self._item = item
         self._reports = []
+        self._raised: list[Raised] = []
         self._began = self._clock()
         self._channel.enter(Phase.SETUP)
         self._call_only = limits_call_only(item, self._call_only_by_default)
@@ -116,6 +117,10 @@ class Recorder:
         fixtures = getattr(item, "fixturenames", ())
         if "capfd" in fixtures or "capfdbinary" in fixtures:
             self._channel.share_output("capfd")
+
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+        if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
+            self._raised += raised_by(item, call.excinfo.value)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -174,7 +179,7 @@ class Recorder:
         if any(report.failed for report in reports):
             failure = failure_of(reports, self._directory)
             in_call = any(report.failed and report.when == "call" for report in reports)
-            retry = may_rerun(self._item, failure.message)
+            retry = may_rerun(self._item, failure.message, self._raised)
             return failure._replace(outcome="failed" if in_call else "error", may_rerun=retry)
         for report in reports:
             if _is_subtest(report) or not (report.skipped or (report.passed and report.when == "call")):

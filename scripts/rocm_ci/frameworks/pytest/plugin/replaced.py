@@ -5,7 +5,8 @@ import platform
 import re
 import sys
 from collections.abc import Generator
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -222,14 +223,43 @@ def limits_call_only(item: pytest.Item, default: bool) -> bool:
     return bool(mark.kwargs.get("func_only", default)) if mark else default
 
 
-def may_rerun(item: pytest.Item, error: str) -> bool:
-    def matches(name: str) -> bool | None:
+class Raised(NamedTuple):
+    """What a rerun's filters need of an exception. To keep that itself would keep its frames alive."""
+
+    kind: type
+    text: str
+    is_context: bool  # It was only being handled when the next one was raised.
+
+
+def raised_by(item: pytest.Item, error: BaseException | None) -> list[Raised]:
+    """An exception and those behind it, if the test's reruns have a filter."""
+    chain: dict[int, Raised] = {}
+    is_context = False
+    if _rerun_setting(item, "only_rerun") or _rerun_setting(item, "rerun_except"):
+        while error is not None and id(error) not in chain:
+            text = type(error).__name__
+            with suppress(Exception):
+                text += f": {error}"
+            chain[id(error)] = Raised(type(error), text, is_context)
+            is_context |= error.__cause__ is None
+            error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return list(chain.values())
+
+
+def may_rerun(item: pytest.Item, message: str, raised: list[Raised]) -> bool:
+    def matches(name: str, errors: list[Raised]) -> bool | None:
         patterns = _rerun_setting(item, name)
         if not patterns:
             return None
-        listed = patterns if isinstance(patterns, list | tuple) else [patterns]
         # pytest leaves the type out of a rewritten assertion's message.
-        text = f"AssertionError: {error}" if error.startswith("assert ") else error
-        return any(re.search(str(getattr(pattern, "__name__", pattern)), text) for pattern in listed)
+        texts = [f"AssertionError: {message}" if message.startswith("assert ") else message]
+        texts += [one.text for one in errors]
+        return any(
+            any(issubclass(one.kind, pattern) for one in errors)
+            if isinstance(pattern, type)
+            else any(re.search(pattern, text) for text in texts)
+            for pattern in (patterns if isinstance(patterns, list | tuple | set) else [patterns])
+        )
 
-    return matches("only_rerun") is not False and not matches("rerun_except")
+    causes = [one for one in raised if not one.is_context]
+    return matches("only_rerun", raised) is not False and not matches("rerun_except", causes)
