@@ -112,3 +112,41 @@ def test_classes_in_a_rerun_mark_cover_their_subclasses(project, run):
     theirs = outcomes_with("pytest_rerunfailures", project)
     assert list(theirs.values()) == ["PASSED", "PASSED", "FAILED", "FAILED"]
     assert run().outcomes == dict(zip(theirs, ["flaky", "flaky", "failed", "failed"], strict=True))
+
+
+def test_a_timeout_in_an_expected_failure_ends_as_under_pytest_timeout(project, run):
+    source = """
+        import time, pytest
+        pytestmark = pytest.mark.timeout(0.5)
+        @pytest.mark.xfail(strict=True)
+        def test_expected(): time.sleep(99)
+        @pytest.mark.xfail(raises=ValueError)
+        def test_expects_another(): time.sleep(99)
+    """
+    project.write({"test_a.py": source})
+    theirs = outcomes_with("pytest_timeout", project)
+    assert list(theirs.values()) == ["XFAIL", "FAILED"]
+    assert run().outcomes == dict(zip(theirs, ["xfailed", "timeout"], strict=True))
+
+
+@full
+def test_a_mark_excuses_no_hang_that_pytest_timeout_would_not(project, run):
+    source = """
+        import ctypes, signal, time, pytest
+        pytestmark = pytest.mark.timeout(0.5)
+        @pytest.fixture
+        def slow(): time.sleep(99)
+        @pytest.mark.xfail
+        def test_in_setup(slow): pass
+        @pytest.mark.xfail(False, reason="")
+        def test_not_here(): time.sleep(99)
+        @pytest.mark.xfail
+        @pytest.mark.timeout(0.5, method="thread")
+        def test_thread(): time.sleep(99)
+        @pytest.mark.xfail
+        def test_native():
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()), ctypes.PyDLL(None).sleep(99)
+    """
+    project.write({"test_a.py": source})
+    done = run(workers=2)
+    assert (done.totals, done.test("in_setup")["outcome"]) == ({"xfailed": 1, "timeout": 3}, "xfailed"), done

@@ -10,7 +10,7 @@ from rocm_ci.environments.interpreters import no_pytest
 from rocm_ci.errors import CutShortError, UnsoundError
 from rocm_ci.frameworks.pytest.evidence import Evidence, file_id, text_of, unlisted_from
 from rocm_ci.frameworks.pytest.plugin import messages
-from rocm_ci.frameworks.pytest.plugin.channel import STACK_SIGNAL, Phase
+from rocm_ci.frameworks.pytest.plugin.channel import STACK_SIGNAL, TIMEOUT_SIGNAL, Phase
 from rocm_ci.frameworks.pytest.starts import Start, Starter
 from rocm_ci.frameworks.pytest.suite import Suite
 from rocm_ci.gpus.leases import escape
@@ -36,6 +36,7 @@ from rocm_ci.signatures import match
 from rocm_ci.terms import ROCR
 
 _USAGE_ERROR = 4  # One of pytest's exit statuses.
+_TO_INTERRUPT = 2.0  # Seconds for a signal to raise in a test. Native code that hangs never lets it.
 _AT_EXIT = "at the end of its session, and no test explains that"
 
 
@@ -68,6 +69,8 @@ class PytestWorker(Worker):
         self._set_up_by: defaultdict[str, list[Case]] = defaultdict(list)
         self._provisional: messages.Result | None = None  # A test's result, while its module is torn down.
         self._hung_in: Phase | None = None  # It may move on while its stacks are taken.
+        self._interruptible = False  # The test in hand is.
+        self._signalled_at: float | None = None
         # What would explain its exit.
         self._broken = self._exits_early = self._differed = False
 
@@ -97,6 +100,12 @@ class PytestWorker(Worker):
         self._connection.send(messages.Finish())
 
     def time_out(self, limit: Limit) -> None:
+        if self._interruptible and self.state is State.TESTING and not limit.shortened:
+            if self._signalled_at is None:
+                self._signalled_at = time.monotonic()
+                self._connection.process.signal(TIMEOUT_SIGNAL)
+            if time.monotonic() < self._signalled_at + _TO_INTERRUPT:
+                return
         self._hung_in = self._connection.phase
         super().time_out(limit)
 
@@ -136,11 +145,13 @@ class PytestWorker(Worker):
             if self.state in (State.OVERDUE, State.DISMISSED):
                 continue
             if isinstance(message, messages.Result):
+                self._interruptible, self._signalled_at = False, None
                 yield self._evidence.reported(message)
                 self._provisional, self.in_fixtures = None, False
             else:
                 self._note_settings(message)
                 self._note_progress(message)
+                self._note_limit(message)
                 yield from self._events_of(message)
         if self._spec.role == "sample" and not self._early_stop.armed and self.state is State.STARTING:
             self.dismiss()  # It has imported out of order, so it runs no test.
@@ -215,9 +226,6 @@ class PytestWorker(Worker):
                 self.dismiss()
             case messages.Shown():
                 self._evidence.keep(message)
-            case messages.InFixtures(now):
-                self.in_fixtures = now
-                self.enter(State.TESTING)
             case messages.WantsInput():
                 self._start.wants_input = True
             case messages.Output(data):
@@ -232,6 +240,17 @@ class PytestWorker(Worker):
                 self._connection.send(messages.TeardownJudged(bool(signature and signature.effect != "ok")))
             case messages.HandsBack(file_differs):
                 self._hand_back(file_differs)
+
+    def _note_limit(self, message: object) -> None:
+        match message:
+            case messages.InFixtures(now):
+                self.in_fixtures = now
+                self.enter(State.TESTING)
+            case messages.Interruptible():
+                self._interruptible = True
+            case messages.Interrupted():
+                self._interruptible = False
+                self.enter(State.TESTING)
 
     def _events_of(self, message: object) -> Iterator[Event]:
         match message:

@@ -16,6 +16,7 @@ from ....terms import with_changes
 from .messages import TYPES
 
 STACK_SIGNAL = signal.SIGRTMAX - 3
+TIMEOUT_SIGNAL = signal.SIGRTMAX - 4
 _REPLAY = "ROCM_CI_REPLAY"  # Names a descriptor, with the messages that a restarted worker had received.
 
 

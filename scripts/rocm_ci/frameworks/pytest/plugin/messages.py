@@ -288,6 +288,14 @@ class InFixtures(NamedTuple):
     now: bool
 
 
+class Interruptible(NamedTuple):
+    """The test in hand is marked `xfail`, so it gets a signal at its time limit before it is killed."""
+
+
+class Interrupted(NamedTuple):
+    """That signal has raised in the test, whose teardown now follows."""
+
+
 class TeardownFailed(NamedTuple):
     after: str
     message: str

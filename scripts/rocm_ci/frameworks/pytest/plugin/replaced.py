@@ -87,7 +87,7 @@ class ReplacedPlugins:
                     parser.addoption(flag, help="honoured by rocm-ci", **settings)
                 if installed or flag not in known:
                     self._ours.add(flag)
-        for name in HONOURED_KEYS:
+        for name in (*HONOURED_KEYS, "timeout_method"):
             if name not in parser._inidict:
                 kind: Any = "bool" if name == "timeout_func_only" else None
                 parser.addini(name, "honoured by rocm-ci", kind)

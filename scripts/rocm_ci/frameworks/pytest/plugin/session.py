@@ -23,6 +23,7 @@ from .messages import Spec, TeardownDue, TeardownFailed, TearingDown
 from .node import Node, SharedFolders
 from .outcome import Recorder, head_and_tail, quieten
 from .replaced import ReplacedPlugins, rerun_delay
+from .xfail import ExpectedTimeouts
 
 _ABSENT = "One worker collected this test, but none that was asked to run it had. Collect alike every time."
 
@@ -167,6 +168,8 @@ class Session:
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(self._collection)
         config.pluginmanager.register(self._recorder)
+        if self._spec.rank is None:  # One rank's exception would leave the others waiting.
+            config.pluginmanager.register(ExpectedTimeouts(self._channel))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if isinstance(excinfo.value, pytest.exit.Exception):
