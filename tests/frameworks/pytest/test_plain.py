@@ -150,3 +150,39 @@ def test_a_mark_excuses_no_hang_that_pytest_timeout_would_not(project, run):
     project.write({"test_a.py": source})
     done = run(workers=2)
     assert (done.totals, done.test("in_setup")["outcome"]) == ({"xfailed": 1, "timeout": 3}, "xfailed"), done
+
+
+def test_cases_in_another_order_in_each_process_run_once_or_are_reported(project, run):
+    source = """
+        import os, pytest
+        class Op:
+            def __init__(self, name): self.name = name
+        def shuffled(values):
+            at = int(os.environ["ROCM_CI_WORKER"]) % len(values)
+            return values[at:] + values[:at]
+        def note(text): print(text, file=open("ran", "a"))
+        @pytest.mark.parametrize("op", shuffled([Op(name) for name in "ab"]))
+        def test_numbered(op): note(op.name)
+        @pytest.mark.parametrize("name", shuffled(list("cd")), ids=lambda _: "equal")
+        def test_equal(name): note(name)
+        @pytest.mark.parametrize("op", [Op((n, os.getpid())) for n in range(2)])
+        def test_varies(op): pass
+    """
+    project.write({"test_a.py": source})
+    done = run("--isolate", "test")
+    assert done.totals == {"passed": 6} and sorted((project.path / "ran").read_text().split()) == list("abcd")
+    assert re.findall(r"The parameters of (\S+)", done.caveats) == ["test_a.py::test_varies"]
+
+
+@full
+def test_cases_that_nothing_tells_apart_run_in_one_process(project, run):
+    source = """
+        import os, time, pytest
+        NAMES = {object(): name for name in "abcdef"}
+        @pytest.mark.parametrize("key", list(NAMES)[:: -1 if os.environ["ROCM_CI_WORKER"] == "1" else 1])
+        def test(key): print(NAMES[key], os.getpid(), file=open("ran", "a")), time.sleep(0.3)
+    """
+    project.write({"test_a.py": source})
+    assert run(workers=2).totals == {"passed": 6}
+    words = (project.path / "ran").read_text().split()
+    assert (sorted(words[::2]), len(set(words[1::2]))) == (list("abcdef"), 1)

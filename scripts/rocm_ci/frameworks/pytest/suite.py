@@ -24,6 +24,7 @@ _Pair = tuple[float | None, float | None]
 @dataclass
 class File:
     ids: list[str]  # All that pytest collected from it, whether this job runs them or not.
+    sums: list[int]  # Of their parameters.
     signature: int = 0
 
 
@@ -78,10 +79,10 @@ class Suite:
         seen = self._occurrences
         cases, set_aside = [], set()
         for path, signature, tests in listed.runs:
-            file = self.files.setdefault(path, File([]))
+            file = self.files.setdefault(path, File([], []))
             file.signature += 0 if known else signature
             groups = (f"file {path}",) if self.groups_files else ()
-            for test_id, line, function, marks in tests:
+            for test_id, line, function, marks, checksum in tests:
                 if known.get(test_id):
                     known[test_id] -= 1
                     continue
@@ -98,6 +99,7 @@ class Suite:
                 )
                 seen[name] += 1
                 file.ids.append(test_id)
+                file.sums.append(checksum)
                 if marks:
                     case.timeout, case.groups = marks.timeout, groups + marks.groups
                     case.no_cases = marks.no_cases

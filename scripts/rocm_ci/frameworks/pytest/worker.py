@@ -90,7 +90,14 @@ class PytestWorker(Worker):
         retried = [one.position for one in cases if one.groups and one.reruns]
         self._connection.send(
             messages.RunTests(
-                case.path, positions, order.last, order.planned.number, ids, file.signature, retried
+                case.path,
+                positions,
+                order.last,
+                order.planned.number,
+                ids,
+                file.signature,
+                retried,
+                file.sums if ids else [],
             )
         )
 
@@ -226,6 +233,11 @@ class PytestWorker(Worker):
                 self.dismiss()
             case messages.Shown():
                 self._evidence.keep(message)
+            case messages.Unmatched(function) if self._suite.is_news(function):
+                self._context.journal.warn(
+                    f"The parameters of {function} differ between processes, and its ids only number them. "
+                    "If their order differs too, one case ran twice and another never. Give each its own id."
+                )
             case messages.WantsInput():
                 self._start.wants_input = True
             case messages.Output(data):

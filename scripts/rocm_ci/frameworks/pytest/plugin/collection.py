@@ -14,8 +14,9 @@ import pytest
 
 from ....terms import MULTI_GPU_MARK, without_addresses
 from .channel import Channel
-from .messages import Candidates, Importing, Listed, Marks, Result, Spec, Uncollected
+from .messages import Candidates, Importing, Listed, Marks, Result, Spec, Uncollected, Unmatched
 from .outcome import failure_of, skip_reason
+from .parameters import Parameters, shape_of
 from .replaced import reruns_of
 
 _NEVER = 2**30
@@ -37,6 +38,7 @@ class Collection:
         self.uncollected: list[Uncollected] = []
         self.files: dict[str, list[pytest.Item | None]] = {}  # In the order of the supervisor's list.
         self.whole = True  # No file was put off.
+        self.parameters = Parameters()
         self._channel = channel
         self._unimportable = set(spec.unimportable)
         self._deferring = spec.role in ("lazy", "sample")
@@ -60,6 +62,7 @@ class Collection:
         thresholds = gc.get_threshold()
         gc.set_threshold(_NEVER, *thresholds[1:])
         yield
+        self.parameters.add(session.items)
         if gc.get_threshold()[0] == _NEVER:
             gc.set_threshold(*thresholds)
         gc.collect()
@@ -137,7 +140,9 @@ class Collection:
         self._announce(None)
         yield
 
-    def open(self, session: pytest.Session, path: str, ids: list[str], expected: int) -> None:
+    def open(
+        self, session: pytest.Session, path: str, ids: list[str], sums: list[int], expected: int
+    ) -> None:
         """Finds this worker's item for each of the ids that the whole collection has in the file."""
         if path in self._deferred:
             items = [item for node in self._deferred.pop(path) for item in session.genitems(node)]
@@ -145,11 +150,36 @@ class Collection:
             session.config.hook.pytest_collection_modifyitems(
                 session=session, config=session.config, items=items
             )
+            self.parameters.add(items)
             self._items[path] += items
             session.items += items
         if not self.whole and path not in self.files and signature(self._items[path]) != expected:
             raise FileDiffersError
-        self.files[path] = match(ids, self._items[path])
+        self.files[path] = found = match(ids, self._items[path])
+        self._match_values(ids, sums, found)
+
+    def _match_values(self, ids: list[str], sums: list[int], found: list[pytest.Item | None]) -> None:
+        """Swaps the cases of a function that have each other's ids here, and reports those that may have."""
+        own = self.parameters.sums
+        astray = {at: item for at, item in enumerate(found) if item and own.get(item, 0) != sums[at]}
+        by_value: dict[tuple[str, int], list[pytest.Item]] = defaultdict(list)
+        for at, item in astray.items():
+            by_value[shape_of(ids[at]), own.get(item, 0)].append(item)
+        left: dict[str, list[int]] = defaultdict(list)
+        for at in astray:
+            if same := by_value[shape_of(ids[at]), sums[at]]:
+                found[at] = same.pop()
+            else:
+                left[shape_of(ids[at])].append(at)
+        unclaimed = {item for items in by_value.values() for item in items}
+        rest: dict[str, list[pytest.Item]] = defaultdict(list)
+        for at, item in astray.items():
+            rest[shape_of(ids[at])] += [item] if item in unclaimed else []
+        for shape, positions in left.items():
+            for at, item in zip(positions, rest[shape], strict=True):
+                found[at] = item
+            if positions[1:]:
+                self._channel.send(Unmatched(shape.partition("[")[0]))
 
     def _announce(self, path: str | None, name: str = "") -> None:
         """Tells the supervisor which file is being imported, so that a crash or a hang is blamed on it."""
@@ -186,10 +216,12 @@ def match(ids: list[str], items: list[pytest.Item]) -> list[pytest.Item | None]:
     return found
 
 
-def list_tests(session: pytest.Session) -> Listed:
+def list_tests(session: pytest.Session, parameters: Parameters) -> Listed:
     origins: dict[tuple[object, str], tuple[int | None, int]] = {}
     functions = {"": 0}
     runs, tied = [], _ties(session)
+    for item, group in parameters.alike.items():
+        tied[item].append(group)
     for path, neighbours in groupby(session.items, key=lambda item: item.path):
         items = list(neighbours)
         tests = []
@@ -199,7 +231,9 @@ def list_tests(session: pytest.Session) -> Listed:
                 stem, line = _origin(item, origin[1])
                 function = f"{item.parent.nodeid}::{stem}" if item.parent and stem != item.name else ""
                 origins[origin] = line, functions.setdefault(function, len(functions))
-            tests.append((item.nodeid, *origins[origin], _marks(item, tied.get(item))))
+            tests.append(
+                (item.nodeid, *origins[origin], _marks(item, tied.get(item)), parameters.sums.get(item, 0))
+            )
         runs.append((str(path), signature(items), tests))
     return Listed(runs, list(functions))
 

@@ -64,6 +64,7 @@ class RunTests(NamedTuple):
     ids: list[str] | None  # All of the file's tests, if this worker has not been told them.
     signature: int
     retried: list[int]  # The positions of those that may be tried again in place.
+    sums: list[int]  # With `ids`: the checksums of their parameters.
 
 
 class TeardownJudged(NamedTuple):
@@ -156,6 +157,12 @@ class WantsInput(NamedTuple):
 
 class Note(NamedTuple):
     text: str
+
+
+class Unmatched(NamedTuple):
+    """The cases of this function have other values here than in the list, and only numbers to go by."""
+
+    function: str
 
 
 class CacheFolder(NamedTuple):
@@ -251,10 +258,11 @@ class Marks(NamedTuple):
 class Listed(NamedTuple):
     """Each run of neighbouring tests from one file: its path and signature, and the tests.
 
-    A test is its id, its line, the place of its function in `functions`, and its marks.
+    A test is its id, its line, the place of its function in `functions`, its marks, and the checksum of its
+    parameters.
     """
 
-    runs: list[tuple[str, int, list[tuple[str, int | None, int, Marks | None]]]]
+    runs: list[tuple[str, int, list[tuple[str, int | None, int, Marks | None, int]]]]
     functions: list[str]  # Their ids. The first is empty, for a test that is the whole of its function.
 
 

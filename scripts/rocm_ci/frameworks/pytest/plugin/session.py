@@ -188,12 +188,16 @@ class Session:
             collection.try_sample(session)
         self._channel.send(
             messages.Collected(
-                collection.uncollected, len(items), digest(items), collection.whole, has_groups(session)
+                collection.uncollected,
+                len(items),
+                digest(items),
+                collection.whole,
+                has_groups(session) or bool(collection.parameters.alike),
             )
         )
         while not isinstance(order := self._channel.receive(), messages.Finish):
             if isinstance(order, messages.ListTests):
-                self._channel.send(list_tests(session))
+                self._channel.send(list_tests(session, collection.parameters))
             else:
                 self._run(session, scopes, order)
         self._runtime.look(now=True)
@@ -203,7 +207,7 @@ class Session:
     def _run(self, session: pytest.Session, scopes: Scopes, order: messages.RunTests) -> None:
         if order.ids is not None:
             try:
-                self._collection.open(session, order.path, order.ids, order.signature)
+                self._collection.open(session, order.path, order.ids, order.sums, order.signature)
             except Exception:  # noqa: BLE001 - Hooks that expect the whole collection may raise anything.
                 traceback.print_exc()
                 self._channel.send(messages.HandsBack(file_differs=True))
