@@ -52,6 +52,14 @@ def test_a_pytest_test_is_stopped_and_not_tried_again(project, run, flags, fixtu
 
 
 @full
+@pytest.mark.parametrize("statement", ["print('x' * 9999)", "logging.error('x' * 9999)"])
+def test_what_pytest_keeps_in_memory_has_the_limit_too(project, run, statement):
+    source = f"import logging\ndef test_floods(capsys):\n for _ in 'x' * 9999: {statement}\ndef test(): pass"
+    project.write({"test_a.py": source})
+    assert_stopped(run("test", "--workers", 1), "test_floods", 1)
+
+
+@full
 def test_an_import_is_stopped(project, run):
     project.write({"test_a.py": "while True: print('x' * 9999)", "test_b.py": "def test(): pass"})
     assert_stopped(run("test", "--workers", 1), "test_a.py", 1)

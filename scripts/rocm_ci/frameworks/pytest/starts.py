@@ -183,6 +183,7 @@ class Starter:
             coverage_file=str(self._home(number) / "coverage"),
             peers=len(self._context.leases) * (self._context.stage.ranks or 1),
             seed=self._context.journal.execution.seed,
+            output_limit=output_limit(len(self._context.leases)),
         )
 
     def _spawn(self, slot: int, shares: bool = False) -> Start:

@@ -35,6 +35,7 @@ class Spec(NamedTuple):
     coverage_file: str
     peers: int  # How many processes run the stage's tests at once.
     seed: int  # For a plugin that shuffles.
+    output_limit: int  # In bytes, for one test.
     rank: int | None = None
 
 

@@ -23,6 +23,7 @@ from .messages import Spec, TeardownDue, TeardownFailed, TearingDown
 from .node import Node, SharedFolders
 from .outcome import Recorder, head_and_tail, quieten
 from .replaced import ReplacedPlugins, rerun_delay
+from .spill import spill_beyond
 from .xfail import ExpectedTimeouts
 
 _ABSENT = "One worker collected this test, but none that was asked to run it had. Collect alike every time."
@@ -38,6 +39,7 @@ def run(channel: Channel) -> int:
         elif spec.role == "controller":
             plugins += [controller := Controller(channel, spec), ExitStatus(channel, controller)]
         else:
+            spill_beyond(spec.output_limit, channel.stderr)
             plugins += [
                 node := Node(channel, spec),
                 session := Session(channel, spec, node),
