@@ -54,7 +54,7 @@ class Resets:
 
     def excuses(self, event: Reset, lease: Lease, victim: object) -> bool:
         """Whether the victim, a test or a slot, was a mere bystander."""
-        self._excuses[victim] += 1
+        self._excuses[victim] += event.card not in lease.cards
         # A real reset ends the others too. A card that dies alone time after time is sick, whatever it says.
         victims = [
             one.cards for earlier in self._events if earlier is not event for one in earlier.slots.values()
