@@ -126,7 +126,11 @@ def _sort_absent(facts: Facts) -> tuple[list[TestResult], list[Vanished]]:
     absent = {entry: one for one in histories for entry in _absent(one, present, passed_only=True)}
     absent |= {entry: one for one in baselines for entry in _absent(one, present, passed_only=False)}
     now = {(test.mode, test.id): test for test in results.tests} if absent else {}
-    emptied = {(test.mode, test.stage, test.function): test for test in results.tests if test.no_cases}
+    emptied = {
+        (test.mode, test.stage, test.function): test
+        for test in results.tests
+        if test.no_cases and test.attempts
+    }
     selects = cache(_selects)
     skips, vanished = [], []
     for ((mode, stage), name), history in absent.items():
