@@ -17,6 +17,7 @@ To add a feature to the worlds:
 1. A way for a test to behave is a line of `behaviour.KINDS`, and a way for a card to be sick one of
    `behaviour.SICKNESSES`. If it depends on what ran before, add a branch to `Truth`. Simulated and real
    tests both obey that. A setting is a field of `worlds.World`, which `generate` draws and `story` passes on.
+   A trouble that needs a suite or a host of its own is a line of `worlds.THEMES`.
 2. Say in `judge` when it must be red, and when it may be.
 3. Name it in `World.features`, so that the tests fail if the worlds ever stop covering it.
 """

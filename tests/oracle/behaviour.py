@@ -4,14 +4,17 @@ from collections import namedtuple
 
 KNOWN, NEW = "rocfft_plan_create failed", "something new"
 NO_GPU = "No HIP GPUs are available"
-RESET = "HW Exception by GPU node-{} (Agent handle: 0x5a10) reason :GPU Hang"
+NO_MEMORY = "HIP out of memory. Tried to allocate 2.00 GiB"
+RESET = "HW Exception by GPU node-{} (Agent handle: 0x5a10) reason :{}"
 FIRST_GPU_NODE = 2  # Of the simulated host.
 
 EVERY = ("pytest", "gtest", "ctest", "scripts", "command")
+ONE_BY_ONE = EVERY[:-1]  # rocm-ci hands out their tests.
+SHARE_A_PROCESS = ("pytest", "gtest")
 DEATHS = ("crashed", "timeout")
 
 Failure = namedtuple("Failure", "outcome message printed", defaults=("", ""))
-Kind = namedtuple("Kind", "failures frameworks", defaults=((), EVERY))
+Kind = namedtuple("Kind", "failures frameworks reason", defaults=((), EVERY, "not written yet"))
 # Each has the failures that it shows on a healthy card, in its usual order.
 KINDS = {
     "pass": Kind(),
@@ -31,6 +34,24 @@ KINDS = {
     "needs group": Kind((), ("pytest", "ctest")),  # It fails without that test.
     "fails in group": Kind((Failure("failed", NEW),), ("pytest", "ctest")),  # It passes without it.
 }
+# These come only in worlds that are made for them.
+KINDS |= {
+    "launches": Kind((), SHARE_A_PROCESS),  # Every Nth of them in a process hangs its GPU.
+    "hoards": Kind((), SHARE_A_PROCESS),  # From the Nth of them on, a process is out of memory.
+    "skips unless first": Kind((), SHARE_A_PROCESS, "already initialised"),
+    "skips if first": Kind((), SHARE_A_PROCESS, "not initialised"),
+    "crowded": Kind((), ONE_BY_ONE),  # It is out of memory while a neighbour runs.
+    "spikes": Kind((), ONE_BY_ONE),  # It is out of memory the first time, if it has no neighbour then.
+    "hangs its card": Kind((), ONE_BY_ONE),  # The first time.
+    "meets ECC": Kind((), ONE_BY_ONE),  # Likewise, but the card is to blame.
+    "pollutes": Kind((), ("pytest",)),
+    "victim": Kind((Failure("failed", NEW),), ("pytest",)),  # It passes where nothing has polluted.
+    "xfail": Kind((), ("pytest",)),  # It calls `pytest.xfail()` before it tests anything.
+    "set-up error": Kind((Failure("error", KNOWN),), ("pytest",)),
+    "no parameters": Kind((), ("pytest",), "got empty parameter set for (n)"),  # It had two cases.
+    "floods": Kind((Failure("flood"),)),  # It prints without end.
+}
+WITHOUT_A_BODY = ("skip", "xfail", "set-up error", "no parameters")
 SICKNESSES = {
     "fails": EVERY,
     "resets": EVERY,
@@ -40,9 +61,14 @@ SICKNESSES = {
     "cannot import": ("pytest", "gtest"),
 }
 
-# `what` is listed, passed, skipped, failed, torn down or waits. `by_card`: the sick card made it so.
+# `what` is listed, passed, skipped, xfailed, failed, torn down or waits.
+# `by_card`: the sick card made it so, or a reset that neither this test nor its neighbours can have caused.
 Event = namedtuple("Event", "mode process card subject what failures by_card")
 Planted = namedtuple("Planted", "id file kind needs_gpu")
+
+
+def is_reset(failure):
+    return failure.message.startswith(RESET.partition("{")[0])
 
 
 class Truth:
@@ -70,23 +96,37 @@ class Truth:
         listed = [test.id for test in tests if not (test.needs_gpu and sickness == "lists fewer")]
         return self._note(process, card, file, "listed"), listed
 
-    def run(self, process, card, test_id):
+    def run(self, process, card, test_id, neighbour=False):
+        """`neighbour`: whether another test is running on the card, or None if one nearly was."""
         test, sickness = self.tests[test_id], self._sickness(card)
         if sickness == "fails":
             return self._note(process, card, test_id, "failed", [Failure("failed", NO_GPU)], True)
         if sickness == "resets":
-            return self.reset(process, card, test_id)
+            return self._note(process, card, test_id, "failed", [_reset(card)], True)
         if sickness == "skips" and test.needs_gpu:
-            return self._note(process, card, test_id, "skipped", (), test.kind != "skip")
-        if test.kind == "skip":
+            return self._note(process, card, test_id, "skipped", (), test.kind not in ("skip", "xfail"))
+        earlier = [one for one in self.ledger if one.mode == self.mode and one.what != "waits"]
+        before = [
+            self.tests[one.subject] for one in earlier if one.process == process and one.subject in self.tests
+        ]
+        if test.kind in ("skip", "no parameters", "skips unless first" if before else "skips if first"):
             return self._note(process, card, test_id, "skipped")
-        failures = self._failures(process, test)
-        return self._note(process, card, test_id, "failed" if failures else "passed", failures)
+        if test.kind == "xfail":
+            return self._note(process, card, test_id, "xfailed")
+        is_first = not any(event.subject == test_id for event in earlier)
+        failures = self._failures(test, card, before, is_first, neighbour)
+        by_card = test.kind == "meets ECC" and is_first
+        return self._note(process, card, test_id, "failed" if failures else "passed", failures, by_card)
 
-    def reset(self, process, card, test_id):
-        """The sick card's reset ends this test, on whichever card it runs."""
-        failure = Failure("crashed", RESET.format(FIRST_GPU_NODE + self.sick_card))
-        return self._note(process, card, test_id, "failed", [failure], True)
+    def reset(self, process, card, test_id, cause):
+        """The reset that ended one test, the event `cause`, ends this one too, on whichever card it runs."""
+        return self._note(
+            process, card, test_id, "failed", cause.failures, cause.by_card or card != cause.card
+        )
+
+    def reason(self, event):
+        """Why a test did not run its body."""
+        return "no GPU" if event.by_card else KINDS[self.tests[event.subject].kind].reason
 
     def tear_down(self, process, card, test_id):
         """Tears down the shared fixture that this test set up."""
@@ -95,18 +135,32 @@ class Truth:
     def _sickness(self, card):
         return self.sickness if card == self.sick_card else None
 
-    def _failures(self, process, test):
-        earlier = (event for event in self.ledger if event.mode == self.mode and event.what != "waits")
-        if test.kind == "flaky":
-            return () if any(event.subject == test.id for event in earlier) else KINDS["new"].failures
-        if test.kind in ("needs group", "fails in group"):
-            first = next(other.id for other in self.tests.values() if other.file == test.file)
-            in_group = any((event.process, event.subject) == (process, first) for event in earlier)
-            return () if in_group == (test.kind == "needs group") else KINDS["new"].failures
-        return KINDS[test.kind].failures
+    def _failures(self, test, card, before, is_first, neighbour):
+        """`before` has the tests that its process has run."""
+        new, no_memory = KINDS["new"].failures, (Failure("failed", NO_MEMORY),)
+        in_group = next(other for other in self.tests.values() if other.file == test.file) in before
+        nth = max(sum(other.kind == test.kind for other in self.tests.values()) // 3, 2)
+        is_nth = sum(other.kind == test.kind for other in before) + 1 >= nth
+        failures, fails = {
+            "flaky": (new, is_first),
+            "needs group": (new, not in_group),
+            "fails in group": (new, in_group),
+            "launches": ((_reset(card),), is_nth),
+            "hoards": (no_memory, is_nth),
+            "crowded": (no_memory, neighbour),
+            "spikes": (no_memory, is_first and neighbour is False),
+            "hangs its card": ((_reset(card),), is_first),
+            "meets ECC": ((_reset(card, "ECC"),), is_first),
+            "victim": (new, any(other.kind == "pollutes" for other in before)),
+        }.get(test.kind, (KINDS[test.kind].failures, True))
+        return failures if fails else ()
 
     def _note(self, process, card, subject, what, failures=(), by_card=False):
         if self.stop_at is not None and len(self.ledger) >= self.stop_at:
             what, failures, by_card = "waits", (), False
         self.ledger.append(event := Event(self.mode, process, card, subject, what, tuple(failures), by_card))
         return event
+
+
+def _reset(card, reason="GPU Hang"):
+    return Failure("crashed", RESET.format(FIRST_GPU_NODE + card, reason))

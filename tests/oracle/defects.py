@@ -23,6 +23,27 @@ def _tests(*kinds, name="test_a.py::test_{:02}"):
 OPEN = []
 MENDED = [
     Defect(
+        "the resets of a test's own card use up its excuses as a bystander",
+        World(
+            0, "scripts", 2, sick_card=1, sickness="resets", tests=_tests(*["pass"] * 8, name="case_{}.py")
+        ),
+    ),
+    Defect(
+        "a job that is cancelled before it skips a function with no parameters has no report",
+        World(
+            0,
+            "pytest",
+            compared_with="history",
+            earlier_runs=1,
+            max_new_skips=0,
+            tests=[
+                Test("test_a.py::test_00", "test_a.py", "pass", past=("pass",)),
+                Test("test_a.py::test_01[NOTSET]", "test_a.py", "no parameters", past=("pass",)),
+            ],
+            interruptions={("plain", 1): [Interruption("cancel", 1)]},
+        ),
+    ),
+    Defect(
         "a group is parted when its card is taken out of use halfway",
         World(
             0,

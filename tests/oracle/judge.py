@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from itertools import pairwise
 
-from oracle.behaviour import DEATHS, KINDS, KNOWN, Failure
+from oracle.behaviour import DEATHS, KINDS, KNOWN, NO_MEMORY, WITHOUT_A_BODY, Failure, is_reset
+from oracle.story import MISTYPED
 from oracle.worlds import STAGE
 
 EXIT_CODES = {"green": 0, "red": 1, "unsound": 3}
@@ -30,8 +31,11 @@ class Judge:
             yield f"a false green: {self.must_be_red}"
         if self.expected == "green" and final.verdict != "green":
             yield "a false red"
-        if final.blamed_cards - {self.world.sick_card}:
+        with_ecc = {one.card for mode in self.modes for one in mode.events if mode.is_ecc(one)}
+        if final.blamed_cards - {self.world.sick_card} - with_ecc:
             yield "a healthy card was taken out of use"
+        if (mistyped := self.story.mistyped) and not (mistyped[0] and self._names_the_typo(mistyped[1])):
+            yield f"a --test that matches nothing is no error that names it: {mistyped}"
         for how, report in self.story.incomplete.items():
             if report.verdict == "green":
                 yield f"a false green, {how}"
@@ -43,6 +47,10 @@ class Judge:
                 yield f"the exit code is not the verdict's: {report}"
         for mode in self.modes:
             yield from mode.wrong_results([test[1:] for test in final.tests if test[0] == mode.name])
+
+    def _names_the_typo(self, output):
+        """Where a file cannot be listed, it may have the test."""
+        return MISTYPED in output or self.modes[0].broken_files
 
 
 def covers(rule, mode, name, failure, hides_tests=False):
@@ -80,13 +88,15 @@ class _Mode:
                 yield f"{file} cannot be listed"
         if self.death and not self._is_tolerated(STAGE, [self.death], hides_tests=True):
             yield "the command dies"
-        if not self.death and all(self.kinds[test.id] == "skip" for test in self.running):
+        if not self.death and all(self.kinds[test.id] in WITHOUT_A_BODY for test in self.running):
             yield "no test runs"
-        if self.world.max_new_skips is not None and self._new_skips() > self.world.max_new_skips:
+        if self._too_many_new_skips(all):
             yield "too many new skips"
         for test in self.running:
             if why := self._blocks(test):
                 yield f"{test.id} {why}"
+            if not self.world.retries and not self._is_excused(test, self._mishaps(test, certain=True)):
+                yield f"{test.id} failed for no fault of its card or its neighbours, and has no rerun"
 
     def may_be_red(self):
         """The cases that the manual leaves open."""
@@ -97,7 +107,56 @@ class _Mode:
                 yield f"{test.id} leaks, though only in processes that died"
             if kind == "flaky" and unforgiving and not self._is_excused(test, KINDS["new"].failures):
                 yield f"{test.id} is flaky, and its pass or its failure may have been no attempt"
-        yield from self._costs_of_the_sick_card()
+            explained = kind == "crowded" or self.world.theme == "ECC"
+            if (
+                explained
+                and self.world.flaky_is_red
+                and any(one.failures for one in self._events_of(test.id))
+            ):
+                yield f"{test.id} is flaky, though its card or its neighbour is to blame"
+            mishaps = self._mishaps(test)
+            if not self._is_excused(test, mishaps) and (
+                unforgiving
+                or len(mishaps) > self.world.retries
+                or kind == "flaky"
+                or self._may_never_pass(test.id)
+            ):
+                yield f"{test.id} failed for no fault of its card or its neighbours"
+            if (
+                sum(
+                    event.by_card
+                    and any(map(is_reset, event.failures))
+                    and event.card != self.world.sick_card
+                    for event in self._events_of(test.id)
+                )
+                > 3
+            ):
+                yield f"{test.id} was ended by more than three resets"
+        if self._too_many_new_skips(any):
+            yield "too many new skips, with those that depend on the order"
+        if self.world.sickness:
+            yield from self._costs_of_the_sick_card()
+
+    def is_ecc(self, event):
+        return self.kinds.get(event.subject) == "meets ECC" and bool(event.failures)
+
+    def _mishaps(self, test, certain=False):
+        """Its resets and its lack of memory, where neither the card nor a neighbour is to blame."""
+        events = self._events_of(test.id)
+        if (
+            certain
+        ):  # Only the last command that ran it counts, since a pass in a rerun makes up for the rest.
+            commands = (self.story.ledger[start:] for start in reversed(self.story.starts))
+            events = next(filter(None, ([one for one in since if one in events] for since in commands)), [])
+            # On a card that is really sick, nobody can tell whose fault a hang was.
+            events = [event for event in events if event.card != self.world.sick_card]
+        crowded = self.kinds[test.id] == "crowded"
+        failures = (one for event in events if not event.by_card for one in event.failures)
+        return [one for one in failures if is_reset(one) or (one.message == NO_MEMORY and not crowded)]
+
+    def _may_never_pass(self, name):
+        kind = self.kinds[name]
+        return bool(KINDS[kind].failures) or kind in WITHOUT_A_BODY or kind.startswith("skips")
 
     def _costs_of_the_sick_card(self):
         """Only a pass makes up for a failure on it, and only once two tests have shown it to be sick."""
@@ -105,10 +164,8 @@ class _Mode:
         if caused and (self.death or world.flaky_is_red):
             yield "the sick card failed a command that never passes, or made a test flaky"
         for name in {event.subject for event in caused if event.subject in self.kinds}:
-            if KINDS[self.kinds[name]].failures or self.kinds[name] == "skip":
+            if self._may_never_pass(name):
                 yield f"{name} failed on the sick card, and never passes"
-            if sum(event.subject == name and event.card != world.sick_card for event in caused) > 3:
-                yield f"{name} was ended by more than three resets"
         for start, end in pairwise([*self.story.starts, None]):
             events = [event for event in self.story.ledger[start:end] if event.mode == self.name]
             failed = {one.subject for one in events if one in caused and one.card == world.sick_card}
@@ -141,20 +198,27 @@ class _Mode:
             return outcome in ("error", "crashed")
         if not self.death and not any(test.id == name for test in self.running):
             return outcome == "skipped" and not events
-        skipped = any(event.what == "skipped" and not event.by_card for event in events)
-        others = {"passed": passed, "flaky": passed and failures, "skipped": skipped}
+        if self.kinds[name] == "no parameters":  # pytest skips it, and asks nobody.
+            return outcome == "skipped" or outcome in failures
+        if self.kinds[name] == "floods":
+            return outcome in ("failed", *DEATHS)
+        others = {"passed": passed, "flaky": passed and failures}
+        others |= {one.what: True for one in events if one.what in ("skipped", "xfailed") and not one.by_card}
         return others.get(outcome, outcome in failures)
 
     def _blocks(self, test):
         kind, events = self.kinds[test.id], self._events_of(test.id)
-        if not events:
+        if not events and kind != "no parameters":
             return "never ran"
         if kind == "leak":
             return None if self._leak_is_unknown(test) else "leaks"
         failures = KINDS[kind].failures
         if kind == "flaky":
             repeated = self.story.interrupted or self.world.sickness or self.world.grouped
-            counts = self.world.flaky_is_red and not repeated
+            repeated = repeated or any(is_reset(one) for event in events for one in event.failures)
+            counts = (
+                self.world.flaky_is_red or not (self.world.retries or self.story.rerun)
+            ) and not repeated
             if counts or not any(event.what == "passed" for event in events):
                 failures = KINDS["new"].failures
         return f"is {kind}" if failures and not self._is_excused(test, failures) else None
@@ -174,8 +238,17 @@ class _Mode:
             letters += "x" if alike else "p" if kind == "pass" else "-"
         return self.world.fail_on == "new" and bool(re.search("x$|x.*p.*x", letters))
 
-    def _new_skips(self):
-        return sum(self.kinds[test.id] == "skip" and "pass" in self._past(test) for test in self.running)
+    def _too_many_new_skips(self, quantifier):
+        """A test whose skip depends on the order counts if it skipped in `all`, or `any`, of its attempts."""
+        skips = 0
+        for test in self.running:
+            kind = self.kinds[test.id]
+            by_order = kind.startswith("skips") and quantifier(
+                event.what == "skipped" for event in self._events_of(test.id)
+            )
+            if (kind in WITHOUT_A_BODY or by_order) and "pass" in self._past(test):
+                skips += 2 if kind == "no parameters" else 1
+        return self.world.max_new_skips is not None and skips > self.world.max_new_skips
 
     def _past(self, test):
         """Its kind in each earlier run that reached it."""

@@ -27,6 +27,8 @@ class RealMachine:
         self.world, self.project, self.home, self._gtest = world, project, project.path, gtest
         self.time_limit = 8 if world.framework == "command" else 3
         self._env = {**host_of(world), "PYTHONDONTWRITEBYTECODE": "1"}
+        if world.workers_per_card != 1:
+            self._env["ORACLE_SHARES_CARDS"] = "1"
         self._env["PATH"] = f"{project.environment()['PATH']}:{tools}"
         for file in (PROGRAMS.with_name("behaviour.py"), *PROGRAMS.glob("*.py")):
             shutil.copy(file, self.home)
@@ -45,7 +47,7 @@ class RealMachine:
             finally:
                 job.send_signal(signal.SIGTERM if interruption == "cancel" else signal.SIGKILL)
         done = self.project.finish(job)
-        self.errors = done.stderr
+        self.output, self.errors = done.stdout, done.stderr
         if truth:
             ledger[:] = self._events()
         journal = done.folder / JOURNAL

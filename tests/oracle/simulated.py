@@ -49,11 +49,12 @@ class Simulation:
     def give(self, command, truth=None, interruption=None):
         """Returns the exit code, and the journal's size when the signal came, if one did."""
         self.truth, self.workers = truth and Truth(*truth), []
+        self.last_busy = {}  # By card and slot: when the runner last heard the end of a test there.
         self._journal, self._size = self.home / command[-1] / JOURNAL, None
         self._signal_at, self._deadline = None, self.now + _LONGEST_COMMAND
-        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as errors:
+        with redirect_stdout(io.StringIO()) as output, redirect_stderr(io.StringIO()) as errors:
             code = main(tuple(command))
-        self.errors = errors.getvalue()
+        self.output, self.errors = output.getvalue(), errors.getvalue()
         return code, self._size
 
     def signal_soon(self):

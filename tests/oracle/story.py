@@ -12,6 +12,7 @@ from oracle.behaviour import KINDS
 from oracle.worlds import STAGE
 
 JOURNAL = "journal.jsonl"
+MISTYPED = "no_such_test"
 _STAGES = {
     "pytest": {"pytest": "-p no:cacheprovider"},
     "gtest": {"gtest": "*_test"},
@@ -41,6 +42,7 @@ class Story:
     final: Report | None = None
     alike: dict = field(default_factory=dict)  # Reports that must equal it, by how they were made.
     incomplete: dict = field(default_factory=dict)  # Reports of a part of the run, likewise.
+    mistyped: tuple | None = None  # The exit code and the output of a run with a `--test` too many.
     interrupted: bool = False
     rerun: bool = False
 
@@ -60,7 +62,7 @@ def config_of(world, time_limit):
         stage["timeout"] = time_limit
     if world.grouped and world.framework == "pytest":
         stage["pytest"] += " --dist loadfile"
-    if world.workers_per_card > 1:
+    if world.workers_per_card != 1:
         stage["workers-per-card"] = world.workers_per_card
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     config = {
@@ -108,7 +110,17 @@ class _Player:
         if past:
             shutil.rmtree(self.home / past)
         story.alike["from the journal and logs alone"] = self._give("report", "bare", out="bare")
+        if world.mistypes:
+            story.mistyped = self._mistype()
         return story
+
+    def _mistype(self):
+        mode = self.world.modes[0]
+        names = [MISTYPED, *[test.id for test in self.world.tests if test.kind == "pass"][:1]]
+        command = [*self._run_command(mode), *(f"--test={name}" for name in names), "--out", "mistyped"]
+        self.story.commands.append(" ".join(command))
+        code, _ = self.machine.give(command, [[], mode, self.world.planted(mode), None, None, None])
+        return code, self.machine.output + self.machine.errors
 
     def _run_earlier(self):
         """Runs the branch's earlier commits on healthy cards, and returns the last one's folder."""

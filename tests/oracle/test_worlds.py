@@ -1,7 +1,10 @@
 """Holds rocm-ci to the judge, in many simulated worlds and in a sample of real ones."""
 
+import json
 import os
 import shutil
+import subprocess
+import sys
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pprint import pformat
@@ -9,35 +12,38 @@ from pprint import pformat
 import pytest
 
 from oracle import defects
-from oracle.behaviour import EVERY, KINDS, SICKNESSES
+from oracle.behaviour import EVERY, KINDS, NO_MEMORY, ONE_BY_ONE, SICKNESSES, is_reset
 from oracle.judge import Judge
 from oracle.real import RealMachine, build_gtest
 from oracle.simulated import simulating
-from oracle.story import play
-from oracle.worlds import generate
+from oracle.story import config_of, play
+from oracle.worlds import THEMES, generate, plain_world
 
 BATCH, QUICK = 250, 1000
 SIMULATED = int(os.environ.get("ROCM_CI_ORACLE_WORLDS", "10000"))
-REAL, QUICK_REAL = 100, (4, 7, 9, 17, 30)
+REAL, QUICK_REAL = 100, (4, 7, 17, 39, 40)
 REPLAYED = os.environ.get("ROCM_CI_ORACLE_SEED")
 
 FEATURES = {
     *EVERY,
     *(f"cards: {number}" for number in (1, 2, 3, 4)),
-    *(f"kind: {kind}" for kind in KINDS),
+    *(f"kind: {kind}" for kind in KINDS if kind != "floods"),
+    *(f"theme: {name}" for name in (None, *THEMES)),
     *(f"sickness: {name}" for name in (None, *SICKNESSES)),
     *(f"rule: {key}" for key in ("tolerate", "skip", "test", "message", "log", "outcome", "mode")),
     *(f"compared with: {name}" for name in (None, "history", "history at the report", "baseline")),
     *("shared cards", "modes", "a mode that may fail", "shards", "a lost shard", "retries", "flaky-is-red"),
     *("groups", "reruns", "cancel", "kill", "cut", "an interrupted rerun", "several earlier runs"),
-    *("fail-on: new", "max-new-skips"),
+    *("fail-on: new", "max-new-skips", "workers-per-card: auto", "a mistyped --test"),
 }
 
 
+def cases_of(values, quick):
+    return [pytest.param(value, marks=() if value in quick else pytest.mark.full) for value in values]
+
+
 def cases(numbers, quick):
-    if REPLAYED:
-        return [int(REPLAYED)]
-    return [pytest.param(number, marks=() if number in quick else pytest.mark.full) for number in numbers]
+    return [int(REPLAYED)] if REPLAYED else cases_of(numbers, quick)
 
 
 def hold_to_the_judge(world, machine, is_drawn=True):
@@ -95,7 +101,9 @@ def happenings(judge):
     """What must really come about, and not merely be planned."""
     story, green = judge.story, judge.expected == "green"
     outcomes = {outcome for _, _, outcome in story.final.tests}
-    by_card = [event for event in story.ledger if event.by_card]
+    by_card = [event for event in story.ledger if event.by_card and judge.world.sickness]
+    theme, failures = judge.world.theme, [one for event in story.ledger for one in event.failures]
+    lacked_memory = any(one.message == NO_MEMORY for one in failures)
     return {
         "green after an interruption": green and story.interrupted,
         "red after an interruption": judge.expected == "red" and story.interrupted,
@@ -104,6 +112,10 @@ def happenings(judge):
         "a card skipped tests": any(event.what == "skipped" for event in by_card),
         "a reset ended a test on another card": any(one.card != judge.world.sick_card for one in by_card),
         "green with an old failure": green and not judge.world.rules and "failed" in outcomes,
+        "green though tests were crowded": green and theme == "crowding" and lacked_memory,
+        "a leak on a shared card": theme == "memory leak" and lacked_memory,
+        "a suite hung its GPU": theme == "own hang" and any(map(is_reset, failures)),
+        "green with skips by order": green and theme == "order skips" and "skipped" in outcomes,
         **{
             f"green with {one}": green and one in outcomes for one in ("flaky", "crashed", "timeout", "error")
         },
@@ -111,15 +123,18 @@ def happenings(judge):
 
 
 def test_the_quick_worlds_have_every_feature_with_and_without_a_trap():
-    seeds = defaultdict(list)
-    for seed in range(QUICK):
-        for feature in generate(seed).features():
-            seeds[feature].append(seed)
-    assert seeds.keys() == FEATURES
-    for feature, found in seeds.items():
-        trapped = sum(seed % 2 for seed in found)
-        only_a_trap = feature.startswith("kind: ") or feature == "rule: mode"
-        assert trapped >= 5 and (only_a_trap or len(found) - trapped >= 5), feature
+    worlds = defaultdict(list)
+    for world in map(generate, range(QUICK)):
+        for feature in world.features():
+            worlds[feature].append(world)
+    assert worlds.keys() == FEATURES
+    for feature, found in worlds.items():
+        trapped = sum(world.has_a_trap for world in found)
+        if all(world.theme for world in found):
+            assert len(found) >= 10, feature
+        else:
+            only_a_trap = feature.startswith("kind: ") or feature == "rule: mode"
+            assert trapped >= 5 and (only_a_trap or len(found) - trapped >= 5), feature
 
 
 @pytest.mark.parametrize("seed", cases(range(REAL), QUICK_REAL))
@@ -130,6 +145,39 @@ def test_real_world(seed, real_machine):
 
 def test_the_quick_real_worlds_have_every_framework():
     assert {generate(seed).framework for seed in QUICK_REAL} == set(EVERY)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("framework", ONE_BY_ONE)
+def test_one_test_prints_without_end(framework, real_machine):
+    world = plain_world(framework, "pass", "floods", "pass", "pass")
+    judge = hold_to_the_judge(world, real_machine(world), is_drawn=False)
+    assert [outcome == "passed" for *_, outcome in judge.story.final.tests] == [True, False, True, True]
+    assert judge.story.final.verdict == "red"
+
+
+@pytest.mark.parametrize("framework", cases_of(ONE_BY_ONE, quick=["scripts"]))
+@pytest.mark.parametrize("edited", [True, False])
+def test_a_rerun_knows_of_an_edit(framework, edited, real_machine):
+    """The flaky test's pass may be the edit's doing. What the tests wrote, such as the ledger, is no edit."""
+    world = plain_world(framework, "pass", "flaky")
+    machine = real_machine(world)
+    source, ledger = machine.home / "library.c", []
+    source.write_text("int answer = 41;\n")
+    machine.project.write({".github/rocm-ci.yml": json.dumps(config_of(world, machine.time_limit))})
+    for command in (
+        "init",
+        "add library.c .github",
+        "-c user.name=A -c user.email=a@example.com commit -m A",
+    ):
+        subprocess.run(["git", *command.split()], cwd=machine.home, check=True, capture_output=True)
+    truth = [ledger, "plain", world.planted("plain"), None, None, None]
+    assert machine.give(["run", "--mode", "plain", "--python", sys.executable, "--out", "out"], truth)[0] == 1
+    source.write_text(f"int answer = {41 + edited};\n")
+    machine.give(["rerun", "out", "--out", "out"], truth)
+    results = json.loads((machine.home / "out/results.json").read_bytes())
+    assert results["tests"][1]["outcome"] == ("passed" if edited else "flaky")
+    assert bool(results["partial"]) == edited
 
 
 @pytest.mark.parametrize(

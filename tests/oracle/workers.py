@@ -2,14 +2,18 @@
 
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import count
+from math import inf
+from types import SimpleNamespace
 
-from oracle.behaviour import DEATHS
+from oracle.behaviour import DEATHS, SHARE_A_PROCESS, is_reset
 from rocm_ci.environments.prepare import Environment, prepare
 from rocm_ci.frameworks.command import CommandExecutor
 from rocm_ci.frameworks.launcher import absent
 from rocm_ci.frameworks.registry import run_stage
 from rocm_ci.git import checkout_of
+from rocm_ci.gpus.load import Load, Memory
 from rocm_ci.journal.imported import ImportedTest
 from rocm_ci.journal.records import Attempt, Failure, SharedFixture
 from rocm_ci.processes.process import scratch_folder
@@ -22,6 +26,7 @@ from rocm_ci.scheduling.messages import Policy
 
 _FOREVER = None
 _SECONDS = (0.001, 0.001, 0.01, 0.2, 0.6)  # That a test may take.
+_NEARLY = 0.05  # Seconds between two tests, within which the runner may take them for neighbours.
 
 
 def edges(simulation, scratch):
@@ -38,6 +43,7 @@ def edges(simulation, scratch):
         (CommandExecutor, lambda context: _Executor(simulation, context)),
         (prepare, lambda *_: nullcontext(Environment(sys.executable, {}, {}))),
         (scratch_folder, scratch),
+        (Load, lambda _: SimpleNamespace(idle_cpus=lambda: inf, memory=lambda: Memory(inf, inf))),
         (checkout_of, lambda _: None),
         (write_page, lambda _, path: path.touch()),
     ]
@@ -59,6 +65,7 @@ class _Executor(Executor):
             file = tests[name].file
             path = {"ctest": "build", "scripts": name}.get(self.framework, file)
             case = Case((name, 0), path, position, reruns=context.stage.reruns or 0)
+            case.no_cases = tests[name].kind == "no parameters"
             case.function, case.groups = name.rpartition("[")[0], (file,) * self.simulation.world.grouped
             cases.append(case)
         return Listing(cases, self.policy(), unlisted)
@@ -66,7 +73,8 @@ class _Executor(Executor):
     def policy(self):
         stays = self.framework == "pytest"
         limits = self.context.limits(None, self.context.stage.timeout)
-        return Policy(limits, prefetches=stays, stand_by=stays, batches=self.framework == "gtest")
+        policy = Policy(limits, prefetches=stays, stand_by=stays, batches=self.framework == "gtest")
+        return replace(policy, process_per_test=self.framework not in SHARE_A_PROCESS)
 
 
 class _Process:
@@ -110,6 +118,11 @@ class _Worker(Worker):
         super().finish()
         if not self.process.finished():
             self._do(self.leaving())
+
+    def rest(self):
+        if self.planned:
+            self.simulation.last_busy[self.card, self.slot] = self.simulation.now
+        super().rest()
 
     def hear(self):
         while self.due is not None and self.due <= self.simulation.now and not self.process.finished():
@@ -171,11 +184,12 @@ class _Worker(Worker):
         if name not in self.ids:
             return absent()
         self.running, self.event = name, None
+        began = self.simulation.now
         yield self.simulation.rng.choice(_SECONDS)
-        self.event = event = self.truth.run(self.pid, self.card, name)
+        self.event = event = self.truth.run(self.pid, self.card, name, self.neighbour_since(began))
         yield from self.waiting(event)
         outcome = event.failures[-1].outcome if event.failures else None
-        if event.by_card and outcome == "crashed":
+        if any(map(is_reset, event.failures)):
             for other in self.simulation.workers:
                 if other is not self and not other.process.finished():
                     other.meet_reset(event)
@@ -185,6 +199,16 @@ class _Worker(Worker):
             yield _FOREVER
         self.running = self.event = None
         return self.result_of(event)
+
+    def neighbour_since(self, began):
+        mates = [one for one in self.simulation.workers if one is not self and one.card == self.card]
+        if any(one.running and not one.process.finished() for one in mates):
+            return True
+        ends = self.simulation.last_busy.items()
+        lately = any(
+            card == self.card and slot != self.slot and end > began - _NEARLY for (card, slot), end in ends
+        )
+        return None if lately or any(one.planned for one in mates) else False
 
     def leaving(self):
         self.die()
@@ -197,13 +221,14 @@ class _Worker(Worker):
 
     def meet_reset(self, reset):
         if self.running and not self.event:
-            self.event = self.truth.reset(self.pid, self.card, self.running)
+            self.event = self.truth.reset(self.pid, self.card, self.running, reset)
             if self.event.failures:
                 self.die()
 
     def result_of(self, event):
-        reason = "no GPU" if event.by_card else "not written yet"
-        result = RawResult(Attempt(event.what, self.waited, message=reason * (event.what == "skipped")))
+        reason = self.truth.reason(event) if event.what in ("skipped", "xfailed") else ""
+        result = RawResult(Attempt(event.what, self.waited, message=reason), declined=event.what == "xfailed")
+        result.reported.never_ran = result.declined
         failures = [(Failure(one.outcome, _message(one)), _log(one)) for one in event.failures]
         lost = event.failures[-1] if event.failures and event.failures[-1].outcome in DEATHS else None
         if lost:
@@ -215,6 +240,8 @@ class _Worker(Worker):
                 result.reported.signal, result.death = "SIGABRT", "The test died of SIGABRT"
         elif failures:
             result.reported.phase, result.reported.message = "call", failures[0][0].message
+            if self.truth.tests[event.subject].kind == "set-up error":
+                result.reported.outcome, result.reported.phase = "error", "setup"
             result.log, result.failures = (
                 "".join(log for _, log in failures),
                 failures if failures[1:] else [],
@@ -245,7 +272,9 @@ class _GoogleTest(_Worker):
             self.finish()
             return
         if not self.batch:
-            self.batch = [order.planned.case, *order.following[: (len(order.following) + 1) // 2]]
+            most = (len(order.following) + 1) // 2 if order.planned.kind == "first" else None
+            self.batch = [order.planned.case, *order.following[:most]]
+            self.pid, self.simulation.processes = self.simulation.processes, self.simulation.processes + 1
             self.context.journal.write(SharedFixture(self.number, order.planned.case.path, True))
         super().run(order)
 

@@ -1,19 +1,34 @@
 """Makes a world of a seed: a suite, a host, settings, and what happens to the jobs.
 
-Every world has mild troubles that its rules or its past excuse. Half of them add one trap, with rules that
-come near it, so that a single oversight is a false green.
+Every world has mild troubles that its rules or its past excuse. Some have a theme, a trouble that needs a
+suite and a host of its own. Half of the others add one trap, with rules that come near it, so that a single
+oversight is a false green.
 """
 
 import random
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from oracle.behaviour import EVERY, KINDS, KNOWN, SICKNESSES, Planted
+from oracle.behaviour import DEATHS, EVERY, KINDS, KNOWN, SICKNESSES, WITHOUT_A_BODY, Planted
 
 STAGE = "unit"
 GROUP = "g"  # The file whose tests depend on its first.
 MILD = ["skip", "known"] * 3 + ["flaky"] * 2 + ["crash", "hang", "no import", "needs group", "needs group"]
-TRAPS = [kind for kind in KINDS if kind not in ("pass", "needs group")]
+# The kinds that each theme adds, with the least and the most tests of them.
+THEMES = {
+    "own hang": (["launches"], 6, 11),
+    "order skips": (["skips unless first", "skips if first"], 3, 5),
+    "crowding": (["crowded"], 3, 7),
+    "memory leak": (["hoards"], 7, 11),
+    "no neighbour": (["spikes"], 1, 2),
+    "one reset": (["hangs its card"], 1, 1),
+    "ECC": (["meets ECC"], 1, 1),
+    "pollution": (["pollutes"], 1, 1),
+    "fewer bodies": (WITHOUT_A_BODY[1:], 1, 2),
+    "no body": (WITHOUT_A_BODY[1:], 2, 3),
+}
+_NO_TRAPS = {"pass", "needs group", "victim", "floods", *(one for row in THEMES.values() for one in row[0])}
+TRAPS = [kind for kind in KINDS if kind not in _NO_TRAPS]
 # The names of a file, and of a test in it.
 _NAMES = {
     "pytest": ("test_{file}.py", "test_{file}.py::test_{number:02}"),
@@ -47,7 +62,7 @@ class World:
     seed: int
     framework: str
     cards: int = 1
-    workers_per_card: int = 1
+    workers_per_card: int | str = 1
     modes: tuple = ("plain",)
     shards: int = 1
     retries: int = 0
@@ -65,6 +80,12 @@ class World:
     interruptions: dict = field(default_factory=dict)  # By job: of its run, and then of its reruns.
     reruns: bool = False  # Each job that is not green is rerun once more.
     loses_shard: bool = False  # A report is also tried without one.
+    mistypes: bool = False  # A run is also tried with a `--test` that matches nothing.
+    theme: str | None = None
+
+    @property
+    def has_a_trap(self):
+        return bool(self.seed % 2 and not self.theme)
 
     @property
     def jobs(self):
@@ -72,13 +93,20 @@ class World:
 
     def planted(self, mode, run=None):
         """The tests of this mode, now or in an earlier run."""
-        kinds = ((test, test.kind_in(mode, run)) for test in self.tests)
-        return [Planted(test.id, test.file, kind, test.needs_gpu) for test, kind in kinds if kind]
+        planted = []
+        for test in self.tests:
+            if kind := test.kind_in(mode, run):
+                had_cases = test.kind == "no parameters" != kind
+                names = [test.id.replace("NOTSET", number) for number in "01"] if had_cases else [test.id]
+                planted += [Planted(name, test.file, kind, test.needs_gpu) for name in names]
+        return planted
 
     def features(self):
         """What it has. Each must come up in green worlds and in red ones, where it can."""
         flags = {
-            "shared cards": self.workers_per_card > 1,
+            "shared cards": self.workers_per_card != 1,
+            "workers-per-card: auto": self.workers_per_card == "auto",
+            "a mistyped --test": self.mistypes,
             "modes": self.modes[1:],
             "a mode that may fail": self.may_fail,
             "shards": self.shards > 1,
@@ -96,6 +124,7 @@ class World:
             self.framework,
             f"cards: {self.cards}",
             f"sickness: {self.sickness}",
+            f"theme: {self.theme}",
             f"compared with: {self.compared_with}",
             *(name for name, present in flags.items() if present),
             *(f"kind: {test.kind}" for test in self.tests),
@@ -105,6 +134,8 @@ class World:
 
 
 def generate(seed):
+    if (rng := random.Random(f"theme {seed}")).random() < 0.3:
+        return _with_a_theme(rng, seed)
     rng = random.Random(seed)
     framework = rng.choice(["pytest", "pytest", "gtest", *EVERY])
     world = World(
@@ -117,15 +148,68 @@ def generate(seed):
         retries=rng.choice([0, 0, 1, 2]),
         flaky_is_red=rng.random() < 0.1,
     )
-    if world.cards > 1 and rng.random() < 0.55:
-        world.sick_card = rng.randrange(world.cards)
-        world.sickness = rng.choice([name for name, able in SICKNESSES.items() if framework in able])
+    _draw_sickness(rng, world, 0.55)
     world.grouped = framework in KINDS["needs group"].frameworks and rng.random() < 0.35
     world.may_fail = "debug" if world.modes[1:] and rng.random() < 0.3 else None
     _draw_past(rng, world)
     _draw_tests(rng, world)
     _draw_interruptions(rng, world)
+    world.mistypes = framework != "command" and rng.random() < 0.04
     return world
+
+
+def plain_world(framework, *kinds, **settings):
+    """A world with one file, which has a test of each of these kinds."""
+    file, name = _NAMES[framework]
+    tests = [
+        Test(name.format(file="a", number=at), file.format(file="a"), one) for at, one in enumerate(kinds)
+    ]
+    return World(0, framework, tests=tests, **settings)
+
+
+def _with_a_theme(rng, seed):
+    theme = rng.choice(list(THEMES))
+    kinds, least, most = THEMES[theme]
+    world = World(seed, rng.choice(KINDS[kinds[0]].frameworks), rng.choice([1, 2, 2, 3, 4]), theme=theme)
+    world.retries, world.flaky_is_red = rng.choice([0, 0, 0, 1]), rng.random() < 0.1
+    world.grouped = world.framework in KINDS["needs group"].frameworks and rng.random() < 0.15
+    world.workers_per_card = rng.choice([1, 1, 1, 2])
+    if theme in ("crowding", "memory leak", "no neighbour"):
+        world.cards, world.workers_per_card = rng.choice([1, 1, 2]), rng.choice([2, 2, 3, "auto"])
+    if theme == "pollution":
+        world.cards, world.workers_per_card, world.retries = 1, 1, 0
+    if theme in ("pollution", "fewer bodies") or rng.random() < (0.6 if theme == "no body" else 0.1):
+        world.compared_with = "history" if theme == "pollution" else rng.choice(["history", "baseline"])
+        world.earlier_runs = 1
+        world.fail_on = "any" if theme == "pollution" else rng.choice(["new", "any"])
+        world.max_new_skips = rng.choice([0, 1, 1, 2] if theme == "fewer bodies" else [None, None, 1])
+    if theme != "no body":
+        _draw_tests(rng, world)
+    _draw_theme(rng, world, rng.choices(kinds, k=rng.randint(least, most)))
+    if theme != "pollution" and rng.random() < 0.4:  # A second process would save the victim.
+        _draw_interruptions(rng, world)
+    if theme not in ("crowding", "ECC"):  # A test gets one experiment, which cannot excuse two troubles.
+        _draw_sickness(rng, world, 0.25)
+    return world
+
+
+def _draw_theme(rng, world, kinds):
+    if world.theme == "pollution":
+        _add(rng, world, "victim", letter="y")
+    if world.theme == "no body" and rng.random() < 0.5:
+        _add(rng, world, "skip")
+    if world.workers_per_card == "auto":  # It takes some tests before a second worker starts.
+        kinds += ["pass"] * 6
+    letter = "m" if world.theme in ("own hang", "memory leak") and rng.random() < 0.7 else None
+    for kind in kinds:
+        _excuse(rng, world, _add(rng, world, kind, letter=letter))
+    world.tests.sort(key=lambda test: test.file)
+
+
+def _draw_sickness(rng, world, chance):
+    if world.cards > 1 and rng.random() < chance:
+        world.sick_card = rng.randrange(world.cards)
+        world.sickness = rng.choice([name for name, able in SICKNESSES.items() if world.framework in able])
 
 
 def _draw_past(rng, world):
@@ -152,14 +236,16 @@ def _draw_interruptions(rng, world):
 def _draw_tests(rng, world):
     def possible(kinds):
         able = [kind for kind in kinds if world.framework in KINDS[kind].frameworks]
+        if world.theme == "pollution":  # A death would take the pollution with it.
+            able = [kind for kind in able if not any(one.outcome in DEATHS for one in KINDS[kind].failures)]
         return [kind for kind in able if world.grouped or "group" not in kind]
 
-    if possible(["skip"]) and rng.random() < 0.02:  # Nothing runs.
+    if possible(["skip"]) and rng.random() < 0.02 and not world.theme:  # Nothing runs.
         for _ in range(3):
             _add(rng, world, "skip")
         return
     kinds = [(kind, False) for kind in ["pass"] * 4 + rng.choices(possible(MILD), k=rng.randint(0, 3))]
-    if world.seed % 2:
+    if world.has_a_trap:
         kinds.append((rng.choice(possible([*TRAPS, "fails in group", "fails in group"])), True))
     rng.shuffle(kinds)
     for kind, is_trap in kinds:
@@ -170,14 +256,16 @@ def _draw_tests(rng, world):
     world.rules.sort(key=lambda rule: "skip" not in rule)  # The first that fits a test wins.
 
 
-def _add(rng, world, kind, is_trap=False):
-    letter = GROUP if "group" in kind else "z" if kind == "no import" else rng.choice("abc")
+def _add(rng, world, kind, is_trap=False, letter=None):
+    letter = letter or (GROUP if "group" in kind else "z" if kind == "no import" else rng.choice("abc"))
     file, name = (form.format(file=letter, number=len(world.tests)) for form in _NAMES[world.framework])
     needs_gpu, healthy = kind != "no import" and rng.random() < 0.4, ("pass",) * world.earlier_runs
     if letter == GROUP and not any(test.file == file for test in world.tests):
         world.tests.append(Test(name, file, "pass", past=healthy))
         return _add(rng, world, kind, is_trap)
-    if world.framework == "pytest" and needs_gpu and rng.random() < 0.5:  # A sick card has fewer cases.
+    if kind == "no parameters":
+        name += "[NOTSET]"
+    elif world.framework == "pytest" and needs_gpu and rng.random() < 0.5:  # A sick card has fewer cases.
         world.tests.append(Test(f"{name}[0]", file, "pass", past=healthy))
         name += "[1]"
     only_in = rng.choice([None, *world.modes]) if is_trap and world.modes[1:] else None
@@ -186,7 +274,11 @@ def _add(rng, world, kind, is_trap=False):
 
 
 def _past_of(rng, world, kind, is_trap):
-    if kind in ("pass", "flaky", "leak", "needs group"):
+    if kind in ("pollutes", "victim"):
+        return (kind,) * world.earlier_runs
+    if kind in WITHOUT_A_BODY[1:]:
+        choices = [kind, "pass", "pass"]
+    elif kind in _NO_TRAPS or kind in ("flaky", "leak"):
         choices = ["pass"]
     elif kind == "skip":
         choices = ["pass"] if is_trap else ["skip", "skip", "pass"]
@@ -222,6 +314,7 @@ def _excuse(rng, world, test):
         return
     options = {
         "known": [{"message": KNOWN}, {"log": KNOWN}, named],
+        "set-up error": [{"message": KNOWN}, {"outcome": "error", **named}],
         "crash": [named if hides_tests else {"outcome": "crashed"}, named],
         "hang": [named if hides_tests else {"outcome": "timeout"}, {"outcome": "timeout", **named}],
         "no import": [named, {"log": KNOWN, **named}],

@@ -26,6 +26,7 @@ static void Obey(const std::string& method, const std::string& subject) {
     if (verb == "skipped") GTEST_SKIP() << text;
     if (verb == "crashed") abort();
     if (verb == "timeout") sleep(600);
+    while (verb == "flood") puts(std::string(1000, '.').c_str());
   }
 }
 

@@ -1,5 +1,6 @@
 """Does in a real process what the world says: as a script, as a command with JUnit, or for cases.cpp."""
 
+import fcntl
 import json
 import os
 import sys
@@ -10,25 +11,42 @@ from behaviour import Event, Truth
 
 HOME = Path(__file__).absolute().parent
 SETTINGS = json.loads((HOME / "truth.json").read_text())
-TESTS = Truth([], *SETTINGS).tests
+TESTS, reason_of = Truth([], *SETTINGS).tests, Truth([], *SETTINGS).reason
 CARD = int(os.environ.get("ROCR_VISIBLE_DEVICES", "0").partition(",")[0])
 # One worker's tests share this folder, though CTest gives each a process.
-WORKER = os.environ.get("ROCM_CI_TEST_DIR")
+PROCESS = os.environ.get("ROCM_CI_TEST_DIR")
+if sys.argv[1:2] == ["gtest"]:  # Its worker starts one binary after another.
+    PROCESS = f"{PROCESS} {os.getppid()}"
 
 
 def ask(method, subject):
     """Calls a method of the world's `Truth`, and adds its event to the ledger."""
+    more = [_neighbour()] if method == "run" and "ORACLE_SHARES_CARDS" in os.environ else []
     with (HOME / "ledger").open("a+") as file:
         file.seek(0)
         ledger = [Event(*json.loads(line)) for line in file if line.endswith("\n")]
-        answer = getattr(Truth(ledger, *SETTINGS), method)(WORKER, CARD, subject)
+        answer = getattr(Truth(ledger, *SETTINGS), method)(PROCESS, CARD, subject, *more)
         file.write(json.dumps(ledger[-1]) + "\n")
     if ledger[-1].what == "waits":
         time.sleep(600)
     return answer
 
 
+def _neighbour():
+    """Holds the card for a moment. It can tell that a neighbour runs, but never that none nearly did."""
+    with (HOME / f"card{CARD}").open("w") as card:
+        fcntl.flock(card, fcntl.LOCK_SH)
+        time.sleep(0.2)
+        try:
+            fcntl.flock(card, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return None
+
+
 def suffer(failure):
+    while failure.outcome == "flood":
+        os.write(1, b"still waiting for the queue\n" * 40_000)
     if failure.outcome == "timeout":
         time.sleep(600)
     if failure.outcome == "crashed":
@@ -36,10 +54,6 @@ def suffer(failure):
         os.abort()
     print(failure.printed, flush=True)
     raise RuntimeError(failure.message)
-
-
-def reason_of(event):
-    return "no GPU" if event.by_card else "not written yet"
 
 
 def as_script(name):

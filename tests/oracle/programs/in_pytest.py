@@ -25,11 +25,15 @@ def act(request, subtests):
     if TESTS[name].kind == "leak":
         _leaking.append(name)
         request.getfixturevalue("pool")
+    if TESTS[name].kind == "set-up error":
+        suffer(ask("run", name).failures[0])
 
     def run():
         event = ask("run", name)
         if event.what == "skipped":
             pytest.skip(reason_of(event))
+        if event.what == "xfailed":
+            pytest.xfail(reason_of(event))
         in_teardown.extend(one for one in event.failures if one.outcome == "error")
         in_call = [one for one in event.failures if one not in in_teardown]
         for failure in in_call:
