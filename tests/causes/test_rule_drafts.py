@@ -149,3 +149,20 @@ def test_a_long_draft_is_whole_or_is_not_shown(tmp_path):
 def test_the_draft_for_a_numerical_flake_tolerates_only_with_a_bound():
     assert "max-error" in suggest_rule_for_flake("t", " ".join(numpy(0.001).split()))
     assert "tolerate" not in suggest_rule_for_flake("t", "AssertionError: Tensor-likes are not close!")
+
+
+@pytest.mark.parametrize(
+    ("verbosity", "nan", "readable"), [("-q", 0, False), ("-vv", 0, True), ("-q", 1, False)]
+)
+def test_a_list_of_values_that_pytest_shortens_may_hide_a_nan(project, verbosity, nan, readable):
+    source = f"""
+import pytest
+def test():
+    got = [1.001] * 40
+    got[20] = float("nan") if {nan} else got[20]
+    assert got == pytest.approx([1.0] * 40)
+"""
+    done = project.write({"test_a.py": source}).cli(
+        "test", "--", verbosity, env={"CI": "", "BUILD_NUMBER": ""}
+    )
+    assert bool(error_sizes(done.log("test"))) == readable

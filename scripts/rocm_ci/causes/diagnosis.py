@@ -21,8 +21,8 @@ from rocm_ci.causes.fingerprint import (
     top_frames,
     what_was_tested,
 )
+from rocm_ci.frameworks.registry import READERS
 from rocm_ci.journal.history import KEY_JOINT
-from rocm_ci.runner.framework import READERS
 from rocm_ci.signatures import Hit, Signature, own_text
 from rocm_ci.terms import without_addresses
 from rocm_ci.text import one_line

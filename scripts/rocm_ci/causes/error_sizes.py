@@ -37,7 +37,8 @@ _EQUAL = re.compile(f"Expected equality of these values:{_VALUE}{_VALUE}", re.MU
 def error_sizes(log: str) -> dict[str, float]:
     """The largest error of each kind. A kind is left out unless it is known and finite for every check."""
     own = own_text(log)
-    if _NOT_FINITE.search(own):
+    may_hide_nan = "comparison failed. Mismatched" in own and "Full output truncated" in own
+    if may_hide_nan or _NOT_FINITE.search(own):
         return {}
     before, *assertions = _PLACE.split(own)
     checks = [list(_sizes(text)) for text in assertions or [before]]

@@ -6,7 +6,8 @@ from functools import lru_cache
 from itertools import chain, takewhile
 from typing import Literal
 
-from rocm_ci.runner.framework import READERS, FailedAssertion
+from rocm_ci.frameworks.registry import READERS
+from rocm_ci.runner.framework import FailedAssertion
 from rocm_ci.signatures import own_text
 
 _TOP_FRAMES = 2

@@ -14,7 +14,7 @@ from rocm_ci.causes.evidence import Evidence
 from rocm_ci.causes.fingerprint import fixed_parts
 from rocm_ci.causes.rule_scope import Siblings, as_written
 from rocm_ci.config.rules import MAX_CONDITIONS
-from rocm_ci.runner.framework import READERS
+from rocm_ci.frameworks.registry import READERS
 from rocm_ci.text import one_line
 
 _TELLING = 20  # Characters of fixed text below which a rule asks for a line's numbers too.

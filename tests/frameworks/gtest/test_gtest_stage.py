@@ -43,7 +43,7 @@ def test_each_kind_of_case_gets_its_own_outcome_and_evidence(run):
     }, done
     assert done.red_problems == ["A teardown failed in a_test: Failed no end"]
     assert "in fall()" in done.log("Crashes")
-    assert "cases.cpp:18" in done.log("FailsTwice") and "not mine" not in done.log("FailsTwice")
+    assert "cases.cpp:21" in done.log("FailsTwice") and "not mine" not in done.log("FailsTwice")
 
 
 def test_cases_share_processes_and_each_runs_once_around_a_crash(run, project):

@@ -1,0 +1,73 @@
+"""Control experiments with real processes: a replay must have all that the first process had."""
+
+import pytest
+
+HOST = {"ROCM_CI_SYSROOT": "4xmi300x"}
+ONE_CARD = {**HOST, "ROCR_VISIBLE_DEVICES": "1"}
+NEIGHBOUR = """
+import pathlib, time
+def test_beside():
+    pathlib.Path("beside").touch()
+    while not pathlib.Path("done").exists(): time.sleep(0.01)
+    pathlib.Path("beside").unlink()
+"""
+
+
+@pytest.mark.parametrize(("leaks", "totals"), [(True, {"failed": 2}), (False, {"flaky": 2})])
+def test_a_fixture_keeps_its_memory_while_earlier_tests_run_again(project, leaks, totals):
+    source = f"""
+import pathlib, time, pytest
+@pytest.fixture(scope="module")
+def held(): return []
+def test_begin():
+    while not pathlib.Path("beside").exists() and not pathlib.Path("done").exists(): time.sleep(0.01)
+@pytest.mark.parametrize("n", range(4))
+def test_op(held, n):
+    held.append(n)
+    if len(held) > 2 and ({leaks} or pathlib.Path("beside").exists()):
+        raise RuntimeError("HIP out of memory. Tried to allocate 2 GiB")
+def test_end(): pathlib.Path("done").touch()
+"""
+    project.write({"test_a.py": source, "test_b.py": NEIGHBOUR})
+    done = project.cli("test", "--workers", "2", "--timeout", "20", env=ONE_CARD)
+    assert done.totals == {"passed": 5, **totals}
+    retries = [done.test(f"test_op[{n}]")["attempts"][1] for n in (2, 3)]
+    assert retries[0]["worker"] == retries[1]["worker"]
+
+
+def test_a_skip_that_depends_on_order_names_the_tests_before_it(project):
+    source = """
+import pytest
+state = []
+def test_first(): state.append(1)
+def test_second():
+    if state: pytest.skip("already initialised")
+"""
+    done = project.write({"test_a.py": source}).cli("test", "--workers", "2", env=HOST)
+    assert (done.code, done.results["problems"]) == (0, [])
+    assert done.test("test_second")["finding"]["predecessors"] == ["test_a.py::test_first"]
+    assert "Ran before it" in (project.path / "rocm-ci-results/summary.md").read_text()
+
+
+def test_a_memory_error_is_excused_without_a_control(project):
+    source = """
+import os, pathlib
+def test():
+    if not os.path.exists("seen"):
+        pathlib.Path("seen").touch()
+        os.write(2, b"HW Exception by GPU node-3 (Agent handle: 0x1) reason :ECC\\n")
+        os.abort()
+"""
+    done = project.write({"test_a.py": source}).cli("test", env=ONE_CARD)
+    assert (done.code, done.totals) == (0, {"flaky": 1})
+
+
+def test_a_history_of_failures_does_not_move_a_test_ahead_of_its_polluter(project):
+    project.write(
+        {
+            "test_a.py": "import os\ndef test(): os.environ['POLLUTED'] = '1'",
+            "test_b.py": "import os\ndef test(): assert 'POLLUTED' not in os.environ",
+        }
+    )
+    assert project.cli("test", "--workers", "1", "--out", "first").code == 1
+    assert project.cli("test", "--workers", "1", "--history", "first/history.json").code == 1
