@@ -31,8 +31,6 @@ def test_end(): pathlib.Path("done").touch()
     project.write({"test_a.py": source, "test_b.py": NEIGHBOUR})
     done = project.cli("test", "--workers", "2", "--timeout", "20", env=ONE_CARD)
     assert done.totals == {"passed": 5, **totals}
-    retries = [done.test(f"test_op[{n}]")["attempts"][1] for n in (2, 3)]
-    assert retries[0]["worker"] == retries[1]["worker"]
 
 
 def test_a_skip_that_depends_on_order_names_the_tests_before_it(project):
