@@ -23,6 +23,18 @@ def _tests(*kinds, name="test_a.py::test_{:02}"):
 OPEN = []
 MENDED = [
     Defect(
+        "a sick card gets no control where the only pass elsewhere came after a reset",
+        World(
+            0,
+            "scripts",
+            2,
+            2,
+            sick_card=0,
+            sickness="resets",
+            tests=_tests("pass", "pass", "pass", name="case_{}.py"),
+        ),
+    ),
+    Defect(
         "the resets of a test's own card use up its excuses as a bystander",
         World(
             0, "scripts", 2, sick_card=1, sickness="resets", tests=_tests(*["pass"] * 8, name="case_{}.py")

@@ -78,7 +78,7 @@ class CardHealth:
             self._retried_here[slot].append(planned)
             return
         self._passed_here[slot].append(planned.case)
-        if result.outcome == "passed" and planned.kind == "first":
+        if result.outcome == "passed":
             self._last_passed[slot] = planned.case
 
     def move(self, case: Case, source: Slot, target: Slot) -> None:
