@@ -148,7 +148,7 @@ def test_a_skip_that_depends_on_order_costs_no_card(when_fresh):
 
     run = simulate(cards(*"0123"), cases, behave)
     assert not run.drained
-    assert {finding.kind for finding in findings(run).values()} == {"skip depends on order"}
+    assert {finding.kind for finding in findings(run).values()} == {"skip depends on the process"}
     assert all(finding.predecessors for finding in findings(run).values())
 
 
@@ -164,3 +164,43 @@ def test_a_card_that_skips_in_a_fresh_process_too_is_taken_out(can_restart):
     run = simulate(cards(*"012"), make_cases(24, 6), behave, starts=may_start)
     assert (run.drained, set(outcomes(run))) == ({"0"}, {"passed"})
     assert all(slot != 0 for attempts in run.attempts.values() for _, _, slot in attempts)
+
+
+@pytest.mark.parametrize("skipping", [0, 2])
+def test_what_a_process_passed_runs_again_if_order_does_not_explain_its_skip(skipping):
+    cases = make_cases(16, 4)
+
+    def behave(case, slot, before):
+        if slot.number == 0 and slot.starts == 1:  # It sees no GPU, and falls back to the CPU.
+            return skip() if case is cases[skipping] else PASSED
+        return AttemptSummary("failed") if case is cases[1] else PASSED
+
+    run = simulate(cards(*"01"), cases, behave)
+    assert (run.drained, outcomes(run)[1]) == (set(), "failed")
+
+
+def test_a_leak_is_red_though_the_test_that_met_it_comes_early_in_the_listing():
+    cases = make_cases(8, 2)
+
+    def behave(case, slot, before):
+        if len(before) + sum(len(mate.ran) for mate in slot.mates) >= 7:
+            return OUT_OF_MEMORY
+        return AttemptSummary("passed", 2.0 if case.path == "f0" else 9.0 if case is cases[7] else 0.1)
+
+    def with_the_test_in_hand(case, slot, before):
+        running = [mate.planned for mate in slot.mates if mate.planned]
+        return behave(case, slot, before + running)
+
+    run = simulate(cards(*"00"), cases, with_the_test_in_hand, policy=Policy(prefetches=False))
+    assert outcomes(run)[3] == "failed"
+    assert "out of memory in one process too" in findings(run)[cases[3]].message
+
+
+def test_an_expected_failure_is_not_red_for_having_met_a_sick_card():
+    cases = make_cases(16, 4)
+
+    def behave(case, slot, before):
+        return SICK if "0" in slot.cards else AttemptSummary("xfailed") if case is cases[0] else PASSED
+
+    run = simulate(cards(*"01"), cases, behave)
+    assert (run.drained, set(outcomes(run))) == ({"0"}, {"passed", "flaky"})

@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rocm_ci.journal.model import Results, TestResult
-from rocm_ci.journal.records import Execution, Seconds, from_json, to_json
+from rocm_ci.journal.records import FAILURES, Execution, Seconds, from_json, to_json
 
 FORMAT = 1  # Of the history and of results.json, to which keys may be added.
 RECENT_RUNS = 20  # Of each test.
@@ -49,7 +49,7 @@ def id_in(name: str) -> str:
 class TestHistory(NamedTuple):
     """How one test of one stage has fared."""
 
-    seconds: Seconds | None  # Of its last attempt that ran to the end.
+    seconds: Seconds | None  # Of its last run that did not fail, so that no failure changes the order.
     outcomes: str  # Oldest first: p passed, f red, k flaky, s skipped or an xfail that never ran.
 
 
@@ -143,7 +143,7 @@ class StageHistory(Struct):
         for test in tests:
             name, last, key = name_of(test), test.attempts[-1], keys.get(test)
             past = self.tests.get(name) or TestHistory(None, "")
-            seconds = past.seconds if last.outcome in ("crashed", "timeout") else round(last.seconds, 4)
+            seconds = past.seconds if last.outcome in FAILURES else round(last.seconds, 4)
             letter = "s" if test.is_unrun_xfail else LETTERS.get(test.outcome, "f")
             if standing := test.is_unrun_xfail and self.is_unsure(name):
                 past = past._replace(outcomes=past.outcomes.replace("p", "s"))

@@ -203,6 +203,8 @@ def final_outcome(attempts: Sequence[Attempt], explained: bool = False) -> Outco
             continue
         if attempt.outcome in FAILURES or (outcome not in FAILURES and outcome != "flaky"):
             outcome = attempt.outcome
-        elif attempt.outcome in ("passed", "xpassed", "flaky") and (explained or not attempt.experiment):
+        elif (
+            attempt.outcome in ("passed", "xpassed", "flaky") and (explained or not attempt.experiment)
+        ) or (attempt.outcome == "xfailed" and explained):
             outcome = "flaky"
     return outcome

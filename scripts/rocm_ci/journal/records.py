@@ -185,7 +185,7 @@ class Finding(Record, tag="finding"):
         "contention",
         "passed in a fresh process",
         "passed in place",
-        "skip depends on order",
+        "skip depends on the process",
     ]
     message: str
     explained: bool = field(default=False, name="excused")  # Controls showed that the test is not to blame.

@@ -90,6 +90,11 @@ class CardHealth:
     def take_back_all(self, slot: Slot) -> tuple[list[Case], list[PlannedAttempt]]:
         return self._passed_here.pop(slot, []), self._retried_here.pop(slot, [])
 
+    def take_back_retries(self, slot: Slot, cases: Collection[Case]) -> list[PlannedAttempt]:
+        retries = self._retried_here[slot]
+        self._retried_here[slot] = [retry for retry in retries if retry.case not in cases]
+        return [retry for retry in retries if retry.case in cases]
+
     def take_back(self, slot: Slot, cases: Collection[Case]) -> list[Case]:
         """Those of these tests that passed in the slot, each with its groups."""
         groups, passed = {group for case in cases for group in case.groups}, self._passed_here[slot]

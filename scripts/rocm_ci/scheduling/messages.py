@@ -50,7 +50,7 @@ class PlannedAttempt:
     before: tuple[Case, ...] = ()  # Earlier tests of its group or its process, which run again as controls.
     after: tuple[Case, ...] = ()  # Its group's later tests, which wait for it.
     shares: bool = False  # It follows an ordinary failure, so other such reruns may have its process too.
-    serves: "PlannedAttempt | None" = None  # In such a control, the retry that it comes before.
+    serves: "PlannedAttempt | None" = None  # In such a control, the retry that it is run for.
 
     @property
     def is_first(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import islice, takewhile
+from typing import NamedTuple
 
 from rocm_ci.scheduling.cases import Case, Unit, in_running_order, units_of, weigh, weight
 from rocm_ci.scheduling.messages import PlannedAttempt
@@ -105,6 +106,22 @@ class Line:
         return self._weight * (now - self._began) / self._begun_weight
 
 
+class ProcessTests(NamedTuple):
+    """What a process had run at some moment, as a part of what its worker runs in all."""
+
+    of_worker: list[tuple[Case, float]]
+    start: int
+    end: int
+
+    @property
+    def last(self) -> tuple[Case, ...]:
+        return tuple(case for case, _ in self.of_worker[max(self.start, self.end - NAMED_TESTS) : self.end])
+
+    @property
+    def last_ids(self) -> tuple[str, ...]:
+        return tuple(case.key[0] for case in self.last)
+
+
 @dataclass(eq=False)
 class Slot:
     """One lane of work: a lease, and the worker that holds it now. It outlives its workers."""
@@ -134,10 +151,8 @@ class Slot:
         return bool(self.cards and other.cards) and self.model == other.model and not self.cards & other.cards
 
     @property
-    def predecessors(self) -> tuple[str, ...]:
-        """The ids of the last tests that its present process has run."""
-        first = max(self.process_from, len(self.ran) - NAMED_TESTS)
-        return tuple(case.key[0] for case, _ in self.ran[first:])
+    def process(self) -> ProcessTests:
+        return ProcessTests(self.ran, self.process_from, len(self.ran))
 
     def is_fresh_for(self, planned: PlannedAttempt) -> bool:
         """Whether its process has run nothing but what this attempt brought along."""
@@ -146,7 +161,7 @@ class Slot:
     def holds(self, kind: str) -> bool:
         """Whether it is making a retry of this kind, or is about to."""
         retry = self.replay[-1] if self.replay else self.planned
-        return retry is not None and retry.kind == kind
+        return retry is not None and (retry.serves or retry).kind == kind
 
     @property
     def warm(self) -> bool:

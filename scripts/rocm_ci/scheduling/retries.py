@@ -10,7 +10,7 @@ from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt, Policy
 from rocm_ci.scheduling.queue import Slot, SlotState
 
-NEIGHBOUR_SECONDS = 300  # So much of each neighbour's earlier work is run again before a contention retry.
+NEIGHBOUR_SECONDS = 300  # So much of each neighbour's earlier work is run again with a contention retry.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,15 @@ class FailureContext:
             if mate.planned and mate.state is SlotState.RUNNING:
                 beside.append(mate.planned.case)
         neighbours = tuple(case.key[0] for case in beside[-20:])
-        return cls(slot.cards, neighbours, slot.predecessors, result.hardware, result.event)
+        return cls(slot.cards, neighbours, slot.process.last_ids, result.hardware, result.event)
+
+
+@dataclass(slots=True)
+class _Replay:
+    """The controls around a batch of contention retries."""
+
+    left: int = 0
+    leaks: bool = False  # One ran out of memory with no neighbour.
 
 
 @dataclass(slots=True)
@@ -43,6 +51,9 @@ class _Retried:
     has_had_experiment: bool = False
     last: tuple[PlannedAttempt, Outcome, frozenset[str]] | None = None  # With its outcome and its cards.
     resets: set[object] = field(default_factory=set)  # Those of its own card that ended it.
+    later: tuple[Case, ...] = ()  # Its neighbours' tests that one worker would run after it.
+    replay: _Replay | None = None
+    is_fatal: bool = False  # It has ended a process.
 
 
 class Retries:
@@ -63,6 +74,7 @@ class Retries:
         """The retry that is due, if one is. With `can_move`, it may be the card, and there is another."""
         context = FailureContext.of(slot, result)
         test = self._tests.setdefault(failed.case, _Retried(context))
+        test.is_fatal |= result.breaks_process
         test.resets |= {result.event} - {None}
         if failed.kind == "same card" and can_move:  # That was the control, which uses up no rerun.
             return replace(failed, kind="device", controlled=True, event=result.event)
@@ -81,21 +93,28 @@ class Retries:
             retry.kind = "contention"
             if experiment and context.neighbours:
                 retry.controlled, retry.extra, retry.number = True, True, failed.number
-                retry.before = self._earlier_on_card(failed.case, slot, policy)
+                retry.before, test.later = self._around(failed.case, slot, policy)
         else:
             retry.shares = not result.breaks_process
         return retry
 
-    def _earlier_on_card(self, failed: Case, slot: Slot, policy: Policy) -> tuple[Case, ...]:
-        """What its process ran before, after those of its neighbours' tests that one worker would run first.
+    def _around(self, failed: Case, slot: Slot, policy: Policy) -> tuple[tuple[Case, ...], tuple[Case, ...]]:
+        """The tests to run before and after a contention retry: all whose memory may have been on its card.
 
-        Without the latter, a leak that is spread over several processes would look like contention.
+        Without the neighbours' tests, a leak that is spread over processes would look like contention.
         """
-        earlier = [case for case, _ in slot.ran[slot.process_from :]]
+        beside: list[Case] = []
         for mate in slot.mates if policy.pools_tests else ():
-            beside = (case for case, ended in mate.ran if ended <= mate.ran[0][1] + NEIGHBOUR_SECONDS)
-            earlier[:0] = (case for case in beside if self._rank(case) < self._rank(failed))
-        return tuple(case for case in dict.fromkeys(earlier) if case is not failed)
+            beside += (case for case, ended in mate.ran if ended <= mate.ran[0][1] + NEIGHBOUR_SECONDS)
+            if mate.planned and mate.state is SlotState.RUNNING and not failed.groups:
+                beside.append(mate.planned.case)
+        ended = {case for mate in slot.mates for case, _ in mate.ran}
+        sooner = [
+            one for one in beside if one in ended and (failed.groups or self._rank(one) < self._rank(failed))
+        ]
+        before = dict.fromkeys(chain(sooner, (case for case, _ in slot.ran[slot.process_from :])))
+        before.pop(failed, None)
+        return tuple(before), tuple(case for case in beside if case not in before)
 
     def add(self, retry: PlannedAttempt, can_wait: bool = False) -> None:
         (self._reruns if can_wait else self._urgent).append(retry)
@@ -131,7 +150,26 @@ class Retries:
                 replay[one.case] = one
                 batch.add(one)
         self._urgent = [one for one in self._urgent if one not in batch]
+        if retry.kind == "contention" and retry.controlled:
+            self._add_later_tests(replay)
         return list(replay.values())
+
+    def _add_later_tests(self, replay: dict[Case, PlannedAttempt]) -> None:
+        retries = [one for one in replay.values() if not one.serves]
+        fatal = {case for case, test in self._tests.items() if test.is_fatal}
+        controls = _Replay()
+        for retry in retries:
+            test = self._tests[retry.case]
+            test.replay = controls
+            later = [case for case in test.later if case not in replay and case not in fatal]
+            replay |= {case: PlannedAttempt(case, "control", serves=retry) for case in later}
+        controls.left = len(replay) - len(retries)
+
+    def learn_from_replay(self, retry: PlannedAttempt, result: AttemptSummary) -> None:
+        """Takes in the result of a control that was run for this retry."""
+        if retry.kind == "contention" and (controls := self._tests[retry.case].replay):
+            controls.leaks |= result.outcome in FAILURES and result.blame == "contention"
+            controls.left = 0 if result.breaks_process else controls.left - 1
 
     def learn(self, retry: PlannedAttempt, result: AttemptSummary, slot: Slot) -> None:
         if retry.kind != "control":
@@ -146,6 +184,15 @@ class Retries:
                 context = test.context
                 taken_out = not context.cards.isdisjoint(out_of_use)
                 finding = _finding(context, taken_out, context.event in caused, *test.last)
+                if finding.kind == "contention" and test.replay and (test.replay.leaks or test.replay.left):
+                    why = (
+                        "ran out of memory in one process too"
+                        if test.replay.leaks
+                        else "did not all run again"
+                    )
+                    finding = Finding(
+                        "passed in a fresh process", f"It passed alone, but its card's tests {why}."
+                    )
                 finding.neighbours, finding.predecessors = context.neighbours, context.predecessors
                 yield case, finding
 
@@ -169,6 +216,10 @@ def _finding(
         where = "alone on a card" + (", after the same earlier tests" if retry.before else "")
     if retry.in_place:
         where = "in place"
+    if outcome == "xfailed" and taken_out and retry.kind == "device":
+        return Finding(
+            "device", f"It failed as expected {where}, and its first card was drained.", explained=True
+        )
     if outcome not in ("passed", "xpassed"):
         again = "failed again" if outcome in FAILURES else f"did not pass either ({outcome})"
         return Finding("reproducible", f"It {again} {where}.")

@@ -43,6 +43,8 @@ class Scheduler:
         self._retries = Retries(self._queue.rank)
         self._skips = SkipConfirmation(self.slots, self._health.sees_no_gpu)
         self._skip_controls = SkipControls()
+        self._blind: list[Disagreement] = []  # Their skippers' processes may have seen no GPU.
+        self._doubted: set[Case] = set()  # Tests of such processes. Each runs again only once.
         self._limits = TimeLimits()
         self._density = density  # Says how many of the slots work. Without it, all do.
         self._failures = 0  # Tests that were settled red, for `maxfail`.
@@ -94,6 +96,7 @@ class Scheduler:
         if self._retries and any(slot.retired for slot in self.slots):
             for control in self._retries.take_stranded(self.slots):
                 self._give_up(control, may_move=True)
+        self._doubt_ended_processes()
         skips, lost = self._skips.unanswerable() if self._skips else ([], [])
         for case in (*skips, *lost):
             self._settle(case, failed=case in lost)
@@ -192,10 +195,10 @@ class Scheduler:
         if stuck:
             self._probe(slot.cards)
         planned, was_running = slot.planned, slot.state is SlotState.RUNNING
-        if slot.replay:  # It must begin again, in a fresh process.
-            planned, *batched = (one for one in (planned, *slot.replay) if one and not one.serves)
-            was_running = True
-            for retry in reversed(batched):
+        if slot.replay or (planned and planned.serves):  # It must begin again, in a fresh process.
+            waiting = [one for one in (planned, *slot.replay) if one and not one.serves]
+            planned, was_running = waiting[0] if waiting else None, True
+            for retry in reversed(waiting[1:]):
                 self._retries.put_back(retry)
         if planned and planned.kind == "first" and not planned.before:
             slot.line.put_first([planned.case])
@@ -265,8 +268,10 @@ class Scheduler:
                 case PlannedAttempt() as control:
                     self._retries.add(control)
                 case Disagreement() as found:
-                    self._blame_skip_on_card(found)
-        elif not planned.is_first and not planned.serves:
+                    self._blame_skip(found)
+        elif planned.serves:
+            self._retries.learn_from_replay(planned.serves, result)
+        elif not planned.is_first:
             self._retries.learn(planned, result, slot)
             for card, witnesses in self._health.learn(planned, result, slot).items():
                 self._take_out_of_use(card, witnesses)
@@ -294,7 +299,7 @@ class Scheduler:
                 and (claim := self._skips.ran(slot, case))
                 and not self._may_be_the_card(slot, result)
             ):
-                earlier = () if slot.is_fresh_for(planned) else slot.predecessors
+                earlier = () if slot.is_fresh_for(planned) else slot.process.last_ids
                 failed = result.outcome in FAILURES
                 found = Disagreement(case, *claim, self._skips.before[case], slot, earlier, failed)
                 group = self._queue.earlier_in_groups(case) if case.groups else ()
@@ -341,7 +346,7 @@ class Scheduler:
             return True
         self._health.give_up(retry)
         if retry in self._skip_controls:
-            self._blame_skip_on_card(self._skip_controls.give_up(retry))
+            self._blame_skip(self._skip_controls.give_up(retry))
         elif retry.kind != "control":
             self._settle(retry.case, failed=True)
         return False
@@ -371,7 +376,11 @@ class Scheduler:
             for card in sorted(slot.cards):
                 self._take_out_of_use(card, difference=how)
 
-    def _blame_skip_on_card(self, found: Disagreement) -> None:
+    def _blame_skip(self, found: Disagreement) -> None:
+        """The order of the tests does not explain a skip, so its card or its process saw no GPU."""
+        if found.card_cleared:
+            self._blind.append(found)
+            return
         for case, runner in found.grouped:
             self._health.move(case, runner, found.skipper)
         how = f'it skipped {found.case.key[0]} ("{found.reason}"), which runs on another card'
@@ -400,11 +409,32 @@ class Scheduler:
                 self._queue.relieve(slot)
         elif slot.state is SlotState.EMPTY:
             (passed, retries), skipped = self._health.take_back_all(slot), self._skips.take_back(slot)
-            self._withdraw([*passed, *(retry.case for retry in retries)], skipped)
-            self._queue.add([*passed, *skipped, *line.give_all()])
-            for retry in retries:
-                before = self._queue.earlier_in_groups(retry.case) if retry.in_place else retry.before
-                self._retries.add(replace(retry, in_place=False, shares=False, before=before))
+            self._run_again(passed, retries, skipped, line.give_all())
+
+    def _doubt_ended_processes(self) -> None:
+        """Runs again what a process passed that may have seen no GPU, as it may have used the CPU."""
+        for found in [one for one in self._blind if one.before_skip.of_worker is not one.skipper.ran]:
+            self._blind.remove(found)
+            slot, process = found.skipper, found.before_skip
+            cases = {case for case, _ in process.of_worker[process.start :]} - self._doubted
+            if cases and not self._policy.process_per_test:
+                self._doubted |= cases
+                self._run_again(
+                    self._health.take_back(slot, cases), self._health.take_back_retries(slot, cases)
+                )
+
+    def _run_again(
+        self,
+        passed: Sequence[Case],
+        retries: Sequence[PlannedAttempt],
+        skipped: Sequence[Case] = (),
+        waiting: Sequence[Case] = (),
+    ) -> None:
+        self._withdraw([*passed, *(retry.case for retry in retries)], skipped)
+        self._queue.add([*passed, *skipped, *waiting])
+        for retry in retries:
+            before = self._queue.earlier_in_groups(retry.case) if retry.in_place else retry.before
+            self._retries.add(replace(retry, in_place=False, shares=False, before=before))
 
     def _park(self, density: Density, now: float) -> None:
         """Keeps as many slots at work as `density` says. The first are those that are spread best."""

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Container, Sequence
 
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.scheduling.queue import Slot
+from rocm_ci.scheduling.queue import ProcessTests, Slot
 
 _Claim = tuple[Slot, str]  # Who skipped, and the reason that it gave.
 
@@ -14,7 +14,7 @@ class SkipConfirmation:
 
     def __init__(self, slots: Sequence[Slot], sees_no_gpu: Container[Slot]) -> None:
         self._slots, self._sees_no_gpu = slots, sees_no_gpu
-        self.before: dict[Case, tuple[str, ...]] = {}  # What ran before each held test in its process.
+        self.before: dict[Case, ProcessTests] = {}  # What ran before each held test in its process.
         self._confirmed: set[tuple[str, str]] = set()  # Models of card, each with a reason.
         self._held: dict[_Claim, deque[Case]] = {}
         self._unasked: defaultdict[Slot, dict[str, None]] = defaultdict(dict)  # Its reasons that wait.
@@ -42,7 +42,7 @@ class SkipConfirmation:
             return [case]
         else:
             self._held.setdefault((slot, reason), deque()).append(case)
-            self.before[case] = slot.predecessors
+            self.before[case] = slot.process
             if (slot, reason) not in self._asked.values():
                 self._unasked[slot][reason] = None
             if not any((peer, reason) in self._held for peer in self.peers(slot)):
