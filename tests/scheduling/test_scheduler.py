@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import replay
 from rocm_ci.journal.records import FAILURES
-from rocm_ci.scheduling.cases import Case, shard_of, units_of, weigh
+from rocm_ci.scheduling.cases import Case, in_running_order, shard_of, units_of, weigh
 from rocm_ci.scheduling.density import Density
 from rocm_ci.scheduling.messages import AttemptSummary, Policy, Run, Start
 from rocm_ci.scheduling.queue import SlotState
@@ -129,6 +129,14 @@ def test_a_sick_card_is_drained_with_few_victims(sick, files, seconds):
     assert set(ends) <= {"passed", "flaky"}
     assert ends.count("flaky") <= 2
     assert run.drained == ({str(sick)} if "flaky" in ends else set())
+
+
+def test_what_failed_last_time_overtakes_nothing():
+    cases = make_cases(4, past_seconds=0.1)
+    cases[1].past_seconds = cases[2].past_seconds = cases[3].past_seconds = 0.5
+    cases[2].failed_last_time = True
+    weigh(cases)
+    assert [unit[0].path for unit in in_running_order(cases, 2, timed=True)] == ["f1", "f3", "f0", "f2"]
 
 
 def test_tests_that_fail_on_every_card_drain_nothing():

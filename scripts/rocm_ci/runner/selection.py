@@ -75,7 +75,7 @@ def _add_history(context: StageContext, cases: list[Case]) -> None:
     history = context.history.for_stage(context.plan.mode, context.stage.name)
     for case in cases if history else ():
         if past := history.get(case.key[0]):
-            case.past_seconds = past.seconds
+            case.past_seconds, case.failed_last_time = past.seconds, past.outcomes.endswith("f")
 
 
 def _narrowed(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from rocm_ci.journal.records import ListedTest, TestKey
 
@@ -21,6 +21,7 @@ class Case:
     reruns: int = 0
     groups: tuple[str, ...] = ()  # Tests that share one must run in one process.
     past_seconds: float | None = None
+    failed_last_time: bool = False
     weight: float = 1.0  # Its expected seconds; without any history, just 1.
     stays_with_previous: bool = False  # A group spans it and the test before it in its unit.
     no_cases: bool = False  # It is reported in place of its function's cases, whose list is empty.
@@ -99,7 +100,7 @@ def longest_atom(unit: Unit) -> float:
 def in_running_order(cases: Sequence[Case], workers: int, timed: bool) -> list[Unit]:
     """Orders units: long tests first, then long files. Short tests fill the gaps.
 
-    Past failures play no part: a test that ran ahead of the one that pollutes it would pass every other time.
+    What failed last time overtakes nothing, or it might pass merely by running ahead of its polluter.
     """
     units = units_of(cases)
     paths = [path for path, _ in groupby(case.path for case in cases)]
@@ -113,7 +114,13 @@ def in_running_order(cases: Sequence[Case], workers: int, timed: bool) -> list[U
         return atom if atom > share / 50 else 0, weight(unit)
 
     pieces = [piece for unit in units for piece in cut(unit, max(share / 2, SHORTEST_PIECE))]
-    return sorted(pieces, key=urgency, reverse=True)
+    turns = [0] * len(pieces)
+    for turn, number in enumerate(sorted(range(len(pieces)), key=lambda n: urgency(pieces[n]), reverse=True)):
+        turns[number] = turn
+    for number, latest in enumerate(list(accumulate(turns, max))):
+        if any(case.failed_last_time for case in pieces[number]):
+            turns[number] = latest  # The sort is stable, so it comes right after the piece with that turn.
+    return [pieces[number] for number in sorted(range(len(pieces)), key=turns.__getitem__)]
 
 
 def shard_of(cases: Sequence[Case], number: int, of: int) -> list[Case]:

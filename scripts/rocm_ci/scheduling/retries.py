@@ -216,15 +216,12 @@ def _finding(
         where = "alone on a card" + (", after the same earlier tests" if retry.before else "")
     if retry.in_place:
         where = "in place"
-    if outcome == "xfailed" and taken_out and retry.kind == "device":
-        return Finding(
-            "device", f"It failed as expected {where}, and its first card was drained.", explained=True
-        )
+    if taken_out and retry.kind == "device" and outcome in ("passed", "xpassed", "xfailed"):
+        ended = "failed as expected" if outcome == "xfailed" else "passed"
+        return Finding("device", f"It {ended} {where}, and its first card was drained.", explained=True)
     if outcome not in ("passed", "xpassed"):
         again = "failed again" if outcome in FAILURES else f"did not pass either ({outcome})"
         return Finding("reproducible", f"It {again} {where}.")
-    if taken_out and retry.kind == "device":
-        return Finding("device", f"It passed {where}, and its first card was drained.", explained=True)
     if context.hardware:
         return Finding("device", f"It passed {where}; its first card had a memory error.", explained=True)
     if reset_by_neighbour:
@@ -238,6 +235,6 @@ def _finding(
     message = "It passed in a fresh process."
     if retry.kind == "same card" and cards:
         message = "It passed in a fresh process on the same card, so the card is not to blame."
-    elif retry.kind == "contention" and not context.neighbours:
-        message = "It passed in a fresh process. No other test was running on its card when it failed."
+    alone = retry.kind == "contention" and not context.neighbours
+    message += " No other test was running on its card when it failed." * alone
     return Finding("passed in a fresh process", message)
