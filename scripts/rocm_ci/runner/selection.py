@@ -11,7 +11,7 @@ from rocm_ci.journal.names import covering, parents
 from rocm_ci.journal.reader import add_to_digest
 from rocm_ci.journal.records import Attempt, ListedTest
 from rocm_ci.runner.context import StageContext
-from rocm_ci.scheduling.cases import Case, cut, shard_of, units_of, weigh
+from rocm_ci.scheduling.cases import Case, bundles_of, shard_of, weigh
 from rocm_ci.scheduling.messages import Policy
 from rocm_ci.terms import without_addresses
 
@@ -87,10 +87,20 @@ def _narrowed(
         unlisted = [entry for entry in unlisted if not excluded(entry.id)]
     if only := context.plan.only:
         wanted, functions = covering(only), {name.removeprefix("./") for name in only} - {""}
-        cases = [case for case in cases if wanted(case.key[0]) or case.function in functions]
+        chosen = [case for case in cases if wanted(case.key[0]) or case.function in functions]
+        _warn_of_parted(context, chosen, set(cases).difference(chosen))
+        cases = chosen
         unlisted = [entry for entry in unlisted if wanted(entry.id) or any(map(covering([entry.id]), only))]
         context.journal.write(records.Matched([name for name in only if _matches(name, cases, unlisted)]))
     return cases, unlisted
+
+
+def _warn_of_parted(context: StageContext, chosen: list[Case], others: set[Case]) -> None:
+    for function in sorted({case.numbered for case in chosen} & {case.numbered for case in others} - {""}):
+        context.journal.warn(
+            f"The ids of {function} only number its cases. If their order differs between processes, "
+            "--test chose another case than you meant. Name the whole function, or give each case its own id."
+        )
 
 
 def _matches(name: str, cases: list[Case], unlisted: list[Unlisted]) -> bool:
@@ -110,9 +120,9 @@ def _left(cases: list[Case], unlisted: list[Unlisted], left: Remaining) -> tuple
         for case in cases
         if case.key in only or within(case.key[0]) or (known and without_addresses(case.key[0]) not in known)
     }
-    # A pass alone would say nothing of a test that must run in one process with others.
-    groups = (group for unit in units_of(cases) for group in cut(unit, 0))
-    due.update(case for group in groups if not due.isdisjoint(group) for case in group)
+    # A pass alone would say nothing of a test that must run in one process with others, or whose
+    # number may now be another case's.
+    due.update(case for bundle in bundles_of(cases) if not due.isdisjoint(bundle) for case in bundle)
     return [case for case in cases if case in due], [entry for entry in unlisted if within(entry.id)]
 
 

@@ -25,6 +25,7 @@ class Case:
     weight: float = 1.0  # Its expected seconds; without any history, just 1.
     stays_with_previous: bool = False  # A group spans it and the test before it in its unit.
     no_cases: bool = False  # It is reported in place of its function's cases, whose list is empty.
+    numbered: str = ""  # Its function, if ids only number the cases: another job may number them otherwise.
 
     @property
     def listed(self) -> ListedTest:
@@ -123,10 +124,31 @@ def in_running_order(cases: Sequence[Case], workers: int, timed: bool) -> list[U
     return [pieces[number] for number in sorted(range(len(pieces)), key=turns.__getitem__)]
 
 
+def bundles_of(cases: Sequence[Case]) -> list[list[Case]]:
+    """The smallest sets of tests that no two jobs may share: groups, and a function's numbered cases."""
+    bundles: list[list[Case]] = []
+    homes: dict[str, int] = {}
+    for atom in (atom for unit in units_of(cases) for atom in cut(unit, 0)):
+        home, *others = sorted(
+            {homes[one.numbered] for one in atom if one.numbered in homes} | {len(bundles)}
+        )
+        bundles.append(atom)
+        for other in others:
+            bundles[home] += bundles[other]
+        for other in others or [home]:
+            homes.update((case.numbered, home) for case in bundles[other] if case.numbered)
+        for other in others:
+            bundles[other] = []
+    return [bundle for bundle in bundles if bundle]
+
+
 def shard_of(cases: Sequence[Case], number: int, of: int) -> list[Case]:
     """One shard's tests. All shards split alike: heaviest piece first, each onto the lightest shard."""
     most = weight(sorted(cases, key=lambda case: case.weight)) / of / 4
     pieces = [piece for unit in units_of(cases) for piece in cut(unit, most)]
+    bundles = {bundle[0]: bundle for bundle in bundles_of(cases)}  # Each goes with its first test.
+    pieces = [[case for first in piece for case in bundles.get(first, ())] for piece in pieces]
+    pieces = [piece for piece in pieces if piece]
     pieces.sort(key=lambda piece: (-weight(piece), piece[0].path, piece[0].position))
     loads = [0.0] * of
     own: set[Case] = set()

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from rocm_ci.scheduling.cases import Case, shard_of
 from support.builds import FOUR_GPUS, configure
 
 full = pytest.mark.full
@@ -186,3 +187,85 @@ def test_cases_that_nothing_tells_apart_run_in_one_process(project, run):
     assert run(workers=2).totals == {"passed": 6}
     words = (project.path / "ran").read_text().split()
     assert (sorted(words[::2]), len(set(words[1::2]))) == (list("abcdef"), 1)
+
+
+# The order is reversed where TURN is set, as a set's may be in another job.
+NUMBERED = """
+    import os, pytest
+    def turned(values): return values[:: -1 if os.environ.get("TURN") else 1]
+    def note(text):
+        print(text, file=open("ran", "a"))
+        assert text not in os.environ.get("BROKEN", "").split()
+    @pytest.mark.parametrize("op", turned([["a"], ["b"]]))
+    def test_objects(op): note(op[0])
+    @pytest.mark.parametrize("name", turned(["c", "d"]), ids=lambda _: "equal")
+    def test_equal(name): note(name)
+    @pytest.mark.parametrize("name", ["e", "f"], ids=["gpu0", "gpu1"])
+    def test_named(name): note(name)
+"""
+
+
+def taken(project):
+    path = project.path / "ran"
+    names = "".join(sorted(path.read_text().split()))
+    path.unlink()
+    return names
+
+
+def test_a_rerun_repeats_all_the_cases_that_ids_only_number(project, run):
+    project.write({"test_a.py": NUMBERED})
+    assert run(env={"BROKEN": "a c e"}).totals == {"passed": 3, "failed": 3}
+    taken(project)
+    done = project.cli("rerun", "rocm-ci-results", env={"BROKEN": "a c", "TURN": "1"})
+    assert (taken(project), done.totals["failed"]) == ("abcde", 2), done
+
+
+def test_choosing_a_case_by_its_number_gives_a_warning(project, run):
+    project.write({"test_a.py": NUMBERED})
+    names = ("objects[op0]", "equal", "named[gpu0]")
+    done = run(*(f"--test=test_a.py::test_{name}" for name in names))
+    assert (taken(project), re.findall(r"The ids of (\S+)", done.caveats)) == (
+        "acde",
+        ["test_a.py::test_objects"],
+    )
+
+
+def test_shards_never_part_numbered_cases_or_the_groups_that_hold_them():
+    functions = ["f", "g", "", "f", "g", "h", "", "h", ""]
+    cases = [Case((str(at), 0), "a.py", at, numbered=name) for at, name in enumerate(functions)]
+    cases[3].groups = cases[4].groups = ("both",)
+    shards = [[case.position for case in shard_of(cases, number, 5)] for number in range(1, 6)]
+    assert shards == [[0, 1, 3, 4], [5, 7], [2], [6], [8]]
+
+
+def test_cases_that_nothing_tells_apart_are_reported_if_they_run_in_several_processes(project, run):
+    source = """
+        import pytest
+        @pytest.mark.parametrize("key", [object(), object()])
+        def test(key): pass
+    """
+    project.write({"test_a.py": source})
+    assert "Cases of test_a.py::test look alike" in run("--isolate", "test").caveats
+
+
+@pytest.mark.parametrize("flags", [["-n1"], pytest.param([], marks=full), pytest.param(["-n0"], marks=full)])
+def test_a_lone_worker_names_the_controllers_hooks_if_xdist_was_asked_for(project, run, flags):
+    project.write({"conftest.py": "def pytest_configure_node(): pass", "test_a.py": "def test(): pass"})
+    notes = [one["message"].partition(" is not")[0] for one in run("--", *flags).results["notices"]]
+    assert notes == (["The hook pytest_configure_node of conftest"] if flags == ["-n1"] else [])
+
+
+@full
+def test_absl_numbers_its_cases_unless_they_are_named(project, run):
+    source = """
+        from absl.testing import parameterized
+        class Test(parameterized.TestCase):
+            @parameterized.parameters(1, 2)
+            def test_numbered(self, n): pass
+            @parameterized.named_parameters(("0", 1), ("1", 2))
+            def test_named(self, n): pass
+    """
+    project.write({"test_a.py": source})
+    done = run("--test=test_a.py::Test::test_numbered0", "--test=test_a.py::Test::test_named_0")
+    assert done.totals == {"passed": 2}
+    assert re.findall(r"The ids of (\S+)", done.caveats) == ["test_a.py::Test::test_numbered"]

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocm_ci.frameworks.pytest.plugin.messages import Configured, Listed, Warnings
+from rocm_ci.frameworks.pytest.plugin.messages import ALIKE, Configured, Listed, Warnings
 from rocm_ci.journal.records import TestKey
 from rocm_ci.plan import DEFAULT_TIMEOUT
 from rocm_ci.runner.context import StageContext
@@ -36,6 +36,7 @@ class Suite:
         self.cache: Path | None = None  # pytest's folder.
         self.warnings: list[Warnings] = []  # Each worker's count, with --max-warnings.
         self.lazy_results: set[TestKey] = set()
+        self.first_alike: dict[str, Case] = {}  # Of each group of numbered cases whose values look alike.
         self._told: set[str] = set()
         self._context = context
         self._occurrences: Counter[str] = Counter()
@@ -102,7 +103,10 @@ class Suite:
                 file.sums.append(checksum)
                 if marks:
                     case.timeout, case.groups = marks.timeout, groups + marks.groups
-                    case.no_cases = marks.no_cases
+                    case.no_cases, case.numbered = marks.no_cases, marks.numbered and scrub(marks.numbered)
+                    for group in marks.groups if marks.numbered else ():
+                        if group.startswith(ALIKE):
+                            self.first_alike.setdefault(group, case)
                     case.reruns = reruns if marks.reruns is None else marks.reruns
                 if stage.multi_gpu_marked not in (None, bool(marks and marks.multi_gpu)):
                     set_aside.add(case)

@@ -71,6 +71,7 @@ class PytestWorker(Worker):
         self._hung_in: Phase | None = None  # It may move on while its stacks are taken.
         self._interruptible = False  # The test in hand is.
         self._signalled_at: float | None = None
+        self._groups: set[str] = set()  # Those that it was handed tests of.
         # What would explain its exit.
         self._broken = self._exits_early = self._differed = False
 
@@ -86,6 +87,8 @@ class PytestWorker(Worker):
         self.recall()
         self._connection.prefetch.grant(order.prefetch)
         cases = (case, *order.following)
+        self._warn_if_parted(case)
+        self._groups.update(group for one in cases for group in one.groups)
         positions = [one.position for one in cases]
         retried = [one.position for one in cases if one.groups and one.reruns]
         self._connection.send(
@@ -100,6 +103,15 @@ class PytestWorker(Worker):
                 file.sums if ids else [],
             )
         )
+
+    def _warn_if_parted(self, case: Case) -> None:
+        """Warns if this process takes over in the middle of cases that only their order tells apart."""
+        firsts = (self._suite.first_alike.get(group, case) for group in set(case.groups) - self._groups)
+        if any(first is not case for first in firsts) and self._suite.is_news(case.numbered):
+            self._context.journal.warn(
+                f"Cases of {case.numbered} look alike, and did not all run in one process. If their order "
+                "differs between processes, one ran twice and another never. Give each its own id."
+            )
 
     def finish(self) -> None:
         super().finish()

@@ -39,6 +39,7 @@ class Collection:
         self.files: dict[str, list[pytest.Item | None]] = {}  # In the order of the supervisor's list.
         self.whole = True  # No file was put off.
         self.parameters = Parameters()
+        self.parameters.watch_ids()
         self._channel = channel
         self._unimportable = set(spec.unimportable)
         self._deferring = spec.role in ("lazy", "sample")
@@ -231,9 +232,8 @@ def list_tests(session: pytest.Session, parameters: Parameters) -> Listed:
                 stem, line = _origin(item, origin[1])
                 function = f"{item.parent.nodeid}::{stem}" if item.parent and stem != item.name else ""
                 origins[origin] = line, functions.setdefault(function, len(functions))
-            tests.append(
-                (item.nodeid, *origins[origin], _marks(item, tied.get(item)), parameters.sums.get(item, 0))
-            )
+            marks = _marks(item, tied.get(item), parameters.numbered(item))
+            tests.append((item.nodeid, *origins[origin], marks, parameters.sums.get(item, 0)))
         runs.append((str(path), signature(items), tests))
     return Listed(runs, list(functions))
 
@@ -305,8 +305,10 @@ def _ties(session: pytest.Session) -> dict[pytest.Item, list[str]]:
     return tied
 
 
-def _marks(item: pytest.Item, groups: list[str] | None) -> Marks | None:
+def _marks(item: pytest.Item, groups: list[str] | None, numbered: str) -> Marks | None:
     marks: dict[str, Any] = {"groups": groups} if groups else {}
+    if numbered:
+        marks["numbered"] = numbered
     for mark in item.iter_markers():  # The closest first.
         if mark.name == MULTI_GPU_MARK:
             marks["multi_gpu"] = True

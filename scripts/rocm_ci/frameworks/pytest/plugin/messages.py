@@ -248,12 +248,16 @@ class Collected(NamedTuple):
     has_groups: bool = False
 
 
+ALIKE = "alike "  # Begins the name of a group of cases that nothing tells apart.
+
+
 class Marks(NamedTuple):
     timeout: float | None = None
     reruns: int | None = None
     groups: tuple[str, ...] = ()
     multi_gpu: bool = False
     no_cases: bool = False  # pytest made it up, since its function's list of parameters is empty.
+    numbered: str = ""  # Its function, if the ids of that only number its cases.
 
 
 class Listed(NamedTuple):

@@ -18,6 +18,7 @@ from . import messages
 from .channel import Channel
 from .gpus import Pinning, Watched
 from .messages import CacheFolder, Spec
+from .replaced import WANTS_XDIST
 
 # The hooks of xdist that the controller calls.
 _CALLED_HOOKS = (
@@ -97,6 +98,16 @@ def note_uncalled_hooks(config: pytest.Config, channel: Channel) -> None:
                     channel.send(messages.Note(text + _CURES.get(name, "")))
 
 
+def _note_hooks_without_controller(config: pytest.Config, channel: Channel) -> None:
+    """Names the hooks that `pytest -n 1` would call, and a stage with one worker does not."""
+    for name in _CALLED_HOOKS:
+        for one in getattr(config.hook, name).get_hookimpls():
+            module = one.function.__module__ or one.plugin_name
+            if module.partition(".")[0] not in _NEED_NO_CONTROLLER:
+                text = f"The hook {name} of {module} is not called under rocm-ci in a stage with one worker."
+                channel.send(messages.Note(text))
+
+
 class Node:
     def __init__(self, channel: Channel, spec: messages.Spec) -> None:
         self._channel = channel
@@ -125,6 +136,8 @@ class Node:
 
     def pytest_collection_finish(self) -> None:
         note_uncalled_hooks(self._config, self._channel)
+        if self._config.stash[WANTS_XDIST] and not hasattr(self._config, "workerinput"):
+            _note_hooks_without_controller(self._config, self._channel)
         self._pinning.starting = False
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

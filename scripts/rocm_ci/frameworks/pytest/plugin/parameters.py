@@ -7,7 +7,7 @@ pytest numbers objects, and equal ids, by position. A set of them has another or
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import partial
 from itertools import islice
@@ -16,8 +16,10 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import pytest
+from _pytest import python
 
 from ....terms import without_addresses
+from .messages import ALIKE
 
 _PLAIN = frozenset({str, bytes, int, float, complex, bool, type(None)})
 _DEPTH, _WIDTH = 3, 32  # How far it looks into a value.
@@ -30,6 +32,36 @@ class Parameters:
     def __init__(self) -> None:
         self.sums: dict[pytest.Item, int] = {}
         self.alike: dict[pytest.Item, str] = {}  # The group of each test that nothing tells from another.
+        self._numbered: set[str] | None = None  # The ids of functions. None if this pytest does not tell.
+
+    def watch_ids(self) -> None:
+        """Learns which functions pytest numbers. Afterwards, nothing tells its `gpu0` from a project's."""
+        maker: Any = getattr(python, "IdMaker", None)
+        if not (resolve := getattr(maker, "_resolve_ids", None)):
+            return
+        self._numbered = numbered = set()
+
+        def resolve_and_note(self: Any) -> Iterator[object]:
+            ids = list(resolve(self))
+            if len(set(ids)) < len(ids) or any(
+                f"{name}{at}" in str(one).split("-") and not isinstance(value, str)
+                for at, (one, case) in enumerate(zip(ids, self.parametersets, strict=False))
+                if ids[1:] and case.id is None
+                for name, value in zip(self.argnames, case.values, strict=False)
+            ):
+                numbered.add(self.nodeid)
+            return iter(ids)
+
+        maker._resolve_ids = resolve_and_note
+
+    def numbered(self, item: Any) -> str:
+        """The id of the test's function, if pytest or absl numbers its cases by position."""
+        if hasattr(item, "callspec"):
+            function = f"{item.parent.nodeid}::{getattr(item, 'originalname', item.name)}"
+            return function if self._numbered is None or function in self._numbered else ""
+        if item in self.sums and not getattr(item.function, "__x_use_name__", False):
+            return shape_of(item.nodeid)
+        return ""
 
     def add(self, items: Iterable[pytest.Item]) -> None:
         known: dict[int, str] = {}  # By address, since many tests share a value.
@@ -47,7 +79,7 @@ class Parameters:
                 equal[shape_of(item.nodeid), checksum].append(item)
         for (shape, checksum), tests in equal.items():
             if len({tuple(map(id, _values(test))) for test in tests}) > 1:
-                self.alike |= dict.fromkeys(tests, f"alike {shape} {checksum}")
+                self.alike |= dict.fromkeys(tests, f"{ALIKE}{shape} {checksum}")
 
 
 def shape_of(test_id: str) -> str:

@@ -14,6 +14,7 @@ from ....terms import MULTI_GPU_MARK
 from .channel import Channel
 from .messages import Configured, Note, Spec, WantsWorkers
 
+WANTS_XDIST = pytest.StashKey[bool]()  # Whether plain pytest would have started xdist's workers.
 _XDIST_FLAG = re.compile(
     r"(-n)(\d+|auto|logical)?|(--(?:numprocesses|dist|maxprocesses|max-worker-restart|maxschedchunk))(?:=(.*))?"
 )
@@ -100,6 +101,8 @@ class ReplacedPlugins:
         for mark in _MARKS:
             config.addinivalue_line("markers", mark)
         option = config.option
+        asked = self._xdist.get("-n") or getattr(option, "numprocesses", None)
+        config.stash[WANTS_XDIST] = asked not in (None, 0, "0")
         junit = getattr(option, "xmlpath", None)
         configured = Configured(
             dist=self._xdist.get("--dist") or getattr(option, "dist", None),
