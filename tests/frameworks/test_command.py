@@ -164,9 +164,9 @@ HANG = "HW Exception by GPU node-2 (Agent handle: 0x1) reason :GPU Hang"
 @pytest.mark.parametrize(
     ("text", "keys", "cards", "outcome"),
     [
-        (HANG, {}, "0 1", "failed"),  # Its first card was not found faulty, so the pass excuses nothing.
+        (HANG, {}, "0 0 1", "failed"),  # Its first card was not found faulty, so the pass excuses nothing.
         (HANG, {"probe": "test $ROCR_VISIBLE_DEVICES != 0 -o ! -e sick"}, "0 1", "flaky"),
-        pytest.param(HANG, {"reruns": 1}, "0 1", "flaky", marks=pytest.mark.full),
+        pytest.param(HANG, {"reruns": 1}, "0 0 1", "flaky", marks=pytest.mark.full),
         ("HIP out of memory", {}, "0", "failed"),
         pytest.param("an ordinary failure", {"reruns": 1}, "0 0", "failed", marks=pytest.mark.full),
     ],

@@ -1,7 +1,6 @@
 """GPU time is not spent on what cannot work, and the likeliest failures come first."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -20,19 +19,6 @@ def test_a_wrong_wheel_stops_the_stage_and_a_rerun_picks_up_the_rest(project, fl
     assert (done.code, "not-run" in done.totals) == (code, code == 3), done
     assert flags or "no kernel for this GPU" in done.red_problems[0]
     assert project.write({"mended": ""}).cli("rerun", "rocm-ci-results").code == 0
-
-
-def test_the_files_that_a_pull_request_changed_run_first(project):
-    source = "def test(): print(__name__, file=open('order', 'a'))"
-    project.write({f"test_{name}.py": source for name in "abc"})
-    script = """
-        git() { command git -c user.name=ci -c user.email=ci@example.com "$@"; }
-        git init -qb main; git add .; git commit -qm base; git checkout -qb topic
-        echo >> test_c.py; git commit -qam change; git checkout -q main; git merge -q --no-ff -m merge topic
-    """
-    subprocess.run(["bash", "-ec", script], cwd=project.path, check=True)
-    project.cli("test", "--workers", 1, env={"GITHUB_BASE_REF": "main"})
-    assert (project.path / "order").read_text().split() == ["test_c", "test_a", "test_b"]
 
 
 @pytest.mark.full

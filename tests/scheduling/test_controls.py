@@ -1,5 +1,6 @@
 """Control experiments: what must be shown before a card or a neighbour is blamed."""
 
+import random
 from collections import Counter, defaultdict
 
 import pytest
@@ -204,3 +205,20 @@ def test_an_expected_failure_is_not_red_for_having_met_a_sick_card():
 
     run = simulate(cards(*"01"), cases, behave)
     assert (run.drained, set(outcomes(run))) == ({"0"}, {"passed", "flaky"})
+
+
+@pytest.mark.parametrize("first", range(0, 4500, 1500))
+def test_groups_on_faulty_cards_are_settled_once_whatever_befalls_their_controls(first):
+    absent, crashed = AttemptSummary("error", absent=True), AttemptSummary("crashed", breaks_process=True)
+    fates = [PASSED, SICK, OUT_OF_MEMORY, skip(), absent, crashed, AttemptSummary("failed"), None]
+    for seed in range(first, first + 1500):
+        draw = random.Random(seed)
+        cases = make_cases(draw.randint(1, 10), draw.randint(1, 3), reruns=draw.randint(0, 2))
+        for case in cases:
+            case.groups = draw.choice([(), ("a",), ("a",), ("b",)])
+        own = draw.choices(fates, k=draw.randint(2, 6))
+        leases = cards(*draw.choices(["a", "a", "b", "ab"], k=draw.randint(1, 4)))
+        behave = lambda *_, draw=draw, own=own: draw.choice(own)  # noqa: E731
+        run = simulate(leases, cases, behave, policy=Policy(probes=draw.random() < 0.5))
+        assert set(run.settled.values()) <= {1}, seed
+        assert set(run.settled) == set(cases) or all(slot.retired for slot in run.scheduler.slots), seed

@@ -145,7 +145,7 @@ class Retries:
         for one in (retry, *filter(_can_be_batched, self._urgent if _can_be_batched(retry) else ())):
             same_card = policy.pools_tests and one.cards == retry.cards
             if one.case not in replay and (same_card or one.before[: len(replay)] == tuple(replay)):
-                controls = (case for case in one.before if case not in replay)
+                controls = (case for case in one.before if case not in replay and case is not one.case)
                 replay |= {case: PlannedAttempt(case, "control", serves=one) for case in controls}
                 replay[one.case] = one
                 batch.add(one)

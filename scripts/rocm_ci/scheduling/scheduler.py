@@ -200,7 +200,7 @@ class Scheduler:
             planned, was_running = waiting[0] if waiting else None, True
             for retry in reversed(waiting[1:]):
                 self._retries.put_back(retry)
-        if planned and planned.kind == "first" and not planned.before:
+        if planned and was_running and planned.kind == "first" and not planned.before:
             slot.line.put_first([planned.case])
         elif planned and (slot.retired or was_running):
             self._retries.put_back(planned)
@@ -332,6 +332,7 @@ class Scheduler:
             if breaker not in retry.before:
                 self._retries.add(retry)
             elif retry.kind == "first":
+                retry.case.stays_with_previous = False  # Or a probe would have its group tried once more.
                 slot.line.put_first([retry.case, *retry.after])
             else:
                 retry.controlled |= retry.kind == "same card" and may_be_the_card
