@@ -3,6 +3,7 @@
 Each public method that returns commands is an event, and takes the time.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice, takewhile
@@ -21,6 +22,7 @@ from rocm_ci.scheduling.skips import SkipConfirmation
 from rocm_ci.scheduling.time_limits import Limit, TimeLimits
 
 MAX_BARREN_STARTS = 2
+MAX_BROKEN_REPLAYS = 5  # After so many, the rest of a group runs without the earlier test that crashes.
 
 
 class Scheduler:
@@ -45,6 +47,7 @@ class Scheduler:
         self._skip_controls = SkipControls()
         self._blind: list[Disagreement] = []  # Their skippers' processes may have seen no GPU.
         self._doubted: set[Case] = set()  # Tests of such processes. Each runs again only once.
+        self._broken_replays: Counter[Case] = Counter()
         self._limits = TimeLimits()
         self._density = density  # Says how many of the slots work. Without it, all do.
         self._failures = 0  # Tests that were settled red, for `maxfail`.
@@ -332,7 +335,8 @@ class Scheduler:
             if breaker not in retry.before:
                 self._retries.add(retry)
             elif retry.kind == "first":
-                retry.case.stays_with_previous = False  # Or a probe would have its group tried once more.
+                self._broken_replays[retry.case] += 1
+                retry.case.stays_with_previous &= self._broken_replays[retry.case] < MAX_BROKEN_REPLAYS
                 slot.line.put_first([retry.case, *retry.after])
             else:
                 retry.controlled |= retry.kind == "same card" and may_be_the_card
