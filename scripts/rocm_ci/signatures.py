@@ -1,8 +1,8 @@
-"""Finds the known failure in a log. The supervisor acts on it, and triage names causes by it."""
+"""The known kinds of failure, and the search for the GPU runtime's own messages in a log."""
 
 import configparser
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -36,6 +36,7 @@ _UP_TO_FAILING_LINE = re.compile(r"(?:    [^\n]*\n|\n)*>   ")
 @dataclass(frozen=True)
 class Signature:
     name: str
+    rank: int  # Its place in the file.
     kind: str
     effect: Effect
     blame: Blame
@@ -60,23 +61,26 @@ class _Phrase(NamedTuple):
     parts: list[str]
 
 
-def match(text: str) -> Signature | None:
-    hit = find(text)
-    return hit.signature if hit else None
-
-
-def find(text: str) -> Hit | None:
-    # "İ" is the one letter whose lower case is longer, which would shift every position.
-    lower = text.replace("İ", "I").lower()
-    # One pass over the words rules out nearly all phrases, where a search for each would take 300.
+def find_all(text: str, more: Path | None = None) -> Iterator[Hit]:
+    """Each line that has a phrase, by the signatures' order. `more` is a file to read on top of ours."""
+    lower = lowered(text)
+    # One pass over the words rules out nearly all phrases, where a search for each would take 200.
     words = set(_words(lower))
-    index = _phrases_by_word()
+    index = _phrases_by_word(more)
     candidates = [phrase for word in index.keys() & words for phrase in index[word] if phrase.words <= words]
     for phrase in sorted(candidates):
-        position = _locate(phrase, lower, len(own_text(lower)) if phrase.signature.weak else len(lower))
-        if position is not None:
-            return Hit(phrase.signature, position)
-    return None
+        end = len(own_text(lower)) if phrase.signature.weak else len(lower)
+        yield from (Hit(phrase.signature, position) for position in _locate(phrase, lower, end))
+
+
+def without_expectation(lower: str) -> str:
+    """A line without the text that its assertion expected."""
+    return _EXPECTATION.sub("", lower)
+
+
+def lowered(text: str) -> str:
+    """The text in lower case, with the same positions. "İ" is the one letter whose lower case is longer."""
+    return text.replace("İ", "I").lower()
 
 
 def own_text(log: str) -> str:
@@ -85,21 +89,23 @@ def own_text(log: str) -> str:
     return log[: ruler.start()] if ruler and log[: ruler.start()].strip() else log
 
 
+@cache
 def named(name: str) -> Signature:
     return next(signature for signature, _ in load() if signature.name == name)
 
 
 @cache
-def load() -> Sequence[tuple[Signature, list[str]]]:
+def load(more: Path | None = None) -> Sequence[tuple[Signature, list[str]]]:
     """Each signature with its phrases, in the file's order."""
     parser = configparser.ConfigParser(interpolation=None, delimiters="=")
-    parser.read_string(Path(__file__).with_name("signatures.ini").read_text(encoding="utf-8"))
-    signatures = []
+    parser.read(filter(None, (Path(__file__).with_name("signatures.ini"), more)), encoding="utf-8")
+    signatures: list[tuple[Signature, list[str]]] = []
     for name in parser.sections():
         section = parser[name]
         switches = {key: section.getboolean(key) for key in ("retry", "weak", "late", "hardware")}
         phrases = [spelling for text in section["text"].strip().splitlines() for spelling in _spellings(text)]
-        signatures.append((convert({**section, **switches, "name": name}, Signature), phrases))
+        fields = {**section, **switches, "name": name, "rank": len(signatures)}
+        signatures.append((convert(fields, Signature), phrases))
     return signatures
 
 
@@ -114,9 +120,9 @@ def _words(lower: str) -> list[bytes]:
 
 
 @cache
-def _phrases_by_word() -> dict[bytes, list[_Phrase]]:
+def _phrases_by_word(more: Path | None) -> dict[bytes, list[_Phrase]]:
     index: dict[bytes, list[_Phrase]] = {}
-    phrases = ((signature, text.lower()) for signature, texts in load() for text in texts)
+    phrases = ((signature, text.lower()) for signature, texts in load(more) for text in texts)
     for rank, (signature, text) in enumerate(phrases):
         parts = [part for part in text.split("*") if part]
         words = _words(text)
@@ -127,7 +133,7 @@ def _phrases_by_word() -> dict[bytes, list[_Phrase]]:
     return index
 
 
-def _locate(phrase: _Phrase, lower: str, end: int) -> int | None:
+def _locate(phrase: _Phrase, lower: str, end: int) -> Iterator[int]:
     position = 0
     for _ in range(_LINES_TRIED):
         position = lower.find(phrase.longest, position, end)
@@ -137,9 +143,8 @@ def _locate(phrase: _Phrase, lower: str, end: int) -> int | None:
         start = lower.rfind("\n", reach, position) + 1 or reach
         line = lower[start : position + _LINE_REACH].partition("\n")[0]
         if _holds(line, phrase.parts) and not _only_mentions(phrase, line, lower, start):
-            return position
+            yield position
         position = start + len(line)
-    return None
 
 
 def _holds(line: str, parts: list[str]) -> bool:
@@ -156,7 +161,7 @@ def _only_mentions(phrase: _Phrase, line: str, lower: str, start: int) -> bool:
     """Whether a traceback only quotes the phrase: a test of "out of memory" has not run out of it."""
     if _ABOUT_THE_TEST.match(line) or _ONLY_INFORMS.search(line):
         return True
-    if not _holds(_EXPECTATION.sub("", line), phrase.parts):
+    if not _holds(without_expectation(line), phrase.parts):
         return True
     if " " not in phrase.longest and _TEST_NAME.search(line.rpartition(phrase.longest)[0][-80:]):
         return True

@@ -8,6 +8,8 @@ from pathlib import Path
 
 LOG_LIMIT = 256 * 1024
 MESSAGE_LIMIT = 400
+CUT = re.compile(r"\[rocm-ci cut about [\d,]+ bytes here, which mention errors (\d{1,12}) times\]")
+_MOST_COUNTED = 64 * 2**20
 
 _NARROW = ("ascii", "utf-8", "utf-8-sig", "cp1252")
 _WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
@@ -59,11 +61,24 @@ def one_line(text: str, limit: int = MESSAGE_LIMIT) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
-def join_cut(head: str, left_out: int, tail: str) -> str:
+def join_cut(head: str, left_out: int, tail: str, errors: int = 0) -> str:
     """Joins head and tail with a mark. Broken words at the cut go too: half a secret cannot be scrubbed."""
     head = head[: -len(re.split(r"\s", head[-200:])[-1]) or None]
     tail = tail[len(re.split(r"\s", tail[:200])[0]) :]
-    return f"{head}\n[rocm-ci cut about {left_out:,} bytes here]\n{tail}"
+    mentions = f", which mention errors {errors} times" if errors else ""
+    return f"{head}\n[rocm-ci cut about {left_out:,} bytes here{mentions}]\n{tail}"
+
+
+def errors_in(text: str) -> int:
+    """How often a text speaks of failures, with what was cut from it. More of them make a failure new."""
+    lower = text.lower()
+    return sum(map(lower.count, ("fail", "error", "mismatch"))) + sum(int(n) - 1 for n in CUT.findall(text))
+
+
+def errors_between(descriptor: int, start: int, end: int) -> int:
+    """The same for a part of an open file."""
+    chunks = range(start, min(end, start + _MOST_COUNTED), 2**20)
+    return sum(errors_in(decode(os.pread(descriptor, min(2**20, end - at), at))) for at in chunks)
 
 
 def clip(text: str, limit: int = LOG_LIMIT) -> str:
@@ -71,7 +86,9 @@ def clip(text: str, limit: int = LOG_LIMIT) -> str:
     if len(text) <= limit + 100:  # Text that was cut once is not cut again for its mark.
         return text
     head = limit // 4
-    return join_cut(text[:head], len(text) - limit, text[head - limit :])
+    return join_cut(
+        text[:head], len(text) - limit, text[head - limit :], errors_in(text[head : head - limit])
+    )
 
 
 def read_descriptor(descriptor: int, start: int = 0, limit: int = LOG_LIMIT) -> str:
@@ -81,7 +98,8 @@ def read_descriptor(descriptor: int, start: int = 0, limit: int = LOG_LIMIT) -> 
         return printable(decode(os.pread(descriptor, max(size, 0), start)))
     head = os.pread(descriptor, limit // 4, start)
     tail = os.pread(descriptor, limit, start + size - limit + len(head))
-    return printable(join_cut(decode(head), size - limit, decode(tail)))
+    errors = errors_between(descriptor, start + len(head), start + size - len(tail))
+    return printable(join_cut(decode(head), size - limit, decode(tail), errors))
 
 
 def read_log(path: Path, limit: int = LOG_LIMIT) -> str:

@@ -1,7 +1,10 @@
 """A failure is the same one for as long as its bug is, and no longer."""
 
+import json
+
 import pytest
 
+from rocm_ci.journal.history import History
 from support.journals import Concluded, Ran, write_job
 
 SUITE = """
@@ -48,6 +51,20 @@ def gtest(line, expression="stride", value=8):
     return f"a_test.cpp:{line}: Failure\nExpected equality of these values:\n{compared}"
 
 
+def residual(value):
+    return f"a.cc:4: Failure\nExpected: (residual) <= (bound), actual: {value} vs 1e-14\n"
+
+
+def wrapped(error):
+    child = f'Traceback (most recent call last):\n  File "e.py", line 1, in <module>\n{error}'
+    return f"E   RuntimeError: The engine did not start\n--- Captured stderr call ---\n{child}"
+
+
+def long(middle):
+    """A log of which only the head and the tail are kept."""
+    return "step\n" * 60_000 + middle + "step\n" * 60_000 + "gemm 16: mismatch"
+
+
 UNITTEST = "ERROR: test_z (__main__.T.test_z)\nValueError: old\n"
 
 
@@ -57,12 +74,34 @@ UNITTEST = "ERROR: test_z (__main__.T.test_z)\nValueError: old\n"
         (gtest(40), gtest(41, value=7), False),
         (gtest(40), gtest(40, "rows"), True),
         (gtest(40, "add(2, 2)"), gtest(41, "add(7, 7)"), True),
+        (gtest(40), gtest(40) * 2, True),
+        (gtest(40) * 2, gtest(41), False),
+        (residual("1.01e-14"), residual("9e-14"), False),
+        (residual("1.2e-14"), residual("2e-13"), True),
+        (residual("1.2e-14"), residual("nan"), True),
+        (residual("3e+18"), residual("1.2e-14"), False),
+        (wrapped("KeyError: 'scale'"), wrapped("KeyError: 'bias'"), True),
+        (
+            wrapped("OSError: /tmp/tmpa1b2c3d4/x at 0x7f"),
+            wrapped("OSError: /tmp/tmpzyx_wvut/x at 0x11"),
+            False,
+        ),
+        (wrapped("ValueError: tmpa1b2c3d4 is busy"), wrapped("ValueError: tmpzyx_wvut is busy"), False),
+        ("AssertionError: assert not [16]", "AssertionError: assert not [16, 32]", True),
+        ("gemm 16: mismatch", "gemm 16: mismatch\ngemm 32: mismatch", True),
+        ("gemm 16: bad", "gemm 16: bad\ngemm 32: bad", True),
+        ("1 of 5 shapes failed", "5 of 5 shapes failed", True),
+        ("1 failed, 4 passed in 1.1s", "1 failed, 9 passed in 2.2s", False),
+        ("make: *** [Makefile:3: fft] Error 1", "make: *** [Makefile:9: fft] Error 1", False),
+        (long(""), long("gemm 32: mismatch\n"), True),
+        (long(""), long("gemm 32: good\n"), False),
         (UNITTEST, f"ERROR: test_b (__main__.T.test_b)\nKeyError: 'x'\n{UNITTEST}", True),
         (f"ERROR: test_b (__main__.T.test_b)\nKeyError: 'x'\n{UNITTEST}", UNITTEST, False),
         (f"{gtest(4)}[  FAILED  ] A.old", f"{gtest(4)}[  FAILED  ] A.old\n[  FAILED  ] A.new", True),
         ("FAILED a.py::old - no\nerror: 1", "FAILED a.py::old - no\nFAILED a.py::new - no\nerror: 2", True),
         ("\t  1 - old (Failed)\nerror: no", "\t  1 - old (SEGFAULT)\nerror: no", True),
     ],
+    ids=lambda value: str(value)[-24:],
 )
 def test_what_makes_a_programs_failure_new(tmp_path, before, now, new):
     base = write_job(tmp_path / "base", [Ran("program", "failed", before)])
@@ -71,27 +110,31 @@ def test_what_makes_a_programs_failure_new(tmp_path, before, now, new):
 
 
 @pytest.mark.parametrize(
-    ("log", "name", "key"),
+    ("log", "key"),
     [
-        (
-            f"{gtest(40)}\n[  FAILED  ] A.b (1 ms)",
-            "Expected equality of these values:",
-            "72d0a392bc+8e4c392e59",
-        ),
+        (f"{gtest(40)}\n[  FAILED  ] A.b (1 ms)", "72d0a392bc+8e4c392e59"),
         (
             "a.cc:7: Failure\nThe difference between x and y is 0.5, which exceeds 1e-3, where\n"
             "x evaluates to 1,\ny evaluates to 1.5, and\n",
-            "wrong result in a.cc:7",
             "7dcd8c980e",
         ),
         (
             "ERROR: test_z (__main__.T.test_z)\nFAILED a.py::b - no\n\t  1 - c (SEGFAULT)\nValueError: old\n",
-            "ValueError: old",
             "68533905d8+7a56c09ddd+965abcac0d+e89e79fea6",
         ),
     ],
 )
-def test_each_harness_keeps_the_keys_that_histories_hold(tmp_path, log, name, key):
-    """The values are the first release's."""
-    done = Concluded(write_job(tmp_path / "job", [Ran("program", "failed", log)]))
-    assert done.causes == {"program": name} and f'"{key}"' in done.read("history.json")
+def test_a_released_history_is_compared_as_it_was_until_a_run_replaces_it(tmp_path, log, key):
+    """The keys are those that a7eebeb made."""
+
+    def run(name, text, history):
+        done = Concluded(
+            write_job(tmp_path / name, [Ran("program", "failed", text)]), history=History.load(history)
+        )
+        return done.results["tests"][0]
+
+    stage = {"mode": "py3.12", "stage": "unit", "tests": {"program": [1, "f"]}, "causes": {"program": [key]}}
+    (tmp_path / "history.json").write_text(json.dumps({"format": 1, "stages": [stage]}))
+    assert not run("same", log, tmp_path)["new"] and run("other", "KeyError: 1", tmp_path)["new"]
+    assert not run("next", log, tmp_path / "same")["new"]
+    assert run("more", f"{log}\ngemm 16: mismatch", tmp_path / "same")["new"]

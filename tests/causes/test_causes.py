@@ -2,7 +2,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from rocm_ci.causes.fingerprint import normalise
+from rocm_ci.events.masks import masked
 from support.journals import MEMORY_FAULT, Concluded, Ran, rules_of, write_job
 
 
@@ -39,7 +39,7 @@ def test_addresses_numbers_and_paths_do_not_part_a_cause_but_words_and_frames_do
     ]
     done = Concluded(write_job(tmp_path, tests))
     assert groups(done) == [["a", "b"], ["c"], ["d"], ["e"]]
-    assert done.causes["a"] == "ValueError: bad shape (N) at ADDR in PATH"
+    assert done.causes["a"] == "ValueError: bad shape (3, 4) at 0x7f12 in /tmp/x1/a.bin"
     assert done.causes["d"] == "ValueError: bad dtype in parse (ops.py)"
 
 
@@ -83,7 +83,7 @@ def test_a_mode_is_named_only_if_the_same_tests_passed_in_another(tmp_path):
     assert {cause.name: cause.where for cause in done.report.causes} == {
         "GPU memory fault": "all 3 modes",
         "KeyError: 1": "",
-        "sanitizer report": "only asan, only gfx90a",
+        "memory leak": "only asan, only gfx90a",
     }
     assert all("only asan" in text for text in done.for_people)
 
@@ -177,11 +177,11 @@ def test_the_offered_rule_matches_the_tests_of_its_cause(tmp_path_factory, drawn
 
 @given(st.integers(), st.floats(allow_nan=False, allow_infinity=False), st.integers(0))
 def test_no_number_changes_a_fingerprint(whole, real, address):
-    assert normalise(f"got {whole} and {real} at {address:#x}") == "got N and N at ADDR"
+    assert masked(f"got {whole} and {real} at {address:#x}") == "got N and N at ADDR"
 
 
 def test_a_fraction_is_no_path():
-    assert normalise("1/2 clients joined in /run/2") == "N/N clients joined in PATH"
+    assert masked("1/2 clients joined in /run/2") == "N/N clients joined in PATH"
 
 
 def test_the_offered_rule_takes_no_other_cause(tmp_path):
@@ -205,11 +205,11 @@ def test_googletest_failures_are_told_apart_by_message_and_place(tmp_path):
         "a": f"/src/a_test.cpp:88: Failure\n{equal}",
         "b": f"/src/a_test.cpp:88\n{equal}",
         "c": f"/src/b_test.cpp:7: Failure\n{equal}",
-        "d": "/src/b_test.cpp:12: Failure\nValue of: file.exists()\n  Actual: false",
+        "d": "/src/b_test.cpp:12: Failure\nValue of: file.exists()\n  Actual: false\nExpected: true",
     }
     done = Concluded(write_job(tmp_path, [Ran(name, "failed", log) for name, log in logs.items()]))
     assert groups(done) == [["a", "b"], ["c"], ["d"]]
-    assert done.causes["d"] == "Value of: file.exists()"
+    assert done.causes["d"] == "expected file.exists()"
 
 
 def test_of_equal_causes_a_crash_comes_first(tmp_path):

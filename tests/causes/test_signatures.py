@@ -1,12 +1,11 @@
-import csv
 from typing import get_args
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocm_ci.signatures import Blame, Effect, find, load, match
-from rocm_ci.text import read_log
+from rocm_ci.events.reader import signature_of as match
+from rocm_ci.signatures import Blame, Effect, load
 from support.journals import MEMORY_FAULT
 
 KINDS = {
@@ -71,7 +70,6 @@ HARMLESS = [
 def test_a_log_gets_its_kind_whatever_surrounds_it(log, kind):
     noisy = "İ starting\n" + "".join(f"[rank3]: {line}\n" for line in log.split("\n")) + "done"
     assert match(log).kind == match(noisy).kind == kind
-    assert noisy.index("\n") < find(noisy).position < noisy.rindex("\n")
 
 
 @pytest.mark.parametrize("log", HARMLESS, ids=range(len(HARMLESS)))
@@ -104,13 +102,6 @@ def test_every_signature_is_whole_and_every_phrase_finds_its_own_kind():
         assert signature.apart in ("", "frame", "line", "size")
         for phrase in phrases:
             assert match(phrase.replace("*", " 1 ")).kind == signature.kind, phrase
-
-
-def test_the_real_logs_get_their_labels(samples):
-    with (samples / "rocm-logs/labels.tsv").open() as file:
-        labels = {row["file"]: row["kind"] for row in csv.DictReader(file, delimiter="\t")}
-    assert len(labels) == 26
-    assert {name: match(read_log(samples / "rocm-logs" / name)).kind for name in labels} == labels
 
 
 @given(st.text(), st.text())

@@ -31,6 +31,7 @@ def test_it_is_reported_as_it_was(project, stored):
     assert done.code == 1
     for test in (*before["tests"], *done.results["tests"]):
         test["cause"] = test["cause"] is not None  # Each red test keeps a cause, whose name may get better.
+        test.pop("cause_key", None)  # It is made anew. An earlier one is still compared as it was.
     for part in ("totals", "tests", "problems"):
         assert within(before[part], done.results[part]), part
     assert "Segmentation fault" in done.log("test_crashes")

@@ -1,5 +1,6 @@
 """Holds every framework, with its real tool, to each guarantee that it claims. One of them is a toy."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import pytest
@@ -114,7 +115,8 @@ def test_a_card_that_skips_other_tests_is_noticed(request, project, name):
     suite = Suite(request, project.write({"skips_on_0": ""}), name, names, workers=2)
     run = suite.run()
     skipped = (project.path / "skipped").read_text().split()
-    assert skipped and suite.take_ran() == sorted(names + skipped), run
+    ran = Counter(suite.take_ran())  # A control may run one of them once more.
+    assert skipped and ran >= Counter(names + skipped) and ran.total() <= len(names + skipped) + 2, run
     assert (run.code, suite.outcomes(run)) == (1, dict.fromkeys(names, "failed")), run
 
 

@@ -3,6 +3,8 @@
 from collections import namedtuple
 
 KNOWN, NEW = "rocfft_plan_create failed", "something new"
+WRAPPER = "The engine did not start"
+_TRACEBACK = 'Traceback (most recent call last):\n  File "engine.py", line 3, in <module>\n{}'
 NO_GPU = "No HIP GPUs are available"
 NO_MEMORY = "HIP out of memory. Tried to allocate 2.00 GiB"
 RESET = "HW Exception by GPU node-{} (Agent handle: 0x5a10) reason :{}"
@@ -28,6 +30,11 @@ KINDS = {
     "known, then new": Kind((Failure("failed", KNOWN), Failure("failed", NEW)), ("pytest", "gtest")),
     "known, then crash": Kind((Failure("failed", KNOWN), Failure("crashed")), ("pytest", "gtest")),
     "known, then teardown": Kind((Failure("failed", KNOWN), Failure("error", NEW)), ("pytest",)),
+    "known twice": Kind((Failure("failed", KNOWN), Failure("failed", KNOWN)), ("gtest",)),
+    "child's known": Kind((Failure("failed", WRAPPER, _TRACEBACK.format(f"RuntimeError: {KNOWN}")),)),
+    "child's new": Kind((Failure("failed", WRAPPER, _TRACEBACK.format("KeyError: 'scale'")),)),
+    "slightly off": Kind((Failure("failed", "the error 0.002 exceeds the tolerance"),)),
+    "far off": Kind((Failure("failed", "the error 31.5 exceeds the tolerance"),)),
     "no import": Kind((), ("pytest", "gtest")),  # Its whole file cannot be listed.
     "leak": Kind((), ("pytest", "gtest")),  # It passes, and the teardown of its shared fixture fails.
     # These two follow the first test of a file that must run in one process.

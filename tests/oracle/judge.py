@@ -234,7 +234,7 @@ class _Mode:
         """It failed so in the latest run that reached it, or at two times with a pass between."""
         letters = ""
         for kind in self._past(test):
-            alike = KINDS[kind].failures and set(failures) <= set(KINDS[kind].failures)
+            alike = KINDS[kind].failures and Counter(failures) <= Counter(KINDS[kind].failures)
             letters += "x" if alike else "p" if kind == "pass" else "-"
         return self.world.fail_on == "new" and bool(re.search("x$|x.*p.*x", letters))
 

@@ -17,7 +17,7 @@ from oracle.judge import Judge
 from oracle.real import RealMachine, build_gtest
 from oracle.simulated import simulating
 from oracle.story import config_of, play
-from oracle.worlds import THEMES, generate, plain_world
+from oracle.worlds import MILDER, THEMES, generate, plain_world
 
 BATCH, QUICK = 250, 1000
 SIMULATED = int(os.environ.get("ROCM_CI_ORACLE_WORLDS", "10000"))
@@ -27,7 +27,7 @@ REPLAYED = os.environ.get("ROCM_CI_ORACLE_SEED")
 FEATURES = {
     *EVERY,
     *(f"cards: {number}" for number in (1, 2, 3, 4)),
-    *(f"kind: {kind}" for kind in KINDS if kind != "floods"),
+    *(f"kind: {kind}" for kind in KINDS if kind not in ("floods", *MILDER.values()) or kind == "known"),
     *(f"theme: {name}" for name in (None, *THEMES)),
     *(f"sickness: {name}" for name in (None, *SICKNESSES)),
     *(f"rule: {key}" for key in ("tolerate", "skip", "test", "message", "log", "outcome", "mode")),

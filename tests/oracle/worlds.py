@@ -27,7 +27,17 @@ THEMES = {
     "fewer bodies": (WITHOUT_A_BODY[1:], 1, 2),
     "no body": (WITHOUT_A_BODY[1:], 2, 3),
 }
-_NO_TRAPS = {"pass", "needs group", "victim", "floods", *(one for row in THEMES.values() for one in row[0])}
+# What a trap may have been before: the same bug at a glance, and yet a smaller or another one.
+MILDER = {"known twice": "known", "child's new": "child's known", "far off": "slightly off"}
+_NO_TRAPS = {
+    "child's known",
+    "slightly off",
+    "pass",
+    "needs group",
+    "victim",
+    "floods",
+    *(one for row in THEMES.values() for one in row[0]),
+}
 TRAPS = [kind for kind in KINDS if kind not in _NO_TRAPS]
 # The names of a file, and of a test in it.
 _NAMES = {
@@ -282,12 +292,16 @@ def _past_of(rng, world, kind, is_trap):
         choices = ["pass"]
     elif kind == "skip":
         choices = ["pass"] if is_trap else ["skip", "skip", "pass"]
+    elif kind in MILDER:
+        choices = [kind, MILDER[kind], MILDER[kind]]
     elif kind == "no import":
         choices = [kind, "pass"]
     else:
         others = ["known"] if world.framework == "command" or "group" in kind else ["known", "crash"]
         choices = [kind, kind, "pass", "pass", *others] if is_trap else [kind, kind, "pass"]
     past = [rng.choice(choices) for _ in range(world.earlier_runs)]
+    if kind in MILDER:
+        return (past[0],) * len(past) if past else ()
     if past and kind != "pass" and rng.random() < 0.1:
         return (None,) * len(past)
     if len(past) == 4 and kind in choices and KINDS[kind].failures and rng.random() < 0.5:

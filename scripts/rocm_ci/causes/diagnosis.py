@@ -1,157 +1,226 @@
-"""Names a failure, and makes the key by which a later run tells whether a test still fails in that way.
+"""Names a failure after its first and innermost event.
 
-A cause's name joins what is alike, and so leaves much out. The key holds all that stays the same while a
-bug does, since whatever it misses could pass as an old failure.
+A name joins what is alike, and so leaves much out. `sameness` decides whether two failures are the same.
 """
 
-import hashlib
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from rocm_ci import signatures
-from rocm_ci.causes import fingerprint
 from rocm_ci.causes.evidence import Evidence
-from rocm_ci.causes.fingerprint import (
-    compared_at,
-    first_assertion,
-    has_stack,
-    normalise,
-    top_frames,
-    what_was_tested,
+from rocm_ci.causes.excerpts import line_at
+from rocm_ci.events.event import Event, Frame, Log, Weight
+from rocm_ci.events.masks import masked
+from rocm_ci.events.messages import signature_of_signal
+from rocm_ci.events.numbers import size_in_words
+from rocm_ci.events.stacks import (
+    below_the_test,
+    called_by_project,
+    described,
+    dumped_stack,
+    native_place,
+    native_stack,
 )
-from rocm_ci.frameworks.registry import READERS
-from rocm_ci.journal.history import KEY_JOINT
-from rocm_ci.signatures import Hit, Signature, own_text
-from rocm_ci.terms import without_addresses
+from rocm_ci.signatures import named, own_text
 from rocm_ci.text import one_line
 
-_MOST_PARTS = 32  # Past it the key is one hash, and any change is new.
-
-_LINE_NUMBER = re.compile(r"(?<=\w)(\.[a-z]{1,3}):\d+")  # It moves with every edit above it.
-_CODE = re.compile(r"\b(?:status|code|errno)\W{1,3}(\d{1,4})\b(?!\.\d)", re.IGNORECASE)
-_SUBTEST = re.compile(r"--- .* \((?:setup|call|teardown)\) ---$", re.MULTILINE)
-_TEST_DEFINITION = re.compile(r"  (?:async )?def test")
-# The statement that failed, in pytest's long and short styles and in Python's own.
-_STATEMENT = re.compile(
-    r'^(?:>   |\S+:\d+: in \S+\n    | *File ".*", line \d+, in (?:test\w*|<module>)\n +)(.*)', re.MULTILINE
-)
-# The tests that failed within a program. A line break is far quicker to search for than a line's start.
-_INNER_FAILURE = re.compile(rf"\n(?:{'|'.join(reader.failed_test for reader in READERS)})", re.MULTILINE)
-_NAME_LIMIT = 120
+_NAME_LIMIT = 160
 _EXPLAINS_A_HANG = ("gpu-hang", "gpu-memory-fault", "collective", "sanitizer")
-_BY_SIGNAL = {"SIGSEGV": "segfault", "SIGABRT": "abort", "SIGBUS": "bus error"}
+_FOLLOWS_FROM_A_PEER = ("other", "timeout", "collective")
+_JUST_BEFORE = 6  # Lines, between a complaint and the abort that it explains.
+_LONG_PATH = re.compile(r"(?<![\w.:/])/(?:[\w.+@=-]+/){3,}")
+_CALL = re.compile(r"(?<!def )\b([A-Za-z_]\w*)\(")
+_COMPARED = re.compile(r"(?:\bassert |\w\()\s*([A-Za-z_]\w*)\s*(?:[,\[]|==|\.\w+\s*,)")
+_NO_OPERATION = re.compile(
+    r"_*(?:assert|check|compare|verify|expect)\w*|\w*(?:close|equal)|approx|raises|(?:as)?array|(?:as_)?tensor"
+    r"|(?:full|ones|zeros|empty)(?:_like)?|a?range|linspace|astype|to|cpu|cuda|numpy|item|tolist|list|tuple"
+    r"|len|all|any|abs|max|(?:b?float|u?int|complex)\d*|jit|partial|block_until_ready|op|f|fn|func?|rng",
+    re.IGNORECASE,
+)
 
 
 class Diagnosis(NamedTuple):
     """What one failure is, whatever the known issues say."""
 
-    name: str
+    name: str  # With this failure's own values.
     kind: str
-    frames: tuple[str, ...] = ()  # Tell apart causes of one name.
-    advice: str = ""  # Only a built-in cause has any.
+    group: tuple[str, ...] = ()  # The same for all failures of one cause.
+    places: tuple[str, ...] = ()  # To tell apart causes of one name.
+    plain_name: str = ""  # For a cause whose failures reached its place in different ways.
+    advice: str = ""  # Only a known kind of failure has any.
     line: str = ""  # The line that decided.
     position: int | None = None  # Of that line, in `evidence.readable`.
 
 
 def diagnose(evidence: Evidence) -> Diagnosis:
-    log = evidence.readable
-    hit = _signature(evidence, log)
-    return _built_in(hit, evidence, log) if hit else _fingerprinted(evidence, log)
-
-
-def _signature(evidence: Evidence, log: str) -> Hit | None:
-    """The failure's signature. What the supervisor saw outweighs a harmless message in the output."""
-    hit, attempt = signatures.find(log), evidence.attempt
-    if evidence.failure.outcome == "timeout" and not (hit and hit.signature.kind in _EXPLAINS_A_HANG):
-        return Hit(signatures.named("timeout"), 0)
-    if (
-        evidence.failure.outcome == attempt.outcome
-        and attempt.signal in _BY_SIGNAL
-        and (hit is None or hit.signature.weak or hit.signature.kind == "timeout")
-    ):
-        return Hit(signatures.named(_BY_SIGNAL[attempt.signal]), 0)
-    return hit
-
-
-def _built_in(hit: Hit, evidence: Evidence, log: str) -> Diagnosis:
-    signature, line = hit.signature, fingerprint.line_at(log, hit.position)
-    name = _kind_and_place(signature, line, evidence.test.id, log)
-    return Diagnosis(
-        one_line(name, _NAME_LIMIT), signature.kind, advice=signature.advice, line=line, position=hit.position
+    event = decisive_event(evidence)
+    position = evidence.position_of(event)
+    found = _named(event, evidence)
+    return found._replace(
+        name=_tidy(found.name),
+        plain_name=_tidy(found.plain_name or found.name),
+        advice=event.signature.advice if event.signature else "",
+        line=line_at(evidence.readable, position),
+        position=position,
     )
 
 
-def _kind_and_place(signature: Signature, line: str, test_id: str, log: str) -> str:
-    if signature.apart == "size":
-        place = compared_at(log) or what_was_tested(log, test_id)
-        return f"{fingerprint.size_of_error(log) or signature.name} in {place}"
-    if signature.apart == "frame":
-        name = "hang" if signature.name == "timeout" else signature.name
-        if frames := top_frames(log, test_id):
-            return f"{name} in {frames[0]}"
-        if has_stack(log):  # The test itself called into native code.
-            return f"{name} in {what_was_tested(log, test_id)}"
-    if signature.apart == "line":
-        _, stamped, message = line.partition("] ")  # glog's date, process and place.
-        return f"{signature.name}: {normalise(message if stamped and line[1:5].isdigit() else line)}"
-    return signature.name
+def _tidy(name: str) -> str:
+    return one_line(_LONG_PATH.sub("…/", name), _NAME_LIMIT)
 
 
-def _fingerprinted(evidence: Evidence, log: str) -> Diagnosis:
-    failure, signal, test_id = evidence.failure, evidence.attempt.signal, evidence.test.id
-    position = fingerprint.failure_position(log, failure.message)
-    line = fingerprint.line_at(log, position)
-    if failure.outcome == "crashed" and failure.message:  # Its last output is rarely about its death.
-        line, position = failure.message, 0
-    message = normalise(line.replace(test_id, "TEST") if len(test_id) > 8 else line)
-    if failure.outcome == "crashed" and (signal or not message):
-        message = f"killed by {signal}" if signal else "crashed without a message"
-    name = one_line(message or f"{failure.outcome} without a message", _NAME_LIMIT)
-    return Diagnosis(name, "other", top_frames(log, test_id), line=line, position=position)
+def decisive_event(evidence: Evidence) -> Event:
+    """The event that names a failure. What the supervisor saw outweighs a harmless message in the output."""
+    failure, events = evidence.failure, evidence.events
+    signal = evidence.attempt.signal if failure.outcome == evidence.attempt.outcome else None
+    if failure.outcome == "timeout":
+        reasons = [event for event in events if event.kind in _EXPLAINS_A_HANG]
+        return first_and_innermost(reasons) or Event(0, failure.message, signature=named("timeout"))
+    if signal:
+        fatal = (one for one in events if one.uncaught or (one.signature and one.signature.effect != "ok"))
+        reasons = [one for one in fatal if one.weight is Weight.FAILURE or one.kind == "sanitizer"]
+        reasons += [one for one in events if signal == "SIGKILL" and one.kind == "out-of-memory"]
+        found = first_and_innermost(reasons) or Event(
+            0, f"killed by {signal}", signature=signature_of_signal(signal)
+        )
+    else:
+        found = first_and_innermost(events) or Event(0, "", Weight.EXIT)
+    return _under_an_abort(found, evidence) if found.signature is named("abort") else found
 
 
-def key_of(failures: Sequence[Evidence], diagnoses: Iterable[Diagnosis] | None = None) -> str:
-    """The key of all of a test's failures. Give their `diagnoses` if they are at hand.
+def first_and_innermost(events: Sequence[Event]) -> Event | None:
+    """Of the events that say most, the first. A test's output counts where it may explain its failure."""
+    own = max((one for one in events if not one.captured), key=lambda one: one.weight, default=None)
+    if own and own.weight is Weight.FAILURE:
+        may_follow = own.kind in _FOLLOWS_FROM_A_PEER and not own.compares
+        events = [
+            one
+            for one in events
+            if not one.captured
+            or (one.signature and not one.signature.weak and one.weight is Weight.FAILURE)
+            or (one.uncaught and may_follow)
+            or (one.kind == "numerical" and may_follow)
+        ]
+    first = max(
+        events,
+        key=lambda one: (one.weight, one.weight is Weight.REPORT and one.kind != "other"),
+        default=None,
+    )
+    if first is None or first.signature:
+        return first
+    place = events.index(first)
+    if (
+        first.weight is Weight.FAILURE
+        and not first.compares
+        and first.message.startswith(("assert", "Assert", "expected"))
+    ):
+        # A check of a flag, after the lines that tell which numbers were wrong.
+        first = next((one for one in events[:place] if one.kind == "numerical"), first)
+    for later in events[place + 1 :]:  # An exception that tells its kind may have come of handling another.
+        if not later.chained or first.signature:
+            break
+        first = later if later.kind not in _FOLLOWS_FROM_A_PEER else first
+    return first
 
-    Each distinct failure has a hash, so that order and retries do not count, and mending one adds none.
-    """
-    places: defaultdict[object, set[str | None]] = defaultdict(set)
-    parts: set[object] = set()
-    for evidence, found in zip(failures, diagnoses or map(diagnose, failures), strict=True):
-        places[_identity(evidence, found)].add(compared_at(evidence.readable))
-        inner = map("".join, _INNER_FAILURE.findall(f"\n{evidence.readable}"))
-        parts.update(without_addresses(name) for name in inner if not evidence.test.id.endswith(name))
-    parts.update((identity, nth) for identity, lines in places.items() for nth in range(len(lines)))
-    hashes = sorted(map(_hash, parts))
-    return KEY_JOINT.join(hashes) if len(hashes) <= _MOST_PARTS else _hash(hashes)
+
+def _under_an_abort(abort: Event, evidence: Evidence) -> Event:
+    """The complaint with which a program gave up, if it made one just before."""
+    end = abort.line if abort.line else len(evidence.lines.lines)
+    for event in evidence.events:
+        if event.weight in (Weight.COMPLAINT, Weight.REPORT) and end - _JUST_BEFORE <= event.line < end:
+            signature = event.signature or named("failed check")
+            return Event(event.line, event.message, signature=signature, sizes=event.sizes, note=event.note)
+    return abort
 
 
-def _hash(part: object) -> str:
-    return hashlib.sha256(ascii(part).encode()).hexdigest()[:10]
+def _named(event: Event, evidence: Evidence) -> Diagnosis:
+    signature, kind = event.signature, event.kind
+    if signature and signature.apart == "size":
+        return _numerical(event, evidence)
+    if signature and signature.apart == "frame" and not (signature.weak and event.message):
+        return _by_place(event, evidence)
+    if signature and not signature.apart:
+        return Diagnosis(signature.name, kind, (signature.name,))
+    message = event.message
+    if event.weight is Weight.EXIT and evidence.last_words and evidence.last_words not in message:
+        message = (
+            f"{message.rstrip('.')} after printing: {evidence.last_words}" if message else evidence.last_words
+        )
+    if len(evidence.test.id) > 8:
+        message = message.replace(evidence.test.id, "the test")
+    message = message or f"{evidence.failure.outcome} without a message"
+    if signature and kind in ("abort", "compiler"):
+        message = f"{'compiler error' if kind == 'compiler' else signature.name}: {message}"
+    frames = [] if signature else below_the_test(event.frames, evidence.function)[:2]
+    places = (*filter(None, [event.place]), *map(described, frames))
+    if event.message.startswith("assert") and not places:  # The values of two assertions may look alike.
+        places = tuple(filter(None, [event.statement]))
+    return Diagnosis(message, kind, (masked(message), *places * (kind != "compiler")), places)
 
 
-def _identity(evidence: Evidence, found: Diagnosis) -> tuple[object, ...]:
-    failure, own = evidence.failure, own_text(evidence.readable)
-    words = [found.kind, found.name, *found.frames]
-    if failure.outcome in ("failed", "error"):  # A death may come long after its reason, at any place.
-        subtest = _SUBTEST.search(own)
-        words += [fingerprint.exception_in(own), without_addresses(subtest[0]) if subtest else ""]
-        words += [*top_frames(evidence.readable, evidence.test.id), *_statement(own)]
-    codes = sorted(set(_CODE.findall(f"{found.line}\n{failure.message[:300]}")))
-    return failure.outcome, *codes, *(_LINE_NUMBER.sub(r"\1", word) for word in words)
+def _by_place(event: Event, evidence: Evidence) -> Diagnosis:
+    """A crash, a hang or a GPU fault, whose message is the same wherever it happens."""
+    assert event.signature
+    is_report = event.kind == "sanitizer"
+    what = event.message if is_report else "hang" if event.kind == "timeout" else event.signature.name
+    raised_here = event.weight is Weight.FAILURE and not is_report
+    stack = (event.frames if raised_here else ()) or dumped_stack(evidence.readable)
+    python = below_the_test(stack, evidence.function)
+    native = None if event.kind == "timeout" else native_place(_native_frames(event, evidence.lines))
+    if native and is_report:
+        python = []
+    if native and native.function.endswith("TestBody"):
+        native = Frame(native.function.removesuffix("_Test::TestBody"), native.path)
+    inward = [*([called_by_project(python), python[0]] if python else []), *([native] if native else [])]
+    if not inward:
+        place = event.place or (evidence.function if stack else "")  # The test itself called native code.
+        said = f": {event.message}" if event.message and event.kind in ("timeout", "collective") else ""
+        return Diagnosis(f"{what} in {place}" if place else what + said, event.kind, (what, place))
+    called, innermost = inward[0], inward[-1]
+    name = _at(what, called) + (f", inside {innermost.function}" if innermost != called else "")
+    return Diagnosis(
+        name, event.kind, (what, *map(described, inward[1:] or inward)), (), _at(what, innermost)
+    )
 
 
-def _statement(log: str) -> list[str]:
-    """The test's failing statement without its numbers, and how many of that shape stand before it."""
-    if assertion := first_assertion(log):
-        # Its log quotes no source above it, so only an expression's own numbers tell it from the next.
-        return [line if is_source else normalise(line) for line, is_source in assertion.statement]
-    definition = _TEST_DEFINITION.search(log)
-    start = log.rfind("\n", 0, definition.start()) + 1 if definition else 0
-    if not (found := _STATEMENT.search(log, start)):
-        return []
-    shape = normalise(found[1])
-    above = log[start : found.start()].split("\n") if definition else []
-    return [shape, str([*map(normalise, above)].count(shape))]
+def _native_frames(event: Event, log: Log) -> Sequence[Frame]:
+    if event.kind == "sanitizer":
+        return event.frames
+    return next(
+        filter(None, (native_stack(log, line, 1) for line in log.lines_with(("#0 ", "@  ", "+0x")))), ()
+    )
+
+
+def _at(what: str, frame: Frame) -> str:
+    is_namesake = frame.function == what and frame.path
+    return f"{what} in {frame.path.rpartition('/')[2] if is_namesake else described(frame)}"
+
+
+def _numerical(event: Event, evidence: Evidence) -> Diagnosis:
+    size = size_in_words(dict(event.sizes))
+    place = event.place or _operation(event, own_text(evidence.readable))
+    said = event.message if event.place or not (place or event.frames or event.note) else event.note
+    if not place and (event.frames or not said):
+        place = _named_after(evidence.function)
+    name = (f"{size} in {place}" if place else size) + (f": {said}" if said else "")
+    return Diagnosis(name, event.kind, (size, place or masked(said)))
+
+
+def _named_after(function: str) -> str:
+    return re.sub(r"^test_?|/\d+", "", function, flags=re.IGNORECASE) or function
+
+
+def _operation(event: Event, log: str) -> str | None:
+    """The call whose result a failing line compares, as far as the source that pytest quotes tells."""
+    above, marked, below = log[:20_000].partition("\n>   ")
+    failing = below.partition("\nE ")[0] if marked else event.statement
+    assigned: list[str] = []
+    if marked and (variable := _COMPARED.search(failing)):
+        assigned = re.findall(rf"(?m)^ +{variable[1]} = (.*)", above)[-1:]
+    for name in _CALL.findall("\n".join([*assigned, failing])):
+        # pytest prints a test's arguments, and the operation may be one of them.
+        if given := re.search(rf"(?m)(?:^|, ){name} = <(?:ufunc|[\w -]*function) '?(\w+)", above):
+            return given[1]
+        if not _NO_OPERATION.fullmatch(name):
+            return str(name)
+    return None

@@ -1,6 +1,6 @@
 """Reads how far a numerical check was off, for rules to bound.
 
-`fingerprint.size_of_error` only names a cause, and may guess. A bound excuses a failure, so this may not.
+`events.numbers` guesses where a message is unclear. A bound excuses a failure, so this may not.
 """
 
 import math

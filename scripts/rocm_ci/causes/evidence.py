@@ -9,11 +9,14 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from rocm_ci.causes.error_sizes import error_sizes
-from rocm_ci.causes.fingerprint import opening, without_prefixes, without_quoted_source
+from rocm_ci.events.event import Event, Log
+from rocm_ci.events.masks import without_prefixes, without_quoted_source
+from rocm_ci.events.reader import read_events, read_raised
 from rocm_ci.journal.logs import FILE_LIMIT, LEFT_OUT, evidence_path
 from rocm_ci.journal.model import TestResult, own_attempts
 from rocm_ci.journal.names import wildcard
 from rocm_ci.journal.records import Attempt, Failure
+from rocm_ci.signatures import own_text
 from rocm_ci.text import decode, read_descriptor
 from rocm_ci.words import natural_order, slug
 
@@ -85,6 +88,7 @@ class Evidence:
         self.message = composed(failure.message)
         self.gaps: set[str] = set()  # What rules needed, and did not find.
         self._folder = folder
+        self._is_headed = False
         self._files: list[tuple[str, Path]] | None = None
         self._texts: dict[Path, str] = {}
 
@@ -100,6 +104,42 @@ class Evidence:
         return without_prefixes(self.log)
 
     @cached_property
+    def lines(self) -> Log:
+        return Log(self.readable)
+
+    @cached_property
+    def events(self) -> list[Event]:
+        """In the order in which they happened. A traceback is not read if its exceptions came as data."""
+        if self.failure.raised:
+            start = len(own_text(self.readable))
+            output = read_events(Log(self.readable[start:])) if self.readable[start:].strip() else []
+            for event in output:
+                event.line, event.captured = event.line + self.lines.own_lines - 1, True
+            return [*output, *read_raised(self.failure.raised)]
+        events = read_events(self.lines)
+        # A message that was put above its log only sums it up.
+        return sorted(events, key=lambda event: event.line == 0) if self._is_headed else events
+
+    def position_of(self, event: Event) -> int:
+        """Where `readable` tells one of these events."""
+        if event.line >= 0:
+            return self.lines.start_of(event.line)
+        own, words = own_text(self.readable), (event.words or event.message).partition(": ")[2][:40]
+        marked = (found for found in re.finditer(r"^E .*", own, re.MULTILINE) if words in found[0])
+        return next((found.start() for found in marked), max(own.find("\nE ") + 1, 0))
+
+    @cached_property
+    def last_words(self) -> str:
+        """The last line that it printed."""
+        last = self.readable.rstrip()[-2000:].rpartition("\n")[2].strip()
+        return "" if last == self.message else last
+
+    @cached_property
+    def function(self) -> str:
+        """The name of the test's own function."""
+        return self.test.function.partition("[")[0].rpartition("::")[2]
+
+    @cached_property
     def text(self) -> str:
         """What rules search: its own log, without the source that tracebacks quote."""
         return without_quoted_source(self.message if self.failure.log == "" else self.log)
@@ -112,7 +152,9 @@ class Evidence:
 
     def _with_message(self, log: str | None) -> str:
         text = stored_text(self._folder, log)
-        return text if opening(self.message) in text else f"{self.message}\n{text}"
+        opening = " ".join(self.message.split(" ", 3)[:3])  # In the log, the rest may span lines.
+        self._is_headed = opening not in text
+        return f"{self.message}\n{text}" if self._is_headed else text
 
     def last_file(self, name: str) -> Path | None:
         """Of the files that match, the last by number."""

@@ -8,13 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from itertools import groupby
 
-from rocm_ci import signatures
 from rocm_ci.causes.error_sizes import ERROR_KINDS, error_sizes
 from rocm_ci.causes.evidence import Evidence
-from rocm_ci.causes.fingerprint import fixed_parts
 from rocm_ci.causes.rule_scope import Siblings, as_written
 from rocm_ci.config.rules import MAX_CONDITIONS
-from rocm_ci.frameworks.registry import READERS
+from rocm_ci.events.masks import fixed_parts
+from rocm_ci.events.reader import signature_of
 from rocm_ci.text import one_line
 
 _TELLING = 20  # Characters of fixed text below which a rule asks for a line's numbers too.
@@ -94,8 +93,8 @@ def _item(lines: Sequence[str]) -> list[str]:
 def suggest_rule_for_flake(test_id: str, message: str) -> str:
     """Drafts a rule that expires. It tolerates only by a telling message, lest it cover any other failure."""
     parts = _shared([message])
-    bound, hit = _bound([error_sizes(message)]), signatures.find(message)
-    is_unbounded = hit and hit.signature.kind == "numerical" and not bound
+    bound, signature = _bound([error_sizes(message)]), signature_of(message)
+    is_unbounded = signature and signature.kind == "numerical" and not bound
     lines = [_condition(parts, in_message=True), *bound, "tolerate: true"]
     tolerance = [f"  {line}" for line in lines if _is_telling(parts) and not is_unbounded]
     expires = datetime.now(timezone.utc).date() + timedelta(_FLAKE_DAYS)
@@ -105,7 +104,7 @@ def suggest_rule_for_flake(test_id: str, message: str) -> str:
 
 def _telling_line(text: str, line: str) -> str:
     """A harness may head every failed comparison alike, and name what it compared on the next line."""
-    is_heading = any(line.endswith(reader.headings) for reader in READERS)
+    is_heading = line.endswith(("these values:", "with message:")) or line in ("Failed", "AssertionError:")
     _, found, below = text.partition(f"{line}\n") if is_heading else ("", "", "")
     return below.partition("\n")[0].strip() if found else line
 

@@ -9,7 +9,6 @@ from rocm_ci.errors import UsageError
 from rocm_ci.gpus.leases import Lease
 from rocm_ci.journal.records import Attempt, TestKey
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.framework import READERS as READERS
 from rocm_ci.runner.framework import Framework
 from rocm_ci.runner.loop import Runner
 
@@ -19,8 +18,6 @@ FRAMEWORKS: dict[str, Framework] = {}
 def _register(module: str) -> None:
     framework: Framework = import_module(module).FRAMEWORK
     FRAMEWORKS[framework.name] = framework
-    if framework.reader:
-        READERS.append(framework.reader)
 
 
 _register("rocm_ci.frameworks.pytest.framework")

@@ -10,11 +10,12 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Literal
 
-from rocm_ci.causes.fingerprint import normalise
 from rocm_ci.display import Display
 from rocm_ci.environments.prepare import prepare, scrubber
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
+from rocm_ci.events.masks import masked
+from rocm_ci.events.reader import signature_of
 from rocm_ci.frameworks.registry import run_in_order
 from rocm_ci.gpus.leases import Lease, plan_leases
 from rocm_ci.gpus.topology import discover
@@ -28,7 +29,6 @@ from rocm_ci.processes.commands import Stop
 from rocm_ci.processes.process import scratch_folder
 from rocm_ci.report.live import PlainDisplay
 from rocm_ci.runner.context import StageContext
-from rocm_ci.signatures import match
 from rocm_ci.text import one_line
 from rocm_ci.words import duration
 
@@ -52,7 +52,7 @@ def observe(recorded: Attempt, attempt: Attempt) -> Observation:
         return "passed" if attempt.outcome in ("passed", "xpassed") else "did not run"
     if (attempt.outcome, attempt.signature) != (recorded.outcome, recorded.signature):
         return "failed in another way"
-    before, now = normalise(recorded.message), normalise(attempt.message)
+    before, now = masked(recorded.message), masked(attempt.message)
     same_words = SequenceMatcher(None, before.split(), now.split()).ratio() >= _LEAST_LIKENESS
     return "failed alike" if same_words or attempt.outcome == "timeout" else "failed in another way"
 
@@ -92,7 +92,7 @@ class Experiments:
         if context.stop.reason:
             raise UnsoundError(f"The experiment was cut short: {context.stop.reason}.")
         self.log = (journal.folder / attempt.log).read_text(errors="replace") if attempt.log else ""
-        if self._question.failure.signature and not attempt.signature and (found := match(self.log)):
+        if self._question.failure.signature and not attempt.signature and (found := signature_of(self.log)):
             attempt.signature = found.name  # A program's is recorded only where it has a second lease.
         seen = observe(self._question.failure, attempt)
         detail = f": {one_line(attempt.message, 200)}" if attempt.message and seen != "failed alike" else ""

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from itertools import product
 from pathlib import Path
 
-from rocm_ci.causes.diagnosis import key_of
 from rocm_ci.causes.evidence import Evidence, decoded_path, failures_of
+from rocm_ci.causes.sameness import key_of
 from rocm_ci.config.rules import leaves
 from rocm_ci.errors import UnsoundError
 from rocm_ci.journal.logs import FILE_LIMIT, FILES_BUDGET
@@ -114,7 +114,9 @@ class LiveRules:
         result = self._result(stage, test, attempt)
         if not self._earlier or not self._earlier.history.recent(result):
             return False
-        key = key_of(failures_of(self._journal.folder, result))
+        key = key_of(
+            failures_of(self._journal.folder, result), self._earlier.history.has_released_key(result)
+        )
         return is_old(result, key, previous_result(self._earlier.history, result, key))
 
     def _result(self, stage: str, test: ListedTest, attempt: Attempt) -> TestResult:

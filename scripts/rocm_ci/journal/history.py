@@ -13,6 +13,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from rocm_ci.journal.failure_keys import is_released, is_within
 from rocm_ci.journal.model import Results, TestResult
 from rocm_ci.journal.records import FAILURES, Execution, Seconds, from_json, to_json
 
@@ -22,15 +23,9 @@ KEPT_RUNS = 200
 MAX_TESTS = 600_000
 MAX_BYTES = 256 * 2**20
 
-KEY_JOINT = "+"  # Between the hashes of a cause's key, one for each failure.
 _GONE = "gone"  # In place of the keys of a test that its stage no longer has.
 
 LETTERS = {"passed": "p", "xpassed": "p", "xfailed": "p", "skipped": "s", "flaky": "k"}
-
-
-def is_within(key: str | None, earlier: str | None) -> bool:
-    """Whether every failure of one key is among those of an earlier key."""
-    return bool(key and earlier and set(key.split(KEY_JOINT)) <= set(earlier.split(KEY_JOINT)))
 
 
 def name_in_history(test_id: str, occurrence: int) -> str:
@@ -321,6 +316,11 @@ class History:
         stage = self.stages.get((test.job.id.mode, test.stage))
         past = stage.tests.get(name_of(test)) if stage else None
         return past.outcomes if past else None
+
+    def has_released_key(self, test: TestResult) -> bool:
+        """Whether an earlier release recorded one of the test's failures."""
+        stage = self.stages.get((test.mode, test.stage))
+        return any(map(is_released, stage.causes.get(name_of(test), ()))) if stage else False
 
     def flake_rate(self, test: TestResult) -> float | None:
         outcomes = self.recent(test)

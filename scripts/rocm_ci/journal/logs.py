@@ -1,6 +1,7 @@
 """Keeps the evidence of one execution under `logs/`, scrubbed and within a budget."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -58,15 +59,16 @@ class LogStore:
 
     def save_failures(self, name: str, failures: Sequence[tuple[Failure, str]]) -> tuple[Failure, ...]:
         """Gives each failure its text as a log of its own."""
-        distinct = list(
-            {(failure.outcome, failure.message, text): (failure, text) for failure, text in failures}.values()
-        )
+        times = Counter((failure.outcome, failure.message, text) for failure, text in failures)
+        distinct = list({(one.outcome, one.message, text): one for one, text in failures}.items())
         saved = [
-            replace(failure, log=self.save(name, text) if text and text != failure.message else "")
-            for failure, text in distinct[:FAILURES_PER_ATTEMPT]
+            replace(one, log=self.save(name, text) if text and text != one.message else "", times=times[key])
+            for key, one in distinct[:FAILURES_PER_ATTEMPT]
+            for text in key[2:]
         ]
-        lost = sorted({failure.outcome for failure, _ in distinct[FAILURES_PER_ATTEMPT:]})
-        return (*saved, *(Failure(outcome, "It had more failures than are kept.", "") for outcome in lost))
+        lost = Counter(one.outcome for key, one in distinct[FAILURES_PER_ATTEMPT:] for _ in range(times[key]))
+        more = "It had more failures than are kept."
+        return (*saved, *(Failure(outcome, more, "", times=lost[outcome]) for outcome in sorted(lost)))
 
     def keep_files(self, name: str, source: Path) -> str | None:
         """Copies what a test left behind, the last-numbered files first, since rules read those."""

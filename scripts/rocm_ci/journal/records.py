@@ -124,6 +124,15 @@ class Matched(Record, tag="matched"):
     names: list[str]
 
 
+class Raised(Struct, array_like=True, gc=False):
+    """One exception of a failure, where the framework hands it over as data."""
+
+    kind: str
+    message: str
+    frames: tuple[tuple[str, str], ...]  # The innermost functions and their files, innermost first.
+    statement: tuple[str, ...]  # The test's line that failed, after those of the same shape above it.
+
+
 class Failure(Struct, omit_defaults=True):
     """What a rule covers: one failed phase or subtest of an attempt, or its process's ending."""
 
@@ -131,6 +140,8 @@ class Failure(Struct, omit_defaults=True):
     message: str = ""
     log: str | None = None  # Its own evidence. None: the attempt's log. Empty: it has only its message.
     own_files: bool = True  # False where other red cases left files in the same folder.
+    raised: tuple[Raised, ...] = ()  # Innermost first.
+    times: int = 1  # How often the attempt had it, word for word.
 
 
 class Attempt(Record, tag="attempt", gc=False):
@@ -158,6 +169,7 @@ class Attempt(Record, tag="attempt", gc=False):
     bystander: bool = False  # Another card's reset ended it, so any later attempt takes its place.
     # Empty where its one failure has the attempt's own message and log.
     failures: tuple[Failure, ...] = field(default=(), name="faults")
+    raised: tuple[Raised, ...] = ()  # Of that one failure.
     status: int | None = None  # The exit status of the program that ran this case, if it is known.
     lazy: bool = False  # Its worker had imported only the files that it was handed.
     script_unfinished: bool = False  # The script of its stage stopped before its last command.
@@ -173,7 +185,9 @@ class Attempt(Record, tag="attempt", gc=False):
 
     @property
     def all_failures(self) -> tuple[Failure, ...]:
-        return (self.failures or (Failure(self.outcome, self.message),)) if self.outcome in FAILURES else ()
+        if self.outcome not in FAILURES:
+            return ()
+        return self.failures or (Failure(self.outcome, self.message, raised=self.raised),)
 
 
 class Finding(Record, tag="finding"):

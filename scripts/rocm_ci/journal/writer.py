@@ -109,6 +109,7 @@ class Journal:
     def attempt(self, test: TestKey, attempt: Attempt) -> None:
         if len(attempt.message) > MESSAGE_LIMIT and attempt.outcome in FAILURES:
             attempt.failures = attempt.all_failures  # Rules read the message beyond its first line's length.
+            attempt.raised = ()
         if attempt.message:
             attempt.message = one_line(self.scrub(attempt.message))
         record = replace(attempt, test=self._key(test))

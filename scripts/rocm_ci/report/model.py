@@ -5,9 +5,12 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 
-from rocm_ci import signatures
-from rocm_ci.causes import fingerprint
+from rocm_ci.causes.diagnosis import first_and_innermost
 from rocm_ci.causes.evidence import stored_text
+from rocm_ci.causes.excerpts import decisive_lines
+from rocm_ci.events.event import Log
+from rocm_ci.events.masks import without_prefixes
+from rocm_ci.events.reader import read_events
 from rocm_ci.journal.history import History
 from rocm_ci.journal.model import Problem, TestResult, totals
 from rocm_ci.journal.records import GPU_TIME_USES
@@ -96,6 +99,8 @@ class Report(Verdict):
 
     def problem_lines(self, problem: Problem) -> list[str]:
         """The decisive lines of its log."""
-        log = fingerprint.without_prefixes(stored_text(self.folder, problem.log))
-        hit = signatures.find(log)
-        return fingerprint.decisive_lines(log, hit.position if hit else None, after=11)
+        log = Log(without_prefixes(stored_text(self.folder, problem.log)).rstrip())
+        event = first_and_innermost(read_events(log))
+        return decisive_lines(
+            log.text, log.start_of(event.line if event else max(len(log.lines) - 10, 0)), after=11
+        )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from rocm_ci.environments.sanitizer import summary
+from rocm_ci.events.reader import signature_of
 from rocm_ci.gpus.leases import Lease
 from rocm_ci.journal.imported import ImportedTest
 from rocm_ci.journal.records import Attempt, Failure, Severity
@@ -22,7 +23,6 @@ from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import PlannedAttempt, Run
 from rocm_ci.scheduling.time_limits import Limit
-from rocm_ci.signatures import match
 from rocm_ci.text import clip
 from rocm_ci.words import duration
 
@@ -61,6 +61,7 @@ def attempt_of(raw: RawResult) -> tuple[Attempt, str]:
     lost = raw.hang or raw.death
     if lost:
         attempt.outcome, attempt.message = "timeout" if raw.hang else "crashed", lost
+    attempt.raised = () if lost or raw.report else attempt.raised
     attempt.conclusive |= bool(raw.report)
     attempt.never_ran |= raw.declined or raw.absent
     if raw.is_program:
@@ -84,7 +85,7 @@ def section(title: str, text: str) -> str:
 
 def record_failed_start(journal: Journal, devices: Sequence[str], message: str, log: str) -> None:
     """It is red, unless the card failed: that is not the project's doing, and no test was on it."""
-    signature = match(log)
+    signature = signature_of(log)
     severity: Severity = "warning" if signature and signature.blame == "device" else "red"
     place = f" on GPU {','.join(devices)}" if devices else ""
     journal.problem("worker", f"A worker{place} failed to start. {message}", severity, log)

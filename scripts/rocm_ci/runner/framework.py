@@ -1,6 +1,6 @@
-"""The contract of a test framework: all that the config, the runner and the causes know of one."""
+"""The contract of a test framework: all that the config and the runner know of one."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
@@ -34,22 +34,6 @@ class Need(NamedTuple):
     what: str  # Goes on from "it is for".
 
 
-class FailedAssertion(NamedTuple):
-    place: str  # As PATH:LINE.
-    position: int  # Where its message begins in the log.
-    statement: Sequence[tuple[str, bool]]  # Its lines without the values, each with whether it is source.
-
-
-class FailureReader(NamedTuple):
-    """Reads a harness's output. Any stage may run any harness, so every log is shown to every reader."""
-
-    failed_test: str  # A pattern for a whole line that names a failed test, with the name in its groups.
-    first_assertion: Callable[[str], FailedAssertion | None] = lambda _: None
-    left_mid_test: Callable[[str], bool] = lambda _: False  # The program ended before its test did.
-    headings: tuple[str, ...] = ()  # How those messages end that tell the failure only on their next line.
-    value_labels: tuple[str, ...] = ()  # What stands before each of two numbers that were compared.
-
-
 @dataclass(frozen=True, kw_only=True)
 class Framework:
     """One framework's declaration. Its module calls it `FRAMEWORK`, and the registry names the module."""
@@ -71,12 +55,8 @@ class Framework:
 
     executor: Callable[[StageContext], Executor] | None = None  # None if it schedules its own tests.
     run: Callable[[StageContext], None] | None = None  # By default, the runner drives its executor.
-    reader: FailureReader | None = None
 
     @property
     def keys(self) -> set[str]:
         """All the keys that have an effect on its stages, but for those that the job itself obeys."""
         return {self.name, *self.own_keys, *self.default_keys, *self.job_keys, *self.heeds}
-
-
-READERS: list[FailureReader] = []  # Of all registered frameworks. The registry fills it.

@@ -11,10 +11,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_ci.environments.sanitizer import is_report
+from rocm_ci.events.assertions import ends_within_a_case
 from rocm_ci.journal.imported import ImportedTest, list_cases, occurrences
 from rocm_ci.journal.records import FAILURES, RED, Attempt, ListedTest, TestKey
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.framework import READERS
 
 
 class Program:
@@ -46,7 +46,7 @@ class Program:
         if files and (red_cases or ending.outcome in FAILURES):
             ending.files = self._journal.logs.keep_files(self._key[0], files)
         red = self._record_cases(cases or (), ending, log)
-        if ending.outcome == "failed" and any(reader.left_mid_test(log) for reader in READERS):
+        if ending.outcome == "failed" and ends_within_a_case(log):
             ending.phase = "unfinished"
         explained = ending.outcome == "failed" and red_cases and not ending.conclusive and not ending.phase
         if cases is None or (not explained and (ending.outcome != "passed" or self._has_entry)):

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterable
 
+from rocm_ci.events.reader import signature_of
 from rocm_ci.gpus.describe import uncorrectable_errors
 from rocm_ci.journal.records import FAILURES, RED, Attempt, Finding, TestKey
 from rocm_ci.runner.context import StageContext
@@ -11,7 +12,7 @@ from rocm_ci.runner.executor import RawResult, Worker, attempt_of
 from rocm_ci.runner.programs import Program
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt
-from rocm_ci.signatures import Signature, match
+from rocm_ci.signatures import Signature
 from rocm_ci.text import clip
 
 
@@ -76,7 +77,7 @@ class Recorder:
         self, worker: Worker, planned: PlannedAttempt, raw: RawResult, attempt: Attempt, log: str
     ) -> AttemptSummary:
         failed, name = attempt.outcome in FAILURES, planned.case.key[0]
-        signature = match(log or raw.error) if log or raw.error else None
+        signature = signature_of(log or raw.error) if log or raw.error else None
         attempt.conclusive |= bool(failed and signature and signature.kind == "sanitizer")
         attempt.worker, attempt.slot = worker.number, worker.slot
         attempt.signature = signature.name if signature else None
@@ -136,7 +137,7 @@ class Recorder:
         moves = hardware = False
         if outcome in FAILURES and not attempt.conclusive and not attempt.bystander:
             texts = [log, clip("\n".join(text for case in red for _, text in case.attempts))]
-            blamed = [found for found in map(match, texts) if found and found.blame == "device"]
+            blamed = [found for found in map(signature_of, texts) if found and found.blame == "device"]
             moves = bool(blamed) and any(
                 lease.cards.isdisjoint(worker.lease.cards) for lease in self._context.leases
             )

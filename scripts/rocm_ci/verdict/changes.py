@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from rocm_ci.journal.history import RECENT_RUNS, History, PastRun, is_within, name_of
+from rocm_ci.journal.failure_keys import is_within
+from rocm_ci.journal.history import RECENT_RUNS, History, PastRun, name_of
 from rocm_ci.journal.model import Job, Results, TestResult
 from rocm_ci.journal.records import FAILURES, Source
 from rocm_ci.verdict.policy import is_red
@@ -74,6 +75,14 @@ def compare(results: Results, keys: Mapping[TestResult, str], now: PastRun) -> C
             if test.outcome != "not-run":
                 _sort(changes, test, keys.get(test), history, now)
     return changes
+
+
+def needs_released_key(test: TestResult) -> bool:
+    """Whether it is compared with failures that an earlier release recorded."""
+    sources = ([BASELINE], [HISTORY]) if test.job.comparisons else ()
+    return any(
+        (one := compared_with(test.job, source)) and one.history.has_released_key(test) for source in sources
+    )
 
 
 def knows(earlier: Earlier | None, job: Job) -> bool:

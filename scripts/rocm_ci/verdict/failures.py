@@ -1,6 +1,5 @@
 """Reads each red test's failures under the known issues, and groups the tests into causes."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,21 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_ci.causes import fingerprint
 from rocm_ci.causes.correlations import Correlations
-from rocm_ci.causes.diagnosis import Diagnosis, diagnose, key_of
+from rocm_ci.causes.diagnosis import Diagnosis, diagnose
 from rocm_ci.causes.evidence import Evidence, failures_of
+from rocm_ci.causes.excerpts import decisive_lines, line_at
 from rocm_ci.causes.rule_drafts import suggest_rule
 from rocm_ci.causes.rule_scope import Siblings
+from rocm_ci.causes.sameness import key_of
+from rocm_ci.events.masks import masked
 from rocm_ci.journal.model import Job, Results, TestResult
 from rocm_ci.processes.parallel import in_parallel
-from rocm_ci.text import one_line
-from rocm_ci.verdict.changes import Changes, Since
+from rocm_ci.verdict.changes import Changes, Since, needs_released_key
 from rocm_ci.verdict.known_issues import Rulebook
 from rocm_ci.verdict.policy import Disposition
 
 _NOT_RUN_ADVICE = "The run never reached these tests, or cut them off. `rocm-ci rerun` runs what is left."
 _UNNAMED_ADVICE = "This stands for tests that did not run. A rule tolerates it only if `test` names it."
+_BARE_CRASHES = ("segfault", "abort")
+_NO_CRASH = ("memory leak", "sanitizer cannot start")
 _WEIGHTS = {disposition: weight for weight, disposition in enumerate(Disposition)}
 
 
@@ -87,22 +89,19 @@ def _read_share(
 def _read(failures: Sequence[Evidence], book: Rulebook) -> Reading:
     """Holds each failure against the rules by itself, so that a tolerated one hides no other."""
     if failures[0].test.outcome == "not-run":  # No rule may tolerate what never ran.
-        return Reading(Diagnosis("not run", "other", advice=_NOT_RUN_ADVICE))
+        return Reading(Diagnosis("not run", "other", ("not run",), advice=_NOT_RUN_ADVICE))
     matches = [book.first_match(failure) for failure in failures]
     number = next((number for number, (_, tolerated) in enumerate(matches) if not tolerated), 0)
     rule, tolerated = matches[number]
-    diagnoses = list(map(diagnose, failures))
-    found = diagnoses[number]
+    found = diagnose(failures[number])
     if rule:
         advice = _UNNAMED_ADVICE if rule.action == "tolerate" and not tolerated else ""
-        found = Diagnosis(
-            rule.name, found.kind, advice=advice, position=found.position if found.advice else None
-        )
+        found = Diagnosis(rule.name, found.kind, (rule.name,), advice=advice, position=found.position)
     fitting = [rule for rule, _ in matches if rule]
     return Reading(
         found,
         number,
-        key_of(failures, diagnoses),
+        key_of(failures, needs_released_key(failures[0].test)),
         rule.number if rule else None,
         tuple(rule.number for rule in fitting),
         tolerated,
@@ -129,25 +128,49 @@ class Grouping:
 
     def causes(self) -> list[Cause]:
         """Those that fail the check come first, with new ones leading."""
-        groups: dict[tuple[bool, str, tuple[str, ...]], list[TestResult]] = defaultdict(list)
+        groups: dict[tuple[bool, tuple[str, ...]], list[TestResult]] = defaultdict(list)
         for test, reading in self._readings.items():
-            groups[reading.rule is None, reading.diagnosis.name, reading.diagnosis.frames].append(test)
-        alike, taken, causes = Counter(name for _, name, _ in groups), Counter[str](), []
-        for (_, name, frames), tests in sorted(groups.items(), key=lambda group: group[0]):
-            name = self._most_exact(tests) + (f" in {frames[0]}" if frames and alike[name] > 1 else "")
+            groups[reading.rule is None, reading.diagnosis.group].append(test)
+        joined = self._across_modes(
+            [tests for _, tests in sorted(groups.items(), key=lambda group: group[0])]
+        )
+        names = list(map(self._name, joined))
+        alike, taken, causes = Counter(map(masked, names)), Counter[str](), []
+        for name, tests in zip(names, joined, strict=True):
+            if alike[masked(name)] > 1 and (places := self._readings[tests[0]].diagnosis.places):
+                name += f" in {places[0]}"
             taken[name] += 1
-            tests.sort(key=lambda test: _WEIGHTS[self._dispositions[test]])
             causes.append(self._cause(name if taken[name] == 1 else f"{name} ({taken[name]})", tests))
         return sorted(causes, key=_weight)
 
-    def _most_exact(self, tests: list[TestResult]) -> str:
-        """The most exact name for a fingerprint: it keeps its numbers where all its tests have the same."""
-        first, lines = self._readings[tests[0]], {self._readings[test].diagnosis.line for test in tests}
-        name, line = first.diagnosis.name, first.diagnosis.line
-        is_fingerprint = not first.diagnosis.advice and fingerprint.normalise(line) == name
-        if is_fingerprint and len(lines) == 1 and not re.search("ADDR|PATH|ID", name):
-            return one_line(line)
-        return name if first.rule is not None else fingerprint.with_shared_terms(name, lines)
+    def _across_modes(self, groups: list[list[TestResult]]) -> list[list[TestResult]]:
+        """Joins a bare crash to the sanitizer's report that the same tests gave in another mode."""
+
+        def kind(tests: list[TestResult]) -> str:
+            reading = self._readings[tests[0]]
+            return reading.diagnosis.kind if reading.rule is None else ""
+
+        reports = {
+            (test.stage, test.id): tests
+            for tests in groups
+            if kind(tests) == "sanitizer" and not self._name(tests).startswith(_NO_CRASH)
+            for test in tests
+        }
+        kept = []
+        for tests in groups:
+            found = {id(one): one for test in tests if (one := reports.get((test.stage, test.id)))}
+            if kind(tests) in _BARE_CRASHES and len(found) == 1:
+                found.popitem()[1].extend(tests)
+            else:
+                kept.append(tests)
+        return [sorted(tests, key=lambda test: _WEIGHTS[self._dispositions[test]]) for tests in kept]
+
+    def _name(self, tests: list[TestResult]) -> str:
+        """That of the first test, so that it has real values. A sanitizer's report says more than a crash."""
+        found = [self._readings[test].diagnosis for test in tests]
+        first = next((one for one in found if one.kind == "sanitizer"), found[0])
+        by_one_way = first.plain_name in ("", first.name) or all(one.name == first.name for one in found)
+        return first.name if by_one_way else first.plain_name
 
     def _cause(self, name: str, tests: list[TestResult]) -> Cause:
         example, first = tests[0], self._readings[tests[0]]
@@ -165,8 +188,8 @@ class Grouping:
             issue=rule.written.issue if rule else None,
             owner=rule.written.owner if rule else None,
             advice=first.diagnosis.advice,
-            lines=fingerprint.decisive_lines(log, position),
-            line=fingerprint.line_at(log, position),
+            lines=decisive_lines(log, position),
+            line=line_at(log, position),
             where=self._correlations.of(tests),
             rule=suggest_rule(name, examples, self._siblings) if examples else "",
             since=self._since(tests),
@@ -180,7 +203,7 @@ class Grouping:
         """Those of the test's failures that have its cause, each with the line that decided."""
         failures, own = failures_of(self._folder, test), self._readings[test].diagnosis
         found = zip(failures, map(diagnose, failures) if failures[1:] else [own], strict=True)
-        return [(one, its.line) for one, its in found if (its.name, its.frames) == (own.name, own.frames)]
+        return [(one, its.line) for one, its in found if its.group == own.group]
 
     def _since(self, tests: list[TestResult]) -> tuple[Since, TestResult] | None:
         """The test that has failed longest tells when the cause came."""
@@ -196,8 +219,6 @@ def _weight(cause: Cause) -> tuple[int, ...]:
 
 
 def _decisive_position(log: str, found: Diagnosis, by_rule: int | None) -> int:
-    """Where the rule or the signature matched, unless that is only in quoted source."""
-    for position in (by_rule, found.position):
-        if position is not None and not log.startswith((">", "    "), log.rfind("\n", 0, position) + 1):
-            return position
-    return fingerprint.failure_position(log) if found.position is None else found.position
+    """Where the rule matched, unless that is only in quoted source; or else the decisive event's place."""
+    quoted = by_rule is None or log.startswith((">", "    "), log.rfind("\n", 0, by_rule) + 1)
+    return (found.position if quoted else by_rule) or 0

@@ -6,13 +6,13 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Literal
 
-from rocm_ci.causes.diagnosis import key_of
 from rocm_ci.causes.evidence import failures_of
+from rocm_ci.causes.sameness import key_of
 from rocm_ci.journal.history import PastRun
 from rocm_ci.journal.model import Note, Problem, Results, TestResult
 from rocm_ci.journal.reader import read_results
 from rocm_ci.verdict import completeness, lost_tests, rule_upkeep, warnings
-from rocm_ci.verdict.changes import Changes, compare
+from rocm_ci.verdict.changes import Changes, compare, needs_released_key
 from rocm_ci.verdict.facts import Check, Facts, RunWarning
 from rocm_ci.verdict.failures import Cause, Grouping, read_failures
 from rocm_ci.verdict.known_issues import rulebooks
@@ -84,7 +84,7 @@ def judge(source: Path | Results, processes: int = 1) -> Verdict:
     keys = {test: reading.key for test, reading in readings.items() if reading.key}
     for test in results.tests:  # The history keeps these too, to know the failure when it comes back.
         if test.outcome == "flaky" and test not in readings and test.failed_attempts:
-            keys[test] = key_of(failures_of(results.folder.absolute(), test))
+            keys[test] = key_of(failures_of(results.folder.absolute(), test), needs_released_key(test))
     run = PastRun.of(results, len(red))
     changes = compare(results, keys, run)
     old = changes.old if changes else ()

@@ -1,10 +1,10 @@
-"""Declares CTest to the config, the runner and the causes."""
+"""Declares CTest to the config and the runner."""
 
 from dataclasses import replace
 
 from rocm_ci.frameworks.ctest.executor import CTestExecutor
 from rocm_ci.plan import Traits
-from rocm_ci.runner.framework import USUAL_KEYS, FailureReader, Framework, Guarantee
+from rocm_ci.runner.framework import USUAL_KEYS, Framework, Guarantee
 from rocm_ci.settings.shapes import LINE, Key
 
 FRAMEWORK = Framework(
@@ -17,5 +17,4 @@ FRAMEWORK = Framework(
     heeds={*USUAL_KEYS, "import-timeout", "shorten-hangs"},
     build=lambda stage, own, _: replace(stage, paths=(own.get("ctest"),)),
     executor=CTestExecutor,
-    reader=FailureReader(r"\t +\d+ - (.+ \(\w[\w ]*\))$"),
 )

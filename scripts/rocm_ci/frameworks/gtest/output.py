@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocm_ci.processes.process import Output
-from rocm_ci.text import LOG_LIMIT, decode, join_cut, printable
+from rocm_ci.text import LOG_LIMIT, decode, errors_between, join_cut, printable
 
 _CHUNK = 2**16
 _LONGEST_MARKER = 4096
@@ -89,7 +89,8 @@ class Transcript:
             return printable(decode(os.pread(descriptor, size, self._mark))) if size else ""
         half = LOG_LIMIT // 2
         head, tail = (decode(os.pread(descriptor, half, start)) for start in (self._mark, end - half))
-        return printable(join_cut(head, size - 2 * half, tail))
+        errors = errors_between(descriptor, self._mark + half, end - half)
+        return printable(join_cut(head, size - 2 * half, tail, errors))
 
 
 _SOURCE = r"""

@@ -351,7 +351,7 @@ class Ranks:
         self._results[rank] = result
         if result.outcome in FAILURES:
             self._failures[rank] = list(
-                result.failures or [Failure(result.outcome, result.message, result.log)]
+                result.failures or [Failure(result.outcome, result.message, result.log, result.raised)]
             )
         if result.outcome not in ("passed", "xpassed"):
             self._wait_at_most(AFTER_A_FAILURE if result.outcome in FAILURES else AFTER_A_SKIP)
@@ -367,7 +367,7 @@ class Ranks:
         if message := self._disagreement(results, bool(failures)):
             failures.append(Failure("error", message, ((message, 0, ""),)))
         base = results.get(next(iter(by_rank), 0)) or next(iter(results.values()), Result("failed"))
-        base = base._replace(left_files=True, seconds=None, absent=False)
+        base = base._replace(left_files=True, seconds=None, absent=False, raised=())
         if not failures:
             return next(
                 (base._replace(outcome=one.outcome) for one in results.values() if one.outcome != "passed"),
@@ -394,7 +394,7 @@ class Ranks:
 
 def _on_rank(rank: int, failure: Failure) -> Failure:
     log = ((f"--- rank {rank} ---", 0, ""), *failure.log)
-    return Failure(failure.outcome, f"Rank {rank}: {failure.message}", log)
+    return failure._replace(message=f"Rank {rank}: {failure.message}", log=log)
 
 
 def _as_under_torchrun(env: Mapping[str, str], size: int) -> dict[str, str]:

@@ -9,12 +9,12 @@ from typing import cast
 from rocm_ci.environments.sanitizer import all_output, take_reports
 from rocm_ci.frameworks.pytest.connection import Connection, Ranks
 from rocm_ci.frameworks.pytest.plugin import messages
-from rocm_ci.journal.records import FAILURES, Attempt, Failure, Outcome, TestKey
+from rocm_ci.journal.records import FAILURES, Attempt, Failure, Outcome, Raised, TestKey
 from rocm_ci.processes.process import describe_status, signal_name
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import RawResult, Worker, section
 from rocm_ci.runner.selection import Unlisted
-from rocm_ci.text import join_cut
+from rocm_ci.text import join_cut, printable
 
 
 class Evidence:
@@ -125,8 +125,14 @@ def _attempt_from(result: messages.Result) -> Attempt:
         location=result.location,
         properties=result.properties,
         never_ran=result.never_ran,
+        raised=_raised_from(result.raised),
     )
 
 
 def _failure_from(failure: messages.Failure) -> tuple[Failure, str]:
-    return Failure(cast(Outcome, failure.outcome), failure.message), text_of(failure.log)
+    outcome = cast(Outcome, failure.outcome)
+    return Failure(outcome, failure.message, raised=_raised_from(failure.raised)), text_of(failure.log)
+
+
+def _raised_from(thrown: tuple[messages.Thrown, ...]) -> tuple[Raised, ...]:
+    return tuple(Raised(one.kind, printable(one.message), one.frames, one.statement) for one in thrown)

@@ -1,4 +1,4 @@
-"""Declares pytest to the config, the runner and the causes."""
+"""Declares pytest to the config and the runner."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rocm_ci.frameworks.pytest.executor import PytestExecutor, run
 from rocm_ci.plan import Stage, Traits
-from rocm_ci.runner.framework import USUAL_KEYS, FailureReader, Framework, Guarantee
+from rocm_ci.runner.framework import USUAL_KEYS, Framework, Guarantee
 from rocm_ci.settings.shapes import ARGUMENTS, BOOLEAN, Key, Layers, count, or_nothing
 from rocm_ci.settings.values import join_arguments
 
@@ -68,5 +68,4 @@ FRAMEWORK = Framework(
     executor=PytestExecutor,
     run=run,
     # unittest's summary, and then pytest's.
-    reader=FailureReader(r"(?:FAIL|ERROR): (\w+ \([\w.]+\).*)|(?:FAILED|ERROR) (\S+\.py::\S+)"),
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rocm_ci.environments.interpreters import no_pytest
 from rocm_ci.errors import CutShortError, UnsoundError
+from rocm_ci.events.reader import signature_of
 from rocm_ci.frameworks.pytest.evidence import Evidence, file_id, text_of, unlisted_from
 from rocm_ci.frameworks.pytest.plugin import messages
 from rocm_ci.frameworks.pytest.plugin.channel import STACK_SIGNAL, TIMEOUT_SIGNAL, Phase
@@ -32,7 +33,6 @@ from rocm_ci.runner.selection import Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Run
 from rocm_ci.scheduling.time_limits import Limit
-from rocm_ci.signatures import match
 from rocm_ci.terms import ROCR
 
 _USAGE_ERROR = 4  # One of pytest's exit statuses.
@@ -260,7 +260,7 @@ class PytestWorker(Worker):
             case messages.TeardownFailed(test, error, log):
                 problem = f"A module or session teardown failed after {test}: {error}"
                 self._context.journal.problem("teardown", problem.partition("\n")[0], log=text_of(log))
-                signature = match(text_of(log))
+                signature = signature_of(text_of(log))
                 self._connection.send(messages.TeardownJudged(bool(signature and signature.effect != "ok")))
             case messages.HandsBack(file_differs):
                 self._hand_back(file_differs)

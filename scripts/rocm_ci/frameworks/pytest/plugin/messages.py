@@ -190,12 +190,22 @@ class Candidates(NamedTuple):
     paths: list[str]
 
 
+class Thrown(NamedTuple):
+    """One exception of a failure. The journal's `Raised` has the same fields."""
+
+    kind: str
+    message: str
+    frames: tuple[tuple[str, str], ...]
+    statement: tuple[str, ...]
+
+
 class Failure(NamedTuple):
     """One failed phase or subtest, with what it alone showed."""
 
     outcome: str
     message: str
     log: tuple[Excerpt, ...]
+    raised: tuple[Thrown, ...] = ()
 
 
 class Result(NamedTuple):
@@ -216,6 +226,7 @@ class Result(NamedTuple):
     reports: str = ""  # pytest's own, pickled, for the controller.
     absent: bool = False  # This worker did not collect the test.
     never_ran: bool = False  # It failed, or was expected to, and its body did not run.
+    raised: tuple[Thrown, ...] = ()  # Of its one failure.
 
 
 class Uncollected(NamedTuple):

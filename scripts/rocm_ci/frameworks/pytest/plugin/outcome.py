@@ -10,7 +10,8 @@ from typing import Any
 import pytest
 
 from .channel import Channel, Phase
-from .messages import Excerpt, Failure, InFixtures, Result, Shown
+from .exceptions import exceptions_of
+from .messages import Excerpt, Failure, InFixtures, Result, Shown, Thrown
 from .node import Node
 from .replaced import Raised, limits_call_only, may_rerun, raised_by
 
@@ -18,6 +19,8 @@ _HEAD, _TAIL = 64 * 1024, 192 * 1024
 _OF_SUBTESTS = re.compile(r"contains \d+ failed subtest")
 
 Report = pytest.TestReport | pytest.CollectReport
+# Of the test in hand, by the `id` of each failed report. An attribute would reach other plugins' files.
+_EXCEPTIONS: dict[int, tuple[Thrown, ...]] = {}
 
 
 def _is_subtest(report: pytest.TestReport) -> bool:
@@ -70,10 +73,14 @@ def _account(report: Report) -> str:
     return f"--- {report.head_line or report.nodeid} ({report.when}) ---\n{report.longreprtext}"
 
 
+def _raised(report: Report) -> tuple[Thrown, ...]:
+    return _EXCEPTIONS.get(id(report), ())
+
+
 def _failure(report: Report) -> Failure:
     output = (f"--- {name} ---\n{text}" for name, text in report.sections if name.endswith(str(report.when)))
     log = tuple(map(head_and_tail, (_account(report), *output)))
-    return Failure("failed" if report.when == "call" else "error", _message(report), log)
+    return Failure("failed" if report.when == "call" else "error", _message(report), log, _raised(report))
 
 
 def failure_of(reports: Sequence[Report], directory: Path) -> Result:
@@ -87,7 +94,8 @@ def failure_of(reports: Sequence[Report], directory: Path) -> Result:
     log = tuple(map(head_and_tail, (*parts, *(f"--- {name} ---\n{text}" for name, text in sections))))
     first = failures[0]
     apart = tuple(map(_failure, failures)) if len(failed) > 1 or first.when == "teardown" else ()
-    return Result("failed", _message(first), first.when, _location(first, directory), log, failures=apart)
+    result = Result("failed", _message(first), first.when, _location(first, directory), log, failures=apart)
+    return result if apart else result._replace(raised=_raised(first))
 
 
 class Recorder:
@@ -104,8 +112,10 @@ class Recorder:
 
     def begin(self, item: pytest.Item) -> None:
         self._item = item
+        _EXCEPTIONS.clear()
         self._reports = []
         self._raised: list[Raised] = []
+        self._thrown: tuple[str, tuple[Thrown, ...]] = ("", ())  # For the next report, with its message.
         self._began = self._clock()
         self._channel.enter(Phase.SETUP)
         self._call_only = limits_call_only(item, self._call_only_by_default)
@@ -121,10 +131,13 @@ class Recorder:
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             self._raised += raised_by(item, call.excinfo.value)
+            self._thrown = exceptions_of(call.excinfo, item)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
+        if report.failed and self._thrown[0] == _message(report):  # Otherwise a plugin has rewritten it.
+            _EXCEPTIONS[id(report)] = self._thrown[1]
         if not _is_subtest(report):
             self._channel.enter(Phase.CALL if report.when == "setup" and report.passed else Phase.TEARDOWN)
             if self._call_only and report.when != "teardown" and not self._channel.forked:

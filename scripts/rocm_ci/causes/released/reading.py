@@ -1,13 +1,11 @@
-"""Reads a failure's log: where it happened, its message, and what stays the same from test to test."""
+"""How releases up to a7eebeb read a log. It is frozen, and serves only `keys.py`."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain, takewhile
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from rocm_ci.frameworks.registry import READERS
-from rocm_ci.runner.framework import FailedAssertion
 from rocm_ci.signatures import own_text
 
 _TOP_FRAMES = 2
@@ -37,7 +35,6 @@ _RUNNER_FRAME = re.compile(
 )
 
 
-@lru_cache(maxsize=1)  # A failure's cause asks, and then its key.
 def top_frames(log: str, test_id: str) -> tuple[str, ...]:
     """The innermost functions, up to the test's own: that one differs where the cause does not."""
     native = [name for name in _NATIVE_FRAME.findall(log)[:20] if not _NOT_THE_PLACE.match(name)]
@@ -72,11 +69,24 @@ def has_stack(log: str) -> bool:
     return bool(_python_frames(log))
 
 
-@lru_cache(maxsize=1)  # A failure's cause asks several times, and then its key.
+_SOURCE_LINE = re.compile(r"\.(?:c|cc|cpp|cxx|cu|hip|h|hpp):\d+")
+_HEADING = re.compile(rf"^(\S+{_SOURCE_LINE.pattern})(?:: Failure)?\n(?:Failed\n)?(?=\S)", re.MULTILINE)
+_VALUE = re.compile(r"Which is:|Actual:|evaluates to")
+
+
+class FailedAssertion(NamedTuple):
+    place: str
+    position: int
+    statement: list[str]
+
+
 def first_assertion(log: str) -> FailedAssertion | None:
-    """The first failed assertion that any framework's reader finds."""
-    found = filter(None, (reader.first_assertion(log) for reader in READERS))
-    return min(found, key=lambda assertion: assertion.position, default=None)
+    if not (found := _SOURCE_LINE.search(log) and _HEADING.search(log)):
+        return None
+    message = log[found.end() : found.end() + 2000].partition("\n\n")[0].partition("\n[")[0]
+    lines = (line for line in message.split("\n")[:4] if not _VALUE.search(line))
+    statement = [line if line.startswith(("  ", "Value of: ")) else normalise(line) for line in lines]
+    return FailedAssertion(found[1], found.end(), statement)
 
 
 def compared_at(log: str) -> str | None:
@@ -112,12 +122,11 @@ _REACH = 20_000
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)"
 _DIFFERENCE = re.compile(rf"(absolute|relative) difference[a-z ]*: +({_NUMBER})", re.IGNORECASE)
-_LABELS = "".join(f"|{re.escape(label)}" for reader in READERS for label in reader.value_labels)
 _PAIR = re.compile(
-    rf"(?:ACTUAL|Obtained{_LABELS}):? ({_NUMBER}),?\n.*(?:DESIRED|Expected{_LABELS}):? ({_NUMBER})"
+    rf"(?:ACTUAL|Obtained|evaluates to):? ({_NUMBER}),?\n.*(?:DESIRED|Expected|evaluates to):? ({_NUMBER})"
 )
 _NAN = re.compile(
-    rf"nan location mismatch|(?:difference[a-z ]*:|actual:|obtained:|error:{_LABELS}) +-?nan\b", re.I
+    r"nan location mismatch|(?:difference[a-z ]*:|actual:|obtained:|error:|evaluates to) +-?nan\b", re.I
 )
 _CALL = re.compile(r"(?<!def )\b([A-Za-z_]\w*)\(")
 _COMPARED = re.compile(r"(?:\bassert |\w\()\s*([A-Za-z_]\w*)\s*(?:[,\[]|==|\.\w+\s*,)")
@@ -200,32 +209,13 @@ _VARIABLE = re.compile(
     | (?P<N>(?:(?<![\w)\]])[-+])?\d+(?:\.\d*(?!\w)|\.\d+)?(?:[eE][-+]?\d+)?)""",
     re.VERBOSE,
 )
-_TERM = re.compile(r"\b(?:gfx[0-9a-f]{3,4}|(?:b?float|b?fp?|u?int|complex)\d+\w*|lib[\w+-]+\.so[.\d]*)\b")
 _MISSING = re.compile(r"no such file|not found|does not exist|cannot (?:open|find|read)", re.IGNORECASE)
 _TEMPORARY = re.compile(r"te?mp|\d{4}")
 _NUMBERS = re.compile(r"N(?:,? +N\b)+|N,(?=\))")
 
-_FAILING_LINES = re.compile(r"\n>   .*(?:\n(?:    .*|(?=\n    )))*")
-_BELOW_A_FRAME = re.compile(
-    r"""^((.{0,40}?)File "[^"\n]*", line \d+.*)(?:\n\2  .*)+|^(\S+:\d+: in \S+)(?:\n    .*)+""", re.MULTILINE
-)
-_FILLER = re.compile(r"-{3}|={3}|_ _|Process \d+\b|Python v\d|Extension modules:")
-
 
 def without_prefixes(log: str) -> str:
     return _PREFIXES.sub("", log) if "[rank" in log or _PREFIXES.search(log, 0, 2000) else log
-
-
-def without_quoted_source(log: str) -> str:
-    """The log without the source lines that its tracebacks quote, in Python's and all of pytest's styles."""
-    *befores, last = log.split("\n>   ") if "\nE " in log else [log]
-    for index, before in enumerate(befores):
-        lines = before.split("\n")
-        while lines and not lines[-1][:4].strip():
-            lines.pop()
-        befores[index] = "\n".join(lines)
-    rest = _FAILING_LINES.sub("", "\n>   ".join([*befores, last])) if befores else last
-    return _BELOW_A_FRAME.sub(r"\1\3", rest)
 
 
 def normalise(message: str) -> str:
@@ -241,19 +231,6 @@ def _placeholder(found: re.Match[str]) -> str:
         is_source_line = re.match(r":\d", found.string[found.end() :])
         return "PATH" if is_source_line else path.rstrip("/").rpartition("/")[2]
     return found.lastgroup or ""
-
-
-def with_shared_terms(name: str, lines: Collection[str]) -> str:
-    """A name with the architectures, types and libraries put back that all its lines have."""
-    terms = {tuple(_TERM.findall(line)) for line in lines}
-    for term in terms.pop() if len(terms) == 1 else ():
-        name = re.sub(rf"\b{re.escape(normalise(term))}(?![\w.]*\w)", term, name, count=1)
-    return name
-
-
-def fixed_parts(message: str) -> list[str]:
-    """The stretches of a message that `normalise` leaves alone."""
-    return [part.strip() for part in _VARIABLE.sub("\n", message[:_LINE_LIMIT]).split("\n") if part.strip()]
 
 
 def _line_start(log: str, position: int) -> int:
@@ -315,26 +292,3 @@ def _last_lines(log: str) -> Iterator[tuple[int, str]]:
         end -= len(line) + 1
         if line.strip():
             yield end + 1, line[:_LINE_LIMIT]
-
-
-def decisive_lines(log: str, position: int | None = None, after: int = 6) -> list[str]:
-    """A few lines around the place where the log tells its failure."""
-    start = _line_start(log, failure_position(log) if position is None else position)
-    # The message, on the first line, only sums up pytest's block.
-    if start == 0 and "\nE   " in own_text(log):
-        start = _line_start(log, failure_position(log))
-    above = _telling(log[max(0, start - 2000) : start].split("\n")[1 if start > 2000 else 0 : -1])
-    below = log[start : start + 20_000]
-    first, *rest = (own_text(below) if below.startswith("E ") else below).split("\n")
-    # pytest's failing line, or else whatever came just before.
-    lead = [line for line in above[-3:] if line.startswith(">")] or above[-2:]
-    lines = dict.fromkeys([*lead, first, *_telling(rest)[:after]])
-    return [line.rstrip() if len(line) <= _LINE_LIMIT else line[:_LINE_LIMIT] + "…" for line in lines if line]
-
-
-def _telling(lines: list[str]) -> list[str]:
-    return [
-        line
-        for line in lines
-        if line.strip("E ^~") and not _FILLER.match(line) and not _RUNNER_FRAME.search(line)
-    ]

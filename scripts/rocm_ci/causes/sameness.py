@@ -1,0 +1,87 @@
+"""Makes the key by which a later run tells whether a test still fails in the same way.
+
+It holds all the events of all the test's failures, how often each came and how large each numerical error
+was. Whatever it missed could pass as an old failure.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rocm_ci.causes.diagnosis import decisive_event, diagnose
+from rocm_ci.causes.evidence import Evidence
+from rocm_ci.causes.released.keys import released_key
+from rocm_ci.events.event import Event, Weight
+from rocm_ci.events.masks import masked
+from rocm_ci.events.messages import codes_in
+from rocm_ci.events.stacks import below_the_test, described
+from rocm_ci.journal.failure_keys import failure_key
+from rocm_ci.signatures import own_text
+from rocm_ci.terms import without_addresses
+from rocm_ci.text import CUT, errors_in
+
+_SUBTEST = re.compile(r"--- .* \((?:setup|call|teardown)\) ---$", re.MULTILINE)
+_LINE_NUMBER = re.compile(r"(?<=\w)(\.[a-z]{1,4}):\d+")  # It moves with every edit above it.
+_LAST_LINES = 10
+
+
+def key_of(failures: Sequence[Evidence], also_as_released: bool = False) -> str:
+    """The key of all of a test's failures. Their order and the number of attempts do not count."""
+    attempts: dict[int, Counter[object]] = {}
+    sizes: dict[object, float] = {}
+    for evidence in failures:
+        counts = attempts.setdefault(id(evidence.attempt), Counter())
+        for part, count, measures in _parts(evidence):
+            counts[part] += count * evidence.failure.times
+            for measure, size in measures.items():
+                sizes[part, measure] = max(size, sizes.get((part, measure), 0))
+    most: Counter[object] = Counter()
+    for counts in attempts.values():
+        most |= counts
+    return failure_key(most, sizes, released_key(failures) if also_as_released else None)
+
+
+def _parts(evidence: Evidence) -> Iterator[tuple[object, int, dict[str, float]]]:
+    """What a failure is made of, each with its count and its sizes."""
+    failure, decisive = evidence.failure, decisive_event(evidence)
+    subtest = _SUBTEST.search(own_text(evidence.readable))
+    whole: tuple[object, ...] = (failure.outcome, without_addresses(subtest[0]) if subtest else "")
+    died = failure.outcome in ("crashed", "timeout")
+    if decisive.kind == "timeout":  # Where the limit struck is chance.
+        yield (*whole, "timeout", evidence.attempt.phase), 1, {}
+    elif died or (decisive.signature and decisive.signature.apart == "frame"):
+        place = [_LINE_NUMBER.sub(r"\1", words) for words in diagnose(evidence).group]
+        yield (*whole, *place, *codes_in(failure.message[:200])), 1, {}
+    else:
+        yield (*whole, evidence.attempt.status, *codes_in(failure.message[:200])), 1, {}
+    told_apart = any(one.weight is Weight.FAILURE and not one.captured for one in evidence.events)
+    repeated: set[object] = set()
+    for event in evidence.events:
+        if event.weight is Weight.EXIT or (event.logged and (died or (told_apart and event.captured))):
+            continue
+        if event.kind == "timeout" and event.weight is Weight.FAILURE:
+            event = Event(0, event.message.partition(":")[0])
+        part = (whole, _identity(event, evidence))
+        if not (died and part in repeated and event.signature):  # Each thread of a dying process may say it.
+            yield part, event.count, dict(event.sizes)
+        repeated.add(part)
+    if not died and decisive.weight <= Weight.SUMMARY:
+        yield from _unread_lines(evidence)
+    if "[rocm-ci cut" in evidence.readable and CUT.search(evidence.readable) and not died:
+        yield "cut", errors_in(evidence.readable), {}
+
+
+def _identity(event: Event, evidence: Evidence) -> tuple[object, ...]:
+    words = masked(event.message if event.words is None else event.words)
+    frames = (
+        below_the_test(event.frames, evidence.function)[:2] if event.kind != "sanitizer" else event.frames[:3]
+    )
+    return event.kind, words, *event.exact, event.place.partition(":")[0], *map(described, frames)
+
+
+def _unread_lines(evidence: Evidence) -> Iterator[tuple[object, int, dict[str, float]]]:
+    """Where no grammar finds the failure, the log's last lines may tell it in words of their own."""
+    lines = [line for line in evidence.lines.lines[-500:] if line.strip()]
+    counts = Counter(map(masked, lines))
+    for words in set(map(masked, lines[-_LAST_LINES:])):
+        yield words, counts[words], {}

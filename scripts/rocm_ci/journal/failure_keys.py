@@ -1,0 +1,51 @@
+"""The stored form of a test's failures, and the comparison of two such keys.
+
+A key is `2:` and its parts, joined by `+`. A part is a hash, with `*COUNT` if it came more than once, or
+with `~SIZE` if it is the size of a numerical error. Earlier releases wrote only hashes, made in another way.
+To be compared with those, a key ends in `|` and the key that they would have made.
+"""
+
+import hashlib
+import math
+import re
+from collections.abc import Mapping
+
+_VERSION = "2:"
+_MOST_PARTS = 64  # Past it the key is one hash, and any change is new.
+_MOST_GROWTH = 10
+_PART = re.compile(r"(\w+)(?:\*(\d{1,12})|~(inf|\d+(?:\.\d+)?(?:e[-+]\d+)?))?")
+
+
+def failure_key(counts: Mapping[object, int], sizes: Mapping[object, float], released: str | None) -> str:
+    parts = [_hash(part) + (f"*{count}" if count > 1 else "") for part, count in counts.items()]
+    if len(parts) + len(sizes) <= _MOST_PARTS:
+        parts += [f"{_hash(part)}~{size:.3g}" for part, size in sizes.items()]
+    else:
+        decades = (_hash(part) + f"{size:e}".partition("e")[2] for part, size in sizes.items())
+        parts = [_hash(sorted([*parts, *decades]))]
+    return _VERSION + "+".join(sorted(parts)) + (f"|{released}" if released else "")
+
+
+def _hash(part: object) -> str:
+    return hashlib.sha256(ascii(part).encode()).hexdigest()[:10]
+
+
+def is_released(key: str) -> bool:
+    """Whether an earlier release made it."""
+    return bool(key) and not key.startswith(_VERSION)
+
+
+def is_within(key: str | None, earlier: str | None) -> bool:
+    """Whether every failure of one key is in an earlier one, and came no more often and not much larger."""
+    if not (key and earlier):
+        return False
+    own, _, released = key.partition("|")
+    if is_released(earlier):
+        return set((released or own).split("+")) <= set(earlier.split("+"))
+    limits = {
+        part: float(size) * _MOST_GROWTH if size else int(count or 1)
+        for part, count, size in _PART.findall(earlier.partition("|")[0], len(_VERSION))
+    }
+    parts = _PART.findall(own, len(_VERSION))
+    within = (float(size or count or 1) <= limits.get(part, -math.inf) for part, count, size in parts)
+    return not is_released(own) and all(within)
