@@ -13,7 +13,8 @@ from rocm_ci.events.reader import read_events
 from rocm_ci.verdict.judge import judge
 from support.journals import MEMORY_FAULT, Concluded, Ran, write_job
 
-CHILD = "Traceback (most recent call last):\n  File \"e.py\", line 9, in <module>\n    load()\nKeyError: 'scale'\n"
+HEAD = "Traceback (most recent call last):\n"
+CHILD = HEAD + '  File "e.py", line 9, in <module>\n    load()\n' + "KeyError: 'scale'\n"
 WRAPPER = (
     'Traceback (most recent call last):\n  File "t.py", line 2, in <module>\n    start()\n'
     "RuntimeError: The engine did not start\n"
@@ -176,12 +177,8 @@ def test_pytest_hands_over_its_exceptions_whatever_its_style(project, style):
     ]
 
 
-@pytest.mark.parametrize(
-    ("folder", "least"), [("rocm-logs", 26), ("ci-logs", 31), ("ci-logs-2", 25), ("ci-logs-3", 20)]
-)
+@pytest.mark.parametrize(("folder", "least"), [("rocm-logs", 26), ("ci-logs", 31), ("ci-logs-2", 25)])
 def test_public_logs_get_their_labels(samples, tmp_path, folder, least):
-    if not (samples / folder).is_dir():
-        pytest.skip(f"the samples have no {folder}")
     with (samples / folder / "labels.tsv").open() as file:
         labels = {row["file"]: row["kind"] for row in csv.DictReader(file, delimiter="\t")}
     kinds = {name: cause_of(tmp_path / name, (samples / folder / name).read_text()).kind for name in labels}

@@ -5,6 +5,7 @@ A name joins what is alike, and so leaves much out. `sameness` decides whether t
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from rocm_ci.causes.evidence import Evidence
@@ -52,6 +53,7 @@ class Diagnosis(NamedTuple):
     position: int | None = None  # Of that line, in `evidence.readable`.
 
 
+@lru_cache(maxsize=2)  # A failure's cause asks, and then its key.
 def diagnose(evidence: Evidence) -> Diagnosis:
     event = decisive_event(evidence)
     position = evidence.position_of(event)
@@ -69,6 +71,7 @@ def _tidy(name: str) -> str:
     return one_line(_LONG_PATH.sub("…/", name), _NAME_LIMIT)
 
 
+@lru_cache(maxsize=2)
 def decisive_event(evidence: Evidence) -> Event:
     """The event that names a failure. What the supervisor saw outweighs a harmless message in the output."""
     failure, events = evidence.failure, evidence.events
@@ -186,6 +189,8 @@ def _by_place(event: Event, evidence: Evidence) -> Diagnosis:
 def _native_frames(event: Event, log: Log) -> Sequence[Frame]:
     if event.kind == "sanitizer":
         return event.frames
+    if "0x" not in log.text:
+        return ()
     return next(
         filter(None, (native_stack(log, line, 1) for line in log.lines_with(("#0 ", "@  ", "+0x")))), ()
     )

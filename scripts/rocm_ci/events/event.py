@@ -67,7 +67,7 @@ class Log:
         self._starts = [0, *accumulate(len(line) + 1 for line in self.lines)]
         if max(map(len, self.lines)) > LINE_LIMIT:
             self.lines = [line[:LINE_LIMIT] for line in self.lines]
-        self._lower = "\n" + lowered(text)  # So that a word may begin with a line break.
+        self._index(self.lines)
         self.taken = bytearray(len(self.lines))
         self.own_lines = self.line_of(len(own_text(text))) + 1  # Those after them are captured output.
 
@@ -90,9 +90,18 @@ class Log:
         for word in words:
             position = self._lower.find(word)
             while position >= 0:
-                numbers.add(number := self.line_of(position + len(word) - 2))
-                position = self._lower.find(word, self._starts[number + 1])
+                numbers.add(number := bisect_right(self._breaks, position) - 1)
+                position = self._lower.find(word, self._breaks[number + 1])
         return sorted(numbers)
+
+    def forget_taken(self) -> None:
+        """Spares later searches the lines that are taken."""
+        if 1 in self.taken:
+            self._index(["" if taken else line for line, taken in zip(self.lines, self.taken, strict=True)])
+
+    def _index(self, lines: list[str]) -> None:
+        self._lower = lowered("\n".join(["", *lines]))  # So that a word may begin with a line break.
+        self._breaks = [0, *accumulate(len(line) + 1 for line in lines)]
 
     def until(self, first: int, ends: Callable[[str], object], most: int) -> list[str]:
         """The free lines from `first` on, up to one that `ends` them."""

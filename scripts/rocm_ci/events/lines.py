@@ -20,40 +20,41 @@ _SUMMARIES = (
     r"FAIL(?:ED|URE)?: (?:\[code=\d+\] )?(\S+) ?()$",  # Ninja, and many a project's own runner
 )
 _SUMMARY = re.compile("|".join(f"(?:{form})" for form in _SUMMARIES))
-_COUNTED = re.compile(
-    r"\b\d+ (?:(?:out )?of \d+ )?(?:\w+ )?(?:failed|failures?|errors?)\b|\bfail(?:ed|ures"
-    r"|s)?(?: tests)? ?[:=(] ?\d+\b(?!\.)"
-    r"|tests FAILED:|Errors while running|^FAILED \(|not remade|recipe for target|build stopped"
-    r"|={3} (?:FAILURES|ERRORS)",
-    re.IGNORECASE,
-)
-_TALLY = re.compile(r"\bfail(?:ed|ures|s)?(?: tests)? ?[:=(] ?(\d{1,9})", re.IGNORECASE)
-_EXIT = re.compile(r"\bexit(?:ed)? (?:with )?(?:error )?(?:code|status)|^The (?:case|test) failed\.$", re.I)
-_LIMIT = re.compile(r"^\+{3,} Timeout|^Timeout \(\d+:|-- Test timed out at")
+_LIMIT = re.compile(r"\+{3,} Timeout|Timeout \(\d+:|-- Test timed out at")
 _STATUS = re.compile(
-    r"\b(?:[A-Z][A-Z0-9]+_(?:STATUS|ERROR)_(?!SUCCESS)[A-Z_]+|[a-z]+_status_(?!success)[a-z_]+"
-    r"|[a-z]+(?:Status|Error)(?!Success|String|Name)[A-Z]\w+)\b|\b(?:failed with|returned) (?:status|code"
-    r"|error)"
+    r"""\b(?:[A-Z][A-Z0-9]+_(?:STATUS|ERROR)_(?!SUCCESS)[A-Z_]+ | [a-z]+_status_(?!success)[a-z_]+
+    | [a-z]+(?:Status|Error)(?!Success|String|Name)[A-Z]\w+
+    | (?:failed\ with|returned)\ (?:status|code|error))""",
+    re.VERBOSE,
 )
+# The patterns below are for a line in lower case.
+_COUNTED = re.compile(
+    r"""\b\d+\ (?:(?:out\ )?of\ \d+\ )?(?:\w+\ )?(?:failed|failures?|errors?)\b
+    | tests\ failed: | errors\ while\ running | ^failed\ \( | ===\ (?:failures|errors)
+    | not\ remade | recipe\ for\ target | build\ stopped""",
+    re.VERBOSE,
+)
+_TALLY = re.compile(r"\bfail(?:ed|ures|s)?(?: tests)? ?[:=(] ?(\d{1,9})\b(?!\.)")
+_EXIT = re.compile(r"\bexit(?:ed)? (?:with )?(?:error )?(?:code|status)|^the (?:case|test) failed\.$")
 _COMPLAINT = re.compile(
-    r"(?<![\w./-])(?:\w+_)?(?:error|fatal|fail(?:ed|ure|s)?|mismatch\w*|incorrect|wrong|cannot|can't"
-    r"|could not"
-    r"|unable|not (?:found|equal|close|match|supported)|no such|denied|undefined|invalid|unsupported"
-    r"|timed out"
-    r"|timeout (?:after|of|waiting)|exceed\w*|out of memory|segmentation|segfault|aborted|bus error"
-    r"|signal \d+|sig(?:segv|abrt|bus)"
-    r"|died of|oom.?kill\w*)"
-    r"(?![\w/-]|\.\w)|\d ?!= ?-?\d|^E\d{4} |\bE \S+:\d+\]",
-    re.IGNORECASE,
+    r"""(?<![a-z0-9./-])(?:error | fatal | fail(?:ed|ure|s)? | mismatch\w* | incorrect | wrong | exceed\w*
+    | cannot | can't | could\ not | unable | not\ (?:found|equal|close|match|supported) | no\ such | denied
+    | undefined | invalid | unsupported | timed\ out | timeout\ (?:after|of|waiting) | out\ of\ memory
+    | oom.?kill\w* | segmentation | segfault | aborted | signal\ \d+ | sig(?:segv|abrt|bus)
+    )(?![\w/-]|\.\w) | \d\ ?!=\ ?-?\d | ^e\d{4}\  | \be\ \S+:\d+\]""",
+    re.VERBOSE,
 )
 _HARMLESS = re.compile(
-    r"^[\W\d]*(?:info|debug|warn(?:ing)?|note|[IW]\d{4}|[IW] \S+:\d+\])(?![a-z])|warning\b| (?:info2?"
-    r"|warn|debug)\b[ :\]]"
-    r"|\[ *(?:RUN|OK|PASSED|SKIPPED|-+|=+) *\]|\b(?:passed|pass|ok)\W*$|^(?:---|___|\+ |\$ |# ?RUN"
-    r"|Traceback|@|def )"
-    r"|(?<![\d.])\b(?:0|no) (?:tests )?(?:fail|error|mismatch)|(?:errors?|fail\w*)[ :=]+0(?![\d.])"
-    r"|this is not a failure|^\s*(?:#\d+|@) +0x|The above exception",
-    re.IGNORECASE,
+    r"""^[\W\d]*(?:info|debug|warn|note|[iw]\d{4}|[iw]\ \S+:\d+\])(?![a-z])  # A logger's level.
+    | warning\b | \ (?:info2?|warn|debug)\b[ :\]] | this\ is\ not\ a\ failure
+    | \[\ *(?:run|ok|passed|skipped|-+|=+)\ *\] | \b(?:passed|pass|ok)\W*$  # A test's name may have any word.
+    | ^(?:---|___|\+\ |\$\ |\#\ ?run|traceback|@|def\ |\#\d+\ +0x|the\ above\ exception)  # Source or a stack.
+    | (?<![\d.])\b(?:0|no)\ (?:tests\ )?(?:fail|error|mismatch) | (?:errors?|fail\w*)[ :=]+0(?![\d.])""",
+    re.VERBOSE,
+)
+_COMPLAINT_WORDS = (
+    "error|fatal|fail|mismatch|incorrect|wrong|exceed|can't|not |unable|no such|denied|undefined|invalid"
+    "|unsupported|timed out|timeout|of memory|oom|seg|abort|sig|!=|status|exit|\ne0|\ne1|: e "
 )
 _LOGGER = re.compile(
     r"[\W\d]*(?:[EF]\d{4,8} [\d:. ]+\S+:\d+\]|[EF] \S+:\d+\]|(?:ERROR|CRITICAL"
@@ -84,21 +85,24 @@ def _complaint(log: Log, line: int) -> Event | None:
     text = log[line].strip()
     if _LIMIT.match(text):
         return Event(line, text, Weight.ENDING, named("timeout"))
-    status = _STATUS.search(text)
-    if not (status or _COMPLAINT.search(text) or _COUNTED.search(text) or _EXIT.search(text)):
+    lower = text.lower()
+    status = ("status" in lower or "error" in lower or " code" in lower) and _STATUS.search(text)
+    tally = _TALLY.search(lower)
+    counted = tally or (("fail" in lower or "error" in lower) and _COUNTED.search(lower))
+    exits = "exit" in lower or lower.startswith("the ")
+    if not (status or counted or _COMPLAINT.search(lower) or (exits and _EXIT.search(lower))):
         return None
-    if _HARMLESS.search(text) and not (_COUNTED.search(text) and re.search(r"[1-9]\d* failed", text)):
+    if _HARMLESS.search(lower) and not (counted and re.search(r"[1-9]\d* failed|failed\W+[1-9]", lower)):
         return None
     logger = _LOGGER.match(text)
     message = text[logger.end() :].lstrip(": ") if logger and text[logger.end() :] else text
     if signature := death_in(text):
         return Event(line, message, Weight.ENDING, signature)
-    if _EXIT.search(text) and not topic_of(text):
+    if exits and _EXIT.search(lower) and not topic_of(text):
         return Event(line, text, Weight.EXIT, exact=codes_in(text))
     event = Event(line, text if text.startswith("MIOpen") else message, Weight.COMPLAINT, logged=bool(logger))
     classified(event, asserted=True).note = message
-    if _COUNTED.search(text) and not event.signature:
-        tally = _TALLY.search(text)
+    if counted and not event.signature:
         event.weight, event.words, event.exact = Weight.SUMMARY, "a count of failures", ()
         event.count = max(int(tally[1]), 1) if tally else how_many(text)
     elif event.weight is not Weight.ENDING and (status or event.signature):
@@ -107,25 +111,4 @@ def _complaint(log: Log, line: int) -> Event | None:
 
 
 SUMMARY = Grammar(("fail", "error", "timeout", "***", " - ", "unresolved"), _summary)
-COMPLAINT = Grammar(
-    (
-        *("error", "fatal", "fail", "mismatch", "incorrect", "wrong", "can't", "not ", "unable", "no such"),
-        *("denied", "undefined", "invalid", "unsupported", "timed out", "timeout", "exceed", "out of memory"),
-        *(
-            "segmentation",
-            "segfault",
-            "abort",
-            "died of",
-            "sig",
-            "bus error",
-            "oom",
-            "!=",
-            "status",
-            "exit",
-            "\ne0",
-            "\ne1",
-            ": e ",
-        ),
-    ),
-    _complaint,
-)
+COMPLAINT = Grammar(tuple(_COMPLAINT_WORDS.split("|")), _complaint)

@@ -10,6 +10,7 @@ _RANK = r"\[(?:rank|default)[ ]?\d+\]:[ ]? | \[\d+,\d+\]<std(?:out|err)>: | \([\
 _TIME = r"\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?Z?\]?[ ] | \w{3},[ ][\w :]{20}[ ]GMT[ ]"
 # What CI systems and launchers put before each line. The number is CTest's for a test, or Slurm's for a rank.
 _PREFIXES = re.compile(rf"^(?:{_TIME} | \d{{1,5}}:[ ] | \#\#\[error\] | {_RANK})+", re.MULTILINE | re.VERBOSE)
+_MAY_HAVE_ONE = re.compile(r"\n(?:\[?\d{1,5}[-:]|\[default|##\[|\w{3}, \d)")  # Far quicker to search.
 _OF_A_RANK = re.compile(rf"(?:{_TIME})?({_RANK})", re.VERBOSE)
 _VARIABLE = re.compile(
     r"""(?P<ADDR>\b0x[0-9a-fA-F]+)
@@ -33,7 +34,7 @@ def without_prefixes(log: str) -> str:
     """The log without the prefixes of its lines. Where ranks printed at once, each one's lines are joined."""
     if "[rank" in log or " pid=" in log or "]<std" in log:
         log = "\n".join(_by_rank(log.split("\n")))
-    elif not (_PREFIXES.search(log, 0, 2000) or _PREFIXES.search(log, max(len(log) - 2000, 0))):
+    elif not _MAY_HAVE_ONE.search(f"\n{log}"):
         return log
     return _PREFIXES.sub("", log)
 

@@ -5,20 +5,18 @@ import re
 
 _DIGITS = r"(?:\d+\.\d+(?:e[-+]?\d+)?|\d+\.?e[-+]?\d+|\d+\.(?=[,\]) ]*[,\])f])|nan|inf)"
 # No version, address, duration or amount of memory.
-_FLOAT = rf"(?<![\w.:/-])[-+]?{_DIGITS}(?=f?(?![\w/]|\.\w| ?(?:%|[mun]?s\b|sec|min|[KMGT]i?B|[GT]flop)))"
+_FLOAT = rf"(?<![\w./-])[-+]?{_DIGITS}(?=f?(?![\w/]|\.\w| ?(?:%|[mun]?s\b|sec|min|[kmgt]i?b|[gt]flop)))"
 _NUMBER = rf"[-+]?(?:{_DIGITS}|\d+)"
-_FLOATS = re.compile(_FLOAT.replace(":/-", "/-"), re.IGNORECASE)
+_FLOATS = re.compile(_FLOAT)
 _QUOTED = re.compile(r"""(?<!\w)(['"]).*?\1|\{['"].*|\b[ar]tol=\S+""")
 _COMPARISON = re.compile(
     r"[=!<>]=| [<>] |±|\b(?:vs|expected|got|exceed\w*|(?:less|greater|larger|smaller|more|higher|lower) than"
     r"|within|too (?:large|big|high|small|low)|differ\w*|mismatch\w*|above|below)\b",
-    re.IGNORECASE,
 )
 _MEASURE = r"err(?:or)?|diff(?:erence)?|delta|residual|norm|rmse?|n?mse|l2|linf|ulps?|deviation"
 _STATED = re.compile(
-    rf"(?<![a-z])((?:abs|rel)[a-z]*[ _])?({_MEASURE}|(?<=\w )failed(?=:))(?![a-z])"
+    rf"(?=[adefglmnru])(?<![a-z])((?:abs|rel)[a-z]*[ _])?({_MEASURE}|(?<=\w )failed(?=:))(?![a-z])"
     rf"(?: among violations| is| of| was)?[ :=(]{{1,4}}({_NUMBER})(?![\w/]|\.\w| ?[mun]?s\b| ?sec)",
-    re.IGNORECASE,
 )
 _RESULT = r"\b(?:result|output|tensor|array|scalar|element|gradient|jacobian)(?:s|-likes)?\b"
 # A comparison of results that may show no value at all.
@@ -28,13 +26,12 @@ _OF_RESULTS = re.compile(
     r"(?:mismatch|not match|differ|incorrect|wrong|not (?:equal|\S*ordered))"
     rf"|(?:mismatch\w*|incorrect|wrong) {_RESULT}|location mismatch|(?:verif|accuracy|numeric)\w*( \w+)? fail"
     r"|fail\w*[ _](?:verif|accuracy)|\belem\w*\b.*\d ?!= ?-?\d",
-    re.IGNORECASE,
 )
 _WRAPPED = rf"(?:[\w.]+\( ?)?({_NUMBER})(?:, [^()]*)?(?: ?\))?"
 _PAIR = re.compile(rf"(?<![\w.]){_WRAPPED} ?([=!<>]=|[<>]|vs\.?|not less than(?: or equal to)?) ?{_WRAPPED}")
-_OBTAINED = re.compile(rf"\b(?:actual|obtained|got)\W{{1,3}}({_NUMBER})", re.IGNORECASE)
-_EXPECTED = re.compile(rf"\b(?:desired|expected|want(?:ed)?)\W{{1,3}}({_NUMBER})", re.IGNORECASE)
-_ELEMENTS = re.compile(r"Mismatched elements: (\d+)")
+_OBTAINED = re.compile(rf"\b(?:actual|obtained|got)\W{{1,3}}({_NUMBER})")
+_EXPECTED = re.compile(rf"\b(?:desired|expected|want(?:ed)?)\W{{1,3}}({_NUMBER})")
+_ELEMENTS = re.compile(r"mismatched elements: (\d+)")
 _NOT_FINITE = re.compile(r"(nan|inf) location mismatch|\| +-?(nan|inf) +\|")
 _UPPER_BOUNDS = ("<", "<=", "not less than", "not less than or equal to")
 
@@ -42,29 +39,34 @@ _ROUNDING = 0.02  # A few steps of bf16, the coarsest type in common use.
 _NEGLIGIBLE = 1e-6  # Beside an expected zero, any difference is relatively huge.
 
 
+def _plain(text: str) -> str:
+    """In lower case, as the patterns are, and without strings and tolerances."""
+    return _QUOTED.sub("", text.lower())
+
+
 def has_floats(text: str) -> bool:
-    return _FLOATS.search(_QUOTED.sub("", text)) is not None
+    return _FLOATS.search(_plain(text)) is not None
 
 
 def is_numerical(text: str, asserted: bool = False) -> bool:
     """Whether a failure's message tells of wrong numbers. Other than an assertion, it must say more."""
-    if _OF_RESULTS.search(text):
+    if _OF_RESULTS.search(text.lower()):
         return True
-    plain = _QUOTED.sub("", text)
+    plain = _plain(text)
     if not _FLOATS.search(plain):
         return False
     if any(_FLOATS.match(found[3]) for found in _STATED.finditer(plain)):
         return True
     if asserted:
         return _COMPARISON.search(plain) is not None
-    return bool(_PAIR.search(plain) or "mismatch" in plain.lower() or _OBTAINED.search(plain))
+    return bool(_PAIR.search(plain) or "mismatch" in plain or _OBTAINED.search(plain))
 
 
 def sizes_in(text: str) -> dict[str, float]:
     """The size of a numerical error, by each measure that its message has. NaN is a measure of its own."""
-    plain = _QUOTED.sub("", text)
+    plain = _plain(text)
     found = [
-        ({"abs": "absolute", "rel": "relative"}.get(prefix[:3].lower(), measure.lower()), float(number))
+        ({"abs": "absolute", "rel": "relative"}.get(prefix[:3], measure), float(number))
         for prefix, measure, number in _STATED.findall(plain)
     ]
     if not found and (pair := _PAIR.search(plain)):

@@ -31,6 +31,8 @@ def read_events(log: Log, known: Sequence[Event] = ()) -> list[Event]:
     """The events in the order in which they happened: a test's output came before its own failure."""
     events = list(known)
     for grammar in _GRAMMARS:
+        if grammar is assertions.CATCH2:
+            log.forget_taken()  # Tracebacks are most of most logs.
         for line in log.lines_with(grammar.words):
             if not log.taken[line] and (event := grammar.read(log, line)):
                 event.line = min(event.line, len(log.lines) - 1)  # The log may end within an event.

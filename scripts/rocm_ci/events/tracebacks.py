@@ -16,6 +16,7 @@ _BARE = re.compile(
     r"(?:^|(?<=[\s'\"(]))((?:[a-z_]\w*\.)*(?:[A-Z]\w*(?:Error|Exception|Expired)|Exception))(?:: (.*)|:?$)"
 )
 _FILE = re.compile(r'File "([^"]*)", (?:line \d+(?:, in (\S+))?|\.\.\.)')
+_DUMPED = re.compile(r'  File ".*", line \d+ in ')
 _PYTEST_PLACE = re.compile(r"(\S+):\d+:(?: in (\S+)| [\w.]*|)$")
 _PYTEST_PART = re.compile(r"\s|>|$|_ _|\S+:\d+:|[\w*]+ += ")
 _DEFINITION = re.compile(r">? +(?:async )?def (\w+)\(")
@@ -130,6 +131,9 @@ def _pytest_frames(lines: Sequence[str]) -> tuple[list[Frame], list[str]]:
 
 def _python_style(log: Log, line: int) -> Event | None:
     """Python's own traceback. A logger or a launcher may have put a prefix before each line."""
+    if _DUMPED.match(log[line]):  # faulthandler's stack has no exception.
+        log.take(line, line + len(log.until(line + 1, lambda text: text[:7] != "  File ", len(log.lines))))
+        return None
     if not _FILE.search(log[line]) or log[line].rstrip().endswith(","):
         return None
     frames: list[Frame] = []
