@@ -157,7 +157,7 @@ def test_triage_reads_a_plain_folder_of_log_folders_alike_in_parallel(project):
         cause["name"]: (cause["kind"], cause["issue"], len(cause["tests"])) for cause in answer["causes"]
     } == {
         "GPU memory fault": ("gpu-memory-fault", None, 210),
-        "KeyError: N": ("other", None, 210),
+        "KeyError: 0": ("other", None, 210),
         "fft": ("other", "https://example.com/7", 1),
     }
 

@@ -76,6 +76,10 @@ def decisive_event(evidence: Evidence) -> Event:
     """The event that names a failure. What the supervisor saw outweighs a harmless message in the output."""
     failure, events = evidence.failure, evidence.events
     signal = evidence.attempt.signal if failure.outcome == evidence.attempt.outcome else None
+    # The supervisor tells these itself, above whatever the test printed.
+    for one in events:
+        if not one.captured and one.signature and (one.kind == "output" or one.signature.hardware):
+            return one
     if failure.outcome == "timeout":
         reasons = [event for event in events if event.kind in _EXPLAINS_A_HANG]
         return first_and_innermost(reasons) or Event(0, failure.message, signature=named("timeout"))
@@ -151,7 +155,7 @@ def _named(event: Event, evidence: Evidence) -> Diagnosis:
         )
     if len(evidence.test.id) > 8:
         message = message.replace(evidence.test.id, "the test")
-    message = message or f"{evidence.failure.outcome} without a message"
+    message = message or evidence.message or f"{evidence.failure.outcome} without a message"
     if signature and kind in ("abort", "compiler"):
         message = f"{'compiler error' if kind == 'compiler' else signature.name}: {message}"
     frames = [] if signature else below_the_test(event.frames, evidence.function)[:2]
