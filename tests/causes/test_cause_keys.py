@@ -31,6 +31,8 @@ def test_new_function():
     def huge(): raise RuntimeError("HIP out of memory. Tried to allocate 200.00 GiB")
     def tiny(): raise RuntimeError("HIP out of memory. Tried to allocate 2.00 MiB")
     (huge, tiny)[LATER]()
+def test_new_second_line(): raise RuntimeError("Cannot load:\\n" + ("no key", "an odd key")[LATER])
+def test_new_further_line(): assert LATER < 0, "\\n".join(["gemm 16", "gemm 32"][: 1 + LATER])
 class TestOld(unittest.TestCase):
     def test_new_subtest(self):
         for n in range(3):
@@ -43,7 +45,7 @@ def test_what_makes_a_pytest_failure_new(project):
     project.write({"test_a.py": f"# Every line moves.\n{SUITE}"})
     done = project.cli("test", "--workers", 1, "--history", "main", env={"LATER": 1})
     new = {test["id"]: test["new"] for test in done.results["tests"]}
-    assert new == {name: "test_new" in name for name in new} and len(new) == 10
+    assert new == {name: "test_new" in name for name in new} and len(new) == 12
 
 
 def gtest(line, expression="stride", value=8):
@@ -93,6 +95,8 @@ UNITTEST = "ERROR: test_z (__main__.T.test_z)\nValueError: old\n"
         ("1 of 5 shapes failed", "5 of 5 shapes failed", True),
         ("1 failed, 4 passed in 1.1s", "1 failed, 9 passed in 2.2s", False),
         ("make: *** [Makefile:3: fft] Error 1", "make: *** [Makefile:9: fft] Error 1", False),
+        (wrapped("OSError: in state:\n\tno bias"), wrapped("OSError: in state:\n\todd scale"), True),
+        (wrapped("AssertionError: no\nbye"), wrapped("AssertionError: no\nleaving"), False),
         (long(""), long("gemm 32: mismatch\n"), True),
         (long(""), long("gemm 32: good\n"), False),
         (UNITTEST, f"ERROR: test_b (__main__.T.test_b)\nKeyError: 'x'\n{UNITTEST}", True),

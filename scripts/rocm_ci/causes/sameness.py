@@ -65,6 +65,8 @@ def _parts(evidence: Evidence) -> Iterator[tuple[object, int, dict[str, float]]]
         if not (died and part in repeated and event.signature):  # Each thread of a dying process may say it.
             yield part, event.count, dict(event.sizes)
         repeated.add(part)
+        if not event.signature:
+            yield from (((part, masked(line)), 1, {}) for line in event.further)
     if not died and decisive.weight <= Weight.SUMMARY:
         yield from _unread_lines(evidence)
     if "[rocm-ci cut" in evidence.readable and CUT.search(evidence.readable) and not died:

@@ -46,6 +46,7 @@ class Event:
     sizes: Mapping[str, float] = field(default_factory=dict)  # Of a numerical error, by what each measures.
     count: int = 1  # How many failures it tells of.
     note: str = ""  # What a person wrote to go with a numerical check.
+    further: tuple[str, ...] = ()  # The other lines of its message, where they are known to be its own.
     last_line: int = -1  # Of its message, if that has several.
     compares: bool = False  # It shows the values that failed a check, so nothing lies under it.
     uncaught: bool = False  # It ended its process or thread.

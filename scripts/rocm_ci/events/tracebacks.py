@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 from rocm_ci.events.event import Event, Frame, Grammar, Log, Weight
 from rocm_ci.events.masks import masked
@@ -65,6 +66,8 @@ def exception(line: int, kind: str, text: str, frames: Sequence[Frame], statemen
         event.note = next((one for one in [first, *rest[:1]] if not _STOCK_WORDS.match(one)), "")
         event.words = kind if explained else event.words
         event.count = max(Counter(masked(one) for one in rest if "fail" in one.lower()).values(), default=1)
+    elif not (explained or event.compares or _FILE.search(text)):  # A stack within has events of its own.
+        event.further = tuple(takewhile(lambda one: not one.startswith("assert "), rest))
     event.last_line = line + text.count("\n")
     if _CARRIER.search(kind):
         event.weight = Weight.EXIT
@@ -155,6 +158,7 @@ def _python_style(log: Log, line: int) -> Event | None:
     further = further or log.until(at + 1, _ENDS_A_MESSAGE.search, 3 * head.endswith(":"))
     text = "\n".join([head, *(one[width:] for one in further)])
     event = _of_text(log, at, text, frames[::-1], [statement] * statement.startswith("  "))
+    event.further = event.further[: head.endswith(":")]  # Any other line may be the program's next.
     event.last_line = event.last_line if event.kind == "numerical" or head.endswith(":") else at
     log.taken[at + 1 : at + 1 + len(further)] = bytes([event.kind == "numerical"]) * len(further)
     event.uncaught, event.chained = frames[0].function in _ENTRIES, _follows_another(log, line - 1)
@@ -171,7 +175,7 @@ def _bare(log: Log, line: int) -> Event | None:
         return None
     further = log.until(line + 1, _ENDS_A_MESSAGE.search, 8) if "Assert" in found[1] else []
     event = _of_text(log, line, "\n".join([log[line][found.start() :], *further]), (), ())
-    event.last_line = event.last_line if event.kind == "numerical" else line
+    event.last_line, event.further = event.last_line if event.kind == "numerical" else line, ()
     return event
 
 
