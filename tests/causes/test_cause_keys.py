@@ -33,6 +33,10 @@ def test_new_function():
     (huge, tiny)[LATER]()
 def test_new_second_line(): raise RuntimeError("Cannot load:\\n" + ("no key", "an odd key")[LATER])
 def test_new_further_line(): assert LATER < 0, "\\n".join(["gemm 16", "gemm 32"][: 1 + LATER])
+def test_new_wait(): raise TimeoutError(("no database", "no allreduce")[LATER])
+def test_same_wait():
+    if LATER: raise TimeoutError("no answer in 31 s")
+    raise TimeoutError("no answer in 30 s") from None
 class TestOld(unittest.TestCase):
     def test_new_subtest(self):
         for n in range(3):
@@ -45,7 +49,7 @@ def test_what_makes_a_pytest_failure_new(project):
     project.write({"test_a.py": f"# Every line moves.\n{SUITE}"})
     done = project.cli("test", "--workers", 1, "--history", "main", env={"LATER": 1})
     new = {test["id"]: test["new"] for test in done.results["tests"]}
-    assert new == {name: "test_new" in name for name in new} and len(new) == 12
+    assert new == {name: "test_new" in name for name in new} and len(new) == 14
 
 
 def gtest(line, expression="stride", value=8):
@@ -97,6 +101,7 @@ UNITTEST = "ERROR: test_z (__main__.T.test_z)\nValueError: old\n"
         ("make: *** [Makefile:3: fft] Error 1", "make: *** [Makefile:9: fft] Error 1", False),
         (wrapped("OSError: in state:\n\tno bias"), wrapped("OSError: in state:\n\todd scale"), True),
         (wrapped("AssertionError: no\nbye"), wrapped("AssertionError: no\nleaving"), False),
+        (wrapped("RuntimeError: loading timed out"), wrapped("RuntimeError: allreduce timed out"), True),
         (long(""), long("gemm 32: mismatch\n"), True),
         (long(""), long("gemm 32: good\n"), False),
         (UNITTEST, f"ERROR: test_b (__main__.T.test_b)\nKeyError: 'x'\n{UNITTEST}", True),

@@ -7,6 +7,7 @@ was. Whatever it missed could pass as an old failure.
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from rocm_ci.causes.diagnosis import decisive_event, diagnose
 from rocm_ci.causes.evidence import Evidence
@@ -60,7 +61,7 @@ def _parts(evidence: Evidence) -> Iterator[tuple[object, int, dict[str, float]]]
         if event.weight is Weight.EXIT or (event.logged and (died or (told_apart and event.captured))):
             continue
         if event.kind == "timeout" and event.weight is Weight.FAILURE:
-            event = Event(0, event.message.partition(":")[0])
+            event = replace(event, frames=(), exact=() if event.statement else event.exact)
         part = (whole, _identity(event, evidence))
         if not (died and part in repeated and event.signature):  # Each thread of a dying process may say it.
             yield part, event.count, dict(event.sizes)
