@@ -5,9 +5,10 @@ was. Whatever it missed could pass as an old failure.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from heapq import nlargest
 
 from rocm_ci.causes.diagnosis import decisive_event, diagnose
 from rocm_ci.causes.evidence import Evidence
@@ -24,18 +25,23 @@ from rocm_ci.text import CUT, errors_in
 _SUBTEST = re.compile(r"--- .* \((?:setup|call|teardown)\) ---$", re.MULTILINE)
 _LINE_NUMBER = re.compile(r"(?<=\w)(\.[a-z]{1,4}):\d+")  # It moves with every edit above it.
 _LAST_LINES = 10
+_MOST_SIZES = 8  # Of the errors that one check finds.
 
 
 def key_of(failures: Sequence[Evidence], also_as_released: bool = False) -> str:
     """The key of all of a test's failures. Their order and the number of attempts do not count."""
     attempts: dict[int, Counter[object]] = {}
-    sizes: dict[object, float] = {}
+    measured: defaultdict[tuple[int, object], list[float]] = defaultdict(list)
     for evidence in failures:
         counts = attempts.setdefault(id(evidence.attempt), Counter())
         for part, count, measures in _parts(evidence):
             counts[part] += count * evidence.failure.times
             for measure, size in measures.items():
-                sizes[part, measure] = max(size, sizes.get((part, measure), 0))
+                measured[id(evidence.attempt), (part, measure)].append(size)
+    sizes: dict[object, float] = {}
+    for (_, what), found in measured.items():  # By rank, or one large error would hide another's growth.
+        for rank, size in enumerate(nlargest(_MOST_SIZES, found)):
+            sizes[what, rank] = max(size, sizes.get((what, rank), 0))
     most: Counter[object] = Counter()
     for counts in attempts.values():
         most |= counts

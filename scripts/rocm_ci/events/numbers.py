@@ -29,7 +29,7 @@ _OF_RESULTS = re.compile(
 )
 _WRAPPED = rf"(?:[\w.]+\( ?)?({_NUMBER})(?:, [^()]*)?(?: ?\))?"
 _PAIR = re.compile(rf"(?<![\w.]){_WRAPPED} ?([=!<>]=|[<>]|vs\.?|not less than(?: or equal to)?) ?{_WRAPPED}")
-_OBTAINED = re.compile(rf"\b(?:actual|obtained|got)\W{{1,3}}({_NUMBER})")
+_OBTAINED = re.compile(rf"\b(?:actual|obtained|got|but (?:was|is|found))\W{{1,3}}({_NUMBER})")
 _EXPECTED = re.compile(rf"\b(?:desired|expected|want(?:ed)?)\W{{1,3}}({_NUMBER})")
 _ELEMENTS = re.compile(r"mismatched elements: (\d+)")
 _NOT_FINITE = re.compile(r"(nan|inf) location mismatch|\| +-?(nan|inf) +\|")
