@@ -37,6 +37,7 @@ def test_new_wait(): raise TimeoutError(("no database", "no allreduce")[LATER])
 def test_same_wait():
     if LATER: raise TimeoutError("no answer in 31 s")
     raise TimeoutError("no answer in 30 s") from None
+def test_new_items(): assert list(range(10 + 10 * LATER)) == []
 class TestOld(unittest.TestCase):
     def test_new_subtest(self):
         for n in range(3):
@@ -49,7 +50,7 @@ def test_what_makes_a_pytest_failure_new(project):
     project.write({"test_a.py": f"# Every line moves.\n{SUITE}"})
     done = project.cli("test", "--workers", 1, "--history", "main", env={"LATER": 1})
     new = {test["id"]: test["new"] for test in done.results["tests"]}
-    assert new == {name: "test_new" in name for name in new} and len(new) == 14
+    assert new == {name: "test_new" in name for name in new} and len(new) == 15
 
 
 def gtest(line, expression="stride", value=8):
@@ -105,6 +106,9 @@ UNITTEST = "ERROR: test_z (__main__.T.test_z)\nValueError: old\n"
         (residual(0.5) + residual(1e-05), residual(0.5) + residual(0.4), True),
         (residual(1e-05) + residual(0.5), residual(0.6), False),
         ("mismatch: expected 1.0 but was 1.0001", "mismatch: expected 1.0 but was 5.0", True),
+        ("AssertionError: bad shapes: 16", "AssertionError: bad shapes: 16, 32", True),
+        ("AssertionError: 1 shapes failed, error 0.5", "AssertionError: 5 shapes failed, error 0.5", True),
+        ("FAILED (failures=1, errors=1)", "FAILED (failures=1, errors=5)", True),
         (long(""), long("gemm 32: mismatch\n"), True),
         (long(""), long("gemm 32: good\n"), False),
         (UNITTEST, f"ERROR: test_b (__main__.T.test_b)\nKeyError: 'x'\n{UNITTEST}", True),

@@ -35,6 +35,7 @@ _COUNTED = re.compile(
     re.VERBOSE,
 )
 _TALLY = re.compile(r"\bfail(?:ed|ures|s)?(?: tests)? ?[:=(] ?(\d{1,9})\b(?!\.)")
+_ERRORS = re.compile(r"\berrors ?[:=] ?(\d{1,9})\b")  # Some tallies count them apart.
 _EXIT = re.compile(r"\bexit(?:ed)? (?:with )?(?:error )?(?:code|status)|^the (?:case|test) failed\.$")
 _COMPLAINT = re.compile(
     r"""(?<![a-z0-9./-])(?:error | fatal | fail(?:ed|ure|s)? | mismatch\w* | incorrect | wrong | exceed\w*
@@ -105,6 +106,7 @@ def _complaint(log: Log, line: int) -> Event | None:
     if counted and not event.signature:
         event.weight, event.words, event.exact = Weight.SUMMARY, "a count of failures", ()
         event.count = max(int(tally[1]), 1) if tally else how_many(text)
+        event.count += sum(map(int, _ERRORS.findall(lower)))
     elif event.weight is not Weight.ENDING and (status or event.signature):
         event.weight = Weight.REPORT
     return event

@@ -67,6 +67,8 @@ _CODE = re.compile(r"\b(?:status|code|errno|error|returned)\W{1,3}?(-?\d{1,4})\b
 _HOW_MANY = re.compile(
     r"\b(\d{1,9}) (?:[=!]= 0$|(?:(?:out )?of \d+ |/ ?\d+ )?(?:[a-z]+ ){0,2}(?:fail|error|mismatch|wrong))"
 )
+_HOW_MANY_FAILED = re.compile(r"(?<![\w.])(\d{1,9}) (?:(?:out )?of \d+ |/ ?\d+ )?(?:[a-z]+ ){0,2}fail")
+_SERIES = re.compile(r"(?<![\w.])\d+(?:, \d+\b)+")
 _LIST = re.compile(r"[\[{](.*)[\]}]")
 
 
@@ -106,7 +108,8 @@ def how_many(message: str) -> int:
     """How many failures a message counts or lists."""
     if found := _HOW_MANY.search(message.lower()):
         return max(int(found[1]), 1)
-    return found[1].count(", ") + 1 if (found := _LIST.search(message)) else 1
+    lists = [*_LIST.findall(message), *_SERIES.findall(message)]
+    return max((one.count(", ") + 1 for one in lists), default=1)
 
 
 def classified(event: Event, detail: str = "", asserted: bool = False) -> Event:
@@ -114,6 +117,7 @@ def classified(event: Event, detail: str = "", asserted: bool = False) -> Event:
     message = event.message
     event.exact += codes_in(message)
     event.signature = event.signature or topic_of(message)
+    event.count = max([1, *map(int, _HOW_MANY_FAILED.findall(message.lower()))])
     if event.signature:
         return event
     if is_numerical(f"{message}\n{detail}", asserted):

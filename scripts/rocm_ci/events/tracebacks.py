@@ -29,6 +29,7 @@ _ENTRIES = ("<module>", "_bootstrap", "_bootstrap_inner", "_run_module_as_main",
 _SURVIVED = re.compile(r"\bwarn|exception ignored|^W\d{4} |falling back|retrying", re.IGNORECASE)
 _OPERATOR = re.compile(r" (?:[=!<>]=|[<>]|is|in|not) ")
 _SYMBOL = re.compile(r" [=!<>]= | not (?:less|greater) than ")
+_MORE_ITEMS = re.compile(r"Left contains (\d{1,9}) more items")
 _STATUS = re.compile(r"(?:return|exit)_?code")
 # What numerical libraries begin their messages with, where a person's words would say more.
 _STOCK_WORDS = re.compile(
@@ -65,7 +66,10 @@ def exception(line: int, kind: str, text: str, frames: Sequence[Frame], statemen
         event.message = event.message if first else " ".join([event.message, *rest[:1]])
         event.note = next((one for one in [first, *rest[:1]] if not _STOCK_WORDS.match(one)), "")
         event.words = kind if explained else event.words
-        event.count = max(Counter(masked(one) for one in rest if "fail" in one.lower()).values(), default=1)
+        failed = Counter(masked(one) for one in rest if "fail" in one.lower())
+        event.count = max([event.count, *failed.values()])
+    elif event.compares and (more := _MORE_ITEMS.search(text)):  # pytest shortens a long list.
+        event.count = max(event.count, int(more[1]))
     elif not (explained or event.compares or _FILE.search(text)):  # A stack within has events of its own.
         event.further = tuple(takewhile(lambda one: not one.startswith("assert "), rest))
     event.last_line = line + text.count("\n")
