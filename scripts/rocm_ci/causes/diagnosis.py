@@ -182,11 +182,11 @@ def _by_place(event: Event, evidence: Evidence) -> Diagnosis:
     if not inward:
         place = event.place or (evidence.function if stack else "")  # The test itself called native code.
         said = f": {event.message}" if event.message and event.kind in ("timeout", "collective") else ""
-        return Diagnosis(f"{what} in {place}" if place else what + said, event.kind, (what, place))
+        return Diagnosis(f"{what} in {place}" if place else what + said, event.kind, (masked(what), place))
     called, innermost = inward[0], inward[-1]
     name = _at(what, called) + (f", inside {innermost.function}" if innermost != called else "")
     return Diagnosis(
-        name, event.kind, (what, *map(described, inward[1:] or inward)), (), _at(what, innermost)
+        name, event.kind, (masked(what), *map(described, inward[1:] or inward)), (), _at(what, innermost)
     )
 
 

@@ -14,7 +14,7 @@ from rocm_ci.causes.diagnosis import decisive_event, diagnose
 from rocm_ci.causes.evidence import Evidence
 from rocm_ci.causes.released.keys import released_key
 from rocm_ci.events.event import Event, Weight
-from rocm_ci.events.masks import masked
+from rocm_ci.events.masks import masked, without_temporary_files
 from rocm_ci.events.messages import codes_in
 from rocm_ci.events.stacks import below_the_test, described
 from rocm_ci.journal.failure_keys import failure_key
@@ -57,7 +57,9 @@ def _parts(evidence: Evidence) -> Iterator[tuple[object, int, dict[str, float]]]
     if decisive.kind == "timeout":  # Where the limit struck is chance.
         yield (*whole, "timeout", evidence.attempt.phase), 1, {}
     elif died or (decisive.signature and decisive.signature.apart == "frame"):
-        place = [_LINE_NUMBER.sub(r"\1", words) for words in diagnose(evidence).group]
+        place = [
+            without_temporary_files(_LINE_NUMBER.sub(r"\1", words)) for words in diagnose(evidence).group
+        ]
         yield (*whole, *place, *codes_in(failure.message[:200])), 1, {}
     else:
         yield (*whole, evidence.attempt.status, *codes_in(failure.message[:200])), 1, {}
@@ -85,7 +87,8 @@ def _identity(event: Event, evidence: Evidence) -> tuple[object, ...]:
     frames = (
         below_the_test(event.frames, evidence.function)[:2] if event.kind != "sanitizer" else event.frames[:3]
     )
-    return event.kind, words, *event.exact, event.place.partition(":")[0], *map(described, frames)
+    places = event.place.partition(":")[0], *map(described, frames)
+    return event.kind, words, *event.exact, *map(without_temporary_files, places)
 
 
 def _unread_lines(evidence: Evidence) -> Iterator[tuple[object, int, dict[str, float]]]:

@@ -3,6 +3,7 @@
 import re
 
 from rocm_ci.events.event import Event, Grammar, Log, Weight
+from rocm_ci.events.masks import without_temporary_files
 from rocm_ci.events.messages import classified, codes_in, death_in, how_many, topic_of
 from rocm_ci.signatures import named
 from rocm_ci.terms import without_addresses
@@ -74,7 +75,7 @@ def _summary(log: Log, line: int) -> Event | None:
     name, how = without_addresses(name), "" if how.lower() in ("fail", "failed") else how
     ending = "timed out" if how.lower() == "timeout" else f"failed ({how})" if how else "failed"
     event = Event(line, f"{name} {ending}", Weight.SUMMARY, words="")
-    event.exact = (name, how.lower())
+    event.exact = (without_temporary_files(name), how.lower())
     event.signature = named("timeout") if how.lower() == "timeout" else death_in(how)
     event.weight = Weight.ENDING if event.signature else Weight.SUMMARY
     if " - " not in text[found.end() :]:  # There pytest gives the exception, which is another event.

@@ -22,6 +22,8 @@ _VARIABLE = re.compile(
 )
 _MISSING = re.compile(r"no such file|not found|does not exist|cannot (?:open|find|read)", re.IGNORECASE)
 _TEMPORARY = re.compile(r"te?mp|\d{4}")
+# As Python, mktemp, pytest and the compiler's library name their files and folders.
+_TEMPORARY_FILE = re.compile(r"(?<![\w.-])(?:tmp\w{8}|tmp\.\w{10}|pytest-\d+|comgr-[\w-]+)(?![\w:])")
 _NUMBERS = re.compile(r"N(?:,? +N\b)+|N,(?=\))")
 
 _FAILING_LINES = re.compile(r"\n>   .*(?:\n(?:    .*|(?=\n    )))*")
@@ -76,6 +78,11 @@ def masked(message: str) -> str:
 
     plain = _NUMBERS.sub("N", _VARIABLE.sub(placeholder, message))
     return " ".join(plain.split()).removeprefix("PATH:N: ").removeprefix("PATH:N:N: ")
+
+
+def without_temporary_files(text: str) -> str:
+    """For the name of a file or a target, whose other parts all count."""
+    return _TEMPORARY_FILE.sub("tmp", text)
 
 
 def fixed_parts(message: str) -> list[str]:
