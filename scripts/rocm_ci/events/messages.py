@@ -68,6 +68,10 @@ _HOW_MANY = re.compile(
     r"\b(\d{1,9}) (?:[=!]= 0$|(?:(?:out )?of \d+ |/ ?\d+ )?(?:[a-z]+ ){0,2}(?:fail|error|mismatch|wrong))"
 )
 _HOW_MANY_FAILED = re.compile(r"(?<![\w.])(\d{1,9}) (?:(?:out )?of \d+ |/ ?\d+ )?(?:[a-z]+ ){0,2}fail")
+# A number that names something, as in "rank 3 failed", counts nothing.
+_NAMING = re.compile(
+    r"(?:\b(?:line|rank|process|pid|worker|thread|gpu|device|port|step|iteration|shape|size) |\.\w+:|#)\d+"
+)
 _SERIES = re.compile(r"(?<![\w.])\d+(?:, \d+\b)+")
 _LIST = re.compile(r"[\[{](.*)[\]}]")
 
@@ -106,7 +110,7 @@ def codes_in(message: str) -> tuple[str, ...]:
 
 def how_many(message: str) -> int:
     """How many failures a message counts or lists."""
-    if found := _HOW_MANY.search(message.lower()):
+    if found := _HOW_MANY.search(_NAMING.sub("", message.lower())):
         return max(int(found[1]), 1)
     lists = [*_LIST.findall(message), *_SERIES.findall(message)]
     return max((one.count(", ") + 1 for one in lists), default=1)
@@ -117,7 +121,7 @@ def classified(event: Event, detail: str = "", asserted: bool = False) -> Event:
     message = event.message
     event.exact += codes_in(message)
     event.signature = event.signature or topic_of(message)
-    event.count = max([1, *map(int, _HOW_MANY_FAILED.findall(message.lower()))])
+    event.count = max([1, *map(int, _HOW_MANY_FAILED.findall(_NAMING.sub("", message.lower())))])
     if event.signature:
         return event
     if is_numerical(f"{message}\n{detail}", asserted):
