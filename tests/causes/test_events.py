@@ -143,7 +143,9 @@ def test_one_null_pointer_is_one_cause_in_all_modes(tmp_path):
     )
     crashed = {"signal": "SIGSEGV"}
     write_job(tmp_path, [Ran(name, "crashed", attempt=crashed) for name in "ab"], "plain")
-    write_job(tmp_path, [Ran("a", "crashed", report), Ran("b", "crashed", report)], "asan")
+    report += "--- Captured stderr call ---\nFatal Python error: Aborted\n"
+    aborted = {"signal": "SIGABRT"}
+    write_job(tmp_path, [Ran(name, "crashed", report, attempt=aborted) for name in "ab"], "asan")
     [cause] = judge(tmp_path).causes
     assert (cause.name, len(cause.tests)) == ("segfault in read_plan (plan.c)", 4)
 

@@ -87,6 +87,8 @@ def decisive_event(evidence: Evidence) -> Event:
         fatal = (one for one in events if one.uncaught or (one.signature and one.signature.effect != "ok"))
         reasons = [one for one in fatal if one.weight is Weight.FAILURE or one.kind == "sanitizer"]
         reasons += [one for one in events if signal == "SIGKILL" and one.kind == "out-of-memory"]
+        if any(one.kind == "sanitizer" for one in reasons):  # It aborts the process after its report.
+            reasons = [one for one in reasons if one.signature is not named("abort")]
         found = first_and_innermost(reasons) or Event(
             0, f"killed by {signal}", signature=signature_of_signal(signal)
         )
