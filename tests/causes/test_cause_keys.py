@@ -38,6 +38,19 @@ def test_same_wait():
     if LATER: raise TimeoutError("no answer in 31 s")
     raise TimeoutError("no answer in 30 s") from None
 def test_new_items(): assert list(range(10 + 10 * LATER)) == []
+def test_new_shortened_list():
+    wrong = list(range(10 + LATER))
+    assert not wrong
+def test_new_type(): raise TypeError(f"no kernel for float{16 + 16 * LATER}")
+def test_new_name(): raise ValueError("cannot run " + ("gemm/nn", "conv/bwd")[LATER])
+def test_new_series(): raise ValueError("wrong for 16 32" + " 64" * LATER)
+def test_new_exits():
+    print("a child exited with code 3\\n" * (1 + LATER))
+    raise RuntimeError("some children were lost")
+def test_new_logged_reason():
+    print("ERROR: cannot " + ("read the weights", "map the buffer")[LATER])
+    ok = False
+    assert ok
 class TestOld(unittest.TestCase):
     def test_new_subtest(self):
         for n in range(3):
@@ -50,7 +63,7 @@ def test_what_makes_a_pytest_failure_new(project):
     project.write({"test_a.py": f"# Every line moves.\n{SUITE}"})
     done = project.cli("test", "--workers", 1, "--history", "main", env={"LATER": 1})
     new = {test["id"]: test["new"] for test in done.results["tests"]}
-    assert new == {name: "test_new" in name for name in new} and len(new) == 15
+    assert new == {name: "test_new" in name for name in new} and len(new) == 21
 
 
 def gtest(line, expression="stride", value=8):

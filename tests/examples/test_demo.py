@@ -29,6 +29,7 @@ def test_the_demo_goes_as_planned_and_asan_blames_the_overflow_on_its_test(proje
     log = (run.folder / sanitized["attempts"][0]["log"]).read_text()
     assert "heap-buffer-overflow" in log and "in vector_running_total" in log and "vector.c:31" in log
     [segfault] = [test for test in run.results["tests"] if test["mode"] == "asan" and "empty" in test["id"]]
+    assert len({test["cause"] for test in run.results["tests"] if "empty" in test["id"]}) == 1
     assert "vector.c:20 in vector_first" in segfault["attempts"][0]["message"]
     assert "in test_first_of_an_empty_vector" in (run.folder / segfault["attempts"][0]["log"]).read_text()
 

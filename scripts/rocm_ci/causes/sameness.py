@@ -13,7 +13,7 @@ from heapq import nlargest
 from rocm_ci.causes.diagnosis import decisive_event, diagnose
 from rocm_ci.causes.evidence import Evidence
 from rocm_ci.causes.released.keys import released_key
-from rocm_ci.events.event import Event, Weight
+from rocm_ci.events.event import LINE_LIMIT, Event, Weight
 from rocm_ci.events.masks import masked, without_temporary_files
 from rocm_ci.events.messages import codes_in
 from rocm_ci.events.stacks import below_the_test, described
@@ -24,6 +24,12 @@ from rocm_ci.text import CUT, errors_in
 
 _SUBTEST = re.compile(r"--- .* \((?:setup|call|teardown)\) ---$", re.MULTILINE)
 _LINE_NUMBER = re.compile(r"(?<=\w)(\.[a-z]{1,4}):\d+")  # It moves with every edit above it.
+_OWN_STATUS = re.compile(r"(?:code|status)[ :=]{1,3}[1-9]\d?\b")
+_BARE_ASSERTION = re.compile(r"assert \w+|AssertionError")
+# Masking takes these for numbers or paths: a type, an architecture, and a name such as `gemm/nn`.
+_NAMES = re.compile(
+    r"\b(?:(?:b?float|u?int|complex|[bt]?f|fp)\d+|gfx\w+)|(?<![\w./-])[a-z_]+(?:/[a-z_]+)+(?![\w./-])"
+)
 _LAST_LINES = 10
 _MOST_SIZES = 8  # Of the errors that one check finds.
 
@@ -64,9 +70,12 @@ def _parts(evidence: Evidence) -> Iterator[tuple[object, int, dict[str, float]]]
     else:
         yield (*whole, evidence.attempt.status, *codes_in(failure.message[:200])), 1, {}
     told_apart = any(one.weight is Weight.FAILURE and not one.captured for one in evidence.events)
+    told_apart &= not _BARE_ASSERTION.fullmatch(decisive.message)  # Then only the output says what failed.
     repeated: set[object] = set()
     for event in evidence.events:
-        if event.weight is Weight.EXIT or (event.logged and (died or (told_apart and event.captured))):
+        # A launcher ends the peers of a failed process by a signal, and how many it finds is chance.
+        by_chance = event.weight is Weight.EXIT and (died or not _OWN_STATUS.search(event.message))
+        if by_chance or (event.logged and (died or (told_apart and event.captured))):
             continue
         if event.kind == "timeout" and event.weight is Weight.FAILURE:
             event = replace(event, frames=(), exact=() if event.statement else event.exact)
@@ -83,7 +92,8 @@ def _parts(evidence: Evidence) -> Iterator[tuple[object, int, dict[str, float]]]
 
 
 def _identity(event: Event, evidence: Evidence) -> tuple[object, ...]:
-    words = masked(event.message if event.words is None else event.words)
+    said = event.message if event.words is None else event.words
+    words = masked(said), *_NAMES.findall(without_temporary_files(said[:LINE_LIMIT]))
     frames = (
         below_the_test(event.frames, evidence.function)[:2] if event.kind != "sanitizer" else event.frames[:3]
     )

@@ -72,7 +72,7 @@ _HOW_MANY_FAILED = re.compile(r"(?<![\w.])(\d{1,9}) (?:(?:out )?of \d+ |/ ?\d+ )
 _NAMING = re.compile(
     r"(?:\b(?:line|rank|process|pid|worker|thread|gpu|device|port|step|iteration|shape|size) |\.\w+:|#)\d+"
 )
-_SERIES = re.compile(r"(?<![\w.])\d+(?:, \d+\b)+")
+_SERIES = re.compile(r"(?<![\w.])\d+(?:,? \d+\b)+")
 _LIST = re.compile(r"[\[{](.*)[\]}]")
 
 
@@ -112,8 +112,8 @@ def how_many(message: str) -> int:
     """How many failures a message counts or lists."""
     if found := _HOW_MANY.search(_NAMING.sub("", message.lower())):
         return max(int(found[1]), 1)
-    lists = [*_LIST.findall(message), *_SERIES.findall(message)]
-    return max((one.count(", ") + 1 for one in lists), default=1)
+    sizes = (one.count(", ") + 1 for one in _LIST.findall(message))
+    return max([1, *sizes, *(len(one.split()) for one in _SERIES.findall(message))])
 
 
 def classified(event: Event, detail: str = "", asserted: bool = False) -> Event:

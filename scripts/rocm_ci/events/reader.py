@@ -53,7 +53,7 @@ def read_raised(raised: Sequence[Raised]) -> list[Event]:
         log = Log(without_prefixes(f"{one.kind}: {one.message}"))
         frames = list(map(Frame._make, one.frames))
         event = tracebacks.exception(0, one.kind, log.text[len(one.kind) + 2 :], frames, one.statement)
-        event.chained = bool(events)
+        event.chained, event.count = bool(events), max(event.count, one.items)
         log.take(0, event.last_line if tracebacks.is_explanation(event) else 0)
         found = (
             read_events(log, [event])

@@ -131,6 +131,7 @@ class Raised(Struct, array_like=True, gc=False):
     message: str
     frames: tuple[tuple[str, str], ...]  # The innermost functions and their files, innermost first.
     statement: tuple[str, ...]  # The test's line that failed, after those of the same shape above it.
+    items: int = 0  # In the collections that a failed assertion names. Its message shows only the first few.
 
 
 class Failure(Struct, omit_defaults=True):

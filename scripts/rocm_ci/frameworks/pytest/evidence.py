@@ -135,4 +135,6 @@ def _failure_from(failure: messages.Failure) -> tuple[Failure, str]:
 
 
 def _raised_from(thrown: tuple[messages.Thrown, ...]) -> tuple[Raised, ...]:
-    return tuple(Raised(one.kind, printable(one.message), one.frames, one.statement) for one in thrown)
+    return tuple(
+        Raised(one.kind, printable(one.message), one.frames, one.statement, one.items) for one in thrown
+    )

@@ -1,6 +1,7 @@
 """Hands a failure's exceptions to the supervisor as data, so that no style of traceback changes its cause."""
 
 import linecache
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from traceback import walk_tb
@@ -12,6 +13,7 @@ from .messages import Thrown
 _MOST_EXCEPTIONS = 8
 _MOST_FRAMES = 12
 _MESSAGE_LIMIT = 4000
+_OF_EMPTINESS = re.compile(r"assert (?:not (\w+)\b|(\w+) == (?:\[\]|\{\}|\(\)|set\(\)))")
 _DIGITS = str.maketrans("", "", "0123456789.")
 
 
@@ -55,7 +57,18 @@ def _thrown(error: BaseException, test_function: str) -> Thrown:
         lines = [text.strip()[:300] for text in source]
         statement = [text for text in lines if text.translate(_DIGITS) == lines[-1].translate(_DIGITS)][-20:]
     message = "\n".join([str(error), *map(str, getattr(error, "__notes__", ()))])
-    return Thrown(type(error).__name__, message, frames, tuple(statement))
+    return Thrown(type(error).__name__, message, frames, tuple(statement), _items(error, statement))
+
+
+def _items(error: BaseException, statement: list[str]) -> int:
+    """The size of what an assertion expected to be empty, as in `assert not wrong_shapes`."""
+    found = _OF_EMPTINESS.match(statement[-1]) if statement and isinstance(error, AssertionError) else None
+    values = (
+        [frame.f_locals.get(found[1] or found[2]) for frame, _ in walk_tb(error.__traceback__)]
+        if found
+        else []
+    )
+    return len(values[-1]) if values and isinstance(values[-1], list | tuple | set | dict) else 0
 
 
 def _is_pytests(path: str) -> bool:

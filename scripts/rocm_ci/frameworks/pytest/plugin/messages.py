@@ -197,6 +197,7 @@ class Thrown(NamedTuple):
     message: str
     frames: tuple[tuple[str, str], ...]
     statement: tuple[str, ...]
+    items: int
 
 
 class Failure(NamedTuple):
