@@ -17,8 +17,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocm_ci.journal.history import KEPT_RUNS, RECENT_RUNS, History
+from rocm_ci.journal.history import KEPT_RUNS, History
 from rocm_ci.journal.records import Attempt, Execution, ListedTest, StageStart
+from rocm_ci.journal.stage_history import RECENT_RUNS
 from rocm_ci.journal.writer import Journal, new_token
 from rocm_ci.plan import JobId
 from rocm_ci.verdict.judge import judge

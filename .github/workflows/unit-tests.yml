@@ -107,6 +107,7 @@ jobs:
       artifact: ${{ steps.plan.outputs.artifact }}
       job-artifacts: ${{ steps.plan.outputs.job-artifacts }}
       history-key: ${{ steps.resolve.outputs.history-key }}
+      history-keys: ${{ steps.resolve.outputs.history-keys }}
     steps:
       - name: Choose the commit
         id: resolve
@@ -123,7 +124,7 @@ jobs:
         uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: .rocm-ci-history
-          key: ${{ steps.resolve.outputs.history-key }}
+          key: ${{ steps.resolve.outputs.history-key }}none
           restore-keys: ${{ steps.resolve.outputs.history-keys }}
       - name: Plan the jobs
         id: plan
@@ -137,6 +138,7 @@ jobs:
           name: ${{ steps.plan.outputs.artifact }}
           path: ${{ steps.plan.outputs.path }}
           if-no-files-found: error
+          retention-days: 30
       - name: Hand the earlier run's wheels to the jobs
         if: steps.plan.outputs.wheels-artifact
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -144,6 +146,7 @@ jobs:
           name: ${{ steps.plan.outputs.wheels-artifact }}
           path: ${{ steps.plan.outputs.wheels-path }}
           if-no-files-found: error
+          retention-days: 30
       - &clean
         name: Clean up
         if: always()
@@ -196,7 +199,7 @@ jobs:
           ROCM_CI_SECRET_2: ${{ secrets.secret-2 }}
           ROCM_CI_SECRET_3: ${{ secrets.secret-3 }}
           ROCM_CI_SECRET_4: ${{ secrets.secret-4 }}
-        with: &job-inputs
+        with:
           settings: ${{ toJSON(inputs) }}
           job: ${{ toJSON(matrix.job) }}
       - &finish
@@ -211,6 +214,7 @@ jobs:
         with:
           name: ${{ steps.finish.outputs.artifact }}
           path: ${{ steps.finish.outputs.path }}
+          retention-days: 30
       - &save-cache
         name: Save the cache
         if: ${{ !cancelled() && steps.main.outputs.cache-key }}
@@ -219,6 +223,13 @@ jobs:
         with:
           path: ${{ matrix.job.cache-paths }}
           key: ${{ steps.main.outputs.cache-key }}
+      - name: Keep the wheels for changes that are built on this commit
+        if: steps.main.outputs.wheels-key
+        continue-on-error: true
+        uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: .rocm-ci-wheels
+          key: ${{ steps.main.outputs.wheels-key }}
       - *clean
 
   build-with-login:
@@ -277,11 +288,37 @@ jobs:
           pattern: ${{ matrix.job.results }}
           path: ${{ steps.setup.outputs.inbox }}
           merge-multiple: true
+      - name: Look for the base's results again
+        if: github.run_attempt > 1 && (github.base_ref || github.event_name == 'merge_group')
+        continue-on-error: true
+        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with: &newest-history
+          path: .rocm-ci-history
+          key: ${{ needs.plan.outputs.history-key }}none
+          restore-keys: ${{ needs.plan.outputs.history-keys }}
       - name: Build, install and test
         id: main
         uses: $/actions/run
         env: *secret-slots
-        with: *job-inputs
+        with:
+          settings: ${{ toJSON(inputs) }}
+          job: ${{ toJSON(matrix.job) }}
+          base-wheels: ask
+      - name: Fetch the base's wheels
+        if: steps.main.outputs.base-wheels-key
+        continue-on-error: true
+        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: .rocm-ci-wheels
+          key: ${{ steps.main.outputs.base-wheels-key }}
+      - name: Try the failures on the base
+        if: steps.main.outputs.base-wheels-key
+        uses: $/actions/run
+        env: *secret-slots
+        with:
+          settings: ${{ toJSON(inputs) }}
+          job: ${{ toJSON(matrix.job) }}
+          base-wheels: restored
       - *finish
       - *upload
       - *save-cache
@@ -359,11 +396,7 @@ jobs:
         if: always() && needs.plan.outputs.history-key
         continue-on-error: true
         uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        with:
-          path: .rocm-ci-history
-          key: ${{ needs.plan.outputs.history-key }}
-          restore-keys: ${{ needs.plan.outputs.history-key }}
-          lookup-only: true
+        with: *newest-history
       - name: Merge and judge
         id: report
         if: always()
@@ -383,6 +416,15 @@ jobs:
         with:
           name: ${{ steps.report.outputs.artifact }}
           path: ${{ steps.report.outputs.path }}
+          retention-days: 30
+      - name: Upload the history
+        if: always() && steps.report.outputs.history-artifact
+        continue-on-error: true
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: ${{ steps.report.outputs.history-artifact }}
+          path: ${{ steps.report.outputs.history-path }}
+          retention-days: 90
       - name: Save the history
         if: always() && steps.report.outputs.history-key
         continue-on-error: true

@@ -8,6 +8,9 @@ inputs:
     description: One entry of the plan action's `build`, as JSON. Without it, the settings must leave one job.
     default: ""
 outputs:
+  wheels-key:
+    description: The key under which to save .rocm-ci-wheels, for changes that are built on this commit.
+    value: ${{ steps.build.outputs.wheels-key }}
   cache-key:
     description: The key under which to save the config's `cache`. Empty when it must not be saved.
     value: ${{ steps.build.outputs.cache-key }}

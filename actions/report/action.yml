@@ -11,10 +11,10 @@ inputs:
     description: Words such as `test=success`, for the plan, build, test and after jobs and for the download.
     default: ""
   newest-history:
-    description: The key of the branch's newest history in the cache. An older run does not replace it.
+    description: The key of the branch's newest history in the cache. A history that lacks that one does not replace it.
     default: ""
   token:
-    description: Posts the status if it has `statuses` write, and the comment if it has `pull-requests` write.
+    description: Posts with `statuses` and `pull-requests` write, and reads the history with `actions` read.
     default: ${{ github.token }}
 outputs:
   verdict:
@@ -35,6 +35,12 @@ outputs:
   history-key:
     description: The cache key to save the history under. Empty when it must not be saved.
     value: ${{ steps.report.outputs.history-key }}
+  history-artifact:
+    description: The name under which to upload the history. Empty when it must not be saved.
+    value: ${{ steps.report.outputs.history-artifact }}
+  history-path:
+    description: The folder to upload under that name.
+    value: ${{ steps.report.outputs.history-path }}
 runs:
   using: composite
   steps:

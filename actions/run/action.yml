@@ -7,7 +7,13 @@ inputs:
   job:
     description: One entry of the plan action's `test` or `after`, as JSON. Without it, the settings must leave one job.
     default: ""
+  base-wheels:
+    description: With `ask`, a job with shared wheels stops before it tries the base. With `restored`, it goes on.
+    default: ""
 outputs:
+  base-wheels-key:
+    description: If it stopped, the cache key from which to restore .rocm-ci-wheels before it goes on.
+    value: ${{ steps.run.outputs.base-wheels-key }}
   verdict:
     description: green, red or unsound.
     value: ${{ steps.run.outputs.verdict }}

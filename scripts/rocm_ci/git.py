@@ -5,12 +5,15 @@ import re
 import subprocess
 from bisect import bisect_right
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from rocm_ci.errors import UnsoundError
 
 _ANSWER_SECONDS = 10
 _STATUS_SECONDS = 60
+_LINEAGE = 200  # Commits.
+_SUBMODULE = "160000"  # Its mode in a tree.
 # In a project's files: it takes its version from the tags, and so needs the whole history.
 VERSION_FROM_GIT = re.compile(
     r"(?i)setuptools[-_](scm|git)|use_scm_version|hatch[-_]vcs|versioneer|dynamic-versioning"
@@ -52,3 +55,48 @@ def uncommitted(root: Path) -> tuple[list[str], dict[str, list[str]]]:
             if name.startswith(folder := folders[bisect_right(folders, name) - 1]):
                 new[folder].append(name)
     return [entry[3:] for entry in entries if entry and not entry.startswith("??")], new
+
+
+def commit_named(root: Path, name: str) -> str:
+    """Its full hash. Empty if the repository lacks it."""
+    return ask_git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+
+
+def first_parents(root: Path, commit: str) -> list[str]:
+    """The commits of its branch before this one, nearest first, as far as the repository has them."""
+    return ask_git(
+        root, "rev-list", "--first-parent", "--skip=1", f"--max-count={_LINEAGE}", commit, "--"
+    ).split()
+
+
+def parents_of(root: Path, commit: str) -> list[str]:
+    """They are written in the commit, so a shallow checkout knows them too."""
+    return re.findall(r"(?m)^parent (\w+)$", ask_git(root, "cat-file", "commit", commit).partition("\n\n")[0])
+
+
+def changed_files(root: Path, base: str) -> list[str]:
+    """The files that differ from a commit, be they committed or not. A renamed one has both its names."""
+    names = git(root, "diff", "--name-only", "--no-renames", "-z", base, "--", limit=_STATUS_SECONDS).split(
+        "\0"
+    )
+    return [*filter(None, names), *(name for inside in uncommitted(root)[1].values() for name in inside)]
+
+
+def check_out(source: Path, tree: Path, commit: str, limit: float | None = None) -> None:
+    """Makes `tree` a clean checkout of a commit, with the submodules that `source` uses."""
+    run = partial(git, tree, limit=limit)
+    if not (tree / ".git").exists():
+        # Unlike `git worktree`, a clone leaves nothing in the source's repository.
+        git(source, "clone", "-q", "--shared", "--no-checkout", str(source), str(tree), limit=limit)
+        run("remote", "set-url", "origin", ask_git(source, "remote", "get-url", "origin") or str(source))
+    if not commit_named(tree, commit):
+        run("fetch", "-q", "--depth=1", str(source) if commit_named(source, commit) else "origin", commit)
+    run("checkout", "-q", "--force", "--detach", commit)
+    run("clean", "-qffdx")
+    for entry in run("ls-tree", "-rz", commit).split("\0"):
+        facts, _, path = entry.partition("\t")
+        if facts.startswith(_SUBMODULE):
+            if (source / path / ".git").exists():
+                check_out(source / path, tree / path, facts.split()[2], limit)
+            elif not (source / path).is_dir():  # The source has dropped it since.
+                run("submodule", "--quiet", "update", "--init", "--recursive", "--", path)

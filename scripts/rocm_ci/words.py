@@ -30,3 +30,7 @@ def natural_order(name: str) -> list[str | int]:
 
 def size(number: float) -> str:
     return f"{number / 2**30:.1f} GiB".replace(".0 ", " ") if number >= 2**30 else f"{number / 2**20:.0f} MiB"
+
+
+def short_commit(commit: str) -> str:
+    return commit[:7]

@@ -9,8 +9,9 @@ from datetime import date, timedelta
 import pytest
 
 from rocm_ci.causes.rule_drafts import suggest_rule_for_flake
-from rocm_ci.journal.history import RECENT_RUNS, History
+from rocm_ci.journal.history import History
 from rocm_ci.journal.records import Attempt, Execution, StageStart
+from rocm_ci.journal.stage_history import RECENT_RUNS
 from rocm_ci.journal.writer import Journal
 from rocm_ci.plan import JobPlan
 from rocm_ci.report.page import trends

@@ -60,7 +60,7 @@ def inputs_from(args: argparse.Namespace) -> Inputs:
 
 
 def add_verdict_flags(parser: argparse.ArgumentParser) -> None:
-    about = "with new, failures that the history or the baseline has too do not fail the run"
+    about = "with new, failures that the base, the history or the baseline has too do not fail the run"
     parser.add_argument("--fail-on", choices=("any", "new"), help=about)
     about = "fail the run if more tests that passed before now skip"
     add_option(parser, "--max-new-skips N", about, partial(parse_count, most=10_000_000))

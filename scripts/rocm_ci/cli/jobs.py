@@ -22,6 +22,7 @@ from rocm_ci.errors import ExitCode, UsageError
 from rocm_ci.github.checkout import repository_url
 from rocm_ci.github.log import choose_display, in_actions
 from rocm_ci.jobs import run as jobs
+from rocm_ci.jobs.base_plan import base_named
 from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.report.console import final_summary
 from rocm_ci.report.model import Report
@@ -43,7 +44,7 @@ def run_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     plan, directory = configured_plan(args)
     flags = (*inputs_from(args).flags(), *([f"--wheels={args.wheels}"] * bool(args.wheels)))
-    return _run(args, plan, directory, wheels=args.wheels, flags=flags)
+    return _run(args, plan, directory, wheels=args.wheels, flags=flags, inputs=inputs_from(args))
 
 
 def build_flags(parser: argparse.ArgumentParser) -> None:
@@ -146,8 +147,11 @@ def configured_plan(args: argparse.Namespace, building: bool = False) -> tuple[J
 def _run(args: argparse.Namespace, plan: JobPlan, directory: Path, **more: Any) -> int:
     # The plan takes the verdict's flags, so that a rerun and a later report go by them too.
     plan = replace(plan, verdict=plan.verdict | verdict_settings(args))
+    if args.no_try_base:
+        idle = () if args.base else ("--no-try-base has no effect without --base.",)
+        plan = replace(plan, verdict=plan.verdict | {"try-base": False}, notes=(*plan.notes, *idle))
     job = jobs.JobRequest(plan, directory, args.out, args.history, args.deadline, **more)
-    job = replace(job, url=repository_url())
+    job = replace(job, url=repository_url(), base=base_named(directory, args.base) if args.base else None)
     return _finish(jobs.run(job, choose_display(scrubber())))
 
 
@@ -163,6 +167,12 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add, option = parser.add_argument, partial(add_option, parser)
     option("--history F", "an earlier result folder's history.json", Path)
     add_verdict_flags(parser)
+    option("--base COMMIT", "the commit that the change is built on, to compare failures with")
+    add(
+        "--no-try-base",
+        action="store_true",
+        help="never run tests on the base; use the nearest stored result",
+    )
     add("--deadline", metavar="EPOCH", type=float, help="stop and report at this time, in seconds since 1970")
     option("--out D", f"the result folder (default: {DEFAULT_OUT})", Path, default=DEFAULT_OUT)
 

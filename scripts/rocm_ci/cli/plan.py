@@ -190,7 +190,8 @@ on:
         description: The id of a red run, to run again only what is not green
 permissions:
   contents: read
-  actions: read  # For reruns. Add `statuses: write` and `pull-requests: write` for a status and a comment.
+  actions: read  # For the history and for reruns.
+  # Add `statuses: write` and `pull-requests: write` for a status and a comment.
 concurrency:
   group: $${{ github.workflow }}-$${{ github.event.pull_request.number || github.run_id }}
   cancel-in-progress: true

@@ -103,6 +103,7 @@ _MEANINGS = {
     "order": "it fails only after other tests",
     "flaky": "it fails only some of the time",
     "device": "it fails on one card, and passes on another",
+    "environment": "it now fails at the good commit too, so the environment changed, and not the code",
     "not-reproduced": "no experiment brought the failure back",
 }
 
@@ -133,6 +134,7 @@ def explain(args: argparse.Namespace) -> int:
 def _in_words(answer: jobs.Explanation) -> str:
     finding = f"{answer.finding}: {_MEANINGS[answer.finding]}" if answer.finding else "no finding"
     lines = [f"{answer.test}: {finding}", *answer.notes]
+    lines += [f"Changed: {change}" for change in answer.changed]
     lines += [f"Culprit: {name}" for name, _ in answer.culprits]
     lines += [f"Ruled out: {suspicion}" for suspicion in answer.ruled_out]
     if answer.commit:

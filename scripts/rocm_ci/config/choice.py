@@ -101,6 +101,17 @@ def choose_one_mode(inputs: Inputs, interpreter: str | None) -> tuple[Mode, Path
     return modes[0], chosen.source.directory
 
 
+def mode_in(folder: Path, inputs: Inputs) -> tuple[Mode, Path]:
+    """The one mode of these inputs as a command in that folder would see it, and its working directory."""
+    here = Path.cwd()
+    os.chdir(folder)
+    try:
+        chosen = choose_modes(inputs)
+        return chosen.modes[0], chosen.source.directory.resolve()
+    finally:
+        os.chdir(here)
+
+
 def _version(interpreter: str | None) -> str:
     """Such as `3.12`. Empty for an interpreter that does not answer, which the job will then report."""
     if not interpreter:
@@ -135,11 +146,17 @@ def _uses(mode: Mode) -> Iterator[tuple[Section, str, str]]:
     if not plan.uses_environment:
         sanitizer = sanitizer or "stages whose tests get the mode's sanitizer from rocm-ci"
     container = "" if plan.image else "a job with an `image`"
+    compares = (
+        "" if plan.verdict.get("fail-on") == "new" or "max-new-skips" in plan.verdict else "`fail-on: new`"
+    )
     of_mode = {
         "asan-suppressions": sanitizer,
         "lsan-suppressions": sanitizer,
         "container-options": container,
         "volumes": "" if mode.build.get("image") else container,
+        "try-base": compares,
+        "base-minutes": compares
+        or ("" if plan.verdict.get("try-base", True) else "a job that tries the base"),
         "probe-timeout": "" if plan.probe else "a job with a `probe`",
     }
     for section in mode.settings.sections:

@@ -104,6 +104,10 @@ CACHE_KEYS = {
 # These reach `verdict.policy.FailPolicy` by name.
 VERDICT_KEYS = {
     "fail-on": Key(shapes.choice("any", "new"), "With `new`, a failure that the base branch has too passes."),
+    "try-base": Key(BOOLEAN, "Run failing tests on the base commit when it has no stored result."),
+    "base-minutes": Key(
+        shapes.count(1, MAX_MINUTES), "A job's time for building and trying the base commit."
+    ),
     "max-new-skips": Key(shapes.count(0, 10_000_000), "More tests that passed before and now skip are red."),
 }
 # The top level has these, and a mode can override each.

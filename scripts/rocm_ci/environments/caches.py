@@ -22,6 +22,7 @@ _ONLY_IF_SET = (
     "MIOPEN_CUSTOM_CACHE_DIR",
     "AMD_COMGR_CACHE_DIR",
 )
+_OF_PACKAGES = ("PIP_CACHE_DIR", "UV_CACHE_DIR")
 
 
 @dataclass
@@ -30,6 +31,9 @@ class Caches:
     sanitized: bool
     prefix: Path  # Of the mode's Python.
     uv_place: str | None = None
+    private: Path | None = (
+        None  # For another commit: where its compiled kernels go, whatever the config says.
+    )
 
     def locate_uv(self, env: Mapping[str, str], shell: Shell) -> None:
         """Asks uv where its cache is. It has many settings files, and answers in milliseconds."""
@@ -41,11 +45,13 @@ class Caches:
         """The mode's cache variables. Each names a subfolder of its place, so is kept along with that."""
         own = f"rocm-ci-{'sanitized' if self.sanitized else 'mode'}-{slug(self.mode)}"
         places = {name: env.get(name) or usual for name, usual in self._usual_places(env).items()}
-        return {
+        variables = {
             name: f"{str(place).rstrip('/')}/{own}"  # JAX's may be a URL.
             for name, place in places.items()
             if place and Path(place).name != own and not self._stays(name, env)
         }
+        compiled = (name for name, place in places.items() if place and name not in _OF_PACKAGES)
+        return variables | {name: str(self.private / name.lower()) for name in compiled if self.private}
 
     def _stays(self, name: str, env: Mapping[str, str]) -> bool:
         if not env.get(name):
@@ -55,7 +61,7 @@ class Caches:
             return True
         # A config that places a JIT's folder may also fill it or read it, by that path.
         from_config = env[name] != os.environ.get(name)
-        return from_config and not self.sanitized and name not in ("PIP_CACHE_DIR", "UV_CACHE_DIR")
+        return from_config and not self.sanitized and name not in _OF_PACKAGES
 
     def _usual_places(self, env: Mapping[str, str]) -> dict[str, Path | str | None]:
         home = Path(env.get("HOME") or os.path.expanduser("~"))  # noqa: PTH111 - Path's may raise.

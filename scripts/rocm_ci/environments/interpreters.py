@@ -230,18 +230,22 @@ def _write_launcher(path: Path, python: Path, entry_point: str) -> None:
 _KEY_PACKAGES = r"(?i)(pytest|numpy|triton|torch|torchvision|jax|jaxlib|tensorflow|vllm)$|.*(rocm|amd)"
 _LIST = """
 import importlib.metadata, importlib.util, platform, re
+from urllib.parse import unquote, urlsplit
 packages = {}
 for package in importlib.metadata.distributions():
     name = package.metadata["Name"] or ""
-    local = package.read_text("direct_url.json") and "conda" not in (package.read_text("INSTALLER") or "")
+    local = "conda" not in (package.read_text("INSTALLER") or "") and package.read_text("direct_url.json")
+    origin = unquote(urlsplit(json.loads(local).get("url", "")).path) if local else ""
     if local or re.match(sys.argv[1], name):
-        packages.setdefault(name, package.version)
+        packages.setdefault(name, [package.version, origin])
 answer = [platform.python_version(), packages, importlib.util.find_spec("pytest") is not None]
 """
 
 
-def read_versions(python: str, env: Mapping[str, str], shell: Shell) -> tuple[str, dict[str, str], bool]:
-    """Python's version; those of well-known and locally installed packages; and whether it has pytest."""
+def read_versions(
+    python: str, env: Mapping[str, str], shell: Shell
+) -> tuple[str, dict[str, list[str]], bool]:
+    """Python's version, each key or local package's version and origin, and whether it has pytest."""
     answer = shell.ask(python, _LIST, env, _KEY_PACKAGES)
     if answer is None:
         raise UnsoundError(f"{python} no longer starts. Check what `setup`, `install` and `env` do to it.")

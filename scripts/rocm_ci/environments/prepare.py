@@ -12,6 +12,7 @@ from rocm_ci.environments.caches import Caches
 from rocm_ci.environments.interpreters import create_aliases, make_venv
 from rocm_ci.environments.outputs import Outputs
 from rocm_ci.environments.sanitizer import TIME_FACTOR, Sanitizer, find_sanitizer
+from rocm_ci.environments.separation import Separation
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError
 from rocm_ci.journal.records import Versions
@@ -37,6 +38,8 @@ class Environment:
     sanitized: bool = False
     exported: set[str] = field(default_factory=set)  # The variables that `setup` set.
     caches: Caches | None = None  # None where there is no mode, or only Bazel.
+    versions: dict[str, str] = field(default_factory=dict)  # Of Python and key packages.
+    own_packages: set[str] = field(default_factory=set)  # Those that were made from the checkout.
 
     @property
     def time_factor(self) -> float:
@@ -54,16 +57,25 @@ class Environment:
 
 @contextmanager
 def prepare(
-    plan: JobPlan, journal: Journal, shell: Shell, scratch: Path, wheels: Path | None
+    plan: JobPlan,
+    journal: Journal,
+    shell: Shell,
+    scratch: Path,
+    wheels: Path | None,
+    apart: Separation | None = None,
 ) -> Iterator[Environment]:
     """Gives the environment for a job's tests. `wheels` is a folder that `rocm-ci build` filled."""
     with ExitStack() as leftovers:
-        job = _Preparation(plan, journal, shell, scratch, leftovers)
+        job = _Preparation(plan, journal, shell, scratch, leftovers, apart)
         if not plan.standalone:
             with job.explaining():
                 job.set_up()
                 job.install(job.handed_wheels(wheels) or job.fitting(job.build()))
             job.check()
+        elif journal.execution.commit and not apart:  # Its results may have to stand for that commit.
+            job.record_versions()
+        if apart:
+            job.keep_apart(apart)
         yield job.environment
         if not plan.standalone:
             job.explain_failed_imports()
@@ -82,9 +94,16 @@ def build_wheels(plan: JobPlan, journal: Journal, shell: Shell, scratch: Path) -
 
 class _Preparation:
     def __init__(
-        self, plan: JobPlan, journal: Journal, shell: Shell, scratch: Path, leftovers: ExitStack
+        self,
+        plan: JobPlan,
+        journal: Journal,
+        shell: Shell,
+        scratch: Path,
+        leftovers: ExitStack,
+        apart: Separation | None = None,
     ) -> None:
         self._plan = plan
+        self._apart = apart
         self._journal = journal
         self._shell = shell
         self._section = shell.display.section
@@ -93,7 +112,10 @@ class _Preparation:
         self._recompile: dict[str, str] = {}
         self._leftovers = leftovers
         self.environment = Environment(
-            plan.interpreter or "", dict(os.environ), dict(plan.env), sanitized=bool(plan.sanitizer)
+            plan.interpreter or "",
+            apart.variables(os.environ) if apart else dict(os.environ),
+            dict(plan.env),
+            sanitized=bool(plan.sanitizer),
         )
         _deliver_secrets(plan, self.environment.env, leftovers, journal)
 
@@ -173,18 +195,44 @@ class _Preparation:
         if not self.environment.python:
             return
         stage = next((stage for stage in self._plan.stages if stage.traits.needs_pytest), None)
-        env = self._env()
-        env |= expand(stage.env if stage else {}, env)
         with self._section("Versions"):
-            version, found, has_pytest = interpreters.read_versions(self.environment.python, env, self._shell)
-            self._journal.write(Versions({"Python": version, **{name: str(found[name]) for name in found}}))
-            lines = (f"{name} {found[name]}" for name in sorted(found))
-            self._shell.display.say("\n".join([f"Python {version}", *lines]))
+            has_pytest = self.record_versions()
+            versions = self.environment.versions
+            self._shell.display.say("\n".join(f"{name} {version}" for name, version in versions.items()))
+        version = versions["Python"]
         if stage and not has_pytest:
             error = interpreters.no_pytest(
                 self._plan.interpreter or f"mode {self._plan.mode} (Python {version})"
             )
             raise UnsoundError(" ".join([str(error), *self._for_other_versions({"pytest"})]))
+
+    def record_versions(self) -> bool:
+        """Journals the versions of Python and key packages, and returns whether pytest is among them."""
+        stage = next((stage for stage in self._plan.stages if stage.traits.needs_pytest), None)
+        env = self._env()
+        env |= expand(stage.env if stage else {}, env)
+        version, found, has_pytest = interpreters.read_versions(self.environment.python, env, self._shell)
+        self.environment.versions = {
+            "Python": version,
+            **{name: str(found[name][0]) for name in sorted(found)},
+        }
+        homes = (Path(self._journal.execution.repository), self._home)
+        self.environment.own_packages = {
+            name for name, (_, origin) in found.items() if any(map(Path(origin).is_relative_to, homes))
+        }
+        self._journal.write(Versions(self.environment.versions))
+        return has_pytest
+
+    def keep_apart(self, apart: Separation) -> None:
+        """Has another commit's tests import its own files, and compile into caches of its own."""
+        project = self.environment
+        project.caches = project.caches or Caches(
+            self._plan.mode, False, self._home, private=self._home / "caches"
+        )
+        folders = apart.import_path(project.python, self._env(), self._shell) if project.python else []
+        if folders and not (self._plan.install or self._plan.wheels):  # What it installed comes first anyway.
+            where = project.configured if "PYTHONPATH" in project.configured else project.env
+            where["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, where.get("PYTHONPATH")]))
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -228,10 +276,10 @@ class _Preparation:
 
     def _choose_python(self) -> None:
         plan, shell, env = self._plan, self._shell, self.environment.env
-        if plan.interpreter:
-            base = interpreters.describe(plan.interpreter, self._env(), shell)
-            if base is None:
-                raise UnsoundError(f"--python {plan.interpreter} does not run. Name a Python 3 interpreter.")
+        base = interpreters.describe(plan.interpreter, self._env(), shell) if plan.interpreter else None
+        if plan.interpreter and not base:
+            raise UnsoundError(f"--python {plan.interpreter} does not run. Name a Python 3 interpreter.")
+        if base and not self._apart:  # Another commit must not install into the user's own Python.
             if plan.python and not base.is_version(plan.python):
                 note = f"--python is Python {base.version}, in place of the mode's {plan.python}."
                 self._journal.note(note)
@@ -240,7 +288,7 @@ class _Preparation:
             env["PATH"] = path_with(base.scripts, env)
             self.environment.python = base.path
         else:
-            base = interpreters.find_or_install(plan.python, self._env(), shell, self._home)
+            base = base or interpreters.find_or_install(plan.python, self._env(), shell, self._home)
             python = make_venv(base, self._home / "venv", self._env(), shell)
             self._commands = python.parent
             self.environment.python = str(python)
@@ -249,14 +297,15 @@ class _Preparation:
         if plan.uses_environment or not plan.python:
             env["ROCM_CI_PYTHON_VERSION"] = base.short_version
         self._activate()
-        prefix = Path(base.prefix) if plan.interpreter else self._home / "venv"
-        self.environment.caches = caches.Caches(plan.mode, bool(plan.sanitizer), prefix)
+        prefix = Path(base.prefix) if self._commands == self._home / "bin" else self._home / "venv"
+        private = self._home / "caches" if self._apart else None
+        self.environment.caches = caches.Caches(plan.mode, bool(plan.sanitizer), prefix, private=private)
         self._locate_caches()
 
     def _activate(self) -> None:
         if self._commands:
             self.environment.env["PATH"] = path_with(self._commands, self.environment.env)
-            if not self._plan.interpreter:
+            if not self._plan.interpreter or self._apart:
                 self.environment.env["VIRTUAL_ENV"] = str(self._commands.parent)
 
     def _run_setup(self) -> None:

@@ -181,15 +181,15 @@ def unpack(api: Api, artifact: Artifact, target: Path) -> None:
                 shutil.copyfileobj(source, file)
 
 
-def read_members(api: Api, artifact: Artifact, *names: str) -> dict[str, bytes]:
-    """Reads those of these small files that an archive holds, with nothing unpacked."""
+def read_members(api: Api, artifact: Artifact, *names: str, limit: int = MEMBER_LIMIT) -> dict[str, bytes]:
+    """Reads those of these files that an archive holds, with nothing unpacked."""
     contents = {}
     with _open(api, artifact) as archive:
         for name in set(names).intersection(archive.namelist()):
-            if archive.getinfo(name).file_size > MEMBER_LIMIT:
-                raise _refusal(artifact, f"its {name} is over {MEMBER_LIMIT:,} bytes")
+            if archive.getinfo(name).file_size > limit:
+                raise _refusal(artifact, f"its {name} is over {limit:,} bytes")
             with archive.open(name) as member:
-                contents[name] = member.read(MEMBER_LIMIT)
+                contents[name] = member.read(limit)
     return contents
 
 

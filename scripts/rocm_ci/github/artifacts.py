@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from rocm_ci.errors import UsageError
+from rocm_ci.git import parents_of
 from rocm_ci.github.step import Step, dig
 from rocm_ci.plan import JobId, artifact_prefix
 from rocm_ci.words import slug
@@ -22,6 +23,8 @@ REPORT_MODE = "gate"  # Of the executions that hold the report job's own finding
 HISTORY_FILE = "history.json"
 # The cache keys on this path, so it must be the same on every runner: relative to the workspace.
 HISTORY_CACHE = Path(".rocm-ci-history")
+WHEELS_CACHE = Path(".rocm-ci-wheels")
+LINEAGE_FILE = "parents.txt"  # In the plan's artifact: the commits before the tested one, nearest first.
 
 
 def job_stem(job: JobId) -> str:
@@ -50,9 +53,8 @@ def report_stem(name: str) -> str:
     return f"{artifact_prefix(name)}report-"
 
 
-def history_key_stem(name: str, branch: str | None) -> str:
-    """Begins the cache keys of one branch's history, and of no other's."""
-    return artifact_prefix(name) + (f"of+{slug(branch)}+history-" if branch else "history-")
+def history_stem(name: str) -> str:
+    return f"{artifact_prefix(name)}history-"
 
 
 def newest(names: Iterable[str], stem: str, since: int = 0) -> str | None:
@@ -95,12 +97,20 @@ class Subject:
     head: Commit
     pull_request: int | None
     origin: int  # The run whose event chose the commit. Reruns inherit it.
+    base: Commit | None = None  # What a pull request or a merge queue is built on.
 
     @classmethod
     def of_event(cls, step: Step) -> "Subject":
         pull = step.event.get("pull_request")
         head = dig(pull, "head", "sha") or dig(step.event, "merge_group", "head_sha") or step.sha
-        return cls(step.sha, head, dig(pull, "number"), step.run_id)
+        # The payload's base of a pull request may be older than what GitHub merged it into.
+        parents = parents_of(step.workspace, step.sha) if pull else []
+        base = (
+            parents[0]
+            if parents[1:] == [head]
+            else dig(pull, "base", "sha") or dig(step.event, "merge_group", "base_sha")
+        )
+        return cls(step.sha, head, dig(pull, "number"), step.run_id, base if step.proposes_change else None)
 
 
 @dataclass(frozen=True)

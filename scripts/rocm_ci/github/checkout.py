@@ -106,4 +106,5 @@ def trust(workspace: Path) -> None:
     The checkout action exempts only its own step. A variable would not do: setuptools-scm drops those.
     """
     if in_container():
-        ask_git(Path("/"), "config", "--global", "--add", "safe.directory", str(workspace))
+        for folder in (workspace, workspace / ".git"):  # A clone of it asks for the second.
+            ask_git(Path("/"), "config", "--global", "--add", "safe.directory", str(folder))

@@ -31,6 +31,16 @@ def settings_digest(plan: JobPlan) -> str:
     return _digest(replace(plan, narrowed=False).to_json())
 
 
+def tries_base(plan: JobPlan) -> bool:
+    return plan.verdict.get("fail-on") == "new" and bool(plan.verdict.get("try-base", True))
+
+
+def wheels_cache_key(step: Step, build: str, commit: str) -> str:
+    """The key of the wheels that one build made of a commit, for the changes that are built on it."""
+    inputs = _digest([step.workflow, step.call.inputs.flags(), step.call.inputs.image])
+    return f"{artifacts.wheels_stem(step.call.name, build)}{inputs}+{commit}"
+
+
 def needed_jobs(job: MatrixJob, matrix: Matrix) -> list[MatrixJob]:
     """The other jobs that run a stage which this one needs."""
     own = {stage.name for stage in job.plan.stages}
@@ -50,6 +60,7 @@ class Entries:
     variables: Mapping[str, str]
     trusted: bool
     export_ignores: str
+    base_depth: int = 1  # So many commits of a checkout reach down to the base.
 
     def of_build(self, build: MatrixJob) -> dict[str, Any]:
         tolerated = all(job.may_fail for job in self.matrix.jobs if job.build == build.key)
@@ -67,7 +78,8 @@ class Entries:
     def _entry(self, job: MatrixJob, title: str, key: str, may_fail: bool) -> dict[str, Any]:
         # As options, since the workflow's own `volumes` cannot be empty, nor an expression under act.
         volumes = [f"--volume {_quoted(volume)}" for volume in job.volumes]
-        directory, depth = Path(self.matrix.working_directory), job.fetch_depth
+        directory = Path(self.matrix.working_directory)
+        depth = checkout.fetch_depth(directory, Path()) if job.fetch_depth is None else job.fetch_depth
         return {
             "title": title,
             "id": key,
@@ -76,7 +88,7 @@ class Entries:
             "image": job.with_image_from(self.variables).image,
             "options": " ".join([job.container_options, *volumes]).strip(),
             "timeout-minutes": job.timeout_minutes,
-            "fetch-depth": checkout.fetch_depth(directory, Path()) if depth is None else depth,
+            "fetch-depth": depth and max(depth, self.base_depth if tries_base(job.plan) else 1),
             "export-ignores": self.export_ignores,
             "settings": _whole_digest(job, self.matrix),
             **cache_entry(job, directory, self.trusted),

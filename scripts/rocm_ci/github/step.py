@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from rocm_ci.config.source import INPUTS, Inputs
 from rocm_ci.errors import UsageError
@@ -72,6 +73,11 @@ class Step:
                 "Run it outside a container, as on a `control-runner` that allows that."
             ) from error
         return event
+
+    @property
+    def workflow(self) -> str:
+        """The file that calls rocm-ci, from the repository's root."""
+        return os.environ.get("GITHUB_WORKFLOW_REF", "").partition("@")[0].split("/", 2)[-1]
 
     @property
     def trusted(self) -> bool:
@@ -139,10 +145,11 @@ class Step:
         """When the job's first step began."""
         return float((self.home / "started").read_text())
 
-    def run_url(self, run_id: int, attempt: int, origin: int) -> str:
-        """A run's address, with its origin: a status has no other field to say whose results it shows."""
+    def run_url(self, run_id: int, attempt: int, origin: int, workflow: str) -> str:
+        """A run's address, with its origin and workflow: a status has no other field to say whose it is."""
         url = f"{_variable('GITHUB_SERVER_URL')}/{self.repository}/actions/runs/{run_id}/attempts/{attempt}"
-        return url if origin == run_id else f"{url}?rerun-of={origin}"
+        marks = {"rerun-of": origin != run_id and origin, "workflow": workflow.rpartition("/")[2]}
+        return f"{url}?{urlencode({name: value for name, value in marks.items() if value})}".removesuffix("?")
 
     def refuse_privileged_events(self) -> None:
         if self.event_name in PRIVILEGED_EVENTS:

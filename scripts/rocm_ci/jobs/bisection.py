@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from rocm_ci.errors import UnsoundError, UsageError
-from rocm_ci.git import git
+from rocm_ci.git import check_out, commit_named, git
 from rocm_ci.jobs.experiments import Observation
 
 T = TypeVar("T")
@@ -37,9 +37,7 @@ def commit_range(root: Path, good: str, bad: str) -> tuple[str, str]:
     """Both commits in full, once it is sure that the checkout has the history between them."""
     ends = []
     for name in (good, bad):
-        ends.append(
-            git(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}", also=1)
-        )
+        ends.append(commit_named(root, name))
         if not ends[-1]:
             raise UsageError(f"{root} has no commit {name}. Check the name, or fetch more history.")
     if ends[0] == ends[1] or git(root, "merge-base", *ends, also=1) != ends[0]:
@@ -47,16 +45,16 @@ def commit_range(root: Path, good: str, bad: str) -> tuple[str, str]:
     return ends[0], ends[1]
 
 
-def first_bad(root: Path, good: str, bad: str, try_tree: Callable[[Path, str], Observation]) -> str:
-    """`try_tree` gets a work tree and its commit. One that neither passes nor fails alike is skipped."""
+def first_bad(root: Path, good: str, bad: str, try_tree: Callable[[Path, str], Observation]) -> str | None:
+    """None if the good commit fails too. `try_tree` gets a work tree and its commit.
+
+    A commit that neither passes nor fails alike is skipped.
+    """
     with TemporaryDirectory(prefix="rocm-ci-", ignore_cleanup_errors=True) as scratch:
         tree = Path(scratch).resolve() / root.name
-        # Unlike `git worktree`, a clone leaves nothing in the checkout's repository.
-        git(root, "clone", "-q", "--shared", "--no-checkout", str(root), str(tree))
 
         def observe(commit: str) -> Observation:
-            git(tree, "checkout", "-q", "--force", "--detach", commit)
-            git(tree, "clean", "-qffdx")
+            check_out(root, tree, commit)
             return try_tree(tree, commit)
 
         if observe(bad) != "failed alike":
@@ -64,10 +62,7 @@ def first_bad(root: Path, good: str, bad: str, try_tree: Callable[[Path, str], O
                 f"A clean checkout of {bad} does not fail alike. Look for files that are not committed."
             )
         if (at_good := observe(good)) == "failed alike":
-            raise UnsoundError(
-                f"The test fails at {good} too. Name an earlier commit, "
-                "and check that the test does not import an installed copy of the project."
-            )
+            return None
         # Where one failure took the place of another, that other one is as good as a pass.
         marks = _MARKS | ({at_good: "good"} if at_good == "failed in another way" else {})
         git(tree, "bisect", "start", "--no-checkout", bad, good)

@@ -12,23 +12,15 @@ from rocm_ci.errors import UsageError
 from rocm_ci.jobs.conclude import conclude
 from rocm_ci.journal.folder import REPORTS, claim, is_result_folder
 from rocm_ci.journal.foreign import import_files
-from rocm_ci.journal.history import (
-    FORMAT,
-    LETTERS,
-    FailingSince,
-    History,
-    PastRun,
-    StageHistory,
-    TestHistory,
-    name_in_history,
-)
+from rocm_ci.journal.history import FORMAT, History, PastRun
 from rocm_ci.journal.merge import compare_with_history, mark_as_whole, merge, record_comparison
 from rocm_ci.journal.reader import DAMAGE, check_format, read_executions
 from rocm_ci.journal.records import JOURNAL
+from rocm_ci.journal.stage_history import LETTERS, FailingSince, StageHistory, TestHistory, name_in_history
 from rocm_ci.plan import VerdictSettings
 from rocm_ci.report.model import Report
-from rocm_ci.verdict.changes import BASELINE
 from rocm_ci.verdict.judge import judge
+from rocm_ci.verdict.reference import BASELINE
 from rocm_ci.words import natural_order
 
 
@@ -88,7 +80,7 @@ def load_baseline(path: Path) -> History:
     stages: dict[tuple[str, str], StageHistory] = {}
     for test in (test for test in tests if test.outcome != "not-run"):
         stage = stages.setdefault(
-            (test.mode, test.stage), StageHistory(test.mode, test.stage, runs=[1], unsure={})
+            (test.mode, test.stage), StageHistory(test.mode, test.stage, runs=[1], unsure={}, recent=[1])
         )
         letter = "s" if test.outcome == "xfailed" else LETTERS.get(test.outcome, "f")
         stage.tests[name := name_in_history(test.id, test.occurrence)] = TestHistory(None, letter)

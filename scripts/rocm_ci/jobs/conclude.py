@@ -2,13 +2,13 @@
 
 import gc
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rocm_ci.journal.history import History
+from rocm_ci.journal.history import MAX_TESTS, History
 from rocm_ci.journal.model import Problem, Results
 from rocm_ci.journal.reader import without_collector
 from rocm_ci.processes.parallel import in_parallel, usable_processes
@@ -16,8 +16,9 @@ from rocm_ci.report import data, markdown
 from rocm_ci.report.junit import write_junit
 from rocm_ci.report.model import Report
 from rocm_ci.report.page import write_page
-from rocm_ci.verdict.changes import HISTORY, compared_with
+from rocm_ci.verdict.facts import RunWarning
 from rocm_ci.verdict.judge import judge
+from rocm_ci.verdict.reference import HISTORY, compared_with
 
 CRASH_LOG_VARIABLE = "PYTEST_ABORT_CRASHED_TESTS_LOG"
 _WORTH_FORKING = 100_000  # Tests.
@@ -45,10 +46,20 @@ def conclude(
             problems = [*problems, *_add_crashes(directory / path, crashes)]
         # Only a merge forks: a test job's memory belongs to its tests.
         forks = bool(sources) and len(report.tests) >= _WORTH_FORKING
-        report = replace(report, problems=(*report.problems, *problems))
+        warnings = (*report.warnings, *_history_limit(report))
+        report = replace(report, problems=(*report.problems, *problems), warnings=warnings)
         report = _write_files(report, crashes, min(usable_processes(), 3) if forks else 1)
         gc.freeze()  # Or the first collection afterwards, and the one at exit, would scan it all after all.
     return report
+
+
+def _history_limit(report: Report) -> Iterator[RunWarning]:
+    if (size := report.history.size_with(report.results)) > MAX_TESTS:
+        yield RunWarning(
+            f"The history keeps {MAX_TESTS:,} tests of all modes, so it drops {size - MAX_TESTS:,}. "
+            "Those have no durations and no stored results. Give some modes a call of their own, "
+            "with another `name`."
+        )
 
 
 def earlier_history(results: Results, sources: Sequence[Path]) -> History:

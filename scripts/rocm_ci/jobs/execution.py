@@ -19,13 +19,17 @@ from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
 from rocm_ci.gpus.leases import plan_leases, shortage
 from rocm_ci.gpus.sysroot import KfdWatch
 from rocm_ci.gpus.topology import Host
+from rocm_ci.jobs.base import BaseTrial, undecided
+from rocm_ci.jobs.base_plan import about, moved_by_change
 from rocm_ci.jobs.edits import recording_writes
 from rocm_ci.jobs.live_rules import Decoders, LiveRules
-from rocm_ci.journal.history import History, StageHistory
+from rocm_ci.jobs.workbench import Workbench
+from rocm_ci.journal.history import History
 from rocm_ci.journal.logs import logs_of
 from rocm_ci.journal.model import Job, Remaining, Results
 from rocm_ci.journal.reader import read_results
-from rocm_ci.journal.records import Execution, Instrumented, StageAbandoned, StageStart
+from rocm_ci.journal.records import Execution, Instrumented, StageAbandoned, StageStart, Versions
+from rocm_ci.journal.stage_history import StageHistory
 from rocm_ci.journal.writer import Journal, new_token
 from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.processes.commands import Stop, run_command
@@ -37,7 +41,7 @@ from rocm_ci.verdict.judge import judge
 from rocm_ci.verdict.remaining import red_stages
 
 DEFAULT_HASH_SEED = 1  # Fixed, so that shards on different runners collect alike.
-_SPLIT = "dealt-by.json"
+SPLIT = "dealt-by.json"
 
 
 def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, commit: str | None) -> Execution:
@@ -48,6 +52,7 @@ def new_execution(plan: JobPlan, directory: Path, host: Host, attempt: int, comm
         plan.job_id(attempt),
         new_token(plan.mode),
         commit=commit,
+        about_commit=about(root, commit) if root and commit else None,
         image=plan.image,
         directory=str(directory),
         repository=str(root or directory),
@@ -82,9 +87,12 @@ class JobRun:
     display: Display
     stop: Stop
     history: History
-    left: dict[str, Remaining]  # The stages to run.
+    left: dict[str, Remaining]  # The stages to run. With none, it only tries the base.
     wheels: Path | None = None
     red_elsewhere: Collection[str] = ()  # Stages of other jobs that hold back those that need them.
+    base_wheels: Path | None = None
+    defers_base: bool = False  # It leaves the base to a further execution, which will have the base's wheels.
+    wants_base: bool = False  # Once it has run: some failure was left to that one, or was tried on the base.
     cards: JobCards = field(default_factory=JobCards)
     pytest: PytestState = field(default_factory=PytestState)
     _dealt_by: History | None = None  # A shard's history, as its first execution had it.
@@ -96,7 +104,7 @@ class JobRun:
             self._show_host()
             self._keep_split()
             stages = [stage for stage in self.plan.stages if stage.name in self.left]
-            if kept := [stage for stage in stages if not self._left_out(stage)]:
+            if (kept := [stage for stage in stages if not self._left_out(stage)]) or not self.left:
                 self._run_stages(kept, scratch)
         with self._recording_faults():
             keep_artifacts(self.plan.artifacts, self.journal)
@@ -119,7 +127,7 @@ class JobRun:
         execution = self.journal.execution
         if self.plan.shard:
             folder = logs_of(self.journal.folder, execution.continues or "")
-            kept = History.load(folder / _SPLIT) if folder and (folder / _SPLIT).is_file() else self.history
+            kept = History.load(folder / SPLIT) if folder and (folder / SPLIT).is_file() else self.history
             mode, names = self.plan.mode, execution.id.stages
             self._dealt_by = History(
                 StageHistory(
@@ -127,7 +135,7 @@ class JobRun:
                 )
                 for name in names
             )
-            self.journal.logs.keep(_SPLIT, self._dealt_by.to_json())
+            self.journal.logs.keep(SPLIT, self._dealt_by.to_json())
 
     def _left_out(self, stage: Stage) -> bool:
         """Records a stage that `too-few-gpus` skips. A broken runner or a rerun may not shed tests so."""
@@ -150,8 +158,11 @@ class JobRun:
                 plan_leases(self.host, stage, (), self.plan.require_gpus)
         shell = Shell(self.display, self.stop, self.journal.scrub, Path(self.journal.execution.directory))
         with prepare(self.plan, self.journal, shell, scratch, self.wheels) as project:
+            if self.journal.execution.base:
+                own = project.own_packages | moved_by_change(self.journal.execution, project.versions)
+                self.journal.write(Versions(own=tuple(sorted(own))))
             decoders = Decoders(self.journal, project.env, self.stop)
-            rules = LiveRules(self.journal, decoders, self._own_job(read_results(self.journal.folder)))
+            rules = LiveRules(self.journal, decoders, self.own_job(read_results(self.journal.folder)))
             self.pytest.judges_coverage = self._runs_whole_mode()
             for number, stage in enumerate(stages):
                 self._run_stage(stage, project, rules, scratch / str(number))
@@ -159,6 +170,22 @@ class JobRun:
                 with self.display.section("Coverage"):
                     self.pytest.coverage()
             decoders.decode_all()
+            if self.journal.execution.base:
+                self._try_base(
+                    Workbench(
+                        self.plan, self.journal.execution, self.host, self.stop, project, scratch, self.cards
+                    )
+                )
+
+    def _try_base(self, change: Workbench) -> None:
+        """Tries the base last, so that what its build leaves on the machine cannot reach the change."""
+        results = read_results(self.journal.folder)
+        job = self.own_job(results)
+        is_plain = all(test.outcome in ("passed", "xpassed") for test in job.tests)
+        if not is_plain and (tests := undecided(job, verdict := judge(results))):
+            self.wants_base = True
+            if not self.defers_base:
+                BaseTrial(job, verdict, self.journal, change, self.display, self.base_wheels).run(tests)
 
     def _run_stage(self, stage: Stage, project: Environment, rules: Rules, scratch: Path) -> None:
         self._raise_if_stopped()
@@ -204,14 +231,14 @@ class JobRun:
                     context.check_space()
             self._raise_if_stopped()
 
-    def _own_job(self, results: Results) -> Job:
+    def own_job(self, results: Results) -> Job:
         return next(job for job in results.jobs if job.executions[-1].token == self.journal.execution.token)
 
     def _check_can_start(self, context: StageContext) -> None:
         stage = context.stage
         if stage.needs:
             verdict = judge(self.journal.folder)
-            red = red_stages(self._own_job(verdict.results), verdict).union(self.red_elsewhere)
+            red = red_stages(self.own_job(verdict.results), verdict).union(self.red_elsewhere)
             if needed := next(filter(red.__contains__, stage.needs), None):
                 raise _HeldBackError(f"It needs the stage {needed}, which is red.")
         if not context.directory.is_dir():

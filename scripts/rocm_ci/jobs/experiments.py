@@ -1,34 +1,26 @@
 """Runs a recorded failure's test again, in its mode, and says whether it failed in the same way."""
 
-import io
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Literal
 
+from rocm_ci.causes.evidence import stored_text
 from rocm_ci.display import Display
-from rocm_ci.environments.prepare import prepare, scrubber
-from rocm_ci.environments.shell import Shell
-from rocm_ci.errors import UnsoundError
+from rocm_ci.environments.separation import Separation
 from rocm_ci.events.masks import masked
 from rocm_ci.events.reader import signature_of
-from rocm_ci.frameworks.registry import run_in_order
 from rocm_ci.gpus.leases import Lease, plan_leases
 from rocm_ci.gpus.topology import discover
 from rocm_ci.jobs.execution import new_execution
-from rocm_ci.jobs.live_rules import Decoders, LiveRules
+from rocm_ci.jobs.workbench import Workbench, workbench
 from rocm_ci.journal.model import TestResult
-from rocm_ci.journal.records import FAILURES, Attempt, StageStart, TestKey
-from rocm_ci.journal.writer import Journal
+from rocm_ci.journal.records import FAILURES, Attempt, TestKey
 from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.processes.commands import Stop
-from rocm_ci.processes.process import scratch_folder
-from rocm_ci.report.live import PlainDisplay
-from rocm_ci.runner.context import StageContext
 from rocm_ci.text import one_line
 from rocm_ci.words import duration
 
@@ -60,11 +52,11 @@ def observe(recorded: Attempt, attempt: Attempt) -> Observation:
 class Experiments:
     """Starts one fresh process for each experiment, in a mode that is prepared."""
 
-    def __init__(self, question: Question, context: StageContext, display: Display) -> None:
+    def __init__(self, question: Question, bench: Workbench, display: Display) -> None:
         self._question = question
-        self._context = context
+        self.bench = bench
         self._display = display
-        host = context.host
+        host = bench.host
         spread_out = replace(question.stage, workers=len(host.gpus) or 1, workers_per_card=None)
         leases = plan_leases(host, spread_out, (), question.plan.require_gpus)
         recorded = (lease for lease in leases if tuple(map(str, lease.devices)) == question.failure.devices)
@@ -81,17 +73,12 @@ class Experiments:
         lease: Lease | None = None,
         env: Mapping[str, str] | None = None,
     ) -> Observation:
-        test, stage, journal = self._question.test, self._question.stage, self._context.journal
-        context = replace(
-            self._context,
-            stage=replace(stage, env={"PYTHONDONTWRITEBYTECODE": "1", **stage.env, **(env or {})}),
-            scratch=Path(tempfile.mkdtemp(dir=self._context.scratch)),
-        )
-        with journal.stage(StageStart(stage.name, stage.kind, stage.traits), stage.directory):
-            attempt = run_in_order(context, [*after, (test.id, test.occurrence)], lease or self.lease)[-1]
-        if context.stop.reason:
-            raise UnsoundError(f"The experiment was cut short: {context.stop.reason}.")
-        self.log = (journal.folder / attempt.log).read_text(errors="replace") if attempt.log else ""
+        test = self._question.test
+        stage = next(one for one in self.bench.plan.stages if one.name == test.stage)
+        results = self.bench.run_in_order(stage, [*after, test.key], lease or self.lease, env or {})
+        attempts = (one for found in results.tests if found.key == test.key for one in found.attempts[-1:])
+        attempt = next(attempts, Attempt("not-run"))
+        self.log = stored_text(results.folder, attempt.log)
         if self._question.failure.signature and not attempt.signature and (found := signature_of(self.log)):
             attempt.signature = found.name  # A program's is recorded only where it has a second lease.
         seen = observe(self._question.failure, attempt)
@@ -104,27 +91,13 @@ class Experiments:
 
 
 @contextmanager
-def experiments(question: Question, directory: Path, display: Display, stop: Stop) -> Iterator[Experiments]:
-    """Builds and installs the recorded mode once. The journal goes to a temporary folder."""
+def experiments(
+    question: Question, directory: Path, display: Display, stop: Stop, apart: Separation | None = None
+) -> Iterator[Experiments]:
+    """Builds and installs the recorded mode once. With `apart`, the directory is another commit's."""
     plan, first = question.plan, question.test.job.first
     host = discover(os.environ, lambda: stop.reason)
     execution = new_execution(plan, directory, host, 1, None)
     execution.hash_seed, execution.seed = first.hash_seed, first.seed
-    with scratch_folder() as scratch, ExitStack() as stack:
-        (scratch / "results").mkdir()
-        journal = Journal(scratch / "results", execution, scrubber())
-        stack.callback(journal.end)
-        shell = Shell(display, stop, journal.scrub, directory)
-        project = stack.enter_context(prepare(plan, journal, shell, scratch, None))
-        context = StageContext(
-            plan=plan,
-            stage=question.stage,
-            journal=journal,
-            display=PlainDisplay(io.StringIO()),
-            stop=stop,
-            host=host,
-            project=project,
-            scratch=scratch,
-            rules=LiveRules(journal, Decoders(journal, project.env, stop)),
-        )
-        yield Experiments(question, context, display)
+    with workbench(plan, execution, host, display, stop, apart) as bench:
+        yield Experiments(question, bench, display)

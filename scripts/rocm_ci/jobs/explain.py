@@ -7,20 +7,25 @@ from pathlib import Path
 from typing import Literal
 
 from rocm_ci.display import Display
+from rocm_ci.environments.separation import Separation
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.git import checkout_of
 from rocm_ci.jobs.bisection import commit_range, first_bad, narrow
 from rocm_ci.jobs.experiments import Experiments, Observation, Question, experiments
 from rocm_ci.jobs.run import directory_of
-from rocm_ci.journal.model import own_attempts
+from rocm_ci.jobs.workbench import Workbench
+from rocm_ci.journal.history import History, facts_of
+from rocm_ci.journal.model import Job, own_attempts, predecessors
 from rocm_ci.journal.names import covering
 from rocm_ci.journal.reader import read_results
 from rocm_ci.journal.records import FAILURES, Attempt, TestKey
+from rocm_ci.journal.stage_history import name_of
 from rocm_ci.processes.commands import Stop
 from rocm_ci.signatures import load
-from rocm_ci.words import count
+from rocm_ci.verdict.reference import Reference
+from rocm_ci.words import count, short_commit
 
-Verdict = Literal["reproducible", "order", "flaky", "device", "not-reproduced"]
+Verdict = Literal["reproducible", "order", "flaky", "device", "environment", "not-reproduced"]
 
 REPEATS = 3  # Before a result counts as steady.
 LAST_REPEATS = 7  # More, when nothing else brought the failure back.
@@ -33,6 +38,7 @@ class Explanation:
     finding: Verdict | None = None
     culprits: list[TestKey] = field(default_factory=list)
     commit: str | None = None
+    changed: list[str] = field(default_factory=list)  # In the environment.
     ruled_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     command: str | None = None  # Runs the culprits and then the test.
@@ -63,25 +69,6 @@ def choose(source: Path, name: str, mode: str | None, stage: str | None) -> Ques
     return Question(test, failure, plan, next(one for one in plan.stages if one.name == test.stage))
 
 
-def predecessors(question: Question) -> list[TestKey]:
-    """All the tests that ran before the failure in its process, in order."""
-    test, failure = question.test, question.failure
-    if failure.worker is None:
-        return []
-    # Each execution counts its workers from 0 again.
-    since = max((one.started for one in test.job.executions if one.started <= failure.started), default=0)
-    ran: list[tuple[TestKey, Attempt]] = [
-        ((one.id, one.occurrence), attempt)
-        for one in test.job.tests
-        if one.stage == test.stage
-        for attempt in one.attempts
-        if attempt.worker == failure.worker and attempt.started >= since
-    ]
-    ran.sort(key=lambda entry: entry[1].started)
-    keys = list(dict.fromkeys(key for key, _ in ran))
-    return keys[: keys.index((test.id, test.occurrence))]
-
-
 def explain(
     question: Question, start: Path, good: str | None, budget: float, display: Display
 ) -> Explanation:
@@ -105,16 +92,52 @@ def explain(
             if root and ends:
                 if answer.finding not in ("reproducible", "order"):
                     raise UnsoundError("No commits were tried: only a steady failure can tell them apart.")
-                inner = directory.relative_to(root)
+                inner, now = directory.relative_to(root), runs.bench
                 answer.commit = first_bad(
                     root,
                     *ends,
-                    lambda tree, commit: _try_commit(question, answer, tree / inner, commit, display, stop),
+                    lambda tree, commit: _try_commit(
+                        question, answer, Separation(root, tree), inner, commit, display, stop
+                    ),
                 )
+                if not answer.commit:
+                    _blame_environment(question, ends[0], now, answer)
         except UnsoundError as error:
             spent = deadline and time.time() >= deadline
             answer.unfinished = "The time ran out. Give a larger --budget." if spent else str(error)
     return answer
+
+
+def _blame_environment(question: Question, good: str, now: Workbench, answer: Explanation) -> None:
+    """The test fails at the commit where it is said to have passed, so no later commit broke it."""
+    test, name = question.test, name_of(question.test)
+    history = Reference(test.job).history_of(test) or History()
+    past = history.of_stage(test.mode, test.stage)
+    there = [run for run in history.runs.values() if run.commit == good]
+    letters = {entry.letter for run in there if (entry := past.entry_at(name, run.number))}
+    if letters == {"f"}:
+        raise UnsoundError(f"The test failed at {short_commit(good)} already. Name an earlier commit.")
+    answer.finding = "environment"
+    answer.ruled_out.append(f"the commits since {short_commit(good)}: it fails there too now")
+    before = there[0] if there else history.runs.get(past.failing_since(name).last_good or 0)
+    then = before.facts.get(test.mode, {}) if before else {}
+    facts = facts_of(test.job) | facts_of(Job(now.execution)) | now.project.versions
+    names = sorted((then.keys() | facts.keys()) - now.project.own_packages) if then else []
+    answer.changed = [
+        f"{one} from {then.get(one, 'none')} to {facts.get(one, 'none')}"
+        for one in names
+        if then.get(one) != facts.get(one)
+    ]
+    if not before:
+        answer.notes.append(
+            "The run had no history to tell what changed. If the test never passed there, name an "
+            "earlier commit."
+        )
+    elif not answer.changed:
+        answer.notes.append(
+            "The image, ROCm and the key packages are as they were. Look at other packages, data and "
+            "the driver."
+        )
 
 
 def _classify(question: Question, runs: Experiments, answer: Explanation) -> Verdict:
@@ -127,7 +150,7 @@ def _classify(question: Question, runs: Experiments, answer: Explanation) -> Ver
         answer.notes.append("Alone, it also failed in another way, which was not counted.")
     if not failures:
         answer.ruled_out.append(f"the test by itself: no such failure in {REPEATS} fresh processes")
-        return _after_others(predecessors(question), runs, answer)
+        return _after_others(predecessors(question.test, question.failure), runs, answer)
     answer.ruled_out.append(f"other tests: it failed alone, {failures} of {REPEATS} times")
     return "flaky" if failures < REPEATS else _on_another_card(runs, answer)
 
@@ -200,11 +223,17 @@ def _pytest_command(question: Question, culprits: list[TestKey]) -> str:
 
 
 def _try_commit(
-    question: Question, answer: Explanation, directory: Path, commit: str, display: Display, stop: Stop
+    question: Question,
+    answer: Explanation,
+    apart: Separation,
+    inner: Path,
+    commit: str,
+    display: Display,
+    stop: Stop,
 ) -> Observation:
     title = f"at {commit[:12]}"
     try:
-        with experiments(question, directory, display, stop) as runs:
+        with experiments(question, apart.tree / inner, display, stop, apart) as runs:
             return runs.run(title, answer.culprits)
     except UnsoundError as error:
         if stop.reason:

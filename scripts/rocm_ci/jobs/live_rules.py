@@ -19,10 +19,11 @@ from rocm_ci.journal.reader import read_results
 from rocm_ci.journal.records import FAILURES, Attempt, ListedTest
 from rocm_ci.journal.writer import Journal
 from rocm_ci.processes.commands import Stop, bash, run_command
+from rocm_ci.runner.context import Age
 from rocm_ci.text import read_log
-from rocm_ci.verdict.changes import compared_with, is_old, previous_result
 from rocm_ci.verdict.known_issues import Rulebook
 from rocm_ci.verdict.policy import FailPolicy, is_red
+from rocm_ci.verdict.reference import Reference
 
 FILE_SECONDS = 60.0
 TOTAL_SECONDS = 600.0
@@ -94,7 +95,7 @@ class LiveRules:
     def __init__(self, journal: Journal, decoders: Decoders, job: Job | None = None) -> None:
         """`job` is as the journal has it, with what it is compared with."""
         self._journal, self._decoders, self._job = journal, decoders, Job(journal.execution)
-        self._earlier = compared_with(job) if job and FailPolicy.of(job).fail_on == "new" else None
+        self._reference = Reference(job) if job and FailPolicy.of(job).fail_on == "new" else None
         self._book = Rulebook(journal.execution.rules)
         self.may_skip = any(rule.action == "skip" for rule in self._book.rules)
         self.may_tolerate = any(rule.action == "tolerate" for rule in self._book.rules)
@@ -110,14 +111,18 @@ class LiveRules:
         self._decoders.decode(failures)
         return all(self._book.first_match(failure)[1] for failure in failures)
 
-    def passes_as_old(self, stage: str, test: ListedTest, attempt: Attempt) -> bool:
-        result = self._result(stage, test, attempt)
-        if not self._earlier or not self._earlier.history.recent(result):
-            return False
-        key = key_of(
-            failures_of(self._journal.folder, result), self._earlier.history.has_released_key(result)
-        )
-        return is_old(result, key, previous_result(self._earlier.history, result, key))
+    def failed_before(self, stage: str, test: ListedTest) -> bool:
+        result = self._result(stage, test, Attempt("failed"))
+        return bool(self._reference and self._reference.previous(result).outcome == "failed")
+
+    def age_of(self, stage: str, test: ListedTest, attempt: Attempt) -> Age:
+        result, reference = self._result(stage, test, attempt), self._reference
+        if not reference or attempt.outcome not in FAILURES or not reference.may_know_failure(result):
+            return "new"
+        key = key_of(failures_of(self._journal.folder, result), reference.has_released_key(result))
+        if reference.is_old(result, key):
+            return "old"
+        return "known flake" if reference.is_known_flake(result, key) else "new"
 
     def _result(self, stage: str, test: ListedTest, attempt: Attempt) -> TestResult:
         result = TestResult(

@@ -4,11 +4,14 @@ import os
 import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from msgspec import structs
+
 from rocm_ci.config.rules import load_rules
+from rocm_ci.config.source import Inputs
 from rocm_ci.display import Display
 from rocm_ci.environments import wheels
 from rocm_ci.environments.outputs import keep_artifacts
@@ -17,6 +20,7 @@ from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.git import checkout_of
 from rocm_ci.gpus.topology import discover
+from rocm_ci.jobs.base_plan import inputs_digest, stored_inputs
 from rocm_ci.jobs.conclude import conclude, earlier_history
 from rocm_ci.jobs.edits import edited_since, read_edits
 from rocm_ci.jobs.execution import JobRun, new_execution
@@ -25,14 +29,16 @@ from rocm_ci.journal.history import History
 from rocm_ci.journal.merge import compare_with_history, merge, record_comparison
 from rocm_ci.journal.model import Problem, Remaining
 from rocm_ci.journal.reader import read_executions, read_results
-from rocm_ci.journal.records import JOURNAL, Execution, Merged
-from rocm_ci.journal.writer import Journal, append
+from rocm_ci.journal.records import JOURNAL, Base, Execution, Merged
+from rocm_ci.journal.writer import Journal, append, new_token
 from rocm_ci.plan import DEFAULT_RULES, JobPlan
 from rocm_ci.processes.commands import Stop
 from rocm_ci.report.junit import write_junit
 from rocm_ci.report.model import Report
 from rocm_ci.verdict.judge import judge
-from rocm_ci.verdict.remaining import continue_job, remaining
+from rocm_ci.verdict.remaining import continue_job, held_back, remaining
+
+MOST_CONTINUATIONS = 3
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,16 @@ class JobRequest:
     rerun_of: Path | None = None  # Only what is left there runs, and `out` gets the merged whole.
     red_elsewhere: Collection[str] = ()
     old_is_red: bool = False  # As in `Execution`.
-    url: str | None = None  # These three are only recorded; see `Execution`.
+    inputs: Inputs = field(default_factory=Inputs)  # Those that made the plan, in the current folder.
+    base: Base | None = None
+    newer_history: History | None = None  # To compare with. Shards are still dealt by `history`.
+    defers_base: bool = False  # As in `JobRun`.
+    only_base: bool = False  # With `rerun_of`: it tries the base that that job deferred, and reruns nothing.
+    base_wheels: Path | None = None
+    parents: tuple[str, ...] = ()  # Of the commit, where a shallow checkout does not have them.
+    workflow: str = ""  # These are only recorded; see `Execution`.
+    serial: int = 0
+    url: str | None = None
     flags: tuple[str, ...] = ()
     container_options: tuple[str, ...] | None = None
 
@@ -91,28 +106,44 @@ def run(job: JobRequest, display: Display) -> Report:
     plan, out, directory = job.plan, job.out.absolute(), job.directory.resolve()
     rules = load_rules(directory / plan.known_issues) if plan.known_issues else []
     history = History.load(job.history)  # Now, since it may lie in `out`.
+    newer = job.newer_history and history.merged(job.newer_history)
     with Stop(job.deadline) as stop, claim(out):
         host = discover(os.environ, lambda: stop.reason)
         execution = new_execution(plan, directory, host, job.attempt, job.commit)
-        execution.flags, execution.container_options = job.flags, job.container_options
-        execution.url, execution.old_is_red, execution.rules = job.url, job.old_is_red, rules
-        execution.edits = {} if job.commit else read_edits(Path(execution.repository), scrubber())
+        execution.rules = rules
+        _describe(execution, job)
         left = dict.fromkeys(execution.id.stages, Remaining())
         if job.rerun_of:
             merge([job.rerun_of], out, lambda found: found.planned == plan.job_id())
             history = (job.history and compare_with_history(out, history)) or history
+            compare_with_history(out, newer)
             earlier = judge(out)
             for same in earlier.results.jobs[:1]:
                 continue_job(same, execution, partial(edited_since, rerun=execution, results=earlier.results))
-                left = remaining(same, earlier)
-        if not left:
+                left = {} if job.only_base else remaining(same, earlier)
+        if not left and not job.only_base:
             return conclude(out, history=history if job.history else None)
         journal = Journal(out, execution, scrubber())
-        if job.history and not execution.continues:
-            record_comparison(out, history)
+        if (job.history or newer) and not execution.continues:
+            record_comparison(out, newer or history)
         handed = job.wheels and job.wheels.absolute()
         started = JobRun(plan, host, journal, display, stop, history, left, handed, job.red_elsewhere)
-        return _conclude(out, [started], _run_one(started), history if job.history else None)
+        started.defers_base, started.base_wheels = job.defers_base, job.base_wheels
+        runs = [started]
+        report = _conclude(out, runs, _run_to_end(runs), history if job.history else None)
+        return replace(report, wants_base=started.wants_base and job.defers_base)
+
+
+def _describe(execution: Execution, job: JobRequest) -> None:
+    execution.flags, execution.container_options = job.flags, job.container_options
+    execution.url, execution.old_is_red, execution.base = job.url, job.old_is_red, job.base
+    execution.workflow, execution.serial = job.workflow, job.serial
+    execution.edits = {} if job.commit else read_edits(Path(execution.repository), scrubber())
+    execution.started_in = os.path.relpath(Path.cwd(), execution.repository)
+    execution.inputs = stored_inputs(job.inputs)
+    execution.inputs_digest = inputs_digest(job.plan, job.inputs, execution)
+    if job.parents and execution.about_commit:
+        execution.about_commit.parents = job.parents
 
 
 def rerun(source: Path, out: Path, start: Path, history: Path | None, display: Display) -> Report:
@@ -158,7 +189,7 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
             so_far = replace(earlier.results, executions=[*earlier.results.executions, *again])
             continue_job(job, execution, partial(edited_since, rerun=execution, results=so_far))
             runs.append(JobRun(plan, host, Journal(out, execution, scrubber()), display, stop, past, left))
-            unwritten += _run_one(runs[-1])
+            unwritten += _run_to_end(runs)
         return _conclude(out, runs, unwritten, past)
 
 
@@ -171,12 +202,27 @@ def _rules_have_changed(plan: JobPlan, execution: Execution) -> bool:
         return True
 
 
-def _run_one(started: JobRun) -> list[Problem]:
-    """Runs one execution, and returns the problem that the journal could not take, if there is one."""
+def _run_to_end(runs: list[JobRun]) -> list[Problem]:
+    """Runs the last of these, and returns the problem that the journal could not take, if there is one.
+
+    Failures that prove old on the base may have held tests back. Further executions then run those.
+    """
     try:
-        started.run()
+        runs[-1].run()
+        for _ in range(MOST_CONTINUATIONS):
+            last = runs[-1]
+            if not last.wants_base or last.defers_base or last.stop.reason:
+                break
+            before, verdict = last.journal.execution, judge(last.journal.folder)
+            if not (left := held_back(last.own_job(verdict.results), verdict)):
+                break
+            execution = structs.replace(before, token=new_token(before.id.mode), continues=before.token)
+            execution.started, execution.code_changed = 0.0, False
+            journal = Journal(last.journal.folder, execution, scrubber())
+            runs.append(replace(last, journal=journal, left=left, wants_base=False))
+            runs[-1].run()
     except UnsoundError as error:
-        return [Problem(error.code, started.journal.scrub(str(error)), "unsound")]
+        return [Problem(error.code, runs[-1].journal.scrub(str(error)), "unsound")]
     return []
 
 

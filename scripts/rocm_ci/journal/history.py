@@ -3,56 +3,25 @@
 Every key but `stages` and their `tests` is optional, and a release that does not know one skips it.
 """
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import islice
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
-from rocm_ci.journal.failure_keys import is_released, is_within
-from rocm_ci.journal.model import Results, TestResult
-from rocm_ci.journal.records import FAILURES, Execution, Seconds, from_json, to_json
+from rocm_ci.journal.failure_keys import is_released
+from rocm_ci.journal.model import Job, Results, TestResult
+from rocm_ci.journal.records import SHORT_HASH, UNTRACKED, Execution, Seconds, from_json, to_json
+from rocm_ci.journal.stage_history import RECENT_RUNS, Entry, StageHistory, TestHistory, name_of
 
 FORMAT = 1  # Of the history and of results.json, to which keys may be added.
-RECENT_RUNS = 20  # Of each test.
 KEPT_RUNS = 200
 MAX_TESTS = 600_000
 MAX_BYTES = 256 * 2**20
+IMAGE = "the image"  # Among a run's facts.
 
-_GONE = "gone"  # In place of the keys of a test that its stage no longer has.
-
-LETTERS = {"passed": "p", "xpassed": "p", "xfailed": "p", "skipped": "s", "flaky": "k"}
-
-
-def name_in_history(test_id: str, occurrence: int) -> str:
-    """A test's id, and on a second line its occurrence, if it has one."""
-    return f"{test_id}\n{occurrence}" if occurrence else test_id
-
-
-def name_of(test: TestResult) -> str:
-    return name_in_history(test.id, test.occurrence)
-
-
-def id_in(name: str) -> str:
-    return re.sub(r"\n\d+\Z", "", name)
-
-
-class TestHistory(NamedTuple):
-    """How one test of one stage has fared."""
-
-    seconds: Seconds | None  # Of its last run that did not fail, so that no failure changes the order.
-    outcomes: str  # Oldest first: p passed, f red, k flaky, s skipped or an xfail that never ran.
-
-
-class FailingSince(NamedTuple):
-    """Of a test that did not pass in its stage's latest run: the numbers of the runs around that."""
-
-    last_good: int | None
-    first_bad: int | None
+_OUTPUTS = (".log", ".out", ".txt")
 
 
 class PastRun(Struct):
@@ -68,128 +37,66 @@ class PastRun(Struct):
     skipped: int = 0
     gpu_hours: Seconds = 0.0
     jobs: list[str] = []  # The tokens of its other jobs' first executions, as of shards.
+    inputs: dict[str, str] = {}  # `Execution.inputs_digest`, of each mode that tested just the commit.
+    serial: int = 0  # As in `Execution`.
+    subject: str = ""
+    author: str = ""
+    parents: list[str] = []  # As in `Commit`, but only down to the first that an earlier run tested.
+    complete: bool = True  # False if tests did not run, as after a failed build or a cancellation.
 
     @classmethod
     def of(cls, results: Results, red: int) -> "PastRun":
         """Its number is 0, until a history takes it in."""
         first = min(results.executions, key=lambda one: not one.plan, default=None)
-        facts = {
-            job.id.mode: {**({"the image": job.first.image} if job.first.image else {}), **job.first.versions}
-            for job in results.jobs
-            if job.id.stages
-        }
+        facts: dict[str, dict[str, str]] = {}
+        inputs: dict[str, set[str | None]] = {}
+        for job in (job for job in results.jobs if job.id.stages):
+            facts.setdefault(job.id.mode, {}).update(facts_of(job))
+            is_exact = first and job.first.commit == first.commit and _tested_its_commit(job)
+            inputs.setdefault(job.id.mode, set()).add(job.first.inputs_digest if is_exact else None)
         times = (stage.gpu_time for job in results.jobs for stage in job.stages if stage.gpu_time)
         hours = round(sum(sum(time.seconds.values()) for time in times) / 3600, 4)
         skipped = sum(test.outcome == "skipped" for test in results.tests)
         token, commit, date = (first.token, first.commit, first.started) if first else ("", None, 0)
         others = [job.first.token for job in results.jobs if job.first.token != token]
-        return cls(0, token, commit, date, facts, len(results.tests), red, skipped, hours, others)
+        run = cls(0, token, commit, date, facts, len(results.tests), red, skipped, hours, others)
+        run.inputs = {
+            mode: one for mode, all_ in inputs.items() for one in all_ if one is not None and len(all_) == 1
+        }
+        run.complete = bool(results.tests) and all(test.outcome != "not-run" for test in results.tests)
+        if first and (about := first.about_commit):
+            run.subject, run.author, run.parents = about.subject, about.author, list(about.parents)
+        run.serial = first.serial if first else 0
+        return run
+
+    def setting(self, mode: str) -> object:
+        """Equal for two runs that tested the same code in the same way."""
+        if self.commit and mode in self.inputs:
+            return self.commit, self.inputs[mode], *sorted(self.facts.get(mode, {}).items())
+        return self.number
 
 
-class StageHistory(Struct):
-    """How the tests of one stage in one mode have fared, by their names."""
+def facts_of(job: Job) -> dict[str, str]:
+    """What a job's results depend on besides the code: the image, the GPU, ROCm and key packages."""
+    facts = {IMAGE: job.first.image, "the GPU": job.first.arch}
+    facts |= {name: version for one in job.executions for name, version in one.versions.items()}
+    return {name: value for name, value in facts.items() if value}
 
-    mode: str
-    stage: str
-    tests: dict[str, TestHistory] = {}
-    causes: dict[str, list[str]] = {}  # Keys, for the last of a test's `outcomes`.
-    failing: dict[str, FailingSince] = field(default_factory=dict, name="lapses")
-    runs: list[int] = []  # The numbers of its last two.
-    workers: tuple[int, bool] | None = None  # What `auto` came to, and whether it had settled.
-    # Older releases wrote a pass for an xfail that never ran. These tests have not run since. None: all.
-    unsure: dict[str, bool] | None = None
 
-    def is_unsure(self, name: str) -> bool:
-        return self.unsure is None or name in self.unsure
+def _tested_its_commit(job: Job) -> bool:
+    """Whether it had no uncommitted files, other than what a shell keeps of a command's output."""
+    edits = job.first.edits
 
-    def has_passed(self, name: str, test: TestResult) -> bool:
-        """Whether it remembers a pass under this name that cannot have been the xfail that `test` is."""
-        outcomes = self.tests[name].outcomes if name in self.tests else ""
-        return "k" in outcomes or ("p" in outcomes and not (test.is_unrun_xfail and self.is_unsure(name)))
+    def is_output(name: str, digest: str) -> bool:
+        path = PurePosixPath(name)
+        is_input = path.name.lower().startswith(("cmake", "requirements", "constraints"))
+        return digest.startswith(UNTRACKED) and path.suffix in _OUTPUTS and not is_input
 
-    def failing_since(self, name: str) -> FailingSince:
-        past = self.tests.get(name)
-        passed = past and past.outcomes[-1:] in "pk" and self.runs
-        return self.failing.get(name) or FailingSince(self.runs[-1] if passed else None, None)
+    unchanged = not any(one.partial or one.code_changed for one in job.executions)
+    return unchanged and edits is not None and all(is_output(*edit) for edit in edits.items())
 
-    def last_cause(self, name: str) -> str | None:
-        return self.causes.get(name, [""])[-1] or None
 
-    def comes_and_goes(self, name: str, cause: str | None) -> bool:
-        """Whether it has failed with this cause at two separate times, with a pass between."""
-        keys = self.causes.get(name, ())
-        letters = self.tests[name].outcomes[-len(keys) :] if keys else ""
-        marks = ("x" * is_within(cause, key) + letter for key, letter in zip(keys, letters, strict=False))
-        return bool(re.search("x.*[pk].*x", "".join(marks)))
-
-    def failing_since_with(self, name: str, cause: str | None, run: int) -> FailingSince:
-        """The same for a test that is red in this run. A new cause began now, even if the test was red."""
-        earlier = self.last_cause(name)
-        if self.runs and earlier not in (None, _GONE) and not is_within(cause, earlier):
-            return FailingSince(self.runs[-1], run)
-        last_good, first_bad = self.failing_since(name)
-        return FailingSince(last_good, first_bad or run)
-
-    def added(
-        self, tests: list[TestResult], keys: Mapping[TestResult, str], run: int, is_whole: bool
-    ) -> "StageHistory":
-        """With `is_whole`, the stage has no other tests than these."""
-        new = replace(self, tests={}, causes=dict(self.causes), failing={}, runs=[*self.runs[-1:], run])
-        for test in tests:
-            name, last, key = name_of(test), test.attempts[-1], keys.get(test)
-            past = self.tests.get(name) or TestHistory(None, "")
-            seconds = past.seconds if last.outcome in FAILURES else round(last.seconds, 4)
-            letter = "s" if test.is_unrun_xfail else LETTERS.get(test.outcome, "f")
-            if standing := test.is_unrun_xfail and self.is_unsure(name):
-                past = past._replace(outcomes=past.outcomes.replace("p", "s"))
-            new.tests[name] = TestHistory(seconds, past.outcomes[1 - RECENT_RUNS :] + letter)
-            if key or name in self.causes:
-                new.causes[name] = [*self.causes.get(name, ())[1 - RECENT_RUNS :], key or ""]
-            if letter == "f":
-                new.failing[name] = self.failing_since_with(name, key, run)
-            elif letter == "s" and not standing:
-                new.failing[name] = self.failing_since(name)
-        for name in (name for name in self.tests if name not in new.tests):
-            new.failing[name] = self.failing_since(name)
-            if is_whole and name in self.causes:
-                new.causes[name] = [_GONE]
-        older = (name_of(test) for test in tests if test.outcome == "xfailed" and test.job.first.format < 3)
-        absent = (name for name in self.tests if name not in new.tests)
-        new.unsure = dict.fromkeys([*filter(self.is_unsure, absent), *older], True)
-        new.tests |= {name: past for name, past in self.tests.items() if name not in new.tests}
-        return new
-
-    def removed(self, tests: Iterable[TestResult], run: int | None) -> "StageHistory":
-        old = replace(
-            self,
-            tests=dict(self.tests),
-            causes=dict(self.causes),
-            failing=dict(self.failing),
-            runs=self.runs[:-1],
-        )
-        for name in set(map(name_of, tests)) & self.tests.keys():
-            past = old.tests.pop(name)
-            if past.outcomes[:-1]:
-                old.tests[name] = TestHistory(past.seconds, past.outcomes[:-1])
-            old.causes[name] = self.causes.get(name, [])[:-1]
-            if name in old.failing and old.failing[name].first_bad == run:
-                old.failing[name] = old.failing[name]._replace(first_bad=None)
-        return old.limited(len(old.tests))
-
-    def limited(self, room: int) -> "StageHistory":
-        tests = dict(islice(self.tests.items(), room)) if room < len(self.tests) else self.tests
-        causes = {name: keys for name, keys in self.causes.items() if name in tests and any(keys)}
-        return replace(
-            self,
-            tests=tests,
-            causes=causes,
-            unsure=self.unsure and {name: True for name in self.unsure if name in tests},
-            failing={name: one for name, one in self.failing.items() if name in tests},
-        )
-
-    def renumbered(self, numbers: Mapping[int | None, int]) -> "StageHistory":
-        failing = {name: FailingSince(*map(numbers.get, since)) for name, since in self.failing.items()}
-        return replace(self, failing=failing, runs=[numbers[run] for run in self.runs if run in numbers])
+Place = tuple[str, str]  # A mode and a stage.
 
 
 class _File(Struct):
@@ -268,21 +175,94 @@ class History:
 
     def updated(self, results: Results, run: PastRun, keys: Mapping[TestResult, str]) -> "History":
         """The history with a run and its failures' keys added. Past the size limit, old tests go."""
-        run = replace(run, number=self.latest.number + 1 if self.latest else 1)
-        whole = whole_stages(results)
+        number, whole, deselected = self._next_number, whole_stages(results), deselected_in(results)
         fresh = {
-            key: self.of_stage(*key).added(tests, keys, run.number, key in whole)
-            for key, tests in _by_stage(results).items()
+            place: self.of_stage(*place).added(
+                (Entry.of(test, keys.get(test, "")) for test in tests),
+                number,
+                place in whole,
+                deselected.get(place, ()),
+            )
+            for place, tests in _by_stage(results).items()
         }
         for job in results.jobs:
             for stage in job.stages:
                 if stage.workers and stage.whole and (job.id.mode, stage.name) in fresh:
                     fresh[job.id.mode, stage.name].workers = stage.workers
+        return self._with(run, fresh)
+
+    @property
+    def _next_number(self) -> int:
+        return self.latest.number + 1 if self.latest else 1
+
+    def _with(self, run: PastRun, fresh: Mapping[Place, StageHistory]) -> "History":
         room, stages = MAX_TESTS, []
         for past in [*fresh.values(), *(past for key, past in self.stages.items() if key not in fresh)]:
             stages.append(past.limited(room))
             room -= len(stages[-1].tests)
+        tested = {one.commit[:SHORT_HASH] for one in self.runs.values() if one.commit and one.parents}
+        reach = next((at for at, one in enumerate(run.parents, 1) if one in tested), None)
+        run = replace(run, number=self._next_number, parents=run.parents[:reach])
         return History((past for past in stages if past.tests), [*self.runs.values(), run][-KEPT_RUNS:])
+
+    def size_with(self, results: Results) -> int:
+        """How many tests it would have to keep with this run. Each mode's count apart."""
+        known = sum(len(stage.tests) for stage in self.stages.values())
+        if known + len(results.tests) <= MAX_TESTS:
+            return known + len(results.tests)  # An upper bound is enough here.
+        return known + sum(not self.recent(test) for test in results.tests)
+
+    def merged(self, other: "History") -> "History":
+        """With the recent runs that only the other has, each in its place.
+
+        Overlapping runs save such pairs.
+        """
+        tokens = {run.token for run in self.runs.values()}
+        kept = list(other.runs.values())[-RECENT_RUNS:]
+        if not (lacking := [(run, other) for run in kept if run.serial and run.token not in tokens]):
+            return self
+        history = self.until(min(run.serial for run, _ in lacking))
+        if len(self.runs) - len(history.runs) >= RECENT_RUNS:  # Its outcomes no longer reach back so far.
+            return self.merged(
+                History(other.stages.values(), (run for run in kept if run is not lacking[0][0]))
+            )
+        later = [(run, self) for run in list(self.runs.values())[len(history.runs) :]]
+        for run, source in sorted([*lacking, *later], key=lambda pair: (pair[0].serial, pair[0].date)):
+            history = history._with(run, dict(history._stages_with(run, source)))
+        return history
+
+    def _stages_with(self, run: PastRun, source: "History") -> Iterable[tuple[Place, StageHistory]]:
+        for place, stage in source.stages.items():
+            if run.number in stage.recent:
+                own = self.of_stage(*place)
+                new = own.added(
+                    stage.entries_at(run.number), self._next_number, run.number in stage.whole, own.tests
+                )
+                yield place, replace(new, workers=stage.workers)
+
+    def until(self, serial: int) -> "History":
+        """Without the runs that began after the one with this serial number."""
+        history = self
+        while (run := history.latest) and run.serial > serial:
+            stages = (
+                past.removed((one.name for one in past.entries_at(run.number)), run.number)
+                if run.number in past.recent
+                else past
+                for past in history.stages.values()
+            )
+            history = History((past for past in stages if past.tests), list(history.runs.values())[:-1])
+        return history
+
+    def commits_between(self, good: PastRun, bad: PastRun) -> int | None:
+        """How many commits of the branch came after `good`, up to `bad`. None if that is not known."""
+        below = {
+            run.commit[:SHORT_HASH]: run.parents for run in self.runs.values() if run.commit and run.parents
+        }
+        wanted, passed = (good.commit or "")[:SHORT_HASH], 0
+        parents: Sequence[str] = bad.parents
+        while parents and wanted not in parents:
+            passed, parents = passed + len(parents), below.pop(parents[-1], ())
+        return passed + parents.index(wanted) + 1 if parents else None
 
     def holds(self, executions: Iterable[Execution]) -> bool:
         """Whether its latest run is, or includes, this very one, which must not be compared with itself."""
@@ -295,7 +275,8 @@ class History:
             return self
         tests, run = _by_stage(results), self.latest.number if self.latest else None
         stages = (
-            past.removed(tests[key], run) if key in tests else past for key, past in self.stages.items()
+            past.removed(map(name_of, tests[key]), run) if key in tests else past
+            for key, past in self.stages.items()
         )
         if any(last.continues and last.ended is None for last in results.executions[-1:]):
             # This may lack what a killed rerun added, and then an earlier run's cause would seem the latest.
@@ -322,19 +303,44 @@ class History:
         stage = self.stages.get((test.mode, test.stage))
         return any(map(is_released, stage.causes.get(name_of(test), ()))) if stage else False
 
+    def flakes(self, place: Place, name: str) -> list[str]:
+        """The keys of a test's recent failures at commits where it passed too, be it on a retry."""
+        stage = self.stages.get(place)
+        if not stage or name not in stage.causes:
+            return [""] * stage.tests[name].outcomes.count("k") if stage and name in stage.tests else []
+        outcomes, keys = stage.tests[name].outcomes, stage.causes[name]
+        aligned = zip(reversed(outcomes), [*reversed(keys), *[""] * len(outcomes)], strict=False)
+        found = [key for letter, key in aligned if letter == "k"]
+        entries = [
+            (self.runs[run].setting(place[0]), entry)
+            for run in stage.recent
+            if run in self.runs and (entry := stage.entry_at(name, run))
+        ]
+        passed = {setting for setting, entry in entries if entry.letter in "pk"}
+        return found + [entry.key for setting, entry in entries if entry.letter == "f" and setting in passed]
+
+    def flakiness(self, place: Place, name: str) -> tuple[int, int]:
+        """In how many of a test's recent runs it was flaky, and how many ran it."""
+        past = self.of_stage(*place).tests.get(name)
+        return len(self.flakes(place, name)), len(past.outcomes.replace("s", "")) if past else 0
+
     def flake_rate(self, test: TestResult) -> float | None:
-        outcomes = self.recent(test)
-        return flake_rate(outcomes) if outcomes else None
+        if not (outcomes := self.recent(test)) or ("k" not in outcomes and "f" not in outcomes):
+            return None
+        flaky, runs = self.flakiness((test.mode, test.stage), name_of(test))
+        return flaky / runs
 
 
-def flake_rate(outcomes: str) -> float | None:
-    """The share of a test's recent runs that were flaky, or red if it comes and goes."""
-    runs = outcomes.replace("s", "")
-    bad = runs.count("k") + (runs.count("f") if "f" in runs and re.search("f[pk]+f", runs) else 0)
-    return bad / len(runs) if runs else None
+def deselected_in(results: Results) -> dict[Place, set[str]]:
+    """The ids that each stage has, but that its own arguments left out, as pytest's `-m` and `-k` do."""
+    ids: dict[Place, set[str]] = {}
+    for job in results.jobs:
+        for stage in job.stages:
+            ids.setdefault((job.id.mode, stage.name), set()).update(stage.deselected)
+    return ids
 
 
-def whole_stages(results: Results) -> set[tuple[str, str]]:
+def whole_stages(results: Results) -> set[Place]:
     """The modes and stages of which these results have every test, each with an outcome."""
     unfinished = {(test.mode, test.stage) for test in results.tests if test.outcome == "not-run"}
     shards = Counter((job.id.mode, stage) for job in results.jobs for stage in job.id.stages)

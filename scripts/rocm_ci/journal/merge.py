@@ -5,16 +5,18 @@ Journals are joined line by line, so that the whole reads as its parts did.
 
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from rocm_ci.errors import UnsoundError
 from rocm_ci.journal.folder import check_is_result_folder, is_result_folder
 from rocm_ci.journal.history import History
 from rocm_ci.journal.logs import logs_of
 from rocm_ci.journal.reader import read_executions, read_heading, read_results
-from rocm_ci.journal.records import JOURNAL, Comparison, Execution, Merged, Record, Source
+from rocm_ci.journal.records import JOURNAL, Comparison, Execution, Merged, Record, Source, to_json
 from rocm_ci.journal.writer import append, new_token, open_to_append, record_errors
 from rocm_ci.plan import JobId, VerdictSettings
 
@@ -118,6 +120,19 @@ def record_comparison(
                 record.source, record.history = source, history
         if record.source or record.settings:
             append(folder, record)
+
+
+def trim_comparisons(folder: Path, names: Container[str]) -> None:
+    """Cuts the histories in a journal down to these tests. Whoever reports it must supply the rest."""
+    draft = folder / f".{JOURNAL}.rocm-ci-draft"
+    with (folder / JOURNAL).open("rb") as lines, draft.open("wb") as trimmed:
+        for line in lines:
+            if isinstance(record := read_heading(folder, line), Comparison) and record.history:
+                whole = History.parse(record.history, "its record")
+                stages = (replace(stage.only(names), whole=[]) for stage in whole.stages.values())
+                record.history = History(stages, whole.runs.values()).to_json().decode()
+            trimmed.write(to_json(record) + b"\n" if isinstance(record, Comparison) else line)
+    draft.replace(folder / JOURNAL)
 
 
 def _in_order(parts: dict[str, _Part]) -> Iterable[tuple[str, _Part]]:

@@ -10,6 +10,7 @@ from rocm_ci.journal.records import (
     FAILURES,
     OUTCOMES,
     Attempt,
+    BaseTried,
     Comparison,
     Execution,
     Finding,
@@ -32,6 +33,7 @@ class StageRecord(StageStart):
     workers: tuple[int, bool] | None = None  # The count that `auto` came to, and whether it had settled.
     used_gpu: bool | None = None  # Whether it used the GPUs that it held, if that was watched.
     matched: frozenset[str] = frozenset()  # The names from `--test` for which it has tests.
+    deselected: tuple[str, ...] = ()
     flaky_is_red: bool = False  # By its own arguments.
     ran_all_again: bool = False  # It ended, having run every test that the job's earlier executions had.
 
@@ -46,6 +48,7 @@ class Job:
     tests: list["TestResult"] = field(default_factory=list, repr=False)
     warnings: list[str] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list, repr=False)  # The one that counts is last.
+    base_tried: list[BaseTried] = field(default_factory=list, repr=False)
     coverage_due: bool = False  # Its threshold is yet to be judged.
 
     def __post_init__(self) -> None:
@@ -82,6 +85,10 @@ class TestResult:
     @property
     def mode(self) -> str:
         return self.job.id.mode
+
+    @property
+    def key(self) -> TestKey:
+        return self.id, self.occurrence
 
     @property
     def failed_attempts(self) -> list[Attempt]:
@@ -171,6 +178,23 @@ class Remaining:
 def totals(tests: Iterable[TestResult]) -> dict[str, int]:
     counts = Counter(test.outcome for test in tests)
     return {"total": counts.total(), **{outcome: counts[outcome] for outcome in OUTCOMES}}
+
+
+def predecessors(test: TestResult, failure: Attempt) -> list[TestKey]:
+    """All the tests that ran before one of a test's attempts in its process, in order."""
+    if failure.worker is None:
+        return []
+    # Each execution counts its workers from 0 again.
+    since = max((one.started for one in test.job.executions if one.started <= failure.started), default=0)
+    ran = [
+        (attempt.started, one.key)
+        for one in test.job.tests
+        if one.stage == test.stage
+        for attempt in one.attempts
+        if attempt.worker == failure.worker and attempt.started >= since
+    ]
+    keys = list(dict.fromkeys(key for _, key in sorted(ran, key=lambda entry: entry[0])))
+    return keys[: keys.index(test.key)]
 
 
 def current_attempts(attempts: Sequence[Attempt]) -> Sequence[Attempt]:

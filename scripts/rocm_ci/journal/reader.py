@@ -155,6 +155,8 @@ class _StageReader:
                 stage.collection = size, digest
             case records.Matched(names):
                 stage.matched = stage.matched.union(names)
+            case records.Deselected(ids):
+                stage.deselected += tuple(ids)
             case records.Instrumented():
                 stage.instrumented = True
             case records.UsedGpu(used):
@@ -315,8 +317,11 @@ class _Reader:
                 self._results.notes.append(Note(message, job, stage))
             case records.Warned(message):
                 job.warnings.append(message)
-            case records.Versions(versions):
+            case records.Versions(versions, own):
                 execution.versions |= versions
+                execution.own_versions += own
+            case records.BaseTried():
+                job.base_tried.append(record)
             case records.Written(files):
                 execution.written |= files
             case records.CoverageDue(due):

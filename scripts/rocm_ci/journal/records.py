@@ -5,7 +5,7 @@ belong to that stage. A record that is added here is known to the reader and the
 """
 
 import json
-from typing import Annotated, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct, field
@@ -17,6 +17,7 @@ JOURNAL = "journal.jsonl"
 OPENING = b'{"event":"job"'  # How every execution begins.
 JOURNAL_FORMAT = 3  # `upgrade` says what formats 1 and 2 lack.
 IMPORTED = "imported"  # The mode and the kind of stage of the tests that another tool ran.
+SHORT_HASH = 12
 UNTRACKED = "?"  # Begins the digest of a file that git does not track.
 
 Outcome = Literal[
@@ -38,6 +39,21 @@ TestKind = Literal["test", "file", "program", "stage"]
 
 class Record(Struct, tag_field="event", omit_defaults=True, repr_omit_defaults=True):
     """One line of the journal."""
+
+
+class Commit(Struct, omit_defaults=True):
+    """What reports tell of a commit, and its place on its branch."""
+
+    subject: str = ""
+    author: str = ""
+    parents: tuple[str, ...] = ()  # Short hashes: its first parent, that one's, and so on.
+
+
+class Base(Struct, omit_defaults=True):
+    """The commit that a change is built on."""
+
+    commit: str
+    parents: tuple[str, ...] = ()  # As in `Commit`.
 
 
 class Execution(Record, tag="job"):
@@ -72,9 +88,17 @@ class Execution(Record, tag="job"):
     partial: str | None = None  # Why this can never be the verdict on a commit.
     edits: dict[str, str] | None = None  # Digests of the files that differ from the commit. None: unknown.
     code_changed: bool = False  # Since the execution that it continues.
+    about_commit: Commit | None = None
+    base: Base | None = None
+    workflow: str = ""  # The file that called rocm-ci, from the repository's root.
+    serial: int = 0  # The id of the workflow's run, which tells the order of runs that overlap.
+    inputs: dict[str, Any] = {}  # What chose its config and overruled it, to do the same for the base.
+    started_in: str = "."  # The folder that those are relative to, from the repository's root.
+    inputs_digest: str = ""  # Of all that shapes its tests and is in no commit.
     # The reader adds to these from the execution's later records.
     versions: dict[str, str] = {}  # Of ROCm, Python and key packages.
     written: dict[str, str] = {}  # As in `Written`.
+    own_versions: tuple[str, ...] = ()  # As in `Versions`.
     ended: Seconds | None = None
 
 
@@ -122,6 +146,12 @@ class Matched(Record, tag="matched"):
     """The names from `--test` for which this stage has tests, in whichever shard."""
 
     names: list[str]
+
+
+class Deselected(Record, tag="deselected"):
+    """Tests that the stage has, and that its own arguments left out."""
+
+    ids: list[str]
 
 
 class Raised(Struct, array_like=True, gc=False):
@@ -252,7 +282,28 @@ class WorkersChosen(Record, tag="density"):
 
 
 class Versions(Record, tag="versions"):
-    versions: dict[str, str]
+    versions: dict[str, str] = {}
+    own: tuple[str, ...] = ()  # Those that may differ from the base's because of the change.
+
+
+class BaseResult(Struct, omit_defaults=True):
+    """The attempts at one test on the base. There are none if the base lacks it."""
+
+    stage: str
+    test: TestKey
+    outcomes: tuple[Outcome, ...] = ()
+    keys: tuple[str, ...] = ()  # Of each attempt that failed.
+    after: int = 0  # So many tests ran before it in its process, as they had on the change.
+    log: str | None = None  # Of its first failure.
+
+
+class BaseTried(Record, tag="base-tried"):
+    """What came of running tests on the base."""
+
+    results: list[BaseResult] = []
+    ran: dict[str, list[TestKey]] = {}  # By command stage: all the tests that it ran there.
+    obstacle: str = ""  # Why there are no more. It goes on from "The base could not be tried:".
+    seconds: Seconds = 0.0
 
 
 class Written(Record, tag="written"):
@@ -327,6 +378,7 @@ AnyRecord = (
     Execution | StageStart | Listed | Collection | Attempt | Finding | Withdrawn | SharedFixture
     | CoverageDue | Instrumented | UsedGpu | FlakyIsRed | WorkersChosen | Versions | GpuTime | ProblemFound
     | Noted | Warned | StageEnd | StageAbandoned | End | Comparison | Merged | Matched | Written
+    | Deselected | BaseTried
 )  # fmt: skip
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(AnyRecord).decode
 _Type = TypeVar("_Type")

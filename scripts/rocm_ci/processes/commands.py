@@ -23,8 +23,10 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 class Stop(ExitStack):
     """Turns signals into a `reason` while entered. Every wait polls it, so reports can still be written."""
 
-    def __init__(self, deadline: float | None = None) -> None:
+    def __init__(self, deadline: float | None = None, outer: "Stop | None" = None) -> None:
+        """One with an `outer` is for a part of the work. It stops with that too, and need not be entered."""
         super().__init__()
+        self._outer = outer
         self._deadline = deadline  # Seconds since the epoch.
         self._reason: str | None = None
 
@@ -38,7 +40,7 @@ class Stop(ExitStack):
     def reason(self) -> str | None:
         if self._reason is None and self._deadline is not None and time.time() >= self._deadline:
             self._reason = "its deadline came, just before the job's time limit"
-        return self._reason
+        return (self._outer and self._outer.reason) or self._reason
 
     def _on_signal(self, number: int, _: object) -> None:
         self._reason = self._reason or f"it was cancelled by {signal.Signals(number).name}"

@@ -64,7 +64,7 @@ def _cause(report: Report, cause: Cause, with_rule: bool) -> Iterator[str]:
     yield f"{len(cause.tests):>6}  {one_line(cause.name)}" + (f"  [{', '.join(tags)}]" if tags else "")
     ids = list(dict.fromkeys(test.id for test in cause.tests))
     details = [
-        one_line(wording.cause_facts(cause)),
+        one_line(wording.cause_facts(report, cause)),
         *filter(None, [cause.issue and one_line(cause.issue), cause.advice]),
         *(one_line(part, 2000) for part in wording.arrival(report, cause) or () if part),
         *(f"| {line}" for line in cause.lines),

@@ -38,6 +38,7 @@ def write_results(report: Report, path: Path) -> None:
         "problems": [_problem(problem) for problem in report.problems],
         "notices": [{"message": note.message, **_origin(note.job, note.stage)} for note in report.notes],
         "causes": [_cause(cause) for cause in report.causes],
+        "compared_with": report.changes and report.changes.commit,
         "changes": report.changes and _changes(report, report.changes),
         "gpu_seconds": report.gpu_seconds,
         **rule_upkeep(report),
@@ -75,7 +76,10 @@ def _test(report: Report, test: TestResult) -> Json:
     if key := report.keys.get(test):
         entry["cause_key"] = key
     if report.changes and (since := report.changes.since.get(test)):
-        entry["since"] = {name: run and run.commit for name, run in since._asdict().items()}
+        entry["since"] = {
+            "last_good": since.last_good and since.last_good.commit,
+            "first_bad": since.first_bad and since.first_bad.commit,
+        }
     if entry["cause"] and report.is_tolerated(test):
         entry["tolerated"] = True
     if found := test.finding:
@@ -83,6 +87,13 @@ def _test(report: Report, test: TestResult) -> Json:
         entry["finding"] |= {"neighbours": found.neighbours, "predecessors": found.predecessors}
     if report.changes and entry["cause"]:
         entry["new"] = test in report.new
+        if test.job.first.base and (previous := report.changes.previous.get(test)):
+            entry["on_base"] = {
+                "outcome": previous.outcome,
+                "stored": previous.outcome != "unknown" and not previous.tried,
+            }
+            if previous.tried:
+                entry["on_base"] |= {"attempts": previous.tried.outcomes, "log": previous.tried.log}
     if rate := report.history.flake_rate(test):
         entry["flake_rate"] = round(rate, 3)
     return entry

@@ -127,7 +127,7 @@ def _problem(report: Report, problem: Problem) -> str:
 
 def _cause(report: Report, cause: Cause, rank: int) -> str:
     tags = "".join(f" · {tag}" for tag in wording.cause_tags(cause))
-    facts = prose(wording.cause_facts(cause))
+    facts = prose(wording.cause_facts(report, cause))
     if cause.issue:
         address = wording.link(printable(cause.issue))
         facts += f"; {_issue_link(address) if address else code(cause.issue)}"

@@ -25,6 +25,7 @@ class Report(Verdict):
     history: History  # The earlier runs, for trends and rates.
     page: Path | None = None  # Once all its files are written.
     wheels: tuple[Path, ...] = ()  # Of a build that succeeded.
+    wants_base: bool = False  # The job has left it to a further step to try the base.
     misused: bool = False  # A test framework refused the arguments that it was given just now.
 
     @classmethod

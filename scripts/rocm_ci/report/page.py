@@ -12,14 +12,16 @@ from collections import defaultdict
 from collections.abc import Hashable
 from datetime import datetime, timezone
 from functools import cache
+from operator import truediv
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rocm_ci.causes.evidence import stored_text
 from rocm_ci.causes.rule_drafts import suggest_rule_for_flake
-from rocm_ci.journal.history import History, PastRun, flake_rate, id_in, name_of
+from rocm_ci.journal.history import History, PastRun
 from rocm_ci.journal.model import Job, StageRecord, TestResult
 from rocm_ci.journal.records import FAILURES, OUTCOMES, RED, Attempt, Execution
+from rocm_ci.journal.stage_history import id_in, name_of
 from rocm_ci.report import wording
 from rocm_ci.report.model import Report
 from rocm_ci.report.reproduce import explain_command, reproduce, suggests_pollution, template
@@ -120,7 +122,7 @@ def _cause(report: Report, cause: Cause) -> dict[str, Any]:
         "count": len(cause.tests),
         "blocks": cause.blocks,
         "tags": wording.cause_tags(cause),
-        "facts": wording.cause_facts(cause),
+        "facts": wording.cause_facts(report, cause),
         "issue": cause.issue,
         "link": wording.link(cause.issue),
         "arrival": arrival._asdict() if arrival else None,
@@ -275,10 +277,10 @@ def _run(run: PastRun) -> dict[str, Any]:
 def _flakiest(report: Report, history: History) -> list[dict[str, Any]]:
     """Each test stands once, with the mode and stage in which it is worst."""
     rates = (
-        (rate, name, place)
+        (truediv(*counts), name, place)
         for place, stage in history.stages.items()
         for name, past in stage.tests.items()
-        if ("k" in past.outcomes or "f" in past.outcomes) and (rate := flake_rate(past.outcomes))
+        if ("k" in past.outcomes or "f" in past.outcomes) and (counts := history.flakiness(place, name))[0]
     )
     worst: dict[str, tuple[float, tuple[str, str]]] = {}
     for rate, name, place in sorted(rates, key=lambda one: (-one[0], one[1:])):

@@ -15,7 +15,7 @@ from rocm_ci.verdict.changes import differences
 from rocm_ci.verdict.failures import Cause
 from rocm_ci.verdict.lost_tests import Vanished
 from rocm_ci.verdict.policy import Disposition, problem_blocks
-from rocm_ci.words import count, duration
+from rocm_ci.words import count, duration, short_commit
 
 _RED_FIRST = sorted(OUTCOMES, key=lambda outcome: outcome not in RED)
 _NEIGHBOURS_NAMED = 3
@@ -45,6 +45,8 @@ def headline(report: Report) -> str:
         parts.append(count(len(report.causes), "cause") + (f" ({new:,} new)" if new else ""))
     if problems := sum(problem.red for problem in report.problems):
         parts.append(count(problems, "problem"))
+    if report.changes:
+        parts.append(f"compared with {report.changes.source}")
     return f"{report.status.capitalize()}. {'; '.join(parts)}"
 
 
@@ -69,15 +71,37 @@ def cause_tags(cause: Cause) -> list[str]:
     return tags
 
 
-def cause_facts(cause: Cause) -> str:
+def cause_facts(report: Report, cause: Cause) -> str:
     outcomes = outcome_counts(Counter(test.outcome for test in cause.tests))
     telling = cause.kind != "other" and cause.kind.replace("-", " ") not in cause.name.lower()
     return "; ".join(
         filter(
             None,
-            [outcomes, cause.kind if telling else "", cause.where, cause.owner and f"owner {cause.owner}"],
+            [
+                outcomes,
+                cause.kind if telling else "",
+                cause.where,
+                before_the_change(report, cause.tests[0]),
+                cause.owner and f"owner {cause.owner}",
+            ],
         )
     )
+
+
+def before_the_change(report: Report, test: TestResult) -> str:
+    """What became of a red test where it was compared, such as "passes on the base (abc1234)"."""
+    if not report.changes or not (previous := report.changes.previous.get(test)) or not previous.commit:
+        return ""
+    base, commit = test.job.first.base, short_commit(previous.commit)
+    place = f"on the base ({commit})" if base and base.commit == previous.commit else f"at commit {commit}"
+    if previous.tried and previous.tried.after:
+        place += f" after the same {count(previous.tried.after, 'test')}"
+    if previous.outcome != "failed":
+        verbs = {"passed": "passes", "flaky": "is flaky", "skipped": "is skipped", "absent": "does not exist"}
+        return f"{verbs[previous.outcome]} {place}"
+    if previous.keys and not previous.has(report.keys.get(test)):
+        return f"fails in another way {place}"
+    return f"also fails {place}" if previous.is_steady else f"failed only once {place}"
 
 
 class Arrival(NamedTuple):
@@ -91,9 +115,9 @@ class Arrival(NamedTuple):
 def arrival(report: Report, cause: Cause) -> Arrival | None:
     if not cause.since:
         return None
-    (good, bad), test = cause.since
+    (good, bad, commits), test = cause.since
     rate = report.history.flake_rate(test)
-    if rate and report.changes and test in report.changes.flaky and not cause.new:
+    if rate and report.changes and test in report.changes.flaky and test.outcome == "flaky":
         return Arrival(f"It comes and goes: flaky in {rate:.0%} of its recent runs.", None, None)
     changed = differences(good, bad, test.mode)
     also = f" Between those runs, this changed too: {'; '.join(changed)}." * bool(changed)
@@ -104,10 +128,17 @@ def arrival(report: Report, cause: Cause) -> Arrival | None:
             else None
         )
     if good.commit == bad.commit:
-        return Arrival(f"It passed and failed at one commit, {good.commit[:10]}.{also}", None, None)
+        return Arrival(f"It passed and failed at one commit, {short_commit(good.commit)}.{also}", None, None)
     home = link(test.job.first.url)
+    if commits == 1:
+        by = f" by {bad.author}" * bool(bad.author)
+        address = home and f"{home}/commit/{quote(bad.commit)}"
+        return Arrival(
+            f'It broke in {short_commit(bad.commit)}{by}: "{one_line(bad.subject)}".{also}', address, None
+        )
+    among = f"one of {commits:,} commits" if commits else "one of the commits"
     return Arrival(
-        f"Last good at {good.commit[:10]}, first bad at {bad.commit[:10]}.{also}",
+        f"It broke in {among}, {short_commit(good.commit)}..{short_commit(bad.commit)}.{also}",
         home and f"{home}/compare/{quote(good.commit)}...{quote(bad.commit)}",
         explain_command(test, report.folder, good.commit),
     )

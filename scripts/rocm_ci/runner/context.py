@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from rocm_ci.display import Display
 from rocm_ci.environments.prepare import Environment
@@ -42,6 +42,9 @@ def _free_port() -> int:
     return port
 
 
+Age = Literal["new", "old", "known flake"]
+
+
 class Rules(Protocol):
     """The judgements that running needs of the known issues and the history."""
 
@@ -54,8 +57,11 @@ class Rules(Protocol):
     def tolerates(self, stage: str, test: ListedTest, attempt: Attempt) -> bool:
         """Whether rules cover every failure of an attempt whose logs are saved."""
 
-    def passes_as_old(self, stage: str, test: ListedTest, attempt: Attempt) -> bool:
-        """Whether `fail-on: new` lets such a failed attempt pass."""
+    def failed_before(self, stage: str, test: ListedTest) -> bool:
+        """Whether `fail-on: new` would let the test pass if it failed as it did before."""
+
+    def age_of(self, stage: str, test: ListedTest, attempt: Attempt) -> Age:
+        """What `fail-on: new` makes of such a failed attempt."""
 
 
 @dataclass
@@ -99,6 +105,7 @@ class StageContext:
     history: History = field(default_factory=History)
     left: Remaining = field(default_factory=Remaining)  # In a rerun, what is left of the stage.
     leases: list[Lease] = field(default_factory=list)  # One for each worker, on healthy cards only.
+    backwards: bool = False  # The tests are handed out last first.
 
     watch: KfdWatch | None = None
     resets: Resets = field(init=False)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from rocm_ci.events.reader import signature_of
 from rocm_ci.gpus.describe import uncorrectable_errors
-from rocm_ci.journal.records import FAILURES, RED, Attempt, Finding, TestKey
-from rocm_ci.runner.context import StageContext
+from rocm_ci.journal.records import FAILURES, RED, Attempt, Finding, ListedTest, TestKey
+from rocm_ci.runner.context import Age, StageContext
 from rocm_ci.runner.executor import RawResult, Worker, attempt_of
 from rocm_ci.runner.programs import Program
 from rocm_ci.scheduling.cases import Case
@@ -24,6 +24,7 @@ class Recorder:
         self._memory_errors = uncorrectable_errors(context.host)
         self._held: dict[Case, Attempt] = {}  # Skips and the like, until a second card confirms them.
         self._untolerated: set[Case] = set()
+        self._ages_so_far: dict[Case, set[Age]] = {}
         self._programs: dict[Case, Program] = {}
         self._moved: dict[Case, set[TestKey]] = {}  # What was red in a program when it went to another card.
 
@@ -95,6 +96,7 @@ class Recorder:
             elif attempt.outcome == "not-run" and log:
                 attempt.log = self._journal.logs.save(name, log)
             self._journal.attempt(planned.case.key, attempt)
+        ages = self._ages(planned, {planned.case.key: [attempt]} if failed and not attempt.bystander else {})
         hopeless = attempt.conclusive or (signature is not None and not signature.retry)
         return AttemptSummary(
             attempt.outcome,
@@ -107,19 +109,30 @@ class Recorder:
             tolerated=failed
             and not attempt.bystander
             and self._tolerates(planned, {planned.case.key: [attempt]}),
-            old=failed
-            and self._context.rules.passes_as_old(self._context.stage.name, planned.case.listed, attempt),
+            old=ages == {"old"},
+            known_flake=ages == {"known flake"},
             reason=(attempt.message or attempt.outcome) if left_out else "",
             absent=unconfirmed and raw.absent,
             began=attempt.phase != "setup",
         )
 
+    def _listed(self, planned: PlannedAttempt, key: TestKey) -> ListedTest:
+        program = self._programs.get(planned.case)
+        return program.listed(key) if program else planned.case.listed
+
+    def _ages(self, planned: PlannedAttempt, red: dict[TestKey, list[Attempt]]) -> set[Age]:
+        """What `fail-on: new` makes of all the test's failures so far."""
+        if planned.kind == "control" or not red:
+            return set()
+        rules, stage = self._context.rules, self._context.stage.name
+        ages = self._ages_so_far.setdefault(planned.case, set())
+        ages.update(rules.age_of(stage, self._listed(planned, key), one) for key in red for one in red[key])
+        return ages
+
     def _tolerates(self, planned: PlannedAttempt, red: dict[TestKey, list[Attempt]]) -> bool:
         """Whether rules cover every failure of the test so far."""
         rules, stage = self._context.rules, self._context.stage.name
-        program = self._programs.get(planned.case)
-        tests = {key: program.listed(key) if program else planned.case.listed for key in red}
-        answers = (rules.tolerates(stage, tests[key], attempt) for key in red for attempt in red[key])
+        answers = (rules.tolerates(stage, self._listed(planned, key), one) for key in red for one in red[key])
         if planned.kind == "control" or not red:
             return False
         if planned.case in self._untolerated or not all(answers):
@@ -147,8 +160,11 @@ class Recorder:
         if moves:
             self._moved.setdefault(planned.case, set()).update(failed)
         result = AttemptSummary(outcome, attempt.seconds, "device" if moves else "test", hardware)
+        ages = self._ages(planned, {} if attempt.bystander else failed)
         return result._replace(
             may_rerun=not attempt.conclusive,
+            old=ages == {"old"},
+            known_flake=ages - {"old"} == {"known flake"},
             tolerated=not attempt.bystander and self._tolerates(planned, failed),
         )
 

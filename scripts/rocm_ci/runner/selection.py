@@ -35,6 +35,7 @@ class Listing:
     unlisted: list[Unlisted] = field(default_factory=list)
     set_aside: Collection[Case] = ()  # The stage's own settings leave these out.
     programs: bool = False  # Each case is a program, whose tests are known only once it has run.
+    deselected: list[str] = field(default_factory=list)  # The ids that the framework's arguments left out.
 
 
 def select(context: StageContext, listing: Listing, late: bool = False) -> tuple[list[Case], list[Unlisted]]:
@@ -45,6 +46,8 @@ def select(context: StageContext, listing: Listing, late: bool = False) -> tuple
     cases, unlisted = listing.cases, listing.unlisted
     if not listing.programs:
         _add_history(context, cases)
+        if listing.deselected and not late and not context.plan.only and (context.plan.shard or (1,))[0] == 1:
+            context.journal.write(records.Deselected(listing.deselected))
         cases, unlisted = _narrowed(
             context, [case for case in cases if case not in listing.set_aside], unlisted
         )
@@ -59,6 +62,8 @@ def select(context: StageContext, listing: Listing, late: bool = False) -> tuple
         _clear_mended(context, listing)
     if context.rules.may_skip:
         cases = [case for case in cases if not skips(context, case.listed)]
+    if context.backwards:
+        cases = [case for bundle in reversed(bundles_of(cases)) for case in bundle]
     return cases, unlisted
 
 
@@ -76,6 +81,9 @@ def _add_history(context: StageContext, cases: list[Case]) -> None:
     for case in cases if history else ():
         if past := history.get(case.key[0]):
             case.past_seconds, case.failed_last_time = past.seconds, past.outcomes.endswith("f")
+            case.may_be_old = "f" in past.outcomes and context.rules.failed_before(
+                context.stage.name, case.listed
+            )
 
 
 def _narrowed(

@@ -22,6 +22,7 @@ class Case:
     groups: tuple[str, ...] = ()  # Tests that share one must run in one process.
     past_seconds: float | None = None
     failed_last_time: bool = False
+    may_be_old: bool = False  # Only new failures fail the check, and the base fails this test.
     weight: float = 1.0  # Its expected seconds; without any history, just 1.
     stays_with_previous: bool = False  # A group spans it and the test before it in its unit.
     no_cases: bool = False  # It is reported in place of its function's cases, whose list is empty.
@@ -99,6 +100,15 @@ def longest_atom(unit: Unit) -> float:
 
 
 def in_running_order(cases: Sequence[Case], workers: int, timed: bool) -> list[Unit]:
+    """The change's own tests come first, and then those that the base fails too."""
+    if not any(case.may_be_old for case in cases):
+        return _longest_first(cases, workers, timed)
+    old = {case for bundle in bundles_of(cases) if any(one.may_be_old for one in bundle) for case in bundle}
+    parts = ([case for case in cases if (case in old) == is_old] for is_old in (False, True))
+    return [unit for part in parts if part for unit in _longest_first(part, workers, timed)]
+
+
+def _longest_first(cases: Sequence[Case], workers: int, timed: bool) -> list[Unit]:
     """Orders units: long tests first, then long files. Short tests fill the gaps.
 
     What failed last time overtakes nothing, or it might pass merely by running ahead of its polluter.

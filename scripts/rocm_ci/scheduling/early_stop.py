@@ -42,9 +42,9 @@ class EarlyStop:
         self.armed = self.wants_samples = False
 
     def hear(self, case: Case, result: AttemptSummary, cards: frozenset[str], cards_in_use: int) -> None:
-        """Takes in a test's first attempt. A skip says nothing either way."""
+        """Takes in a test's first attempt. A skip or an old failure says nothing either way."""
         cause = "" if result.tolerated else result.fatal_cause
-        if result.outcome == "skipped" or not self._is_alike(case, case.path, cause, cards):
+        if result.outcome == "skipped" or result.old or not self._is_alike(case, case.path, cause, cards):
             return
         self._tried.add(case.path)
         self.wants_samples = len(self._ended) >= SAMPLES_AFTER

@@ -69,6 +69,7 @@ class AttemptSummary(NamedTuple):
     may_rerun: bool = True
     tolerated: bool = False  # Known issues cover its failures.
     old: bool = False  # It fails as it did before, and only new failures fail the check.
+    known_flake: bool = False  # Likewise, but a commit that failed so has also passed.
     reason: str = ""  # Why it was not run.
     absent: bool = False  # This worker does not have the test.
     began: bool = True  # It got past its set-up.

@@ -10,6 +10,7 @@ from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt, Policy
 from rocm_ci.scheduling.queue import Slot, SlotState
 
+FLAKE_ATTEMPTS = 3  # Further ones for a known flake, which only a pass excuses.
 NEIGHBOUR_SECONDS = 300  # So much of each neighbour's earlier work is run again with a contention retry.
 
 
@@ -78,7 +79,8 @@ class Retries:
         test.resets |= {result.event} - {None}
         if failed.kind == "same card" and can_move:  # That was the control, which uses up no rerun.
             return replace(failed, kind="device", controlled=True, event=result.event)
-        asked = result.may_rerun and not result.tolerated and failed.number <= failed.case.reruns
+        allowed = failed.case.reruns + FLAKE_ATTEMPTS * result.known_flake
+        asked = result.may_rerun and not (result.tolerated or result.old) and failed.number <= allowed
         experiment = result.blame in ("device", "contention") and not test.has_had_experiment
         if not asked and not experiment:
             return None

@@ -251,7 +251,7 @@ class Scheduler:
             self._health.passed(slot, planned, result)
         # A rule may fit a sick card's fault, which says nothing of the test.
         can_move = failed and self._may_be_the_card(slot, result)
-        may_retry &= failed and (not result.tolerated or can_move)
+        may_retry &= failed and (not (result.tolerated or result.old) or can_move)
         if may_retry and (
             retry := self._retries.after_failure(planned, result, slot, self._policy, can_move)
         ):

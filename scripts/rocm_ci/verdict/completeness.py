@@ -10,9 +10,9 @@ from rocm_ci.journal.reader import DIGEST_RANGE
 from rocm_ci.journal.records import IMPORTED, JOURNAL, Execution
 from rocm_ci.plan import differences
 from rocm_ci.text import one_line
-from rocm_ci.verdict.changes import compared_with
 from rocm_ci.verdict.facts import Facts, Found, RunWarning
 from rocm_ci.verdict.policy import Disposition
+from rocm_ci.verdict.reference import compared_with
 
 UNINSTRUMENTED = "no instrumented code was loaded"
 _SHARDS_MAY_DIFFER = {"shard", "interpreter", "workers", "workers_per_card", "narrowed", "stages"}

@@ -9,6 +9,7 @@ from rocm_ci.verdict.changes import Changes
 from rocm_ci.verdict.failures import Reading
 from rocm_ci.verdict.known_issues import Rulebook
 from rocm_ci.verdict.policy import Disposition, FailPolicy
+from rocm_ci.verdict.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Facts:
     rule_errors: list[str]
     readings: Mapping[TestResult, Reading]
     dispositions: Mapping[TestResult, Disposition]
+    references: Mapping[Job, Reference]
     changes: Changes | None
 
 

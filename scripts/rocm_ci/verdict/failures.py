@@ -17,9 +17,10 @@ from rocm_ci.causes.sameness import key_of
 from rocm_ci.events.masks import masked
 from rocm_ci.journal.model import Job, Results, TestResult
 from rocm_ci.processes.parallel import in_parallel
-from rocm_ci.verdict.changes import Changes, Since, needs_released_key
+from rocm_ci.verdict.changes import Changes, Since
 from rocm_ci.verdict.known_issues import Rulebook
 from rocm_ci.verdict.policy import Disposition
+from rocm_ci.verdict.reference import needs_released_key
 
 _NOT_RUN_ADVICE = "The run never reached these tests, or cut them off. `rocm-ci rerun` runs what is left."
 _UNNAMED_ADVICE = "This stands for tests that did not run. A rule tolerates it only if `test` names it."

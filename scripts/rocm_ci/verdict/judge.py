@@ -12,12 +12,13 @@ from rocm_ci.journal.history import PastRun
 from rocm_ci.journal.model import Note, Problem, Results, TestResult
 from rocm_ci.journal.reader import read_results
 from rocm_ci.verdict import completeness, lost_tests, rule_upkeep, warnings
-from rocm_ci.verdict.changes import Changes, compare, needs_released_key
+from rocm_ci.verdict.changes import Changes, compare
 from rocm_ci.verdict.facts import Check, Facts, RunWarning
 from rocm_ci.verdict.failures import Cause, Grouping, read_failures
 from rocm_ci.verdict.known_issues import rulebooks
 from rocm_ci.verdict.lost_tests import Vanished
 from rocm_ci.verdict.policy import Disposition, FailPolicy, disposition_of, is_red, problem_blocks
+from rocm_ci.verdict.reference import Reference, needs_released_key
 
 # Reports show what they find in this order.
 CHECKS: list[Check] = [
@@ -30,10 +31,12 @@ CHECKS: list[Check] = [
     warnings.failures_let_pass,
     lost_tests.new_skips,
     lost_tests.vanished_tests,
+    lost_tests.stopped_commands,
     completeness.shards,
     completeness.unmatched_names,
     completeness.nothing_ran,
     completeness.unused_gpus,
+    warnings.untried_base,
     warnings.other_changes,
     warnings.empty_multi_gpu_stages,
     warnings.too_many_workers,
@@ -57,6 +60,7 @@ class Verdict:
     notes: tuple[Note, ...]
     changes: Changes | None
     vanished: tuple[Vanished, ...]  # The baseline's tests that this run lacks.
+    skips_over_limit: tuple[TestResult, ...]  # The new skips, if there are more than `max-new-skips`.
     unused_rules: tuple[str, ...]
     tolerated_but_passing: tuple[tuple[TestResult, str], ...]  # Each with its rule's name.
 
@@ -86,24 +90,27 @@ def judge(source: Path | Results, processes: int = 1) -> Verdict:
         if test.outcome == "flaky" and test not in readings and test.failed_attempts:
             keys[test] = key_of(failures_of(results.folder.absolute(), test), needs_released_key(test))
     run = PastRun.of(results, len(red))
-    changes = compare(results, keys, run)
+    references = {job: Reference(job) for job in results.jobs}
+    changes = compare(results, references, keys, run)
     old = changes.old if changes else ()
     dispositions = {
         test: disposition_of(test, policies[test.job], readings[test].tolerated, test in old) for test in red
     }
-    facts = Facts(results, run, policies, books, rule_errors, readings, dispositions, changes)
+    facts = Facts(results, run, policies, books, rule_errors, readings, dispositions, references, changes)
     found = [one for check in CHECKS for one in check(facts)]
+    problems = tuple(one for one in found if isinstance(one, Problem))
     return Verdict(
         results,
         run,
         MappingProxyType(dispositions),
         MappingProxyType(keys),
         tuple(Grouping(results, readings, dispositions, books, changes).causes()),
-        tuple(one for one in found if isinstance(one, Problem)),
+        problems,
         tuple(one for one in found if isinstance(one, RunWarning)),
         tuple(one for one in found if isinstance(one, Note)),
         changes,
         tuple(lost_tests.gone_from_baseline(facts)),
+        tuple(lost_tests.skips_that_count(facts) if any(one.code == "new-skips" for one in problems) else ()),
         tuple(rule_upkeep.unused_rules(facts)),
         tuple(rule_upkeep.tolerated_but_passing(facts)),
     )

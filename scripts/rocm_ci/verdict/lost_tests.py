@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from rocm_ci.journal.history import RECENT_RUNS, History, id_in, name_of, whole_stages
+from rocm_ci.journal.history import History, deselected_in, whole_stages
 from rocm_ci.journal.model import Job, Problem, Results, TestResult
 from rocm_ci.journal.names import covering, parents
+from rocm_ci.journal.stage_history import RECENT_RUNS, id_in, name_in_history, name_of
 from rocm_ci.plan import JobPlan
 from rocm_ci.text import one_line
-from rocm_ci.verdict.changes import BASELINE, HISTORY, compared_with
 from rocm_ci.verdict.facts import Facts, Found, RunWarning
-from rocm_ci.verdict.policy import may_fail
+from rocm_ci.verdict.policy import Disposition, may_fail
+from rocm_ci.verdict.reference import BASELINE, HISTORY, Reference, compared_with
 from rocm_ci.words import count
 
 MANY = 10  # So many tests, or a tenth of all, are worth a warning.
@@ -28,18 +29,22 @@ class Vanished(NamedTuple):
     id: str
 
 
-def new_skips(facts: Facts) -> Iterator[Found]:
-    """Many tests that no longer run are a warning, and more than `max-new-skips` in one mode a problem."""
-    skips = _sort_absent(facts)[0]
+def skips_that_count(facts: Facts) -> list[TestResult]:
+    """The tests that no longer run, other than by a known issue. A file stands once for each of its tests."""
+    skips = [
+        test for test in _sort_absent(facts)[0] if not facts.references[test.job].leaves_out_too(test, None)
+    ]
     if facts.changes:
         skips += facts.changes.newly_skipped
         skips += [test for test in facts.changes.newly_not_set_up if _is_let_off(facts, test)]
-    skips = [
-        test for test in skips if not facts.books[test.job].skipping(test, test.job.first)
-    ]  # It is meant.
-    source = facts.changes.source if facts.changes else HISTORY
+    return [test for test in skips if not facts.books[test.job].skipping(test, test.job.first)]
+
+
+def new_skips(facts: Facts) -> Iterator[Found]:
+    """Many tests that no longer run are a warning, and more than `max-new-skips` in one mode a problem."""
+    skips = skips_that_count(facts)
     if _are_many(len(skips), facts.results):
-        yield RunWarning(f"{_skips(skips, source)}.")
+        yield RunWarning(f"{_skips(skips)}.")
     by_mode: dict[str, list[TestResult]] = defaultdict(list)
     for test in skips:
         if not may_fail(test.job, test.stage):
@@ -49,7 +54,7 @@ def new_skips(facts: Facts) -> Iterator[Found]:
         most = min((limit for limit in limits if limit is not None), default=len(tests))
         if len(tests) > most:
             cure = "Mend the cause, skip them with a known issue, or raise the limit."
-            message = f"{_skips(tests, source)}. That is over max-new-skips, {most:,}. {cure}"
+            message = f"{_skips(tests)}. That is over max-new-skips, {most:,}. {cure}"
             yield Problem("new-skips", message, job=tests[0].job)
 
 
@@ -69,6 +74,53 @@ def vanished_tests(facts: Facts) -> Iterator[RunWarning]:
         yield RunWarning(f"{count(len(vanished), 'test')} from before vanished, most from {most_from}.")
 
 
+def stopped_commands(facts: Facts) -> Iterator[Problem]:
+    """An old failure may have ended its command, as under `pytest -x`, before tests that used to run."""
+    old = (test for test, disposition in facts.dispositions.items() if disposition is Disposition.OLD)
+    for job, name in dict.fromkeys((test.job, test.stage) for test in old):
+        stage = next(one for one in job.stages if one.name == name)
+        if stage.traits.lists or (job.first.plan and job.first.plan.only):
+            continue
+        programs: dict[str, tuple[list[TestResult], set[str]]] = defaultdict(lambda: ([], set()))
+        for test in (test for test in job.tests if test.stage == name and test.kind == "test"):
+            programs[test.id.partition("::")[0] if stage.traits.has_targets else name][0].append(test)
+        for earlier in _ran_earlier(facts.references[job], name):
+            programs[earlier.partition("::")[0] if stage.traits.has_targets else name][1].add(earlier)
+        for program, (tests, before) in programs.items():
+            ran = [test for test in tests if test.outcome != "skipped"]
+            failures = [at for at, test in enumerate(ran) if facts.dispositions.get(test) is Disposition.OLD]
+            now = set(map(name_of, tests))
+            # Tests are also deleted and renamed. Where many ran after the failure, it stopped nothing.
+            if failures and (lost := before - now):
+                after = len(ran) - 1 - failures[-1]
+                if not after or len(lost) - len(now - before) > after:
+                    yield Problem(
+                        "cut-short",
+                        f"{count(len(lost), 'test')} of {program} that ran before did not run now, such as "
+                        f"{one_line(id_in(min(lost)), 200)}. The failure of "
+                        f"{one_line(ran[failures[-1]].id, 200)} "
+                        "may have stopped the command. Mend it, or let the command go on after a failure.",
+                        job=job,
+                        stage=name,
+                    )
+
+
+def _ran_earlier(reference: Reference, stage: str) -> set[str]:
+    """The tests that a command ran recently, less those that it has since lacked in a run with no failure."""
+    past = reference.history.of_stage(reference.job.id.mode, stage)
+    red = {
+        run
+        for name in past.causes
+        for run in past.recent
+        if (one := past.entry_at(name, run)) and one.letter == "f"
+    }
+    green = max(set(past.whole) - red, default=None)
+    oldest = reference.history.latest.number - RECENT_RUNS if reference.history.latest else 0
+    since = {name: past.failing_since(name).last_good or 0 for name in past.tests if name != stage}
+    recent = {name for name, last_good in since.items() if last_good > oldest and last_good >= (green or 1)}
+    return recent | {name_in_history(*key) for key in reference.ran_on_base(stage)}
+
+
 def gone_from_baseline(facts: Facts) -> list[Vanished]:
     """A history outlives deleted tests, so only a baseline's are listed one by one."""
     baselines = _histories(facts.results, BASELINE)
@@ -86,13 +138,13 @@ def _are_many(size: int, results: Results) -> bool:
     return size >= MANY or size * 10 >= max(len(results.tests), 11)
 
 
-def _skips(tests: list[TestResult], source: str) -> str:
+def _skips(tests: list[TestResult]) -> str:
     reasons = Counter(test.attempts[-1].message or "no reason given" for test in tests)
     commonest = "; ".join(
         f'"{one_line(why, 120)}" ({times:,})' for why, times in reasons.most_common(_COMMONEST)
     )
     now = "now skip" if all(test.outcome == "skipped" for test in tests) else "no longer run"
-    return f"{count(len(tests), 'test')} that ran in {source} {now}: {commonest}"
+    return f"{count(len(tests), 'test')} that ran before {now}: {commonest}"
 
 
 def _is_let_off(facts: Facts, test: TestResult) -> bool:
@@ -110,6 +162,9 @@ def _present(results: Results) -> dict[_Place, set[str]]:
     present: dict[_Place, set[str]] = defaultdict(set)
     for test in results.tests:
         present[test.mode, test.stage].add(name_of(test))
+    for place, ids in deselected_in(results).items():
+        if ids:
+            present[place] |= ids
     return present
 
 

@@ -29,6 +29,8 @@ class FailPolicy(msgspec.Struct, frozen=True, rename="kebab"):
 
     fail_on: Literal["any", "new"] = "any"
     max_new_skips: int | None = None
+    try_base: bool = True
+    base_minutes: int = 60
 
     @classmethod
     def of(cls, job: Job) -> "FailPolicy":

@@ -1,6 +1,7 @@
 """What a verdict leaves to do: the tests that a rerun must run, and the stages that are held back."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from rocm_ci.journal.model import Job, Remaining
 from rocm_ci.journal.records import RED, Execution
@@ -40,6 +41,15 @@ def remaining(job: Job, verdict: Verdict) -> dict[str, Remaining]:
     return left
 
 
+def held_back(job: Job, verdict: Verdict) -> dict[str, Remaining]:
+    """What is left of a job that is red only for the tests that its old failures kept from running."""
+    unfinished = [test for test in job.tests if verdict.is_open(test) and verdict.blocks(test)]
+    lasting = any(one.job is job and one.red and not one.interruption for one in verdict.problems)
+    if lasting or not unfinished or any(test.outcome != "not-run" for test in unfinished):
+        return {}
+    return {name: replace(left, has_passes=True) for name, left in remaining(job, verdict).items()}
+
+
 def red_stages(job: Job, verdict: Verdict) -> set[str]:
     """The job's stages that hold back those that need them. One that is allowed to fail does too."""
     if _is_damaged(verdict):
@@ -66,6 +76,8 @@ def continue_job(job: Job, rerun: Execution, edited: Callable[[Execution], list[
     """Makes `rerun` the job's next execution. `edited` gives the files edited since an earlier one."""
     rerun.continues, rerun.hash_seed = job.executions[-1].token, job.first.hash_seed
     rerun.seed, rerun.old_is_red = job.first.seed, job.first.old_is_red
+    rerun.base, rerun.workflow = job.first.base, job.first.workflow
+    rerun.inputs, rerun.started_in = job.first.inputs, job.first.started_in
     rerun.partial = _difference(job.first, rerun, edited(job.first))
     last = job.executions[-1]
     rerun.code_changed = job.first.format >= 3 and (rerun.commit != last.commit or bool(edited(last)))

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from rocm_ci.journal.model import Note, Results, TestResult
 from rocm_ci.journal.records import IMPORTED, Attempt, Execution
 from rocm_ci.text import one_line
-from rocm_ci.verdict.changes import compared_with, differences, knows
+from rocm_ci.verdict.changes import differences
 from rocm_ci.verdict.facts import Facts, RunWarning
 from rocm_ci.verdict.policy import Disposition
-from rocm_ci.words import count, duration
+from rocm_ci.words import count, duration, short_commit
 
 REPEATED_CONTENTION = 2
 DEAR_RESTART_SHARE = 0.1
@@ -76,18 +76,49 @@ def _some(ids: list[str]) -> str:
     return ", ".join(distinct[:_TESTS_NAMED]) + f" and {more:,} more" * (more > 0)
 
 
+def untried_base(facts: Facts) -> Iterator[RunWarning]:
+    """Where failures were not judged against the base itself."""
+    previous = facts.changes.previous if facts.changes else {}
+    unknown = Counter(
+        test.job
+        for test, result in previous.items()
+        if facts.dispositions[test] is Disposition.BLOCKS
+        and (result.outcome == "unknown" or not result.is_steady)
+    )
+    for job, reference in facts.references.items():
+        if not reference.base or reference.policy.fail_on != "new":
+            continue
+        base, mode = short_commit(reference.base.commit), job.id.mode
+        if reference.behind and reference.commit:
+            ancestor = (
+                f"{short_commit(reference.commit)}, which is {count(reference.behind, 'commit')} behind it"
+            )
+            yield RunWarning(
+                f"The base, {base}, has no stored result, so this was compared with {ancestor}.", mode
+            )
+        elif unknown[job] and reference.obstacle:
+            yield RunWarning(
+                f"Failures count as new, since the base, {base}, has no result to go by and could not be "
+                f"tried: {reference.obstacle}.",
+                mode,
+            )
+
+
 def other_changes(facts: Facts) -> Iterator[RunWarning]:
     """A new failure may be the image's or a package's."""
     if (changes := facts.changes) and changes.new:
-        runs = ((one.history.latest, job.id.mode) for job, one in changes.earlier.items())
+        runs = ((one.run, job.id.mode) for job, one in facts.references.items())
         if changed := dict.fromkeys(one for run, mode in runs for one in differences(run, facts.run, mode)):
             yield RunWarning(f"Besides the code, this changed since {changes.source}: {'; '.join(changed)}.")
 
 
 def no_history(facts: Facts) -> Iterator[Note]:
-    message = "There is no history (--history) to compare with, so every failure is new and no skip is."
+    message = (
+        "There is no history (--history) or base (--base) to compare with, so every failure is new and "
+        "no skip is."
+    )
     needy = [job for job, policy in facts.policies.items() if policy.needs_history]
-    known = {job.id.mode for job in needy if knows(compared_with(job), job)}
+    known = {job.id.mode for job in needy if facts.references[job].knows_anything}
     lacking = {job.id.mode: job for job in needy if job.id.mode not in known}
     yield from (Note(message, job) for job in lacking.values()) if known else [Note(message)] * bool(lacking)
 

@@ -113,9 +113,8 @@ class Suite:
                 cases.append(case)
         # Doctests and tests can each report one file. It stands once, and a failure wins.
         failures_last = sorted(unlisted, key=lambda entry: entry.attempt.outcome != "skipped")
-        return Listing(
-            cases, self._policy(), list({entry.id: entry for entry in failures_last}.values()), set_aside
-        )
+        unlisted = list({entry.id: entry for entry in failures_last}.values())
+        return Listing(cases, self._policy(), unlisted, set_aside, deselected=listed.deselected)
 
     def _known(self, listed: Listed) -> Counter[str]:
         """Counts the ids that are not new. Where a function's ids vary by process, they are matched by place.

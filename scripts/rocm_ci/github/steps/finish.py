@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rocm_ci.errors import UnsoundError
 from rocm_ci.github import checkout
-from rocm_ci.github.artifacts import HISTORY_CACHE
+from rocm_ci.github.artifacts import HISTORY_CACHE, WHEELS_CACHE
 from rocm_ci.github.log import choose_display
 from rocm_ci.github.step import Step, set_outputs
 from rocm_ci.journal.folder import claim, is_being_written, is_result_folder
@@ -60,8 +60,8 @@ def _signal_writer(folder: Path, number: signal.Signals) -> bool:
 def clean(step: Step) -> None:
     temporary = step.home.parent
     runner = temporary.stat()  # The runner made it, outside any container.
-    shutil.rmtree(step.workspace / HISTORY_CACHE, ignore_errors=True)
-    shutil.rmtree(step.home, ignore_errors=True)
+    for folder in (step.workspace / HISTORY_CACHE, step.workspace / WHEELS_CACHE, step.home):
+        shutil.rmtree(folder, ignore_errors=True)
     if os.geteuid() == 0 and runner.st_uid != 0:
         # The runner cannot delete what root wrote, in the checkout or above it.
         folders = [step.workspace, temporary]

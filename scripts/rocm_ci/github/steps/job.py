@@ -1,22 +1,28 @@
 """The build and run steps: what a job has to do follows from its matrix entry and its downloads."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rocm_ci.causes.evidence import stored_text
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
+from rocm_ci.environments import wheels
 from rocm_ci.environments.prepare import scrubber
 from rocm_ci.errors import ExitCode, FatalError, UnsoundError
-from rocm_ci.github import artifacts, checkout, entries
+from rocm_ci.github import artifacts, checkout, entries, history
 from rocm_ci.github.artifacts import RECORD_FILE, RunRecord
 from rocm_ci.github.entries import cache_key_to_save
 from rocm_ci.github.log import annotate, choose_display
 from rocm_ci.github.step import Step, set_outputs
 from rocm_ci.jobs import run as jobs
 from rocm_ci.jobs.conclude import conclude
+from rocm_ci.jobs.execution import SPLIT
 from rocm_ci.journal.folder import claim, is_result_folder
-from rocm_ci.journal.merge import merge
+from rocm_ci.journal.merge import merge, trim_comparisons
+from rocm_ci.journal.reader import read_executions
+from rocm_ci.journal.records import SHORT_HASH, Base
+from rocm_ci.journal.stage_history import name_of
 from rocm_ci.journal.writer import record_errors
 from rocm_ci.plan import JobId
 from rocm_ci.report.console import final_summary
@@ -31,6 +37,10 @@ def build(step: Step) -> int:
     name = f"{artifacts.wheels_stem(job.plan.name, job.key)}{step.attempt}"
     report = jobs.build(_request(step, matrix, job, name, None), choose_display(scrubber()))
     set_outputs({"cache-key": cache_key_to_save(step, scrubber())})
+    is_a_base = step.event_name == "push" and any(entries.tries_base(one.plan) for one in matrix.jobs)
+    if is_a_base and report.wheels and not any(map(scrubber().finds_in, report.wheels)):
+        wheels.gather(report.wheels, step.workspace / artifacts.WHEELS_CACHE)
+        set_outputs({"wheels-key": entries.wheels_cache_key(step, job.key, step.sha)})
     return _finish(step, report)
 
 
@@ -50,6 +60,12 @@ def run(step: Step) -> int:
         report = _refuse(step, planned[step.entry["id"]], record.subject.commit, False, why)
     else:
         report = _run(step, matrix, job, handover, record)
+        if report.wants_base and job.build and record and record.subject.base:
+            shutil.rmtree(step.workspace / artifacts.WHEELS_CACHE, ignore_errors=True)
+            set_outputs({"base-wheels-key": entries.wheels_cache_key(step, job.build, record.subject.base)})
+            return ExitCode.GREEN  # The second step gives the verdict, and the report job checks it.
+        if record:
+            _leave_history_out(report)
     set_outputs({"verdict": report.status, "totals": report.totals})
     return _finish(step, report)
 
@@ -69,8 +85,19 @@ def _run(
     if handover and (handover / artifacts.HISTORY_FILE).is_file():
         task = replace(task, history=handover / artifacts.HISTORY_FILE)
     task = replace(task, red_elsewhere=_red_stages(step, needed, since))
+    if handover and record:
+        task = _with_base(step, task, handover, record)
+    task = replace(task, defers_base=bool(job.build) and step.input("base-wheels") == "ask")
     earlier = artifacts.latest_results(step.inbox, identity, since)
-    if earlier and is_result_folder(earlier) and can_continue(verdict := judge(earlier)):
+    if step.input("base-wheels") == "restored":
+        so_far, cached = (
+            task.out.rename(step.home / "before-the-base"),
+            step.workspace / artifacts.WHEELS_CACHE,
+        )
+        plan = read_executions(so_far)[-1].plan or task.plan
+        task = replace(task, plan=replace(task.plan, narrowed=plan.narrowed), rerun_of=so_far, only_base=True)
+        task = replace(task, base_wheels=cached if any(cached.glob("*.whl")) else None)
+    elif earlier and is_result_folder(earlier) and can_continue(verdict := judge(earlier)):
         if any(remaining(one, verdict) for one in verdict.results.jobs):
             first = verdict.results.executions[0].plan
             narrowed = bool(first and first.narrowed)  # Other modes are no setting.
@@ -84,13 +111,33 @@ def _run(
                 return conclude(task.out, sources=[earlier])
     if job.build and step.entry:
         built = artifacts.newest_folder(step.inbox, artifacts.wheels_stem(job.plan.name, job.build))
-        if not (built and (wheels := artifacts.wheels_in(built))):
+        if not (built and (handed := artifacts.wheels_in(built))):
             why = _why_unbuilt(built, job.build)
             return _refuse(step, identity, task.commit, job.plan.allow_failure, why)
-        task = replace(task, wheels=wheels)
+        task = replace(task, wheels=handed)
     report = jobs.run(task, choose_display(scrubber()))
     set_outputs({"cache-key": cache_key_to_save(step, scrubber())})
     return report
+
+
+def _with_base(step: Step, task: jobs.JobRequest, handover: Path, record: RunRecord) -> jobs.JobRequest:
+    file = handover / artifacts.LINEAGE_FILE
+    parents = tuple(one[:SHORT_HASH] for one in file.read_text().split()) if file.is_file() else ()
+    if not (base := record.subject.base):
+        return replace(task, parents=parents)
+    below = parents[parents.index(base[:SHORT_HASH]) + 1 :] if base[:SHORT_HASH] in parents else ()
+    # By the time of a re-run, the base's own result may have arrived.
+    newer = history.restored(step) if step.attempt > 1 else None
+    return replace(task, parents=parents, base=Base(base, below), newer_history=newer)
+
+
+def _leave_history_out(report: Report) -> None:
+    """The plan's artifact has the history, so a job's keeps only what bears on its tests that did not pass."""
+    (report.folder / artifacts.HISTORY_FILE).unlink(missing_ok=True)
+    if all(test.outcome != "not-run" for test in report.tests):
+        for split in report.folder.glob(f"logs/*/{SPLIT}"):
+            split.unlink()
+    trim_comparisons(report.folder, {name_of(test) for test in report.tests if test.outcome != "passed"})
 
 
 def _matrix(step: Step) -> Matrix:
@@ -111,6 +158,9 @@ def _request(
         deadline=deadline(step.started, job.timeout_minutes),
         attempt=step.attempt,
         old_is_red=not (step.proposes_change or (record and record.subject.pull_request)),
+        inputs=step.call.inputs,
+        workflow=step.workflow,
+        serial=step.run_id,
         url=checkout.repository_url(),
         commit=record.subject.commit if record else step.sha,
         flags=step.call.inputs.flags(),

@@ -3,13 +3,15 @@
 import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.errors import UnsoundError, UsageError
-from rocm_ci.github import artifacts, checkout, entries
+from rocm_ci.git import first_parents, parents_of
+from rocm_ci.github import artifacts, checkout, entries, history
 from rocm_ci.github.api import Api, ApiError, list_artifacts, unpack
 from rocm_ci.github.artifacts import RECORD_FILE, REPORT_MODE, PlannedJob, RunRecord, Subject, Wave
 from rocm_ci.github.log import annotate, inert
@@ -35,14 +37,8 @@ class EarlierRun:
 
 
 def resolve(step: Step) -> None:
-    settings, api = step.call, Api.of(step)
-    before = _earlier_run(step, api)
-    commit = before.record.subject.commit if before else step.sha
-    own = artifacts.history_key_stem(settings.name, step.history_branch)
-    # A dispatch is often on a topic branch, which has no history, and is compared best with the default one.
-    fallback = [artifacts.history_key_stem(settings.name, None)] * (step.event_name == "workflow_dispatch")
-    stems = "\n".join(dict.fromkeys([own, *fallback]))
-    set_outputs({"commit": commit, "history-key": own, "history-keys": stems})
+    before = _earlier_run(step, Api.of(step))
+    set_outputs({"commit": before.record.subject.commit if before else step.sha, **history.cache_keys(step)})
 
 
 def plan(step: Step) -> None:
@@ -61,6 +57,9 @@ def plan(step: Step) -> None:
     handover = artifacts.handover(step.outbox / "plan", settings.name, step.attempt)
     handover.mkdir(parents=True)
     _hand_over_history(step, before, handover)
+    lineage = _lineage(step, api, subject.commit)
+    (handover / artifacts.LINEAGE_FILE).write_text("\n".join(lineage))
+    depth = lineage.index(subject.base) + 2 if subject.base in lineage else 1
     narrowed = _narrows_rerun(matrix, settings, before.record) if before else _narrows(step, matrix, settings)
     done = _hand_over_results(before, matrix, handover) if before else set()
     planned = tuple(_planned(job, matrix, done) for job in matrix.jobs)
@@ -68,7 +67,7 @@ def plan(step: Step) -> None:
     record.save(handover / RECORD_FILE)
     waves = zip(written.jobs, (job.wave for job in planned), strict=True)
     started: list[tuple[MatrixJob, Wave]] = [(job, wave) for job, wave in waves if wave != "carried"]
-    maker = entries.Entries(written, variables, step.trusted, checkout.export_ignores(step.workspace))
+    maker = entries.Entries(written, variables, step.trusted, checkout.export_ignores(step.workspace), depth)
     matrices = _matrices(step, before, maker, started)
     set_outputs(
         {
@@ -84,10 +83,13 @@ def plan(step: Step) -> None:
     for note in matrix.notes:
         annotate("notice", note)
     if narrowed:
-        annotate("notice", "This run is narrowed, so it posts no status and no comment.")
+        annotate("notice", "This run has only selected tests, so it posts no status.")
     else:
         poster = Poster(
-            api, record.name, subject.head, step.run_url(step.run_id, step.attempt, subject.origin)
+            api,
+            record.name,
+            subject.head,
+            step.run_url(step.run_id, step.attempt, subject.origin, step.workflow),
         )
         poster.status("pending", f"Running {count(len(started), 'job')}")
 
@@ -148,12 +150,27 @@ def _narrows_rerun(matrix: Matrix, settings: CallInputs, before: RunRecord) -> b
 
 def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) -> None:
     """Puts the history in the plan's artifact, since a cache can change between two shards' starts."""
-    source = step.workspace / artifacts.HISTORY_CACHE
+    file = artifacts.HISTORY_FILE
     if before:
-        source = artifacts.handover(before.inbox, before.record.name, before.record.attempt)
-    history = source / artifacts.HISTORY_FILE
-    if history.is_file() and not (history.is_symlink() or source.is_symlink()):
-        shutil.copyfile(history, handover / artifacts.HISTORY_FILE)
+        source = artifacts.handover(before.inbox, before.record.name, before.record.attempt) / file
+        if source.is_file():
+            shutil.copyfile(source, handover / file)
+    elif (newest := history.newest(step)) and newest.error:
+        annotate("warning", f"The history is left out: {newest.error}.")
+    elif newest:
+        newest.save(handover / file)
+
+
+def _lineage(step: Step, api: Api, commit: str) -> list[str]:
+    """The commits before this one on its branch, which the jobs' shallow checkouts lack."""
+    chain = first_parents(step.workspace, commit)
+    if not chain:
+        with suppress(ApiError):
+            listed = api.get(f"commits?sha={commit}&per_page=100")
+            below = {one["sha"]: one["parents"][0]["sha"] for one in listed if one["parents"]}
+            while commit := below.pop(commit, ""):
+                chain.append(commit)
+    return chain or parents_of(step.workspace, commit or step.sha)[:1]
 
 
 def _hand_over_results(before: EarlierRun, matrix: Matrix, handover: Path) -> set[JobId]:

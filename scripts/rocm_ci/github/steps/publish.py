@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
@@ -15,7 +16,7 @@ from rocm_ci.github import artifacts
 from rocm_ci.github.api import Api, list_artifacts, read_members
 from rocm_ci.github.artifacts import RECORD_FILE, RunRecord
 from rocm_ci.github.log import annotate
-from rocm_ci.github.posting import Poster, State, optional
+from rocm_ci.github.posting import SELECTED, Poster, State, optional
 from rocm_ci.github.step import CallInputs, Step, dig
 from rocm_ci.text import one_line, printable
 
@@ -48,7 +49,7 @@ def _file_of(run: Any) -> str:
 
 
 def _poster(step: Step, api: Api, name: str, run: Any, skipped: Collection[int]) -> Poster:
-    url = step.run_url(run["id"], run["run_attempt"], run["id"])
+    url = step.run_url(run["id"], run["run_attempt"], run["id"], _file_of(run))
     return Poster(api, name, run["head_sha"], url, skipped)
 
 
@@ -91,10 +92,9 @@ def _post_verdict(poster: Poster, run: Any) -> None:
     except FatalError as error:
         annotate("warning", f"The comment lacks the causes. {error}")
         files = {}
-    with suppress(UsageError):  # A sound record is safe to believe: it can only withhold a verdict.
-        if RunRecord.parse(files.get(RECORD_FILE, b"")).narrowed:
-            annotate("notice", f"Run {run['id']} was narrowed, so nothing is posted for it.")
-            return
+    selected = False
+    with suppress(UsageError):  # A sound record is safe to believe: it can only weaken a verdict.
+        selected = RunRecord.parse(files.get(RECORD_FILE, b"")).narrowed
     state: State
     if run["conclusion"] == "failure":
         state, verdict = "failure", "Red: the run failed"
@@ -104,11 +104,20 @@ def _post_verdict(poster: Poster, run: Any) -> None:
         state, verdict = "error", "Red: the run delivered no report"
     else:
         state, verdict = "success", "Green: the run passed"
-    poster.status(state, verdict)
+    if not selected:
+        poster.status(state, verdict)
+    else:  # It posts a status only to end its own "pending".
+        verdict += ", with only selected tests"
+        if poster.shows_pending():
+            replace(poster, url=poster.url + SELECTED, skipped={*poster.skipped, run["id"]}).status(
+                state, verdict
+            )
     words = _quoted(files.get(WORDS_FILE, b""))
     with optional("its comment", "pull-requests: write"):
         for number in _pull_requests(poster.api, run):
-            poster.comment(number, f"## {poster.context}\n\n**{verdict}.**\n{words}")
+            poster.comment(
+                number, f"## {poster.context}\n\n**{verdict}.**\n{words}", replaces_own=not selected
+            )
 
 
 def _pull_requests(api: Api, run: Any) -> list[int]:

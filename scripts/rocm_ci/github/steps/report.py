@@ -5,14 +5,12 @@ again gives the same verdict. Those executions have the attempt 0.
 """
 
 import os
-import re
-import shutil
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from rocm_ci.errors import ExitCode, UnsoundError
-from rocm_ci.github import artifacts
+from rocm_ci.github import artifacts, history
 from rocm_ci.github.api import Api
 from rocm_ci.github.artifacts import RECORD_FILE, REPORT_MODE, PlannedJob, RunRecord, Subject
 from rocm_ci.github.log import annotate, choose_display
@@ -51,7 +49,11 @@ def report(step: Step) -> int:
     record = RunRecord.parse(step.input("record")) if step.input("record") else None
     out = step.outbox / "report"
     handed = record and artifacts.handover(step.inbox, name, record.attempt) / artifacts.HISTORY_FILE
-    history = History.load(handed) if handed and handed.is_file() else None
+    known = History.load(handed) if handed and handed.is_file() else None
+    if record and record.subject.origin == step.run_id:  # Runs of the branch may have ended since the plan.
+        known = history.newest(step, known)
+    # A branch's run is compared with those before it, and a change with whichever tested its base.
+    earlier = known.until(step.run_id) if known and not known.error and not step.proposes_change else known
     with claim(out):
         delivered = []  # The names of the artifacts that count.
         if record:
@@ -60,11 +62,15 @@ def report(step: Step) -> int:
             _record_unsound(out, name, [_why_no_plan(states["plan"])])
         else:
             delivered = _merge_found([step.inbox, step.results], out, name, states)
-        history = compare_with_history(out, history)
-        if record:
-            _record_unsound(out, record.name, _unexplained(out, record, states))
+        # A job is rightly red by what it knew, though the newer history may excuse it.
+        unexplained = _unexplained(out, record, states) if record else []
+        earlier = compare_with_history(out, earlier)
+        if record and unexplained:
+            _record_unsound(
+                out, record.name, [one for one in _unexplained(out, record, states) if one in unexplained]
+            )
         mark_as_whole(out, lasting=False)
-        merged = conclude(out, history=history, sources=[out])
+        merged = conclude(out, history=earlier, sources=[out])
     choose_display().say(final_summary(merged))
     _write_words(merged)
     if record:
@@ -76,12 +82,13 @@ def report(step: Step) -> int:
             "artifact": f"{artifacts.report_stem(name)}{step.attempt}",
             "path": out,
             "job-artifacts": delivered,
-            "history-key": _stage_history(step, record, merged) if record else "",
+            "history-key": "",
+            **(history.stage_for_saving(step, out / artifacts.HISTORY_FILE, known) if record else {}),
         }
     )
     _show(merged)
-    if record and not record.narrowed:
-        _post(step, name, record.subject, merged)
+    if record and not (record.narrowed and step.event_name != "pull_request"):
+        _post(step, name, record.subject, merged, record.narrowed)
     elif not record and "plan" in states and step.event_name not in ("workflow_dispatch", *PRIVILEGED_EVENTS):
         # The plan failed. A dispatch may have been narrowed or refused, so it has nothing to say.
         _post(step, name, Subject.of_event(step), merged)
@@ -124,27 +131,20 @@ def _write_words(report: Report) -> None:
     (report.folder / WORDS_FILE).write_text("\n".join(lines) + "\n", encoding="utf-8", errors="replace")
 
 
-def _post(step: Step, name: str, subject: Subject, report: Report) -> None:
-    poster = Poster(Api.of(step), name, subject.head, step.run_url(step.run_id, step.attempt, subject.origin))
-    poster.status(_STATES[report.status], headline(report))
+def _post(step: Step, name: str, subject: Subject, report: Report, selected: bool = False) -> None:
+    url = step.run_url(step.run_id, step.attempt, subject.origin, step.workflow)
+    poster, opening = Poster(Api.of(step), name, subject.head, url), ""
+    if selected:
+        ran = ", ".join(dict.fromkeys(job.id.title for job in report.results.jobs if job.id.stages))
+        opening = (
+            markdown.prose(f"This run had only selected tests, so it sets no status: {one_line(ran, 500)}.")
+            + "\n\n"
+        )
+    else:
+        poster.status(_STATES[report.status], headline(report))
     if subject.pull_request:
-        poster.comment(subject.pull_request, markdown.render(report, limit_bytes=COMMENT_TEXT_LIMIT))
-
-
-def _stage_history(step: Step, record: RunRecord, report: Report) -> str:
-    """Readies the history for saving, and returns its cache key. Only a branch's own runs have one."""
-    history = report.folder / artifacts.HISTORY_FILE
-    if not (step.trusted or (step.event_name == "push" and step.history_branch)) or not history.is_file():
-        return ""
-    # The cache hands out what was saved last. An old run, re-run or slow, would bring back mended failures.
-    newest = re.search(r"history-(\d+)-\d+\Z", step.input("newest-history"))
-    if newest and int(newest[1]) > step.run_id:
-        return ""
-    cache = step.workspace / artifacts.HISTORY_CACHE
-    shutil.rmtree(cache, ignore_errors=True)
-    cache.mkdir()
-    shutil.copyfile(history, cache / artifacts.HISTORY_FILE)
-    return f"{artifacts.history_key_stem(record.name, step.history_branch)}{step.run_id}-{step.attempt}"
+        text = markdown.render(report, limit_bytes=COMMENT_TEXT_LIMIT - len(opening.encode()))
+        poster.comment(subject.pull_request, opening + text)
 
 
 def _job_states(words: str) -> JobStates:

@@ -37,6 +37,7 @@ class Collection:
     def __init__(self, channel: Channel, spec: Spec) -> None:
         self.uncollected: list[Uncollected] = []
         self.files: dict[str, list[pytest.Item | None]] = {}  # In the order of the supervisor's list.
+        self.deselected: list[str] = []
         self.whole = True  # No file was put off.
         self.parameters = Parameters()
         self.parameters.watch_ids()
@@ -141,6 +142,9 @@ class Collection:
         self._announce(None)
         yield
 
+    def pytest_deselected(self, items: Iterable[pytest.Item]) -> None:
+        self.deselected += (item.nodeid for item in items)
+
     def open(
         self, session: pytest.Session, path: str, ids: list[str], sums: list[int], expected: int
     ) -> None:
@@ -217,7 +221,8 @@ def match(ids: list[str], items: list[pytest.Item]) -> list[pytest.Item | None]:
     return found
 
 
-def list_tests(session: pytest.Session, parameters: Parameters) -> Listed:
+def list_tests(session: pytest.Session, collection: Collection) -> Listed:
+    parameters = collection.parameters
     origins: dict[tuple[object, str], tuple[int | None, int]] = {}
     functions = {"": 0}
     runs, tied = [], _ties(session)
@@ -235,7 +240,7 @@ def list_tests(session: pytest.Session, parameters: Parameters) -> Listed:
             marks = _marks(item, tied.get(item), parameters.numbered(item))
             tests.append((item.nodeid, *origins[origin], marks, parameters.sums.get(item, 0)))
         runs.append((str(path), signature(items), tests))
-    return Listed(runs, list(functions))
+    return Listed(runs, list(functions), collection.deselected)
 
 
 def digest(items: Iterable[pytest.Item]) -> int:

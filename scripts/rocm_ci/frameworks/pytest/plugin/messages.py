@@ -281,6 +281,7 @@ class Listed(NamedTuple):
 
     runs: list[tuple[str, int, list[tuple[str, int | None, int, Marks | None, int]]]]
     functions: list[str]  # Their ids. The first is empty, for a test that is the whole of its function.
+    deselected: list[str]
 
 
 # From the worker, while it tests.

@@ -199,7 +199,7 @@ class Session:
         )
         while not isinstance(order := self._channel.receive(), messages.Finish):
             if isinstance(order, messages.ListTests):
-                self._channel.send(list_tests(session, collection.parameters))
+                self._channel.send(list_tests(session, collection))
             else:
                 self._run(session, scopes, order)
         self._runtime.look(now=True)

@@ -1,0 +1,170 @@
+"""Finds out whether a change's failures are its own, by running those tests on the commit it is built on."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from rocm_ci.causes.evidence import failures_of, stored_text
+from rocm_ci.causes.sameness import key_of
+from rocm_ci.config.rules import load_rules
+from rocm_ci.display import Display
+from rocm_ci.environments.separation import Separation
+from rocm_ci.errors import FatalError
+from rocm_ci.git import check_out
+from rocm_ci.jobs.base_plan import plan_of_base
+from rocm_ci.jobs.workbench import Workbench, silent, workbench
+from rocm_ci.journal.failure_keys import is_within
+from rocm_ci.journal.model import Job, Results, TestResult, own_attempts, predecessors
+from rocm_ci.journal.records import FAILURES, BaseResult, BaseTried, Outcome, TestKey
+from rocm_ci.journal.writer import Journal
+from rocm_ci.plan import Stage
+from rocm_ci.processes.commands import Stop
+from rocm_ci.processes.process import scratch_folder
+from rocm_ci.text import one_line
+from rocm_ci.verdict.judge import Verdict
+from rocm_ci.verdict.reference import Reference, hides_tests
+from rocm_ci.words import count, duration, short_commit
+
+
+def undecided(job: Job, verdict: Verdict) -> list[TestResult]:
+    """The tests that fail the check, though the base might show that they are not the change's doing."""
+    reference = Reference(job)
+    if not (reference.base and reference.policy.try_base):
+        return []
+    blocking = filter(verdict.blocks, job.tests) if reference.policy.fail_on == "new" else ()
+    failed = (test for test in blocking if test in verdict.keys and not hides_tests(test))
+    skips = (test for test in verdict.skips_over_limit if test.job is job)
+    found = {test: reference.previous(test) for test in (*failed, *skips)}
+    return [
+        test
+        for test, previous in found.items()
+        if previous.outcome == "unknown" or not previous.is_steady or reference.behind
+        if not (previous.tried and previous.is_steady)
+    ]
+
+
+@dataclass
+class BaseTrial:
+    """One job's experiments on its base. `change` is the job's own environment."""
+
+    job: Job
+    verdict: Verdict
+    journal: Journal
+    change: Workbench
+    display: Display
+    wheels: Path | None = None  # The base's, if its own run has built them.
+
+    def run(self, tests: Sequence[TestResult]) -> None:
+        """Journals what it finds, and why it could find no more."""
+        assert self.job.first.base
+        commit, minutes = self.job.first.base.commit, Reference(self.job).policy.base_minutes
+        started = time.time()
+        self._tried = tried = BaseTried()
+        self._stop = Stop(started + 60 * minutes, outer=self.change.stop)
+        self._found: dict[tuple[str, TestKey], BaseResult] = {}
+        with self.display.section(f"Trying {count(len(tests), 'test')} on the base, {short_commit(commit)}"):
+            try:
+                self._try(commit, tests, 60 * minutes)
+            except (FatalError, OSError) as error:
+                tried.obstacle = str(error).rstrip(".")
+            if reason := self._stop.reason:
+                spent = f"it took more than {duration(60 * minutes)}. Raise `base-minutes`"
+                tried.obstacle = reason if self.change.stop.reason else spent
+        tried.results, tried.seconds = list(self._found.values()), round(time.time() - started, 2)
+        self.journal.write(tried)
+
+    def _try(self, commit: str, tests: Sequence[TestResult], limit: float) -> None:
+        execution = self.journal.execution
+        stages = {stage.name: stage for stage in self.change.plan.stages}
+        if opaque := [name for name in {test.stage for test in tests} if stages[name].traits.has_targets]:
+            self._tried.obstacle = f"{min(opaque)} is a `{stages[min(opaque)].kind}` stage"
+            if not (tests := [test for test in tests if test.stage not in opaque]):
+                return
+        with scratch_folder() as scratch, ExitStack() as stack:
+            checkout = Path(execution.repository)
+            apart = Separation(checkout, scratch.resolve() / checkout.name)
+            check_out(checkout, apart.tree, commit, limit)
+            plan, directory = plan_of_base(self.change.plan, execution, apart, commit)
+            lacking = [test for test in tests if test.stage not in plan.job_id().stages]
+            self._found |= {(test.stage, test.key): BaseResult(test.stage, test.key) for test in lacking}
+            if len(lacking) == len(tests):
+                return
+            rules = load_rules(directory / plan.known_issues) if plan.known_issues else []
+            there = structs.replace(
+                execution, directory=str(directory), repository=str(apart.tree), rules=rules
+            )
+            host = self.change.host
+            self._base = stack.enter_context(
+                workbench(plan, there, host, silent(), self._stop, apart, self.wheels)
+            )
+            self._base.cards = self.change.cards
+            for stage in self._base.plan.stages:
+                if own := [test for test in tests if test.stage == stage.name]:
+                    self._try_stage(stage, stages[stage.name], own)
+
+    def _try_stage(self, stage: Stage, on_change: Stage, tests: list[TestResult]) -> None:
+        first = self._base.run(stage, [test.key for test in tests])
+        self._take(first, tests)
+        if not stage.traits.lists:  # What else a command ran tells whether it stopped early on the change.
+            ran = (one for one in first.tests if one.ran_body and one.kind == "test")
+            self._tried.ran[stage.name] = [one.key for one in ran]
+        # The second round is in the opposite order, so that one failing test cannot be the reason for
+        # another.
+        if again := [test for test in tests if self._needs_second_attempt(test)]:
+            self._take(self._base.run(stage, [test.key for test in again], backwards=True), again)
+        for test, before in self._failing_after_others(on_change, tests):
+            self._found[stage.name, test.key] = BaseResult(stage.name, test.key, after=len(before))
+            self._take(self._base.run_in_order(stage, [*before, test.key]), [test])
+            if self._needs_second_attempt(test):
+                self._take(self._base.run_in_order(stage, [*before, test.key]), [test])
+
+    def _needs_second_attempt(self, test: TestResult) -> bool:
+        found, key = self._found.get((test.stage, test.key)), self.verdict.keys.get(test)
+        if not found or "timeout" in found.outcomes:
+            return False
+        return bool(found.keys) and all(is_within(key, earlier) for earlier in found.keys)
+
+    def _failing_after_others(
+        self, stage: Stage, tests: list[TestResult]
+    ) -> Iterator[tuple[TestResult, list[TestKey]]]:
+        """The tests that passed on the base, and pass alone on the change, with what ran before them."""
+        for test in tests if stage.traits.lists else ():
+            found, failures = self._found.get((test.stage, test.key)), test.failed_attempts
+            if not (found and "passed" in found.outcomes and failures):
+                continue
+            before = min((predecessors(test, attempt) for attempt in failures), key=len)
+            alone = (
+                replace(self.change, stop=self._stop).run_in_order(stage, [test.key]).tests if before else ()
+            )
+            if any(one.outcome == "passed" for one in alone):
+                yield test, before
+
+    def _take(self, results: Results, tests: Sequence[TestResult]) -> None:
+        """Adds one experiment's attempts. A test that it did not reach keeps what is known of it."""
+        ran = {one.key: one for one in results.tests}
+        blocker = next((one for one in ran.values() if one.outcome == "not-run" or hides_tests(one)), None)
+        for test in tests:
+            there = ran.get(test.key)
+            found = self._found.setdefault((test.stage, test.key), BaseResult(test.stage, test.key))
+            attempts = (
+                [one for one in own_attempts(there.attempts) if one.outcome != "not-run"] if there else []
+            )
+            for attempt in attempts:
+                assert there
+                idle = attempt.outcome == "xfailed" and not attempt.ran_body
+                outcome: Outcome = "skipped" if idle else attempt.outcome
+                found.outcomes += (outcome,)
+                if outcome in FAILURES:
+                    single = replace(there, attempts=[attempt], outcome=outcome)
+                    # A limit that was shortened only here does not show that the test hangs.
+                    is_fair = not attempt.shortened or any(one.shortened for one in test.attempts)
+                    found.keys += (key_of(failures_of(results.folder, single)) if is_fair else "",)
+                    log = stored_text(results.folder, attempt.log)
+                    found.log = found.log or self.journal.logs.save(f"base-{test.id}", log)
+            if not found.outcomes and blocker:
+                del self._found[test.stage, test.key]
+                self._tried.obstacle = f"{one_line(blocker.id, 200)} did not run to its end there"
