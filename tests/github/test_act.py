@@ -68,27 +68,22 @@ def test_green_on_a_healthy_suite_and_the_next_run_gets_its_history_and_cache(ca
     assert github.states(sha)[-1] == "error"
 
 
-@pytest.mark.full
-def test_a_pull_request_is_gated_by_the_newest_history_of_its_own_base(caller, github):
+@pytest.mark.parametrize("undoes_a_fix", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_a_pull_request_on_an_untested_base(caller, github, undoes_a_fix):
     config = f"fail-on: new\nworkers: 1\nmodes: {{a: {{python: {PYTHON}}}}}\nstages: {{unit: {{pytest: ''}}}}"
     broken, mended = (f"def test_fine(): pass\ndef test_old(): assert {truth}" for truth in (0, 1))
-    caller.commit({WORKFLOW: CALLER, CONFIG: config})
-
-    def push(branch, suite, run):
-        caller.commit({"tests/test_a.py": suite})
-        return caller.run(payload={"ref": f"refs/heads/{branch}"}, run=run).results["verdict"]
-
-    def pull(base, run):
-        head = caller.commit({"tests/test_a.py": broken})
-        github.add_pull(run, head)
-        request = {"number": run, "head": {"sha": head}, "base": {"ref": base}}
-        return caller.run("pull_request", {"number": run, "pull_request": request}, run=run)
-
-    assert [push("release", broken, 1), push("release", broken, 2)] == ["red", "red"]
-    assert [push("main", mended, 4), push("main", broken, 3)] == ["green", "red"]  # The older ends last.
-    to_release, to_main = pull("release", 5), pull("main", 6)
-    assert to_release.code == 0 and "1 old failure" in to_release.summary, to_release
-    assert to_main.code == 1, to_main
+    base = caller.commit({WORKFLOW: CALLER, CONFIG: config, "tests/test_a.py": broken})
+    if undoes_a_fix:
+        assert caller.run().results["verdict"] == "red"
+        base = caller.commit({"tests/test_a.py": mended})
+    head = caller.commit({"tests/test_a.py": broken, "README": ""})
+    caller.git(
+        "reset", "--quiet", caller.git("commit-tree", "HEAD^{tree}", "-p", base, "-p", head, "-m", "Merge")
+    )
+    github.add_pull(7, head)
+    request = {"number": 7, "head": {"sha": head}, "base": {"ref": "main"}}
+    run = caller.run("pull_request", {"number": 7, "pull_request": request}, run=2)
+    assert (run.code, run.results["compared_with"]) == (undoes_a_fix, base), run
 
 
 def test_red_on_a_segfault_and_then_a_dispatch_reruns_only_that_test(caller, github, tmp_path):

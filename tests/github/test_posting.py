@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from rocm_ci.github.posting import Poster
@@ -10,8 +12,10 @@ HEAD = "a" * 40
 def poster(github, api):
     github.add_pull(7, HEAD)
 
-    def make(run=1, attempt=1, name="unit-tests"):
-        return Poster(api, name, HEAD, f"https://x.invalid/actions/runs/{run}/attempts/{attempt}")
+    def make(run=1, attempt=1, name="unit-tests", workflow="ci.yml"):
+        return Poster(
+            api, name, HEAD, f"https://x.invalid/actions/runs/{run}/attempts/{attempt}?workflow={workflow}"
+        )
 
     return make
 
@@ -88,6 +92,21 @@ def test_a_newer_verdict_is_found_among_many_contexts_in_any_case(github, poster
     poster(2, name="Unit-Tests").status("failure", "")
     poster(1).status("success", "")
     assert github.states(HEAD) == []
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_status_is_never_green_while_another_workflow_is_red_or_running(github, poster, seed):
+    rng, runs = random.Random(seed), [poster(number, workflow=f"{number}.yml") for number in (1, 2, 3)]
+    verdicts = [rng.choice(["success", "success", "failure"]) for _ in runs]
+    cross(github, lambda: runs[1].status("pending", ""))
+    for run in runs[::2]:
+        run.status("pending", "")
+    for number in rng.sample(range(3), 3):
+        runs[number].status(verdicts[number], "")
+        runs[number].comment(7, "")
+    *before, last = github.states(HEAD)
+    assert "success" not in before and last == min(verdicts) and len(github.comments) == 3
+    assert [github.states(HEAD, f"rocm-ci/unit-tests ({n}.yml)")[-1] for n in (1, 2, 3)] == verdicts
 
 
 def test_each_call_keeps_one_comment_up_to_date(github, poster):

@@ -33,11 +33,11 @@ WAYS = {
 NEW_ONLY = {"fail-on": "new"}
 
 
-def nights(tmp_path, runs, settings=NEW_ONLY, images=(), **execution):
+def nights(tmp_path, runs, settings=NEW_ONLY, images=(), commits=(), **execution):
     history = History()
     for night, tests in enumerate(runs):
         facts = {
-            "commit": str(night) * 40,
+            "commit": str(dict(enumerate(commits)).get(night, night)) * 40,
             "image": dict(enumerate(images)).get(night),
             "url": "https://example.com/p",
         }
@@ -57,11 +57,13 @@ def nights(tmp_path, runs, settings=NEW_ONLY, images=(), **execution):
         ("fg", 1),
         ("fc", 1),
         ("fpf", 1),
-        ("fpfpf", 0),
+        ("fpfpf", 1),
         ("gpgpf", 1),
         ("ii", 1),
         ("kf", 1),
-        ("kkf", 0),
+        ("kkf", 1),
+        ("kff", 1),
+        ("kfff", 0),
         ("fsf", 1),
         ("fnf", 0),
         ("f-f", 1),
@@ -100,9 +102,16 @@ def test_a_history_without_causes_lets_nothing_pass(tmp_path):
     assert (done.code, done.results["tests"][0]["new"]) == (1, False)
 
 
-def test_a_test_that_comes_and_goes_is_flaky_and_not_new(tmp_path):
-    test = nights(tmp_path, [[WAYS[letter]] for letter in "pfpfpf"]).results["tests"][1]
-    assert (test["new"], test["flake_rate"]) == (False, 0.4)
+@pytest.mark.parametrize(("commits", "rate"), [("012345", None), ("001123", 0.4)])
+def test_flaky_means_that_one_commit_both_passed_and_failed(tmp_path, commits, rate):
+    done = nights(tmp_path, [[WAYS[letter]] for letter in "pfpfpf"], commits=commits, edits={})
+    assert (done.results["tests"][1]["new"], done.results["tests"][1].get("flake_rate")) == (True, rate)
+
+
+def test_a_baseline_does_not_override_since_when(tmp_path):
+    done = nights(tmp_path, [[WAYS[letter]] for letter in "pfff"])
+    since = Concluded(done.folder, baseline=tmp_path / "2").results["tests"][1]["since"]
+    assert since == {"last_good": "0" * 40, "first_bad": "1" * 40}
 
 
 def test_a_cause_says_since_when_and_what_else_changed(tmp_path):
@@ -122,10 +131,10 @@ def test_a_cause_says_since_when_and_what_else_changed(tmp_path):
 def test_since_when_is_of_the_present_cause(tmp_path, story, since):
     done = nights(tmp_path, [[WAYS[letter]] for letter in story])
     assert tuple(int(commit[0]) for commit in done.results["tests"][1]["since"].values()) == since
-    assert f"Last good at {since[0]}" in done.console
+    assert f"{str(since[0]) * 7}..{str(since[1]) * 7}" in done.console
 
 
-@pytest.mark.parametrize(("story", "tolerates"), [("fpfpf", True), ("fpfpc", False)])
+@pytest.mark.parametrize(("story", "tolerates"), [("kpkpf", True), ("kpkpc", False)])
 def test_the_rule_for_a_flaky_test_tolerates_only_what_comes_and_goes(tmp_path, story, tolerates):
     said = {"attempt": {"message": "The kernel's stride is not the tensor's"}}
     done = nights(tmp_path, [[replace(WAYS[letter], **said)] for letter in story])
@@ -213,7 +222,7 @@ def test_old_failures_are_old_to_maxfail_reruns_and_later_reports(project):
     """
     project.write({"test_a.py": source}).cli("test", "--workers", 1, "--out", "main")
     flags = ["--workers", 1, "--history", "main", "--fail-on", "new", "--", "--maxfail", 1]
-    assert project.cli("test", *flags, env={"NEW": 1}).totals == {"failed": 2, "passed": 1}
+    assert project.cli("test", *flags, env={"NEW": 1}).totals == {"failed": 1, "passed": 1, "not-run": 1}
     assert project.cli("report", "rocm-ci-results").code == 1
     done = project.cli("rerun", "rocm-ci-results")
     assert (done.code, len(done.test("test_old")["attempts"])) == (0, 1)

@@ -1,6 +1,5 @@
 """What docs/green.md and docs/history.md promise. It shares no code with rocm_ci, and reads no journal."""
 
-import re
 from collections import Counter
 from itertools import pairwise
 
@@ -231,12 +230,12 @@ class _Mode:
         return all(any(covers(rule, self.name, name, one, hides_tests) for rule in rules) for one in failures)
 
     def _is_old(self, test, failures):
-        """It failed so in the latest run that reached it, or at two times with a pass between."""
-        letters = ""
-        for kind in self._past(test):
-            alike = KINDS[kind].failures and Counter(failures) <= Counter(KINDS[kind].failures)
-            letters += "x" if alike else "p" if kind == "pass" else "-"
-        return self.world.fail_on == "new" and bool(re.search("x$|x.*p.*x", letters))
+        """It failed so in the latest run that reached it.
+
+        Each run had another commit, so none shows a flake.
+        """
+        last = [KINDS[kind].failures for kind in self._past(test)[-1:]]
+        return self.world.fail_on == "new" and any(one and Counter(failures) <= Counter(one) for one in last)
 
     def _too_many_new_skips(self, quantifier):
         """A test whose skip depends on the order counts if it skipped in `all`, or `any`, of its attempts."""
@@ -246,7 +245,8 @@ class _Mode:
             by_order = kind.startswith("skips") and quantifier(
                 event.what == "skipped" for event in self._events_of(test.id)
             )
-            if (kind in WITHOUT_A_BODY or by_order) and "pass" in self._past(test):
+            as_before = self.world.fail_on == "new" and self._past(test)[-1:] == [kind]
+            if (kind in WITHOUT_A_BODY or by_order) and "pass" in self._past(test) and not as_before:
                 skips += 2 if kind == "no parameters" else 1
         return self.world.max_new_skips is not None and skips > self.world.max_new_skips
 

@@ -126,6 +126,7 @@ class FakeGitHub:
             ("PATCH", r"issues/comments/(\d+)", "pull-requests", lambda number: self._edit(number, body)),
             ("GET", r"git/commits/(\w+)", None, self._commit),
             ("GET", r"actions/runs", "actions", lambda: self._list_runs(url)),
+            ("GET", r"actions/workflows/([^/]+)/runs", "actions", lambda file: self._list_runs(url, file)),
             ("GET", r"actions/runs/(\d+)", "actions", lambda number: _found(self.runs.get(int(number)))),
             ("GET", r"actions/runs/(\d+)/artifacts", "actions", lambda run: self._list_artifacts(url, run)),
             ("GET", r"actions/artifacts/(\d+)/zip", "actions", self._redirect),
@@ -161,9 +162,10 @@ class FakeGitHub:
         pulls = [pull for pull in self.pulls.values() if ":" not in head or pull["head"]["label"] == head]
         return self._page(url, pulls)
 
-    def _list_runs(self, url):
-        head = _query(url).get("head_sha")
+    def _list_runs(self, url, file=""):
+        head, branch = map(_query(url).get, ("head_sha", "branch"))
         runs = [run for _, run in sorted(self.runs.items(), reverse=True) if head in (None, run["head_sha"])]
+        runs = [run for run in runs if run["path"].endswith(file) and branch in (None, run["head_branch"])]
         return self._page(url, runs, "workflow_runs")
 
     def _add_status(self, sha, body):

@@ -55,7 +55,7 @@ def save(store, run, inputs):
 
 def restore(store, run, inputs):
     stored = sorted(store.glob("cache/*"), key=os.path.getmtime, reverse=True)
-    prefixes = inputs["restore-keys"].splitlines()
+    prefixes = [inputs["key"], *inputs["restore-keys"].splitlines()]
     found = next((path for prefix in prefixes for path in stored if path.name.startswith(prefix)), None)
     if found:
         with Path(os.environ["GITHUB_OUTPUT"]).open("a") as outputs:

@@ -60,6 +60,7 @@ class Run:
         self.number, self.event, self.payload = number, event, payload or {}
         self.settings = {name.replace("_", "-"): value for name, value in settings.items()}
         self.attempt, self.sha, self.ref = 1, COMMIT, "refs/heads/main"
+        self.workflow = None  # Its file's name.
 
     def new_job(self):
         self.home = Path(tempfile.mkdtemp(dir=self.project.path.parent))
@@ -84,6 +85,10 @@ class Run:
             "GITHUB_SERVER_URL": "https://github.example",
             "GITHUB_SHA": self.sha,
             "GITHUB_WORKSPACE": str(self.project.path),
+            "GITHUB_WORKFLOW_REF": (
+                self.workflow and f"{REPOSITORY}/.github/workflows/{self.workflow}@{self.ref}"
+            )
+            or "",
         }
 
     def enter(self, **inputs):
@@ -176,3 +181,7 @@ def without_our_variables(monkeypatch):
         if name.startswith(("ROCM_CI_S", "ROCR_", "HIP_", "CUDA_", "PYTEST_ADDOPTS", "RUNNER_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+
+def history_of(test):
+    return json.dumps({"format": 1, "stages": [{"mode": "a", "stage": "unit", "tests": {test: [1, "p"]}}]})

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rocm_ci.github.step import Step
 from rocm_ci.github.steps import job
-from support.steps import COMMIT, HEAD, PULL_REQUEST
+from support.steps import COMMIT, HEAD, PULL_REQUEST, history_of
 
 CONFIG = ".github/rocm-ci.yml"
 
@@ -91,7 +91,7 @@ def test_privileged_events_are_refused(new_run, event, step):
 )
 def test_a_narrowed_dispatch_posts_nothing(new_run, github, narrowing):
     run = new_run(event="workflow_dispatch", payload={"inputs": narrowing}, **narrowing)
-    assert "This run is narrowed" in run.plan().log
+    assert "only selected tests" in run.plan().log
     for planned in run.jobs:
         run.deliver(planned)
     assert run.report().code == 0
@@ -136,13 +136,13 @@ def assignment():
 
 
 def test_all_shards_get_the_history_that_the_plan_restored(new_run, project):
-    project.write({".rocm-ci-history/history.json": "as restored"})
+    project.write({".rocm-ci-history/history.json": history_of("restored")})
     run = new_run(shards=2)
     entries = run.plan().json("test")
-    project.write({".rocm-ci-history/history.json": "saved since"})
+    project.write({".rocm-ci-history/history.json": history_of("saved since")})
     for entry in entries:
         run.enter(**run.begin(entry))
-        assert assignment().history.read_text() == "as restored"
+        assert "restored" in assignment().history.read_text()
 
 
 def test_the_deadline_counts_from_the_jobs_first_step(new_run):

@@ -187,10 +187,20 @@ def test_other_events_are_refused(publish):
     assert publish(event="push").code == 2
 
 
-def test_a_narrowed_run_gets_no_status_this_way_either(new_run, github, publish):
+@pytest.mark.parametrize(("covered", "last"), [(None, "success"), ("failure", "failure")])
+def test_a_run_of_selected_modes_ends_its_pending_and_covers_no_verdict(
+    new_run, github, publish, covered, last
+):
+    if covered:
+        github.statuses.append(
+            {"sha": HEAD, "context": "rocm-ci/unit-tests", "state": covered, "target_url": ""}
+        )
+    github.add_run(1, HEAD, "pull_request", FORK, status="in_progress")
+    publish()
     narrowed = new_run(event="pull_request", payload=PULL_REQUEST, modes="a")
     narrowed.plan()
     narrowed.deliver(narrowed.jobs[0])
     assert narrowed.report().code == 0
     github.add_run(1, HEAD, "pull_request", FORK, conclusion="success")
-    assert (publish().code, github.statuses, github.comments) == (0, [], [])
+    assert (publish().code, github.states(HEAD)[-2:]) == (0, ["pending", last])
+    assert ["only selected tests" in comment["body"] for comment in github.comments] == [True]

@@ -209,8 +209,8 @@ def test_only_a_branchs_own_runs_save_its_history(new_run, project, event, ref, 
     assert (project.path / ".rocm-ci-history/history.json").exists() == saved
 
 
-@pytest.mark.parametrize(("newest", "saved"), [("", True), ("4-2", True), ("5-1", True), ("10-1", False)])
-def test_an_older_run_does_not_replace_a_newer_history(new_run, newest, saved):
+@pytest.mark.parametrize(("newest", "saved"), [("", True), ("4-2", False), ("5-1", True), ("10-1", False)])
+def test_a_history_never_covers_one_that_it_lacks(new_run, newest, saved):
     run = new_run(5)
     run.plan()
     run.deliver_all()
@@ -223,7 +223,7 @@ def test_only_a_dispatch_falls_back_to_the_default_branchs_history(new_run, even
     run.ref = "refs/heads/release"
     run.new_job()
     prefixes = run.step("resolve").outputs["history-keys"].splitlines()
-    assert ["release" in prefix for prefix in prefixes] == [True, False][:keys]
+    assert ["release" in prefix for prefix in prefixes] == [True, True, False, False][: 2 * keys]
 
 
 def test_the_saved_history_tells_a_pull_requests_new_failures(new_run, project):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from support.steps import COMMIT, HEAD, PULL_REQUEST
+from support.steps import COMMIT, HEAD, PULL_REQUEST, history_of
 
 CONFIG = ".github/rocm-ci.yml"
 REPORT = "rocm-ci+unit-tests+report-1"
@@ -62,16 +62,16 @@ def test_a_started_job_that_delivers_nothing_keeps_its_red_and_can_be_rerun_agai
 
 
 def test_a_job_that_was_missing_runs_afresh_with_its_siblings_history(new_run, rerun, project, github):
-    project.write({".rocm-ci-history/history.json": "then"})
+    project.write({".rocm-ci-history/history.json": history_of("then")})
     first = new_run()
     first.plan()
     first.deliver(first.jobs[0])
     first.report("test=cancelled")
-    project.write({".rocm-ci-history/history.json": "now"})
+    project.write({".rocm-ci-history/history.json": history_of("now")})
     second = rerun()
     second.plan()
     assert second.titles() == ["b (unit)"]
-    assert [path.read_text() for path in github.store.glob("2/*/*/history.json")] == ["then"]
+    assert ["then" in path.read_text() for path in github.store.glob("2/*/*/history.json")] == [True]
     second.deliver(second.jobs[1])
     assert second.report().code == 0
     assert github.states(COMMIT)[-1] == "success"

@@ -132,7 +132,7 @@ def _with_base(step: Step, task: jobs.JobRequest, handover: Path, record: RunRec
 
 
 def _leave_history_out(report: Report) -> None:
-    """The plan's artifact has the history, so a job's keeps only what bears on its tests that did not pass."""
+    """The plan's artifact has the history, so a job's keeps only that of its tests that did not pass."""
     (report.folder / artifacts.HISTORY_FILE).unlink(missing_ok=True)
     if all(test.outcome != "not-run" for test in report.tests):
         for split in report.folder.glob(f"logs/*/{SPLIT}"):
