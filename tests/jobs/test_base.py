@@ -189,6 +189,28 @@ def test_the_base_has_an_environment_caches_and_submodules_of_its_own(project, c
     assert {one.split()[0] for one in ci.ledger if str(tmp_path / "jit") in one} == {"change"}
 
 
+@pytest.mark.parametrize("how", ["wheel", "compiled wheel", "compiled editable"])
+def test_a_copy_of_the_change_is_no_base_wherever_it_came_from(project, ci, tmp_path, how):
+    site, suite = tmp_path / "site", "import kernels\ndef test_a(): pass\ndef test_b(): assert kernels.NEW"
+    files = {"kernels/__init__.py": lib("change", new=0)}
+    base = commit(project, {"test_a.py": suite, "src/kernels/__init__.py": lib("base")})
+    own = {f"src/{name}": text for name, text in files.items() if "editable" not in how}
+    changed = commit(project, own)
+    if "compiled" in how:
+        base, files["kernels/_c.so"] = changed, ""
+        commit(project, {"src/c.hip": ""})
+    if "editable" in how:
+        install_fake_package(site, "ops", "1")
+        origin = {"url": project.path.as_uri(), "dir_info": {"editable": True}}
+        files |= {
+            "ops.dist-info/direct_url.json": json.dumps(origin),
+            "ops.dist-info/RECORD": "kernels/_c.so,,",
+        }
+    project.write({site / name: text for name, text in files.items()})
+    done = ci("--base", base, env={"PYTHONPATH": site})
+    assert done.code == 1 and "its tests would import" in done.caveats, done
+
+
 def test_what_an_old_failure_held_back_runs_after_all(project, ci):
     configure(project, {"one": {"pytest": "-x"}, "two": {"run": "true", "needs": "one"}}, workers=1)
     base = commit(project, {"test_a.py": SUITE, "lib.py": lib("base")})

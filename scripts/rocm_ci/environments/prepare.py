@@ -40,6 +40,7 @@ class Environment:
     caches: Caches | None = None  # None where there is no mode, or only Bazel.
     versions: dict[str, str] = field(default_factory=dict)  # Of Python and key packages.
     own_packages: set[str] = field(default_factory=set)  # Those that were made from the checkout.
+    import_path: list[str] = field(default_factory=list)  # Known only at another commit.
 
     @property
     def time_factor(self) -> float:
@@ -229,7 +230,9 @@ class _Preparation:
         project.caches = project.caches or Caches(
             self._plan.mode, False, self._home, private=self._home / "caches"
         )
-        folders = apart.import_path(project.python, self._env(), self._shell) if project.python else []
+        if project.python:
+            project.import_path = apart.import_path(project.python, self._env(), self._shell)
+        folders = [there for folder in project.import_path if (there := apart.moved(folder)) != folder]
         if folders and not (self._plan.install or self._plan.wheels):  # What it installed comes first anyway.
             where = project.configured if "PYTHONPATH" in project.configured else project.env
             where["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, where.get("PYTHONPATH")]))

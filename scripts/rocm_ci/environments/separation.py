@@ -5,10 +5,11 @@ work tree instead, and the kernel reports whatever is read from the checkout all
 """
 
 import ctypes
+import filecmp
 import os
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,7 +34,8 @@ for name, module in list(sys.modules.items()):
         folders += [path.rpartition("/")[0] for path in getattr(module, "MAPPING", {}).values()]
 for package in importlib.metadata.distributions():
     name, origin = package.metadata["Name"], json.loads(package.read_text("direct_url.json") or "{}")
-    if name not in seen and origin and not origin.get("dir_info", {}).get("editable"):
+    compiled = origin and any(".so" in one.suffixes for one in package.files or ())  # Even if editable.
+    if name not in seen and origin and (compiled or not origin.get("dir_info", {}).get("editable")):
         copies[name] = unquote(urlsplit(origin["url"]).path)
     seen.add(name)
 answer = [folders, copies]
@@ -90,7 +92,7 @@ class Separation:
         )
 
     def import_path(self, python: str, env: Mapping[str, str], shell: Shell) -> list[str]:
-        """The tree's folders that must come before the checkout's. An installed copy has no such cure."""
+        """Where Python looks for modules. Raises if that has a copy which pip made of the checkout."""
         folders, copies = shell.ask(python, _IMPORTS, env) or ([], {})
         for name, origin in copies.items():
             if Path(origin).is_relative_to(self.checkout):
@@ -98,7 +100,34 @@ class Separation:
                     f"its tests would import the copy of {name} that was installed from this checkout. "
                     "Install it with `pip install -e`, or by the config's `install`"
                 )
-        return [there for folder in dict.fromkeys(folders) if (there := self.moved(folder)) != folder]
+        return list(dict.fromkeys(filter(None, folders)))
+
+    def refuse_copies(self, import_path: Sequence[str], scratch: Path) -> None:
+        """Knows a copy by its files, as a wheel does not say where it was built. `scratch` is the tree's."""
+        homes: dict[str, Path] = {}
+        for folder in filter(os.path.isdir, map(self.moved, import_path)):
+            with suppress(OSError):
+                homes = {entry.name: Path(folder) for entry in Path(folder).iterdir()} | homes
+        for name in ask_git(self.checkout, "ls-files", "-z", "--recurse-submodules", "*.py").split("\0"):
+            source, parts = self.checkout / name, Path(name).parts
+            for copy in (homes[top].joinpath(*parts[at:]) for at, top in enumerate(parts) if top in homes):
+                if any(map(copy.resolve().is_relative_to, (self.checkout / name, self.tree, scratch))):
+                    continue
+                if not (_alike(copy, source) and source.stat().st_size):
+                    continue
+                is_compiled = parts[-1] == "__init__.py" and any(copy.parent.glob("*.so"))
+                if is_compiled or not _alike(source, self.tree / name):
+                    raise UnsoundError(
+                        f"its tests would import {copy}, a copy of this checkout's {name}. "
+                        "Install it with `pip install -e`, or by the config's `install`"
+                    )
+
+
+def _alike(one: Path, other: Path) -> bool:
+    try:
+        return filecmp.cmp(one, other, shallow=False)
+    except OSError:
+        return False
 
 
 class CheckoutWatch:

@@ -125,4 +125,6 @@ def workbench(
         project = stack.enter_context(prepare(plan, journal, shell, scratch, wheels, apart))
         bench = Workbench(plan, execution, host, stop, project, scratch, watch=watch)
         bench.check_apart()
+        if apart:  # Only now, since it opens the checkout's files.
+            apart.refuse_copies(project.import_path, scratch.resolve())
         yield bench
