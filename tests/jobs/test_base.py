@@ -211,6 +211,17 @@ def test_a_copy_of_the_change_is_no_base_wherever_it_came_from(project, ci, tmp_
     assert done.code == 1 and "its tests would import" in done.caveats, done
 
 
+@pytest.mark.parametrize("name", ["lib.py", "made.hip"])
+def test_cached_bytecode_and_generated_kernels_are_the_changes_files_too(project, ci, tmp_path, name):
+    folder = project.path / "build"
+    use = "import lib; assert lib.NEW" if name == "lib.py" else f"assert open('{folder / name}').read() == ''"
+    suite = f"import sys; sys.path.append('{folder}')\ndef test_a(): pass\ndef test_b(): {use}"
+    base = commit(project, {"test_a.py": suite})
+    commit(project, {f"build/{name}": lib("change", new=0)})
+    done = ci("--base", base, env={"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": tmp_path / "pyc"})
+    assert done.code == 1 and "read the checkout's own files" in done.caveats, done
+
+
 def test_what_an_old_failure_held_back_runs_after_all(project, ci):
     configure(project, {"one": {"pytest": "-x"}, "two": {"run": "true", "needs": "one"}}, workers=1)
     base = commit(project, {"test_a.py": SUITE, "lib.py": lib("base")})

@@ -23,7 +23,7 @@ from rocm_ci.plan import JobPlan, Stage
 
 _IN_OPEN, _IN_ISDIR = 0x20, 0x40000000
 _EVENT = struct.Struct("iIII")
-_CODE = re.compile(r"\.(pyc?|so[.\d]*|a|o|co|hsaco|h|hpp|sh)$")
+_CODE = re.compile(r"\.(pyc?|so[.\d]*|a|o|co|hsaco|h|hpp|c|cc|cpp|cuh?|hip|bc|sh)$")
 _NOT_THE_PROJECTS = ("pyvenv.cfg", "conda-meta", JOURNAL)  # They mark an environment or a result folder.
 _IMPORTS = """
 import importlib.metadata

@@ -69,9 +69,12 @@ class Workbench:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         (folder / "results").mkdir()
         journal = _journal(folder / "results", self.execution)
+        env = {"PYTHONDONTWRITEBYTECODE": "1", **stage.env}
+        if self.watch:  # With its bytecode kept elsewhere, Python imports a file without opening it.
+            env["PYTHONPYCACHEPREFIX"] = ""
         context = StageContext(
             plan=self.plan,
-            stage=replace(stage, env={"PYTHONDONTWRITEBYTECODE": "1", **stage.env}),
+            stage=replace(stage, env=env),
             journal=journal,
             display=silent(),
             stop=self.stop,
