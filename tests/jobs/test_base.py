@@ -222,6 +222,18 @@ def test_cached_bytecode_and_generated_kernels_are_the_changes_files_too(project
     assert done.code == 1 and "read the checkout's own files" in done.caveats, done
 
 
+@pytest.mark.parametrize(
+    ("script", "code", "words"),
+    [("touch made", 1, "passes on the base"), ("false", 1, "is red there"), ("true", 0, "")],
+)
+def test_a_command_that_a_stage_needs_runs_on_the_base_too(project, ci, script, code, words):
+    configure(project, {"make": "sh make.sh", "check": {"run": "cat made", "needs": "make"}})
+    base = commit(project, {"make.sh": script})
+    commit(project, {"make.sh": "touch other"})
+    done = ci("--base", base)
+    assert done.code == code and words in done.stdout, done
+
+
 def test_what_an_old_failure_held_back_runs_after_all(project, ci):
     configure(project, {"one": {"pytest": "-x"}, "two": {"run": "true", "needs": "one"}}, workers=1)
     base = commit(project, {"test_a.py": SUITE, "lib.py": lib("base")})

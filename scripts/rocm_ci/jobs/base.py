@@ -13,7 +13,7 @@ from rocm_ci.causes.sameness import key_of
 from rocm_ci.config.rules import load_rules
 from rocm_ci.display import Display
 from rocm_ci.environments.separation import Separation
-from rocm_ci.errors import FatalError
+from rocm_ci.errors import FatalError, UnsoundError
 from rocm_ci.git import check_out
 from rocm_ci.jobs.base_plan import plan_of_base
 from rocm_ci.jobs.workbench import Workbench, silent, workbench
@@ -26,6 +26,7 @@ from rocm_ci.processes.commands import Stop
 from rocm_ci.processes.process import scratch_folder
 from rocm_ci.text import one_line
 from rocm_ci.verdict.judge import Verdict
+from rocm_ci.verdict.policy import is_red
 from rocm_ci.verdict.reference import Reference, hides_tests
 from rocm_ci.words import count, duration, short_commit
 
@@ -102,9 +103,21 @@ class BaseTrial:
                 workbench(plan, there, host, silent(), self._stop, apart, self.wheels)
             )
             self._base.cards = self.change.cards
+            needed = {test.stage for test in tests}
+            for stage in reversed(self._base.plan.stages):
+                needed.update(stage.needs if stage.name in needed else ())
             for stage in self._base.plan.stages:
                 if own := [test for test in tests if test.stage == stage.name]:
                     self._try_stage(stage, stages[stage.name], own)
+                elif stage.name in needed and not (stage.traits.lists or stage.traits.has_targets):
+                    self._run_needed(stage)
+
+    def _run_needed(self, stage: Stage) -> None:
+        """A command may make what later stages use. Without that they would fail there for no reason."""
+        there = (test for test in self._base.run(stage, [(stage.name, 0)]).tests if test.stage == stage.name)
+        here = (test for test in self.job.tests if test.stage == stage.name)
+        if any(map(is_red, there)) and not any(map(is_red, here)):
+            raise UnsoundError(f"the stage {stage.name}, which others need, is red there")
 
     def _try_stage(self, stage: Stage, on_change: Stage, tests: list[TestResult]) -> None:
         first = self._base.run(stage, [test.key for test in tests])
