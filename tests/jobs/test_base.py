@@ -234,6 +234,17 @@ def test_a_command_that_a_stage_needs_runs_on_the_base_too(project, ci, script, 
     assert done.code == code and words in done.stdout, done
 
 
+def test_the_base_does_not_share_programs_that_are_built_outside_the_checkout(project, ci, tmp_path):
+    program = tmp_path / "a.sh"
+    configure(
+        project, {"unit": {"scripts": str(program)}}, build=f"test -e {program} || cp -p a.sh {program}"
+    )
+    base = commit(project, {"a.sh": "true"})
+    commit(project, {"a.sh": "echo error: wrong sum; false"})
+    done = ci("--base", base)
+    assert done.code == 1 and f"would share {program}" in done.caveats, done
+
+
 def test_what_an_old_failure_held_back_runs_after_all(project, ci):
     configure(project, {"one": {"pytest": "-x"}, "two": {"run": "true", "needs": "one"}}, workers=1)
     base = commit(project, {"test_a.py": SUITE, "lib.py": lib("base")})

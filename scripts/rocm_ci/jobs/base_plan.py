@@ -112,6 +112,9 @@ def plan_of_base(plan: JobPlan, execution: Execution, apart: Separation, commit:
         own = replace(
             theirs.plan, stages=stages, interpreter=plan.interpreter, require_gpus=plan.require_gpus
         )
+    programs = (Path(path) for stage in plan.stages for path in stage.paths if plan.build)
+    if shared := [one for one in programs if one.is_absolute() and not one.is_relative_to(apart.checkout)]:
+        raise UnsoundError(f"it would share {shared[0]} with the change. Build inside the checkout")
     if plan.interpreter:  # The base shares it, with whatever was installed there for the change.
         touched = next(filter(_DEPENDENCY_FILE.search, changed), "`install`" * (own.install != plan.install))
         if touched:
