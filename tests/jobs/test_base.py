@@ -245,6 +245,11 @@ def test_the_base_does_not_share_programs_that_are_built_outside_the_checkout(pr
     assert done.code == 1 and f"would share {program}" in done.caveats, done
 
 
+def test_a_named_file_that_the_base_lacks_does_not_stop_it(project, ci, base):
+    commit(project, {"test_b.py": "def test_b(): pass"})
+    assert (done := ci("--base", base, "--", "test_a.py", "./test_b.py")).code == 0, done
+
+
 def test_what_an_old_failure_held_back_runs_after_all(project, ci):
     configure(project, {"one": {"pytest": "-x"}, "two": {"run": "true", "needs": "one"}}, workers=1)
     base = commit(project, {"test_a.py": SUITE, "lib.py": lib("base")})

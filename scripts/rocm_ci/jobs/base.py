@@ -108,9 +108,18 @@ class BaseTrial:
                 needed.update(stage.needs if stage.name in needed else ())
             for stage in self._base.plan.stages:
                 if own := [test for test in tests if test.stage == stage.name]:
-                    self._try_stage(stage, stages[stage.name], own)
+                    self._try_stage(self._without_new_files(stage, directory), stages[stage.name], own)
                 elif stage.name in needed and not (stage.traits.lists or stage.traits.has_targets):
                     self._run_needed(stage)
+
+    def _without_new_files(self, stage: Stage, directory: Path) -> Stage:
+        """`rocm-ci test` gives both sides its arguments, and pytest runs nothing if one path is missing."""
+        if not self._base.plan.standalone:
+            return stage
+        ids = {test.id.partition("::")[0] for test in self.job.tests}
+        paths = {str(path) for one in ids for path in (Path(one), *Path(one).parents)}
+        new = {path for path in paths if not (directory / path).exists()}
+        return replace(stage, args=tuple(arg for arg in stage.args if str(Path(arg)) not in new))
 
     def _run_needed(self, stage: Stage) -> None:
         """A command may make what later stages use. Without that they would fail there for no reason."""
