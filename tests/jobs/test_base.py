@@ -250,6 +250,14 @@ def test_a_named_file_that_the_base_lacks_does_not_stop_it(project, ci, base):
     assert (done := ci("--base", base, "--", "test_a.py", "./test_b.py")).code == 0, done
 
 
+def test_a_test_that_needs_those_before_it_is_not_old_for_failing_alone(project, ci):
+    suite = "import lib\ndef test_a(): lib.fill()\ndef test_b(): assert lib.seen\ndef test_c(): assert 0"
+    base = commit(project, {"test_a.py": suite, "lib.py": "seen = []\ndef fill(): seen.append(1)"})
+    commit(project, {"lib.py": "seen = []\ndef fill(): pass"})
+    done = ci("--base", base)
+    assert (done.code, done.test("test_b")["new"], done.test("test_c")["new"]) == (1, True, False), done
+
+
 def test_what_an_old_failure_held_back_runs_after_all(project, ci):
     configure(project, {"one": {"pytest": "-x"}, "two": {"run": "true", "needs": "one"}}, workers=1)
     base = commit(project, {"test_a.py": SUITE, "lib.py": lib("base")})

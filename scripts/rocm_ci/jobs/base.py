@@ -138,11 +138,32 @@ class BaseTrial:
         # another.
         if again := [test for test in tests if self._needs_second_attempt(test)]:
             self._take(self._base.run(stage, [test.key for test in again], backwards=True), again)
+        if stage.traits.lists:
+            self._try_after_their_files(stage, tests)
         for test, before in self._failing_after_others(on_change, tests):
             self._found[stage.name, test.key] = BaseResult(stage.name, test.key, after=len(before))
             self._take(self._base.run_in_order(stage, [*before, test.key]), [test])
             if self._needs_second_attempt(test):
                 self._take(self._base.run_in_order(stage, [*before, test.key]), [test])
+
+    def _try_after_their_files(self, stage: Stage, tests: list[TestResult]) -> None:
+        """A test may fail there only for want of what the tests before it in its file leave behind."""
+        passed = {one.key for one in self.job.tests if one.stage == stage.name and one.outcome == "passed"}
+        orders: dict[tuple[str, int | None], list[TestKey]] = {}
+        for test in (test for test in tests if self._needs_second_attempt(test) and test.failed_attempts):
+            file, failure = test.id.partition("::")[0], test.failed_attempts[0]
+            before = [key for key in predecessors(test, failure) if key[0].startswith(f"{file}::")]
+            if not passed.isdisjoint(before):
+                place = file, failure.worker
+                orders[place] = max(orders.get(place, []), [*before, test.key], key=len)
+        for order in orders.values():
+            # Until this has run, their failures prove nothing.
+            keys = [(stage.name, key) for key in order]
+            alone = {key: self._found.pop(key) for key in keys if key in self._found}
+            ran = {one.key: one.outcome for one in self._base.run_in_order(stage, order).tests}
+            for (name, key), found in alone.items():
+                passes = BaseResult(name, key, outcomes=("passed",), after=order.index(key))
+                self._found[name, key] = passes if found.keys and ran.get(key) == "passed" else found
 
     def _needs_second_attempt(self, test: TestResult) -> bool:
         found, key = self._found.get((test.stage, test.key)), self.verdict.keys.get(test)
