@@ -258,6 +258,14 @@ def test_a_test_that_needs_those_before_it_is_not_old_for_failing_alone(project,
     assert (done.code, done.test("test_b")["new"], done.test("test_c")["new"]) == (1, True, False), done
 
 
+def test_a_test_that_the_base_lacks_is_not_blamed_on_another_stage(project, ci):
+    configure(project, {"unit": {"pytest": ""}, "lint": "echo fine"}, workers=1)
+    base = commit(project, {"test_a.py": "def test_a(): pass\ndef test_b(): assert 0"})
+    commit(project, {"test_b.py": "def test_c(): assert 0"})
+    done = ci("--base", base)
+    assert done.code == 1 and "did not run to its end" not in done.caveats, done
+
+
 def test_what_an_old_failure_held_back_runs_after_all(project, ci):
     configure(project, {"one": {"pytest": "-x"}, "two": {"run": "true", "needs": "one"}}, workers=1)
     base = commit(project, {"test_a.py": SUITE, "lib.py": lib("base")})

@@ -188,7 +188,7 @@ class BaseTrial:
 
     def _take(self, results: Results, tests: Sequence[TestResult]) -> None:
         """Adds one experiment's attempts. A test that it did not reach keeps what is known of it."""
-        ran = {one.key: one for one in results.tests}
+        ran = {one.key: one for one in results.tests if one.stage == tests[0].stage}
         blocker = next((one for one in ran.values() if one.outcome == "not-run" or hides_tests(one)), None)
         for test in tests:
             there = ran.get(test.key)
