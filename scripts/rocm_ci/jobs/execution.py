@@ -12,7 +12,7 @@ from rocm_ci.display import Display
 from rocm_ci.environments.outputs import keep_artifacts
 from rocm_ci.environments.prepare import Environment, prepare
 from rocm_ci.environments.shell import Shell
-from rocm_ci.errors import CutShortError, UnsoundError
+from rocm_ci.errors import CutShortError, ProblemCode, UnsoundError
 from rocm_ci.frameworks.registry import run_stage
 from rocm_ci.git import ask_git, checkout_of
 from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
@@ -282,6 +282,7 @@ class JobRun:
             self._record(UnsoundError(f"The job could not go on: {error}"))
 
     def _record(self, error: UnsoundError) -> None:
-        self.journal.error(
-            CutShortError(f"The run was cut short: {self.stop.reason}.") if self.stop.reason else error
-        )
+        if self.stop.reason:
+            code: ProblemCode = "cancelled" if self.stop.cancelled else "cut-short"
+            error = UnsoundError(f"The run was cut short: {self.stop.reason}.", code=code)
+        self.journal.error(error)

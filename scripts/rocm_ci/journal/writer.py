@@ -142,7 +142,13 @@ class Journal:
 
     def error(self, error: UnsoundError) -> None:
         """Records what stopped a stage or the job."""
-        self.problem(error.code, str(error), "unsound", error.log, interruption=error.code == "cut-short")
+        self.problem(
+            error.code,
+            str(error),
+            "unsound",
+            error.log,
+            interruption=error.code in ("cut-short", "cancelled"),
+        )
 
     def note(self, message: str) -> None:
         self.write(records.Noted(message))

@@ -29,6 +29,7 @@ class Stop(ExitStack):
         self._outer = outer
         self._deadline = deadline  # Seconds since the epoch.
         self._reason: str | None = None
+        self.cancelled = False  # By a signal, and not by its deadline.
 
     def __enter__(self) -> "Stop":
         for number in _SIGNALS:
@@ -43,6 +44,7 @@ class Stop(ExitStack):
         return (self._outer and self._outer.reason) or self._reason
 
     def _on_signal(self, number: int, _: object) -> None:
+        self.cancelled |= not self._reason
         self._reason = self._reason or f"it was cancelled by {signal.Signals(number).name}"
 
 

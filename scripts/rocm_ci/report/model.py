@@ -14,8 +14,9 @@ from rocm_ci.events.reader import read_events
 from rocm_ci.journal.history import History
 from rocm_ci.journal.model import Problem, TestResult, totals
 from rocm_ci.journal.records import GPU_TIME_USES
+from rocm_ci.verdict.failures import Cause
 from rocm_ci.verdict.judge import Verdict
-from rocm_ci.verdict.policy import Disposition
+from rocm_ci.verdict.policy import Disposition, problem_blocks
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,20 @@ class Report(Verdict):
         return [
             text if None in where or len(where) >= everywhere else f"{', '.join(map(str, where))}: {text}"
             for text, where in modes.items()
+        ]
+
+    @cached_property
+    def blocking_problems(self) -> list[Problem]:
+        """Those that make the run unsound come first."""
+        return sorted(
+            filter(problem_blocks, self.problems), key=lambda problem: problem.severity != "unsound"
+        )
+
+    @cached_property
+    def blocking_causes(self) -> list[Cause]:
+        """Without the entries of stages that never listed their tests, which a problem explains."""
+        return [
+            cause for cause in self.causes if cause.blocks and any(one.kind != "stage" for one in cause.tests)
         ]
 
     @cached_property

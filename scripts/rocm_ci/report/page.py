@@ -35,7 +35,6 @@ SHORTEST_LOG = 1024
 ENTRIES_SHOWN = 1000
 
 _ASSETS = Path(__file__).with_name("assets")
-_FAILED_STEPS = {"setup": "Setup failed", "build": "The build failed", "install": "The install failed"}
 _OUTCOME_NUMBERS = {outcome: number for number, outcome in enumerate(OUTCOMES)}
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -62,9 +61,7 @@ def write_page(report: Report, path: Path) -> None:
 
 
 def _headline(report: Report) -> str:
-    verdict, _, counts = wording.headline(report).partition(". ")
-    steps = (_FAILED_STEPS.get(problem.code) for problem in report.problems if problem_blocks(problem))
-    return ". ".join([verdict, *dict.fromkeys(filter(None, steps)), counts])
+    return wording.headline(report)
 
 
 def _subject(report: Report) -> list[tuple[str, str | None]]:

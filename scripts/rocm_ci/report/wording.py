@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from rocm_ci.journal.model import Note, Problem, TestResult
+from rocm_ci.journal.model import Note, Problem, TestResult, own_attempts
 from rocm_ci.journal.records import FAILURES, OUTCOMES, RED
 from rocm_ci.plan import DEFAULT_RULES
 from rocm_ci.report.model import Report
@@ -19,6 +19,29 @@ from rocm_ci.words import count, duration, short_commit
 
 _RED_FIRST = sorted(OUTCOMES, key=lambda outcome: outcome not in RED)
 _NEIGHBOURS_NAMED = 3
+_OUTCOMES = {
+    "timeout": "timed out",
+    "not-run": "not run",
+    "error": "with an error",
+    "xfailed": "failed as expected",
+    "xpassed": "passed unexpectedly",
+}
+_ENDINGS = {
+    "setup": "`setup` failed",
+    "build": "the build failed",
+    "install": "the install failed",
+    "cancelled": "the run was cancelled",
+}
+_DISPOSITIONS = {
+    Disposition.OLD: "failed before too",
+    Disposition.KNOWN_ISSUE: "tolerated",
+    Disposition.ALLOWED: "allowed to fail",
+}
+_WHY_NOT_BLOCKING = {  # For one, and for several.
+    Disposition.OLD: ("also happens at {}", "also happen at {}"),
+    Disposition.KNOWN_ISSUE: ("is tolerated as a known issue", "are tolerated as known issues"),
+    Disposition.ALLOWED: ("is in a stage that may fail", "are in stages that may fail"),
+}
 
 AS_A_RULE = f"As a known issue, for {DEFAULT_RULES}. To let it pass, add `tolerate: true`:"
 
@@ -30,24 +53,66 @@ class ReportList(NamedTuple):
 
 
 def outcome_counts(counts: Mapping[Any, int]) -> str:
-    return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in _RED_FIRST if counts.get(outcome))
+    return ", ".join(f"{counts[one]:,} {_OUTCOMES.get(one, one)}" for one in _RED_FIRST if counts.get(one))
 
 
 def headline(report: Report) -> str:
-    """The verdict in one line. Its counts add up."""
-    totals = report.totals
-    parts = [count(totals["total"], "test") + (f": {outcome_counts(totals)}" if totals["total"] else "")]
-    dispositions = Counter(report.dispositions.values())
-    accepted = (Disposition.KNOWN_ISSUE, Disposition.OLD)
-    parts += (f"{dispositions[one]:,} {one.value}" for one in accepted if dispositions[one])
-    if report.causes:
-        new = sum(bool(cause.new) for cause in report.causes)
-        parts.append(count(len(report.causes), "cause") + (f" ({new:,} new)" if new else ""))
-    if problems := sum(problem.red for problem in report.problems):
-        parts.append(count(problems, "problem"))
-    if report.changes:
-        parts.append(f"compared with {report.changes.source}")
-    return f"{report.status.capitalize()}. {'; '.join(parts)}"
+    """The verdict, and what decided it."""
+    status, problems = report.status.capitalize(), report.blocking_problems
+    blocking = [test for test in report.dispositions if report.blocks(test) and test.kind != "stage"]
+    failed = [test for test in blocking if test.outcome != "not-run"]
+    told = [problem for problem in problems if problem.code in _ENDINGS]
+    parts = list(dict.fromkeys(_ENDINGS[problem.code] for problem in told))
+    if failed:
+        parts.append(count(len(failed), "new failure" if report.new.issuperset(failed) else "failure"))
+    if not_run := len(blocking) - len(failed):
+        parts.append(f"{count(not_run, 'test')} did not run")
+    if others := len(problems) - len(told):
+        parts.append(count(others, "problem"))
+    if report.status == "green":
+        parts = ["no new failures" if Disposition.OLD in report.dispositions.values() else totals(report)]
+    return f"{status}: {', '.join(parts) or 'a stage did not run'}"
+
+
+def totals(report: Report) -> str:
+    """The count of each outcome. A stage that never listed its tests has none."""
+    return (
+        outcome_counts(Counter(test.outcome for test in report.tests if test.kind != "stage"))
+        or "no tests ran"
+    )
+
+
+def compared_with(report: Report) -> str:
+    if not report.changes:
+        return ""
+    bases = {job.first.base.commit for job in report.results.jobs if job.first.base}
+    return f"Compared with {'the base, ' * (bases == {report.changes.commit})}{report.changes.source}."
+
+
+def other_failures(report: Report) -> str:
+    """Counts the failures that do not block."""
+    sentences = []
+    for disposition, why in _WHY_NOT_BLOCKING.items():
+        tests = [
+            test for test, one in report.dispositions.items() if one is disposition and test.kind != "stage"
+        ]
+        if tests:
+            causes = count(len({report.cause_names[test] for test in tests}), "cause")
+            what = count(len(tests), "failure" if report.status == "green" else "other failure")
+            source = report.changes.source if report.changes else ""
+            sentences.append(f"{what}, of {causes}, {why[len(tests) > 1].format(source)}.")
+    return " ".join(sentences)
+
+
+def how_it_ended(report: Report, test: TestResult) -> str:
+    """Such as "failed 2 of 2 times; passes on the base (abc1234)"."""
+    attempts, failed = own_attempts(test.attempts), test.failed_attempts
+    what = "ended with an error" if test.outcome == "error" else _OUTCOMES.get(test.outcome, test.outcome)
+    if test.outcome == "crashed" and test.decisive and test.decisive.signal:
+        what += f" ({test.decisive.signal})"
+    if failed and attempts[1:]:
+        what = f"{'failed' if test.outcome == 'flaky' else what} {len(failed)} of {len(attempts)} times"
+    return "; ".join(filter(None, [what, before_the_change(report, test)]))
 
 
 def gpu_time(report: Report) -> str | None:
@@ -59,33 +124,18 @@ def gpu_time(report: Report) -> str | None:
 
 
 def cause_tags(cause: Cause) -> list[str]:
-    tags = []
-    if cause.new is not None and any(test.outcome != "not-run" for test in cause.tests):
-        tags.append(
-            "new" if cause.new == len(cause.tests) else f"{cause.new:,} new" if cause.new else "not new"
-        )
-    if cause.known:
-        tags.append("known issue")
+    tags = ["known issue"] * cause.known
+    if cause.new:
+        tags.insert(0, "new" if cause.new == len(cause.tests) else f"{cause.new:,} of them new")
     if not cause.blocks:
-        tags.append(cause.disposition.value)
+        tags.append(_DISPOSITIONS[cause.disposition])
     return tags
 
 
 def cause_facts(report: Report, cause: Cause) -> str:
     outcomes = outcome_counts(Counter(test.outcome for test in cause.tests))
-    telling = cause.kind != "other" and cause.kind.replace("-", " ") not in cause.name.lower()
-    return "; ".join(
-        filter(
-            None,
-            [
-                outcomes,
-                cause.kind if telling else "",
-                cause.where,
-                before_the_change(report, cause.tests[0]),
-                cause.owner and f"owner {cause.owner}",
-            ],
-        )
-    )
+    before = before_the_change(report, cause.tests[0])
+    return "; ".join(filter(None, [outcomes, cause.where, before, cause.owner and f"owner {cause.owner}"]))
 
 
 def before_the_change(report: Report, test: TestResult) -> str:
@@ -118,7 +168,7 @@ def arrival(report: Report, cause: Cause) -> Arrival | None:
     (good, bad, commits), test = cause.since
     rate = report.history.flake_rate(test)
     if rate and report.changes and test in report.changes.flaky and test.outcome == "flaky":
-        return Arrival(f"It comes and goes: flaky in {rate:.0%} of its recent runs.", None, None)
+        return Arrival(f"It was flaky in {rate:.0%} of its recent runs.", None, None)
     changed = differences(good, bad, test.mode)
     also = f" Between those runs, this changed too: {'; '.join(changed)}." * bool(changed)
     if not (good and good.commit and bad and bad.commit):
@@ -150,7 +200,7 @@ def link(issue: str | None) -> str | None:
 
 
 def problem_line(report: Report, problem: Problem) -> str:
-    severity = problem.severity if problem_blocks(problem) or not problem.red else "allowed to fail"
+    severity = "problem" if problem_blocks(problem) else "allowed to fail" if problem.red else "warning"
     shard = problem.job and problem.job.id.shard
     origin = [problem.job and problem.job.id.mode, problem.stage, shard and f"shard {shard}"]
     where = ", ".join(part for part in origin if part and part not in problem.message)
@@ -222,7 +272,7 @@ def listings(report: Report, limit: int, of_rules: bool = False) -> list[ReportL
         since, new, skipped = f"since {changes.source}", changes.new, changes.newly_skipped
         add(f"New failures {since}", new, lambda test: entry(test, test.outcome, _flakiness(report, test)))
         add(f"Fixed {since}", changes.fixed, entry)
-        add(f"Vanished {since}", report.vanished, entry)
+        add(f"Gone {since}", report.vanished, entry)
         add(f"Newly skipped {since}", skipped, lambda test: entry(test, test.attempts[-1].message))
     rules = len(found)
     add("Tolerated tests that now pass", report.tolerated_but_passing, lambda pair: entry(*pair))
