@@ -7,6 +7,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from rocm_ci.journal.history import History
+from rocm_ci.journal.records import Execution, GpuTime
+from rocm_ci.journal.writer import Journal, new_token
+from rocm_ci.plan import JobId
 from rocm_ci.report import page as page_writer
 from support.journals import MEMORY_FAULT, Concluded, Ran, rules_of, write_job
 
@@ -62,9 +65,8 @@ def rows(tab):
 
 
 def test_the_first_screen_has_the_verdict_and_the_causes_with_evidence(tab):
-    expect(tab.locator("h1")).to_contain_text(
-        "Red 126 tests: 2 crashed, 2 timeout, 120 passed, 2 flaky; 2 causes"
-    )
+    expect(tab.locator("h1")).to_have_text("Red: 4 failures")
+    expect(tab.locator("#totals")).to_have_text("In all: 2 crashed, 2 timed out, 120 passed, 2 flaky.")
     expect(tab.locator("#subject > *")).to_contain_text(["team/fft", "c0ffee", "rocm/dev:6", "UTC"])
     for evidence in (MEMORY_FAULT, "stuck in wait"):
         expect(tab.locator("#causes").get_by_text(evidence)).to_be_in_viewport()
@@ -127,7 +129,9 @@ def test_new_failures_are_counted_tagged_and_have_a_command_to_copy(show, tmp_pa
     stage = {"unit": {"reproduce": ("rocm-ci", "test", "--test", "{test}")}}
     write_job(tmp_path / "out", [Ran("old", "failed"), Ran("new", "failed")], stage=stage)
     tab = show(tmp_path / "out", baseline=tmp_path / "old")
-    expect(tab.locator("#changes button")).to_have_text(["1 new", "0 fixed", "1 vanished"])
+    expect(tab.locator("#changes button")).to_have_text(["1 new failure", "0 fixed", "1 test gone"])
+    tab.get_by_text("1 test gone").click()
+    expect(tab.locator("#notes li:visible")).to_have_text("gone")
     tab.locator("#changes button").first.click()
     expect(rows(tab)).to_have_count(1)
     rows(tab).locator(".tag").click()
@@ -136,11 +140,22 @@ def test_new_failures_are_counted_tagged_and_have_a_command_to_copy(show, tmp_pa
     expect(rows(tab).get_by_text("Copied")).to_be_visible()
 
 
-def test_a_failed_build_is_in_the_headline(show, tmp_path):
-    write_job(
-        tmp_path / "out", [], during=lambda log: log.problem("build", "The build failed (exit 2)", "unsound")
+def failed_build(folder, **facts):
+    folder.mkdir()
+    journal = Journal(
+        folder, Execution(JobId("unit-tests", "py3.12", ("unit",)), new_token("py3.12"), **facts)
     )
-    expect(show(tmp_path / "out").locator("h1")).to_contain_text("Unsound The build failed.")
+    journal.problem("build", "The build failed (exit 2)", "unsound")
+    journal.end()
+    return folder
+
+
+def test_a_failed_build_is_in_the_headline_and_has_no_tests(show, tmp_path):
+    tab = show(failed_build(tmp_path / "out"))
+    expect(tab.locator("h1")).to_have_text("Unsound: the build failed")
+    expect(tab.locator("#matrix td")).to_have_text("did not run")
+    expect(tab.locator("h2:visible")).to_have_text(["Problems"])
+    expect(rows(tab)).to_have_count(0)
 
 
 def test_the_slowest_tests_are_listed_slowest_first(tab):
@@ -183,7 +198,7 @@ def test_logs_past_the_budget_are_cut_or_linked_and_say_so(show, tmp_path, monke
     for row in (rows(tab).first, rows(tab).last):
         row.locator("summary").click()
     expect(rows(tab).first).to_contain_text("rocm-ci cut about")
-    expect(rows(tab).last).to_contain_text("no room left for this log: logs/")
+    expect(rows(tab).last).to_contain_text("It is in the results folder: logs/")
 
 
 def test_a_run_with_no_tests_still_has_a_page(show, tmp_path):
@@ -210,3 +225,36 @@ def test_a_history_gives_trends_a_rule_to_paste_and_since_when(show, tmp_path):
     failed = Ran(ODD, "failed", attempt={"message": f"KeyError: {ODD}"})
     assert Concluded(write_job(tmp_path / "next", [failed], rules=rules)).code == 0
     assert rules[0].expires == time.strftime("%Y-%m-%d", time.gmtime(time.time() + 30 * 86400))
+
+
+def after(folders):
+    """The history of these runs."""
+    history = History()
+    for folder in folders:
+        history = History.load(Concluded(folder, history=history).folder)
+    return history
+
+
+def test_the_compared_commit_is_named_and_only_failures_failed_before(show, tmp_path):
+    old = write_job(tmp_path / "old", [Ran("old", "failed"), Ran("new"), Ran("fine")], commit="a" * 40)
+    tests = [Ran("old", "failed"), Ran("new", "failed"), Ran("fine")]
+    tab = show(write_job(tmp_path / "out", tests, commit="b" * 40), history=after([old]))
+    expect(tab.locator("#changes")).to_contain_text("Compared with commit aaaaaaa.")
+    tab.select_option("#change", label="Failed before too")
+    expect(rows(tab).locator("code")).to_have_text(["old"])
+
+
+def test_on_a_phone_the_bar_leaves_the_heading_free(tab):
+    tab.set_viewport_size({"width": 320, "height": 600})
+    tab.click("nav >> text=Timeline")
+    bar, heading = (tab.locator(part).bounding_box() for part in ("header", "#timeline h2"))
+    assert bar["y"] + bar["height"] <= heading["y"] < 100
+    assert tab.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_backticks_mark_code_unless_a_test_wrote_them(show, tmp_path):
+    tests = [Ran("t", "failed passed", attempt={"message": "no `key` here"})]
+    tab = show(write_job(tmp_path / "out", tests, during=lambda log: log.problem("setup", "Mend `setup`")))
+    expect(tab.locator("h1 code, #problems code")).to_have_text(["setup", "setup"])
+    rows(tab).locator("summary").click()
+    expect(rows(tab)).to_contain_text("At first: no `key` here")

@@ -9,7 +9,8 @@ import html
 import json
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cache
 from operator import truediv
@@ -46,22 +47,34 @@ def write_page(report: Report, path: Path) -> None:
     )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     before, after = (_ASSETS / "page.html").read_text(encoding="utf-8").split("<!-- data -->")
-    facts = {"{digest}": digest, "{title}": html.escape(_headline(report)), "/* style */": style}
+    title = wording.headline(report).replace("`", "")
+    facts = {"{digest}": digest, "{title}": html.escape(title), "/* style */": style}
     for mark, value in facts.items():
         before = before.replace(mark, value)
-    results = _results(report)
+    tests, causes = _real(report.tests), _real_causes(report)
+    results = _results(report, tests, causes)
     logs = _logs(report, results["attemptNotes"])
+    overview = _overview(report, causes)
     with path.open("w", encoding="utf-8") as file:
         file.write(before)
-        for name, data in {"overview": _overview(report), "results": results, "logs": logs}.items():
+        for name, data in {"overview": overview, "results": results, "logs": logs}.items():
             # With no `<` in it, nothing in the data can end its element.
             encoded = json.dumps(data, separators=(",", ":"), check_circular=False).replace("<", "\\u003c")
             file.writelines([f'<script type="application/json" id="{name}-data">', encoded, "</script>\n"])
         file.write(f"<script>{script}</script>{after}")
 
 
-def _headline(report: Report) -> str:
-    return wording.headline(report)
+def _real(tests: Iterable[TestResult]) -> list[TestResult]:
+    """Without the entries of stages that never listed their tests, which a problem explains."""
+    return [test for test in tests if test.kind != "stage"]
+
+
+def _real_causes(report: Report) -> list[Cause]:
+    return [
+        replace(cause, tests=tuple(tests), new=cause.new and len(report.new.intersection(tests)))
+        for cause in report.causes
+        if (tests := _real(cause.tests))
+    ]
 
 
 def _subject(report: Report) -> list[tuple[str, str | None]]:
@@ -79,22 +92,30 @@ def _subject(report: Report) -> list[tuple[str, str | None]]:
     return [fact for fact in facts if fact[0]]
 
 
+def _totals(report: Report) -> str:
+    """What the headline leaves out."""
+    totals = wording.totals(report)
+    counts = "" if totals in wording.headline(report) else f"In all: {totals}."
+    return f"{counts} {wording.other_failures(report)}".strip()
+
+
 def _changes(report: Report) -> dict[str, Any] | None:
     if not (changes := report.changes):
         return None
-    sizes = {"new": len(changes.new), "fixed": len(changes.fixed), "vanished": len(report.vanished)}
-    return {"source": changes.source, **sizes}
+    sizes = {"new": len(_real(changes.new)), "fixed": len(changes.fixed), "gone": len(report.vanished)}
+    return {"sentence": wording.compared_with(report), **sizes}
 
 
-def _overview(report: Report) -> dict[str, Any]:
+def _overview(report: Report, causes: list[Cause]) -> dict[str, Any]:
     return {
         "verdict": report.status,
-        "headline": _headline(report),
+        "headline": wording.headline(report),
+        "totals": _totals(report),
         "subject": _subject(report),
         "changes": _changes(report),
-        "caveats": report.warning_lines,
+        "warnings": report.warning_lines,
         "gpuTime": wording.gpu_time(report),
-        "notices": wording.notes(report),
+        "notes": wording.notes(report),
         "problems": [
             {
                 "text": wording.problem_line(report, problem),
@@ -104,7 +125,7 @@ def _overview(report: Report) -> dict[str, Any]:
             }
             for problem in wording.problems_by_weight(report)
         ],
-        "causes": [_cause(report, cause) for cause in report.causes],
+        "causes": [_cause(report, cause) for cause in causes],
         "trends": trends(report),
         "listings": wording.listings(report, ENTRIES_SHOWN),
     }
@@ -137,11 +158,10 @@ def _numbering() -> dict[_Key, int]:
     return numbers
 
 
-def _results(report: Report) -> dict[str, Any]:
-    tests = report.tests
+def _results(report: Report, tests: list[TestResult], causes: list[Cause]) -> dict[str, Any]:
     ids: dict[str, int] = _numbering()
     groups = {key: number for number, key in enumerate(report.by_stage)}
-    causes = {cause.name: number for number, cause in enumerate(report.causes)}
+    ranks = {cause.name: number for number, cause in enumerate(causes)}
     columns = {
         "id": [ids[test.id] for test in tests],
         "group": [groups[test.job.id.mode, test.stage] for test in tests],
@@ -152,7 +172,7 @@ def _results(report: Report) -> dict[str, Any]:
     template_of = cache(template)
 
     def command(test: TestResult) -> tuple[int, str, int] | None:
-        found = None if test.kind == "stage" else template_of(test.job, test.stage)
+        found = template_of(test.job, test.stage)
         return found and (pieces[found.before], found.argument(test), pieces[found.after])
 
     notes = {
@@ -160,7 +180,7 @@ def _results(report: Report) -> dict[str, Any]:
             "new": test in report.new,
             "command": command(test),
             "explain": explain_command(test, report.folder) if suggests_pollution(test) else "",
-            "cause": causes.get(report.cause_names.get(test, "")),
+            "cause": ranks.get(report.cause_names.get(test, "")),
             "finding": wording.finding(report, test),
             "tolerated": report.is_tolerated(test),
         }
@@ -172,18 +192,18 @@ def _results(report: Report) -> dict[str, Any]:
         "red": sorted(RED),
         "ids": [name if name.isprintable() else printable(name) for name in ids],
         "groups": list(groups),
+        "unlisted": [groups[test.mode, test.stage] for test in report.tests if test.kind == "stage"],
         "tests": columns,
         "testNotes": notes,
         "commandPieces": list(pieces),
-        **_attempts(report),
+        **_attempts(report, tests),
         "jobs": [
             _job(execution, report.results.stages[execution.token]) for execution in report.results.executions
         ],
     }
 
 
-def _attempts(report: Report) -> dict[str, Any]:
-    tests = report.tests
+def _attempts(report: Report, tests: list[TestResult]) -> dict[str, Any]:
     attempts = [attempt for test in tests for attempt in test.attempts]
     jobs = [_maker(test.job, attempt) for test in tests for attempt in test.attempts]
     notes = {

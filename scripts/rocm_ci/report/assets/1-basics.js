@@ -30,10 +30,18 @@ function make(tag, properties, ...children) {
 }
 
 const number = (value) => value.toLocaleString("en-US");
+const counted = (size, noun, plural = `${noun}s`) => `${number(size)} ${size === 1 ? noun : plural}`;
+const OUTCOME_WORDS = { timeout: "timed out", "not-run": "not run", xfailed: "failed as expected", xpassed: "passed unexpectedly" };
+const inWords = (outcome) => OUTCOME_WORDS[outcome] ?? outcome;
 const span = (className, ...children) => make("span", { className }, ...children);
 const paragraph = (className, text) => text && make("p", { className }, text);
 const pre = (text) => text && make("pre", { tabIndex: 0 }, text);
 const titled = (title, text) => (text ? [make("h3", {}, title), pre(text)] : []);
+
+// In rocm-ci's own sentences, backticks mark code. Those that a sentence quotes from a test stay as they are.
+const fromTests = [...results.messages, ...results.ids].filter((text) => text.includes("`")).join("\n");
+const prose = (text) => text && span("", text.split(/(`[^`]+`)/).map((part, index) =>
+  (index % 2 && !fromTests.includes(part) ? make("code", {}, part.slice(1, -1)) : part)));
 
 function commandView(title, text) {
   if (!text) return [];
@@ -84,6 +92,6 @@ function logView(path) {
   if (!path) return [];
   const text = logText(path);
   const href = `./${path.split("/").map((part) => encodeURIComponent(part.toWellFormed?.() ?? part)).join("/")}`;
-  const missing = text === undefined && "The page had no room left for this log: ";
+  const missing = text === undefined && "This log did not fit in the page. It is in the results folder: ";
   return [pre(text), make("p", { className: "muted" }, missing, make("a", { href }, path))];
 }

@@ -16,10 +16,10 @@ function attemptView(attempt, index) {
   const { gpus } = results.lanes[attempts.lane[attempt]];
   const facts = [notes.signal, notes.phase && `in ${notes.phase}`, duration(attempts.ms[attempt]), gpus.length && `GPU ${gpus}`];
   return [
-    make("h3", {}, `Attempt ${index + 1}: `, span(outcome, outcome), ` · ${facts.filter(Boolean).join(" · ")}`),
+    make("h3", {}, `Attempt ${index + 1}: `, span(outcome, inWords(outcome)), ` · ${facts.filter(Boolean).join(" · ")}`),
     paragraph("", results.messages[attempts.message[attempt]]),
     ...logView(notes.log),
-    paragraph("muted", notes.files && `The files that it left: ${notes.files}`),
+    paragraph("muted", notes.files && `It left files in ${notes.files}`),
   ];
 }
 
@@ -28,17 +28,17 @@ function testRow(test, open = false) {
   const notes = results.testNotes[test] ?? {};
   const [before, name, after] = notes.command ?? [];
   const summary = [
-    span(`outcome ${outcome}`, outcome),
+    span(`outcome ${outcome}`, inWords(outcome)),
     make("code", { className: "main" }, testId(test), notes.new && span("tag red", "new"), notes.tolerated && span("tag muted", "tolerated")),
     span("muted", results.groups[tests.group[test]].join(" · ")),
     span("time", duration(testMs[test])),
   ];
   const row = fold(summary, () => [
     paragraph("", causeOf(test) >= 0 && `Cause: ${overview.causes[notes.cause].name}`),
-    paragraph("", notes.finding),
+    paragraph("", prose(notes.finding)),
     ...Array.from({ length: tests.attempts[test] }, (_, index) => attemptView(firstAttempt[test] + index, index)).flat(),
     ...commandView("Reproduce", name && results.commandPieces[before] + name + results.commandPieces[after]),
-    ...commandView("Find the tests that broke it", notes.explain),
+    ...commandView("Find the earlier test that makes it fail", notes.explain),
   ], open);
   row.dataset.test = test;
   return row;
@@ -58,6 +58,11 @@ function wordSearch(word) {
   };
 }
 
+function changeOf(test) {
+  if (results.testNotes[test]?.new) return "new";
+  return causeOf(test) >= 0 && outcomes[tests.outcome[test]] !== "not-run" ? "old" : "";
+}
+
 function matchingTests() {
   const [outcome, change, mode, stage, cause] = ["outcome", "change", "mode", "stage", "cause"].map((id) => filters[id].value);
   const groupFits = results.groups.map((group) => (!mode || group[0] === modes[mode]) && (!stage || group[1] === stages[stage]));
@@ -66,7 +71,7 @@ function matchingTests() {
   const found = outcomes.map(() => []);
   for (let test = 0; test < testCount; test++) {
     if (!groupFits[tests.group[test]] || !outcomeFits[tests.outcome[test]]) continue;
-    if (change && Boolean(results.testNotes[test]?.new) !== (change === "new")) continue;
+    if (change && changeOf(test) !== change) continue;
     if (cause && causeOf(test) !== Number(cause)) continue;
     if (searches.every((search) => search(test))) found[tests.outcome[test]].push(test);
   }
@@ -79,7 +84,7 @@ function listTests(open = null) {
   const rank = found.indexOf(open);
   if (rank >= ROWS) found.unshift(...found.splice(rank, 1));
   openTest = rank < 0 ? null : open;
-  byId("shown").textContent = `${number(found.length)} of ${number(testCount)} tests`;
+  byId("shown").textContent = `${number(found.length)} of ${counted(testCount, "test")}`;
   byId("rows").replaceChildren();
   const rows = paged(byId("rows"), found, (test) => testRow(test, test === openTest), ROWS);
   return rows.find((row) => row.open) ?? rows[0];
@@ -149,18 +154,19 @@ function onKey(event) {
 
 function drawTests() {
   const present = new Set(tests.outcome);
-  const named = WORST_FIRST.filter((name) => present.has(outcomes.indexOf(name))).map((name) => [name, name]);
-  offer(filters.outcome, "All outcomes", [["Red", "red"], ...named]);
+  const named = WORST_FIRST.filter((name) => present.has(outcomes.indexOf(name))).map((name) => [inWords(name), name]);
+  offer(filters.outcome, "All outcomes", [["All failures and tests not run", "red"], ...named]);
   offer(filters.mode, "All modes", modes.map((mode, index) => [mode, index]));
   offer(filters.stage, "All stages", stages.map((stage, index) => [stage, index]));
   offer(filters.cause, "All causes", overview.causes.map((cause, index) => [cause.name, index]));
-  offer(filters.change, "New or not", overview.changes ? [["New", "new"], ["Not new", "old"]] : []);
+  offer(filters.change, "New or not", overview.changes ? [["New failures", "new"], ["Failed before too", "old"]] : []);
   for (const filter of Object.values(filters)) {
     filter.addEventListener("input", () => {
       listTests();
       remember(filter === filters.search);
     });
   }
+  byId("tests").hidden = !testCount;
   byId("rows").addEventListener("click", onRowClick);
   document.addEventListener("keydown", onKey);
   byId("slowest").append(...slowestTests().map((test) => testRow(test)));

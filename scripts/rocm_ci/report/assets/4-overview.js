@@ -5,12 +5,13 @@ const CAUSES_UNFOLDED = 8;
 function drawVerdict() {
   const fact = ([text, href]) => (href ? make("a", { href, rel: "noreferrer" }, text) : span("", text));
   byId("subject").append(...overview.subject.map(fact));
-  const [word, ...rest] = overview.headline.split(". ");
-  byId("verdict").append(make("b", { className: overview.verdict }, word), " ", rest.join(". "));
-  byId("caveats").append(...overview.caveats.map((caveat) => paragraph("caveat", caveat)));
+  const [word, ...rest] = overview.headline.split(": ");
+  byId("verdict").append(make("b", { className: overview.verdict }, `${word}:`), " ", prose(rest.join(": ")));
+  byId("totals").append(overview.totals);
+  byId("warnings").append(...overview.warnings.map((warning) => paragraph("warning", prose(warning))));
 }
 
-function drawChanges({ source, new: fresh, fixed, vanished }) {
+function drawChanges({ sentence, new: fresh, fixed, gone }) {
   const showListing = (word) => () => {
     const summary = [...byId("notes").querySelectorAll("summary")].find((one) => one.textContent.startsWith(word));
     summary.parentElement.open = true;
@@ -20,10 +21,10 @@ function drawChanges({ source, new: fresh, fixed, vanished }) {
   const button = (size, word, colour, onclick) =>
     make("button", { className: size ? colour : "muted", disabled: !size, onclick }, `${number(size)} ${word}`);
   byId("changes").append(
-    `Since ${source}:`,
-    button(fresh, "new", "red", () => showTests({ change: "new" })),
-    button(fixed, "fixed", "green", showListing("Fixed since")),
-    source === "the baseline" ? button(vanished, "vanished", "flaky", showListing("Vanished since")) : "",
+    sentence,
+    button(fresh, fresh === 1 ? "new failure" : "new failures", "red", () => showTests({ change: "new" })),
+    button(fixed, "fixed", "green", showListing("Fixed")),
+    gone ? button(gone, gone === 1 ? "test gone" : "tests gone", "flaky", showListing("Gone")) : "",
   );
 }
 
@@ -35,9 +36,10 @@ function drawMatrix() {
     const buttons = WORST_FIRST.map((outcome) => {
       const count = counts[group]?.[outcomes.indexOf(outcome)];
       const onclick = () => showTests({ mode, stage, outcome });
-      return count && make("button", { className: outcome, onclick }, `${number(count)} ${outcome}`);
+      return count && make("button", { className: outcome, onclick }, outcome === "error" ? counted(count, "error") : `${number(count)} ${inWords(outcome)}`);
     });
-    return make("td", {}, buttons.some(Boolean) ? buttons : group >= 0 && span("muted", "no tests"));
+    const remark = results.unlisted.includes(group) ? "did not run" : group >= 0 && !buttons.some(Boolean) && "no tests";
+    return make("td", {}, buttons, remark && span("muted", remark));
   };
   byId("matrix").append(
     make("tr", {}, ["mode", ...stages].map((name) => make("th", { scope: "col" }, name))),
@@ -46,13 +48,13 @@ function drawMatrix() {
 }
 
 function problemView(problem, rank) {
-  const text = span(`main ${problem.blocks ? "red" : ""}`, problem.text);
+  const text = span(`main ${problem.blocks ? "red" : ""}`, prose(problem.text));
   if (!problem.log) return make("p", {}, text);
   return fold(text, () => [pre(problem.lines.join("\n")), fold("Its log", () => logView(problem.log))], rank < 3);
 }
 
 function causeView(cause, rank) {
-  const tags = cause.tags.map((tag) => span(`tag ${/^[\d, ]*new$/.test(tag) ? "red" : "muted"}`, tag));
+  const tags = cause.tags.map((tag) => span(`tag ${/\bnew$/.test(tag) ? "red" : "muted"}`, tag));
   const summary = [
     make("b", { className: `count ${cause.blocks ? "red" : "muted"}` }, number(cause.count)),
     make("b", { className: "main" }, cause.name, tags),
@@ -64,12 +66,12 @@ function causeView(cause, rank) {
   const recipes = [
     ...commandView("Reproduce its first test", cause.reproduce),
     ...commandView("Find the first bad commit", bisect),
-    ...titled("As a known issue (to let it pass, add tolerate: true)", cause.rule),
+    ...titled(prose("As a known issue. To let it pass, add `tolerate: true`"), cause.rule),
   ];
   return fold(summary, () => [
     paragraph("", issue),
     sentence && make("p", {}, sentence, " ", compare && make("a", { href: compare, rel: "noreferrer" }, "Compare them")),
-    paragraph("", cause.advice),
+    paragraph("", prose(cause.advice)),
     pre(cause.lines.join("\n")),
     ...recipes,
     make("button", { onclick: () => showTests({ cause: rank }) }, `Show its ${cause.count === 1 ? "test" : "tests"}`),
@@ -102,7 +104,7 @@ function causesByKind() {
 }
 
 function listingView([title, size, entries]) {
-  const item = ([subject, remark]) => make("li", {}, make("code", {}, subject), " ", span("muted", remark));
+  const item = ([subject, remark]) => make("li", {}, make("code", {}, subject), " ", span("muted", prose(remark)));
   const more = size > entries.length && `and ${number(size - entries.length)} more, in results.json`;
   return fold(`${title} (${number(size)})`, () => [make("ul", {}, entries.map(item)), paragraph("muted", more)]);
 }
@@ -115,7 +117,7 @@ paged(byId("causes"), causesByKind(), kindView, 20);
 drawTimeline();
 if (overview.trends) drawTrends(overview.trends);
 drawTests();
-byId("notes").append(...overview.notices.map((notice) => paragraph("", notice)), ...overview.listings.map(listingView));
+byId("notes").append(...overview.notes.map((note) => paragraph("", prose(note))), ...overview.listings.map(listingView));
 for (const section of document.querySelectorAll("section")) {
   section.hidden ||= section.children.length === 1;
   if (section.hidden) document.querySelector(`nav a[href="#${section.id}"]`)?.remove();
