@@ -258,3 +258,43 @@ def test_backticks_mark_code_unless_a_test_wrote_them(show, tmp_path):
     expect(tab.locator("h1 code, #problems code")).to_have_text(["setup", "setup"])
     rows(tab).locator("summary").click()
     expect(rows(tab)).to_contain_text("At first: no `key` here")
+
+
+def test_reload_and_back_keep_the_place_in_a_long_list(tab):
+    tab.click("#rows .more")
+    for rank in (3, 70, 80):
+        rows(tab).nth(rank).locator("summary").click()
+    opened = tab.locator("#rows > details[open] summary")
+    names, place = opened.all_text_contents(), tab.evaluate("scrollY")
+
+    def is_as_before():
+        expect(rows(tab)).to_have_count(100)
+        expect(opened).to_have_text(names)
+        expect(opened.last).to_be_in_viewport()
+        assert tab.evaluate("scrollY") == pytest.approx(place, abs=2)
+
+    tab.reload()
+    is_as_before()
+    tab.locator(".track .crashed").dispatch_event("click")
+    expect(rows(tab)).to_have_count(2)
+    tab.go_back()
+    is_as_before()
+
+
+def test_a_link_names_its_cause_and_test_so_it_holds_after_a_rerun(show, tmp_path):
+    def run(name, *kinds):
+        tests = [Ran(f"t.py::{kind}", "failed", f"E   {kind}Error: no") for kind in kinds]
+        return show(write_job(tmp_path / name, tests))
+
+    tab = run("first", "Key", "OS", "Value")
+    tab.locator("#causes summary:not(:has-text('causes'))", has_text="OSError").click()
+    tab.get_by_text("Show its test").click()
+    rows(tab).locator("summary").click()
+    link = tab.url
+    run("second", "OS", "Value").goto(link)
+    expect(tab.locator("#causes [open][data-name^=cause] > summary")).to_contain_text("OSError")
+    expect(tab.locator("#rows > details[open] code")).to_have_text("t.py::OS")
+    expect(rows(tab)).to_have_count(1)
+    run("third", "Key", "Value").goto(link)
+    expect(tab.locator("#cause :checked")).to_contain_text("Not in this run")
+    expect(rows(tab)).to_have_count(0)

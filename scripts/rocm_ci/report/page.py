@@ -194,6 +194,7 @@ def _results(report: Report, tests: list[TestResult], causes: list[Cause]) -> di
         "groups": list(groups),
         "unlisted": [groups[test.mode, test.stage] for test in report.tests if test.kind == "stage"],
         "tests": columns,
+        "occurrences": {number: test.occurrence for number, test in enumerate(tests) if test.occurrence},
         "testNotes": notes,
         "commandPieces": list(pieces),
         **_attempts(report, tests),

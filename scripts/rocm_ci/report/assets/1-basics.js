@@ -64,28 +64,38 @@ function duration(ms) {
   return ms < 7200e3 ? `${(ms / 60e3).toFixed(1)} min` : `${(ms / 3600e3).toFixed(1)} h`;
 }
 
+// What the reader has changed, which the address keeps: folds by their names, and the lengths of lists.
+const view = { open: new Set(), closed: new Set(), shown: new Map() };
+
 // What a fold holds is made when it first opens.
-function fold(summary, content, open = false) {
-  const element = make("details", { open }, make("summary", {}, summary));
+function fold(name, summary, content, startsOpen = false) {
+  const open = view.open.has(name) || (startsOpen && !view.closed.has(name));
+  const onclick = () => {
+    view.open[element.open ? "delete" : "add"](name);
+    view.closed[element.open && startsOpen ? "add" : "delete"](name);
+    remember({ inPlace: true });
+  };
+  const element = make("details", { open }, make("summary", { onclick }, summary));
+  element.dataset.name = name;
   const fill = () => element.children.length === 1 && element.append(make("div", {}, content()));
   if (open) fill();
   else element.addEventListener("toggle", fill, { once: true });
   return element;
 }
 
-function paged(container, items, render, size = 100, from = 0) {
-  const page = Array.from(items.slice(from, from + size), (item, index) => render(item, from + index));
-  container.append(...page);
-  const left = items.length - from - size;
-  if (left > 0) {
-    const more = make("button", { className: "more" }, `Show more (${number(left)} left)`);
-    more.onclick = () => {
-      more.remove();
-      paged(container, items, render, size, from + size)[0].querySelector("summary")?.focus();
-    };
-    container.append(more);
-  }
-  return page;
+// A list that grows by `size` at a time. An item that is open shows wherever it ranks.
+function paged(name, items, render, size, isOpen = () => false, list = make("div", {})) {
+  const length = view.shown.get(name) ?? size;
+  const shown = items.filter((item, rank) => rank < length || isOpen(item));
+  const onclick = () => {
+    view.shown.set(name, length + size);
+    paged(name, items, render, size, isOpen, list).children[length].querySelector("summary")?.focus();
+    remember({ inPlace: true });
+  };
+  list.replaceChildren(...shown.map(render));
+  const left = items.length - shown.length;
+  if (left) list.append(make("button", { className: "more", onclick }, `Show more (${number(left)} left)`));
+  return list;
 }
 
 function logView(path) {

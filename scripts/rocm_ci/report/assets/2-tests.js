@@ -8,7 +8,9 @@ const modes = [...new Set(results.groups.map(([mode]) => mode))];
 const stages = [...new Set(results.groups.map(([, stage]) => stage))];
 const testId = (test) => results.ids[tests.id[test]];
 const causeOf = (test) => results.testNotes[test]?.cause ?? -1;
-let openTest = null; // The one that the address names.
+const testName = (test, list = "test") =>
+  [list, ...results.groups[tests.group[test]], testId(test), results.occurrences[test]].filter(Boolean).join(":");
+const openTests = () => [...view.open].filter((name) => name.startsWith("test:"));
 
 function attemptView(attempt, index) {
   const notes = results.attemptNotes[attempt] ?? {};
@@ -23,7 +25,7 @@ function attemptView(attempt, index) {
   ];
 }
 
-function testRow(test, open = false) {
+function testRow(test, list) {
   const outcome = outcomes[tests.outcome[test]];
   const notes = results.testNotes[test] ?? {};
   const [before, name, after] = notes.command ?? [];
@@ -33,15 +35,13 @@ function testRow(test, open = false) {
     span("muted", results.groups[tests.group[test]].join(" · ")),
     span("time", duration(testMs[test])),
   ];
-  const row = fold(summary, () => [
+  return fold(testName(test, list), summary, () => [
     paragraph("", causeOf(test) >= 0 && `Cause: ${overview.causes[notes.cause].name}`),
     paragraph("", prose(notes.finding)),
     ...Array.from({ length: tests.attempts[test] }, (_, index) => attemptView(firstAttempt[test] + index, index)).flat(),
     ...commandView("Reproduce", name && results.commandPieces[before] + name + results.commandPieces[after]),
     ...commandView("Find the earlier test that makes it fail", notes.explain),
-  ], open);
-  row.dataset.test = test;
-  return row;
+  ]);
 }
 
 // Each distinct id, message and cause is searched once, however many results share it.
@@ -65,39 +65,46 @@ function changeOf(test) {
 
 function matchingTests() {
   const [outcome, change, mode, stage, cause] = ["outcome", "change", "mode", "stage", "cause"].map((id) => filters[id].value);
-  const groupFits = results.groups.map((group) => (!mode || group[0] === modes[mode]) && (!stage || group[1] === stages[stage]));
+  const groupFits = results.groups.map((group) => (!mode || group[0] === mode) && (!stage || group[1] === stage));
   const outcomeFits = outcomes.map((name, index) => !outcome || name === outcome || (outcome === "red" && isRed[index]));
   const searches = filters.search.value.toLowerCase().split(/\s+/).filter(Boolean).map(wordSearch);
   const found = outcomes.map(() => []);
   for (let test = 0; test < testCount; test++) {
     if (!groupFits[tests.group[test]] || !outcomeFits[tests.outcome[test]]) continue;
     if (change && changeOf(test) !== change) continue;
-    if (cause && causeOf(test) !== Number(cause)) continue;
+    if (cause && overview.causes[causeOf(test)]?.name !== cause) continue;
     if (searches.every((search) => search(test))) found[tests.outcome[test]].push(test);
   }
   return [].concat(...WORST_FIRST.map((name) => found[outcomes.indexOf(name)]));
 }
 
-// Returns the row of the test to open, or else the first row.
-function listTests(open = null) {
+function listTests() {
   const found = matchingTests();
-  const rank = found.indexOf(open);
-  if (rank >= ROWS) found.unshift(...found.splice(rank, 1));
-  openTest = rank < 0 ? null : open;
+  const isOpen = openTests().length ? (test) => view.open.has(testName(test)) : undefined;
   byId("shown").textContent = `${number(found.length)} of ${counted(testCount, "test")}`;
-  byId("rows").replaceChildren();
-  const rows = paged(byId("rows"), found, (test) => testRow(test, test === openTest), ROWS);
-  return rows.find((row) => row.open) ?? rows[0];
+  paged("tests", found, (test) => testRow(test), ROWS, isOpen, byId("rows"));
 }
 
+// After a change of the filters, the list starts afresh.
+function listTestsAnew(open = null) {
+  for (const name of openTests()) view.open.delete(name);
+  if (open !== null) view.open.add(testName(open));
+  view.shown.delete("tests");
+  listTests();
+}
+
+// A link from another run may name a mode, stage or cause that this one lacks.
 function setFilters(wanted) {
   for (const [id, filter] of Object.entries(filters)) {
-    filter.value = wanted[id] ?? "";
-    if (filter.selectedIndex < 0) filter.value = "";
+    const value = wanted[id] ?? "";
+    filter.value = value;
+    if (filter.selectedIndex < 0) filter.append(new Option(`Not in this run: ${value}`, value, false, true));
+    if (value) filter.hidden = false;
   }
 }
 
-function moveTo(row) {
+function moveToTests() {
+  const row = byId("rows").querySelector("details[open]") ?? byId("rows").querySelector("details");
   byId("tests").scrollIntoView();
   row?.querySelector("summary").focus({ preventScroll: !row.open });
 }
@@ -105,21 +112,12 @@ function moveTo(row) {
 // Sets the filters as given, clears the others, and moves to the list.
 function showTests(wanted, open = null) {
   setFilters(wanted);
-  const row = listTests(open);
+  listTestsAnew(open);
   remember();
-  moveTo(row);
+  moveToTests();
 }
 
 const showTest = (test) => showTests({ search: testId(test).replace(/\s+/g, " ") }, test);
-
-function onRowClick({ target }) {
-  const row = target.closest("summary")?.parentElement;
-  if (!row) return;
-  const test = Number(row.dataset.test);
-  if (!row.open) openTest = test;
-  else if (openTest === test) openTest = null;
-  remember();
-}
 
 function offer(filter, all, options) {
   filter.append(new Option(all, ""));
@@ -152,22 +150,20 @@ function onKey(event) {
   }
 }
 
-function drawTests() {
+function drawFilters() {
   const present = new Set(tests.outcome);
   const named = WORST_FIRST.filter((name) => present.has(outcomes.indexOf(name))).map((name) => [inWords(name), name]);
   offer(filters.outcome, "All outcomes", [["All failures and tests not run", "red"], ...named]);
-  offer(filters.mode, "All modes", modes.map((mode, index) => [mode, index]));
-  offer(filters.stage, "All stages", stages.map((stage, index) => [stage, index]));
-  offer(filters.cause, "All causes", overview.causes.map((cause, index) => [cause.name, index]));
+  offer(filters.mode, "All modes", modes.map((mode) => [mode, mode]));
+  offer(filters.stage, "All stages", stages.map((stage) => [stage, stage]));
+  offer(filters.cause, "All causes", overview.causes.map(({ name }) => [name, name]));
   offer(filters.change, "New or not", overview.changes ? [["New failures", "new"], ["Failed before too", "old"]] : []);
   for (const filter of Object.values(filters)) {
     filter.addEventListener("input", () => {
-      listTests();
-      remember(filter === filters.search);
+      listTestsAnew();
+      remember({ typed: filter === filters.search });
     });
   }
   byId("tests").hidden = !testCount;
-  byId("rows").addEventListener("click", onRowClick);
   document.addEventListener("keydown", onKey);
-  byId("slowest").append(...slowestTests().map((test) => testRow(test)));
 }

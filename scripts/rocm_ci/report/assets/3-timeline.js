@@ -111,10 +111,9 @@ function jobTimeline(job, lanes) {
   ];
 }
 
-function drawTimeline() {
-  byId("gpu-time").textContent = overview.gpuTime ?? "";
-  const timed = lanesByJob().map((lanes, job) => [results.jobs[job], lanes]).filter(([, lanes]) => lanes.some(([, pairs]) => pairs.length));
-  const view = ([job, lanes], rank) => fold(span("main", job.title), () => jobTimeline(job, lanes), rank < JOBS_OPEN);
-  byId("timeline").append(...timed.map(view));
-  byId("timeline").hidden = !timed.length && !overview.gpuTime;
+const timedJobs = lanesByJob().map((lanes, job) => [results.jobs[job], lanes]).filter(([, lanes]) => lanes.some(([, pairs]) => pairs.length));
+
+function timelineView() {
+  const jobView = ([job, lanes], rank) => fold(`job:${job.title}`, span("main", job.title), () => jobTimeline(job, lanes), rank < JOBS_OPEN);
+  return [paragraph("muted", overview.gpuTime), ...timedJobs.map(jobView)];
 }

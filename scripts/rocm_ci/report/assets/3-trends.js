@@ -30,14 +30,14 @@ function runsTable(runs) {
 
 function flakyView({ id, rate, place, rule }) {
   const summary = [make("b", { className: "count flaky" }, `${Math.round(100 * rate)}%`), make("code", { className: "main" }, id), span("muted", place.join(" · "))];
-  return fold(summary, () => commandView("As a known issue", rule));
+  return fold(`flaky:${id}`, summary, () => commandView("As a known issue", rule));
 }
 
-function drawTrends({ runs, flakiest }) {
-  byId("trends").append(
+function trendsView({ runs, flakiest }) {
+  return [
     make("div", { className: "charts" }, MEASURES.map((measure) => trendView(runs, measure))),
-    fold(`Each run (${number(runs.length)})`, () => runsTable(runs)),
+    fold("runs", `Each run (${number(runs.length)})`, () => runsTable(runs)),
     flakiest.length ? make("h3", {}, "The flakiest tests, before this run") : "",
     ...flakiest.map(flakyView),
-  );
+  ];
 }

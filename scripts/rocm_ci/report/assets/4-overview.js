@@ -14,7 +14,7 @@ function drawVerdict() {
 function drawChanges({ sentence, new: fresh, fixed, gone }) {
   const showListing = (word) => () => {
     const summary = [...byId("notes").querySelectorAll("summary")].find((one) => one.textContent.startsWith(word));
-    summary.parentElement.open = true;
+    if (!summary.parentElement.open) summary.click();
     summary.scrollIntoView();
     summary.focus();
   };
@@ -32,7 +32,7 @@ function drawMatrix() {
   const counts = results.groups.map(() => outcomes.map(() => 0));
   for (let test = 0; test < testCount; test++) counts[tests.group[test]][tests.outcome[test]]++;
   const cell = (mode, stage) => {
-    const group = results.groups.findIndex((names) => names[0] === modes[mode] && names[1] === stages[stage]);
+    const group = results.groups.findIndex((names) => names[0] === mode && names[1] === stage);
     const buttons = WORST_FIRST.map((outcome) => {
       const count = counts[group]?.[outcomes.indexOf(outcome)];
       const onclick = () => showTests({ mode, stage, outcome });
@@ -43,17 +43,20 @@ function drawMatrix() {
   };
   byId("matrix").append(
     make("tr", {}, ["mode", ...stages].map((name) => make("th", { scope: "col" }, name))),
-    ...modes.map((name, mode) => make("tr", {}, make("th", { scope: "row" }, name), stages.map((_, stage) => cell(mode, stage)))),
+    ...modes.map((mode) => make("tr", {}, make("th", { scope: "row" }, mode), stages.map((stage) => cell(mode, stage)))),
   );
 }
 
 function problemView(problem, rank) {
   const text = span(`main ${problem.blocks ? "red" : ""}`, prose(problem.text));
   if (!problem.log) return make("p", {}, text);
-  return fold(text, () => [pre(problem.lines.join("\n")), fold("Its log", () => logView(problem.log))], rank < 3);
+  const content = () => [pre(problem.lines.join("\n")), fold(`log:${problem.log}`, "The whole log", () => logView(problem.log))];
+  return fold(`problem:${problem.log}`, text, content, rank < 3);
 }
 
-function causeView(cause, rank) {
+const isOpenCause = (cause) => view.open.has(`cause:${cause.name}`);
+
+function causeView(cause) {
   const tags = cause.tags.map((tag) => span(`tag ${/\bnew$/.test(tag) ? "red" : "muted"}`, tag));
   const summary = [
     make("b", { className: `count ${cause.blocks ? "red" : "muted"}` }, number(cause.count)),
@@ -68,57 +71,61 @@ function causeView(cause, rank) {
     ...commandView("Find the first bad commit", bisect),
     ...titled(prose("As a known issue. To let it pass, add `tolerate: true`"), cause.rule),
   ];
-  return fold(summary, () => [
+  return fold(`cause:${cause.name}`, summary, () => [
     paragraph("", issue),
     sentence && make("p", {}, sentence, " ", compare && make("a", { href: compare, rel: "noreferrer" }, "Compare them")),
     paragraph("", prose(cause.advice)),
     pre(cause.lines.join("\n")),
     ...recipes,
-    make("button", { onclick: () => showTests({ cause: rank }) }, `Show its ${cause.count === 1 ? "test" : "tests"}`),
+    make("button", { onclick: () => showTests({ cause: cause.name }) }, `Show its ${cause.count === 1 ? "test" : "tests"}`),
   ], overview.causes.length === 1);
 }
 
 // The causes of one kind. Where there are many causes it is one line, so that all kinds fit the first screen.
-function kindView([kind, ranks]) {
-  const view = (rank) => causeView(overview.causes[rank], rank);
-  if (ranks.length === 1) return view(ranks[0]);
-  const causes = ranks.map((rank) => overview.causes[rank]);
+function kindView([kind, causes]) {
+  if (causes.length === 1) return causeView(causes[0]);
   const sum = (name) => causes.reduce((total, cause) => total + (cause[name] ?? 0), 0);
   const summary = [
     make("b", { className: `count ${sum("blocks") ? "red" : "muted"}` }, number(sum("count"))),
     make("b", { className: "main" }, `${kind}: ${number(causes.length)} causes`, sum("new") && span("tag red", `${number(sum("new"))} new`)),
     span("evidence muted", causes.slice(0, 10).map((cause) => cause.name).join(" · ")),
   ];
-  const list = () => {
-    const element = make("div", {});
-    paged(element, ranks, view, 20);
-    return element;
-  };
-  return fold(summary, list, overview.causes.length <= CAUSES_UNFOLDED);
+  const list = () => paged(`kind:${kind}`, causes, causeView, 20, isOpenCause);
+  return fold(`kind:${kind}`, summary, list, overview.causes.length <= CAUSES_UNFOLDED || causes.some(isOpenCause));
 }
 
 function causesByKind() {
   const kinds = new Map(overview.causes.map(({ kind }) => [kind, []]));
-  overview.causes.forEach(({ kind }, rank) => kinds.get(kind).push(rank));
+  for (const cause of overview.causes) kinds.get(cause.kind).push(cause);
   return [...kinds];
 }
 
 function listingView([title, size, entries]) {
   const item = ([subject, remark]) => make("li", {}, make("code", {}, subject), " ", span("muted", prose(remark)));
   const more = size > entries.length && `and ${number(size - entries.length)} more, in results.json`;
-  return fold(`${title} (${number(size)})`, () => [make("ul", {}, entries.map(item)), paragraph("muted", more)]);
+  return fold(`list:${title}`, `${title} (${number(size)})`, () => [make("ul", {}, entries.map(item)), paragraph("muted", more)]);
+}
+
+// Draws all that can be folded or paged, as `view` has it.
+function drawSections() {
+  const { problems, causes, trends, notes, listings } = overview;
+  const sections = {
+    problems: [problems.length && paged("problems", problems, problemView, 20)],
+    causes: [causes.length && paged("causes", causesByKind(), kindView, 20, ([, some]) => some.some(isOpenCause))],
+    timeline: timelineView(),
+    trends: trends ? trendsView(trends) : [],
+    slowest: slowestTests().map((test) => testRow(test, "slow")),
+    notes: [...notes.map((note) => paragraph("", prose(note))), ...listings.map(listingView)],
+  };
+  for (const [id, parts] of Object.entries(sections)) {
+    byId(id).lastElementChild.replaceChildren(...parts.filter(Boolean));
+    byId(id).hidden = !parts.some(Boolean);
+  }
+  listTests();
+  for (const link of document.querySelectorAll("nav a")) link.hidden = byId(link.hash.slice(1)).hidden;
 }
 
 drawVerdict();
 if (overview.changes) drawChanges(overview.changes);
 drawMatrix();
-paged(byId("problems"), overview.problems, problemView, 20);
-paged(byId("causes"), causesByKind(), kindView, 20);
-drawTimeline();
-if (overview.trends) drawTrends(overview.trends);
-drawTests();
-byId("notes").append(...overview.notes.map((note) => paragraph("", prose(note))), ...overview.listings.map(listingView));
-for (const section of document.querySelectorAll("section")) {
-  section.hidden ||= section.children.length === 1;
-  if (section.hidden) document.querySelector(`nav a[href="#${section.id}"]`)?.remove();
-}
+drawFilters();
