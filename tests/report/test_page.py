@@ -100,7 +100,7 @@ def test_the_keyboard_reaches_each_attempts_log(tab):
 
 def test_the_timeline_shows_idle_time_crashes_and_hangs(tab):
     lanes = tab.locator("#timeline details[open] .lane:has(canvas)")
-    expect(lanes).to_have_text(["GPU 026% in tests", "GPU 1100% in tests", "GPU 20% in tests"])
+    expect(lanes.locator("> .muted")).to_have_text(["1 crash", "1 hang", "unused"])
     track, crash, hang = (
         tab.locator(part).first.bounding_box() for part in (".track", ".track .crashed", ".track .timeout")
     )
@@ -298,3 +298,32 @@ def test_a_link_names_its_cause_and_test_so_it_holds_after_a_rerun(show, tmp_pat
     run("third", "Key", "Value").goto(link)
     expect(tab.locator("#cause :checked")).to_contain_text("Not in this run")
     expect(rows(tab)).to_have_count(0)
+
+
+def test_the_timeline_hides_no_crash_and_names_long_tests(show, tmp_path):
+    start = time.time()
+    tests = [
+        Ran(name, outcome, attempt={"devices": ("0",), "started": start + at, "seconds": seconds})
+        for name, outcome, at, seconds in [
+            ("t.py::short", "failed", 1, 0.01),
+            ("t.py::crash", "crashed", 1.01, 0.01),
+            ("t.py::long", "passed", 2, 100),
+        ]
+    ]
+    tab = show(write_job(tmp_path / "out", tests, started=start, gpus=("0",)))
+    for mark, height, name in [("crashed", 9, "crash"), ("failed", 16, "short"), ("busy", 9, "long")]:
+        tab.click(f".track .{mark}", position={"x": 2, "y": height}, timeout=5000)
+        expect(tab.locator("#rows > details[open] code")).to_have_text(f"t.py::{name}")
+    expect(tab.locator(".track .busy")).to_have_text("long")
+
+
+def test_the_timelines_figures_are_those_of_the_gpu_time(show, tmp_path):
+    hang = Ran("t", "timeout", attempt={"devices": ("0",), "started": time.time() + 1, "seconds": 30})
+    for mode in ("one", "two"):
+        used = GpuTime({"hangs": 15, "idle": 5})
+        write_job(
+            tmp_path / "out", [hang], mode, arch="gfx942", during=lambda log, used=used: log.write(used)
+        )
+    figures = show(tmp_path / "out").locator("#timeline").get_by_text("%")
+    expect(figures).to_contain_text(["hangs 30 s (75%)", "hangs 15 s (75%)"])
+    expect(figures).to_have_count(2)

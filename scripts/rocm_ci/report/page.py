@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 from rocm_ci.causes.evidence import stored_text
 from rocm_ci.causes.rule_drafts import suggest_rule_for_flake
 from rocm_ci.journal.history import History, PastRun
-from rocm_ci.journal.model import Job, StageRecord, TestResult
+from rocm_ci.journal.model import Job, TestResult
 from rocm_ci.journal.records import FAILURES, OUTCOMES, RED, Attempt, Execution
 from rocm_ci.journal.stage_history import id_in, name_of
 from rocm_ci.report import wording
@@ -198,9 +198,7 @@ def _results(report: Report, tests: list[TestResult], causes: list[Cause]) -> di
         "testNotes": notes,
         "commandPieces": list(pieces),
         **_attempts(report, tests),
-        "jobs": [
-            _job(execution, report.results.stages[execution.token]) for execution in report.results.executions
-        ],
+        "jobs": [_job(report, execution) for execution in report.results.executions],
     }
 
 
@@ -256,17 +254,18 @@ def _maker(job: Job, attempt: Attempt) -> Execution:
     return job.executions[bisect_right(job.reruns, attempt.started, key=lambda rerun: rerun.started)]
 
 
-def _job(job: Execution, records: list[StageRecord]) -> dict[str, Any]:
+def _job(report: Report, job: Execution) -> dict[str, Any]:
     stages = [
         {
             "name": stage.name,
             "start": (stage.started - job.started) * 1000,
             "end": stage.ended and (stage.ended - job.started) * 1000,
         }
-        for stage in records
+        for stage in report.results.stages[job.token]
     ]
     title = job.id.title + (", rerun" if job.continues else "") + (f" on {job.host}" if job.host else "")
-    return {"title": title, "stages": stages, "gpus": job.gpus}
+    alone = replace(report, results=replace(report.results, executions=[job]))
+    return {"title": title, "stages": stages, "gpus": job.gpus, "gpuTime": wording.gpu_time(alone)}
 
 
 FLAKIEST = 10

@@ -1,8 +1,13 @@
 // A lane for each GPU of each job. Whatever no test covers is idle time, or a worker's start.
+// Workers may share a GPU, so the lanes do not add up to GPU time: every such figure is the recorded one.
 
 const COLUMNS = 2000;
 const MARKS_A_LANE = 300;
 const JOBS_OPEN = 1;
+const NAMED_FROM = 0.04; // The part of a lane that a test must fill to show its name.
+
+const outcomeOf = (attempt) => outcomes[attempts.outcome[attempt]];
+const isLong = (attempt, [from, to]) => attempts.ms[attempt] >= NAMED_FROM * (to - from);
 
 // For each job, a map from a lane's name to its [test, attempt] pairs, flattened.
 function lanesByJob() {
@@ -39,35 +44,37 @@ function place(element, start, end, [from, to]) {
 }
 
 function mark(test, attempt, range) {
-  const outcome = outcomes[attempts.outcome[attempt]];
-  const title = `${outcome} after ${duration(attempts.ms[attempt])}: ${testId(test)}`;
-  const button = make("button", { className: outcome, title, ariaLabel: title, onclick: () => showTest(test) });
+  const outcome = outcomeOf(attempt);
+  const title = `${inWords(outcome)} after ${duration(attempts.ms[attempt])}: ${testId(test)}`;
+  const className = isRed[attempts.outcome[attempt]] ? outcome : "busy";
+  const name = isLong(attempt, range) && span("", testId(test).replace(/^.*?::/, ""));
+  const button = make("button", { className, title, ariaLabel: title, onclick: () => showTest(test) }, name);
   return place(button, attempts.start[attempt], attempts.start[attempt] + attempts.ms[attempt], range);
 }
 
 // A lane is one stop for Tab, and the arrow keys move along it. Past the limit, a mark is made when it is reached.
-function trackView(canvas, failures, range) {
+function trackView(canvas, marked, range) {
   const track = make("div", { className: "track" }, canvas);
   const marks = new Map();
   const markAt = (rank) => {
     if (!marks.has(rank)) {
       const onkeydown = (event) => {
-        const next = { ArrowLeft: rank - 1, ArrowRight: rank + 1, Home: 0, End: failures.length - 1 }[event.key];
-        if (!failures[next] || event.altKey || event.metaKey) return;
+        const next = { ArrowLeft: rank - 1, ArrowRight: rank + 1, Home: 0, End: marked.length - 1 }[event.key];
+        if (!marked[next] || event.altKey || event.metaKey) return;
         event.preventDefault();
         markAt(next).focus();
       };
-      marks.set(rank, track.appendChild(Object.assign(mark(...failures[rank], range), { tabIndex: rank ? -1 : 0, onkeydown })));
+      marks.set(rank, track.appendChild(Object.assign(mark(...marked[rank], range), { tabIndex: rank ? -1 : 0, onkeydown })));
     }
     return marks.get(rank);
   };
-  const isGrave = (rank) => !["failed", "error"].includes(outcomes[attempts.outcome[failures[rank][1]]]);
-  const ranks = [...failures.keys()].sort((a, b) => !b - !a || isGrave(b) - isGrave(a));
+  const isGrave = (rank) => !["failed", "error"].includes(outcomeOf(marked[rank][1]));
+  const ranks = [...marked.keys()].sort((a, b) => !b - !a || isGrave(b) - isGrave(a));
   for (const rank of ranks.slice(0, MARKS_A_LANE).reverse()) markAt(rank);
   canvas.onclick = ({ offsetX }) => {
     const msAPixel = (range[1] - range[0]) / canvas.clientWidth;
     const time = range[0] + offsetX * msAPixel;
-    const hit = failures.findLast(([, attempt]) => attempts.start[attempt] <= time && time <= attempts.start[attempt] + attempts.ms[attempt] + 3 * msAPixel);
+    const hit = marked.findLast(([, attempt]) => attempts.start[attempt] <= time && time <= attempts.start[attempt] + attempts.ms[attempt] + 3 * msAPixel);
     if (hit) showTest(hit[0]);
   };
   return track;
@@ -76,12 +83,12 @@ function trackView(canvas, failures, range) {
 function laneView(name, pairs, stretches, range) {
   const canvas = make("canvas", { width: COLUMNS, height: 1, ariaHidden: "true" });
   const scale = COLUMNS / (range[1] - range[0]);
-  const failures = [];
+  const marked = [];
   for (let index = 0; index < pairs.length; index += 2) {
-    if (isRed[attempts.outcome[pairs[index + 1]]]) failures.push(pairs.slice(index, index + 2));
+    if (isRed[attempts.outcome[pairs[index + 1]]] || isLong(pairs[index + 1], range)) marked.push(pairs.slice(index, index + 2));
   }
-  failures.sort(([, a], [, b]) => attempts.start[a] - attempts.start[b]);
-  const painted = failures.map(([, attempt]) => [attempts.start[attempt], attempts.start[attempt] + attempts.ms[attempt]]);
+  marked.sort(([, a], [, b]) => attempts.start[a] - attempts.start[b]);
+  const painted = marked.filter(([, attempt]) => isRed[attempts.outcome[attempt]]).map(([, attempt]) => [attempts.start[attempt], attempts.start[attempt] + attempts.ms[attempt]]);
   const paint = () => {
     const pen = canvas.getContext("2d");
     pen.clearRect(0, 0, COLUMNS, 1);
@@ -92,9 +99,12 @@ function laneView(name, pairs, stretches, range) {
   };
   paint();
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", paint);
-  const busy = stretches.reduce((sum, [start, end]) => sum + end - start, 0);
-  const share = `${Math.round((100 * busy) / (range[1] - range[0]))}% in tests`;
-  return make("div", { className: "lane" }, span("", name), trackView(canvas, failures, range), span("muted", share));
+  const troubles = [["timeout", "hang", "hangs"], ["crashed", "crash", "crashes"]].map(([outcome, ...nouns]) => {
+    const size = marked.filter(([, attempt]) => outcomeOf(attempt) === outcome).length;
+    return size && span(outcome, counted(size, ...nouns), " ");
+  });
+  const remark = span("muted", troubles.some(Boolean) ? troubles : !pairs.length && "unused");
+  return make("div", { className: "lane" }, span("", name), trackView(canvas, marked, range), remark);
 }
 
 function jobTimeline(job, lanes) {
@@ -106,6 +116,7 @@ function jobTimeline(job, lanes) {
   const labels = job.stages.map(({ name, start, end }) =>
     place(make("span", { title: name }, `${name}, ${duration((end ?? to) - start)}`), start, end ?? to, [from, to]));
   return [
+    paragraph("muted", job.gpuTime !== overview.gpuTime && job.gpuTime),
     ...lanes.map(([name, pairs], index) => laneView(name, pairs, busy[index], [from, to])),
     make("div", { className: "lane" }, span(""), make("div", { className: "axis" }, labels), span("muted", duration(to - from))),
   ];
