@@ -14,7 +14,7 @@ from rocm_ci.journal.records import Attempt, Execution, StageStart
 from rocm_ci.journal.stage_history import RECENT_RUNS
 from rocm_ci.journal.writer import Journal
 from rocm_ci.plan import JobPlan
-from rocm_ci.report.page import trends
+from rocm_ci.report.trends import trends
 from rocm_ci.verdict.judge import judge
 from support.builds import configure
 from support.journals import Concluded, Ran, rules_of, write_job
@@ -138,7 +138,8 @@ def test_since_when_is_of_the_present_cause(tmp_path, story, since):
 def test_the_rule_for_a_flaky_test_tolerates_only_what_comes_and_goes(tmp_path, story, tolerates):
     said = {"attempt": {"message": "The kernel's stride is not the tensor's"}}
     done = nights(tmp_path, [[replace(WAYS[letter], **said)] for letter in story])
-    assert ("tolerate: true" in trends(done.report)["flakiest"][0]["rule"]) == tolerates
+    [flake] = trends(done.report, done.report.tests)["flakiest"]
+    assert ("tolerate: true" in flake["rule"]) == tolerates
     assert "tolerate" not in suggest_rule_for_flake("a.py::t", "assert 0.51 < 0.5")
 
 

@@ -219,7 +219,7 @@ def test_a_history_gives_trends_a_rule_to_paste_and_since_when(show, tmp_path):
     expect(tab.locator("#causes .command", has_text=f"--good {'1' * 40}")).to_contain_text("Copy")
     tab.get_by_text("Each run (3)").click()
     expect(tab.locator("#trends td:nth-of-type(2)")).to_have_text(["1", "0", "0"])
-    tab.locator("#trends summary", has_text=f"100%{ODD}").click()
+    tab.locator("#trends summary", has_text=f"3 of 3 runs{ODD}").locator("b").click()
     rules = rules_of(tmp_path, tab.locator("#trends pre").inner_text())
     assert (rules[0].action, rules[0].when["all"][0]) == ("tolerate", {"test": [ODD]})
     failed = Ran(ODD, "failed", attempt={"message": f"KeyError: {ODD}"})
@@ -327,3 +327,40 @@ def test_the_timelines_figures_are_those_of_the_gpu_time(show, tmp_path):
     figures = show(tmp_path / "out").locator("#timeline").get_by_text("%")
     expect(figures).to_contain_text(["hangs 30 s (75%)", "hangs 15 s (75%)"])
     expect(figures).to_have_count(2)
+
+
+def test_the_trends_have_dates_and_values_and_mark_runs_that_stopped(show, tmp_path):
+    def on(day):
+        return {"started": 1767225600 + (day - 1) * 86400, "commit": str(day) * 40}
+
+    def cancel(log):
+        log.problem("cancelled", "The run was cancelled", "unsound")
+
+    earlier = [
+        write_job(tmp_path / "1", [Ran("a", "failed"), Ran("b", "failed")], **on(1)),
+        failed_build(tmp_path / "2", **on(2)),
+        write_job(tmp_path / "3", [Ran(f"t{n}", "") for n in range(9)], during=cancel, **on(3)),
+    ]
+    tab = show(write_job(tmp_path / "4", [Ran("a", "failed"), Ran("b")], **on(4)), history=after(earlier))
+    chart = tab.locator(".bars").first
+    expect(chart.locator(".value")).to_have_text(["2", "build failed", "cancelled", "1"])
+    expect(chart.locator("time")).to_have_text(["1 Jan", "2 Jan", "3 Jan", "4 Jan"])
+    assert [bar.bounding_box()["height"] for bar in chart.locator("i").all()] == [40, 20]
+
+
+def test_only_tests_that_are_flaky_now_are_listed_each_with_a_link(show, tmp_path):
+    stories = {"shaky": "kpkpp", "deleted": "kkk", "broken": "kpfff"}
+    ways = {"p": "passed", "k": "failed passed", "f": "failed"}
+    *earlier, last = (
+        write_job(
+            tmp_path / str(night),
+            [Ran(name, ways[story[night]]) for name, story in stories.items() if story[night:]],
+            commit=str(night) * 40,
+        )
+        for night in range(5)
+    )
+    tab = show(last, history=after(earlier))
+    expect(tab.locator("#trends summary:has(a)")).to_contain_text(["2 of 5 runsshaky"])
+    tab.locator("#trends a").click()
+    expect(tab.locator("#rows > details[open] code")).to_have_text("shaky")
+    expect(rows(tab)).to_be_in_viewport()

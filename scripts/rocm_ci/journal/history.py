@@ -22,6 +22,7 @@ MAX_BYTES = 256 * 2**20
 IMAGE = "the image"  # Among a run's facts.
 
 _OUTPUTS = (".log", ".out", ".txt")
+_STOPS = ("setup", "build", "install", "cancelled")
 
 
 class PastRun(Struct):
@@ -43,6 +44,7 @@ class PastRun(Struct):
     author: str = ""
     parents: list[str] = []  # As in `Commit`, but only down to the first that an earlier run tested.
     complete: bool = True  # False if tests did not run, as after a failed build or a cancellation.
+    stopped_by: str = ""  # Why it is not complete, if that is one of the problems in `_STOPS`.
 
     @classmethod
     def of(cls, results: Results, red: int) -> "PastRun":
@@ -64,6 +66,10 @@ class PastRun(Struct):
             mode: one for mode, all_ in inputs.items() for one in all_ if one is not None and len(all_) == 1
         }
         run.complete = bool(results.tests) and all(test.outcome != "not-run" for test in results.tests)
+        if not run.complete:
+            latest = (job.executions[-1].token for job in results.jobs)
+            codes = {problem.code for one in latest for problem in results.problems.get(one, ())}
+            run.stopped_by = next((code for code in _STOPS if code in codes), "")
         if first and (about := first.about_commit):
             run.subject, run.author, run.parents = about.subject, about.author, list(about.parents)
         run.serial = first.serial if first else 0

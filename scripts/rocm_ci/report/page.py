@@ -13,20 +13,17 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cache
-from operator import truediv
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rocm_ci.causes.evidence import stored_text
-from rocm_ci.causes.rule_drafts import suggest_rule_for_flake
-from rocm_ci.journal.history import History, PastRun
 from rocm_ci.journal.model import Job, TestResult
-from rocm_ci.journal.records import FAILURES, OUTCOMES, RED, Attempt, Execution
-from rocm_ci.journal.stage_history import id_in, name_of
+from rocm_ci.journal.records import OUTCOMES, RED, Attempt, Execution
 from rocm_ci.report import wording
 from rocm_ci.report.model import Report
 from rocm_ci.report.reproduce import explain_command, reproduce, suggests_pollution, template
-from rocm_ci.text import clip, one_line, printable
+from rocm_ci.report.trends import trends
+from rocm_ci.text import clip, printable
 from rocm_ci.verdict.failures import Cause
 from rocm_ci.verdict.policy import problem_blocks
 
@@ -54,7 +51,7 @@ def write_page(report: Report, path: Path) -> None:
     tests, causes = _real(report.tests), _real_causes(report)
     results = _results(report, tests, causes)
     logs = _logs(report, results["attemptNotes"])
-    overview = _overview(report, causes)
+    overview = _overview(report, tests, causes)
     with path.open("w", encoding="utf-8") as file:
         file.write(before)
         for name, data in {"overview": overview, "results": results, "logs": logs}.items():
@@ -106,7 +103,7 @@ def _changes(report: Report) -> dict[str, Any] | None:
     return {"sentence": wording.compared_with(report), **sizes}
 
 
-def _overview(report: Report, causes: list[Cause]) -> dict[str, Any]:
+def _overview(report: Report, tests: list[TestResult], causes: list[Cause]) -> dict[str, Any]:
     return {
         "verdict": report.status,
         "headline": wording.headline(report),
@@ -126,7 +123,7 @@ def _overview(report: Report, causes: list[Cause]) -> dict[str, Any]:
             for problem in wording.problems_by_weight(report)
         ],
         "causes": [_cause(report, cause) for cause in causes],
-        "trends": trends(report),
+        "trends": trends(report, tests),
         "listings": wording.listings(report, ENTRIES_SHOWN),
     }
 
@@ -266,59 +263,3 @@ def _job(report: Report, job: Execution) -> dict[str, Any]:
     title = job.id.title + (", rerun" if job.continues else "") + (f" on {job.host}" if job.host else "")
     alone = replace(report, results=replace(report.results, executions=[job]))
     return {"title": title, "stages": stages, "gpus": job.gpus, "gpuTime": wording.gpu_time(alone)}
-
-
-FLAKIEST = 10
-
-
-def trends(report: Report) -> dict[str, Any] | None:
-    if not report.history.runs:
-        return None
-    return {
-        "runs": [_run(run) for run in (*report.history.runs.values(), report.run)],
-        "flakiest": _flakiest(report, report.history),
-    }
-
-
-def _run(run: PastRun) -> dict[str, Any]:
-    return {
-        "date": run.date,
-        "commit": (run.commit or "")[:10],
-        "tests": run.tests,
-        "red": run.red,
-        "skipped": run.skipped,
-        "gpuHours": run.gpu_hours,
-    }
-
-
-def _flakiest(report: Report, history: History) -> list[dict[str, Any]]:
-    """Each test stands once, with the mode and stage in which it is worst."""
-    rates = (
-        (truediv(*counts), name, place)
-        for place, stage in history.stages.items()
-        for name, past in stage.tests.items()
-        if ("k" in past.outcomes or "f" in past.outcomes) and (counts := history.flakiness(place, name))[0]
-    )
-    worst: dict[str, tuple[float, tuple[str, str]]] = {}
-    for rate, name, place in sorted(rates, key=lambda one: (-one[0], one[1:])):
-        worst.setdefault(name, (rate, place))
-        if len(worst) == FLAKIEST:
-            break
-    # A failure that has not come and gone may be another bug, which no rule should be offered for.
-    recurring = report.changes.flaky if report.changes else set()
-    messages = {
-        name_of(test): attempt.message
-        for test in report.tests
-        if name_of(test) in worst and (test.outcome == "flaky" or test in recurring)
-        for attempt in test.attempts
-        if attempt.outcome in FAILURES and attempt.message
-    }
-    return [
-        {
-            "id": one_line(id_in(name), 2000),
-            "rate": rate,
-            "place": place,
-            "rule": suggest_rule_for_flake(id_in(name), messages.get(name, "")),
-        }
-        for name, (rate, place) in worst.items()
-    ]
