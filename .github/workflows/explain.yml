@@ -11,75 +11,92 @@ on:
         description: The id of a red or flaky test.
         type: string
         required: true
-      runner:
-        description: The GPU runner's label, or a JSON list of labels.
-        type: string
-        required: true
-      artifact:
-        description: The name of that run's artifact with the merged results.
-        type: string
-        required: true
       mode:
         description: Where the test failed in several modes. The first if empty.
         type: string
       good:
         description: A commit at which the test passed, to find the first bad one.
         type: string
+      runner:
+        description: Replaces the run's GPU runner, as a label or a JSON list of labels.
+        type: string
+      control-runner:
+        description: The same for the first job, which needs no GPU. ubuntu-latest if empty.
+        type: string
+      artifact:
+        description: The artifact with the merged results, if several of that run have the test.
+        type: string
       image:
-        description: The image that the run used. With none, the job runs on the runner itself.
+        description: Replaces the run's image.
         type: string
       container-options:
-        description: Replaces the Docker options that hand the GPUs to the container.
+        description: Replaces the run's Docker options.
         type: string
-        default: >-
-          --device=/dev/kfd --device=/dev/dri --group-add video
-          --cap-add=SYS_PTRACE --security-opt seccomp=unconfined --shm-size 16G
+      registry-username:
+        description: For a private image, with the secret registry-password.
+        type: string
+    secrets:
+      registry-password:
+        description: For a private image, with the input registry-username.
+      secret-1:
+        description: As for unit-tests.yml. It goes where that run's config put it.
+      secret-2:
+        description: Like secret-1.
+      secret-3:
+        description: Like secret-1.
+      secret-4:
+        description: Like secret-1.
 
 permissions: {}
 
 jobs:
   resolve:
-    runs-on: ubuntu-latest
+    runs-on: >-
+      ${{ startsWith(inputs.control-runner, '[') && fromJSON(inputs.control-runner)
+      || inputs.control-runner || 'ubuntu-latest' }}
     timeout-minutes: 10
-    permissions:
+    permissions: &read-only
       actions: read
+      contents: read
     outputs:
-      commit: ${{ steps.resolve.outputs.commit }}
+      commit: ${{ steps.locate.outputs.commit }}
+      run: ${{ steps.locate.outputs.run }}
+      artifact: ${{ steps.locate.outputs.artifact }}
+      runner: ${{ steps.locate.outputs.runner }}
+      image: ${{ steps.locate.outputs.image }}
+      options: ${{ steps.locate.outputs.options }}
     steps:
-      - name: Find the run's commit
-        id: resolve
-        shell: bash
-        env:
-          GH_TOKEN: ${{ github.token }}
-          GH_REPO: ${{ github.repository }}
-          RUN: ${{ inputs.run }}
-          ARTIFACT: ${{ inputs.artifact }}
-        run: |
-          refuse() { echo "::error::$1"; exit 2; }
-          [[ $RUN =~ ^[0-9]+$ ]] || refuse "The input run must be a run's id."
-          origin=$(gh api "repos/$GH_REPO/actions/runs/$RUN" --jq .head_repository.full_name)
-          [[ $origin == "$GH_REPO" ]] || refuse "Results hold commands, so a fork's are not run. Push its commit to a branch."
-          gh run download "$RUN" --name "$ARTIFACT" --dir results
-          commit=$(head -n 1 results/journal.jsonl | jq -r .commit)
-          [[ $commit =~ ^[0-9a-f]{40}$ ]] || refuse "These results name no commit. Give the artifact with the merged results."
-          echo "commit=$commit" >> "$GITHUB_OUTPUT"
+      - name: Find the test's job
+        id: locate
+        uses: $/actions/locate
+        with:
+          run: ${{ inputs.run }}
+          test: ${{ inputs.test }}
+          mode: ${{ inputs.mode }}
+          artifact: ${{ inputs.artifact }}
+          runner: ${{ inputs.runner }}
+          image: ${{ inputs.image }}
+          container-options: ${{ inputs.container-options }}
+      - &clean
+        name: Clean up
+        if: always()
+        uses: $/actions/clean
 
   explain:
     needs: resolve
-    runs-on: ${{ startsWith(inputs.runner, '[') && fromJSON(inputs.runner) || inputs.runner }}
+    if: ${{ !inputs.registry-username }}
+    runs-on: &runner ${{ fromJSON(needs.resolve.outputs.runner) }}
     timeout-minutes: 90
-    permissions:
-      actions: read
-      contents: read
+    permissions: *read-only
     container:
-      image: ${{ inputs.image }} # zizmor: ignore[unpinned-images] The calling workflow chooses it.
-      options: ${{ inputs.container-options }}
-    steps:
+      image: ${{ needs.resolve.outputs.image }} # zizmor: ignore[unpinned-images] The run chose it.
+      options: ${{ needs.resolve.outputs.options }}
+    steps: &steps
       - name: Set rocm-ci up
         id: setup
         uses: $/actions/setup
         with:
-          install-git: ${{ inputs.image != '' }}
+          install-git: ${{ needs.resolve.outputs.image != '' }}
       - name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -89,23 +106,34 @@ jobs:
       - name: Fetch the results
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: ${{ inputs.artifact }}
+          name: ${{ needs.resolve.outputs.artifact }}
           path: ${{ steps.setup.outputs.inbox }}
-          run-id: ${{ inputs.run }}
+          run-id: ${{ needs.resolve.outputs.run }}
           github-token: ${{ github.token }}
       - name: Run the experiments
-        shell: bash
+        uses: $/actions/explain
         env:
-          EXPLAIN_COMMAND: ${{ steps.setup.outputs.command }}
-          EXPLAIN_RESULTS: ${{ steps.setup.outputs.inbox }}
-          EXPLAIN_TEST: ${{ inputs.test }}
-          EXPLAIN_MODE: ${{ inputs.mode }}
-          EXPLAIN_GOOD: ${{ inputs.good }}
-        run: |
-          # In a container the checkout belongs to another user.
-          export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=safe.directory GIT_CONFIG_VALUE_0='*'
-          exec "$EXPLAIN_COMMAND" explain "$EXPLAIN_RESULTS" --test="$EXPLAIN_TEST" \
-            ${EXPLAIN_MODE:+"--mode=$EXPLAIN_MODE"} ${EXPLAIN_GOOD:+"--good=$EXPLAIN_GOOD"}
-      - name: Clean up
-        if: always()
-        uses: $/actions/clean
+          ROCM_CI_SECRET_1: ${{ secrets.secret-1 }}
+          ROCM_CI_SECRET_2: ${{ secrets.secret-2 }}
+          ROCM_CI_SECRET_3: ${{ secrets.secret-3 }}
+          ROCM_CI_SECRET_4: ${{ secrets.secret-4 }}
+        with:
+          test: ${{ inputs.test }}
+          mode: ${{ inputs.mode }}
+          good: ${{ inputs.good }}
+      - *clean
+
+  # GitHub refuses empty credentials, so the job stands twice.
+  explain-with-login:
+    needs: resolve
+    if: inputs.registry-username
+    runs-on: *runner
+    timeout-minutes: 90
+    permissions: *read-only
+    container:
+      image: ${{ needs.resolve.outputs.image }} # zizmor: ignore[unpinned-images] The run chose it.
+      options: ${{ needs.resolve.outputs.options }}
+      credentials:
+        username: ${{ inputs.registry-username }}
+        password: ${{ secrets.registry-password }}
+    steps: *steps

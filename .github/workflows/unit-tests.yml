@@ -417,6 +417,21 @@ jobs:
           name: ${{ steps.report.outputs.artifact }}
           path: ${{ steps.report.outputs.path }}
           retention-days: 30
+      - name: Upload the report page
+        id: page
+        if: always() && steps.report.outputs.page
+        continue-on-error: true
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          path: ${{ steps.report.outputs.page }}
+          archive: false
+          retention-days: 30
+      - name: Link to the page
+        if: always() && steps.page.outputs.artifact-url
+        continue-on-error: true
+        uses: $/actions/link
+        with:
+          page-url: ${{ steps.page.outputs.artifact-url }}
       - name: Upload the history
         if: always() && steps.report.outputs.history-artifact
         continue-on-error: true

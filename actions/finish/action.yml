@@ -1,5 +1,5 @@
 name: rocm-ci finish
-description: Ends a supervisor that still runs, and writes the reports from its journal. Run it always.
+description: Ends a rocm-ci process that still runs, and writes the reports from its journal. Run it always.
 outputs:
   artifact:
     description: The name for the job's artifact. Empty if the job never began.

@@ -29,6 +29,9 @@ outputs:
   path:
     description: The merged result folder.
     value: ${{ steps.report.outputs.path }}
+  page:
+    description: The report page as a file of its own, to upload unzipped.
+    value: ${{ steps.report.outputs.page }}
   job-artifacts:
     description: A JSON list of the names of the jobs' artifacts.
     value: ${{ steps.report.outputs.job-artifacts }}

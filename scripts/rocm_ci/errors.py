@@ -5,10 +5,10 @@ from typing import Literal
 
 # What kind of thing went wrong, for programs. docs/results.md explains each.
 ProblemCode = Literal[
-    "setup", "build", "install", "cannot-run", "cut-short", "cancelled", "disk", "damaged", "missing-job", "import",
+    "setup", "build", "install", "cannot-run", "cut-short", "cancelled", "disk", "damaged", "missing-job",
     "worker", "teardown", "exit-status", "sanitizer", "coverage", "collection", "card", "reset", "rule",
     "shards", "missing-shard", "nothing-ran", "unused-gpu", "uninstrumented", "new-skips", "other",
-    "unmatched-test",
+    "import", "unmatched-test",
 ]  # fmt: skip
 
 

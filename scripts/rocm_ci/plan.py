@@ -54,6 +54,7 @@ def artifact_prefix(name: str) -> str:
 
 
 DEFAULT_TIMEOUT = 600.0
+DEFAULT_RESULTS = "rocm-ci-results"
 DEFAULT_NAME = "unit-tests"
 DEFAULT_RULES = Path(".github/known-issues.yml")
 

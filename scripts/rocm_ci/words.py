@@ -3,6 +3,8 @@
 import re
 import zlib
 
+WORTH_ADVICE = 120.0  # Seconds. Advice on speed is given only where it could save so many.
+
 
 def slug(text: str, limit: int = 80) -> str:
     """A name that is safe for a file or an artifact. Different texts keep different names."""

@@ -112,6 +112,12 @@ def test_red_on_a_segfault_and_then_a_dispatch_reruns_only_that_test(caller, git
     assert not any(line.get("command") == "error" and line.get("arg") == "from a test" for line in red.lines)
     assert (github.states(head), len(github.comments)) == (["pending", "failure"], 1)
 
+    assert (
+        "[Report page](https://github.example/artifacts/rocm-ci+unit-tests+page-1.html)"
+        in github.comments[0]["body"]
+    )
+    assert red.summary.count("## ❌ Red: 1 failure") == 2  # The red job's own, and the whole run's.
+
     github.add_run(1, head, "pull_request")
     (tmp_path / "ran").unlink()
     (tmp_path / "mended").touch()
@@ -192,6 +198,30 @@ def test_the_manuals_workflow_of_single_actions(caller):
     run = caller.run()
     assert run.code == 0 and "2 passed" in run.summary, run
     assert len(list(run.artifacts.glob("*/*/report.html"))) == 1
+
+
+def test_explain_needs_only_a_run_and_a_test(caller, github):
+    config = (
+        f"python: {PYTHON}\nrunner: one-gpu\nworkers: 1\nsecrets: {{secret-1: KEY}}\nstages: "
+        f"{{unit: {{pytest: ''}}}}"
+    )
+    suite = "import os\ndef test_a(): assert not os.environ['KEY']"
+    secrets = "    secrets: {secret-1: '${{ secrets.KEY }}'}\n"
+    sha = caller.commit(
+        {
+            WORKFLOW: CALLER.replace("  workflow_dispatch:\n    inputs:\n      rerun-of:\n", "") + secrets,
+            CONFIG: config,
+            "tests/test_a.py": suite,
+        }
+    )
+    caller.run(flags=["-s", "KEY=first-secret"])
+    github.add_run(1, sha)
+    workflow = (
+        "on: workflow_dispatch\njobs:\n  why:\n    uses: org/rocm-ci/.github/workflows/explain.yml@v1\n"
+    )
+    caller.commit({WORKFLOW: workflow + "    with: {run: '1', test: 'tests/test_a.py::test_a'}\n" + secrets})
+    run = caller.run("workflow_dispatch", run=2, flags=["-s", "KEY=first-secret"])
+    assert run.code == 0 and "reproducible: it fails by itself" in run.summary, run
 
 
 def test_publish(caller, github):

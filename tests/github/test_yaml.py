@@ -73,7 +73,7 @@ def test_outside_actions_are_pinned_and_get_inputs_that_they_have():
         assert re.fullmatch("[0-9a-f]{40}", pin)
         assert step["with"].keys() <= set(OUTSIDE_ACTIONS[action][1])
         assert action != "actions/checkout" or step["with"]["persist-credentials"] == "false"
-        cached = (str(artifacts.HISTORY_CACHE), "${{ matrix.job.cache-paths }}")
+        cached = (str(artifacts.HISTORY_CACHE), str(artifacts.WHEELS_CACHE), "${{ matrix.job.cache-paths }}")
         assert "cache" not in action or step["with"]["path"] in cached
 
 

@@ -22,7 +22,10 @@ LABELS = ("ubuntu-latest", "linux-x86-64-4gpu-amd-gfx942", "one-gpu", "cpu")
 # The inputs that the real actions declare, of those that we use.
 OUTSIDE_ACTIONS = {
     "actions/checkout": ("checkout", ["ref", "fetch-depth", "persist-credentials"]),
-    "actions/upload-artifact": ("upload_artifact", ["name", "path", "if-no-files-found", "retention-days"]),
+    "actions/upload-artifact": (
+        "upload_artifact",
+        ["name", "path", "if-no-files-found", "retention-days", "archive"],
+    ),
     "actions/download-artifact": (
         "download_artifact",
         ["name", "pattern", "path", "merge-multiple", "run-id", "github-token"],
@@ -47,7 +50,7 @@ class ActRun:
 
     @property
     def summary(self):
-        return next(line["content"] for line in self.lines if line.get("command") == "summary")
+        return "".join(line["content"] for line in self.lines if line.get("command") == "summary")
 
     @property
     def started(self):
@@ -161,7 +164,10 @@ def _stand_ins(folder):
         }
         text = {
             "inputs": {name: {"default": ""} for name in inputs},
-            "outputs": {"cache-matched-key": {"value": "${{ steps.main.outputs.cache-matched-key }}"}},
+            "outputs": {
+                name: {"value": f"${{{{ steps.main.outputs.{name} }}}}"}
+                for name in ("cache-matched-key", "artifact-url")
+            },
             "runs": {"using": "composite", "steps": [step]},
         }
         (folder / action).mkdir(parents=True)

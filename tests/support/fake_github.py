@@ -68,7 +68,7 @@ class FakeGitHub:
         self.permissions = set(ALL_PERMISSIONS)
         self.runs, self.pulls, self.parents = {}, {}, {}
         self.statuses, self.comments, self.requests, self.storage_headers = [], [], [], []
-        self.expired = set()
+        self.expired, self.jobs = set(), []
         self.before = lambda method, path: None  # A test's hook; it may raise an Answer.
         self._artifacts = []
         self._api, self._storage = Server(self._respond), Server(self._serve_archive)
@@ -129,6 +129,7 @@ class FakeGitHub:
             ("GET", r"actions/workflows/([^/]+)/runs", "actions", lambda file: self._list_runs(url, file)),
             ("GET", r"actions/runs/(\d+)", "actions", lambda number: _found(self.runs.get(int(number)))),
             ("GET", r"actions/runs/(\d+)/artifacts", "actions", lambda run: self._list_artifacts(url, run)),
+            ("GET", r"actions/runs/(\d+)/jobs", "actions", lambda run: self._page(url, self.jobs, "jobs")),
             ("GET", r"actions/artifacts/(\d+)/zip", "actions", self._redirect),
         ]
         for verb, pattern, permission, handle in routes:

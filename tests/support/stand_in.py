@@ -17,6 +17,12 @@ FORBIDDEN = re.compile(r'[":<>|*?\r\n]')
 
 def upload_artifact(store, run, inputs):
     name, source = inputs["name"], Path(inputs["path"])
+    if inputs.get("archive") == "false":  # One file, under its own name.
+        (store / run / source.name).mkdir(parents=True)
+        shutil.copy(source, store / run / source.name)
+        with Path(os.environ["GITHUB_OUTPUT"]).open("a") as outputs:
+            print(f"artifact-url=https://github.example/artifacts/{source.name}", file=outputs)
+        return
     if FORBIDDEN.search(name) or re.search(r"[/\\]", name) or not name:
         sys.exit(f"the artifact name {name!r} is not valid")
     if fnmatchcase(name, os.environ.get("STAND_IN_LOSES", "")):

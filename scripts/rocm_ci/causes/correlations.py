@@ -67,7 +67,7 @@ class Correlations:
         if len(self._modes) < 2:
             return ""
         if len(modes) == len(self._modes):
-            return f"all {len(modes)} modes"
+            return "in both modes" if len(modes) == 2 else f"in all {len(modes)} modes"
         if len(modes) > _NAMED_MODES:
             return f"{len(modes)} of {len(self._modes)} modes"
         return f"only {' and '.join(sorted(modes))}" if {one.mode for one in passed} - modes else ""

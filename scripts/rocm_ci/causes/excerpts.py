@@ -7,6 +7,7 @@ from rocm_ci.signatures import own_text
 
 _LINE_LIMIT = 300
 _FILLER = re.compile(r"-{3}|={3}|\.{9}|_ _|Process \d+\b|Python v\d|Extension modules:")
+_SYSTEM_FRAME = re.compile(r"/lib(?:c|pthread|python[\d.]+)\.so[\d.]*\)$")
 
 
 def _line_start(log: str, position: int) -> int:
@@ -36,5 +37,7 @@ def _telling(lines: list[str]) -> list[str]:
     return [
         line
         for line in lines
-        if line.strip("E ^~") and not _FILLER.match(line) and not RUNNER_FRAME.search(line)
+        if line.strip("E ^~")
+        and not _FILLER.match(line)
+        and not (RUNNER_FRAME.search(line) or _SYSTEM_FRAME.search(line))
     ]

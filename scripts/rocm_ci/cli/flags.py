@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from rocm_ci.config.source import INPUTS, Inputs
-from rocm_ci.plan import VerdictSettings
+from rocm_ci.plan import DEFAULT_RESULTS, VerdictSettings
 from rocm_ci.settings.values import parse_count
 
-DEFAULT_OUT = Path("rocm-ci-results")
+DEFAULT_OUT = Path(DEFAULT_RESULTS)
 
 _SINGULARS = {"modes": "--mode", "stages": "--stage", "tests": "--test"}
 
@@ -57,6 +57,20 @@ def inputs_from(args: argparse.Namespace) -> Inputs:
         if value is not None
     }
     return Inputs(**given)
+
+
+def add_results(parser: argparse.ArgumentParser) -> None:
+    about = "a result folder (default: %(default)s)"
+    parser.add_argument("results", metavar="RESULTS", type=Path, nargs="?", default=DEFAULT_OUT, help=about)
+
+
+def add_verbose(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--verbose", action="store_true", help="print every cause and list in full")
+
+
+def add_no_build(parser: argparse.ArgumentParser) -> None:
+    about = "use the environment that the last local run of the mode built"
+    parser.add_argument("--no-build", action="store_true", help=about)
 
 
 def add_verdict_flags(parser: argparse.ArgumentParser) -> None:

@@ -12,12 +12,15 @@ from typing import Any
 from rocm_ci.cli.flags import (
     DEFAULT_OUT,
     add_input_flags,
+    add_no_build,
     add_option,
+    add_results,
+    add_verbose,
     add_verdict_flags,
     inputs_from,
     verdict_settings,
 )
-from rocm_ci.environments.prepare import scrubber
+from rocm_ci.environments.prepare import Keeping, scrubber
 from rocm_ci.errors import ExitCode, UsageError
 from rocm_ci.github.checkout import repository_url
 from rocm_ci.github.log import choose_display, in_actions
@@ -39,12 +42,25 @@ def run_flags(parser: argparse.ArgumentParser) -> None:
     option("--shard I/N", "run only this share of the tests", parse_shard)
     _add_run_flags(parser)
     option("--wheels D", "install from `rocm-ci build` in place of building", Path)
+    add_no_build(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.no_build and args.wheels:
+        raise UsageError(
+            "--no-build installs nothing, so --wheels would have no effect. Give one of the two."
+        )
     plan, directory = configured_plan(args)
     flags = (*inputs_from(args).flags(), *([f"--wheels={args.wheels}"] * bool(args.wheels)))
-    return _run(args, plan, directory, wheels=args.wheels, flags=flags, inputs=inputs_from(args))
+    return _run(
+        args,
+        plan,
+        directory,
+        wheels=args.wheels,
+        flags=flags,
+        inputs=inputs_from(args),
+        keeping=_keeping(args),
+    )
 
 
 def build_flags(parser: argparse.ArgumentParser) -> None:
@@ -75,7 +91,11 @@ def test_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--isolate", choices=("worker", "file", "test"), default="worker", help="how often a process is fresh"
     )
-    add("--no-shorten-hangs", action="store_true", help="give every test of a hanging family the full limit")
+    add(
+        "--no-shorten-hangs",
+        action="store_true",
+        help="keep the full limit for the cases of a test function that hangs",
+    )
     add("--no-stop-hopeless", action="store_true", help="go on though every test ends its process")
     add("--no-check-gpu-use", action="store_true", help="accept a run in which no process opened /dev/kfd")
     option("--probe COMMAND", "a tiny kernel that tells whether a card is healthy")
@@ -85,6 +105,11 @@ def test_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def test(args: argparse.Namespace) -> int:
+    if flag := next((one for one in args.pytest_args if one in ("--pdb", "--trace")), None):
+        raise UsageError(
+            f"{flag} needs a terminal, and workers have none. Run without it, and then `rocm-ci debug "
+            f"--test ID -- {flag}`."
+        )
     stage = Stage(
         STAGE,
         args=tuple(args.pytest_args),
@@ -116,14 +141,22 @@ def test(args: argparse.Namespace) -> int:
 
 
 def rerun_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("results", metavar="RESULTS", type=Path, help="a result folder")
+    add_results(parser)
+    add_no_build(parser)
+    add_verbose(parser)
     add_option(parser, "--out D", "where the merged whole goes (default: RESULTS)", Path)
     add_option(parser, "--history F", "the history.json that the first run had", Path)
 
 
 def rerun(args: argparse.Namespace) -> int:
-    display = choose_display(scrubber())
-    return _finish(jobs.rerun(args.results, args.out or args.results, Path.cwd(), args.history, display))
+    display, out = choose_display(scrubber(), args.verbose), args.out or args.results
+    return _finish(
+        jobs.rerun(args.results, out, Path.cwd(), args.history, display, _keeping(args)), args.verbose
+    )
+
+
+def _keeping(args: argparse.Namespace) -> Keeping:
+    return "reuse" if args.no_build else "no" if in_actions() else "keep"
 
 
 def configured_plan(args: argparse.Namespace, building: bool = False) -> tuple[JobPlan, Path]:
@@ -152,13 +185,14 @@ def _run(args: argparse.Namespace, plan: JobPlan, directory: Path, **more: Any) 
         plan = replace(plan, verdict=plan.verdict | {"try-base": False}, notes=(*plan.notes, *idle))
     job = jobs.JobRequest(plan, directory, args.out, args.history, args.deadline, **more)
     job = replace(job, url=repository_url(), base=base_named(directory, args.base) if args.base else None)
-    return _finish(jobs.run(job, choose_display(scrubber())))
+    return _finish(jobs.run(job, choose_display(scrubber(), args.verbose)), args.verbose)
 
 
-def _finish(report: Report) -> int:
-    choose_display(scrubber()).say(final_summary(report))
+def _finish(report: Report, verbose: bool = False) -> int:
+    choose_display(scrubber()).say(final_summary(report, verbose))
+    is_one_log = in_actions() or os.path.samestat(os.fstat(1), os.fstat(2))
     for problem in report.problems:
-        if problem.severity == "unsound" and not in_actions():  # There, both streams are one log.
+        if problem.severity == "unsound" and not is_one_log:
             print(f"rocm-ci: {one_line(problem.message, 1000)}", file=sys.stderr)
     return ExitCode.USAGE if report.misused else ExitCode.of(report.status)
 
@@ -167,6 +201,7 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add, option = parser.add_argument, partial(add_option, parser)
     option("--history F", "an earlier result folder's history.json", Path)
     add_verdict_flags(parser)
+    add_verbose(parser)
     option("--base COMMIT", "the commit that the change is built on, to compare failures with")
     add(
         "--no-try-base",

@@ -15,12 +15,13 @@ COMMANDS = {
     "run": ("cli.jobs", "run one mode: build, install, every stage, report"),
     "test": ("cli.jobs", "run one pytest stage, with no config"),
     "rerun": ("cli.jobs", "run again only what is not green, and write the merged whole"),
+    "debug": ("cli.results", "run one test in the foreground, in its environment, for a debugger"),
     "explain": ("cli.results", "find out by experiment why one test failed"),
     "report": ("cli.results", "merge result folders, JUnit files and crash logs into one report"),
     "triage": ("cli.results", "sort failures into causes"),
     "devices": ("cli.plan", "show the GPUs that this process may use"),
     "plan": ("cli.plan", "check the config and print the job matrix"),
-    "init": ("cli.plan", "write a caller and a starting config for this project"),
+    "init": ("cli.plan", "write a workflow and a starting config for this project"),
     "build": ("cli.jobs", "build a mode's wheels, for test jobs to share"),
     "github": ("github.steps", "the steps that the GitHub actions call"),
 }
@@ -41,7 +42,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             module = importlib.import_module(f"rocm_ci.{home}")
             getattr(module, f"{name}_flags")(command)
             command.set_defaults(command_main=getattr(module, name))
-    return parser.parse_args(argv)
+    # argparse would take the first word after `--` for the optional RESULTS.
+    end = argv.index("--") if "--" in argv and argv[0] == "debug" else len(argv)
+    return parser.parse_args(argv[:end], argparse.Namespace(further=argv[end + 1 :]))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -63,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception:  # noqa: BLE001 - Python's own exit code, 1, would blame the tests.
         import traceback
 
-        return _fail(f"this is a fault in rocm-ci itself:\n{traceback.format_exc()}", ExitCode.UNSOUND)
+        return _fail(f"this is a bug in rocm-ci itself:\n{traceback.format_exc()}", ExitCode.UNSOUND)
 
 
 def _fail(message: str, code: ExitCode) -> int:

@@ -69,7 +69,7 @@ def _as_text(matrix: Matrix) -> str:
     builds = f" after {count(len(matrix.builds), 'build')}" if matrix.builds else ""
     lines = [f"{matrix.config or 'No config, so the defaults'}: {count(len(matrix.jobs), 'job')}{builds}"]
     if matrix.narrowed:
-        lines.append("Narrowed: this leaves out tests that the config has.")
+        lines.append("This leaves out tests that the config has.")
     for job in matrix.builds:
         lines += ["", f"build {job.key}", _where(job), f"  {one_line(job.plan.build)}"]
     for job in matrix.jobs:
@@ -157,7 +157,7 @@ def init(args: argparse.Namespace) -> int:
         print(f"Kept {existing[path]}" if path in existing else f"Wrote {path}")
     if WORKFLOW not in existing:
         print(
-            f"The caller uses {repository}. GitHub lends your runners only to your own organisation's copy."
+            f"The workflow uses {repository}. GitHub lends your runners only to your own organisation's copy."
         )
     print("Next: check `runner` and `image` in the config, then try `rocm-ci plan` and `rocm-ci run`.")
     print("Results go to rocm-ci-results/ and rocm-ci-reproduce/, which belong in .gitignore.")

@@ -1,4 +1,4 @@
-"""The commands that work on results: `report`, `triage` and `explain`."""
+"""The commands that work on results: `report`, `triage`, `explain` and `debug`."""
 
 import argparse
 import json
@@ -7,11 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rocm_ci.cli.flags import DEFAULT_OUT, add_option, add_verdict_flags, verdict_settings
+from rocm_ci.cli.flags import (
+    DEFAULT_OUT,
+    add_no_build,
+    add_option,
+    add_results,
+    add_verbose,
+    add_verdict_flags,
+    verdict_settings,
+)
 from rocm_ci.config.rules import load_rules
 from rocm_ci.environments.prepare import scrubber
-from rocm_ci.errors import ExitCode, UnsoundError
+from rocm_ci.errors import ExitCode, UnsoundError, UsageError
 from rocm_ci.github.log import choose_display
+from rocm_ci.jobs import debug as debugging
 from rocm_ci.jobs import explain as jobs
 from rocm_ci.jobs.combine import combine, load_baseline, result_folder_at
 from rocm_ci.jobs.log_folders import read_log_folders
@@ -23,7 +32,7 @@ from rocm_ci.processes.parallel import usable_processes
 from rocm_ci.report import console, data
 from rocm_ci.report.live import PlainDisplay
 from rocm_ci.report.model import Report
-from rocm_ci.settings.values import parse_count, parse_duration
+from rocm_ci.settings.values import parse_arguments, parse_count, parse_duration
 from rocm_ci.verdict.judge import judge
 
 
@@ -33,6 +42,7 @@ def report_flags(parser: argparse.ArgumentParser) -> None:
     add_option(parser, "--baseline RESULTS", "earlier results to compare with", Path)
     add_option(parser, "--history F", "an earlier result folder's history.json", Path)
     add_verdict_flags(parser)
+    add_verbose(parser)
     add_option(parser, "--out D", f"default: a lone result folder itself, else {DEFAULT_OUT}", Path)
 
 
@@ -44,7 +54,7 @@ def report(args: argparse.Namespace) -> int:
     if history and history.error:
         display.say(f"The history is left out: {history.error}.")
     whole = combine(args.paths, args.out or lone or DEFAULT_OUT, baseline, history, verdict_settings(args))
-    display.say(console.final_summary(whole))
+    display.say(console.final_summary(whole, args.verbose))
     return ExitCode.of(whole.status)
 
 
@@ -98,19 +108,10 @@ def _as_json(report: Report, passing: int, failing: int) -> dict[str, Any]:
     }
 
 
-_MEANINGS = {
-    "reproducible": "it fails by itself, every time",
-    "order": "it fails only after other tests",
-    "flaky": "it fails only some of the time",
-    "device": "it fails on one card, and passes on another",
-    "environment": "it now fails at the good commit too, so the environment changed, and not the code",
-    "not-reproduced": "no experiment brought the failure back",
-}
-
-
 def explain_flags(parser: argparse.ArgumentParser) -> None:
     option = partial(add_option, parser)
-    parser.add_argument("results", metavar="RESULTS", type=Path, help="a result folder")
+    add_results(parser)
+    add_no_build(parser)
     option("--test ID", "a red or flaky test", required=True)
     option("--mode M", "where it failed in several (default: the first)")
     option("--stage S", "likewise")
@@ -121,26 +122,42 @@ def explain_flags(parser: argparse.ArgumentParser) -> None:
 
 def explain(args: argparse.Namespace) -> int:
     subject = jobs.choose(args.results, args.test, args.mode, args.stage)
-    answer = jobs.explain(subject, Path.cwd(), args.good, args.budget, PlainDisplay(sys.stderr, scrubber()))
+    answer = jobs.explain(
+        subject, Path.cwd(), args.good, args.budget, PlainDisplay(sys.stderr, scrubber()), args.no_build
+    )
     if args.json:
         print(json.dumps(vars(answer) | {"culprits": [name for name, _ in answer.culprits]}))
     else:
-        PlainDisplay(sys.stdout, scrubber()).say(_in_words(answer))
+        PlainDisplay(sys.stdout, scrubber()).say(answer.in_words())
     if answer.unfinished:
         raise UnsoundError(scrubber()(answer.unfinished))
     return ExitCode.GREEN
 
 
-def _in_words(answer: jobs.Explanation) -> str:
-    finding = f"{answer.finding}: {_MEANINGS[answer.finding]}" if answer.finding else "no finding"
-    lines = [f"{answer.test}: {finding}", *answer.notes]
-    lines += [f"Changed: {change}" for change in answer.changed]
-    lines += [f"Culprit: {name}" for name, _ in answer.culprits]
-    lines += [f"Ruled out: {suspicion}" for suspicion in answer.ruled_out]
-    if answer.commit:
-        lines.append(f"First bad commit: {answer.commit}")
-    if answer.serialised_log:
-        lines += ["With kernels serialised, so that the stack shows the launch:", answer.serialised_log]
-    if answer.command:
-        lines += ["To see it fail, in the mode's environment:", f"  {answer.command}"]
-    return "\n".join(lines)
+def debug_flags(parser: argparse.ArgumentParser) -> None:
+    option = partial(add_option, parser)
+    add_results(parser)
+    option("--test ID", "any test of those results", required=True)
+    option("--mode M", "where it ran in several (default: the first in which it failed)")
+    option("--stage S", "likewise")
+    option(
+        "--under COMMAND",
+        'goes before the test\'s own process, such as "rocgdb --args"',
+        parse_arguments,
+        default=(),
+    )
+    parser.add_argument("--shell", action="store_true", help="give a shell in the test's environment instead")
+    parser.add_argument("--pdb", action="store_true", help="stop in pytest's debugger where the test fails")
+    add_no_build(parser)
+    parser.epilog = "Arguments after -- go to the test's framework."
+
+
+def debug(args: argparse.Namespace) -> int:
+    question = debugging.choose(args.results, args.test, args.mode, args.stage)
+    if args.pdb and not question.stage.traits.needs_pytest:
+        raise UsageError(f'--pdb is for pytest, and {question.test.id} is not. Use --under "gdb --args".')
+    further = [*["--pdb"] * args.pdb, *args.further]
+    passed = debugging.debug(
+        question, PlainDisplay(sys.stderr, scrubber()), args.under, further, args.shell, args.no_build
+    )
+    return ExitCode.GREEN if passed else ExitCode.RED

@@ -58,8 +58,12 @@ STAGE_DEFAULTS = {
     "pin": Key(shapes.choice("both", "rocr", "hip"), "Which visibility variables carry a worker's lease."),
     "isolate": Key(shapes.choice("worker", "file", "test"), "What gets a fresh process."),
     "import-timeout": Key(LIMIT, "The time limit for importing one test file."),
-    "shorten-hangs": Key(BOOLEAN, "Shorten the limit in a family of tests once two of them have hung."),
-    "stop-hopeless": Key(BOOLEAN, "Stop a stage in which every test kills, poisons or hangs its process."),
+    "shorten-hangs": Key(
+        BOOLEAN, "Shorten the limit for the cases of a test function once two of them have hung."
+    ),
+    "stop-hopeless": Key(
+        BOOLEAN, "Stop a stage in which every test crashes, hangs or leaves its process unusable."
+    ),
     "shards": Key(shapes.count(1, MAX_JOBS), "Spread a stage that lists its tests over this many runners."),
     **{name: key for one in _FRAMEWORKS for name, key in one.default_keys.items()},
 }
@@ -74,7 +78,7 @@ STAGE_KEYS = {
     **FRAMEWORK_KEYS,
     "env": _ENV,
     "needs": Key(NAMES, "Earlier stages. If one of them is red, this stage is not run."),
-    "allow-empty": Key(BOOLEAN, "It is no fault when this stage runs no test."),
+    "allow-empty": Key(BOOLEAN, "It is not an error when this stage runs no test."),
     "allow-failure": _ALLOW_FAILURE,
     "working-directory": Key(LINE, "The folder in which this stage runs, from the top-level one."),
     "runner": _RUNNER,
@@ -133,7 +137,7 @@ JOB_KEYS = {
     "asan-suppressions": Key(LINE, "A suppression file for AddressSanitizer."),
     "lsan-suppressions": Key(LINE, "A suppression file for LeakSanitizer."),
     "core-dumps": Key(BOOLEAN, "Let crashed processes and GPUs write core dumps."),
-    "require-gpus": Key(BOOLEAN, "Fail on a runner without GPUs, instead of using CPU slots."),
+    "require-gpus": Key(BOOLEAN, "Fail on a runner without GPUs, instead of testing on the CPU."),
     "check-gpu-use": Key(BOOLEAN, "A stage that holds GPUs and never opens one is red."),
     "probe": Key(SCRIPT, "A command that runs a tiny kernel, and fails on a sick card."),
     "probe-timeout": Key(LIMIT, "The time limit for the probe."),

@@ -55,7 +55,7 @@ class Inputs:
     shards: int | None = _count("spread each stage that lists its tests over N runners", values.MAX_JOBS)
     timeout_minutes: int | None = _count("the time limit for a job", values.MAX_MINUTES)
     require_gpus: bool | None = _input(
-        "true|false", "fail without GPUs, instead of using CPU slots", values.parse_boolean, None
+        "true|false", "fail without GPUs, instead of testing on the CPU", values.parse_boolean, None
     )
 
     @classmethod

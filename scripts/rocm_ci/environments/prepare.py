@@ -2,14 +2,18 @@
 
 import os
 import shlex
+import shutil
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from rocm_ci.environments import caches, interpreters, wheels
 from rocm_ci.environments.caches import Caches
 from rocm_ci.environments.interpreters import create_aliases, make_venv
+from rocm_ci.environments.kept import Built, Kept, holding, recipe_of
 from rocm_ci.environments.outputs import Outputs
 from rocm_ci.environments.sanitizer import TIME_FACTOR, Sanitizer, find_sanitizer
 from rocm_ci.environments.separation import Separation
@@ -22,6 +26,7 @@ from rocm_ci.processes.commands import bash
 from rocm_ci.processes.process import removing
 from rocm_ci.settings.values import expand, path_with
 from rocm_ci.text import Scrubber
+from rocm_ci.words import duration, short_commit
 
 SLOT_PREFIX = "ROCM_CI_SECRET_"  # Of the variables that carry secrets, mapped by the config or not.
 _SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
@@ -56,6 +61,11 @@ class Environment:
         return self.caches.variables(env) if self.caches else {}
 
 
+Keeping = Literal[
+    "no", "keep", "reuse"
+]  # What a job does about the environment of the mode's last local run.
+
+
 @contextmanager
 def prepare(
     plan: JobPlan,
@@ -64,14 +74,22 @@ def prepare(
     scratch: Path,
     wheels: Path | None,
     apart: Separation | None = None,
+    keeping: Keeping = "no",
 ) -> Iterator[Environment]:
     """Gives the environment for a job's tests. `wheels` is a folder that `rocm-ci build` filled."""
     with ExitStack() as leftovers:
-        job = _Preparation(plan, journal, shell, scratch, leftovers, apart)
-        if not plan.standalone:
+        kept = None
+        if keeping != "no" and not plan.standalone:
+            kept = leftovers.enter_context(holding(plan, shell.directory, keeping == "reuse"))
+        job = _Preparation(plan, journal, shell, scratch, leftovers, apart, kept)
+        if kept and kept.built:
+            job.resume(kept.built)
+            job.check()
+        elif not plan.standalone:
             with job.explaining():
                 job.set_up()
                 job.install(job.handed_wheels(wheels) or job.fitting(job.build()))
+            job.keep()
             job.check()
         elif journal.execution.commit and not apart:  # Its results may have to stand for that commit.
             job.record_versions()
@@ -102,13 +120,15 @@ class _Preparation:
         scratch: Path,
         leftovers: ExitStack,
         apart: Separation | None = None,
+        kept: Kept | None = None,
     ) -> None:
         self._plan = plan
         self._apart = apart
         self._journal = journal
         self._shell = shell
         self._section = shell.display.section
-        self._home = scratch.absolute() / "environment"
+        self._kept = kept
+        self._home = (kept.folder if kept else scratch.absolute()) / "environment"
         self._commands: Path | None = None  # The folder whose `python` and `pip` are the mode's.
         self._recompile: dict[str, str] = {}
         self._leftovers = leftovers
@@ -119,19 +139,90 @@ class _Preparation:
             sanitized=bool(plan.sanitizer),
         )
         _deliver_secrets(plan, self.environment.env, leftovers, journal)
+        self._given = dict(self.environment.env)
+
+    def keep(self) -> None:
+        """Leaves what `resume` needs."""
+        project, scrub = self.environment, self._journal.scrub
+        changed = {
+            name: project.env.get(name)
+            for name in {*project.env, *self._given}
+            if project.env.get(name) != self._given.get(name)
+        }
+        if self._kept:
+            env = {name: value for name, value in changed.items() if not value or scrub(value) == value}
+            recipe = recipe_of(self._plan)
+            prefix, overwritten = (
+                str(project.caches.prefix if project.caches else ""),
+                sorted(self._plan.env.keys() - project.configured.keys()),
+            )
+            commit, directory = self._journal.execution.commit, str(self._shell.directory)
+            self._kept.save(
+                Built(
+                    directory,
+                    recipe,
+                    commit,
+                    time.time(),
+                    project.python,
+                    prefix,
+                    env,
+                    sorted(project.exported),
+                    overwritten,
+                )
+            )
+
+    def resume(self, built: Built) -> None:
+        """Goes on from an earlier run's install, without `setup`, `build` or `install`."""
+        plan, project = self._plan, self.environment
+        self._make_temp()
+        project.env = {name: value for name, value in (project.env | built.env).items() if value is not None}
+        project.env["ROCM_CI_ARCH"] = self._journal.execution.arch or ""
+        project.python, project.exported = built.python, set(built.exported)
+        project.configured = {
+            name: value for name, value in plan.env.items() if name not in built.overwritten
+        }
+        if built.prefix:
+            project.caches = Caches(plan.mode, bool(plan.sanitizer), Path(built.prefix))
+        shutil.rmtree(self._home / "asan", ignore_errors=True)
+        self._find_sanitizer()
+        commit = f" at commit {short_commit(built.commit)}" if built.commit else ""
+        ago = duration(max(time.time() - built.ended, 1))
+        self._journal.warn(
+            f"Nothing was built (--no-build): the tests used the environment that was built {ago} "
+            f"ago{commit}."
+        )
+
+    def _make_temp(self) -> None:
+        """$ROCM_CI_TEMP goes with the job.
+
+        A build may lie in it, so a kept environment only puts it aside.
+        """
+        temp, aside = self._home / "temp", self._home / "temp-of-last-run"
+        with suppress(OSError):
+            aside.rename(temp)
+        temp.mkdir(parents=True, exist_ok=True)
+        if self._kept and not self._plan.secrets:
+            self._leftovers.callback(lambda: temp.exists() and temp.rename(aside))
+        else:
+            self._leftovers.enter_context(removing(temp if self._kept else self._home))
+
+    def _find_sanitizer(self) -> None:
+        if self._plan.sanitizer and self._plan.uses_environment:
+            self.environment.sanitizer = find_sanitizer(
+                self._plan, self._env(), self._shell, self._home / "asan"
+            )
+            self.environment.env["ROCM_CI_ASAN_RUNTIME"] = self.environment.sanitizer.runtime
 
     def set_up(self) -> None:
         plan, shell, env = self._plan, self._shell, self.environment.env
-        (self._home / "temp").mkdir(parents=True)
-        self._leftovers.enter_context(removing(self._home))
+        self._make_temp()
         env["ROCM_CI_MODE"] = plan.mode
         env["ROCM_CI_SANITIZER"] = plan.sanitizer or ""
         env["ROCM_CI_ARCH"] = self._journal.execution.arch or ""
         env["ROCM_CI_TEMP"] = str(self._home / "temp")
         env["ROCM_CI_PYTHON_VERSION"] = plan.python or ""
         if plan.interpreter or plan.wheels or plan.uses_environment:
-            with self._section("Python"):
-                self._choose_python()
+            self._choose_python()
         if plan.setup:
             with self._section("Setup"):
                 self._run_setup()
@@ -140,9 +231,7 @@ class _Preparation:
             self._recompile = caches.recompile(shell.directory, self._env(), self._home / "setuptools.cfg")
             for message in caches.cmake_notes(shell.directory, plan.mode, bool(plan.sanitizer)):
                 self._journal.note(message)
-        if plan.sanitizer and plan.uses_environment:
-            self.environment.sanitizer = find_sanitizer(plan, self._env(), shell, self._home / "asan")
-            env["ROCM_CI_ASAN_RUNTIME"] = self.environment.sanitizer.runtime
+        self._find_sanitizer()
 
     def build(self) -> list[Path]:
         """Runs the build, and returns the wheels that it made."""
@@ -192,15 +281,12 @@ class _Preparation:
                 self._shell.run("The install", bash(self._plan.install), self._build_env(), "install")
 
     def check(self) -> None:
-        """Prints the versions, and makes sure that pytest stages can start."""
+        """Records the versions, and makes sure that pytest stages can start."""
         if not self.environment.python:
             return
         stage = next((stage for stage in self._plan.stages if stage.traits.needs_pytest), None)
-        with self._section("Versions"):
-            has_pytest = self.record_versions()
-            versions = self.environment.versions
-            self._shell.display.say("\n".join(f"{name} {version}" for name, version in versions.items()))
-        version = versions["Python"]
+        has_pytest = self.record_versions()
+        version = self.environment.versions["Python"]
         if stage and not has_pytest:
             error = interpreters.no_pytest(
                 self._plan.interpreter or f"mode {self._plan.mode} (Python {version})"
@@ -295,7 +381,8 @@ class _Preparation:
             python = make_venv(base, self._home / "venv", self._env(), shell)
             self._commands = python.parent
             self.environment.python = str(python)
-        shell.display.say(f"Python {base.version} at {base.path}")
+        if shell.display.verbose:
+            shell.display.say(f"Python {base.version} at {base.path}")
         env["ROCM_CI_PYTHON"] = self.environment.python
         if plan.uses_environment or not plan.python:
             env["ROCM_CI_PYTHON_VERSION"] = base.short_version

@@ -1,5 +1,7 @@
 """A stage that is any shell command, such as CTest or torchrun, with the JUnit files that it writes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +15,11 @@ from rocm_ci.journal.imported import ImportedTest
 from rocm_ci.journal.names import covering
 from rocm_ci.journal.records import RED, Attempt, Matched
 from rocm_ci.plan import Stage, Traits
-from rocm_ci.processes.commands import Script
+from rocm_ci.processes.commands import Script, bash
 from rocm_ci.processes.process import Process, describe_status, signal_behind
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Flood, Hang, RawResult
+from rocm_ci.runner.foreground import DebugRequest, Foreground
 from rocm_ci.runner.framework import Framework, Guarantee, Need
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
@@ -24,7 +27,7 @@ from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Run
 from rocm_ci.settings.shapes import SCRIPT, TEXTS, Key, Layers
-from rocm_ci.words import duration
+from rocm_ci.words import WORTH_ADVICE, duration
 
 
 def run(context: StageContext) -> None:
@@ -99,7 +102,7 @@ class _CommandWorker(Launcher):
         cases, errors = _read_cases(self._junit)
         if console.is_from_ctest(output):
             console.explain(cases, output)
-            if self.planned and self.planned.number == 1:
+            if self.planned and self.planned.number == 1 and self.waited >= WORTH_ADVICE:
                 context.journal.note(
                     f"Stage {context.stage.name} calls CTest. As `ctest: BUILD_FOLDER`, its tests would run "
                     "on every GPU, with stacks for hangs and reruns of single tests."
@@ -171,6 +174,15 @@ def _build(stage: Stage, own: Layers, _: Layers) -> Stage:
     return replace(stage, command=own.get("run"), junit=own.get("junit", ()), timeout=own.get("timeout"))
 
 
+@contextmanager
+def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foreground]:
+    if request.under or request.args:
+        raise UsageError(
+            f"Stage {context.stage.name} is one command, whose tests cannot be started singly. Use --shell."
+        )
+    yield Foreground(bash(context.stage.command), request.env, context.directory)
+
+
 FRAMEWORK = Framework(
     name="run",
     title="command",
@@ -189,4 +201,5 @@ FRAMEWORK = Framework(
     build=_build,
     executor=CommandExecutor,
     run=run,
+    foreground=_foreground,
 )

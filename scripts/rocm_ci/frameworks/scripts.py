@@ -2,7 +2,10 @@
 
 import glob
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from rocm_ci.errors import UnsoundError
 from rocm_ci.frameworks.launcher import Launcher, LaunchingExecutor, Steps, policy_of
@@ -11,6 +14,7 @@ from rocm_ci.plan import Traits
 from rocm_ci.processes.process import describe_status, signal_behind, signal_name
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import RawResult
+from rocm_ci.runner.foreground import DebugRequest, Foreground
 from rocm_ci.runner.framework import Framework, Guarantee
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.cases import Case
@@ -40,21 +44,25 @@ def _find(context: StageContext) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
+def _command(context: StageContext, path: Path) -> list[str] | None:
+    """None for a file that cannot be run."""
+    if path.suffix == ".py":
+        return [context.project.python, str(path), *context.stage.args]
+    if os.access(path, os.X_OK):
+        return [str(path), *context.stage.args]
+    return ["bash", str(path), *context.stage.args] if path.suffix in (".sh", ".bash") else None
+
+
 class _ScriptWorker(Launcher):
     def attempt(self, order: Run) -> Steps:
         context, env = self.context, self.environment()
         path = context.directory / order.planned.case.path
         if path.suffix == ".py":
-            interpreter = [context.project.python]
             env.setdefault("PYTHONUNBUFFERED", "1")  # Or a crash would lose what it printed last.
-        elif os.access(path, os.X_OK):
-            interpreter = []
-        elif path.suffix in (".sh", ".bash"):
-            interpreter = ["bash"]
-        else:
+        if not (argv := _command(context, path)):
             message = "The file is not executable. Use `chmod +x`, or `exclude` it."
             return RawResult(Attempt("error", message=message, never_ran=True), message, may_rerun=False)
-        process = self.launch([*interpreter, str(path), *context.stage.args], env)
+        process = self.launch(argv, env)
         while not process.finished():
             yield
         status = process.status
@@ -62,6 +70,16 @@ class _ScriptWorker(Launcher):
         raw = self.ending(self.output.text(), "" if status == 0 else describe_status(status), signal)
         raw.reported.status = status
         return raw
+
+
+@contextmanager
+def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foreground]:
+    path = context.directory / request.test.id
+    yield Foreground(
+        [*request.under, *(_command(context, path) or [str(path)]), *request.args],
+        request.env,
+        context.directory,
+    )
 
 
 FRAMEWORK = Framework(
@@ -74,4 +92,5 @@ FRAMEWORK = Framework(
     key=Key(TEXTS, "Makes each file that these patterns match one test of this stage."),
     build=lambda stage, own, _: replace(stage, paths=own.get("scripts")),
     executor=ScriptsExecutor,
+    foreground=_foreground,
 )

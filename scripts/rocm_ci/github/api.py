@@ -8,7 +8,7 @@ import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -163,6 +163,16 @@ class Artifact:
 def list_artifacts(api: Api, run_id: int) -> dict[str, Artifact]:
     found = api.pages(f"actions/runs/{run_id}/artifacts", "artifacts")
     return {item["name"]: Artifact(int(item["id"]), item["name"], item["expired"]) for item in found}
+
+
+def job_logs(api: Api, run_id: int) -> dict[str, Any]:
+    """The jobs of a run by their names, less the calling job's. Empty without `actions: read`."""
+    with suppress(ApiError):
+        return {
+            job["name"].partition(" / ")[2] or job["name"]: job
+            for job in api.pages(f"actions/runs/{run_id}/jobs", "jobs")
+        }
+    return {}
 
 
 def unpack(api: Api, artifact: Artifact, target: Path) -> None:

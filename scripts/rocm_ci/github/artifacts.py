@@ -53,6 +53,11 @@ def report_stem(name: str) -> str:
     return f"{artifact_prefix(name)}report-"
 
 
+def page_stem(name: str) -> str:
+    """Begins the name of the report page, which is uploaded by itself. `.html` follows the attempt."""
+    return f"{artifact_prefix(name)}page-"
+
+
 def history_stem(name: str) -> str:
     return f"{artifact_prefix(name)}history-"
 
@@ -119,6 +124,9 @@ class PlannedJob:
     wave: Wave
     allow_failure: bool
     settings: str  # A digest of its plan.
+    runner: tuple[str, ...] = ()  # These three are for explain.yml.
+    image: str = ""
+    options: str = ""
 
 
 @dataclass(frozen=True)

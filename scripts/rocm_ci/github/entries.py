@@ -31,6 +31,13 @@ def settings_digest(plan: JobPlan) -> str:
     return _digest(replace(plan, narrowed=False).to_json())
 
 
+def docker_options(job: MatrixJob) -> str:
+    """With its volumes, since the workflow's own `volumes` cannot be empty, nor an expression under act."""
+    return " ".join(
+        [job.container_options, *(f"--volume {_quoted(volume)}" for volume in job.volumes)]
+    ).strip()
+
+
 def tries_base(plan: JobPlan) -> bool:
     return plan.verdict.get("fail-on") == "new" and bool(plan.verdict.get("try-base", True))
 
@@ -76,8 +83,6 @@ class Entries:
         }
 
     def _entry(self, job: MatrixJob, title: str, key: str, may_fail: bool) -> dict[str, Any]:
-        # As options, since the workflow's own `volumes` cannot be empty, nor an expression under act.
-        volumes = [f"--volume {_quoted(volume)}" for volume in job.volumes]
         directory = Path(self.matrix.working_directory)
         depth = checkout.fetch_depth(directory, Path()) if job.fetch_depth is None else job.fetch_depth
         return {
@@ -86,7 +91,7 @@ class Entries:
             "allow-failure": may_fail,
             "runner": list(job.runner),
             "image": job.with_image_from(self.variables).image,
-            "options": " ".join([job.container_options, *volumes]).strip(),
+            "options": docker_options(job),
             "timeout-minutes": job.timeout_minutes,
             "fetch-depth": depth and max(depth, self.base_depth if tries_base(job.plan) else 1),
             "export-ignores": self.export_ignores,

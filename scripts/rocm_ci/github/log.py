@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal, TextIO
 
@@ -50,19 +50,24 @@ class ActionsDisplay(PlainDisplay):
 
     @contextmanager
     def section(self, title: str) -> Iterator[None]:
-        super()._write(command("group", one_line(self._clean(title))) + "\n")
+        super()._write(command("group", one_line(self._clean(title), 1000)) + "\n")
         try:
             yield
         finally:
             super()._write(command("endgroup") + "\n")
 
+    def details(self, title: str, text: Callable[[], str]) -> None:
+        with self.section(title):
+            self.say(text())
+
     def _write(self, text: str) -> None:
         super()._write(inert(text))
 
 
-def choose_display(scrub: Scrubber | None = None) -> Display:
-    make = ActionsDisplay if in_actions() else make_display
-    return make(sys.stdout, scrub or Scrubber())
+def choose_display(scrub: Scrubber | None = None, verbose: bool = False) -> Display:
+    display = (ActionsDisplay if in_actions() else make_display)(sys.stdout, scrub or Scrubber())
+    display.verbose = verbose
+    return display
 
 
 def make_display(stream: TextIO, scrub: Scrubber | None = None) -> Display:

@@ -3,7 +3,8 @@
 import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rocm_ci.gpus.sysroot import (
@@ -95,6 +96,16 @@ def describe(host: Host) -> str:
         cards.setdefault(gpu.card, []).append(gpu)
     heading = f"{count(len(host.gpus), 'GPU')} on {count(len(cards), 'card')}:"
     return "\n".join([", ".join(facts), heading, *map(_card_line, cards.values()), *host.notes])
+
+
+def in_one_line(host: Host, versions: Mapping[str, str]) -> str:
+    kinds = Counter(gpu.arch for gpu in host.gpus)
+    gpus = ", ".join(count(size, f"{arch} GPU") for arch, size in kinds.items()) or "no GPU"
+    software = ", ".join(
+        f"{name} {version}" for name, version in {"ROCm": host.rocm_version, **versions}.items() if version
+    )
+    line = f"Host {host.name}{' (simulated)' * host.simulated}: {'; '.join(filter(None, [gpus, software]))}."
+    return " ".join([line, *(host.notes if host.gpus else [host.why_none])])
 
 
 def _card_line(gpus: list[Gpu]) -> str:

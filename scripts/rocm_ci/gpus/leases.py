@@ -80,7 +80,7 @@ def _usable(host: Host, stage: Stage, out_of_use: Collection[str]) -> list[Gpu]:
         found = f"has none. {host.why_none}"
     elif len(fitting) >= needed:
         sick = ", ".join(sorted(_cards(fitting) - _cards(healthy)))
-        found = f"has {len(healthy)} left after draining card {sick}. Have that card looked at."
+        found = f"has {len(healthy)} left since card {sick} was taken out of use. Have that card looked at."
     else:
         kinds = ", ".join(f"{n} {arch}" for arch, n in Counter(gpu.arch for gpu in host.gpus).items())
         cure = "Choose another runner, or change the stage's gpus, min-gpus, arch or too-few-gpus."

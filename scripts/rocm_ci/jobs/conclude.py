@@ -12,7 +12,7 @@ from rocm_ci.journal.history import MAX_TESTS, History
 from rocm_ci.journal.model import Problem, Results
 from rocm_ci.journal.reader import without_collector
 from rocm_ci.processes.parallel import in_parallel, usable_processes
-from rocm_ci.report import data, markdown
+from rocm_ci.report import data, summary
 from rocm_ci.report.junit import write_junit
 from rocm_ci.report.model import Report
 from rocm_ci.report.page import write_page
@@ -75,7 +75,7 @@ def _write_files(report: Report, crashes: list[str], processes: int) -> Report:
     """Writes the reports. If one cannot be written, the run is unsound, and the others say so."""
     writers: dict[str, Callable[[Report, Path], object]] = {
         "results.json": data.write_results,
-        "summary.md": lambda report, path: path.write_text(markdown.render(report), encoding="utf-8"),
+        "summary.md": lambda report, path: path.write_text(summary.render(report), encoding="utf-8"),
         "junit.xml": write_junit,
         "crashed_tests.jsonl": lambda _, path: path.write_text("".join(crashes), encoding="ascii"),
         "report.html": write_page,

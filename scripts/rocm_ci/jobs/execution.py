@@ -3,19 +3,19 @@
 import os
 import random
 import zlib
-from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rocm_ci.display import Display
 from rocm_ci.environments.outputs import keep_artifacts
-from rocm_ci.environments.prepare import Environment, prepare
+from rocm_ci.environments.prepare import Environment, Keeping, prepare
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import CutShortError, ProblemCode, UnsoundError
 from rocm_ci.frameworks.registry import run_stage
 from rocm_ci.git import ask_git, checkout_of
-from rocm_ci.gpus.describe import SMI_SECONDS, describe, smi_commands
+from rocm_ci.gpus.describe import SMI_SECONDS, describe, in_one_line, smi_commands
 from rocm_ci.gpus.leases import plan_leases, shortage
 from rocm_ci.gpus.sysroot import KfdWatch
 from rocm_ci.gpus.topology import Host
@@ -90,6 +90,7 @@ class JobRun:
     left: dict[str, Remaining]  # The stages to run. With none, it only tries the base.
     wheels: Path | None = None
     red_elsewhere: Collection[str] = ()  # Stages of other jobs that hold back those that need them.
+    keeping: Keeping = "no"
     base_wheels: Path | None = None
     defers_base: bool = False  # It leaves the base to a further execution, which will have the base's wheels.
     wants_base: bool = False  # Once it has run: some failure was left to that one, or was tried on the base.
@@ -101,7 +102,7 @@ class JobRun:
         """Runs the stages, and records whatever stops them. Only a journal that cannot be written raises."""
         writes = recording_writes(self.journal, self.pytest.junit_paths.values())
         with writes, scratch_folder() as scratch, self._recording_faults():
-            self._show_host()
+            self._record_notes()
             self._keep_split()
             stages = [stage for stage in self.plan.stages if stage.name in self.left]
             if (kept := [stage for stage in stages if not self._left_out(stage)]) or not self.left:
@@ -110,17 +111,21 @@ class JobRun:
             keep_artifacts(self.plan.artifacts, self.journal)
         self.journal.end()
 
-    def _show_host(self) -> None:
+    def _record_notes(self) -> None:
         for note in self.plan.notes:
             self.journal.note(note)
         if self.history.error:
             self.journal.note(f"The history was not used, so nothing counts as old: {self.history.error}.")
-        with self.display.section("Host"):
-            self.display.say(describe(self.host))
-            for command in [] if self.plan.standalone or self.host.simulated else smi_commands():
-                run_command(
-                    command, env=os.environ, stop=self.stop, limit=SMI_SECONDS, on_output=self.display.say
-                )
+
+    def _show_host(self, versions: Mapping[str, str]) -> None:
+        def in_full() -> str:
+            commands = [] if self.plan.standalone or self.host.simulated else smi_commands()
+            outputs = (
+                run_command(one, env=os.environ, stop=self.stop, limit=SMI_SECONDS).output for one in commands
+            )
+            return "\n".join([describe(self.host), *outputs])
+
+        self.display.details(in_one_line(self.host, versions), in_full)
 
     def _keep_split(self) -> None:
         """Shards are dealt by the history, so a shard keeps its own for a rerun that has to deal again."""
@@ -157,7 +162,15 @@ class JobRun:
             if not stage.may_fail:
                 plan_leases(self.host, stage, (), self.plan.require_gpus)
         shell = Shell(self.display, self.stop, self.journal.scrub, Path(self.journal.execution.directory))
-        with prepare(self.plan, self.journal, shell, scratch, self.wheels) as project:
+        with ExitStack() as stack:
+            versions: dict[str, str] = {}
+            try:
+                project = stack.enter_context(
+                    prepare(self.plan, self.journal, shell, scratch, self.wheels, keeping=self.keeping)
+                )
+                versions = project.versions
+            finally:
+                self._show_host(versions)
             if self.journal.execution.base:
                 own = project.own_packages | moved_by_change(self.journal.execution, project.versions)
                 self.journal.write(Versions(own=tuple(sorted(own))))

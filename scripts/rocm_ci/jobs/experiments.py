@@ -16,6 +16,7 @@ from rocm_ci.events.reader import signature_of
 from rocm_ci.gpus.leases import Lease, plan_leases
 from rocm_ci.gpus.topology import discover
 from rocm_ci.jobs.execution import new_execution
+from rocm_ci.jobs.run import check_no_build
 from rocm_ci.jobs.workbench import Workbench, workbench
 from rocm_ci.journal.model import TestResult
 from rocm_ci.journal.records import FAILURES, Attempt, TestKey
@@ -92,12 +93,19 @@ class Experiments:
 
 @contextmanager
 def experiments(
-    question: Question, directory: Path, display: Display, stop: Stop, apart: Separation | None = None
+    question: Question,
+    directory: Path,
+    display: Display,
+    stop: Stop,
+    apart: Separation | None = None,
+    no_build: bool = False,
 ) -> Iterator[Experiments]:
     """Builds and installs the recorded mode once. With `apart`, the directory is another commit's."""
     plan, first = question.plan, question.test.job.first
     host = discover(os.environ, lambda: stop.reason)
     execution = new_execution(plan, directory, host, 1, None)
     execution.hash_seed, execution.seed = first.hash_seed, first.seed
-    with workbench(plan, execution, host, display, stop, apart) as bench:
+    if no_build:
+        check_no_build(plan, directory, display)
+    with workbench(plan, execution, host, display, stop, apart, no_build=no_build) as bench:
         yield Experiments(question, bench, display)

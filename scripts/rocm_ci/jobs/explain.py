@@ -32,6 +32,16 @@ LAST_REPEATS = 7  # More, when nothing else brought the failure back.
 _SERIALISED = {"AMD_SERIALIZE_KERNEL": "3", "AMD_SERIALIZE_COPY": "3"}
 
 
+_MEANINGS = {
+    "reproducible": "it fails by itself, every time",
+    "order": "it fails only after other tests",
+    "flaky": "it fails only some of the time",
+    "device": "it fails on one card, and passes on another",
+    "environment": "it now fails at the good commit too, so the environment changed, and not the code",
+    "not-reproduced": "no experiment brought the failure back",
+}
+
+
 @dataclass
 class Explanation:
     test: str
@@ -44,6 +54,20 @@ class Explanation:
     command: str | None = None  # Runs the culprits and then the test.
     serialised_log: str | None = None
     unfinished: str | None = None  # Why a question is still open.
+
+    def in_words(self) -> str:
+        finding = f"{self.finding}: {_MEANINGS[self.finding]}" if self.finding else "no finding"
+        lines = [f"{self.test}: {finding}", *self.notes]
+        lines += [f"Changed: {change}" for change in self.changed]
+        lines += [f"Culprit: {name}" for name, _ in self.culprits]
+        lines += [f"Ruled out: {suspicion}" for suspicion in self.ruled_out]
+        if self.commit:
+            lines.append(f"First bad commit: {self.commit}")
+        if self.serialised_log:
+            lines += ["With kernels serialised, so that the stack shows the launch:", self.serialised_log]
+        if self.command:
+            lines += ["To see it fail, in the mode's environment:", f"  {self.command}"]
+        return "\n".join(lines)
 
 
 def choose(source: Path, name: str, mode: str | None, stage: str | None) -> Question:
@@ -70,7 +94,7 @@ def choose(source: Path, name: str, mode: str | None, stage: str | None) -> Ques
 
 
 def explain(
-    question: Question, start: Path, good: str | None, budget: float, display: Display
+    question: Question, start: Path, good: str | None, budget: float, display: Display, no_build: bool = False
 ) -> Explanation:
     """Experiments in the checkout at `start`, for at most `budget` seconds; 0 is no limit."""
     first, answer = question.test.job.first, Explanation(question.test.id)
@@ -83,7 +107,8 @@ def explain(
     display.say(f"Explaining {answer.test}, of mode {question.test.mode} and stage {question.stage.name}")
     with Stop(deadline) as stop:
         try:
-            with experiments(question, directory, display, stop) as runs:
+            with experiments(question, directory, display, stop, no_build=no_build) as runs:
+                answer.notes += ["Nothing was built: it ran in the last run's environment."] * no_build
                 answer.finding = _classify(question, runs, answer)
                 if answer.culprits and question.stage.traits.needs_pytest:
                     answer.command = _pytest_command(question, answer.culprits)

@@ -115,6 +115,12 @@ class LiveRules:
         result = self._result(stage, test, Attempt("failed"))
         return bool(self._reference and self._reference.previous(result).outcome == "failed")
 
+    def awaits_base(self, stage: str, test: ListedTest) -> bool:
+        reference = self._reference
+        if not (reference and reference.base and reference.policy.try_base):
+            return False
+        return reference.previous(self._result(stage, test, Attempt("failed"))).outcome == "unknown"
+
     def age_of(self, stage: str, test: ListedTest, attempt: Attempt) -> Age:
         result, reference = self._result(stage, test, attempt), self._reference
         if not reference or attempt.outcome not in FAILURES or not reference.may_know_failure(result):

@@ -14,8 +14,9 @@ from rocm_ci.config.rules import load_rules
 from rocm_ci.config.source import Inputs
 from rocm_ci.display import Display
 from rocm_ci.environments import wheels
+from rocm_ci.environments.kept import last_built
 from rocm_ci.environments.outputs import keep_artifacts
-from rocm_ci.environments.prepare import build_wheels, scrubber
+from rocm_ci.environments.prepare import Keeping, build_wheels, scrubber
 from rocm_ci.environments.shell import Shell
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.git import checkout_of
@@ -57,6 +58,7 @@ class JobRequest:
     red_elsewhere: Collection[str] = ()
     old_is_red: bool = False  # As in `Execution`.
     inputs: Inputs = field(default_factory=Inputs)  # Those that made the plan, in the current folder.
+    keeping: Keeping = "no"
     base: Base | None = None
     newer_history: History | None = None  # To compare with. Shards are still dealt by `history`.
     defers_base: bool = False  # As in `JobRun`.
@@ -105,12 +107,14 @@ def run(job: JobRequest, display: Display) -> Report:
     """Builds, installs and tests."""
     plan, out, directory = job.plan, job.out.absolute(), job.directory.resolve()
     rules = load_rules(directory / plan.known_issues) if plan.known_issues else []
+    if job.keeping == "reuse":
+        last_built(plan, directory)  # It refuses, before `out` is cleared.
     history = History.load(job.history)  # Now, since it may lie in `out`.
     newer = job.newer_history and history.merged(job.newer_history)
     with Stop(job.deadline) as stop, claim(out):
         host = discover(os.environ, lambda: stop.reason)
         execution = new_execution(plan, directory, host, job.attempt, job.commit)
-        execution.rules = rules
+        execution.rules, execution.no_build = rules, job.keeping == "reuse"
         _describe(execution, job)
         left = dict.fromkeys(execution.id.stages, Remaining())
         if job.rerun_of:
@@ -129,7 +133,7 @@ def run(job: JobRequest, display: Display) -> Report:
         handed = job.wheels and job.wheels.absolute()
         started = JobRun(plan, host, journal, display, stop, history, left, handed, job.red_elsewhere)
         started.defers_base, started.base_wheels = job.defers_base, job.base_wheels
-        runs = [started]
+        started.keeping, runs = job.keeping, [started]
         report = _conclude(out, runs, _run_to_end(runs), history if job.history else None)
         return replace(report, wants_base=started.wants_base and job.defers_base)
 
@@ -146,7 +150,9 @@ def _describe(execution: Execution, job: JobRequest) -> None:
         execution.about_commit.parents = job.parents
 
 
-def rerun(source: Path, out: Path, start: Path, history: Path | None, display: Display) -> Report:
+def rerun(
+    source: Path, out: Path, start: Path, history: Path | None, display: Display, keeping: Keeping = "no"
+) -> Report:
     """Runs what is left of each job in `source`, with its recorded settings, in the checkout at `start`."""
     if is_being_written(source):
         raise UsageError(f"a run is still writing to {source}. Wait for it to end.")
@@ -178,7 +184,9 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
         for job, plan, left in work:
             host, attempt = discover(os.environ, lambda: stop.reason), job.executions[-1].id.attempt + 1
             execution = new_execution(plan, directory_of(job.first, start).resolve(), host, attempt, None)
-            execution.rules = job.first.rules
+            execution.rules, execution.no_build = job.first.rules, keeping == "reuse" and not plan.standalone
+            if keeping == "reuse":
+                check_no_build(plan, Path(execution.directory), display)
             if _rules_have_changed(plan, execution):
                 display.say(
                     "Note: a rerun keeps the first run's known issues, and those have changed "
@@ -189,8 +197,16 @@ def rerun(source: Path, out: Path, start: Path, history: Path | None, display: D
             so_far = replace(earlier.results, executions=[*earlier.results.executions, *again])
             continue_job(job, execution, partial(edited_since, rerun=execution, results=so_far))
             runs.append(JobRun(plan, host, Journal(out, execution, scrubber()), display, stop, past, left))
+            runs[-1].keeping = keeping
             unwritten += _run_to_end(runs)
         return _conclude(out, runs, unwritten, past)
+
+
+def check_no_build(plan: JobPlan, directory: Path, display: Display) -> None:
+    if plan.standalone:
+        display.say("Note: --no-build has no effect, since `rocm-ci test` builds nothing.")
+    else:
+        last_built(plan, directory)
 
 
 def _rules_have_changed(plan: JobPlan, execution: Execution) -> bool:

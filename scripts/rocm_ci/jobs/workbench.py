@@ -46,7 +46,7 @@ class Workbench:
 
     def run(self, stage: Stage, tests: Collection[TestKey], backwards: bool = False) -> Results:
         """Runs these tests once, side by side. A stage that cannot choose tests runs them all."""
-        with self._experiment(replace(stage, reruns=0, never_stops=True)) as context:
+        with self.context_for(replace(stage, reruns=0, never_stops=True)) as context:
             context.left, context.backwards = Remaining(set(tests), whole=False), backwards
             context.leases = healthy_leases(context)[: len(tests)]
             run_stage(context)
@@ -56,7 +56,7 @@ class Workbench:
         self, stage: Stage, tests: Sequence[TestKey], lease: Lease | None = None, env: Mapping[str, str] = {}
     ) -> Results:
         """Runs these tests in one process."""
-        with self._experiment(replace(stage, env={**stage.env, **env})) as context:
+        with self.context_for(replace(stage, env={**stage.env, **env})) as context:
             run_in_order(context, tests, lease or healthy_leases(context)[0])
         return read_results(context.journal.folder)
 
@@ -65,7 +65,8 @@ class Workbench:
             raise UnsoundError(f"it read the checkout's own files ({name}), so its results were discarded")
 
     @contextmanager
-    def _experiment(self, stage: Stage) -> Iterator[StageContext]:
+    def context_for(self, stage: Stage) -> Iterator[StageContext]:
+        """What one experiment in this stage needs, but for its leases."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         (folder / "results").mkdir()
         journal = _journal(folder / "results", self.execution)
@@ -114,6 +115,7 @@ def workbench(
     stop: Stop,
     apart: Separation | None = None,
     wheels: Path | None = None,
+    no_build: bool = False,
 ) -> Iterator[Workbench]:
     """Builds and installs a mode in `execution.directory`. With `apart`, that is another commit's."""
     plan = replace(apart.plan(plan) if apart else plan, shard=None)
@@ -125,7 +127,9 @@ def workbench(
         if not os.path.isdir(execution.directory):  # noqa: PTH112 (Path.is_dir may raise.)
             raise UnsoundError("it has no such working directory")
         shell = Shell(display, stop, journal.scrub, Path(execution.directory))
-        project = stack.enter_context(prepare(plan, journal, shell, scratch, wheels, apart))
+        project = stack.enter_context(
+            prepare(plan, journal, shell, scratch, wheels, apart, "reuse" if no_build else "no")
+        )
         bench = Workbench(plan, execution, host, stop, project, scratch, watch=watch)
         bench.check_apart()
         if apart:  # Only now, since it opens the checkout's files.

@@ -98,7 +98,7 @@ def _tested_its_commit(job: Job) -> bool:
         is_input = path.name.lower().startswith(("cmake", "requirements", "constraints"))
         return digest.startswith(UNTRACKED) and path.suffix in _OUTPUTS and not is_input
 
-    unchanged = not any(one.partial or one.code_changed for one in job.executions)
+    unchanged = not any(one.partial or one.code_changed or one.no_build for one in job.executions)
     return unchanged and edits is not None and all(is_output(*edit) for edit in edits.items())
 
 

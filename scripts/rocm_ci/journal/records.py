@@ -88,6 +88,7 @@ class Execution(Record, tag="job"):
     partial: str | None = None  # Why this can never be the verdict on a commit.
     edits: dict[str, str] | None = None  # Digests of the files that differ from the commit. None: unknown.
     code_changed: bool = False  # Since the execution that it continues.
+    no_build: bool = False  # It reused an earlier run's environment.
     about_commit: Commit | None = None
     base: Base | None = None
     workflow: str = ""  # The file that called rocm-ci, from the repository's root.

@@ -1,6 +1,6 @@
 """Shows a running job in plain lines, for logs. `terminal` adds a live bar."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
@@ -8,7 +8,7 @@ from rocm_ci.display import Progress
 from rocm_ci.text import Scrubber, one_line, printable
 from rocm_ci.words import duration
 
-_FIRST_PAUSE = 5.0
+_FIRST_PAUSE = 10.0
 _LONGEST_PAUSE = 30.0
 _LONG_RUNNING = 60.0
 
@@ -26,6 +26,7 @@ class PlainDisplay:
     """Prints progress now and then, more rarely as a stage goes on."""
 
     def __init__(self, stream: TextIO, scrub: Scrubber | None = None) -> None:
+        self.verbose = False
         self._stream = stream
         self._scrub = scrub or Scrubber()
         self._last_progress = 0.0
@@ -38,6 +39,9 @@ class PlainDisplay:
 
     def say(self, text: str) -> None:
         self._write(self._clean(text).removesuffix("\n") + "\n")
+
+    def details(self, title: str, text: Callable[[], str]) -> None:
+        self.say(f"{title}\n{text()}" if self.verbose else title)
 
     def progress(self, progress: Progress) -> None:
         if progress.seconds < self._last_seconds:  # The next stage has begun.

@@ -176,7 +176,7 @@ def _results(report: Report, tests: list[TestResult], causes: list[Cause]) -> di
         number: {
             "new": test in report.new,
             "command": command(test),
-            "explain": explain_command(test, report.folder) if suggests_pollution(test) else "",
+            "explain": explain_command(test, report.results) if suggests_pollution(test) else "",
             "cause": ranks.get(report.cause_names.get(test, "")),
             "finding": wording.finding(report, test),
             "tolerated": report.is_tolerated(test),

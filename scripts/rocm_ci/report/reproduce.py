@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_ci.journal.model import Job, TestResult
-from rocm_ci.plan import JobPlan, Stage
+from rocm_ci.journal.model import Job, Results, TestResult
+from rocm_ci.plan import DEFAULT_RESULTS, JobPlan, Stage, artifact_prefix
 from rocm_ci.settings.values import parse_lines
 
 OUT = "rocm-ci-reproduce"
@@ -42,7 +42,7 @@ def template(job: Job, stage_name: str) -> Template | None:
     place = words.index(_TEST)
     before = " ".join(map(_quote, (*words[:2], *first.flags, *words[2:place])))
     if first.image and first.container_options is not None:
-        before = f"{_in_container(first.image, first.container_options)} \\\n  {before}"
+        before = f"{_in_container(first.image, first.container_options)} {before}"
     after = "".join(f" {_quote(word)}" for word in words[place + 1 :])
     return Template(before, after, words[1] == "run", stage.traits.has_targets)
 
@@ -58,13 +58,53 @@ def suggests_pollution(test: TestResult) -> bool:
     return bool(test.finding and test.finding.kind == "passed in a fresh process")
 
 
-def explain_command(test: TestResult, folder: Path, good: str | None = None) -> str:
+def from_here(path: Path) -> str:
+    path = path.absolute()
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _on_results(command: str, results: Results) -> str:
+    """A command on these results. Those of a workflow must first be fetched."""
+    last = max(results.executions, key=lambda one: (one.serial, one.id.attempt))
+    if last.serial:
+        name = f"{artifact_prefix(last.id.name)}report-{last.id.attempt}"
+        folder = f"rocm-ci-results-{last.serial}"
+        return (
+            f"(test -d {folder} || gh run download {last.serial} -n {_quote(name)} -D {folder}) && "
+            f"rocm-ci {command} {folder}"
+        )
+    folder = from_here(results.folder)
+    return f"rocm-ci {command}" + f" {_quote('./' * folder.startswith('-') + folder, one_line=True)}" * (
+        folder != DEFAULT_RESULTS
+    )
+
+
+def _choosing(test: TestResult, results: Results) -> str:
+    flags = f" --test{'=' if test.id.startswith('-') else ' '}{_quote(test.id, one_line=True)}"
+    if len({job.id.mode for job in results.jobs if job.id.stages}) > 1:
+        flags += f" --mode={_quote(test.mode)}"
+    return flags
+
+
+def explain_command(test: TestResult, results: Results, good: str | None = None) -> str:
     """The command that experiments on a test, and with `good` looks for its first bad commit."""
-    root, folder = test.job.first.directory, folder.absolute()
-    results = str(folder.relative_to(root)) if root and folder.is_relative_to(root) else "RESULTS"
-    joint = "=" if test.id.startswith("-") else " "
-    command = f"rocm-ci explain {_quote(results)} --test{joint}{_quote(test.id, one_line=True)}"
+    command = _on_results("explain", results) + _choosing(test, results)
     return f"{command} --good {_quote(good, one_line=True)}" if good else command
+
+
+def next_command(test: TestResult, results: Results) -> tuple[str, str] | None:
+    """The one thing to do about a red test, and its command."""
+    if not test.job.first.plan:
+        return None
+    if test.job.first.serial:  # The reader has no result folder, and perhaps no environment.
+        return (
+            ("Run it again", command) if test.outcome != "not-run" and (command := reproduce(test)) else None
+        )
+    if test.outcome == "not-run":
+        return "Run the rest", _on_results("rerun", results)
+    if suggests_pollution(test):
+        return "Find out why", explain_command(test, results)
+    return "Debug it", _on_results("debug", results) + _choosing(test, results)
 
 
 def _reads_as_itself(name: str) -> bool:

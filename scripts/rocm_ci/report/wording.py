@@ -104,6 +104,22 @@ def other_failures(report: Report) -> str:
     return " ".join(sentences)
 
 
+def warnings(report: Report) -> list[str]:
+    """Those that the verdict's own words do not already give."""
+    repeated = {one.message for one in report.warnings if one.is_in_headline}
+    return [line for line in report.warning_lines if line not in repeated]
+
+
+def telling_lines(cause: Cause, most: int) -> list[str]:
+    """So many of its decisive lines, with the one that decided among them."""
+    at = next(
+        (number for number, line in enumerate(cause.lines) if cause.line and cause.line[:200] in line), 0
+    )
+    start = max(min(at - 1 if most > 1 else at, len(cause.lines) - most), 0)
+    folder = cause.tests[0].job.first.directory.rstrip("/")
+    return [line.replace(f"{folder}/", "") if folder else line for line in cause.lines[start : start + most]]
+
+
 def how_it_ended(report: Report, test: TestResult) -> str:
     """Such as "failed 2 of 2 times; passes on the base (abc1234)"."""
     attempts, failed = own_attempts(test.attempts), test.failed_attempts
@@ -120,12 +136,12 @@ def gpu_time(report: Report) -> str | None:
         return None
     total, on_cpu = sum(used.values()), not any(execution.arch for execution in report.results.executions)
     uses = ", ".join(f"{use} {duration(seconds)} ({seconds / total:.0%})" for use, seconds in used.items())
-    return f"GPU time{' (of CPU slots)' if on_cpu else ''}: {duration(total)}; {uses}."
+    return f"GPU time{' (on the CPU)' if on_cpu else ''}: {duration(total)}; {uses}."
 
 
-def cause_tags(cause: Cause) -> list[str]:
+def cause_tags(cause: Cause, new: bool = True) -> list[str]:
     tags = ["known issue"] * cause.known
-    if cause.new:
+    if cause.new and new:
         tags.insert(0, "new" if cause.new == len(cause.tests) else f"{cause.new:,} of them new")
     if not cause.blocks:
         tags.append(_DISPOSITIONS[cause.disposition])
@@ -190,7 +206,7 @@ def arrival(report: Report, cause: Cause) -> Arrival | None:
     return Arrival(
         f"It broke in {among}, {short_commit(good.commit)}..{short_commit(bad.commit)}.{also}",
         home and f"{home}/compare/{quote(good.commit)}...{quote(bad.commit)}",
-        explain_command(test, report.folder, good.commit),
+        explain_command(test, report.results, good.commit),
     )
 
 
@@ -269,7 +285,11 @@ def listings(report: Report, limit: int, of_rules: bool = False) -> list[ReportL
     add("Files with failures", list(files), lambda path: (path, outcome_counts(files[path])))
     add("Retried tests", report.retried, lambda test: entry(test, test.outcome, _retries(report, test)))
     if changes := report.changes:
-        since, new, skipped = f"since {changes.source}", changes.new, changes.newly_skipped
+        since, new, skipped = (
+            f"since {changes.source}",
+            [one for one in changes.new if one.kind != "stage"],
+            changes.newly_skipped,
+        )
         add(f"New failures {since}", new, lambda test: entry(test, test.outcome, _flakiness(report, test)))
         add(f"Fixed {since}", changes.fixed, entry)
         add(f"Gone {since}", report.vanished, entry)
@@ -284,7 +304,7 @@ def _retries(report: Report, test: TestResult) -> str:
     """Words for what retries showed. For a reproducible failure, the tests around it are beside the point."""
     found = test.finding
     if suggests_pollution(test):
-        return f"{finding(report, test)} To find out why: `{explain_command(test, report.folder)}`"
+        return f"{finding(report, test)} To find out why: `{explain_command(test, report.results)}`"
     return (
         f"reproducible: {found.message}" if found and found.kind == "reproducible" else finding(report, test)
     )

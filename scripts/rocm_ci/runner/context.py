@@ -60,6 +60,9 @@ class Rules(Protocol):
     def failed_before(self, stage: str, test: ListedTest) -> bool:
         """Whether `fail-on: new` would let the test pass if it failed as it did before."""
 
+    def awaits_base(self, stage: str, test: ListedTest) -> bool:
+        """Whether a failure of the test would still have to be tried on the base."""
+
     def age_of(self, stage: str, test: ListedTest, attempt: Attempt) -> Age:
         """What `fail-on: new` makes of such a failed attempt."""
 
@@ -161,11 +164,16 @@ class StageContext:
         env |= expand(self.project.configured, env)
         return env | expand(self.stage.env, env)
 
-    def environment(self, lease: Lease, test_dir: Path, reports: Path) -> dict[str, str]:
+    def environment(
+        self, lease: Lease, test_dir: Path, reports: Path, sanitizer_to_terminal: bool = False
+    ) -> dict[str, str]:
         """The whole environment of a test process. `reports` is where a sanitizer writes."""
         for folder in (test_dir, reports):
             folder.mkdir(parents=True, exist_ok=True)
         env = {"PYTHONFAULTHANDLER": "1", **self.variables(test_dir)}  # A child that dies leaves its stack.
         if "MASTER_PORT" not in env:
             env["MASTER_PORT"] = str(_free_port())
-        return lease_environment(self.host, lease, env | self.project.test_env(reports, env))
+        env |= self.project.test_env(reports, env)
+        if sanitizer_to_terminal and self.project.sanitizer:
+            env["ASAN_OPTIONS"] += ":log_path=stderr"
+        return lease_environment(self.host, lease, env)

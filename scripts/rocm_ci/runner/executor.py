@@ -153,7 +153,7 @@ class Flood(Hang):
 
     def __init__(self, most: int, seconds: float) -> None:
         super().__init__(
-            Limit(seconds, f"its output passed the limit of {most >> 20:,} MiB"), seconds, StackDump(None)
+            Limit(seconds, f"its output exceeded the limit of {most >> 20:,} MiB"), seconds, StackDump(None)
         )
 
     def end(self, raw: RawResult, timed_out: str) -> None:
@@ -168,7 +168,7 @@ class Worker(ABC):
     def __init__(self, number: int, slot: int, lease: Lease, home: Path) -> None:
         self.number, self.slot, self.lease = number, slot, lease
         self.devices = tuple(map(str, lease.devices))
-        self.place = f"GPU {','.join(self.devices)}" if self.devices else f"CPU slot {slot}"
+        self.place = f"GPU {','.join(self.devices)}" if self.devices else f"CPU worker {slot}"
         self.test_dir, self.reports = home / "files", home / "reports"
         self.process: Process | None = None
         self.state = self.doing = State.STARTING  # `doing` stays what it was when it is overdue or dismissed.

@@ -1,6 +1,7 @@
 """The contract of a test framework: all that the config and the runner know of one."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from rocm_ci.plan import Stage, Traits
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Executor
+from rocm_ci.runner.foreground import DebugRequest, Foreground
 from rocm_ci.settings.shapes import Key, Layers
 
 # The shared keys that work for any executor which lists its cases, with the stage's `timeout` and `reruns`.
@@ -55,6 +57,9 @@ class Framework:
 
     executor: Callable[[StageContext], Executor] | None = None  # None if it schedules its own tests.
     run: Callable[[StageContext], None] | None = None  # By default, the runner drives its executor.
+    foreground: Callable[[StageContext, DebugRequest], AbstractContextManager[Foreground]] | None = (
+        None  # For `debug`.
+    )
 
     @property
     def keys(self) -> set[str]:

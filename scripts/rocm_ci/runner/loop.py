@@ -80,6 +80,13 @@ class Runner:
             [lease.model for lease in leases],
             self._auto.density if self._auto else None,
         )
+        chosen = context.plan.only if context.left.only is None else context.left.only
+        if (
+            (chosen or context.left.only is not None)
+            and context.stage.traits.lists
+            and not context.plan.shard
+        ):
+            self._scheduler.first_starts = max(len(chosen), 1)
         self._unlisted: set[str] = set()  # The files that stand for their tests in the journal.
         self._workers: dict[int, Worker] = {}  # By slot.
         self._probes: dict[str, Future[Completed]] = {}  # By card.
@@ -181,9 +188,9 @@ class Runner:
     def _obey(self, commands: list[Command]) -> None:
         for command in commands:
             match command:
-                case Settle(case, failed):
+                case Settle(case, failed, accepted):
                     self._recorder.release(case)
-                    self.meter.settled(case.key, failed)
+                    self.meter.settled(case.key, failed, accepted)
                     if self._listener:
                         self._listener.settled(case, self._results.pop(case, ()))
                 case Withdraw(cases):
@@ -230,7 +237,7 @@ class Runner:
                 case ListingSummary():
                     self._listings.summed_up(worker, event)
                 case Listing():
-                    self._on_listing(self._listings.listed(worker, event))
+                    self._on_listing(worker.slot, self._listings.listed(worker, event))
                 case SeesNoGpu():
                     self._on_sick(self._listings.sees_no_gpu(worker))
                 case Ready():
@@ -253,7 +260,7 @@ class Runner:
                     self._on_sick(sick)
                 self._on_ready(worker)
             elif listing := worker.list_tests():
-                self._on_listing(self._listings.listed(worker, listing))
+                self._on_listing(worker.slot, self._listings.listed(worker, listing))
 
     def _on_ready(self, worker: Worker) -> None:
         if worker.state is not State.DISMISSED:  # Its own listing may have done that.
@@ -261,7 +268,7 @@ class Runner:
             self.meter.started(worker)
             self._obey(self._scheduler.worker_ready(worker.slot, time.monotonic()))
 
-    def _on_listing(self, listing: Listing) -> None:
+    def _on_listing(self, slot: int, listing: Listing) -> None:
         if self._scheduler.unsettled is not None:
             cases = [] if self._in_order else selection.select(self._context, listing, late=True)[0]
             self.meter.total = (self.meter.total or 0) + len(cases)
@@ -281,9 +288,9 @@ class Runner:
                 self._listener.selected(cases, unlisted)
             for entry in unlisted:
                 self._unlisted.add(entry.id)
-                self.meter.settled((entry.id, 0), entry.attempt.outcome in FAILURES)
-                if entry.attempt.outcome in FAILURES:
-                    self.meter.show(entry.id, entry.attempt)
+                self.meter.unlisted(entry.id, entry.attempt)
+            if not selection.has_all_chosen(self._context, listing):
+                self._scheduler.confirm_listing(slot)
         may_stop = not (self._in_order or self._context.stage.never_stops or self._context.left.has_passes)
         policy = replace(policy, probes=bool(self._context.plan.probe), stops_if_hopeless=may_stop)
         self._obey(self._scheduler.collected(cases, policy, time.monotonic()))

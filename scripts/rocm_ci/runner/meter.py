@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Iterable
 
 from rocm_ci.display import Progress
-from rocm_ci.journal.records import FAILURES, GPU_TIME_USES, Attempt, GpuTime, TestKey
+from rocm_ci.journal.records import FAILURES, GPU_TIME_USES, Attempt, GpuTime, ListedTest, TestKey
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import State, Worker
 from rocm_ci.text import one_line
 
 _FAILURES_SHOWN = 200
+_LONG_RUN = 60.0  # Seconds.
+_OUTCOMES = {"timeout": "timed out"}
 _WORDS = {State.STARTING: "starting", State.FINISHING: "exiting"}
 
 
@@ -28,6 +30,7 @@ class Meter:
         self.share_among(len(context.leases))
         self._seconds = dict.fromkeys(GPU_TIME_USES, 0.0)
         self._restarts = 0.0
+        self._failures: dict[TestKey, tuple[Attempt, str]] = {}  # The last of each unsettled test, and where.
 
     def share_among(self, workers: int) -> None:
         """Workers that share a GPU share its time. A CPU slot counts as one."""
@@ -51,17 +54,36 @@ class Meter:
             attempt.seconds * self._shares[worker.slot]
         )
         if attempt.outcome in FAILURES and worker.planned.kind != "control":
-            self.show(worker.planned.case.key[0], attempt, f" on {worker.place}")
+            self._failures[worker.planned.case.key] = attempt, f" on {worker.place}"
 
-    def show(self, test_id: str, attempt: Attempt, place: str = "") -> None:
-        self._shown += 1
-        if self._shown <= _FAILURES_SHOWN:
-            message = one_line(attempt.message, 200)
-            self._context.display.say(f"{attempt.outcome.upper()} {one_line(test_id)}{place}: {message}")
+    def unlisted(self, name: str, attempt: Attempt) -> None:
+        """Takes in a file that failed or skipped itself as a whole."""
+        failed = attempt.outcome in FAILURES
+        self._failures[name, 0] = attempt, ""
+        stage, rules = self._context.stage.name, self._context.rules
+        self.settled(
+            (name, 0), failed, failed and rules.tolerates(stage, ListedTest(name, kind="file"), attempt)
+        )
 
-    def settled(self, test: TestKey, failed: bool) -> None:
-        self.failed[test] = failed
+    def settled(self, test: TestKey, failed: bool, accepted: bool = False) -> None:
+        """Shows a test that blocks, once.
+
+        One that the base may yet excuse is worth a line only in a long run.
+        """
+        self.failed[test], context = failed, self._context
         self._red += failed
+        attempt, place = self._failures.pop(test, (None, ""))
+        if not (failed and attempt):
+            return
+        may_pass = accepted or context.stage.may_fail or context.plan.allow_failure
+        undecided = (
+            context.rules.awaits_base(context.stage.name, ListedTest(*test))
+            and time.monotonic() < self._began + _LONG_RUN
+        )
+        if context.display.verbose or (self._shown < _FAILURES_SHOWN and not (may_pass or undecided)):
+            self._shown += 1
+            what = _OUTCOMES.get(attempt.outcome, attempt.outcome).upper()
+            context.display.say(f"{what} {one_line(test[0])}{place}: {one_line(attempt.message, 200)}")
 
     def withdrawn(self, tests: Iterable[TestKey]) -> None:
         self._red -= sum(self.failed.pop(test, False) for test in tests)

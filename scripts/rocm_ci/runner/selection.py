@@ -67,6 +67,17 @@ def select(context: StageContext, listing: Listing, late: bool = False) -> tuple
     return cases, unlisted
 
 
+def has_all_chosen(context: StageContext, listing: Listing) -> bool:
+    """Whether each test that the run names is listed, so that no other card could have more of them."""
+    left = context.left
+    names = (
+        {name.removeprefix("./") for name in context.plan.only}
+        if left.only is None
+        else {name for name, _ in left.only}
+    )
+    return left.known is None and names <= {case.key[0] for case in listing.cases if not case.no_cases}
+
+
 def skips(context: StageContext, test: ListedTest) -> bool:
     """Whether a known issue skips the test. If so, it is recorded as skipped."""
     if rule := context.rules.skipped_by(test):

@@ -118,7 +118,7 @@ class EarlyStop:
 
     def _trip(self, tried: str, cause: str, left: str, otherwise: str) -> None:
         self.message = (
-            f"The stage was stopped as hopeless: all {tried} that were tried, from across the suite, ended "
+            f"The stage was stopped early: all {tried} that were tried, from across the suite, ended "
             f"their process the same way ({cause}). Mend that, and `rocm-ci rerun` runs {left}. "
             f"To {otherwise} regardless, set `stop-hopeless: false`."
         )

@@ -109,6 +109,7 @@ class Settle(NamedTuple):
 
     case: Case
     failed: bool
+    accepted: bool = False  # Its failure is tolerated or old.
 
 
 class Withdraw(NamedTuple):

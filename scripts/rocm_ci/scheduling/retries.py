@@ -220,7 +220,9 @@ def _finding(
         where = "in place"
     if taken_out and retry.kind == "device" and outcome in ("passed", "xpassed", "xfailed"):
         ended = "failed as expected" if outcome == "xfailed" else "passed"
-        return Finding("device", f"It {ended} {where}, and its first card was drained.", explained=True)
+        return Finding(
+            "device", f"It {ended} {where}, and its first card was taken out of use.", explained=True
+        )
     if outcome not in ("passed", "xpassed"):
         again = "failed again" if outcome in FAILURES else f"did not pass either ({outcome})"
         return Finding("reproducible", f"It {again} {where}.")

@@ -40,6 +40,8 @@ class Scheduler:
         self.halted = False  # Running tests finish, and no other begins.
         self.unsettled: int | None = None  # Tests that need a further attempt. Unknown until they are listed.
         self.early_stop = EarlyStop((), 0, armed=False)
+        self.first_starts = len(self.slots)  # So many workers start before the tests are listed.
+        self._unconfirmed: Slot | None = None  # Another card must list the tests too.
         self._policy = Policy()
         self._queue, self._health = Queue(self.slots), CardHealth()
         self._retries = Retries(self._queue.rank)
@@ -129,6 +131,10 @@ class Scheduler:
         self._queue.add(cases)
         self.unsettled = (self.unsettled or 0) + len(cases)
         return self.tick(now)
+
+    def confirm_listing(self, number: int) -> None:
+        """Takes in that this slot's card may have listed too few tests."""
+        self._unconfirmed = self.slots[number]
 
     def card_differs(self, number: int, how: str, now: float, certain: bool = False) -> list[Command]:
         """Takes in that a slot's card differs from the others, as one does that the framework cannot see."""
@@ -361,7 +367,7 @@ class Scheduler:
         self.unsettled -= 1
         self._failures += failed and not accepted
         self.halted |= 0 < self._policy.maxfail <= self._failures
-        self._commands.append(messages.Settle(case, failed))
+        self._commands.append(messages.Settle(case, failed, accepted))
 
     def _withdraw(self, settled: Sequence[Case], unsettled: Sequence[Case] = ()) -> None:
         if settled or unsettled:
@@ -533,7 +539,15 @@ class Scheduler:
             return False
         if self._retries and not slot.planned:
             self._reserve_retry(slot)
-        if self.unsettled is None or slot.planned or slot.line.cases:
+        if self.unsettled is None:
+            return sum(one.state is not SlotState.EMPTY for one in self.slots) < self.first_starts
+        lister = self._unconfirmed
+        confirms = (
+            lister
+            and slot.is_peer_of(lister)
+            and not any(one.starts and one.is_peer_of(lister) for one in self.slots)
+        )
+        if slot.planned or slot.line.cases or confirms:
             return True
         if self._health.is_suspected(slot):
             return False

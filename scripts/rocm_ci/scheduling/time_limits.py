@@ -54,7 +54,7 @@ class TimeLimits:
         if settings.shorten_hangs and hung >= HANGS_BEFORE_SHORTENING:
             short = max(10 * self._slowest.get(_source(case), 0), 10 * (case.past_seconds or 0), full / 10)
             if short < full:
-                reason = f"cut short from {full:g} s, since {hung} tests of its family hung"
+                reason = f"cut short from {full:g} s, since {hung} other cases of its test function hung"
                 return Limit(short, f"{reason}; `rocm-ci rerun` gives it the full limit", shortened=True)
         factor = f", times {settings.factor:g} for the sanitizer" if settings.factor != 1 else ""
         return Limit(full, f"limit set by {source}{factor}")

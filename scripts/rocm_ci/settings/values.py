@@ -134,7 +134,7 @@ def parse_density(text: str) -> float | Literal["partitions", "auto"]:
     density = float(found[1]) / int(found[2] or 1) if found else 0
     if not (0 < density < 1 or (1 <= density <= 128 and density == int(density))):
         raise ValueError(
-            f"{quoted(text)} is not a density. Write a whole number up to 128, "
+            f"{quoted(text)} is no number of workers per card. Write a whole number up to 128, "
             "0.5 for one worker on every second card, partitions or auto."
         )
     return density

@@ -25,7 +25,7 @@ def recorded_problems(facts: Facts) -> Iterator[Problem]:
         for number, execution in enumerate(job.executions):
             problems = results.problems[execution.token]
             if execution.ended is None:
-                message = "The run was cut short: its supervisor was killed, or is still running."
+                message = "The run was cut short: its rocm-ci process was killed, or is still running."
                 problems = [*problems, Problem("cut-short", message, "unsound", job, interruption=True)]
             for problem in problems:
                 if not any(_mends(results, rerun, job, problem) for rerun in job.reruns[number:]):

@@ -22,8 +22,10 @@ from rocm_ci.verdict.known_issues import Rulebook
 from rocm_ci.verdict.policy import Disposition
 from rocm_ci.verdict.reference import needs_released_key
 
-_NOT_RUN_ADVICE = "The run never reached these tests, or cut them off. `rocm-ci rerun` runs what is left."
-_UNNAMED_ADVICE = "This stands for tests that did not run. A rule tolerates it only if `test` names it."
+_NOT_RUN_ADVICE = "The run never reached these tests, or cut them off. A rerun runs what is left."
+_UNNAMED_ADVICE = (
+    "This is reported in place of tests that did not run. A rule tolerates it only if `test` names it."
+)
 _BARE_CRASHES = ("segfault", "abort")
 _NO_CRASH = ("memory leak", "sanitizer cannot start")
 _WEIGHTS = {disposition: weight for weight, disposition in enumerate(Disposition)}

@@ -71,7 +71,9 @@ def vanished_tests(facts: Facts) -> Iterator[RunWarning]:
     elif _are_many(len(vanished), results):
         files = Counter(one.id.partition("::")[0] for one in vanished).most_common(_COMMONEST)
         most_from = ", ".join(f"{one_line(file, 120)} ({times:,})" for file, times in files)
-        yield RunWarning(f"{count(len(vanished), 'test')} from before vanished, most from {most_from}.")
+        yield RunWarning(
+            f"{count(len(vanished), 'test')} that ran before no longer exist, most from {most_from}."
+        )
 
 
 def stopped_commands(facts: Facts) -> Iterator[Problem]:

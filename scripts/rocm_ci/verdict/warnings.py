@@ -9,11 +9,10 @@ from rocm_ci.text import one_line
 from rocm_ci.verdict.changes import differences
 from rocm_ci.verdict.facts import Facts, RunWarning
 from rocm_ci.verdict.policy import Disposition
-from rocm_ci.words import count, duration, short_commit
+from rocm_ci.words import WORTH_ADVICE, count, duration, short_commit
 
 REPEATED_CONTENTION = 2
 DEAR_RESTART_SHARE = 0.1
-DEAR_RESTART_SECONDS = 3.0
 _SKIP_REASONS = 3
 _TESTS_NAMED = 5
 
@@ -27,10 +26,10 @@ def circumstances(facts: Facts) -> Iterator[RunWarning]:
     for job in facts.results.jobs:
         for execution in job.executions if job.id.stages else ():
             warnings = {
-                f"Partial result, not a gate's verdict: {execution.partial}": execution.partial,
+                f"Partial result, of no single commit: {execution.partial}": execution.partial,
                 "Simulated host: no real GPU ran these tests.": execution.simulated,
-                "No GPU was found, so the tests ran on CPU slots.": used_cpu_slots(facts.results, execution),
-                "Allowed to fail.": execution.allow_failure,
+                "No GPU was found, so the tests ran on the CPU.": used_cpu_slots(facts.results, execution),
+                "This mode is allowed to fail.": execution.allow_failure,
                 **{f"The stage {stage} is allowed to fail.": True for stage in execution.may_fail},
             }
             yield from (RunWarning(message, job.id.mode) for message, holds in warnings.items() if holds)
@@ -56,10 +55,13 @@ def failures_let_pass(facts: Facts) -> Iterator[RunWarning]:
         programs = {stage.name for job in jobs for stage in job.stages if not stage.traits.lists}
         unsure = (test.stage for test, one in failed if one.status != 0 and not test.hides_tests(one))
         for stage in dict.fromkeys(filter(programs.__contains__, unsure)):
-            why = f"{disposition.value} failures may explain it, or hide another fault."
-            yield RunWarning(f"The exit status in stage {stage} is unaccounted for: {why}", mode)
+            why = f"{disposition.value} failures may explain it, or hide another failure."
+            yield RunWarning(f"The exit status in stage {stage} is not fully explained: {why}", mode)
     if old := list(facts.dispositions.values()).count(Disposition.OLD):
-        yield RunWarning(f"Only new failures fail the check, so it passes over {count(old, 'old failure')}.")
+        yield RunWarning(
+            f"Only new failures fail the check, so it passes over {count(old, 'old failure')}.",
+            is_in_headline=True,
+        )
 
 
 def _tolerated(failed: list[tuple[TestResult, Attempt]]) -> Iterator[str]:
@@ -154,7 +156,7 @@ def too_many_workers(facts: Facts) -> Iterator[Note]:
         if times >= REPEATED_CONTENTION:
             yield Note(
                 f"{count(times, 'test')} of the stage `{stage}` passed only when alone on a card. "
-                "Use a lower density: lower `workers-per-card`, or give fewer `--workers`.",
+                "Lower `workers-per-card`, or give fewer `--workers`.",
                 stage=stage,
             )
 
@@ -166,7 +168,7 @@ def slow_restarts(facts: Facts) -> Iterator[Note]:
             restarts[stage.name] += time.restarts
             whole[stage.name] += sum(time.seconds.values())
     for name, seconds in restarts.items():
-        if seconds >= max(DEAR_RESTART_SECONDS, DEAR_RESTART_SHARE * whole[name]):
+        if seconds >= max(WORTH_ADVICE, DEAR_RESTART_SHARE * whole[name]):
             yield Note(
                 f"Restarting workers took {duration(seconds)} in the stage `{name}`. "
                 "With `lazy: true` (or `--lazy`), a new worker imports only the files that it runs.",

@@ -243,6 +243,18 @@ def test_the_saved_history_tells_a_pull_requests_new_failures(new_run, project):
     assert summaries[0].count("new") > summaries[1].count("new")
 
 
+def test_the_comment_links_to_each_red_jobs_log_and_offers_no_rule(new_run, github):
+    run = new_run(event="pull_request", payload=PULL_REQUEST)
+    run.plan()
+    run.deliver(run.jobs[0])
+    run.deliver(run.jobs[1], "failed")
+    github.jobs = [{"name": f"ci / {mode} (unit)", "html_url": f"https://x.example/{mode}"} for mode in "ab"]
+    run.report("test=failure")
+    body = github.comments[0]["body"]
+    assert "(https://x.example/b)" in body and "x.example/a" not in body
+    assert "Re-run failed jobs" in body and "tolerate" not in body
+
+
 def deliver_failures(run, count, log_size=0):
     run.deliver(run.jobs[0])
     folder = run.deliver(run.jobs[1])

@@ -2,13 +2,15 @@
 
 import math
 import re
+import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.environments.shell import Shell, decisive_line
-from rocm_ci.errors import UnsoundError
+from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.frameworks.bazel import command_line
 from rocm_ci.frameworks.bazel.command_line import covered, label_of, whole_lease
 from rocm_ci.frameworks.bazel.events import Events, Target
@@ -20,6 +22,7 @@ from rocm_ci.plan import BazelOptions, Stage, Traits
 from rocm_ci.processes.commands import Completed, run_command
 from rocm_ci.processes.process import Leftovers
 from rocm_ci.runner.context import KEEP_ABORTING, StageContext
+from rocm_ci.runner.foreground import DebugRequest, Foreground
 from rocm_ci.runner.framework import USUAL_KEYS, Framework, Guarantee, Need
 from rocm_ci.runner.selection import skips
 from rocm_ci.settings.shapes import ARGUMENTS, BOOLEAN, LINE, SCRIPT, Key, Layers
@@ -291,6 +294,26 @@ def _build(stage: Stage, own: Layers, layers: Layers) -> Stage:
     return replace(stage, args=arguments, bazel=bazel, program=(*bazel.command, *verb))
 
 
+@contextmanager
+def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foreground]:
+    """`bazel run` gives a test the terminal, where `bazel test` does not."""
+    bazel, (label, _, case) = context.stage.bazel, request.test.id.partition("::")
+    if bazel.wrapper_adds_verb:
+        raise UsageError(
+            f"Stage {context.stage.name} starts Bazel through a wrapper that only tests. Use `bazel "
+            f"run {label}`."
+        )
+    options = command_line.split_arguments(context.stage.args)[0]
+    options += [f"--run_under={shlex.join(request.under)}"] * bool(request.under)
+    options += [f"--test_filter={case.replace('::', '.')}"] * bool(case)
+    env = lease_environment(
+        context.host, context.leases[0], context.variables(request.env["ROCM_CI_TEST_DIR"])
+    )
+    yield Foreground(
+        [*bazel.command, *bazel.startup, "run", *options, label, "--", *request.args], env, context.directory
+    )
+
+
 FRAMEWORK = Framework(
     name="bazel",
     title="Bazel",
@@ -319,4 +342,5 @@ FRAMEWORK = Framework(
     },
     build=_build,
     run=lambda context: _Run(context).run(),
+    foreground=_foreground,
 )

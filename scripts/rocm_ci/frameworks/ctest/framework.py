@@ -1,11 +1,70 @@
 """Declares CTest to the config and the runner."""
 
+import subprocess
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
+from rocm_ci.errors import UnsoundError
 from rocm_ci.frameworks.ctest.executor import CTestExecutor
+from rocm_ci.frameworks.ctest.suite import Suite, Test
 from rocm_ci.plan import Traits
+from rocm_ci.processes.commands import run_command
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.foreground import DebugRequest, Foreground
 from rocm_ci.runner.framework import USUAL_KEYS, Framework, Guarantee
 from rocm_ci.settings.shapes import LINE, Key
+
+
+@contextmanager
+def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foreground]:
+    """Starts the test's own command, since CTest would keep the terminal from it."""
+    suite, folder = Suite(context), request.folder / "ctest"
+
+    def call(argv: list[str]) -> Generator[None, None, str]:
+        yield
+        return run_command(argv, env=request.env, stop=context.stop, cwd=context.directory).output
+
+    def listed() -> Generator[None, None, None]:
+        tests.extend((yield from suite.list_tests(folder, context.leases[0].cards, call)))
+
+    tests: list[Test] = []
+    list(listed())
+    test = next((one for one in tests if one.key == request.test.key and one.command), None)
+    if not test:
+        raise UnsoundError(f"CTest has no program for {request.test.id}. Build it first.")
+
+    def by_ctest(one: Test) -> list[str]:
+        choice = ["-I", f"{one.number},{one.number}", "-FA", ".*", "--verbose"]
+        return [*suite.command(folder, context.leases[0].cards), *suite.run_args, *choice]
+
+    def fixtures(role: str) -> None:
+        for one in test.providers(
+            role, {name for it in test.group for name in it.values("FIXTURES_REQUIRED")}
+        ):
+            if one is not test:
+                subprocess.run(by_ctest(one), env=request.env, cwd=context.directory)
+
+    fixtures("FIXTURES_SETUP")
+    try:
+        if any(name.endswith("REGULAR_EXPRESSION") for name in test.properties) and not request.under:
+            yield Foreground(by_ctest(test), request.env, context.directory)  # Its output decides.
+        else:
+            cwd, will_fail = (
+                Path(test.properties.get("WORKING_DIRECTORY", ".")),
+                bool(test.properties.get("WILL_FAIL")),
+            )
+            argv = [*request.under, *test.command, *request.args]
+            yield Foreground(
+                argv,
+                test.environment(request.env),
+                cwd,
+                lambda status: status >= 0 and bool(status) == will_fail,
+            )
+    finally:
+        fixtures("FIXTURES_CLEANUP")
+
 
 FRAMEWORK = Framework(
     name="ctest",
@@ -17,4 +76,5 @@ FRAMEWORK = Framework(
     heeds={*USUAL_KEYS, "import-timeout", "shorten-hangs"},
     build=lambda stage, own, _: replace(stage, paths=(own.get("ctest"),)),
     executor=CTestExecutor,
+    foreground=_foreground,
 )

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from rocm_ci.errors import UnsoundError
 from rocm_ci.journal.records import TestKey
 from rocm_ci.runner.context import StageContext
+from rocm_ci.terms import VISIBILITY
 from rocm_ci.text import clip
 
 # Tests that are discovered at test time are kept in a file of the build, so the first card would list for
@@ -53,10 +54,36 @@ class Test:
     key: TestKey
     number: int  # Its place in the unfiltered list, which `-I` takes.
     properties: dict[str, Any]
+    command: list[str] = field(default_factory=list)  # Empty if its program is not built.
     group: list["Test"] = field(default_factory=list)  # All that fixtures or DEPENDS tie it to, in order.
 
     def values(self, *names: str) -> list[str]:
         return [value for name in names for value in self.properties.get(name, ())]
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """What CTest would give it, but that the lease stays."""
+        own = {
+            **env,
+            **{name: value for name, _, value in (one.partition("=") for one in self.values("ENVIRONMENT"))},
+        }
+        before = dict(own)
+        for name, _, edit in (one.partition("=") for one in self.values("ENVIRONMENT_MODIFICATION")):
+            how, _, value = edit.partition(":")
+            if how in ("unset", "reset"):
+                own.pop(name, None)
+                own |= {name: before[name]} if how == "reset" and name in before else {}
+            else:
+                parts = (
+                    [value]
+                    if how == "set"
+                    else [own.get(name, ""), value][:: -1 if how.endswith("prepend") else 1]
+                )
+                own[name] = {"path": ":", "cmake": ";"}.get(how.partition("_")[0], "").join(
+                    filter(None, parts)
+                )
+        return {name: value for name, value in own.items() if name not in VISIBILITY} | {
+            name: env[name] for name in VISIBILITY if name in env
+        }
 
     def providers(self, role: str, fixtures: Iterable[str]) -> list["Test"]:
         """The tests that set up, or clean up, any of these fixtures."""
@@ -141,7 +168,9 @@ class Suite:
             if not numbers[_identity(entry)]:
                 raise UnsoundError(f"CTest lists {entry['name']} only with the stage's `args`.")
             number, occurrence = numbers[_identity(entry)].pop(0)
-            tests.append(Test((entry["name"], occurrence), number, _properties(entry)))
+            tests.append(
+                Test((entry["name"], occurrence), number, _properties(entry), entry.get("command", []))
+            )
         return _in_groups(tests)
 
 

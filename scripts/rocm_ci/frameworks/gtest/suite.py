@@ -149,7 +149,7 @@ class Suite:
         names = ":".join(map(name_of, batch))
         return [str(self.context.directory / batch[0].path), *args, *_FLAGS, f"--gtest_filter={names}"]
 
-    def adjust(self, env: dict[str, str]) -> dict[str, str]:
+    def adjust(self, env: dict[str, str], preload: bool = True) -> dict[str, str]:
         """Drops the variables that would hide cases. Of the others, those that the config sets stay."""
         own = {*self.context.project.configured, *self.context.stage.env} - {*_NEVER, "GTEST_BRIEF"}
         env = {name: value for name, value in env.items() if name in own or not name.startswith(_THEIRS)}
@@ -157,7 +157,7 @@ class Suite:
         env.setdefault("ROCBLAS_TEST_NO_SIGACTION", "1")
         if self.context.project.sanitizer:  # Its place in the output says whose a report is.
             env["ASAN_OPTIONS"] = f"handle_abort=1:{env['ASAN_OPTIONS']}:log_path=stderr"
-        elif self._library:
+        elif self._library and preload:
             env["LD_PRELOAD"] = ":".join(filter(None, [env.get("LD_PRELOAD"), str(self._library)]))
             # A binary with a sanitizer of its own would refuse to start behind the library.
             env["ASAN_OPTIONS"] = f"verify_asan_link_order=0:{env.get('ASAN_OPTIONS', '')}"

@@ -229,7 +229,7 @@ class Ranks:
         commands = [(worker_command(python, line), line.far_end) for line in self._lines]
         self.process = Process(
             [python, "-I", "-S", _SCRIPT, "ranks", json.dumps([far_end, STACK_SIGNAL, commands])],
-            _as_under_torchrun(env, size),
+            as_under_torchrun(env, size),
             self.output,
             cwd=context.directory,
             pass_fds=[far_end, *{descriptor for line in self._lines for descriptor in line.far_end}],
@@ -397,7 +397,7 @@ def _on_rank(rank: int, failure: Failure) -> Failure:
     return failure._replace(message=f"Rank {rank}: {failure.message}", log=log)
 
 
-def _as_under_torchrun(env: Mapping[str, str], size: int) -> dict[str, str]:
+def as_under_torchrun(env: Mapping[str, str], size: int) -> dict[str, str]:
     return {
         "OMP_NUM_THREADS": "1",
         "GLOO_SOCKET_IFNAME": "lo",

@@ -1,6 +1,7 @@
 """The executor of a pytest stage: it starts the workers, and leaves what plain pytest would have left."""
 
 import json
+import time
 from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -17,7 +18,7 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Executor
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.runner.loop import Runner
-from rocm_ci.words import count
+from rocm_ci.words import WORTH_ADVICE, count
 
 
 def run(context: StageContext) -> None:
@@ -41,7 +42,7 @@ def _run(context: StageContext, follow_flag: bool) -> None:
 
 class PytestExecutor(Executor):
     def __init__(self, context: StageContext, follow_flag: bool = False) -> None:
-        self._context = context
+        self._context, self._began = context, time.monotonic()
         self.suite = Suite(context)
         self.starter = Starter(context, self.suite, follow_flag)
         self._coverage_files = len(context.pytest.coverage_files)  # Those of earlier stages.
@@ -63,7 +64,13 @@ class PytestExecutor(Executor):
                 f"With `lazy`, {count(results, 'result')} of {stage.name} came from workers that had not "
                 "imported every file, which can change an outcome. results.json marks those attempts `lazy`."
             )
-        if stage.isolate == "file" and not (stage.lazy or stage.ranks) and len(self.suite.files or ()) > 1:
+        is_long = time.monotonic() - self._began >= WORTH_ADVICE
+        if (
+            is_long
+            and stage.isolate == "file"
+            and not (stage.lazy or stage.ranks)
+            and len(self.suite.files or ()) > 1
+        ):
             journal.note(
                 "With `isolate: file`, every process imports every file, so the suite is imported once for "
                 "each file. If no file depends on another's import, `lazy: true` (or `--lazy`) avoids that."

@@ -1,11 +1,17 @@
 """Declares pytest to the config and the runner."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
+from rocm_ci.frameworks.pytest import plugin
+from rocm_ci.frameworks.pytest.connection import as_under_torchrun
 from rocm_ci.frameworks.pytest.executor import PytestExecutor, run
 from rocm_ci.plan import Stage, Traits
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.foreground import DebugRequest, Foreground
 from rocm_ci.runner.framework import USUAL_KEYS, Framework, Guarantee
 from rocm_ci.settings.shapes import ARGUMENTS, BOOLEAN, Key, Layers, count, or_nothing
 from rocm_ci.settings.values import join_arguments
@@ -53,6 +59,39 @@ def _take_expression(arguments: Sequence[str], letter: str) -> tuple[list[str], 
     return rest, expression
 
 
+@contextmanager
+def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foreground]:
+    test, mark, ranks = request.test, request.folder / "passed", context.stage.ranks
+    file = Path(context.journal.execution.directory, test.path or test.id.partition("::")[0])
+    script = Path(plugin.__file__).with_name("single.py")
+    argv = [
+        context.project.python,
+        str(script),
+        test.id,
+        str(file),
+        str(mark),
+        *request.args,
+        *context.stage.args,
+    ]
+    env = {"PYTHONHASHSEED": str(context.journal.execution.hash_seed), "ROCM_CI_WORKER": "0", **request.env}
+    envs = (
+        [
+            as_under_torchrun(env, ranks) | {"RANK": str(rank), "LOCAL_RANK": str(rank)}
+            for rank in range(ranks)
+        ]
+        if ranks
+        else [env]
+    )
+    beside = tuple((argv, one) for one in envs[1:])
+    yield Foreground(
+        [*request.under, *argv],
+        envs[0],
+        context.directory,
+        lambda status: not status and mark.exists(),
+        beside,
+    )
+
+
 FRAMEWORK = Framework(
     name="pytest",
     title="pytest",
@@ -67,5 +106,5 @@ FRAMEWORK = Framework(
     build=_build,
     executor=PytestExecutor,
     run=run,
-    # unittest's summary, and then pytest's.
+    foreground=_foreground,
 )

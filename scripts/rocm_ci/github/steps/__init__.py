@@ -17,6 +17,9 @@ STEPS = {
     "run": "rocm_ci.github.steps.job:run",
     "finish": "rocm_ci.github.steps.finish:finish",
     "report": "rocm_ci.github.steps.report:report",
+    "link": "rocm_ci.github.steps.report:link",
+    "locate": "rocm_ci.github.steps.explain:locate",
+    "explain": "rocm_ci.github.steps.explain:explain",
     "publish": "rocm_ci.github.steps.publish:publish",
     "clean": "rocm_ci.github.steps.finish:clean",
 }

@@ -26,7 +26,9 @@ def finish(step: Step) -> None:
         set_outputs({"artifact": folders[0].name, "path": step.results})
     for folder in folders:
         if not end_supervisor(folder):
-            raise UnsoundError("The supervisor cannot be ended. Its journal is uploaded as it stands.")
+            raise UnsoundError(
+                "The rocm-ci process of this job cannot be ended. Its journal is uploaded as it stands."
+            )
         if is_result_folder(folder) and not step.concluded(folder).exists():
             from rocm_ci.jobs.conclude import conclude  # Slow to load, and seldom needed.
             from rocm_ci.report.console import final_summary

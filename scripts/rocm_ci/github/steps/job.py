@@ -14,7 +14,7 @@ from rocm_ci.github import artifacts, checkout, entries, history
 from rocm_ci.github.artifacts import RECORD_FILE, RunRecord
 from rocm_ci.github.entries import cache_key_to_save
 from rocm_ci.github.log import annotate, choose_display
-from rocm_ci.github.step import Step, set_outputs
+from rocm_ci.github.step import Step, add_to_summary, set_outputs
 from rocm_ci.jobs import run as jobs
 from rocm_ci.jobs.conclude import conclude
 from rocm_ci.jobs.execution import SPLIT
@@ -25,6 +25,7 @@ from rocm_ci.journal.records import SHORT_HASH, Base
 from rocm_ci.journal.stage_history import name_of
 from rocm_ci.journal.writer import record_errors
 from rocm_ci.plan import JobId
+from rocm_ci.report import comment
 from rocm_ci.report.console import final_summary
 from rocm_ci.report.model import Report
 from rocm_ci.verdict.judge import judge
@@ -105,7 +106,7 @@ def _run(
         elif job.build or needed:
             # "Re-run failed jobs" also starts the green jobs that depend on a red one. Any other green job
             # is here because it failed in some way that its results do not show, and so runs whole.
-            annotate("notice", "Nothing is outstanding in this job, so its earlier results stand.")
+            annotate("notice", "This job has nothing left to run, so its earlier results stand.")
             with claim(task.out):
                 merge([earlier], task.out)
                 return conclude(task.out, sources=[earlier])
@@ -204,4 +205,6 @@ def _refuse(step: Step, job: JobId, commit: str | None, allowed: bool, why: Unso
 def _finish(step: Step, report: Report) -> int:
     choose_display(scrubber()).say(final_summary(report))
     step.concluded(report.folder).touch()
+    if step.entry and not report.wheels:  # So that a red job shows before the last one ends.
+        add_to_summary(comment.render(report))
     return ExitCode.of(report.status)

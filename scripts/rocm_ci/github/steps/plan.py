@@ -107,12 +107,20 @@ def _earlier_run(step: Step, api: Api) -> EarlierRun | None:
     step.refuse_privileged_events()
     if not (text := step.call.get("rerun-of")):
         return None
-    if not (found := re.fullmatch(r"(?:https?://\S+/actions/runs/)?([0-9]{1,19})(?:[/?#]\S*)?", text)):
-        raise UsageError(f"rerun-of is {text!r}. Give the number after /actions/runs/ in the run's address.")
-    run_id, results, inbox = int(found[1]), step.home / "earlier/results", step.home / "earlier/inbox"
+    run_id, results, inbox = (
+        run_id_in(text, "rerun-of"),
+        step.home / "earlier/results",
+        step.home / "earlier/inbox",
+    )
     if not results.exists():
         _download_run(step, api, run_id, results, inbox)
     return EarlierRun(run_id, RunRecord.parse((results / RECORD_FILE).read_bytes()), results, inbox)
+
+
+def run_id_in(text: str, name: str) -> int:
+    if not (found := re.fullmatch(r"(?:https?://\S+/actions/runs/)?([0-9]{1,19})(?:[/?#]\S*)?", text)):
+        raise UsageError(f"{name} is {text!r}. Give the number after /actions/runs/ in the run's address.")
+    return int(found[1])
 
 
 def _narrows(step: Step, matrix: Matrix, settings: CallInputs) -> bool:
@@ -207,7 +215,10 @@ def _planned(job: MatrixJob, matrix: Matrix, done: set[JobId]) -> PlannedJob:
     """Puts a job in its matrix. The entries of one cannot wait for each other, so there are two."""
     identity = job.plan.job_id()
     wave: Wave = "carried" if identity in done else "after" if entries.needed_jobs(job, matrix) else "test"
-    return PlannedJob(identity, wave, job.may_fail, entries.settings_digest(job.plan))
+    digest = entries.settings_digest(job.plan)
+    return PlannedJob(
+        identity, wave, job.may_fail, digest, job.runner, job.image, entries.docker_options(job)
+    )
 
 
 def _matrices(
@@ -240,7 +251,7 @@ def _download_run(step: Step, api: Api, run_id: int, results: Path, inbox: Path)
         raise UsageError(
             f"rerun-of is for `workflow_dispatch`, and this is `{step.event_name}`. Leave it empty."
         )
-    run = _own_run(api, run_id, step.repository)
+    run = own_run(api, run_id, step.repository)
     if run["status"] != "completed":
         raise UsageError(f"Run {run_id} has not finished. Wait for it, or cancel it.")
     listed = list_artifacts(api, run_id)
@@ -256,8 +267,8 @@ def _download_run(step: Step, api: Api, run_id: int, results: Path, inbox: Path)
     record = RunRecord.parse((results / RECORD_FILE).read_bytes())
     subject = record.subject
     if run["event"] == "workflow_dispatch" and subject.origin != run_id:  # It was a rerun itself.
-        run = _own_run(api, subject.origin, step.repository)
-    _check_subject(api, subject, run)
+        run = own_run(api, subject.origin, step.repository)
+    check_subject(api, subject, run)
     # A shard that runs afresh must split the tests by the history that its siblings had.
     if handover := listed.get(f"{artifacts.plan_stem(name)}{record.attempt}"):
         unpack(api, handover, inbox)
@@ -275,7 +286,7 @@ def download_wheels(api: Api, earlier: EarlierRun, key: str) -> Path | None:
     return artifacts.newest_folder(earlier.inbox, stem)
 
 
-def _own_run(api: Api, run_id: int, repository: str) -> Any:
+def own_run(api: Api, run_id: int, repository: str) -> Any:
     try:
         run = api.get(f"actions/runs/{run_id}")
     except ApiError as error:
@@ -292,7 +303,7 @@ def _own_run(api: Api, run_id: int, repository: str) -> Any:
     return run
 
 
-def _check_subject(api: Api, subject: Subject, run: Any) -> None:
+def check_subject(api: Api, subject: Subject, run: Any) -> None:
     """Checks the recorded commit with GitHub, since that run's tests could have rewritten its artifact."""
     sound = subject.origin == run["id"] and subject.head == run["head_sha"]
     if sound and subject.commit != subject.head:

@@ -5,7 +5,7 @@ The commit and the verdict come from GitHub's record of the run. Its artifact su
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,11 +13,12 @@ from urllib.parse import urlencode
 
 from rocm_ci.errors import FatalError, UsageError
 from rocm_ci.github import artifacts
-from rocm_ci.github.api import Api, list_artifacts, read_members
+from rocm_ci.github.api import Api, Artifact, job_logs, list_artifacts, read_members
 from rocm_ci.github.artifacts import RECORD_FILE, RunRecord
 from rocm_ci.github.log import annotate
 from rocm_ci.github.posting import SELECTED, Poster, State, optional
 from rocm_ci.github.step import CallInputs, Step, dig
+from rocm_ci.report.comment import Links
 from rocm_ci.text import one_line, printable
 
 WORDS_FILE = "causes.txt"
@@ -112,12 +113,28 @@ def _post_verdict(poster: Poster, run: Any) -> None:
             replace(poster, url=poster.url + SELECTED, skipped={*poster.skipped, run["id"]}).status(
                 state, verdict
             )
-    words = _quoted(files.get(WORDS_FILE, b""))
+    words = f"{_quoted(files.get(WORDS_FILE, b''))}\n{_links(poster, run, listed, state).paragraph()}"
     with optional("its comment", "pull-requests: write"):
         for number in _pull_requests(poster.api, run):
-            poster.comment(
-                number, f"## {poster.context}\n\n**{verdict}.**\n{words}", replaces_own=not selected
-            )
+            poster.comment(number, f"## {poster.context}: {verdict}\n{words}", replaces_own=not selected)
+
+
+def _links(poster: Poster, run: Any, listed: Mapping[str, Artifact], state: State) -> Links:
+    """They come from GitHub's record of the run, and never from what the run wrote."""
+    address = poster.url.partition("/attempts/")[0]
+    page = artifacts.newest((name.removesuffix(".html") for name in listed), artifacts.page_stem(poster.name))
+    found = listed.get(f"{page}.html")
+    jobs = job_logs(poster.api, run["id"]) if state != "success" else {}
+    return Links(
+        f"{address}/artifacts/{found.id}" if found else f"{address}#artifacts",
+        {
+            name: job["html_url"]
+            for name, job in jobs.items()
+            if job["conclusion"] == "failure" and name != "report"
+        },
+        'To run only what is not green, ask a maintainer to choose "Re-run failed jobs".'
+        * (state != "success"),
+    )
 
 
 def _pull_requests(api: Api, run: Any) -> list[int]:
@@ -136,4 +153,4 @@ def _pull_requests(api: Api, run: Any) -> list[int]:
 def _quoted(text: bytes) -> str:
     """Puts a stranger's text in a code block, where it can hold no link, mention or verdict of ours."""
     words = re.sub("`{3,}", "``", printable(text.decode(errors="replace"))[:WORDS_LIMIT]).rstrip()
-    return f"\nAs the run tells it:\n\n```text\n{words}\n```" if words else ""
+    return f"\nAs the run tells it:\n```text\n{words}\n```" if words else ""

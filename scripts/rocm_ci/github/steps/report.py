@@ -4,18 +4,20 @@ Its findings are problems of further executions in the merged journal, so that r
 again gives the same verdict. Those executions have the attempt 0.
 """
 
+import json
 import os
+import shutil
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from rocm_ci.errors import ExitCode, UnsoundError
 from rocm_ci.github import artifacts, history
-from rocm_ci.github.api import Api
+from rocm_ci.github.api import Api, job_logs
 from rocm_ci.github.artifacts import RECORD_FILE, REPORT_MODE, PlannedJob, RunRecord, Subject
 from rocm_ci.github.log import annotate, choose_display
-from rocm_ci.github.posting import COMMENT_TEXT_LIMIT, Poster, State
-from rocm_ci.github.step import PRIVILEGED_EVENTS, Step, add_to_summary, set_outputs
+from rocm_ci.github.posting import Poster, State
+from rocm_ci.github.step import PRIVILEGED_EVENTS, Step, add_to_summary, dig, set_outputs
 from rocm_ci.github.steps.publish import WORDS_FILE
 from rocm_ci.jobs.conclude import conclude
 from rocm_ci.journal.folder import claim, is_result_folder
@@ -26,7 +28,7 @@ from rocm_ci.journal.reader import read_executions
 from rocm_ci.journal.records import JOURNAL, Execution
 from rocm_ci.journal.writer import record_errors
 from rocm_ci.plan import JobId
-from rocm_ci.report import markdown
+from rocm_ci.report import comment, markdown, summary
 from rocm_ci.report.console import final_summary
 from rocm_ci.report.model import Report
 from rocm_ci.report.wording import headline
@@ -36,7 +38,9 @@ from rocm_ci.verdict.policy import problem_blocks
 from rocm_ci.words import count
 
 ANNOTATIONS_LIMIT = 10  # Of one level in one step.
-CAUSES_IN_WORDS = 20
+WORDS_LINES = 45
+GREEN_WORDS_LINES = 4
+_COMMENT_FILE = "comment.json"
 
 _STATES: dict[str, State] = {"green": "success", "red": "failure", "unsound": "error"}
 _ENDINGS = {"failure": "failed", "cancelled": "was cancelled", "skipped": "was skipped"}
@@ -82,23 +86,29 @@ def report(step: Step) -> int:
             "artifact": f"{artifacts.report_stem(name)}{step.attempt}",
             "path": out,
             "job-artifacts": delivered,
+            "page": shutil.copyfile(
+                merged.page, step.outbox / f"{artifacts.page_stem(name)}{step.attempt}.html"
+            )
+            if merged.page
+            else "",
             "history-key": "",
             **(history.stage_for_saving(step, out / artifacts.HISTORY_FILE, known) if record else {}),
         }
     )
-    _show(merged)
+    links = _links(step, merged)
+    _show(merged, links)
     if record and not (record.narrowed and step.event_name != "pull_request"):
-        _post(step, name, record.subject, merged, record.narrowed)
+        _post(step, name, record.subject, merged, links, record.narrowed)
     elif not record and "plan" in states and step.event_name not in ("workflow_dispatch", *PRIVILEGED_EVENTS):
         # The plan failed. A dispatch may have been narrowed or refused, so it has nothing to say.
-        _post(step, name, Subject.of_event(step), merged)
+        _post(step, name, Subject.of_event(step), merged, links, False)
     return ExitCode.of(merged.status)
 
 
-def _show(report: Report) -> None:
-    add_to_summary(markdown.render(report))
+def _show(report: Report, links: comment.Links) -> None:
+    add_to_summary(summary.render(report, links))
     problems = [problem for problem in report.problems if problem_blocks(problem)]
-    causes = [cause for cause in report.causes if cause.blocks]
+    causes = report.blocking_causes
     shown = max(ANNOTATIONS_LIMIT // 2, ANNOTATIONS_LIMIT - len(causes))
     for problem in problems[:shown]:
         annotate("error", problem.message, title=problem.job.id.title if problem.job else None)
@@ -123,28 +133,53 @@ def _place(test: TestResult) -> tuple[str | None, int | None]:
 
 def _write_words(report: Report) -> None:
     """Writes the verdict as plain text for publish.yml, which may not trust Markdown."""
-    problems = [f"\n{one_line(problem.message)}" for problem in report.problems if problem.red]
-    lines = [headline(report), *problems[:CAUSES_IN_WORDS]]
-    for cause in report.causes[:CAUSES_IN_WORDS]:
-        lines.append(f"\n{one_line(cause.name)}: {count(len(cause.tests), 'test')}")
-        lines += [f"  {one_line(line, 200)}" for line in (cause.tests[0].id, *cause.lines[:3])]
-    (report.folder / WORDS_FILE).write_text("\n".join(lines) + "\n", encoding="utf-8", errors="replace")
+    words = final_summary(replace(report, page=None), most=WORDS_LINES).strip()
+    if report.status == "green":
+        words = "\n".join(words.split("\n")[:GREEN_WORDS_LINES])
+    (report.folder / WORDS_FILE).write_text(f"{words}\n", encoding="utf-8", errors="replace")
 
 
-def _post(step: Step, name: str, subject: Subject, report: Report, selected: bool = False) -> None:
+def _links(step: Step, report: Report) -> comment.Links:
+    run = step.run_url(step.run_id, step.attempt, step.run_id, "")
+    if report.status == "green":
+        return comment.Links(f"{run}#artifacts")
+    red = [test.job for test in report.dispositions if report.blocks(test)]
+    red += [problem.job for problem in report.blocking_problems if problem.job and problem.job.id.stages]
+    jobs = job_logs(Api.of(step), step.run_id) if red else {}
+    logs = {job.id.title: dig(jobs, job.id.title, "html_url") or run for job in red}
+    rerun = f'To run only what is not green, choose "Re-run failed jobs" in {markdown.link(run, "the run")}.'
+    return comment.Links(f"{run}#artifacts", logs, rerun)
+
+
+def _post(
+    step: Step, name: str, subject: Subject, report: Report, links: comment.Links, selected: bool
+) -> None:
     url = step.run_url(step.run_id, step.attempt, subject.origin, step.workflow)
-    poster, opening = Poster(Api.of(step), name, subject.head, url), ""
+    poster, text = Poster(Api.of(step), name, subject.head, url), comment.render(report, links)
     if selected:
         ran = ", ".join(dict.fromkeys(job.id.title for job in report.results.jobs if job.id.stages))
-        opening = (
-            markdown.prose(f"This run had only selected tests, so it sets no status: {one_line(ran, 500)}.")
-            + "\n\n"
-        )
+        remark = f"This run had only selected tests, so it sets no status: {one_line(ran, 500)}."
+        text += f"\n{markdown.prose(remark)}\n"
     else:
         poster.status(_STATES[report.status], headline(report))
     if subject.pull_request:
-        text = markdown.render(report, limit_bytes=COMMENT_TEXT_LIMIT - len(opening.encode()))
-        poster.comment(subject.pull_request, opening + text)
+        poster.comment(subject.pull_request, text)
+        (step.home / _COMMENT_FILE).write_text(
+            json.dumps([name, subject.head, url, subject.pull_request, text, links.page])
+        )
+
+
+def link(step: Step) -> None:
+    """The link step.
+
+    The page has an address only once it is uploaded, and the verdict does not wait for that.
+    """
+    page = markdown.link(step.input("page-url"), comment.PAGE_LINK)
+    add_to_summary(f"{page}\n")
+    if (file := step.home / _COMMENT_FILE).exists():
+        name, head, url, pull_request, text, stand_in = json.loads(file.read_text())
+        text = text.replace(markdown.link(stand_in, comment.PAGE_LINK), page)
+        Poster(Api.of(step), name, head, url).comment(pull_request, text)
 
 
 def _job_states(words: str) -> JobStates:

@@ -28,6 +28,8 @@ from .xfail import ExpectedTimeouts
 
 _ABSENT = "One worker collected this test, but none that was asked to run it had. Collect alike every time."
 
+_USE_DEBUG = "Use `rocm-ci debug --test ID`."
+
 
 def run(channel: Channel) -> int:
     with closing(channel):
@@ -166,6 +168,22 @@ class Session:
         outcome = yield
         if outcome.excinfo and not isinstance(outcome.excinfo[1], pytest.UsageError):
             self._channel.send(messages.CannotStart(has_pytest=True))
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_cmdline_main")
+    def pytest_leave_debuggers_out(self, config: pytest.Config) -> None:
+        """With no terminal, pdb would end the session and lose the failure."""
+        if config.getoption("usepdb", False) or config.getoption("trace", False):
+            config.option.usepdb = config.option.trace = False
+            self._channel.send(messages.Note(f"--pdb and --trace have no effect in a run. {_USE_DEBUG}"))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self) -> None:
+        def refuse(*_: object, **__: object) -> None:
+            __tracebackhide__ = True
+            raise RuntimeError(f"A breakpoint needs a terminal. {_USE_DEBUG}")
+
+        if pdb := sys.modules.get("pdb"):
+            vars(pdb)["set_trace"] = refuse
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(self._collection)

@@ -9,7 +9,7 @@ from _pytest.skipping import xfailed_key
 from .channel import TIMEOUT_SIGNAL, Channel
 from .messages import Interrupted, Interruptible
 
-_MESSAGE = "Timeout: the test passed its time limit."
+_MESSAGE = "Timeout: the test exceeded its time limit."
 _PHASES = ("pytest_runtest_setup", "pytest_runtest_call", "pytest_runtest_teardown")
 
 
