@@ -29,14 +29,14 @@ def from_conda_forge(folder, files, packages, under="bin"):
         print(f"Could not install {', '.join(packages)}: that takes micromamba, mamba or conda.")
 
 
-def browser():
+def from_debian(package, programs):
     """Only under ROCM_CI_REQUIRE_TOOLS, since it changes the machine and not just this checkout."""
-    if any(map(shutil.which, BROWSERS)) or not os.environ.get("ROCM_CI_REQUIRE_TOOLS"):
+    if any(map(shutil.which, programs)) or not os.environ.get("ROCM_CI_REQUIRE_TOOLS"):
         return
     if shutil.which("apt-get") and os.geteuid() == 0:
         subprocess.call(["apt-get", "update", "-qq"])
         subprocess.call(
-            ["apt-get", "install", "-qq", "--yes", "--no-install-recommends", "chromium"],
+            ["apt-get", "install", "-qq", "--yes", "--no-install-recommends", package],
             env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"},
             stdout=subprocess.DEVNULL,
         )
@@ -67,7 +67,8 @@ def main():
     from_conda_forge(TOOLS / "native", ["ctest"], ["cmake", "gtest"])
     from_conda_forge(TOOLS / "rocm", ["libamdhip64.so"], ROCM, under="lib")
     github_validator()
-    browser()
+    from_debian("chromium", BROWSERS)
+    from_debian("gdb", ["gdb"])
     for version in PYTHONS:
         from_conda_forge(TOOLS / f"py{version}", ["python"], [f"python={version}"])
     return 0
