@@ -64,7 +64,7 @@ def main():
     if args.run:
         return run_if_installed(args.run)
     from_conda_forge(TOOLS / "conda", PROGRAMS, PROGRAMS.values())
-    from_conda_forge(TOOLS / "native", ["ctest"], ["cmake", "gtest"])
+    from_conda_forge(TOOLS / "native", ["ctest", "mpirun"], ["cmake", "gtest", "catch2=3", "openmpi"])
     from_conda_forge(TOOLS / "rocm", ["libamdhip64.so"], ROCM, under="lib")
     github_validator()
     from_debian("chromium", BROWSERS)

@@ -8,14 +8,25 @@ from typing import Generic, TypeVar
 from rocm_ci.environments.sanitizer import all_output, take_reports
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.journal.records import Attempt
+from rocm_ci.plan import Stage
 from rocm_ci.processes.process import Output, Process, output_limit
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Event, Executor, Flood, RawResult, Ready, State, Worker, section
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.messages import Policy, Run
+from rocm_ci.settings.shapes import ARGUMENTS, Key
 
 T = TypeVar("T")
 Steps = Generator[None, None, RawResult]  # Yields whenever it must wait.
+
+
+LAUNCHER_KEY = Key(ARGUMENTS, "Starts each program as several ranks, as in `mpirun -np 2`. Set `gpus` too.")
+
+
+def launcher_of(stage: Stage) -> list[str]:
+    """The command that goes before each of the stage's programs, if it has one."""
+    words = stage.options.get("launcher", ())
+    return list(words) if isinstance(words, tuple) else []
 
 
 def policy_of(context: StageContext, timeout: float | None) -> Policy:
