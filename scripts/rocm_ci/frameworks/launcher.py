@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from itertools import count
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from rocm_ci.environments.sanitizer import all_output, take_reports
@@ -88,12 +89,12 @@ class Launcher(Worker):
     def environment(self) -> dict[str, str]:
         return self.context.environment(self.lease, self.test_dir, self.reports)
 
-    def launch(self, argv: Sequence[str], env: dict[str, str]) -> Process:
+    def launch(self, argv: Sequence[str], env: dict[str, str], cwd: Path | None = None) -> Process:
         Launcher.close(self)
         context, lists = self.context, self.doing is State.STARTING
         self.output = Output(output_limit(len(context.leases), self.runs_a_suite or lists))
         self.process = Process(
-            argv, env, self.output, cwd=context.directory, core_dumps=context.plan.core_dumps
+            argv, env, self.output, cwd=cwd or context.directory, core_dumps=context.plan.core_dumps
         )
         return self.process
 

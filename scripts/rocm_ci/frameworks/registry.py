@@ -23,6 +23,7 @@ def _register(module: str) -> None:
 _register("rocm_ci.frameworks.pytest.framework")
 _register("rocm_ci.frameworks.command")
 _register("rocm_ci.frameworks.gtest.framework")
+_register("rocm_ci.frameworks.catch2")
 _register("rocm_ci.frameworks.ctest.framework")
 _register("rocm_ci.frameworks.scripts")
 _register("rocm_ci.frameworks.bazel.framework")

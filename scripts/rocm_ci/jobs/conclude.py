@@ -31,15 +31,16 @@ def conclude(
     sources: Sequence[Path] = (),
     problems: Sequence[Problem] = (),
     directory: Path = Path(),
+    cancelled: bool = False,
 ) -> Report:
     """Judges a result folder, and writes its reports into it.
 
     Its history.json carries on `history`, or else those of the `sources` that it was made of. Neither bears
     on the verdict. `problems` are those that the journal could not take. A relative crash log lies in
-    `directory`.
+    `directory`. A `cancelled` run has only seconds before it is killed.
     """
     with without_collector():
-        verdict = judge(folder)
+        verdict = judge(folder, in_a_hurry=cancelled)
         report = Report.of(verdict, history or earlier_history(verdict.results, sources or [folder]))
         crashes = list(data.crash_records(report))
         if path := os.environ.get(CRASH_LOG_VARIABLE):

@@ -90,6 +90,7 @@ class JobRun:
     left: dict[str, Remaining]  # The stages to run. With none, it only tries the base.
     wheels: Path | None = None
     red_elsewhere: Collection[str] = ()  # Stages of other jobs that hold back those that need them.
+    was_cancelled: bool = False  # Before its last test.
     keeping: Keeping = "no"
     base_wheels: Path | None = None
     defers_base: bool = False  # It leaves the base to a further execution, which will have the base's wheels.
@@ -296,6 +297,7 @@ class JobRun:
 
     def _record(self, error: UnsoundError) -> None:
         if self.stop.reason:
+            self.was_cancelled = self.stop.cancelled
             code: ProblemCode = "cancelled" if self.stop.cancelled else "cut-short"
             error = UnsoundError(f"The run was cut short: {self.stop.reason}.", code=code)
         self.journal.error(error)

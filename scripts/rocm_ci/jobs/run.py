@@ -245,7 +245,13 @@ def _run_to_end(runs: list[JobRun]) -> list[Problem]:
 def _conclude(out: Path, runs: Sequence[JobRun], unwritten: list[Problem], history: History | None) -> Report:
     """Writes the reports, and the JUnit files that the stages' own arguments ask for."""
     directory = Path(runs[-1].journal.execution.directory if runs else "")
-    report = conclude(out, history=history, problems=unwritten, directory=directory)
+    report = conclude(
+        out,
+        history=history,
+        problems=unwritten,
+        directory=directory,
+        cancelled=any(one.was_cancelled for one in runs),
+    )
     for started in runs:
         for path in set(started.pytest.junit_paths.values()):
             stages = {name for name, asked in started.pytest.junit_paths.items() if asked == path}

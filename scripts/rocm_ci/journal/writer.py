@@ -122,6 +122,12 @@ class Journal:
             record.location = (self._from_job(attempt.location[0]), attempt.location[1])
         self.write(record)
 
+    def passes(self, attempts: Iterable[Attempt]) -> None:
+        """Records many plain passes at once. Each names its test."""
+        if not self.scrub:
+            return self._write(*attempts)
+        return self._write(*(replace(one, test=one.test and self._key(one.test)) for one in attempts))
+
     def finding(self, test: TestKey, finding: Finding) -> None:
         self.write(replace(finding, test=self._key(test)))
 
@@ -177,8 +183,8 @@ class Journal:
     def _from_job(self, path: str) -> str:
         return os.path.normpath(Path(self._directory, path)) if self._directory else path
 
-    def _write(self, record: object) -> None:
-        line = to_json(record) + b"\n"
+    def _write(self, *records: object) -> None:
+        line = b"\n".join(map(to_json, records)) + b"\n"
         try:
             while line:
                 line = line[self._file.write(line) :]

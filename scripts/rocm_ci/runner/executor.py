@@ -49,6 +49,7 @@ class RawResult:
     declined: bool = False  # It is expected to fail and so was not run, which is as good as a skip.
     breaks_process: bool = False  # Its worker can take no further test.
     reports: str = ""  # The framework's own, for a `Listener`.
+    start_seconds: float = 0.0  # What starting its process took.
     absent: bool = False  # This worker does not have the test, though another has.
 
 
@@ -259,6 +260,13 @@ class Worker(ABC):
 
     def descriptors(self) -> list[int]:
         """What to wait on besides its process."""
+        return []
+
+    def quick_passes(self) -> list[float]:
+        """Takes the plain passes that its batch has by now, from the test in hand on.
+
+        Returns their seconds.
+        """
         return []
 
     def recall(self) -> int:

@@ -229,11 +229,26 @@ class Runner:
             self._workers[start.slot] = self._executor.start(*start)
             self._next_round = 0.0  # A worker with no process of its own wakes nobody.
 
+    def _take_quick_passes(self, worker: Worker) -> None:
+        """Plain passes are most of a large binary's results, and are far cheaper by the thousand."""
+        while (
+            worker.batched
+            and self._scheduler.may_pass_ahead(worker.slot)
+            and (seconds := worker.quick_passes())
+        ):
+            cases = self._scheduler.passed_ahead(worker.slot, seconds, time.monotonic())
+            self._recorder.record_passes(worker, cases, seconds)
+            self.meter.passed(worker, cases, sum(seconds))
+            worker.begin(self._scheduler.in_hand(worker.slot), time.monotonic())
+            worker.enter(State.PREPARING)
+
     def _hear(self, worker: Worker) -> None:
+        self._take_quick_passes(worker)
         for event in worker.hear():
             match event:
                 case RawResult():
                     self._on_result(worker, event)
+                    self._take_quick_passes(worker)
                 case ListingSummary():
                     self._listings.summed_up(worker, event)
                 case Listing():
@@ -311,7 +326,7 @@ class Runner:
             earlier = () if worker.planned.kind == "first" else self._results.get(worker.planned.case, ())
             self._results[worker.planned.case] = [*earlier, raw]
         if not result.absent:
-            self.meter.attempted(worker, attempt)
+            self.meter.attempted(worker, attempt, raw.start_seconds)
         if self._in_order and worker.planned:
             self.attempts[worker.planned.case.key] = attempt
         if dead or self._in_order:

@@ -8,6 +8,7 @@ from rocm_ci.display import Progress
 from rocm_ci.journal.records import FAILURES, GPU_TIME_USES, Attempt, GpuTime, ListedTest, TestKey
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import State, Worker
+from rocm_ci.scheduling.cases import Case
 from rocm_ci.text import one_line
 
 _FAILURES_SHOWN = 200
@@ -47,8 +48,13 @@ class Meter:
         if worker.number >= len(self._shares):
             self._restarts += seconds
 
-    def attempted(self, worker: Worker, attempt: Attempt) -> None:
+    def passed(self, worker: Worker, cases: Iterable[Case], seconds: float) -> None:
+        self._seconds["tests"] += seconds * self._shares[worker.slot]
+        self.failed.update((case.key, False) for case in cases)
+
+    def attempted(self, worker: Worker, attempt: Attempt, start_seconds: float = 0.0) -> None:
         assert worker.planned
+        self._seconds["start-up"] += start_seconds * self._shares[worker.slot]
         use = "tests" if worker.planned.kind == "first" else "retries"
         self._seconds["hangs" if attempt.outcome == "timeout" else use] += (
             attempt.seconds * self._shares[worker.slot]

@@ -2,11 +2,13 @@
 
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from rocm_ci.events.reader import signature_of
 from rocm_ci.gpus.describe import uncorrectable_errors
 from rocm_ci.journal.records import FAILURES, RED, Attempt, Finding, ListedTest, TestKey
+from rocm_ci.processes.commands import TICK
 from rocm_ci.runner.context import Age, StageContext
 from rocm_ci.runner.executor import RawResult, Worker, attempt_of
 from rocm_ci.runner.programs import Program
@@ -48,6 +50,17 @@ class Recorder:
             shutil.rmtree(worker.test_dir, ignore_errors=True)
             worker.test_dir.mkdir(parents=True, exist_ok=True)
         return attempt, result
+
+    def record_passes(self, worker: Worker, cases: Sequence[Case], seconds: Sequence[float]) -> None:
+        starts = accumulate(
+            seconds, initial=self._epoch + max(worker.began, time.monotonic() - sum(seconds) - TICK)
+        )
+        self._journal.passes(
+            Attempt(
+                "passed", spent, round(start, 4), worker.devices, worker.number, worker.slot, test=case.key
+            )
+            for case, spent, start in zip(cases, seconds, starts, strict=False)
+        )
 
     def release(self, case: Case) -> None:
         """Journals the attempt that was held back, now that it is believed."""

@@ -25,6 +25,7 @@ class Case:
     may_be_old: bool = False  # Only new failures fail the check, and the base fails this test.
     weight: float = 1.0  # Its expected seconds; without any history, just 1.
     stays_with_previous: bool = False  # A group spans it and the test before it in its unit.
+    part: int = 0  # From 1: the share of its file that a process can be given whole, without their names.
     no_cases: bool = False  # It is reported in place of its function's cases, whose list is empty.
     numbered: str = ""  # Its function, if ids only number the cases: another job may number them otherwise.
 
@@ -34,6 +35,10 @@ class Case:
 
 
 Unit = list[Case]  # Run in order, by one worker, unless an idle one takes over its tail.
+
+
+def in_file_order(case: Case) -> tuple[str, int]:
+    return case.path, case.position
 
 
 def weigh(cases: Sequence[Case]) -> bool:
@@ -51,7 +56,7 @@ def weight(cases: Iterable[Case]) -> float:
 
 def units_of(cases: Sequence[Case]) -> list[Unit]:
     """Makes a unit of each run of neighbours from one file, in pytest's order. A group joins its runs."""
-    runs = [list(run) for _, run in groupby(cases, key=lambda case: case.path)]
+    runs = [list(run) for _, run in groupby(cases, key=lambda case: (case.path, case.part))]
     leaders = list(range(len(runs)))
 
     def leader(run: int) -> int:
@@ -116,7 +121,7 @@ def _longest_first(cases: Sequence[Case], workers: int, timed: bool) -> list[Uni
     units = units_of(cases)
     paths = [path for path, _ in groupby(case.path for case in cases)]
     # Files interleave only when pytest or a plugin wants this very order.
-    if not timed or workers == 1 or len(set(paths)) < len(paths):
+    if not timed or workers == 1 or len(set(paths)) < len(paths) or any(unit[0].part for unit in units):
         return units
     share = weight(cases) / workers
 

@@ -81,6 +81,11 @@ class CardHealth:
         if result.outcome == "passed":
             self._last_passed[slot] = planned.case
 
+    def passed_all(self, slot: Slot, cases: list[Case]) -> None:
+        """The same for many first attempts that passed."""
+        self._passed_here[slot] += cases
+        self._last_passed[slot] = cases[-1]
+
     def move(self, case: Case, source: Slot, target: Slot) -> None:
         """Lets a result be taken back along with another slot's."""
         if case in self._passed_here[source]:

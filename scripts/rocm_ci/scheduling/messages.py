@@ -90,6 +90,7 @@ class Run(NamedTuple):
     following: tuple[Case, ...]  # Next in line from the same file. They tell pytest which fixtures to keep.
     prefetch: int  # How many of those it may go on to unasked, while they pass.
     last: bool  # No ordinary work is left for any worker to take.
+    share: int = 0  # Of the tests that are left, how many would fall to each worker.
 
 
 class Finish(NamedTuple):

@@ -3,14 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 
 from rocm_ci.journal.records import FAILURES, Finding, Outcome
-from rocm_ci.scheduling.cases import Case
+from rocm_ci.scheduling.cases import Case, in_file_order
 from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt, Policy
 from rocm_ci.scheduling.queue import Slot, SlotState
 
 FLAKE_ATTEMPTS = 3  # Further ones for a known flake, which only a pass excuses.
+MOST_IN_A_BATCH = 50  # Of reruns, or of skips to confirm. Further ones are left to other workers.
 NEIGHBOUR_SECONDS = 300  # So much of each neighbour's earlier work is run again with a contention retry.
 
 
@@ -142,6 +143,11 @@ class Retries:
 
     def replay_for(self, retry: PlannedAttempt, policy: Policy) -> list[PlannedAttempt]:
         """A retry after its earlier tests. Contention retries that can share those come along."""
+        if policy.batches and retry.shares:
+            alike = (one for one in self._reruns if one.shares and one.case.path == retry.case.path)
+            others = set(islice(alike, MOST_IN_A_BATCH))
+            self._reruns = deque(one for one in self._reruns if one not in others)
+            return sorted([retry, *others], key=lambda one: in_file_order(one.case))
         replay: dict[Case, PlannedAttempt] = {}
         batch = set()
         for one in (retry, *filter(_can_be_batched, self._urgent if _can_be_batched(retry) else ())):

@@ -6,17 +6,18 @@ Each public method that returns commands is an event, and takes the time.
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, takewhile
 
 from rocm_ci.journal.records import FAILURES, Finding
 from rocm_ci.scheduling import messages
-from rocm_ci.scheduling.cases import Case
+from rocm_ci.scheduling.cases import Case, in_file_order
 from rocm_ci.scheduling.density import Density
 from rocm_ci.scheduling.early_stop import EarlyStop
 from rocm_ci.scheduling.health import CardHealth
 from rocm_ci.scheduling.messages import AttemptSummary, Command, PlannedAttempt, Policy
 from rocm_ci.scheduling.queue import Queue, Slot, SlotState
-from rocm_ci.scheduling.retries import Retries
+from rocm_ci.scheduling.retries import MOST_IN_A_BATCH, Retries
 from rocm_ci.scheduling.skip_controls import Disagreement, SkipControls
 from rocm_ci.scheduling.skips import SkipConfirmation
 from rocm_ci.scheduling.time_limits import Limit, TimeLimits
@@ -191,6 +192,31 @@ class Scheduler:
             self._employ(slot, now)  # The common case, which changes nothing for other slots.
             return self._issued()
         return self.tick(now)
+
+    def may_pass_ahead(self, number: int) -> bool:
+        """Whether `passed_ahead` may stand for `attempt_ended` now, as nothing hangs on a pass in this slot."""
+        slot = self.slots[number]
+        stopped = self.halted or slot.retired or self._health.is_suspected(slot) or self._policy.one_process
+        return bool(
+            slot.planned
+            and slot.planned.kind == "first"
+            and not (stopped or slot.replay or self._skips.is_asking or self.early_stop.armed)
+        )
+
+    def passed_ahead(self, number: int, seconds: Sequence[float], now: float) -> list[Case]:
+        """Takes in passes of the test in hand and the next of its batch, which are then settled."""
+        slot = self.slots[number]
+        assert slot.planned and self.unsettled
+        *cases, following = slot.planned.case, *(slot.line.next_case(now) for _ in seconds)
+        for case, spent in zip(cases, seconds, strict=True):
+            if spent:
+                self._limits.took(case, "passed", spent)
+            if self._density:
+                self._density.finished(case.weight)
+        self._health.passed_all(slot, cases)
+        slot.ran += ((case, now) for case in cases)
+        slot.planned, slot.since, self.unsettled = PlannedAttempt(following), now, self.unsettled - len(cases)
+        return cases
 
     def worker_ended(
         self, number: int, now: float, failed: bool = False, hung: bool = False, stuck: bool = False
@@ -489,9 +515,17 @@ class Scheduler:
             return True
         # With nothing else to do, a worker tries what another card skipped or lacked.
         may_confirm = self._skips and (not slot.ran or self._policy.isolate == "worker")
-        if may_confirm and (case := self._skips.question_for(slot)):
-            slot.line.take([case])
+        if may_confirm and not self._gathers(slot):
+            questions = iter(partial(self._skips.question_for, slot), None)
+            slot.line.take(
+                sorted(islice(questions, MOST_IN_A_BATCH if self._policy.batches else 1), key=in_file_order)
+            )
         return bool(slot.line.cases)
+
+    def _gathers(self, slot: Slot) -> bool:
+        """Whether reruns and skips to confirm should wait for more, since a start is dear and more may come."""
+        others = (one.planned for one in self.slots if one is not slot and one.state is SlotState.RUNNING)
+        return self._policy.batches and any(one and one.kind == "first" for one in others)
 
     def _stands_by(self, slot: Slot) -> bool:
         """Whether an idle worker stays to confirm skips, which would otherwise cost a start."""
@@ -521,7 +555,7 @@ class Scheduler:
         may_prefetch = policy.prefetches and policy.isolate != "test" and is_first and slot.ran
         most = line.worth_prefetching() if may_prefetch else 0
         starts_batch = policy.batches and (is_first or bool(slot.replay)) and not in_batch
-        size = (self.unsettled or 0) // len(self.slots) if starts_batch else most
+        size = len(line.cases) if starts_batch else most
         size = len(slot.replay) if starts_batch and slot.replay else size
         later = line.cases if is_first or planned.case.groups else ()
         coming = islice(chain((one.case for one in slot.replay), later), size + 1)
@@ -530,7 +564,9 @@ class Scheduler:
         ends_file = len(following) <= most and self._queue.pooled
         line.prefetch(0 if starts_batch else len(following) if ends_file else max(len(following) - 1, 0), now)
         last = not slot.replay and not self._queue.has_work_for(slot)
-        order = messages.Run(slot.number, planned, following, line.prefetched, last)
+        order = messages.Run(
+            slot.number, planned, following, line.prefetched, last, (self.unsettled or 0) // len(self.slots)
+        )
         self._command(slot, SlotState.RUNNING, order, now)
 
     def _worth_starting(self, slot: Slot, now: float) -> bool:
@@ -551,7 +587,7 @@ class Scheduler:
             return True
         if self._health.is_suspected(slot):
             return False
-        if self._skips and self._skips.has_question_for(slot):
+        if self._skips and self._skips.has_question_for(slot) and not self._gathers(slot):
             up = (other for other in self.slots if other.warm or other.state is SlotState.STARTING)
             if not any(not other.retired and self._skips.has_question_for(other) for other in up):
                 return True
@@ -586,6 +622,8 @@ class Scheduler:
                 return free and all(mate.state is SlotState.EMPTY and not mate.planned for mate in slot.mates)
             may_end_the_stage = 0 < self._policy.maxfail <= self._failures + len(self._retries)
             urgent = may_end_the_stage or bool(retry.after and not slot.line.cases)
+            if retry.shares and self._policy.batches and not urgent:
+                return free and not self._gathers(slot)
             return free or not slot.ran or urgent or _may_share(slot, retry)
 
         slot.planned = self._retries.take(suits)

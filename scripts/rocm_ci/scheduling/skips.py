@@ -26,6 +26,10 @@ class SkipConfirmation:
     def __bool__(self) -> bool:
         return bool(self._held or self._asked or self._strays)
 
+    @property
+    def is_asking(self) -> bool:
+        return bool(self._asked)
+
     def peers(self, slot: Slot) -> list[Slot]:
         """The slots that can confirm this one's skips."""
         return [other for other in self._slots if not other.retired and other.is_peer_of(slot)]

@@ -23,6 +23,7 @@ from rocm_ci.verdict.policy import Disposition
 from rocm_ci.verdict.reference import needs_released_key
 
 _NOT_RUN_ADVICE = "The run never reached these tests, or cut them off. A rerun runs what is left."
+_UNREAD_ADVICE = "The run was cancelled, and had no time to read these failures. `rocm-ci report` does."
 _UNNAMED_ADVICE = (
     "This is reported in place of tests that did not run. A rule tolerates it only if `test` names it."
 )
@@ -41,6 +42,12 @@ class Reading(NamedTuple):
     fitting: tuple[int, ...] = ()  # Likewise for those that fit any of its failures.
     tolerated: bool = False  # Rules tolerate every one of them.
     asked_for: bool = False  # Rules ask to, even if they may not.
+
+
+NOT_RUN = Reading(
+    Diagnosis("not run", "other", ("not run",), advice=_NOT_RUN_ADVICE)
+)  # No rule may tolerate it.
+UNREAD = Reading(Diagnosis("not yet read", "other", ("unread",), advice=_UNREAD_ADVICE))
 
 
 @dataclass(frozen=True)
@@ -91,8 +98,6 @@ def _read_share(
 
 def _read(failures: Sequence[Evidence], book: Rulebook) -> Reading:
     """Holds each failure against the rules by itself, so that a tolerated one hides no other."""
-    if failures[0].test.outcome == "not-run":  # No rule may tolerate what never ran.
-        return Reading(Diagnosis("not run", "other", ("not run",), advice=_NOT_RUN_ADVICE))
     matches = [book.first_match(failure) for failure in failures]
     number = next((number for number, (_, tolerated) in enumerate(matches) if not tolerated), 0)
     rule, tolerated = matches[number]
@@ -180,7 +185,7 @@ class Grouping:
         rule = None if first.rule is None else self._books[example.job].rules[first.rule]
         log = self._evidence(example).readable
         position = _decisive_position(log, first.diagnosis, rule.position(log) if rule else None)
-        drafted = not rule and example.outcome != "not-run"
+        drafted = not rule and first is not NOT_RUN and first is not UNREAD
         examples = [one for test in tests if drafted for one in self._alike(test)]
         return Cause(
             name,

@@ -14,12 +14,13 @@ from rocm_ci.journal.reader import read_results
 from rocm_ci.verdict import completeness, lost_tests, rule_upkeep, warnings
 from rocm_ci.verdict.changes import Changes, compare
 from rocm_ci.verdict.facts import Check, Facts, RunWarning
-from rocm_ci.verdict.failures import Cause, Grouping, read_failures
+from rocm_ci.verdict.failures import NOT_RUN, UNREAD, Cause, Grouping, read_failures
 from rocm_ci.verdict.known_issues import rulebooks
 from rocm_ci.verdict.lost_tests import Vanished
 from rocm_ci.verdict.policy import Disposition, FailPolicy, disposition_of, is_red, problem_blocks
 from rocm_ci.verdict.reference import Reference, needs_released_key
 
+READ_IN_A_HURRY = 300
 # Reports show what they find in this order.
 CHECKS: list[Check] = [
     completeness.recorded_problems,
@@ -79,15 +80,22 @@ class Verdict:
         return test in self.dispositions and not self.dispositions[test].is_accepted
 
 
-def judge(source: Path | Results, processes: int = 1) -> Verdict:
-    """Judges a result folder, finished or not, from its journal and logs alone. It writes nothing."""
+def judge(source: Path | Results, processes: int = 1, in_a_hurry: bool = False) -> Verdict:
+    """Judges a result folder, finished or not, from its journal and logs alone. It writes nothing.
+
+    `in_a_hurry` is for a run that was cancelled, and so cannot be green: only its first failures are read.
+    """
     results = read_results(source) if isinstance(source, Path) else source
     books, policies = rulebooks(results.jobs), {job: FailPolicy.of(job) for job in results.jobs}
     red = [test for test in results.tests if test.outcome != "passed" and is_red(test)]
-    readings, rule_errors = read_failures(results.folder, red, books, processes)
+    failed = [test for test in red if test.outcome != "not-run"][: READ_IN_A_HURRY if in_a_hurry else None]
+    readings, rule_errors = read_failures(results.folder, failed, books, processes)
+    readings = {
+        test: readings.get(test) or (NOT_RUN if test.outcome == "not-run" else UNREAD) for test in red
+    }
     keys = {test: reading.key for test, reading in readings.items() if reading.key}
     for test in results.tests:  # The history keeps these too, to know the failure when it comes back.
-        if test.outcome == "flaky" and test not in readings and test.failed_attempts:
+        if test.outcome == "flaky" and test not in readings and test.failed_attempts and not in_a_hurry:
             keys[test] = key_of(failures_of(results.folder.absolute(), test), needs_released_key(test))
     run = PastRun.of(results, len(red))
     references = {job: Reference(job) for job in results.jobs}

@@ -1,19 +1,17 @@
-"""Reads a GoogleTest process's output: its cases, what lies between them, its failures and its stacks."""
+"""Reads a GoogleTest process's output: its cases, what lies between them, and its failures."""
 
 import os
 import re
-import shutil
-import subprocess
-from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from rocm_ci.processes.process import Output
 from rocm_ci.text import LOG_LIMIT, decode, errors_between, join_cut, printable
 
 _CHUNK = 2**16
+_PASSES_CHUNK = 2**19
 _LONGEST_MARKER = 4096
+_PASS = re.compile(rb"\[ RUN      \] ([^\n]*)\n(.{0,4096}?)\[       OK \] \1 \((\d+) ms\)\n", re.DOTALL)
 _ASSERTION = re.compile(r"(?:(\S+):(\d+)|unknown file): (Failure|Skipped)\n")
 _SANITIZER = re.compile(r"^.*ERROR: \w+Sanitizer: ", re.MULTILINE)
 
@@ -44,8 +42,9 @@ def sanitizer_report(text: str) -> str:
 class Transcript:
     """A cursor in the output. Only the markers of the case that is due count, wherever in a line they are."""
 
-    def __init__(self, limit: int = 0) -> None:
-        self.output = Output(limit)
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.has_found = False  # Any marker.
         self._mark = 0  # All before it has been handed out.
         self._searched = 0
 
@@ -58,13 +57,35 @@ class Transcript:
         """The case's output and its closing line, once it has ended."""
         return self._find(b" ] " + name.encode(), (b" (", b", where "), verdict=True)
 
+    def passes(self, names: Iterable[str]) -> list[float]:
+        """Goes past those of the next cases that follow each other and pass. Returns their seconds."""
+        data, at, seconds = os.pread(self.output.fileno(), _PASSES_CHUNK, self._mark), 0, []
+        for name in names:
+            found = _PASS.match(data, at)
+            if not found or found[1] != name.encode() or (found[2] and b"Sanitizer" in found[2]):
+                break
+            at = found.end()
+            seconds.append(int(found[3]) / 1000)
+        if at:
+            self.output.start = self._mark = self._searched = self._mark + at
+        return seconds
+
+    def past(self, name: str) -> str:
+        """All up to a case's first closing line, for a case whose end is known by other means."""
+        self._searched = self._mark
+        if found := self.until_end(name):
+            return found[0]
+        text = self.rest()
+        self.output.start = self._mark = self._searched = self.output.size()
+        return text
+
     def rest(self) -> str:
         return self._text(self.output.size())
 
     def _find(
         self, needle: bytes, endings: tuple[bytes, ...], verdict: bool = False
     ) -> tuple[str, str] | None:
-        size = _LONGEST_MARKER * 2
+        size = _LONGEST_MARKER * 2 + len(needle)
         while True:
             data, at = os.pread(self.output.fileno(), size, self._searched), -1
             while (at := data.find(needle, at + 1)) >= 0:
@@ -74,14 +95,18 @@ class Transcript:
                     b"[  FAILED ",
                     b"[  SKIPPED",
                 )
-                if known and end and data.startswith(endings, at + len(needle)):
+                known = known and data.startswith(endings, at + len(needle))
+                if known and not end and len(data) == size:  # A parameter may be of any length.
+                    break
+                if known and end:
+                    self.has_found = True
                     text = self._text(self._searched + start)
                     self.output.start = self._mark = self._searched = self._searched + end
                     return text, decode(data[start:end])
             if len(data) < size:
                 return None
-            self._searched += size - _LONGEST_MARKER
-            size = _CHUNK
+            self._searched += 0 if at >= 0 else size - _LONGEST_MARKER - len(needle)
+            size = size * 2 if at >= 0 else _CHUNK + len(needle)
 
     def _text(self, end: int) -> str:
         descriptor, size = self.output.fileno(), max(end - self._mark, 0)
@@ -91,77 +116,3 @@ class Transcript:
         head, tail = (decode(os.pread(descriptor, half, start)) for start in (self._mark, end - half))
         errors = errors_between(descriptor, self._mark + half, end - half)
         return printable(join_cut(head, size - 2 * half, tail, errors))
-
-
-_SOURCE = r"""
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <execinfo.h>
-#include <link.h>
-#include <signal.h>
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
-static pid_t owner;
-static char room[1 << 16], program[4096];
-static void show(int number) {
-  void *frames[48];
-  int count = getpid() == owner ? backtrace(frames, 48) : 0; /* A death test's child stays silent. */
-  for (int i = 2; i < count; i++) {
-    Dl_info info;
-    struct link_map *map;
-    char line[4200];
-    if (!dladdr1(frames[i], &info, (void **)&map, RTLD_DL_LINKMAP)) continue;
-    int size = snprintf(line, sizeof line, "%s#%d 0x%lx (%.4096s)\n", i == 2 ? "\n" : "", i - 2,
-        (unsigned long)frames[i] - map->l_addr - (i > 2), *map->l_name ? map->l_name : program);
-    if (write(2, line, size) < 0) break;
-  }
-  raise(number);
-}
-__attribute__((constructor)) static void install(int argc, char **argv) {
-  int ours = 0, numbers[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGTRAP};
-  for (int i = 1; i < argc; i++) {
-    if (strstr(argv[i], "internal_run_death_test")) return;
-    ours |= !strncmp(argv[i], "--gtest_filter=", 15);
-  }
-  if (!ours || readlink("/proc/self/exe", program, sizeof program - 1) < 0) return;
-  void *first;
-  backtrace(&first, 1); /* Its first call allocates, which a handler must not. */
-  owner = getpid();
-  setvbuf(stdout, NULL, _IOLBF, 0);
-  sigaltstack(&(stack_t){.ss_sp = room, .ss_size = sizeof room}, NULL);
-  struct sigaction action = {.sa_handler = show, .sa_flags = SA_ONSTACK | SA_RESETHAND};
-  for (int i = 0; i < 6; i++) sigaction(numbers[i], &action, NULL);
-}
-"""
-_FRAME = re.compile(r"^(#\d+ (0x[0-9a-f]+)) \((.+)\)$", re.MULTILINE)
-
-
-def build_library(folder: Path, env: Mapping[str, str]) -> Path | None:
-    """None if there is no C compiler, or LD_PRELOAD could not name the library."""
-    library = folder / "librocm-ci-stack.so"
-    compilers = (shutil.which(name, path=env.get("PATH")) for name in ("cc", "gcc", "clang", "amdclang"))
-    if (compiler := next(filter(None, compilers), None)) and not re.search("[ :]", str(library)):
-        with suppress(OSError, subprocess.SubprocessError):
-            command = [compiler, "-x", "c", "-shared", "-fPIC", "-", "-o", str(library), "-ldl"]
-            subprocess.run(command, input=_SOURCE.encode(), capture_output=True, timeout=60, check=True)
-            return library
-    return None
-
-
-def with_names(output: str) -> str:
-    """Gives each frame its function and line, as far as addr2line knows them."""
-    addresses: dict[str, list[str]] = {}
-    for _, address, module in _FRAME.findall(output):
-        addresses.setdefault(module, []).append(address)
-    names: dict[tuple[str, str], str] = {}
-    for module, own in addresses.items():
-        with suppress(OSError, subprocess.SubprocessError):
-            done = subprocess.run(
-                ["addr2line", "-Cfe", module, *own], capture_output=True, timeout=5, check=True
-            )
-            lines = done.stdout.decode(errors="replace").splitlines()
-            for address, function, place in zip(own, lines[::2], lines[1::2], strict=False):
-                if function != "??":
-                    names[module, address] = f"in {function} {f'({module})' if '?' in place else place}"
-    return _FRAME.sub(lambda frame: f"{frame[1]} {names.get((frame[3], frame[2]), f'({frame[3]})')}", output)
