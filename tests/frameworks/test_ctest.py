@@ -1,4 +1,7 @@
+import json
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -10,14 +13,22 @@ def case(name, script, properties="LABELS none"):
     return f"add_test({name} sh -c [[{script}]])\nset_tests_properties({name} PROPERTIES {properties})\n"
 
 
-@pytest.fixture(autouse=True)
-def ctest_on_path(tool, monkeypatch):
-    monkeypatch.setenv("PATH", str(tool("ctest").parent), prepend=os.pathsep)
+@pytest.fixture(scope="module")
+def oldest_ctest(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cmake")
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "-t", folder, "cmake==3.22.*"], check=True)
+    return folder / "cmake/data/bin/ctest"
 
 
-def run_suite(tmp_path, cases, *args, stage=None):
+@pytest.fixture(autouse=True, params=["installed", pytest.param("oldest", marks=pytest.mark.full)])
+def ctest_on_path(request, tool, monkeypatch):
+    ctest = request.getfixturevalue("oldest_ctest") if request.param == "oldest" else tool("ctest")
+    monkeypatch.setenv("PATH", str(ctest.parent), prepend=os.pathsep)
+
+
+def run_suite(tmp_path, cases, *args, stage=None, files=None):
     project = configure(Project(tmp_path / "my p"), {"native": stage or {"ctest": "build"}})
-    project.write({"build/CTestTestfile.cmake": "".join(cases)})
+    project.write({"build/CTestTestfile.cmake": "".join(cases), **(files or {})})
     return project.cli("run", *args, env={**FOUR_GPUS, "PATH": os.environ["PATH"]})
 
 
@@ -54,9 +65,9 @@ def test_verdicts_are_those_of_ctest(tmp_path):
     ]
     run = run_suite(tmp_path, cases, stage={"ctest": "build", "args": "-LE nightly"})
     assert run.outcomes == {
-        **dict.fromkeys(["up", "write", "read", "down", "will-fail", "pinned", "resources"], "passed"),
+        **dict.fromkeys(["up", "write", "read", "down", "will-fail", "pinned"], "passed"),
         **dict.fromkeys(["wrong", "regex", "bad-setup"], "failed"),
-        **dict.fromkeys(["needs-file", "missing", "blocked"], "error"),
+        **dict.fromkeys(["needs-file", "missing", "blocked", "resources"], "error"),
         **dict.fromkeys(["skips", "off"], "skipped"),
         "hangs": "timeout",
         "segfaults": "crashed",
@@ -64,6 +75,7 @@ def test_verdicts_are_those_of_ctest(tmp_path):
     assert (tmp_path / "my p/build/order").read_text().split() == ["up", "write", "read", "down"]
     assert "SIGSEGV" in run.log("segfaults")
     assert "Stacks" in run.log("hangs")
+    assert "`gpus: 2`" in run.log("resources")
 
 
 def test_one_test_brings_its_fixture(tmp_path):
@@ -71,10 +83,73 @@ def test_one_test_brings_its_fixture(tmp_path):
     assert (tmp_path / "my p/build/order").read_text().split() == ["up", "read", "down"]
 
 
-@pytest.mark.full
 def test_a_failing_cleanup_is_red_even_if_it_was_not_chosen(tmp_path):
     cases = [case("use", "true", "FIXTURES_REQUIRED f"), case("down", "false", "FIXTURES_CLEANUP f")]
-    assert run_suite(tmp_path, cases, "--test", "use").outcomes == {"use": "error"}
+    run = run_suite(tmp_path, cases, "--test", "use")
+    assert run.code == 1, run
+    assert "cleanup down failed" in run.red_problems[0]
+
+
+def test_a_retry_finds_its_fixture_still_set_up(tmp_path):
+    more = case("more", "echo more >> order", "FIXTURES_SETUP db DEPENDS up")
+    flaky = case("flaky", "echo flaky >> order; ! mkdir once", "FIXTURES_REQUIRED db")
+    run = run_suite(tmp_path, [more, FIXTURE[0], FIXTURE[3], flaky], stage={"ctest": "build", "reruns": 1})
+    assert run.outcomes == {**dict.fromkeys(["up", "more", "down"], "passed"), "flaky": "flaky"}
+    assert (tmp_path / "my p/build/order").read_text().split() == ["up", "more", "flaky", "flaky", "down"]
+
+
+def test_tests_of_one_fixture_spread_and_the_build_is_read_once_a_card(tmp_path):
+    use = "sleep 0.3; kill -0 $(cat pid) && echo $ROCR_VISIBLE_DEVICES >> order"
+    cases = ['execute_process(COMMAND sh -c "printf x >> reads")\n', FIXTURE[0], FIXTURE[3]]
+    cases += [case(f"use{n}", use, "FIXTURES_REQUIRED db") for n in range(8)]
+    assert list(run_suite(tmp_path, cases).outcomes.values()) == ["passed"] * 10
+    first, *gpus, last = (tmp_path / "my p/build/order").read_text().split()
+    assert (first, len(gpus), last) == ("up", 8, "down")
+    assert len(set(gpus)) > 1
+    assert len((tmp_path / "my p/build/reads").read_text()) <= 4
+
+
+def test_a_test_run_alone_keeps_all_that_the_build_says(tmp_path):
+    cases = [
+        "execute_process(COMMAND touch more.cmake)\ninclude(more.cmake)\nset(ENV{ALL} yes)\n",
+        case("words", 'test "$ALL $A" = "yes a;b"', r"ENVIRONMENT [[A=a\;b]]"),
+        case("regex", "echo bad", r"FAIL_REGULAR_EXPRESSION [[\[x]] FAIL_REGULAR_EXPRESSION bad"),
+        case("late", "echo go; exec sleep 20", 'TIMEOUT_AFTER_MATCH "0.2;go"'),
+        case("builds", "cp /bin/true made", "FIXTURES_SETUP made"),
+        "add_test(built ./made)\nset_tests_properties(built PROPERTIES FIXTURES_REQUIRED made)\n",
+        case(
+            "two",
+            'test "$CTEST_RESOURCE_GROUP_0_GPUS" != "$CTEST_RESOURCE_GROUP_1_GPUS"',
+            'RESOURCE_GROUPS "2,gpus:1"',
+        ),
+    ]
+    assert run_suite(tmp_path, cases, stage={"ctest": "build", "gpus": 2}).outcomes == {
+        **dict.fromkeys(["words", "builds", "built", "two"], "passed"),
+        "regex": "failed",
+        "late": "timeout",
+    }
+
+
+def test_a_preset_selects_tests_and_sets_their_variables(tmp_path):
+    presets = {
+        "configurePresets": [{"name": "dev", "environment": {"A": "${presetName}"}}],
+        "testPresets": [
+            {"name": "base", "configurePreset": "dev", "filter": {"exclude": {"name": "slow"}}},
+            {
+                "name": "ci",
+                "inherits": "base",
+                "filter": {"include": {"label": "q"}},
+                "environment": {"B": "$env{A}!"},
+            },
+        ],
+    }
+    stage, files = {"ctest": "build", "args": "--preset ci"}, {"CMakePresets.json": json.dumps(presets)}
+    cases = [
+        case("one", 'test "$B" = ci!', "LABELS q"),
+        case("slow", "false", "LABELS q"),
+        case("other", "false"),
+    ]
+    assert run_suite(tmp_path, cases, stage=stage, files=files).outcomes == {"one": "passed"}
 
 
 @pytest.mark.full

@@ -1,23 +1,26 @@
-"""Runs each CTest test in a call of its own, with its fixtures around it and its locks held."""
+"""Runs each CTest test in a call of its own, with its fixtures set up and its locks held."""
 
 import json
 import re
-from collections.abc import Generator, Iterable, Iterator, Mapping
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
-from itertools import count
 from pathlib import Path
 
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.frameworks.ctest import console
-from rocm_ci.frameworks.ctest.suite import Locks, Suite, Test, quoted
+from rocm_ci.frameworks.ctest.entries import Test
+from rocm_ci.frameworks.ctest.sharing import Claim, Fixtures, Locks
+from rocm_ci.frameworks.ctest.suite import Suite
 from rocm_ci.frameworks.launcher import CardListings, Launcher, Steps, absent, policy_of
 from rocm_ci.gpus.leases import escape
 from rocm_ci.journal.records import FAILURES, Attempt, TestKey
 from rocm_ci.plan import DEFAULT_TIMEOUT
-from rocm_ci.processes.commands import end_all, run_command
+from rocm_ci.processes.commands import TICK
 from rocm_ci.processes.keeper import descendants
-from rocm_ci.processes.process import Process, describe_status
+from rocm_ci.processes.process import describe_status
 from rocm_ci.processes.stacks import StackDump
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import (
@@ -40,6 +43,7 @@ from rocm_ci.text import clip, one_line
 from rocm_ci.words import duration
 
 _NO_TIMEOUT = 10_000_000  # CTest's own stand-in for none.
+_NO_GPU = re.compile("cpu|core|thread|proc|mem|port")  # Other types of resource are taken for GPUs.
 # A fixture's setup may leave a server, which lives only as long as the process that we started.
 _LINGER = '"$@"; echo $? > "$0.new"; mv "$0.new" "$0"; exec sleep 2147483647'
 
@@ -47,18 +51,29 @@ _LINGER = '"$@"; echo $? > "$0.new"; mv "$0.new" "$0"; exec sleep 2147483647'
 class CTestExecutor(Executor):
     def __init__(self, context: StageContext) -> None:
         self.context, self.suite, self.locks = context, Suite(context), Locks()
+        self.fixtures = Fixtures()
+        self.workers: list[_CTestWorker] = []  # By number.
         self.listings: CardListings[dict[TestKey, Test] | UnsoundError] = CardListings()
         self.repinned = False  # The note of it has been given.
         self._timeout = self.suite.timeout if context.stage.timeout is None else context.stage.timeout
         self._longest = max(DEFAULT_TIMEOUT, self._timeout or 0)
-        self._numbers = count()
 
     @property
     def overhead_limit(self) -> float:
         return (self.context.stage.import_timeout or self._longest) * self.context.project.time_factor
 
     def start(self, slot: int, is_replacement: bool) -> Worker:
-        return _CTestWorker(self, next(self._numbers), slot)
+        self.workers.append(_CTestWorker(self, len(self.workers), slot))
+        return self.workers[-1]
+
+    def conclude(self) -> None:
+        """Runs the cleanups that this job did not choose, or that a retry has made due again."""
+        for worker in self.workers:
+            worker.clean_up()
+
+    def close(self) -> None:
+        self.conclude()
+        self.fixtures.end(self.fixtures.lingering)
 
     def listing_of(self, tests: Iterable[Test]) -> Listing:
         folder = self.context.paths[0]
@@ -70,7 +85,7 @@ class CTestExecutor(Executor):
                 function=test.key[0].rpartition("/")[0],
                 timeout=test.properties.get("TIMEOUT"),
                 reruns=self.context.stage.reruns or 0,
-                groups=(repr(test.group[0].key),) if test.group[1:] else (),
+                groups=(repr(test.chain[0].key),) if test.chain[1:] else (),
             )
             for position, test in enumerate(tests)
         ]
@@ -83,10 +98,8 @@ class _CTestWorker(Launcher):
         super().__init__(executor.context, number, slot)
         self._executor = executor
         self._folder = self.test_dir.parent / "ctest"
-        self._group: list[Test] | None = None  # The one whose locks it holds. The next three are of it.
-        self._set_up: dict[Test, tuple[Attempt, str]] = {}  # The setups that have run, with their logs.
-        self._due_cleanups: set[Test] = set()  # Those that have not.
-        self._lingering: list[Process] = []
+        self._fixtures = executor.fixtures
+        self._closed = False
         self._tests: dict[TestKey, Test] = {}  # As its own card lists them.
         self.opening = self._sum_up()
 
@@ -106,15 +119,16 @@ class _CTestWorker(Launcher):
             unlisted = [Unlisted(folder, folder, Attempt("error", message=message), str(listed))]
         else:
             self._tests = listed
-        has_groups = any(test.group[1:] for test in self._tests.values())
+        has_groups = any(test.chain[1:] for test in self._tests.values())
         yield ListingSummary(
             len(self._tests), hash(frozenset(self._tests)), unlisted, not unlisted, has_groups
         )
 
     def _list(self) -> Generator[None, None, dict[TestKey, Test] | UnsoundError]:
         folder = self.test_dir.parent / "listing"
+        suite, env = self._executor.suite, self.environment()
         try:
-            tests = yield from self._executor.suite.list_tests(folder, self.lease.cards, self._call_to_list)
+            tests = yield from suite.list_tests(folder, self.lease.cards, env, self._call_to_list)
         except UnsoundError as error:
             return error
         return {test.key: test for test in tests}
@@ -137,25 +151,52 @@ class _CTestWorker(Launcher):
     def attempt(self, order: Run) -> Steps:
         if not (test := self._tests.get(order.planned.case.key)):
             return absent()
-        yield from self._join(test.group)
-        raw = (yield from self._prepare(test)) or (yield from self._judge(test, State.TESTING))
-        following = self._tests.get(order.following[0].key) if order.following else None
-        if not following or following.group is not test.group:
-            for cleanup in self._cleanups():
-                attempt, log = attempt_of((yield from self._judge(cleanup, State.PREPARING)))
-                if attempt.outcome in FAILURES and attempt_of(deepcopy(raw))[0].outcome not in FAILURES:
-                    raw = _broken_fixture(cleanup, attempt, log, "teardown")
-                elif attempt.outcome in FAILURES:
-                    self.context.journal.problem(
-                        "teardown", f"The fixture's cleanup {cleanup.key[0]} failed."
-                    )
-            self._leave()
+        if test.comes_last:
+            yield from self._wait(lambda: self._is_time_for(test))
+        raw = (yield from self.acquire(test)) or (yield from self._judge(test, State.TESTING))
+        self.release()
+        self._fixtures.reported.add(test.key)
+        if test.group[1:] and not _failed(raw):
+            self._fixtures.passed.add(test.key)
         return raw
 
-    def hear(self) -> Iterator[Event]:
-        yield from super().hear()
-        if self.state is State.IDLE:
-            self._leave()
+    def acquire(self, test: Test) -> Generator[None, None, RawResult | None]:
+        """Waits for the test's fixtures and locks, which it holds until `release`.
+
+        Returns the test's result if it is not to run: it lacks something, or is a setup that has run.
+        """
+        if test.properties.get("DISABLED"):
+            return RawResult(Attempt("skipped", message="Disabled"))
+        if raw := self._fixtures.unreported.pop(test.key, None) or self._lack_of_gpus(test):
+            return raw
+        fixtures, own = self._fixtures, test.values("FIXTURES_SETUP")
+        again = own if test.key in fixtures.reported else []
+        alone = [*again, *test.values("FIXTURES_CLEANUP")]
+        fixtures.uses.claim(self.number, Claim(alone, {*test.needs, *own}))
+        yield from self._wait(lambda: fixtures.uses.is_granted(self.number))
+        yield from self._clean(test.providers("FIXTURES_CLEANUP", again))
+        broken = yield from self._prepare(test)
+        if not broken:
+            yield from self._lock(test)
+        self.enter(State.TESTING)
+        return fixtures.unreported.pop(test.key, broken)
+
+    def release(self) -> None:
+        """Lets go of what `acquire` took. Fixtures stay set up for the other tests."""
+        self._executor.locks.release(self.number)
+        self._fixtures.uses.release(self.number)
+
+    def clean_up(self) -> None:
+        """Runs the cleanups that are left to it, once the runner no longer watches it."""
+        if self.number not in self._fixtures.due.values() or self.context.stop.reason:
+            return
+        for _ in self._clean(self._tests.values()):
+            if self.context.stop.reason:
+                break
+            if self.process and self.waited > self._executor.overhead_limit:
+                self.process.kill()
+            time.sleep(TICK)
+        self.close()
 
     def time_out(self, limit: Limit) -> None:
         """Leaves out the stack of CTest, which is the same for every hang."""
@@ -166,72 +207,90 @@ class _CTestWorker(Launcher):
 
     def close(self) -> None:
         super().close()
-        self._leave()
+        self.planned, self._closed = None, True
+        self.release()
 
-    def _join(self, group: list[Test]) -> Iterator[None]:
-        if group is self._group:
-            return
-        self._leave()
-        self._group = group
-        self._executor.locks.claim(self.number, group)
-        while not self._executor.locks.is_granted(self.number):
+    def _wait(self, is_over: Callable[[], bool]) -> Iterator[None]:
+        while not is_over():
             super().close()
             self.process = None  # With none, no limit counts.
             yield
             self.begin(self.planned, self.began + self.waited)
 
-    def _leave(self) -> None:
-        """Lets go of its group. Cleanups are still due only if it leaves before the group's end."""
-        context = self.context
-        for test in [] if context.stop.reason else self._cleanups():
-            env = self.environment()
-            argv, limit = self._command(test, env, own_limit=True), self._executor.overhead_limit
-            done = run_command(argv, env=env, stop=context.stop, limit=limit, cwd=context.directory)
-            if not done.ok and not done.stopped:
-                context.journal.problem("teardown", f"The fixture's cleanup {test.key[0]} failed.")
-        if self._lingering:
-            end_all(self._lingering)
-        for process in self._lingering:
-            process.close()
-        self._group, self._set_up, self._due_cleanups, self._lingering = None, {}, set(), []
-        self._executor.locks.release(self.number)
+    def _is_time_for(self, cleanup: Test) -> bool:
+        """Whether all that it cleans up after has passed, or else no other worker has anything to run."""
+        return all(worker._is_spare() for worker in self._executor.workers) or all(
+            test.comes_last or test.key in self._fixtures.passed for test in reversed(cleanup.group)
+        )
 
-    def _cleanups(self) -> list[Test]:
-        due = self._group if self._group and self._due_cleanups else []
-        return [test for test in due if test in self._due_cleanups and not test.properties.get("DISABLED")]
+    def _is_spare(self) -> bool:
+        """Whether it has only cleanups left. One that starts or finishes may do so for a retry."""
+        if self.planned:
+            return (test := self._tests.get(self.planned.case.key)) is not None and test.comes_last
+        return self._closed or self.state is State.IDLE
+
+    def _lock(self, test: Test) -> Iterator[None]:
+        """Waits for the test's locks. No two tests of a chain run at once, nor a fixture's test twice."""
+        own = [test.chain[0].key] if test.chain[1:] or test.is_fixture else []
+        serial, locks = bool(test.properties.get("RUN_SERIAL")), self._executor.locks
+        locks.claim(self.number, Claim([*own, *test.values("RESOURCE_LOCK")], serial=serial))
+        yield from self._wait(lambda: locks.is_granted(self.number))
 
     def _prepare(self, test: Test) -> Generator[None, None, RawResult | None]:
         """Runs the setups that the test lacks. Returns its result if one of them has failed."""
-        if test.properties.get("DISABLED"):
-            return None
-        self._due_cleanups.update(
-            test.providers("FIXTURES_CLEANUP", test.values("FIXTURES_REQUIRED", "FIXTURES_SETUP"))
-        )
-        for setup in test.providers("FIXTURES_SETUP", test.values("FIXTURES_REQUIRED")):
-            if setup not in self._set_up and not (yield from self._prepare(setup)):
-                yield from self._judge(setup, State.PREPARING)
-            attempt, log = self._set_up[setup]
-            if attempt.outcome in FAILURES:
-                raw = _broken_fixture(setup, attempt, log, "setup")
-                self._note(test, raw)
-                return raw
+        fixtures, setups = self._fixtures, test.setups
+        if test.key not in fixtures.due:  # A cleanup that is picked alone needs something to clean up.
+            setups += test.providers("FIXTURES_SETUP", test.values("FIXTURES_CLEANUP"))
+        is_retry = self.planned is not None and self.planned.kind != "first"
+        for setup in setups:
+            if setup is test or setup.properties.get("DISABLED"):
+                continue
+            raw = known = fixtures.set_up.get(setup.key)
+            if not raw or (is_retry and _failed(raw)):
+                raw = yield from self._set_up(setup, known)
+            if _failed(raw):
+                return _broken_fixture(setup, raw)
+        fixtures.due |= {cleanup.key: self.number for cleanup in test.cleanups}
         return None
 
-    def _note(self, test: Test, raw: RawResult) -> None:
-        self._due_cleanups.discard(test)
-        if test.values("FIXTURES_SETUP"):
-            self._set_up[test] = attempt_of(deepcopy(raw))
+    def _set_up(self, setup: Test, known: RawResult | None) -> Steps:
+        """Runs a setup out of its turn, unless another worker gets a result newer than `known` first."""
+        fixtures = self._fixtures
+        if broken := (yield from self._prepare(setup)):
+            return broken
+        yield from self._lock(setup)
+        if not (raw := fixtures.set_up.get(setup.key)) or raw is known:
+            raw = yield from self._judge(setup, State.PREPARING)
+            if setup.key not in fixtures.reported:
+                fixtures.unreported.setdefault(setup.key, raw)
+        self._executor.locks.release(self.number)
+        return raw
+
+    def _clean(self, cleanups: Iterable[Test]) -> Iterator[None]:
+        """Runs those of the cleanups that are due, out of their turn."""
+        for test in cleanups:
+            if test.key not in self._fixtures.due:
+                continue
+            if not (raw := (yield from self._prepare(test))):
+                yield from self._lock(test)
+                raw = yield from self._judge(test, State.PREPARING)
+                self._executor.locks.release(self.number)
+            self._fixtures.due.pop(test.key, None)
+            if _failed(raw):
+                message = f"The fixture's cleanup {test.key[0]} failed."
+                self.context.journal.problem("teardown", message, log=attempt_of(raw)[1])
 
     def _judge(self, test: Test, state: State) -> Steps:
         """Has CTest run one test."""
-        if test.properties.get("DISABLED"):
-            raw = RawResult(Attempt("skipped", message="Disabled"))
-        else:
-            self.hang = None
-            self.enter(state)
-            status = yield from self._call(test, own_limit=state is State.PREPARING)
-            raw = self._verdict(test, status)
-        self._note(test, raw)
+        self.hang = None
+        self._fixtures.end([test.key])
+        self.enter(state)
+        if not (raw := self._lack_of_gpus(test)):
+            raw = self._verdict(test, (yield from self._call(test, own_limit=state is State.PREPARING)))
+        if test.values("FIXTURES_SETUP"):
+            self._fixtures.set_up[test.key] = deepcopy(raw)
+        if test.values("FIXTURES_CLEANUP"):
+            self._fixtures.cleaned_up(test)
         return raw
 
     def _call(self, test: Test, own_limit: bool) -> Generator[None, None, int | None]:
@@ -242,7 +301,7 @@ class _CTestWorker(Launcher):
         process = self.launch(["sh", "-c", _LINGER, str(status), *argv] if lingers else argv, env)
         while not process.finished():
             if lingers and not self.hang and status.exists():
-                self._lingering.append(process)
+                self._fixtures.lingering[test.key] = process
                 self.process = None
                 return int(status.read_text())
             yield
@@ -254,18 +313,12 @@ class _CTestWorker(Launcher):
 
     def _command(self, test: Test, env: Mapping[str, str], own_limit: bool) -> list[str]:
         """Without `own_limit` the runner keeps the test's TIMEOUT, so that there are stacks."""
-        properties = [] if own_limit else [f"TIMEOUT {_NO_TIMEOUT}"]
+        overrides: dict[str, object] = {} if own_limit else {"TIMEOUT": _NO_TIMEOUT}
         if pins := self._pins(test, env):
-            properties.append(f"ENVIRONMENT_MODIFICATION {quoted(pins)}")
-        overrides = f"set_tests_properties({quoted(test.key[0])} PROPERTIES {' '.join(properties)})\n"
-        suite = self._executor.suite
-        argv = [
-            *suite.command(self._folder, self.lease.cards, overrides if properties else ""),
-            *suite.run_args,
-        ]
-        argv += ["-I", f"{test.number},{test.number}", "-FA", ".*", "--no-tests=error", "--verbose"]
+            overrides["ENVIRONMENT_MODIFICATION"] = pins
+        argv = self._executor.suite.command(test, self._folder, self.lease.cards, env, **overrides)
         self._junit.unlink(missing_ok=True)
-        return [*argv, "--output-junit", str(self._junit), *self._resources(test)]
+        return [*argv, "--no-tests=error", "--output-junit", str(self._junit), *self._resources(test)]
 
     def _pins(self, test: Test, env: Mapping[str, str]) -> str:
         """The modifications that bring a test back to its lease, if its properties take it out."""
@@ -284,16 +337,31 @@ class _CTestWorker(Launcher):
             )
         return ";".join(f"{name}=set:{env[name]}" if name in env else f"{name}=unset:" for name in VISIBILITY)
 
+    def _lack_of_gpus(self, test: Test) -> RawResult | None:
+        """The result of a test whose RESOURCE_GROUPS ask for several GPUs, and more than the lease has."""
+        groups = test.properties.get("RESOURCE_GROUPS", ())
+        asked = Counter(need[".type"] for group in groups for need in group["requirements"])
+        wanted = max((number for kind, number in asked.items() if not _NO_GPU.search(kind)), default=0)
+        if wanted <= max(len(self.devices), 1):
+            return None
+        message = (
+            f"Its RESOURCE_GROUPS ask for {wanted} GPUs, but its worker has {len(self.devices)}. "
+            f"Run it in a stage with `gpus: {wanted}`."
+        )
+        return RawResult(Attempt("error", message=message, phase="setup"), message, may_rerun=False)
+
     def _resources(self, test: Test) -> list[str]:
         """Offers the lease's GPUs as every type of resource that the test asks for."""
         groups = test.properties.get("RESOURCE_GROUPS", ())
         needs = [need for group in groups for need in group["requirements"]]
         if not needs or not self.devices:
             return []
-        asked = [need["slots"] for need in needs]
-        slots = max(asked) if len(needs) <= len(self.devices) else sum(asked)
-        gpus = [{"id": str(number), "slots": slots} for number in range(len(self.devices))]
-        spec = {"version": {"major": 1, "minor": 0}, "local": [{need[".type"]: gpus for need in needs}]}
+        local = {}
+        for kind in {need[".type"] for need in needs}:
+            asked = [need["slots"] for need in needs if need[".type"] == kind]
+            slots = max(asked) if len(asked) <= len(self.devices) else sum(asked)
+            local[kind] = [{"id": str(number), "slots": slots} for number in range(len(self.devices))]
+        spec = {"version": {"major": 1, "minor": 0}, "local": [local]}
         (path := self._folder / "resources.json").write_text(json.dumps(spec))
         return ["--resource-spec-file", str(path)]
 
@@ -306,9 +374,9 @@ class _CTestWorker(Launcher):
             cases = read_junit(self._junit)
             reported = cases[0].attempts[-1][0] if [case.id for case in cases] == [name] else None
         reason = console.reasons(output).get(name, "")
-        why = re.search(r"\*\*\*Failed +([A-Za-z].*)", output.rpartition(f"#{test.number}: ")[2])
+        why = re.search(r"\*\*\*Failed +([A-Za-z].*)", output.rpartition(f"#{test.number_in_call}: ")[2])
         failure = "" if status == 0 else f"was failed by CTest{f' ({why[1].strip()})' if why else ''}"
-        raw = self.ending(console.own_output(output, test.number), failure, console.signal_of(reason))
+        raw = self.ending(console.own_output(output, test.number_in_call), failure, console.signal_of(reason))
         if raw.hang or raw.death:
             return raw
         limit = test.properties.get("TIMEOUT", 0) * self.context.project.time_factor
@@ -325,8 +393,13 @@ class _CTestWorker(Launcher):
         return raw
 
 
-def _broken_fixture(fixture: Test, attempt: Attempt, log: str, phase: str) -> RawResult:
+def _failed(raw: RawResult) -> bool:
+    return bool(raw.hang or raw.death or raw.report) or raw.reported.outcome in FAILURES
+
+
+def _broken_fixture(fixture: Test, raw: RawResult) -> RawResult:
+    attempt, log = attempt_of(deepcopy(raw))
     message = f"Its fixture's test {fixture.key[0]} failed: {attempt.message}"
     return RawResult(
-        Attempt("error", message=message, phase=phase), f"{message}\n{section(fixture.key[0], log)}"
+        Attempt("error", message=message, phase="setup"), f"{message}\n{section(fixture.key[0], log)}"
     )

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.errors import UnsoundError
+from rocm_ci.frameworks.ctest.entries import Test
 from rocm_ci.frameworks.ctest.executor import CTestExecutor
-from rocm_ci.frameworks.ctest.suite import Suite, Test
+from rocm_ci.frameworks.ctest.suite import Suite
 from rocm_ci.plan import Traits
 from rocm_ci.processes.commands import run_command
 from rocm_ci.runner.context import StageContext
@@ -27,7 +28,7 @@ def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foregr
         return run_command(argv, env=request.env, stop=context.stop, cwd=context.directory).output
 
     def listed() -> Generator[None, None, None]:
-        tests.extend((yield from suite.list_tests(folder, context.leases[0].cards, call)))
+        tests.extend((yield from suite.list_tests(folder, context.leases[0].cards, request.env, call)))
 
     tests: list[Test] = []
     list(listed())
@@ -36,8 +37,7 @@ def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foregr
         raise UnsoundError(f"CTest has no program for {request.test.id}. Build it first.")
 
     def by_ctest(one: Test) -> list[str]:
-        choice = ["-I", f"{one.number},{one.number}", "-FA", ".*", "--verbose"]
-        return [*suite.command(folder, context.leases[0].cards), *suite.run_args, *choice]
+        return suite.command(one, folder, context.leases[0].cards, request.env)
 
     def fixtures(role: str) -> None:
         for one in test.providers(
