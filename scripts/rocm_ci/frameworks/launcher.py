@@ -1,9 +1,9 @@
 """A worker that has a process only while a test runs, and the executor of such workers."""
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import count
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from rocm_ci.environments.sanitizer import all_output, take_reports
 from rocm_ci.environments.shell import decisive_line
@@ -14,7 +14,7 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Event, Executor, Flood, RawResult, Ready, State, Worker, section
 from rocm_ci.runner.selection import Listing
 from rocm_ci.scheduling.messages import Policy, Run
-from rocm_ci.settings.shapes import ARGUMENTS, Key
+from rocm_ci.settings.shapes import ARGUMENTS, Key, Layers
 
 T = TypeVar("T")
 Steps = Generator[None, None, RawResult]  # Yields whenever it must wait.
@@ -27,6 +27,11 @@ def launcher_of(stage: Stage) -> list[str]:
     """The command that goes before each of the stage's programs, if it has one."""
     words = stage.options.get("launcher", ())
     return list(words) if isinstance(words, tuple) else []
+
+
+def options_of(own: Layers, keys: Iterable[str]) -> dict[str, Any]:
+    """Those of a framework's own keys that a stage sets, for its `options`."""
+    return {key: own.get(key) for key in keys if own.all(key)}
 
 
 def policy_of(context: StageContext, timeout: float | None) -> Policy:
