@@ -11,6 +11,7 @@ from pathlib import Path
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.frameworks.ctest import console
 from rocm_ci.frameworks.ctest.suite import Locks, Suite, Test, quoted
+from rocm_ci.frameworks.inner import check_entry
 from rocm_ci.frameworks.launcher import CardListings, Launcher, Steps, absent, policy_of
 from rocm_ci.gpus.leases import escape
 from rocm_ci.journal.records import FAILURES, Attempt, TestKey
@@ -231,6 +232,7 @@ class _CTestWorker(Launcher):
             self.enter(state)
             status = yield from self._call(test, own_limit=state is State.PREPARING)
             raw = self._verdict(test, status)
+            check_entry(self, raw, test.key[0], test.number, test.command, test.properties)
         self._note(test, raw)
         return raw
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from rocm_ci.errors import UnsoundError
 from rocm_ci.frameworks.ctest.executor import CTestExecutor
 from rocm_ci.frameworks.ctest.suite import Suite, Test
+from rocm_ci.frameworks.inner import INNER_KEYS
+from rocm_ci.frameworks.launcher import options_of
 from rocm_ci.plan import Traits
 from rocm_ci.processes.commands import run_command
 from rocm_ci.runner.context import StageContext
@@ -73,8 +75,11 @@ FRAMEWORK = Framework(
     traits=Traits(lists=True),
     guarantees=set(Guarantee),
     key=Key(LINE, "Makes this a CTest stage, with this build folder."),
+    own_keys=INNER_KEYS,
     heeds={*USUAL_KEYS, "import-timeout", "shorten-hangs"},
-    build=lambda stage, own, _: replace(stage, paths=(own.get("ctest"),)),
+    build=lambda stage, own, _: replace(
+        stage, paths=(own.get("ctest"),), options=options_of(own, INNER_KEYS)
+    ),
     executor=CTestExecutor,
     foreground=_foreground,
 )
