@@ -38,6 +38,7 @@ CHECKS: list[Check] = [
     completeness.unused_gpus,
     warnings.untried_base,
     warnings.other_changes,
+    warnings.skips_for_want_of_gpus,
     warnings.empty_multi_gpu_stages,
     warnings.too_many_workers,
     warnings.slow_restarts,

@@ -1,5 +1,6 @@
 """The checks that change no verdict: how far it can be trusted, and what to set differently."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -15,6 +16,19 @@ REPEATED_CONTENTION = 2
 DEAR_RESTART_SHARE = 0.1
 _SKIP_REASONS = 3
 _TESTS_NAMED = 5
+_GPU = r"(?:(?:visible|available|hip|rocm|cuda|amd|gpu|local|physical) )*(?:gpu|device|accelerator|card)"
+_COUNT_OF_GPUS = rf"(?:{_GPU}s?[ _]?count|(?:n|num|number of)[ _]?{_GPU}s|world[ _]size)(?:\(\))?"
+# A reason for skipping that asks for several GPUs. A group that matches holds how many.
+_WANTS_GPUS = re.compile(
+    rf"\b(?<![.-])([2-9]|[1-9]\d)\+?(?: or more)? {_GPU}s\b"
+    rf"|{_COUNT_OF_GPUS} ?(?:<|>=) ?([2-9]|[1-9]\d)\b"
+    rf"|{_COUNT_OF_GPUS} ?(?:>|<=|==) ?1\b|multi(?:ple)?[-_ ]?{_GPU}"
+    rf"|\b(?:only (?:one|1|a single)|second) {_GPU}\b"
+    rf"|(?:\btwo(?: or more)?|several|more than (?:one|1)|> ?1"
+    rf"|not enough|too few|insufficient(?: number of)?) "
+    rf"{_GPU}s?\b(?! memory)",
+    re.IGNORECASE,
+)
 
 
 def recorded_notes(facts: Facts) -> list[Note]:
@@ -148,6 +162,35 @@ def empty_multi_gpu_stages(facts: Facts) -> Iterator[Note]:
                 job,
                 stage,
             )
+
+
+def skips_for_want_of_gpus(facts: Facts) -> Iterator[RunWarning]:
+    """Tests that asked for more GPUs than their stage gave them, on a host that has that many."""
+    tests = facts.results.tests
+    skipped = [test for test in tests if test.outcome == "skipped" and test.attempts]
+    needs = {reason: _gpus_wanted(reason) for reason in {test.attempts[-1].message for test in skipped}}
+    short = [
+        test
+        for test in skipped
+        if 0 < len(test.attempts[-1].devices) < needs[test.attempts[-1].message] <= len(test.job.first.gpus)
+    ]
+    ran = {(test.mode, test.id) for test in tests if test.outcome != "skipped"} if short else ()
+    stages: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for test in short:
+        if (test.mode, test.id) not in ran:  # Another stage may have given it enough.
+            stages[test.mode, test.stage].append(test.attempts[-1].message)
+    for (mode, stage), reasons in stages.items():
+        reason = max(reasons, key=needs.__getitem__)
+        yield RunWarning(
+            f"{count(len(reasons), 'test')} of the stage `{stage}` skipped for want of GPUs that the host "
+            f'has ("{one_line(reason, 120)}"). Run such tests in a stage with `gpus: {needs[reason]}`.',
+            mode,
+        )
+
+
+def _gpus_wanted(reason: str) -> int:
+    found = _WANTS_GPUS.search(reason)
+    return int(found[1] or found[2] or 2) if found else 0
 
 
 def too_many_workers(facts: Facts) -> Iterator[Note]:
