@@ -70,6 +70,21 @@ foreach(name ${{names}})
   set_tests_properties(${{name}} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 """
+LIT_CONFIG = """
+import os, site
+site.addsitedir(os.path.dirname(__file__))
+import skipping
+config.name, config.suffixes, config.test_format = "suite", [".test"], skipping.Format()
+"""
+# A shell test of lit cannot skip once it has begun.
+LIT_FORMAT = """
+import lit.formats, lit.Test
+
+class Format(lit.formats.ShTest):
+    def execute(self, test, config):
+        result = super().execute(test, config)
+        return lit.Test.Result(lit.Test.UNSUPPORTED, "no device") if "Code: 77" in result.output else result
+"""
 # It writes each case as soon as it has ended, so that those before a crash are reported.
 COMMAND = """
 status=0
@@ -149,7 +164,14 @@ def _ctest(suite):
 
 def _scripts(suite):
     suite.project.write({f"each/{name}.sh": f"exec ./act {name}" for name in suite.names})
-    return {"scripts": "each/*.sh"}
+    return {"scripts": "each/*.sh", "skip-code": 77}
+
+
+def _lit(suite):
+    suite.fixture("tool")("lit")
+    tests = {f"each/{name}.test": f"RUN: {suite.project.path}/act {name}" for name in suite.names}
+    suite.project.write({"each/lit.cfg.py": LIT_CONFIG, "each/skipping.py": LIT_FORMAT, **tests})
+    return {"lit": "each"}
 
 
 def _bazel(suite):
@@ -183,6 +205,7 @@ ADAPTERS = {
     "run": _command,
     "gtest": _gtest,
     "ctest": _ctest,
+    "lit": _lit,
     "scripts": _scripts,
     "bazel": _bazel,
     "toy": _toy,

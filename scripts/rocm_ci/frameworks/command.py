@@ -10,6 +10,7 @@ from rocm_ci.environments.sanitizer import all_output, take_reports
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UsageError
 from rocm_ci.frameworks.ctest import console
+from rocm_ci.frameworks.inner import warn_of_lit
 from rocm_ci.frameworks.launcher import Launcher, LaunchingExecutor, Steps, policy_of
 from rocm_ci.journal.imported import ImportedTest
 from rocm_ci.journal.names import covering
@@ -87,6 +88,7 @@ class _CommandWorker(Launcher):
             if lines := self.output.new_lines():
                 context.display.say(lines)
             yield
+        warn_of_lit(self, stage.command)
         return self._ending(process)
 
     def interrupted(self) -> RawResult | None:

@@ -24,6 +24,7 @@ _register("rocm_ci.frameworks.pytest.framework")
 _register("rocm_ci.frameworks.command")
 _register("rocm_ci.frameworks.gtest.framework")
 _register("rocm_ci.frameworks.ctest.framework")
+_register("rocm_ci.frameworks.lit")
 _register("rocm_ci.frameworks.scripts")
 _register("rocm_ci.frameworks.bazel.framework")
 
