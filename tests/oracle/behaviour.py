@@ -30,6 +30,9 @@ KINDS = {
     "known, then new": Kind((Failure("failed", KNOWN), Failure("failed", NEW)), ("pytest", "gtest")),
     "known, then crash": Kind((Failure("failed", KNOWN), Failure("crashed")), ("pytest", "gtest")),
     "known, then teardown": Kind((Failure("failed", KNOWN), Failure("error", NEW)), ("pytest",)),
+    # A test inside it fails, and it exits with 0 all the same.
+    "drops its status": Kind((Failure("failed", NEW),), ("ctest", "scripts")),
+    "known inside, then new": Kind((Failure("failed", KNOWN), Failure("failed", NEW)), ("ctest", "scripts")),
     "known twice": Kind((Failure("failed", KNOWN), Failure("failed", KNOWN)), ("gtest",)),
     "child's known": Kind((Failure("failed", WRAPPER, _TRACEBACK.format(f"RuntimeError: {KNOWN}")),)),
     "child's new": Kind((Failure("failed", WRAPPER, _TRACEBACK.format("KeyError: 'scale'")),)),

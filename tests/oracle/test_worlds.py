@@ -12,7 +12,7 @@ from pprint import pformat
 import pytest
 
 from oracle import defects
-from oracle.behaviour import EVERY, KINDS, NO_MEMORY, ONE_BY_ONE, SICKNESSES, is_reset
+from oracle.behaviour import EVERY, KINDS, KNOWN, NO_MEMORY, ONE_BY_ONE, SICKNESSES, is_reset
 from oracle.judge import Judge
 from oracle.real import RealMachine, build_gtest
 from oracle.simulated import simulating
@@ -199,3 +199,10 @@ def test_a_defect_that_was_found(defect, real_machine, tmp_path):
         for seed in range(20):  # Each has other timings.
             simulation.enter(world := replace(defect.world, seed=seed), tmp_path / str(seed))
             hold_to_the_judge(world, simulation, is_drawn=False)
+
+
+@pytest.mark.parametrize("framework", ["scripts", "ctest"])
+def test_a_real_failure_inside_a_test_that_exits_with_0(framework, real_machine):
+    rules = [{"tolerate": True, "message": KNOWN}]
+    world = plain_world(framework, "pass", "drops its status", "known inside, then new", rules=rules)
+    assert hold_to_the_judge(world, real_machine(world), is_drawn=False).expected == "red"

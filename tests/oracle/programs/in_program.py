@@ -56,8 +56,22 @@ def suffer(failure):
     raise RuntimeError(failure.message)
 
 
+def run_inside(failures):
+    """Suffers each failure in a test of its own, and drops the result."""
+    import unittest
+
+    class Inner(unittest.TestCase):
+        def runTest(self):
+            suffer(next(due))
+
+    due = iter(failures)
+    unittest.TextTestRunner().run(unittest.TestSuite(Inner() for _ in failures))
+
+
 def as_script(name):
     event = ask("run", name)
+    if TESTS[name].kind in ("drops its status", "known inside, then new") and event.failures:
+        return run_inside(event.failures)
     for failure in event.failures:
         suffer(failure)
     sys.exit(77 if event.what == "skipped" else 0)
