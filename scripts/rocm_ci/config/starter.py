@@ -45,6 +45,7 @@ build: |  # Optimised, but without NDEBUG, which would switch the tests' asserti
 stages:
   ctest:
     ctest: build/$ROCM_CI_MODE
+    cases: true  # Runs the cases inside GoogleTest and Catch2 binaries one by one.
     # gpus: 0  # If these tests use no GPU.
 """
 _USES_TORCH = re.compile(r"\b(import|from)\s+torch\b|(?i:find_package)\(\s*Torch\b")

@@ -30,7 +30,7 @@ _WITH_VALUE = re.compile(
 
 
 def _arguments(args: Sequence[str], choosing: bool) -> list[str]:
-    """The user's arguments without those that we set, and without those that choose tests unless `choosing`."""
+    """The user's arguments without those that we set. Those that choose tests stay only if `choosing`."""
     kept, words = [], iter(args)
     for word in words:
         option, has_value = word.partition("=")[0], "=" in word

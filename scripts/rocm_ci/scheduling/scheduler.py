@@ -194,7 +194,7 @@ class Scheduler:
         return self.tick(now)
 
     def may_pass_ahead(self, number: int) -> bool:
-        """Whether `passed_ahead` may stand for `attempt_ended` now, as nothing hangs on a pass in this slot."""
+        """Whether `passed_ahead` may stand for `attempt_ended`, as nothing depends on a pass here."""
         slot = self.slots[number]
         stopped = self.halted or slot.retired or self._health.is_suspected(slot) or self._policy.one_process
         return bool(
@@ -523,7 +523,7 @@ class Scheduler:
         return bool(slot.line.cases)
 
     def _gathers(self, slot: Slot) -> bool:
-        """Whether reruns and skips to confirm should wait for more, since a start is dear and more may come."""
+        """Whether reruns and skips to confirm should wait for more of their kind, to share a start."""
         others = (one.planned for one in self.slots if one is not slot and one.state is SlotState.RUNNING)
         return self._policy.batches and any(one and one.kind == "first" for one in others)
 

@@ -150,9 +150,8 @@ class BinaryWorker(Launcher):
     def attempt(self, order: Run) -> Steps:
         case = order.planned.case
         binary, names = self._binaries.get(case.path, (None, None))
-        if (
-            self._batch and self._batch.cases[0] is not case
-        ):  # Its card is suspected, and its line went to others.
+        # A suspected card's tests go to others.
+        if self._batch and self._batch.cases[0] is not case:
             yield from self._hand_back()
         if not (binary and names and case.key[0] in names.positions):
             return absent()
@@ -176,17 +175,15 @@ class BinaryWorker(Launcher):
                 min(time.monotonic() - launched - raw.reported.seconds, 2 * binary.start_seconds), 0
             )
         binary.cases_run, binary.seconds_run = binary.cases_run + 1, binary.seconds_run + raw.reported.seconds
-        raw = self._done(raw)
-        return raw if self._batch else (yield from self.after_batch(binary, raw))
+        return self._done(raw)
 
     def before_batch(self, binary: Binary) -> Generator[None, None, RawResult | None]:
         """Waits for what the binary needs. A result says why its first case cannot run."""
         yield from ()
         return None
 
-    def after_batch(self, binary: Binary, last: RawResult) -> Steps:
-        yield from ()
-        return last
+    def after_batch(self) -> None:
+        """Lets go of what `before_batch` took."""
 
     def _result(self, batch: Batch) -> Steps:
         try:
@@ -216,6 +213,7 @@ class BinaryWorker(Launcher):
     def _drop_batch(self) -> None:
         if self._batch:
             self._batch.close()
+            self.after_batch()
         self._batch = None
 
     def _choose(self, binary: Binary, names: Names, order: Run) -> Sequence[Case]:

@@ -1,6 +1,6 @@
 """CTest's tests, and what ties them together."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
@@ -77,6 +77,20 @@ class Test:
         return {name: value for name, value in own.items() if name not in VISIBILITY} | {
             name: env[name] for name in VISIBILITY if name in env
         }
+
+    def resource_variables(self, gpus: int) -> dict[str, str]:
+        """The variables by which CTest would deal this many GPUs to its RESOURCE_GROUPS."""
+        groups, dealt = self.properties.get("RESOURCE_GROUPS", ()) if gpus else (), Counter[str]()
+        env = {"CTEST_RESOURCE_GROUP_COUNT": str(len(groups))} if groups else {}
+        for number, group in enumerate(groups):
+            shares = defaultdict[str, list[str]](list)
+            for need in group["requirements"]:
+                shares[need[".type"]].append(f"id:{dealt[need['.type']] % gpus},slots:{need['slots']}")
+                dealt[need[".type"]] += 1
+            name = f"CTEST_RESOURCE_GROUP_{number}"
+            env[name] = ",".join(sorted(shares))
+            env |= {f"{name}_{kind.upper()}": ";".join(own) for kind, own in shares.items()}
+        return env
 
     def providers(self, role: str, fixtures: Iterable[str]) -> list["Test"]:
         """The tests that set up, or clean up, any of these fixtures."""

@@ -7,14 +7,19 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.errors import UnsoundError, UsageError
+from rocm_ci.frameworks.binaries.dialect import Binary
+from rocm_ci.frameworks.binaries.worker import BinaryWorker, KnownLists, Listed
 from rocm_ci.frameworks.ctest import console
+from rocm_ci.frameworks.ctest.cases import Expansion
 from rocm_ci.frameworks.ctest.entries import Test
 from rocm_ci.frameworks.ctest.sharing import Claim, Fixtures, Locks
 from rocm_ci.frameworks.ctest.suite import Suite
-from rocm_ci.frameworks.launcher import CardListings, Launcher, Steps, absent, policy_of
+from rocm_ci.frameworks.inner import check_entry
+from rocm_ci.frameworks.launcher import CardListings, Steps, policy_of
 from rocm_ci.gpus.leases import escape
 from rocm_ci.journal.records import FAILURES, Attempt, TestKey
 from rocm_ci.plan import DEFAULT_TIMEOUT
@@ -54,6 +59,8 @@ class CTestExecutor(Executor):
         self.fixtures = Fixtures()
         self.workers: list[_CTestWorker] = []  # By number.
         self.listings: CardListings[dict[TestKey, Test] | UnsoundError] = CardListings()
+        self.expansion, self.known = Expansion(context), KnownLists(context)
+        self.case_listings: CardListings[Listed] = CardListings()
         self.repinned = False  # The note of it has been given.
         self._timeout = self.suite.timeout if context.stage.timeout is None else context.stage.timeout
         self._longest = max(DEFAULT_TIMEOUT, self._timeout or 0)
@@ -75,9 +82,10 @@ class CTestExecutor(Executor):
         self.conclude()
         self.fixtures.end(self.fixtures.lingering)
 
-    def listing_of(self, tests: Iterable[Test]) -> Listing:
+    def listing_of(self, tests: Iterable[Test], expanded: Listed) -> Listing:
         folder = self.context.paths[0]
-        cases = [
+        cases = list(self.known.cases_of(expanded))
+        cases += [
             Case(
                 test.key,
                 folder,
@@ -90,21 +98,27 @@ class CTestExecutor(Executor):
             for position, test in enumerate(tests)
         ]
         self._longest = max([self._longest, *(case.timeout or 0 for case in cases)])
-        return Listing(cases, policy_of(self.context, self._timeout))
+        policy = policy_of(self.context, self._timeout)
+        return Listing(
+            cases, replace(policy, batches=True, process_per_test=False) if expanded.names else policy
+        )
 
 
-class _CTestWorker(Launcher):
+class _CTestWorker(BinaryWorker):
     def __init__(self, executor: CTestExecutor, number: int, slot: int) -> None:
-        super().__init__(executor.context, number, slot)
+        super().__init__(executor.context, number, slot, executor.known)
         self._executor = executor
         self._folder = self.test_dir.parent / "ctest"
         self._fixtures = executor.fixtures
         self._closed = False
         self._tests: dict[TestKey, Test] = {}  # As its own card lists them.
+        self._expanded = Listed({}, [])  # The cases that stand for some of them.
         self.opening = self._sum_up()
 
     def list_tests(self) -> Listing:
-        return self._executor.listing_of(self._tests.values())
+        split = {(binary.name, 0) for binary in self._expanded.names}
+        whole = (test for key, test in self._tests.items() if key not in split)
+        return self._executor.listing_of(whole, self._expanded)
 
     def _sum_up(self) -> Iterator[Event | None]:
         """A card that cannot list has no tests. If none can, the stage is unsound."""
@@ -119,10 +133,28 @@ class _CTestWorker(Launcher):
             unlisted = [Unlisted(folder, folder, Attempt("error", message=message), str(listed))]
         else:
             self._tests = listed
+            self._expanded = yield from self._executor.case_listings.of(self, self._expand())
+            self.take(self._expanded)
         has_groups = any(test.chain[1:] for test in self._tests.values())
-        yield ListingSummary(
-            len(self._tests), hash(frozenset(self._tests)), unlisted, not unlisted, has_groups
-        )
+        size = len(self._tests) - len(self._expanded.names) + self._expanded.size
+        digest = hash((frozenset(self._tests), self._expanded.digest))
+        yield ListingSummary(size, digest, unlisted, not unlisted, has_groups)
+
+    def _expand(self) -> Generator[None, None, Listed]:
+        """Lists the cases inside the tests. A test that gives none runs whole, which shows what is wrong."""
+        expansion, expanded = self._executor.expansion, Listed({}, [])
+        for test in self._tests.values():
+            if not (binary := expansion.binary_of(test)):
+                continue
+            # Its cases may come from files that a fixture writes.
+            if self._lack_of_gpus(test) or (yield from self._prepare(test)):
+                continue
+            found = yield from self.list_cases([binary])
+            if found.size:
+                expanded.names.update(found.names)
+            elif found.unlisted:
+                expansion.note_whole(test, "they cannot list their cases")
+        return expanded
 
     def _list(self) -> Generator[None, None, dict[TestKey, Test] | UnsoundError]:
         folder = self.test_dir.parent / "listing"
@@ -149,8 +181,8 @@ class _CTestWorker(Launcher):
         return output
 
     def attempt(self, order: Run) -> Steps:
-        if not (test := self._tests.get(order.planned.case.key)):
-            return absent()
+        if self._batch or not (test := self._tests.get(order.planned.case.key)):
+            return (yield from super().attempt(order))
         if test.comes_last:
             yield from self._wait(lambda: self._is_time_for(test))
         raw = (yield from self.acquire(test)) or (yield from self._judge(test, State.TESTING))
@@ -159,6 +191,12 @@ class _CTestWorker(Launcher):
         if test.group[1:] and not _failed(raw):
             self._fixtures.passed.add(test.key)
         return raw
+
+    def before_batch(self, binary: Binary) -> Generator[None, None, RawResult | None]:
+        return self.acquire(self._tests[binary.name, 0])
+
+    def after_batch(self) -> None:
+        self.release()
 
     def acquire(self, test: Test) -> Generator[None, None, RawResult | None]:
         """Waits for the test's fixtures and locks, which it holds until `release`.
@@ -212,10 +250,15 @@ class _CTestWorker(Launcher):
 
     def _wait(self, is_over: Callable[[], bool]) -> Iterator[None]:
         while not is_over():
-            super().close()
+            self.output.close()
+            if self.process:
+                self.process.close()
             self.process = None  # With none, no limit counts.
             yield
-            self.begin(self.planned, self.began + self.waited)
+            if self.doing is State.STARTING:
+                self.enter(State.STARTING)
+            else:
+                self.begin(self.planned, self.began + self.waited)
 
     def _is_time_for(self, cleanup: Test) -> bool:
         """Whether all that it cleans up after has passed, or else no other worker has anything to run."""
@@ -260,7 +303,9 @@ class _CTestWorker(Launcher):
             return broken
         yield from self._lock(setup)
         if not (raw := fixtures.set_up.get(setup.key)) or raw is known:
-            raw = yield from self._judge(setup, State.PREPARING)
+            raw = yield from self._judge(
+                setup, self.doing if self.doing is State.STARTING else State.PREPARING
+            )
             if setup.key not in fixtures.reported:
                 fixtures.unreported.setdefault(setup.key, raw)
         self._executor.locks.release(self.number)
@@ -286,7 +331,8 @@ class _CTestWorker(Launcher):
         self._fixtures.end([test.key])
         self.enter(state)
         if not (raw := self._lack_of_gpus(test)):
-            raw = self._verdict(test, (yield from self._call(test, own_limit=state is State.PREPARING)))
+            raw = self._verdict(test, (yield from self._call(test, own_limit=state is not State.TESTING)))
+            check_entry(self, raw, test.key[0], test.number_in_call, test.command, test.properties)
         if test.values("FIXTURES_SETUP"):
             self._fixtures.set_up[test.key] = deepcopy(raw)
         if test.values("FIXTURES_CLEANUP"):

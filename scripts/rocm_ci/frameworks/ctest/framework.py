@@ -7,15 +7,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.errors import UnsoundError
+from rocm_ci.frameworks.binaries.executor import one_case
+from rocm_ci.frameworks.ctest.cases import Expansion
 from rocm_ci.frameworks.ctest.entries import Test
 from rocm_ci.frameworks.ctest.executor import CTestExecutor
 from rocm_ci.frameworks.ctest.suite import Suite
+from rocm_ci.frameworks.inner import INNER_KEYS
+from rocm_ci.frameworks.launcher import options_of
 from rocm_ci.plan import Traits
 from rocm_ci.processes.commands import run_command
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.foreground import DebugRequest, Foreground
 from rocm_ci.runner.framework import USUAL_KEYS, Framework, Guarantee
-from rocm_ci.settings.shapes import LINE, Key
+from rocm_ci.settings.shapes import BOOLEAN, LINE, Key
+
+_KEYS = {
+    "cases": Key(BOOLEAN, "Splits each CTest test that is a GoogleTest or Catch2 binary into its cases."),
+    **INNER_KEYS,
+}
 
 
 @contextmanager
@@ -33,7 +42,10 @@ def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foregr
     tests: list[Test] = []
     list(listed())
     test = next((one for one in tests if one.key == request.test.key and one.command), None)
-    if not test:
+    holders = (one for one in tests if not test and request.test.id.startswith(f"{one.key[0]}::"))
+    holder = max(holders, key=lambda one: len(one.key[0]), default=None)
+    binary = Expansion(context).binary_of(holder) if holder else None
+    if not (test := holder if binary else test):
         raise UnsoundError(f"CTest has no program for {request.test.id}. Build it first.")
 
     def by_ctest(one: Test) -> list[str]:
@@ -48,7 +60,9 @@ def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foregr
 
     fixtures("FIXTURES_SETUP")
     try:
-        if any(name.endswith("REGULAR_EXPRESSION") for name in test.properties) and not request.under:
+        if binary:
+            yield one_case(binary, request)
+        elif any(name.endswith("REGULAR_EXPRESSION") for name in test.properties) and not request.under:
             yield Foreground(by_ctest(test), request.env, context.directory)  # Its output decides.
         else:
             cwd, will_fail = (
@@ -73,8 +87,9 @@ FRAMEWORK = Framework(
     traits=Traits(lists=True),
     guarantees=set(Guarantee),
     key=Key(LINE, "Makes this a CTest stage, with this build folder."),
+    own_keys=_KEYS,
     heeds={*USUAL_KEYS, "import-timeout", "shorten-hangs"},
-    build=lambda stage, own, _: replace(stage, paths=(own.get("ctest"),)),
+    build=lambda stage, own, _: replace(stage, paths=(own.get("ctest"),), options=options_of(own, _KEYS)),
     executor=CTestExecutor,
     foreground=_foreground,
 )

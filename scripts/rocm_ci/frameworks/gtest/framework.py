@@ -28,10 +28,9 @@ _NEVER = (
 class GoogleTest(Dialect):
     can_share = True
 
-    def __init__(self, context: StageContext, kept: Sequence[str] = ()) -> None:
-        """`kept` are further variables that the project sets on purpose."""
+    def __init__(self, context: StageContext) -> None:
         self._sanitized = bool(context.project.sanitizer)  # That prints stacks by itself.
-        self.kept = {*context.project.configured, *context.stage.env, *kept}
+        self.kept = {*context.project.configured, *context.stage.env}  # Variables set on purpose.
         context.scratch.mkdir(parents=True, exist_ok=True)
         self._library = None if self._sanitized else build_library(context.scratch, context.project.env)
 
