@@ -80,13 +80,11 @@ class Runner:
             [lease.model for lease in leases],
             self._auto.density if self._auto else None,
         )
-        chosen = context.plan.only if context.left.only is None else context.left.only
-        if (
-            (chosen or context.left.only is not None)
-            and context.stage.traits.lists
-            and not context.plan.shard
-        ):
-            self._scheduler.first_starts = max(len(chosen), 1)
+        if context.stage.traits.lists:
+            if context.left.only is not None:
+                self._scheduler.first_starts = max(len(context.left.only), 1)
+            elif context.plan.only and not context.plan.shard:  # A shard is dealt from two cards' listings.
+                self._scheduler.first_starts = len(context.plan.only)
         self._unlisted: set[str] = set()  # The files that stand for their tests in the journal.
         self._workers: dict[int, Worker] = {}  # By slot.
         self._probes: dict[str, Future[Completed]] = {}  # By card.
@@ -237,7 +235,7 @@ class Runner:
                 case ListingSummary():
                     self._listings.summed_up(worker, event)
                 case Listing():
-                    self._on_listing(worker.slot, self._listings.listed(worker, event))
+                    self._on_listing(self._listings.listed(worker, event))
                 case SeesNoGpu():
                     self._on_sick(self._listings.sees_no_gpu(worker))
                 case Ready():
@@ -260,7 +258,7 @@ class Runner:
                     self._on_sick(sick)
                 self._on_ready(worker)
             elif listing := worker.list_tests():
-                self._on_listing(worker.slot, self._listings.listed(worker, listing))
+                self._on_listing(self._listings.listed(worker, listing))
 
     def _on_ready(self, worker: Worker) -> None:
         if worker.state is not State.DISMISSED:  # Its own listing may have done that.
@@ -268,7 +266,7 @@ class Runner:
             self.meter.started(worker)
             self._obey(self._scheduler.worker_ready(worker.slot, time.monotonic()))
 
-    def _on_listing(self, slot: int, listing: Listing) -> None:
+    def _on_listing(self, listing: Listing) -> None:
         if self._scheduler.unsettled is not None:
             cases = [] if self._in_order else selection.select(self._context, listing, late=True)[0]
             self.meter.total = (self.meter.total or 0) + len(cases)
@@ -290,7 +288,7 @@ class Runner:
                 self._unlisted.add(entry.id)
                 self.meter.unlisted(entry.id, entry.attempt)
             if not selection.has_all_chosen(self._context, listing):
-                self._scheduler.confirm_listing(slot)
+                self._scheduler.confirm_listing()
         may_stop = not (self._in_order or self._context.stage.never_stops or self._context.left.has_passes)
         policy = replace(policy, probes=bool(self._context.plan.probe), stops_if_hopeless=may_stop)
         self._obey(self._scheduler.collected(cases, policy, time.monotonic()))

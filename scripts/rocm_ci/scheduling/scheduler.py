@@ -41,7 +41,7 @@ class Scheduler:
         self.unsettled: int | None = None  # Tests that need a further attempt. Unknown until they are listed.
         self.early_stop = EarlyStop((), 0, armed=False)
         self.first_starts = len(self.slots)  # So many workers start before the tests are listed.
-        self._unconfirmed: Slot | None = None  # Another card must list the tests too.
+        self._listing_in_doubt = False  # Other cards must list the tests too.
         self._policy = Policy()
         self._queue, self._health = Queue(self.slots), CardHealth()
         self._retries = Retries(self._queue.rank)
@@ -132,9 +132,9 @@ class Scheduler:
         self.unsettled = (self.unsettled or 0) + len(cases)
         return self.tick(now)
 
-    def confirm_listing(self, number: int) -> None:
-        """Takes in that this slot's card may have listed too few tests."""
-        self._unconfirmed = self.slots[number]
+    def confirm_listing(self) -> None:
+        """Takes in that the first card may have listed too few tests."""
+        self._listing_in_doubt = True
 
     def card_differs(self, number: int, how: str, now: float, certain: bool = False) -> list[Command]:
         """Takes in that a slot's card differs from the others, as one does that the framework cannot see."""
@@ -541,13 +541,7 @@ class Scheduler:
             self._reserve_retry(slot)
         if self.unsettled is None:
             return sum(one.state is not SlotState.EMPTY for one in self.slots) < self.first_starts
-        lister = self._unconfirmed
-        confirms = (
-            lister
-            and slot.is_peer_of(lister)
-            and not any(one.starts and one.is_peer_of(lister) for one in self.slots)
-        )
-        if slot.planned or slot.line.cases or confirms:
+        if slot.planned or slot.line.cases or self._must_list(slot):
             return True
         if self._health.is_suspected(slot):
             return False
@@ -556,6 +550,14 @@ class Scheduler:
             if not any(not other.retired and self._skips.has_question_for(other) for other in up):
                 return True
         return self._queue.is_worth_a_start(slot, now)
+
+    def _must_list(self, slot: Slot) -> bool:
+        """A listing that may lack tests is compared with a second card's, on each model of card."""
+        if not self._listing_in_doubt or slot.starts or not slot.cards:
+            return False
+        started = [one for one in self.slots if one.starts and one.model == slot.model]
+        confirmed = any(one.is_peer_of(other) for one in started for other in started)
+        return not confirmed and (not started or any(map(slot.is_peer_of, started)))
 
     def _all_done(self) -> bool:
         busy = (
