@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from rocm_ci.gpus.sysroot import host_files
 from support.builds import FOUR_GPUS, configure
 from support.project import COMMAND
 
@@ -199,3 +200,49 @@ def test_a_rerun_of_one_test_starts_one_worker(project):
     )
     (project.path / "imports").unlink()
     assert (project.cli("rerun", env=FOUR_GPUS).code, (project.path / "imports").read_text()) == (1, "0\n")
+
+
+def test_debug_runs_the_case_that_was_named(project):
+    source = (
+        'import pytest\n@pytest.mark.parametrize("a", ["0x10", "0x20"])\ndef test_a(a): assert a == "0x10"'
+    )
+    project.write({"test_a.py": source}).cli("test")
+    codes = [project.cli("debug", "--test", f"test_a.py::test_a[{a}]").code for a in ("0x10", "0x20")]
+    assert codes == [0, 1]
+
+
+def test_debug_passes_only_what_a_run_would_pass(project, tool, monkeypatch):
+    properties = {
+        "fine": 'PASS_REGULAR_EXPRESSION "word"',
+        "skips": 'SKIP_REGULAR_EXPRESSION "word"',
+        "fails": 'FAIL_REGULAR_EXPRESSION "word"',
+    }
+    entries = "".join(
+        f"add_test({name} echo word)\nset_tests_properties({name} PROPERTIES {text})\n"
+        for name, text in properties.items()
+    )
+    cases = '<testsuite><testcase name="good"/><testcase name="bad"><failure/></testcase></testsuite>'
+    stages = {"a": {"ctest": "build"}, "b": {"run": "cp cases.txt out.xml", "junit": "out.xml"}}
+    configure(project, stages, workers=1).write({"build/CTestTestfile.cmake": entries, "cases.txt": cases})
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tool('ctest').parent}")
+    done = project.cli("run", *PYTHON)
+    for name, code in {"fine": 0, "skips": 1, "fails": 1, "good": 0, "bad": 1}.items():
+        again = project.cli("debug", "--no-build", "--test", done.test(name)["id"])
+        assert again.code == code, (name, again)
+    assert project.cli("debug", "--no-build", "--test", "fails", "--under", "env").code == 1
+
+
+def test_a_chosen_file_is_listed_on_every_model_of_card(project, tmp_path):
+    for name, text in host_files("4xmi300x").items():
+        (path := tmp_path / "host" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text.replace("90402", "90010") if "/nodes/5/" in name else text)
+    source = """
+        import os
+        def test_everywhere(): pass
+        if os.environ["ROCR_VISIBLE_DEVICES"] == "3":
+            def test_on_one_model(): assert 0
+    """
+    done = project.write({"test_a.py": source}).cli(
+        "test", "--test", "test_a.py", env={"ROCM_CI_SYSROOT": tmp_path / "host"}
+    )
+    assert done.code == 1 and done.blocking == {"test_on_one_model"}, done

@@ -180,7 +180,17 @@ def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foregr
         raise UsageError(
             f"Stage {context.stage.name} is one command, whose tests cannot be started singly. Use --shell."
         )
-    yield Foreground(bash(context.stage.command), request.env, context.directory)
+    junit = Outputs(context.stage.junit, request.env, context.directory)
+
+    def passed(status: int) -> bool:
+        """Where the test is a case of the command's JUnit files, they decide."""
+        cases, errors = _read_cases(junit)
+        own = {case.outcome for case in cases if case.id == request.test.id}
+        if own or request.test.id != context.stage.name:
+            return own == {"passed"} and (not status or any(case.outcome in RED for case in cases))
+        return not (status or errors)
+
+    yield Foreground(bash(context.stage.command), request.env, context.directory, passed)
 
 
 FRAMEWORK = Framework(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.frameworks.ctest import console
-from rocm_ci.frameworks.ctest.suite import Locks, Suite, Test, quoted
+from rocm_ci.frameworks.ctest.suite import NO_TIMEOUT, Locks, Suite, Test, quoted
 from rocm_ci.frameworks.launcher import CardListings, Launcher, Steps, absent, policy_of
 from rocm_ci.gpus.leases import escape
 from rocm_ci.journal.records import FAILURES, Attempt, TestKey
@@ -39,7 +39,6 @@ from rocm_ci.terms import VISIBILITY
 from rocm_ci.text import clip, one_line
 from rocm_ci.words import duration
 
-_NO_TIMEOUT = 10_000_000  # CTest's own stand-in for none.
 # A fixture's setup may leave a server, which lives only as long as the process that we started.
 _LINGER = '"$@"; echo $? > "$0.new"; mv "$0.new" "$0"; exec sleep 2147483647'
 
@@ -254,7 +253,7 @@ class _CTestWorker(Launcher):
 
     def _command(self, test: Test, env: Mapping[str, str], own_limit: bool) -> list[str]:
         """Without `own_limit` the runner keeps the test's TIMEOUT, so that there are stacks."""
-        properties = [] if own_limit else [f"TIMEOUT {_NO_TIMEOUT}"]
+        properties = [] if own_limit else [f"TIMEOUT {NO_TIMEOUT}"]
         if pins := self._pins(test, env):
             properties.append(f"ENVIRONMENT_MODIFICATION {quoted(pins)}")
         overrides = f"set_tests_properties({quoted(test.key[0])} PROPERTIES {' '.join(properties)})\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rocm_ci.errors import UnsoundError
 from rocm_ci.frameworks.ctest.executor import CTestExecutor
-from rocm_ci.frameworks.ctest.suite import Suite, Test
+from rocm_ci.frameworks.ctest.suite import NO_TIMEOUT, Suite, Test, quoted
 from rocm_ci.plan import Traits
 from rocm_ci.processes.commands import run_command
 from rocm_ci.runner.context import StageContext
@@ -37,7 +37,8 @@ def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foregr
 
     def by_ctest(one: Test) -> list[str]:
         choice = ["-I", f"{one.number},{one.number}", "-FA", ".*", "--verbose"]
-        return [*suite.command(folder, context.leases[0].cards), *suite.run_args, *choice]
+        no_limit = f"set_tests_properties({quoted(test.key[0])} PROPERTIES TIMEOUT {NO_TIMEOUT})\n"
+        return [*suite.command(folder, context.leases[0].cards, no_limit), *suite.run_args, *choice]
 
     def fixtures(role: str) -> None:
         for one in test.providers(
@@ -46,22 +47,30 @@ def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foregr
             if one is not test:
                 subprocess.run(by_ctest(one), env=request.env, cwd=context.directory)
 
+    def ctest_passed_it(status: int) -> bool:
+        from rocm_ci.journal.junit import read_junit  # Slow to import.
+
+        return not status and junit.exists() and [case.outcome for case in read_junit(junit)] == ["passed"]
+
+    def exited_well(status: int) -> bool:
+        if test.values("PASS_REGULAR_EXPRESSION", "FAIL_REGULAR_EXPRESSION"):
+            context.display.say("CTest judges this test by its output, so this does not count as a pass.")
+            return False
+        skipped = status == test.properties.get("SKIP_RETURN_CODE")
+        return status >= 0 and not skipped and bool(status) == bool(test.properties.get("WILL_FAIL"))
+
+    junit, output_decides = request.folder / "junit.xml", any("REGULAR_EXP" in key for key in test.properties)
     fixtures("FIXTURES_SETUP")
     try:
-        if any(name.endswith("REGULAR_EXPRESSION") for name in test.properties) and not request.under:
-            yield Foreground(by_ctest(test), request.env, context.directory)  # Its output decides.
+        if output_decides and not (request.under or request.args):
+            argv = [*by_ctest(test), "--output-junit", str(junit)]
+            yield Foreground(argv, request.env, context.directory, ctest_passed_it)
         else:
-            cwd, will_fail = (
-                Path(test.properties.get("WORKING_DIRECTORY", ".")),
-                bool(test.properties.get("WILL_FAIL")),
+            argv, cwd = (
+                [*request.under, *test.command, *request.args],
+                test.properties.get("WORKING_DIRECTORY"),
             )
-            argv = [*request.under, *test.command, *request.args]
-            yield Foreground(
-                argv,
-                test.environment(request.env),
-                cwd,
-                lambda status: status >= 0 and bool(status) == will_fail,
-            )
+            yield Foreground(argv, test.environment(request.env), Path(cwd or "."), exited_well)
     finally:
         fixtures("FIXTURES_CLEANUP")
 

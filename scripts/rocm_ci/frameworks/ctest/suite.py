@@ -16,6 +16,7 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.terms import VISIBILITY
 from rocm_ci.text import clip
 
+NO_TIMEOUT = 10_000_000  # CTest's own stand-in for none.
 # Tests that are discovered at test time are kept in a file of the build, so the first card would list for
 # all. This gives each card its own file. Cards take turns at one binary, since they share its other files.
 _OWN_DISCOVERY = r"""

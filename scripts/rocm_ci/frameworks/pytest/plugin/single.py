@@ -31,13 +31,13 @@ _OFF = {
 
 
 def _shape(test_id: str) -> str:
-    return re.sub(r"0x[0-9a-f]+", "", test_id)
+    return re.sub(r"0x[0-9a-f]{6,}", "", test_id)
 
 
 class Single:
     def __init__(self, test_id: str, path: str) -> None:
         self.outcomes: set[str] = set()
-        self._id, self._path = _shape(test_id), path
+        self._id, self._path = test_id, path
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Any:
@@ -54,7 +54,9 @@ class Single:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        own = [item for item in items if _shape(item.nodeid) == self._id][:1]
+        own = [item for item in items if item.nodeid == self._id]
+        # An address in an id differs each time. All that fit run, lest another case pass for this one.
+        own = own or [item for item in items if _shape(item.nodeid) == _shape(self._id)]
         items[:] = own or [item for item in items if item.nodeid.startswith(f"{self._id}::")]
         for item in items:
             for node in item.listchain():
