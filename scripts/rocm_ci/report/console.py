@@ -122,7 +122,7 @@ def _cause(report: Report, cause: Cause, detail: _Detail) -> Iterator[str]:
         count(len(ids), "test") * (len(ids) > 1),
         cause.where,
         *wording.cause_tags(cause, new=False),
-        cause.owner,
+        cause.owner and f"owner {cause.owner}",
         cause.issue,
     ]
     yield one_line(cause.name) + "".join(

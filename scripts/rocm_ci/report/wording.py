@@ -70,7 +70,8 @@ def headline(report: Report) -> str:
     if others := len(problems) - len(told):
         parts.append(count(others, "problem"))
     if report.status == "green":
-        parts = ["no new failures" if Disposition.OLD in report.dispositions.values() else totals(report)]
+        counts = totals(report) + "; none of the failures blocks" * bool(report.dispositions)
+        parts = ["no new failures" if Disposition.OLD in report.dispositions.values() else counts]
     return f"{status}: {', '.join(parts) or 'a stage did not run'}"
 
 
