@@ -183,7 +183,9 @@ def test_triage_prints_causes_then_passing_and_failing_and_writes_nothing(projec
     text, data = (
         project.cli("triage", "out", *flags, env={"GITHUB_ACTIONS": "true"}) for flags in ([], ["--json"])
     )
-    assert "     1  GPU memory fault" in text.stdout and text.stdout.endswith("Passing: 1\nFailing: 1\n")
+    assert "GPU memory fault\n    a::t    crashed" in text.stdout and text.stdout.endswith(
+        "Passing: 1\nFailing: 1\n"
+    )
     assert "##[" not in text.stdout + data.stdout
     assert json.loads(data.stdout)["causes"][0]["lines"][-1].endswith("##[x]")
     assert sorted(path.name for path in folder.iterdir()) == [JOURNAL, "logs"]

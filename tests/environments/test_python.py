@@ -68,7 +68,7 @@ def test_the_environment_sees_the_packages_of_an_image_that_is_a_venv(project, i
     configure(project, {"check": check}, install="pip install --no-index *.whl")
     run = project.cli("run", env={"PATH": f"{image / 'bin'}:{bare_path}"})
     assert (run.code, run.outcomes) == (0, {"check": "passed"}), run
-    assert f"Python {platform.python_version()}\nmine 1.0\ntorch 2.9" in run.stdout
+    assert f"Python {platform.python_version()}, mine 1.0, torch 2.9" in run.stdout
     assert not list(image.rglob("mine*")), "the image must stay as it was"
 
 

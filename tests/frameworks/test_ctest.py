@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from support.builds import FOUR_GPUS, configure
+from support.builds import FOUR_GPUS, as_if_slow, configure
 from support.project import Project
 
 
@@ -85,7 +85,8 @@ def test_locks_and_serial_tests_hold_across_workers(tmp_path):
     assert list(run_suite(tmp_path, cases).outcomes.values()) == ["passed"] * 9
 
 
-def test_a_command_that_calls_ctest_tells_its_endings_apart(tmp_path):
+def test_a_command_that_calls_ctest_tells_its_endings_apart(tmp_path, monkeypatch):
+    as_if_slow(tmp_path, monkeypatch)
     stage = {"run": "ctest --test-dir build --output-junit j.xml", "junit": "build/j.xml"}
     run = run_suite(tmp_path, ENDINGS, stage=stage)
     assert run.outcomes == {"hangs": "timeout", "segfaults": "crashed", "wrong": "failed"}

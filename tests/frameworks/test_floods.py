@@ -38,7 +38,7 @@ def run(project, tmp_path):
 
 def assert_stopped(done, name, passes):
     assert (done.code, done.totals) == (1, {"crashed": 1, "passed": passes}), done
-    assert "its output passed the limit of 16 MiB" in done.log(name), done
+    assert "its output exceeded the limit of 16 MiB" in done.log(name), done
     assert len(done.test(name)["attempts"]) == 1 and "too much output" in done.stdout, done
 
 

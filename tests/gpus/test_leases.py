@@ -77,7 +77,7 @@ def test_an_architecture_filters_the_gpus():
         ({"gpus": 8}, "needs 8 GPUs, but runner box-7 has 4 gfx942."),
         ({"gpus": "all", "min_gpus": 5}, "needs 5 GPUs, but runner box-7 has 4 gfx942."),
         ({"arch": "gfx950"}, "needs 1 gfx950 GPU, but runner box-7 has 4 gfx942."),
-        ({"gpus": "all", "drained": {"0000:27:00"}}, "has 3 left after draining card 0000:27:00"),
+        ({"gpus": "all", "drained": {"0000:27:00"}}, "has 3 left since card 0000:27:00 was taken out of use"),
     ],
 )
 def test_a_short_runner_is_named(options, message):

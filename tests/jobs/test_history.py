@@ -72,7 +72,7 @@ def nights(tmp_path, runs, settings=NEW_ONLY, images=(), commits=(), **execution
 )
 def test_only_the_same_cause_is_old(tmp_path, story, code):
     done = nights(tmp_path, [[WAYS[letter]] for letter in story])
-    assert (done.code, "old failure" in done.console) == (code, not code)
+    assert (done.code, "also happens at" in done.console) == (code, not code)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_baseline_does_not_override_since_when(tmp_path):
 def test_a_cause_says_since_when_and_what_else_changed(tmp_path):
     done = nights(tmp_path, [[WAYS[letter]] for letter in "ppfff"], images=["a", "rocm:7.1", "rocm:7.2"])
     assert done.results["tests"][1]["since"] == {"last_good": "1" * 40, "first_bad": "2" * 40}
-    for text in (done.console, done.read("summary.md")):
+    for text in (done.verbose, done.read("summary.md")):
         assert (
             "rocm:7.1" in text
             and f"/compare/{'1' * 40}...{'2' * 40}" in text
@@ -131,7 +131,7 @@ def test_a_cause_says_since_when_and_what_else_changed(tmp_path):
 def test_since_when_is_of_the_present_cause(tmp_path, story, since):
     done = nights(tmp_path, [[WAYS[letter]] for letter in story])
     assert tuple(int(commit[0]) for commit in done.results["tests"][1]["since"].values()) == since
-    assert f"{str(since[0]) * 7}..{str(since[1]) * 7}" in done.console
+    assert f"{str(since[0]) * 7}..{str(since[1]) * 7}" in done.verbose
 
 
 @pytest.mark.parametrize(("story", "tolerates"), [("kpkpf", True), ("kpkpc", False)])
@@ -185,7 +185,7 @@ def test_skips_that_are_meant_or_allowed_are_not_red(tmp_path):
 @pytest.mark.parametrize(("later", "vanished"), [({}, True), ({"renamed": PASSING}, False)])
 def test_a_dropped_stage_has_vanished_unless_its_tests_moved(tmp_path, later, vanished):
     done = nights(tmp_path, [{"unit": [Ran("ok")], "gpu": PASSING}, {"unit": [Ran("ok")], **later}])
-    assert ("20 tests from before vanished" in done.console) == vanished
+    assert ("20 tests that ran before no longer exist" in done.console) == vanished
 
 
 @pytest.mark.parametrize(("most", "code"), [(None, 0), (20, 0), (19, 1)])
@@ -200,7 +200,7 @@ def test_a_wave_of_skips_is_remembered(tmp_path, most, code):
 
 def test_a_wave_of_vanished_tests_is_only_a_caveat(tmp_path):
     done = nights(tmp_path, [PASSING, [], []], {"max-new-skips": 0})
-    assert done.code == 0 and "20 tests from before vanished" in done.results["caveats"][-1]
+    assert done.code == 0 and "20 tests that ran before no longer exist" in done.results["caveats"][-1]
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,8 @@ def test_a_rule_expires(tmp_path, days, code, words):
     rule = f"- {{name: k, tolerate: true, test: a.py, owner: blas-team, expires: {expires}}}"
     done = Concluded(write_job(tmp_path / "out", [WAYS["f"]], rules=rules_of(tmp_path, rule)))
     assert (done.code, done.causes, len(done.results["notices"])) == (code, {"a.py::t": "k"}, bool(words))
-    assert words in done.console and "owner blas-team" in done.console
+    assert words in done.console and "owner blas-team" in done.verbose
+    assert ("Green: 1 failed; none of the failures blocks" in done.console) == (done.code == 0)
 
 
 def test_old_failures_are_old_to_maxfail_reruns_and_later_reports(project):

@@ -150,7 +150,7 @@ def test_a_script_that_stops_early_is_not_explained_by_its_cases(project, script
     project.write({"t.sh": f'echo "{CASES}</testsuite>" > out.xml; exit 1'})
     done = run_stage(project, ["test: known", "log: status 1"], run=script, junit="out.xml", reruns=1 - code)
     assert (done.code, len(done.test("known")["attempts"])) == (code, 1), done
-    assert "exit status in stage native is unaccounted for" in done.caveats
+    assert "exit status in stage native is not fully explained" in done.caveats
 
 
 def test_a_case_is_not_judged_by_the_output_of_others(project):

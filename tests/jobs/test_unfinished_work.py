@@ -145,7 +145,7 @@ def test_a_full_temporary_folder_blames_no_test(project):
         env=project.environment(),
         capture_output=True,
     )
-    assert done.returncode == 3 and b"No space is left" in done.stdout and b"2 not-run" in done.stdout
+    assert done.returncode == 3 and b"No space is left" in done.stdout and b"2 not run" in done.stdout
 
 
 def test_junit_of_an_interrupted_or_failing_run_is_never_a_pass(project):

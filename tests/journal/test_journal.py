@@ -88,7 +88,7 @@ def test_no_damage_to_a_journal_breaks_the_report(tmp_path, capsys, seeds):
             changed.insert(draw.randrange(len(lines)), changed.pop(at))
         path.write_text("\n".join(changed))
         assert main(["report", str(path.parent), "--out", str(tmp_path / "out")]) != ExitCode.GREEN, seed
-        assert "fault in rocm-ci" not in capsys.readouterr().err, seed
+        assert "bug in rocm-ci" not in capsys.readouterr().err, seed
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):

@@ -43,7 +43,7 @@ def test_the_pasted_command_fails_as_the_job_did_and_leaves_its_results(project)
     assert run.totals == {"failed": 1}, run
     before = (run.folder / "journal.jsonl").read_bytes()
     again = paste(run.results["causes"][0]["reproduce"], cwd=project.path, env=project.environment())
-    assert again.returncode == 1 and "1 test: 1 failed" in again.stdout, again
+    assert again.returncode == 1 and "\n1 failed. " in again.stdout, again
     assert (run.folder / "journal.jsonl").read_bytes() == before
 
 

@@ -67,9 +67,16 @@ def test_the_final_summary_has_totals_crashes_hangs_and_files(done):
     for part in (
         "Crashed tests:\n  t/test_a.py::Fft::test_crash[f16]  (0.70 s, SIGABRT, GPU 2)",
         "Timed-out tests:\n  t/test_a.py::test_hang  (10.0 min)",
-        "Files with failures:\n  t/test_a.py  (1 crashed, 1 timeout)\n  t/test_c.py  (1 failed, 1 error)",
-        "Red. 10 tests: 1 failed, 1 error, 1 crashed, 1 timeout, 1 not-run, 1 passed, 1 skipped, 1 xfailed, "
-        "1 xpassed, 1 flaky; 5 causes",
+        "Files with failures:\n  t/test_a.py  (1 crashed, 1 timed out)\n"
+        "  t/test_c.py  (1 failed, 1 with an error)",
+    ):
+        assert part in done.verbose
+    for part in (
+        "Red: 4 failures, 1 test did not run",
+        "test_crash[f16]    crashed (SIGABRT)",
+        "test_hang    timed out",
+        "1 failed, 1 with an error, 1 crashed, 1 timed out, 1 not run, 1 passed, 1 skipped, "
+        "1 failed as expected, 1 passed unexpectedly, 1 flaky.",
     ):
         assert part in done.console
 
@@ -113,11 +120,11 @@ def test_a_problem_shows_its_decisive_lines_and_is_an_error_in_junit(tmp_path):
     def fail(journal):
         log = "compiling\n" * 300 + "gemm.c:7:1: error: unknown type name 'half'\nmake: *** [all] Error 1"
         journal.problem("other", "The build failed.", "unsound", log)
-        journal.problem("other", "A card was drained.", "warning")
+        journal.problem("other", "A card was taken out of use.", "warning")
 
     done = Concluded(write_job(tmp_path, [Ran("a::t")], during=fail))
     assert all("The build failed." in text and "unknown type name" in text for text in done.for_people)
-    assert done.read("summary.md").count("compiling") == 1
+    assert done.read("summary.md").count("compiling") == 2  # In the opening, and in the folded list.
     assert [problem["red"] for problem in done.results["problems"]] == [True, False]
     assert [error.get("message") for error in ElementTree.parse(tmp_path / "junit.xml").iter("error")] == [
         "The build failed."
@@ -129,7 +136,7 @@ def test_a_problem_shows_its_decisive_lines_and_is_an_error_in_junit(tmp_path):
     ("facts", "words"),
     [
         ({"simulated": True, "arch": "gfx942"}, "Simulated host"),
-        ({"plan": JobPlan(stages=(Stage("unit", gpus=1),))}, "CPU slots"),
+        ({"plan": JobPlan(stages=(Stage("unit", gpus=1),))}, "ran on the CPU"),
         ({"partial": "the commit differs"}, "the commit differs"),
         (
             {"during": lambda journal: journal.warn("no instrumented code was loaded")},
@@ -173,25 +180,25 @@ def test_findings_are_reported_and_repeated_contention_advises_a_lower_density(t
         write_job(tmp_path, [Ran(f"a::t{n}", "failed passed", finding=finding) for n in range(times)])
     )
     assert done.results["tests"][0]["finding"]["neighbours"] == ["b::neighbour"]
-    for text in done.for_people:
+    for text in done.in_full:
         assert all(words in text for words in ("It passed alone.", "b::neighbour", "c::earlier"))
-        assert ("lower density" in text) == (times > 1)
+        assert ("workers-per-card" in text) == (times > 1)
 
 
 @pytest.mark.parametrize(
-    ("restarts", "lazy", "advised"), [(25, False, True), (4, False, False), (25, True, False)]
+    ("restarts", "lazy", "advised"), [(1500, False, True), (240, False, False), (1500, True, False)]
 )
 def test_gpu_time_is_stated_and_dear_restarts_advise_lazy(tmp_path, restarts, lazy, advised):
-    seconds = {"tests": 40, "start-up": 30, "hangs": 15, "retries": 10, "idle": 5}
+    seconds = {"tests": 2400, "start-up": 1800, "hangs": 900, "retries": 600, "idle": 300}
     folder = write_job(
         tmp_path, [Ran("a::t")], arch="gfx942", during=lambda log: log.write(GpuTime(seconds, restarts, lazy))
     )
     done = Concluded(folder)
     stated = (
-        "GPU time: 100 s; tests 40 s (40%), start-up 30 s (30%), hangs 15 s (15%), "
-        "retries 10 s (10%), idle 5 s (5%)."
+        "GPU time: 100.0 min; tests 40.0 min (40%), start-up 30.0 min (30%), hangs 15.0 min (15%), "
+        "retries 10.0 min (10%), idle 5.0 min (5%)."
     )
-    assert all(stated in text and ("lazy: true" in text) == advised for text in done.for_people)
+    assert all(stated in text and ("lazy: true" in text) == advised for text in done.in_full)
     assert done.results["gpu_seconds"] == seconds
 
 
@@ -208,7 +215,7 @@ def test_the_history_tells_new_failures_and_flake_rates(tmp_path):
         ("KeyError: 1", 0),
     ]
     assert [done.results["tests"][-1][key] for key in ("new", "flake_rate")] == [True, 0.25]
-    assert all("flaky in 25% of its recent runs" in text for text in done.for_people)
+    assert all("flaky in 25% of its recent runs" in text for text in done.in_full)
     kept = done.read("history.json")
     assert Concluded(done.folder).read("history.json") == kept
 
@@ -225,7 +232,7 @@ def test_a_full_disk_still_gives_the_summary_and_leaves_no_green_file(project):
         "report", folder, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
     )
     assert run.code == 3, run
-    assert "Cannot write report.html" in run.stdout and "Unsound. 1 test: 1 passed" in run.stdout
+    assert "Cannot write report.html" in run.stdout and "Unsound: 1 problem" in run.stdout
     assert run.results["verdict"] == "unsound"
     assert not [path for path in folder.iterdir() if "report.html" in path.name]
 

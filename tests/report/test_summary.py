@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from rocm_ci.report import markdown
-from rocm_ci.report.markdown import render
+from rocm_ci.report.summary import render
 from rocm_ci.text import one_line, printable
 from support.journals import MEMORY_FAULT, Concluded, Ran, rules_of, write_job
 
@@ -21,33 +21,35 @@ def tags(page):
     return set(re.findall(r"<(\w+)", page))
 
 
-def test_the_verdict_the_table_and_the_causes_come_in_that_order(tmp_path):
+def test_the_verdict_the_causes_and_the_table_come_in_that_order(tmp_path):
     for mode in ("py3.12", "asan"):
         crash = Ran("t.py::test_fft", "crashed" if mode == "asan" else "passed", MEMORY_FAULT)
         write_job(tmp_path, {"single": [crash], "multi": [Ran("t.py::test_ring")]}, mode)
     summary = Concluded(tmp_path).read("summary.md")
     parts = [
-        "## ❌ Red. 4 tests: 1 crashed, 3 passed; 1 cause",
-        "| mode | single | multi |",
-        "| py3.12 | ✅ 1 passed | ✅ 1 passed |\n| asan | ❌ 1 crashed | ✅ 1 passed |",
+        "## ❌ Red: 1 failure",
+        MEMORY_FAULT,
+        "1 crashed, 3 passed",
+        "<details>",
         "#### `GPU memory fault` · 1 test",
         "AMD_SERIALIZE_KERNEL",
-        MEMORY_FAULT,
         '- name: "GPU memory fault"',
+        "| mode | single | multi |",
+        "| py3.12 | ✅ 1 passed | ✅ 1 passed |\n| asan | ❌ 1 crashed | ✅ 1 passed |",
     ]
     places = [summary.index(part) for part in parts]
     assert places == sorted(places)
     assert "table" in tags(to_html(summary))
 
 
-@pytest.mark.parametrize("limit", [100, 3000, 20_000, 65_000, 1_000_000])
+@pytest.mark.parametrize("limit", [100, 6000, 20_000, 65_000, 1_000_000])
 def test_it_fits_its_limit_and_says_what_was_cut(tmp_path, limit):
     words = ["".join(chr(0x4E00 + int(digit)) for digit in str(n)) for n in range(150)]
     tests = [Ran(f"t.py::test_{word}", "failed", f"KeyError: {word}\n" + "é" * 900) for word in words]
     report = Concluded(write_job(tmp_path, tests, during=lambda journal: journal.note("Mind this."))).report
     summary = render(report, limit_bytes=limit)
     assert len(summary.encode()) <= limit
-    assert summary.startswith("## ❌ Red. 150 tests")
+    assert summary.startswith("## ❌ Red: 150 failures")
     if limit > 100:
         assert f"Cut to fit: {150 - summary.count('#### ')} of 150 causes" in summary
         assert summary.count("<details>") == summary.count("</details>") and summary.count("```") % 2 == 0

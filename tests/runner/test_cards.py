@@ -230,7 +230,7 @@ def test(): first_time("running")
 """
     done = project.write({"test_a.py": source}).cli("test", "--workers", "2", env=HOST)
     assert (done.code, done.totals) == (0, {"passed": 1})
-    assert re.search("GPU 1 .* was drained.* only here", done.results["problems"][0]["message"])
+    assert re.search("GPU 1 .* was taken out of use.* only here", done.results["problems"][0]["message"])
 
 
 @pytest.mark.parametrize(

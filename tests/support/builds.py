@@ -28,6 +28,13 @@ def configure(project, stages, mode=None, **keys):
     return project.write({CONFIG: json.dumps(config, indent=1)})
 
 
+def as_if_slow(folder, monkeypatch):
+    """Makes runs give their advice on speed, though it would save only seconds."""
+    (folder / "slow").mkdir()
+    (folder / "slow/sitecustomize.py").write_text("from rocm_ci import words\nwords.WORTH_ADVICE = 0\n")
+    monkeypatch.setenv("PYTHONPATH", str(folder / "slow"), prepend=":")
+
+
 def write_program(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)

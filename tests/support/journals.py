@@ -102,3 +102,11 @@ class Concluded:
     @property
     def for_people(self):
         return [self.console, self.read("summary.md"), self.read("report.html")]
+
+    @property
+    def verbose(self):
+        return final_summary(self.report, verbose=True)
+
+    @property
+    def in_full(self):
+        return [self.verbose, *self.for_people[1:]]

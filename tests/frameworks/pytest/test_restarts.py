@@ -10,6 +10,7 @@ import pytest
 from rocm_ci.frameworks.pytest.starts import Headroom
 from rocm_ci.gpus.load import Load
 from rocm_ci.gpus.sysroot import Folder
+from support.builds import as_if_slow
 
 NOTE = "import os\ndef note(text):\n    with open('notes', 'a') as f: f.write(f'{text}\\n')\n"
 DIES = "import os\ndef test_dies(): os._exit(1)"
@@ -50,14 +51,16 @@ def test_lazy_results_are_counted_and_marked(project, run):
     assert sum("lazy" in test["attempts"][0] for test in done.results["tests"]) == 1
 
 
-def test_isolating_files_says_what_it_costs(project, run):
+def test_isolating_files_says_what_it_costs_if_that_is_minutes(project, run, tmp_path, monkeypatch):
     project.write({f"test_{name}.py": "def test_x(): pass" for name in "ab"})
+    assert "every process imports" not in json.dumps(run("--isolate", "file").results["notices"])
+    as_if_slow(tmp_path, monkeypatch)
     assert "every process imports every file" in json.dumps(run("--isolate", "file").results["notices"])
 
 
 def test_a_stage_stops_when_every_import_dies(project, run):
     project.write({f"test_{n}.py": f"{NOTE}note({n})\nos._exit(1)" for n in range(5)})
-    assert "stopped as hopeless" in json.dumps(run().results)
+    assert "was stopped early" in json.dumps(run().results)
     assert (project.path / "notes").read_text().split() == ["0", "1", "2", "4", "3"]
 
 
