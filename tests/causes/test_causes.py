@@ -81,7 +81,7 @@ def test_a_mode_is_named_only_if_the_same_tests_passed_in_another(tmp_path):
         write_job(tmp_path, tests, mode, arch=arch)
     done = Concluded(tmp_path)
     assert {cause.name: cause.where for cause in done.report.causes} == {
-        "GPU memory fault": "all 3 modes",
+        "GPU memory fault": "in all 3 modes",
         "KeyError: 1": "",
         "memory leak": "only asan, only gfx90a",
     }

@@ -162,7 +162,7 @@ def test_shards_count_from_one(text):
         ("shards: 0", 1, "a whole number from 1 to 256"),
         ("timeout: 0", 1, "must be above 0"),
         ("lazy: maybe", 1, "true or false"),
-        ("workers-per-card: 1.5", 1, "is not a density"),
+        ("workers-per-card: 1.5", 1, "is no number of workers per card"),
         ("arch: MI300X", 1, "such as gfx942"),
         ("python: three", 1, "such as 3.12"),
         ("image: [a, b]", 1, "expected one value, but found a list"),

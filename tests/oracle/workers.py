@@ -41,7 +41,7 @@ def edges(simulation, scratch):
     return [
         (run_stage, run_simulated),
         (CommandExecutor, lambda context: _Executor(simulation, context)),
-        (prepare, lambda *_: nullcontext(Environment(sys.executable, {}, {}))),
+        (prepare, lambda *_, **__: nullcontext(Environment(sys.executable, {}, {}))),
         (scratch_folder, scratch),
         (Load, lambda _: SimpleNamespace(idle_cpus=lambda: inf, memory=lambda: Memory(inf, inf))),
         (checkout_of, lambda _: None),

@@ -41,6 +41,7 @@ def upload_artifact(store, run, inputs):
 
 def download_artifact(store, run, inputs):
     name, pattern = inputs.get("name"), inputs.get("pattern") or "*"
+    run = inputs.get("run-id") or run
     found = [path for path in (store / run).glob("*") if fnmatchcase(path.name, name or pattern)]
     if name and not found:
         sys.exit(f"the artifact {name} was not found")

@@ -87,7 +87,7 @@ def test_the_first_match_wins_and_a_known_issue_is_still_red(tmp_path):
     [cause] = done.results["causes"]
     assert (cause["name"], cause["issue"], done.code) == ("first", "https://example.com/1", 1)
     assert "[issue](https://example.com/1)" in done.read("summary.md")
-    assert all(re.search(r"(?s)Rules that matched nothing.*second", text) for text in done.for_people)
+    assert all(re.search(r"(?s)Rules that matched nothing.*second", text) for text in done.in_full)
 
 
 def test_a_tolerated_test_keeps_its_outcome_and_does_not_fail_the_check(tmp_path):
@@ -97,7 +97,7 @@ def test_a_tolerated_test_keeps_its_outcome_and_does_not_fail_the_check(tmp_path
     assert (first["outcome"], first["tolerated"], first["cause"]) == ("crashed", True, "fft")
     assert (done.results["totals"]["crashed"], done.code) == (1, 0)
     assert [test["id"] for test in done.results["tolerated_but_passing"]] == [mended.id]
-    assert all(re.search(r"(?s)Tolerated tests that now pass.*test_mended", text) for text in done.for_people)
+    assert all(re.search(r"(?s)Tolerated tests that now pass.*test_mended", text) for text in done.in_full)
 
 
 def test_a_rule_with_a_log_does_not_call_every_neighbour_mended(tmp_path):

@@ -154,7 +154,7 @@ def test_the_pull_request_is_found_in_one_request(github, publish):
     github.add_pull(8, HEAD, "stranger/other-fork")
     publish()
     assert [comment["pull"] for comment in github.comments] == [7]
-    assert (github.requests.count(("GET", "pulls")), len(github.requests)) == (1, 10)
+    assert (github.requests.count(("GET", "pulls")), len(github.requests)) == (1, 11)
 
 
 def test_a_deleted_fork_gets_the_status_alone(github, publish):
