@@ -78,11 +78,15 @@ def build(args: argparse.Namespace) -> int:
 def test_flags(parser: argparse.ArgumentParser) -> None:
     add, option = parser.add_argument, partial(add_option, parser)
     option("--python EXE", "the project's interpreter (default: the active one)")
-    option("--workers N", "default: one per card", partial(parse_count, least=1, most=1024))
+    option(
+        "--workers N",
+        "how many run at once (default: one per card)",
+        partial(parse_count, least=1, most=1024),
+    )
     option("--workers-per-card N", "such as 4, 0.5, partitions or auto", parse_density)
-    option("--gpus N|all", "for each worker (default: 1)", parse_gpus, default=1)
-    option("--timeout S", "for each test (default: 600; 0 is no limit)", parse_duration)
-    option("--import-timeout S", "for importing a file, and for starting or exiting", parse_duration)
+    option("--gpus N|all", "GPUs for each worker (default: 1)", parse_gpus, default=1)
+    option("--timeout S", "the limit for each test (default: 600; 0 is no limit)", parse_duration)
+    option("--import-timeout S", "the limit for importing a file, starting or exiting", parse_duration)
     option("--reruns N", "further attempts at a failure (default: 0)", parse_count)
     add("--flaky-is-red", action="store_true", help="fail the run for a test that passed only on a retry")
     option("--shard I/N", "run one of N parts; I counts from 1", parse_shard)

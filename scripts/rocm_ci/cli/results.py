@@ -114,9 +114,14 @@ def explain_flags(parser: argparse.ArgumentParser) -> None:
     add_no_build(parser)
     option("--test ID", "a red or flaky test", required=True)
     option("--mode M", "where it failed in several (default: the first)")
-    option("--stage S", "likewise")
-    option("--good COMMIT", "one at which it passed, to find the first bad one")
-    option("--budget S", "for all experiments (default: 3600; 0 is no limit)", parse_duration, default=3600)
+    option("--stage S", "the stage, where the test is in several")
+    option("--good COMMIT", "a commit at which it passed, to find the first bad one")
+    option(
+        "--budget S",
+        "the time for all experiments (default: 3600; 0 is no limit)",
+        parse_duration,
+        default=3600,
+    )
     parser.add_argument("--json", action="store_true", help="print the answer as JSON")
 
 
@@ -139,7 +144,7 @@ def debug_flags(parser: argparse.ArgumentParser) -> None:
     add_results(parser)
     option("--test ID", "any test of those results", required=True)
     option("--mode M", "where it ran in several (default: the first in which it failed)")
-    option("--stage S", "likewise")
+    option("--stage S", "the stage, where the test is in several")
     option(
         "--under COMMAND",
         'goes before the test\'s own process, such as "rocgdb --args"',

@@ -107,7 +107,7 @@ CACHE_KEYS = {
 }
 # These reach `verdict.policy.FailPolicy` by name.
 VERDICT_KEYS = {
-    "fail-on": Key(shapes.choice("any", "new"), "With `new`, a failure that the base branch has too passes."),
+    "fail-on": Key(shapes.choice("any", "new"), "With `new`, a failure that the base commit has too passes."),
     "try-base": Key(BOOLEAN, "Run failing tests on the base commit when it has no stored result."),
     "base-minutes": Key(
         shapes.count(1, MAX_MINUTES), "A job's time for building and trying the base commit."
