@@ -3,7 +3,7 @@
     behaviour.py   what each kind of test does on each card, and the ledger of what really ran
     worlds.py      makes a world of a seed
     story.py       the commands that a world's user gives, and what they report
-    judge.py       what docs/green.md and docs/history.md promise, from the world and the ledger alone
+    judge.py       what docs/green.md and docs/red-main.md promise, from the world and the ledger alone
     simulated.py   gives those commands in this process, on a virtual clock
     workers.py     the simulated executor and workers: all that knows the runner's interfaces
     real.py        gives them to the real `rocm-ci`, with the real frameworks and the tests in programs/

@@ -1,4 +1,4 @@
-"""What docs/green.md and docs/history.md promise. It shares no code with rocm_ci, and reads no journal."""
+"""What docs/green.md and docs/red-main.md promise. It shares no code with rocm_ci, and reads no journal."""
 
 from collections import Counter
 from itertools import pairwise
