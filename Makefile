@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/conda/bin:$(PATH)
 
-.PHONY: demo test test-full lint bench tools clean
+.PHONY: demo test test-full lint docs bench tools clean
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo/demo.py
@@ -22,6 +22,9 @@ lint: tools
 	$(BIN)/zizmor --offline --quiet .github actions examples
 	$(BIN)/python tests/support/install_tools.py --run actionlint
 	$(BIN)/python tests/support/validator.py
+
+docs: .venv/.dev
+	$(BIN)/python tests/support/reference.py
 
 bench: tools
 	$(BIN)/python benchmarks/speed.py

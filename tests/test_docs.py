@@ -1,18 +1,21 @@
-"""Every snippet and link in the manual holds."""
+"""Every snippet, link, generated table and quoted message in the manual holds."""
 
+import ast
 import json
 import re
 import shlex
 import subprocess
+import sys
 from typing import get_args
 
 import pytest
 import yaml
 
-from rocm_ci.cli.main import COMMANDS, parse
+from rocm_ci.cli.main import parse
+from rocm_ci.config import keys
 from rocm_ci.config.rules import load_rules
 from rocm_ci.errors import ProblemCode
-from support import validator
+from support import reference, validator
 from support.project import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,7 +33,7 @@ def snippets(*languages):
 
 def test_every_snippet_is_of_a_kind_that_is_checked():
     languages = {found[1] for page in PAGES for found in FENCE.finditer(page.read_text())}
-    assert languages <= {"yaml", "sh", "json", "text"}
+    assert languages <= {"yaml", "sh", "json", "text", "python"}
 
 
 @pytest.mark.parametrize("text", snippets("yaml"))
@@ -124,14 +127,60 @@ def test_the_readme_lists_every_page():
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
 
 
-def test_every_command_and_every_flag_of_test_is_in_the_manual(capsys):
-    manual = (ROOT / "docs/commands.md").read_text()
-    with pytest.raises(SystemExit):
-        parse(["test", "--help"])
-    flags = set(re.findall(r"--[a-z-]+[a-z]\b", capsys.readouterr().out.partition("\n\n")[0]))
-    assert [
-        name for name in [*flags, *(f"rocm-ci {command}" for command in COMMANDS)] if name not in manual
-    ] == []
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_generated_tables_are_current(page):
+    assert page.read_text() == reference.regenerated(page.read_text()), "run: make docs"
+
+
+def test_every_generated_table_stands_once():
+    marked = [found[2] for page in PAGES for found in reference.GENERATED.finditer(page.read_text())]
+    assert sorted(marked) == sorted(reference.TABLES)
+    assert reference.DEFAULTS.keys() <= {*keys.TOP_KEYS, *keys.STAGE_KEYS}
+
+
+def test_every_quoted_message_is_in_the_source():
+    def text_of(node):
+        if isinstance(node, ast.JoinedStr):
+            return "".join(part.value if isinstance(part, ast.Constant) else "…" for part in node.values)
+        return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+    trees = (ast.parse(path.read_text()) for path in ROOT.glob("scripts/rocm_ci/**/*.py"))
+    source = "\n".join({text_of(node) for tree in trees for node in ast.walk(tree)})
+    quotes = re.findall(r"(?m)^> (.*)", (ROOT / "docs/troubleshooting.md").read_text())
+    assert quotes
+    assert [one for one in quotes if not re.search(".*".join(map(re.escape, one.split("…"))), source)] == []
+
+
+def shows(shown, output):
+    """Whether this is the output, where `...` stands for any text."""
+    parts = (re.escape(part.strip()) for part in shown.split("..."))
+    return re.fullmatch(".*".join(parts), output.strip(), re.DOTALL)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="the tutorial's config has no mode for this Python")
+def test_the_tutorial_prints_what_it_and_the_readme_show(project, tmp_path):
+    author = {f"GIT_{who}_{what}": "a" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+    env = project.environment({**author, "XDG_CACHE_HOME": tmp_path / "cache", "PIP_NO_INDEX": 1})
+    env["ROCR_VISIBLE_DEVICES"] = "0"  # One worker starts sooner than four.
+    outputs = []
+    for language, text in FENCE.findall((ROOT / "docs/first-run.md").read_text()):
+        if language == "python":
+            project.write({re.match(r"# (\S+)", text)[1]: text})
+        elif language == "sh":
+            env |= dict(re.findall(r"(?m)^export (\w+)=(\S+)", text))
+            done = subprocess.run(
+                ["bash", "-ec", f"exec 2>&1 </dev/null\n{text}"],
+                cwd=project.path,
+                env=env,
+                capture_output=True,
+                text=True,
+            )
+            assert done.returncode == ("# exits with 1" in text), done.stdout
+            outputs.append(done.stdout)
+        else:
+            assert shows(text, outputs[-1]), outputs[-1]
+    [red] = [text for language, text in FENCE.findall(PAGES[0].read_text()) if language == "text"]
+    assert any(shows(f"...{red}", output) for output in outputs)
 
 
 def test_every_problem_code_is_in_the_manual():

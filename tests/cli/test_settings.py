@@ -125,7 +125,7 @@ def test_a_wrong_flag_exits_2_with_the_cure(project):
 
 def test_the_published_schema_is_current_and_accepts_the_projects_own_configs(project):
     printed = project.cli("plan", "--schema").stdout
-    assert printed == (ROOT / "docs/rocm-ci.schema.json").read_text(), "run: rocm-ci plan --schema"
+    assert printed == (ROOT / "docs/rocm-ci.schema.json").read_text(), "run: make docs"
     jsonschema.Draft7Validator.check_schema(json.loads(printed))
     pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     snippets = re.findall(r"```yaml\n(# \.github/rocm-ci\.yml\n.*?)```", pages, re.DOTALL)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import pytest
 
-from rocm_ci.config.keys import FRAMEWORK_KEYS, STAGE_KEYS
+from rocm_ci.config.keys import STAGE_KEYS
 from rocm_ci.frameworks.registry import FRAMEWORKS
 from rocm_ci.plan import Stage
 from rocm_ci.runner.framework import Guarantee
 from support import toy_framework
-from support.project import ROOT, Project, Run
+from support.project import Project, Run
 from support.suites import ADAPTERS, Suite
 
 ALL = FRAMEWORKS | {"toy": toy_framework.FRAMEWORK}
@@ -145,32 +145,3 @@ def test_the_config_knows_the_toy_from_its_declaration_alone(request, project):
     assert '"toy-command"' in suite.cli("plan", "--schema").stdout
     project.write({".github/rocm-ci.yml": "stages: {a: {scripts: x, toy-command: y}}"})
     assert "toy-command: means nothing to a `scripts` stage" in suite.cli("plan").stderr
-
-
-def table_of_frameworks():
-    shared = {key for one in FRAMEWORKS.values() for key in (*one.heeds, *one.default_keys)}
-
-    def row(heading, cell):
-        return f"| {' | '.join([heading, *map(cell, FRAMEWORKS.values())])} |"
-
-    def claim(guarantee):
-        return lambda one: (
-            "no" if guarantee not in one.guarantees else "yes, by target" if one.traits.has_targets else "yes"
-        )
-
-    def ignored(one):
-        return ", ".join(f"`{key}`" for key in sorted(shared - one.keys - FRAMEWORK_KEYS.keys())) or "none"
-
-    rows = [
-        row("Key", lambda one: f"`{one.name}`"),
-        "|---" * (len(FRAMEWORKS) + 1) + "|",
-        row("A test's id", lambda one: one.ids),
-        *(row(guarantee.value, claim(guarantee)) for guarantee in Guarantee),
-        row("Keys that it ignores", ignored),
-    ]
-    return "\n".join(rows)
-
-
-def test_the_manuals_table_is_current():
-    table = table_of_frameworks()
-    assert f"-->\n{table}\n\n" in (ROOT / "docs/stages.md").read_text(), f"docs/stages.md needs:\n{table}"

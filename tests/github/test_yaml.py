@@ -136,30 +136,3 @@ def test_finishing_uploading_and_cleaning_outlast_a_failure():
             assert job["steps"][0]["uses"] == "$/actions/setup", f"{name} would start its clock late"
             last = [step for step in job["steps"] if step["name"] in ("Finish", "Upload")]
             assert [step["if"].startswith("always()") for step in last] == [True, True]
-
-
-def reference_table(heading):
-    """The names in each cell of each row, of the first table under that heading."""
-    section = (ROOT / "docs/workflows.md").read_text().split(f"# {heading}\n")[1]
-    rows = re.search(r"(^\|.*\n)+", section, re.M)[0].splitlines()[2:]
-    return [[re.findall(r"`([\w-]+)`", cell) for cell in row.split("|")[1:-1]] for row in rows]
-
-
-@pytest.mark.parametrize(
-    ("heading", "workflow", "part"),
-    [
-        ("Inputs", "unit-tests.yml", "inputs"),
-        ("Secrets", "unit-tests.yml", "secrets"),
-        ("Outputs", "unit-tests.yml", "outputs"),
-        ("publish.yml", "publish.yml", "inputs"),
-    ],
-)
-def test_the_reference_lists_the_workflows_interface(heading, workflow, part):
-    assert [name for row in reference_table(heading) for name in row[0]] == list(CALLS[workflow][part])
-
-
-def test_the_reference_lists_each_actions_interface():
-    assert {name: (inputs, outputs) for [name], _, inputs, outputs in reference_table("Actions")} == {
-        name: (list(action.get("inputs", {})), list(action.get("outputs", {})))
-        for name, action in ACTIONS.items()
-    }
