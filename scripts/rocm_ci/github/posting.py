@@ -38,7 +38,7 @@ def _rank(text: str | None) -> tuple[int, int, int]:
 def _precedence(status: Status) -> tuple[tuple[int, int, int], bool]:
     """Ranks a status. The highest must stand: the newest run's, and its verdict above its own "pending"."""
     url = status.get("target_url") or ""
-    return (0, 0, 0) if url.endswith(SELECTED) else _rank(url), status["state"] != "pending"
+    return (-1, 0, 0) if url.endswith(SELECTED) else _rank(url), status["state"] != "pending"
 
 
 def _workflow_in(text: str | None) -> str:
