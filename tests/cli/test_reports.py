@@ -117,7 +117,7 @@ def test_a_baseline_tells_new_old_fixed_vanished_and_newly_skipped(project, base
             [Ran(name, told[side], f"KeyError: {name}") for name, told in story.items() if told[side]],
         )
     Concluded(project.path / "before")
-    run = project.cli("report", "after", "--baseline", baseline, "--out", "compared")
+    run = project.cli("report", "after", "--baseline", baseline, "--out", "compared", "--verbose")
     changes = {kind: [test["id"] for test in tests] for kind, tests in run.results["changes"].items()}
     assert changes == {
         "new": ["worse", "new", "added"],
@@ -129,7 +129,7 @@ def test_a_baseline_tells_new_old_fixed_vanished_and_newly_skipped(project, base
     for text in (run.stdout, (run.folder / "summary.md").read_text()):
         assert all(
             f"{title} since the baseline" in text
-            for title in ("New failures", "Fixed", "Vanished", "Newly skipped")
+            for title in ("New failures", "Fixed", "Gone", "Newly skipped")
         )
 
 

@@ -22,7 +22,7 @@ def test_a_log_gets_plain_lines_now_and_then_in_every_stage():
     log = stream.getvalue()
     assert (
         re.findall(r"progress: \d+/1,000 \(\d+%\), 2 red, (\d+) s", log)
-        == ["5", "10", "20", "40", "70", "100"] * 2
+        == ["10", "20", "40", "70", "100"] * 2
     )
     assert "GPU 1: t.py::test_*** for 90 s" in log
     assert not re.search("[\x1b\r]|test_fft", log)

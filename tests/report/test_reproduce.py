@@ -50,12 +50,13 @@ def test_the_pasted_command_fails_as_the_job_did_and_leaves_its_results(project)
 def test_a_container_has_the_jobs_own_options_and_any_id_stays_one_word(tmp_path):
     stage = {"unit": {"reproduce": ("rocm-ci", "test", "--test", "{test}")}}
     write_job(tmp_path, [Ran(ODD, "failed")], stage=stage, image="dev:6", container_options=("-e", "A=$b c"))
-    [test] = Concluded(tmp_path).report.tests
+    report = Concluded(tmp_path).report
+    [test] = report.tests
     words = words_of(reproduce(test))
     assert words[:5] == ["docker", "run", "--rm", "-e", "A=$b c"]
     assert words[-5:] == ["dev:6", "rocm-ci", "test", "--test", ODD]
     test.finding = Finding("passed in a fresh process", "")
-    assert words_of(explain_command(test, tmp_path)) == ["rocm-ci", "explain", "RESULTS", "--test", ODD]
+    assert words_of(explain_command(test, report.results)) == ["rocm-ci", "explain", str(tmp_path), "--test", ODD]
 
 
 @pytest.mark.full
