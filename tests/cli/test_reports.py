@@ -117,7 +117,7 @@ def test_a_baseline_tells_new_old_fixed_vanished_and_newly_skipped(project, base
             [Ran(name, told[side], f"KeyError: {name}") for name, told in story.items() if told[side]],
         )
     Concluded(project.path / "before")
-    run = project.cli("report", "after", "--baseline", baseline, "--out", "compared")
+    run = project.cli("report", "after", "--baseline", baseline, "--out", "compared", "--verbose")
     changes = {kind: [test["id"] for test in tests] for kind, tests in run.results["changes"].items()}
     assert changes == {
         "new": ["worse", "new", "added"],
@@ -129,7 +129,7 @@ def test_a_baseline_tells_new_old_fixed_vanished_and_newly_skipped(project, base
     for text in (run.stdout, (run.folder / "summary.md").read_text()):
         assert all(
             f"{title} since the baseline" in text
-            for title in ("New failures", "Fixed", "Vanished", "Newly skipped")
+            for title in ("New failures", "Fixed", "Gone", "Newly skipped")
         )
 
 
@@ -183,7 +183,9 @@ def test_triage_prints_causes_then_passing_and_failing_and_writes_nothing(projec
     text, data = (
         project.cli("triage", "out", *flags, env={"GITHUB_ACTIONS": "true"}) for flags in ([], ["--json"])
     )
-    assert "     1  GPU memory fault" in text.stdout and text.stdout.endswith("Passing: 1\nFailing: 1\n")
+    assert "GPU memory fault\n    a::t    crashed" in text.stdout and text.stdout.endswith(
+        "Passing: 1\nFailing: 1\n"
+    )
     assert "##[" not in text.stdout + data.stdout
     assert json.loads(data.stdout)["causes"][0]["lines"][-1].endswith("##[x]")
     assert sorted(path.name for path in folder.iterdir()) == [JOURNAL, "logs"]

@@ -17,7 +17,7 @@ from rocm_ci.frameworks.ctest import console
 from rocm_ci.frameworks.ctest.cases import Expansion
 from rocm_ci.frameworks.ctest.entries import Test
 from rocm_ci.frameworks.ctest.sharing import Claim, Fixtures, Locks
-from rocm_ci.frameworks.ctest.suite import Suite
+from rocm_ci.frameworks.ctest.suite import NO_TIMEOUT, Suite
 from rocm_ci.frameworks.inner import check_entry
 from rocm_ci.frameworks.launcher import CardListings, Steps, policy_of
 from rocm_ci.gpus.leases import escape
@@ -47,7 +47,6 @@ from rocm_ci.terms import VISIBILITY
 from rocm_ci.text import clip, one_line
 from rocm_ci.words import duration
 
-_NO_TIMEOUT = 10_000_000  # CTest's own stand-in for none.
 _NO_GPU = re.compile("cpu|core|thread|proc|mem|port")  # Other types of resource are taken for GPUs.
 # A fixture's setup may leave a server, which lives only as long as the process that we started.
 _LINGER = '"$@"; echo $? > "$0.new"; mv "$0.new" "$0"; exec sleep 2147483647'
@@ -359,7 +358,7 @@ class _CTestWorker(BinaryWorker):
 
     def _command(self, test: Test, env: Mapping[str, str], own_limit: bool) -> list[str]:
         """Without `own_limit` the runner keeps the test's TIMEOUT, so that there are stacks."""
-        overrides: dict[str, object] = {} if own_limit else {"TIMEOUT": _NO_TIMEOUT}
+        overrides: dict[str, object] = {} if own_limit else {"TIMEOUT": NO_TIMEOUT}
         if pins := self._pins(test, env):
             overrides["ENVIRONMENT_MODIFICATION"] = pins
         argv = self._executor.suite.command(test, self._folder, self.lease.cards, env, **overrides)

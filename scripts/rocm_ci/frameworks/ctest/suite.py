@@ -17,6 +17,7 @@ from rocm_ci.frameworks.ctest.preset import Preset
 from rocm_ci.runner.context import StageContext
 from rocm_ci.text import clip
 
+NO_TIMEOUT = 10_000_000  # CTest's own stand-in for none.
 Call = Callable[[list[str]], Generator[None, None, str]]  # Runs a command to its end, and gives its output.
 
 
