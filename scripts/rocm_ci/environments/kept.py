@@ -14,6 +14,7 @@ from msgspec import Struct
 from rocm_ci.errors import UsageError
 from rocm_ci.journal.records import from_json, to_json
 from rocm_ci.plan import JobPlan
+from rocm_ci.processes.process import removing
 from rocm_ci.words import slug
 
 KEPT_DAYS = 14
@@ -80,12 +81,15 @@ class Kept:
 
 @contextmanager
 def holding(plan: JobPlan, directory: Path, reuse: bool) -> Iterator[Kept | None]:
-    """Without `reuse` the folder is emptied. It is None if another run has it, or it cannot be made."""
+    """Without `reuse` the folder is emptied. It is None if another run has it, or it cannot be made.
+
+    An environment that was never saved is half built, so it goes with the job.
+    """
     folder = _folder(plan, directory)
     with ExitStack() as stack:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _lock(folder, stack)
+            lock = _lock(folder, stack)
         except OSError as error:
             if reuse:
                 raise UsageError(
@@ -98,13 +102,15 @@ def holding(plan: JobPlan, directory: Path, reuse: bool) -> Iterator[Kept | None
             if not reuse:
                 (folder / _STATE).unlink(missing_ok=True)
                 shutil.rmtree(folder / "environment", ignore_errors=True)
+                stack.enter_context(removing(folder / "environment", unless=folder / _STATE, locks=[lock]))
                 _remove_stale()
         yield kept
 
 
-def _lock(folder: Path, stack: ExitStack) -> None:
+def _lock(folder: Path, stack: ExitStack) -> int:
     stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return descriptor
 
 
 def _remove_stale() -> None:

@@ -210,20 +210,37 @@ class Process:
 
 
 @contextmanager
-def removing(path: Path) -> Iterator[Path]:
-    """Removes a file, or a folder with all that is in it, at the end: even if that is a SIGKILL."""
+def removing(path: Path, unless: Path | None = None, locks: Sequence[int] = ()) -> Iterator[Path]:
+    """Removes a file, or a folder with all that is in it, at the end: even if that is a SIGKILL.
+
+    It stays if the file `unless` exists by then. The descriptors in `locks` are held until that is settled.
+    """
     # A killed supervisor cleans nothing up, but its end of this pipe closes.
-    command = ["/bin/sh", "-c", 'read -r _; exec rm -rf -- "$0"', str(path)]
+    command = [
+        "/bin/sh",
+        "-c",
+        'read -r _; test -e "$1" || exec rm -rf -- "$0"',
+        str(path),
+        str(unless or ""),
+    ]
     guard = subprocess.Popen(
-        command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, cwd="/", start_new_session=True
+        command,
+        stdin=PIPE,
+        stdout=DEVNULL,
+        stderr=DEVNULL,
+        env={},
+        cwd="/",
+        start_new_session=True,
+        pass_fds=locks,
     )
     try:
         yield path
     finally:
         guard.communicate()
-        shutil.rmtree(path, ignore_errors=True)  # The guard may have been killed itself.
-        with suppress(OSError):
-            path.unlink()
+        if not (unless and unless.exists()):
+            shutil.rmtree(path, ignore_errors=True)  # The guard may have been killed itself.
+            with suppress(OSError):
+                path.unlink()
 
 
 class Leftovers(ExitStack):
