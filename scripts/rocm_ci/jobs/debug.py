@@ -59,16 +59,17 @@ def debug(
     no_build: bool,
 ) -> bool:
     """Returns whether the test passed, or the shell ended well."""
-    start = FRAMEWORKS[question.stage.kind].foreground
+    stage = question.stage
+    start = FRAMEWORKS[stage.kind].foreground
     if not start:
-        raise UsageError(f"the tests of a `{question.stage.kind}` stage cannot run in the foreground.")
+        raise UsageError(f"the tests of a `{stage.kind}` stage cannot run in the foreground.")
     if under and Path(under[0]).name.endswith("gdb"):  # By itself it exits with 0 whatever the test did.
         under = [under[0], "-return-child-result", *under[1:]]
     directory = directory_of(question.test.job.first, Path.cwd()).resolve()
     with (
         Stop() as stop,
         experiments(question, directory, display, stop, no_build=no_build) as runs,
-        runs.bench.context_for(question.stage) as context,
+        runs.bench.context_for(stage) as context,
     ):
         context.leases, folder = [runs.lease], context.scratch
         env = context.environment(
@@ -76,9 +77,7 @@ def debug(
         )
         with start(context, DebugRequest(question.test, env, tuple(under), tuple(args), folder)) as test:
             place = f"GPU {','.join(map(str, runs.lease.devices))}" if runs.lease.devices else "the CPU"
-            display.say(
-                f"Stage {question.stage.name} of mode {question.test.mode}, on {place}, with no time limit."
-            )
+            display.say(f"Stage {stage.name} of mode {question.test.mode}, on {place}, with no time limit.")
             if shell:
                 display.say(
                     f"This shell has the test's environment. To run the test:\n  {shlex.join(test.argv)}"
