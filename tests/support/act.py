@@ -50,7 +50,9 @@ class ActRun:
 
     @property
     def summary(self):
-        return "".join(line["content"] for line in self.lines if line.get("command") == "summary")
+        """act logs a summary twice: for the step within an action, and for the job's step that uses it."""
+        summaries = (line for line in self.lines if line.get("command") == "summary")
+        return "".join(line["content"] for line in summaries if len(line["stepID"]) == 1)
 
     @property
     def started(self):
