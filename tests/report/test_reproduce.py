@@ -56,7 +56,13 @@ def test_a_container_has_the_jobs_own_options_and_any_id_stays_one_word(tmp_path
     assert words[:5] == ["docker", "run", "--rm", "-e", "A=$b c"]
     assert words[-5:] == ["dev:6", "rocm-ci", "test", "--test", ODD]
     test.finding = Finding("passed in a fresh process", "")
-    assert words_of(explain_command(test, report.results)) == ["rocm-ci", "explain", str(tmp_path), "--test", ODD]
+    assert words_of(explain_command(test, report.results)) == [
+        "rocm-ci",
+        "explain",
+        str(tmp_path),
+        "--test",
+        ODD,
+    ]
 
 
 @pytest.mark.full
