@@ -24,7 +24,8 @@ TEST_P(Many, Run) {
   static int pause = Setting("MICROSECONDS"), skew = Setting("SKEW");
   static int fails = Setting("FAILS_EVERY"), skips = Setting("SKIPS_EVERY");
   if (pause) usleep(skew && GetParam() % 4 == 0 ? pause * skew : pause);
-  if (skips && GetParam() % skips == 1) GTEST_SKIP() << "no kernel " << std::string(1 + GetParam() / skips, 'x');
+  if (skips && GetParam() % skips == 1)
+    GTEST_SKIP() << "no kernel " << std::string(1 + GetParam() / skips, 'x');
   if (fails) EXPECT_NE(GetParam() % fails, 0) << "wrong sum";
   if (GetParam() && GetParam() == Setting("HANGS_AT")) std::ofstream("hangs"), sleep(600);
 }

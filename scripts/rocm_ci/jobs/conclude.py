@@ -39,6 +39,7 @@ def conclude(
     on the verdict. `problems` are those that the journal could not take. A relative crash log lies in
     `directory`. A `cancelled` run has only seconds before it is killed.
     """
+    gc.collect()  # What the stages have left is as large as the results will be.
     with without_collector():
         verdict = judge(folder, in_a_hurry=cancelled)
         report = Report.of(verdict, history or earlier_history(verdict.results, sources or [folder]))

@@ -5,6 +5,7 @@ Every key but `stages` and their `tests` is optional, and a release that does no
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
@@ -169,7 +170,18 @@ class History:
         return next(reversed(self.runs.values()), None)
 
     def save(self, path: Path) -> None:
-        path.write_bytes(self.to_json())
+        """Writes what `to_json` gives, some tests at a time, so that the text is never held whole."""
+        bare = History((replace(stage, tests={}) for stage in self.stages.values()), self.runs.values())
+        first, *pieces = bare.to_json().split(b'"tests":{}', len(self.stages))
+        with path.open("wb") as file:
+            file.write(first)
+            for stage, rest in zip(self.stages.values(), pieces, strict=True):
+                tests, comma = iter(stage.tests.items()), b""
+                file.write(b'"tests":{')
+                while some := dict(islice(tests, 5000)):
+                    file.write(comma + to_json(some)[1:-1])
+                    comma = b","
+                file.write(b"}" + rest)
 
     def to_json(self) -> bytes:
         return to_json(_File(FORMAT, list(self.stages.values()), list(self.runs.values())))

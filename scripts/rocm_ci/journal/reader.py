@@ -114,6 +114,8 @@ class _StageReader:
         # By worker and scope: for each fixture that is set up, how many tests the worker had run before.
         self._fixtures: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
         self._ran_in: defaultdict[int | None, list[TestResult]] = defaultdict(list)  # By worker.
+        self._leases: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._durations: dict[float, float] = {}
 
     def read(self, record: Record) -> None:
         match record:
@@ -178,7 +180,13 @@ class _StageReader:
 
     def _listed(self, path: str | None, tests: list[records.ListedTest]) -> None:
         function = ""  # Neighbours share one string.
-        for listed in tests:
+        if self.stage.collection:
+            self.stage.share = add_to_digest(self.stage.share, (test.id for test in tests))
+        if self._job.reruns:
+            self._waiting.update((test.id, test.occurrence) for test in tests)
+        tests.reverse()
+        while tests:  # Frees each as it goes.
+            listed = tests.pop()
             test = self._test((listed.id, listed.occurrence))
             function = function if function == listed.function else listed.function
             test.path, test.line, test.function, test.kind = (
@@ -188,14 +196,13 @@ class _StageReader:
                 listed.kind,
             )
             test.no_cases = listed.no_cases
-        if self.stage.collection:
-            self.stage.share = add_to_digest(self.stage.share, (test.id for test in tests))
-        if self._job.reruns:
-            self._waiting.update((test.id, test.occurrence) for test in tests)
 
     def _attempted(self, key: TestKey, attempt: Attempt) -> None:
         test = self._test(key)
-        test.attempts.append(attempt)
+        # With half a million tests, each spare byte counts: `append` would reserve room for four.
+        attempt.devices = self._leases.setdefault(attempt.devices, attempt.devices)
+        attempt.seconds = self._durations.setdefault(attempt.seconds, attempt.seconds)
+        test.attempts = test.attempts + [attempt]  # noqa: RUF005
         if attempt.outcome != "not-run":
             self._waiting.discard(key)
             test.must_rerun = False

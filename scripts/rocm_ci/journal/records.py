@@ -5,6 +5,7 @@ belong to that stage. A record that is added here is known to the reader and the
 """
 
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
@@ -382,6 +383,7 @@ AnyRecord = (
     | Deselected | BaseTried
 )  # fmt: skip
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(AnyRecord).decode
+_encode_lines = msgspec.json.Encoder().encode_lines
 _Type = TypeVar("_Type")
 
 
@@ -391,6 +393,14 @@ def to_json(value: object) -> bytes:
         return _encode(value)
     except UnicodeEncodeError:
         return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+
+
+def to_lines(values: Sequence[object]) -> bytes:
+    """A line of JSON for each, made without a copy, since one that lists tests can be very long."""
+    try:
+        return _encode_lines(values)
+    except UnicodeEncodeError:
+        return b"".join(to_json(value) + b"\n" for value in values)
 
 
 def from_json(data: bytes | str, kind: type[_Type]) -> _Type:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -128,12 +129,12 @@ class StageHistory(Struct):
         new = replace(self, tests={}, causes=dict(self.causes), failing={}, runs=[*self.runs[-1:], run])
         new.recent, new.whole = recent, [*filter(recent.__contains__, self.whole), *[run] * is_whole]
         new.missed = {name: left for name, bits in self.missed.items() if (left := bits * 2 % 2**RECENT_RUNS)}
-        new.unsure = {}
+        new.unsure, shared = {}, cache(TestHistory)  # Many tests fare alike.
         for name, letter, key, seconds, is_unrun_xfail, is_unsure in entries:
             past = self.tests.get(name) or TestHistory(None, "")
             if standing := is_unrun_xfail and self.is_unsure(name):
                 past = past._replace(outcomes=past.outcomes.replace("p", "s"))
-            new.tests[name] = TestHistory(
+            new.tests[name] = shared(
                 past.seconds if seconds is None else seconds, past.outcomes[1 - RECENT_RUNS :] + letter
             )
             if key or name in self.causes:

@@ -28,6 +28,7 @@ from rocm_ci.journal.records import (
     StageStart,
     TestKey,
     to_json,
+    to_lines,
 )
 from rocm_ci.plan import JobId
 from rocm_ci.text import MESSAGE_LIMIT, Scrubber, one_line
@@ -184,7 +185,7 @@ class Journal:
         return os.path.normpath(Path(self._directory, path)) if self._directory else path
 
     def _write(self, *records: object) -> None:
-        line = b"\n".join(map(to_json, records)) + b"\n"
+        line = to_lines(records)
         try:
             while line:
                 line = line[self._file.write(line) :]

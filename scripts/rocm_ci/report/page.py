@@ -7,9 +7,10 @@ import base64
 import hashlib
 import html
 import json
+from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cache
@@ -32,6 +33,7 @@ LOG_LIMIT = 128 * 1024
 SHORTEST_LOG = 1024
 ENTRIES_SHOWN = 1000
 
+_PIECE = 5000
 _ASSETS = Path(__file__).with_name("assets")
 _OUTCOME_NUMBERS = {outcome: number for number, outcome in enumerate(OUTCOMES)}
 _Key = TypeVar("_Key", bound=Hashable)
@@ -56,9 +58,27 @@ def write_page(report: Report, path: Path) -> None:
         file.write(before)
         for name, data in {"overview": overview, "results": results, "logs": logs}.items():
             # With no `<` in it, nothing in the data can end its element.
-            encoded = json.dumps(data, separators=(",", ":"), check_circular=False).replace("<", "\\u003c")
-            file.writelines([f'<script type="application/json" id="{name}-data">', encoded, "</script>\n"])
+            file.write(f'<script type="application/json" id="{name}-data">')
+            file.writelines(piece.replace("<", "\\u003c") for piece in _json_in_pieces(data))
+            file.write("</script>\n")
         file.write(f"<script>{script}</script>{after}")
+
+
+def _json_in_pieces(value: object) -> Iterator[str]:
+    """JSON, a piece at a time, so that the text of a long column is never held whole."""
+    encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+    if isinstance(value, list | array):
+        yield "["
+        for start in range(0, len(value), _PIECE):
+            yield "," * bool(start) + encode(list(value[start : start + _PIECE]))[1:-1]
+        yield "]"
+    elif isinstance(value, dict) and 0 < len(value) < _PIECE:
+        for rank, (key, item) in enumerate(value.items()):
+            yield f"{',' if rank else '{'}{encode(str(key))}:"
+            yield from _json_in_pieces(item)
+        yield "}"
+    else:
+        yield encode(value)
 
 
 def _real(tests: Iterable[TestResult]) -> list[TestResult]:
@@ -160,11 +180,13 @@ def _results(report: Report, tests: list[TestResult], causes: list[Cause]) -> di
     groups = {key: number for number, key in enumerate(report.by_stage)}
     ranks = {cause.name: number for number, cause in enumerate(causes)}
     columns = {
-        "id": [ids[test.id] for test in tests],
-        "group": [groups[test.job.id.mode, test.stage] for test in tests],
-        "outcome": [_OUTCOME_NUMBERS[test.outcome] for test in tests],
-        "attempts": [len(test.attempts) for test in tests],
+        "id": array("i", (ids[test.id] for test in tests)),
+        "group": array("i", (groups[test.job.id.mode, test.stage] for test in tests)),
+        "outcome": array("b", (_OUTCOME_NUMBERS[test.outcome] for test in tests)),
+        "attempts": array("i", (len(test.attempts) for test in tests)),
     }
+    names = [name if name.isprintable() else printable(name) for name in ids]
+    ids.clear()
     pieces: dict[str, int] = _numbering()
     template_of = cache(template)
 
@@ -187,7 +209,7 @@ def _results(report: Report, tests: list[TestResult], causes: list[Cause]) -> di
     return {
         "outcomes": OUTCOMES,
         "red": sorted(RED),
-        "ids": [name if name.isprintable() else printable(name) for name in ids],
+        "ids": names,
         "groups": list(groups),
         "unlisted": [groups[test.mode, test.stage] for test in report.tests if test.kind == "stage"],
         "tests": columns,
@@ -210,12 +232,15 @@ def _attempts(report: Report, tests: list[TestResult]) -> dict[str, Any]:
     lanes: dict[tuple[str, tuple[str, ...], int | None], int] = _numbering()
     messages: dict[str, int] = _numbering()
     columns = {
-        "outcome": [_OUTCOME_NUMBERS[attempt.outcome] for attempt in attempts],
+        "outcome": array("b", (_OUTCOME_NUMBERS[attempt.outcome] for attempt in attempts)),
         "ms": [int(attempt.seconds * 1000 + 0.5) for attempt in attempts],
-        "start": [
-            int((attempt.started - job.started) * 1000) if attempt.started else -1
-            for job, attempt in zip(jobs, attempts, strict=True)
-        ],
+        "start": array(
+            "q",
+            (
+                int((attempt.started - job.started) * 1000) if attempt.started else -1
+                for job, attempt in zip(jobs, attempts, strict=True)
+            ),
+        ),
         "lane": [lanes[job.token, one.devices, one.slot] for job, one in zip(jobs, attempts, strict=True)],
         "message": [messages[attempt.message] for attempt in attempts],
     }
