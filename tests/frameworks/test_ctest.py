@@ -1,29 +1,16 @@
 import json
 import os
-import subprocess
-import sys
 
 import pytest
 
 from support.builds import FOUR_GPUS, as_if_slow, configure
 from support.project import Project
 
+pytestmark = pytest.mark.usefixtures("ctest_on_path")
+
 
 def case(name, script, properties="LABELS none"):
     return f"add_test({name} sh -c [[{script}]])\nset_tests_properties({name} PROPERTIES {properties})\n"
-
-
-@pytest.fixture(scope="module")
-def oldest_ctest(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cmake")
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "-t", folder, "cmake==3.22.*"], check=True)
-    return folder / "cmake/data/bin/ctest"
-
-
-@pytest.fixture(autouse=True, params=["installed", pytest.param("oldest", marks=pytest.mark.full)])
-def ctest_on_path(request, tool, monkeypatch):
-    ctest = request.getfixturevalue("oldest_ctest") if request.param == "oldest" else tool("ctest")
-    monkeypatch.setenv("PATH", str(ctest.parent), prepend=os.pathsep)
 
 
 def run_suite(tmp_path, cases, *args, stage=None, files=None):

@@ -2,9 +2,11 @@
 
 import os
 import re
+import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -18,6 +20,10 @@ from rocm_ci.scheduling.cases import Case
 
 _MOST_NAMES = 2000  # It matches each name against each case.
 _MESSAGE = re.compile(r"##teamcity\[(\w+) name='((?:\|.|[^|'])*)'(?: \w+='((?:\|.|[^|'])*)')?\]")
+_VERDICT = re.compile(r"^:test-result: (\w+) (.*)", re.MULTILINE)
+_REPORT = 'exec "$@" --reporter "teamcity::out=$0/$$.events" --reporter "automake::out=$0/$$.verdicts"'
+_ON_CONSOLE = re.compile(r"^\S.*:\d+: FAILED:\n(?:.+\n)*", re.MULTILINE)
+_SECTIONS = re.compile(r"-{9,}\n(.*?)\n-{9,}\n", re.DOTALL)
 _PLACE = re.compile(r"^(\S.*):(\d+)\n(?![.-]{9})", re.MULTILINE)
 _EXPRESSION = re.compile(r"(?:^|\n)(  [A-Z_]+\( .*\nwith expansion:\n.*)", re.DOTALL)
 _ESCAPES = {"n": "\n", "r": "\r"}
@@ -29,37 +35,43 @@ _WITH_VALUE = re.compile(
 )
 
 
-def _arguments(args: Sequence[str], choosing: bool) -> list[str]:
-    """The user's arguments without those that we set. Those that choose tests stay only if `choosing`."""
-    kept, words = [], iter(args)
+def _parts(args: Sequence[str]) -> Iterator[list[str]]:
+    """The user's arguments without those that we set, each option with its value."""
+    words = iter(args)
     for word in words:
         option, has_value = word.partition("=")[0], "=" in word
         takes_one = option in _OURS_WITH_VALUE | _CHOOSING_WITH_VALUE or _WITH_VALUE.fullmatch(option)
         whole = [word, *([next(words, "")] if takes_one and not has_value else [])]
-        chooses = option in _CHOOSING_WITH_VALUE or not word.startswith("-")
-        if option not in (*_OURS_WITH_VALUE, "-a", "--abort", "--allow-running-no-tests") and (
-            choosing or not chooses
-        ):
-            kept += whole
-    return [*kept, "--order", "decl", "--allow-running-no-tests"]
+        if option not in (*_OURS_WITH_VALUE, "-a", "--abort", "--allow-running-no-tests"):
+            yield whole
 
 
-def _as_filter(name: str) -> str:
-    return re.sub(r'[\\,\[\]"~#]', r"\\\g<0>", name)
+def _command(binary: Binary, choosing: bool) -> list[str]:
+    """The arguments that choose tests stay only if `choosing`."""
+    kept = [
+        word
+        for part in _parts(binary.args)
+        if choosing or (part[0].startswith("-") and part[0].partition("=")[0] not in _CHOOSING_WITH_VALUE)
+        for word in part
+    ]
+    return [*binary.program, *kept, "--order", "decl", "--allow-running-no-tests"]
+
+
+def _tag_filters(binary: Binary) -> list[str]:
+    """The tags in each alternative of the user's filter."""
+    spec = " ".join(part[0] for part in _parts(binary.args) if not part[0].startswith("-"))
+    spec = re.sub(r'"[^"]*"', "", re.sub(r"\\.", "@", spec)).replace("exclude:", "~")
+    if "@" in spec:  # An alias may stand for several alternatives.
+        return [""]
+    return sorted({"".join(re.findall(r"(?:~ *)?\[[^\[\]]+\]", one)) for one in spec.split(",")})
 
 
 class Catch2(Dialect):
     def __init__(self, _: StageContext) -> None:
-        self.must_fail: set[str] = set()  # The cases that are tagged so. The reporter does not judge them.
+        self._hidden: set[str] = set()  # The hidden cases that a filter has chosen.
 
     def list_command(self, binary: Binary, file: Path) -> list[str]:
-        return [
-            *binary.program,
-            *_arguments(binary.args, True),
-            "--list-tests",
-            "--reporter",
-            f"xml::out={file}",
-        ]
+        return [*_command(binary, True), "--list-tests", "--reporter", f"xml::out={file}"]
 
     def read_list(self, file: Path) -> Iterator[str]:
         try:
@@ -67,130 +79,206 @@ class Catch2(Dialect):
         except ElementTree.ParseError as error:
             raise ValueError(error) from error
         for case in cases:
-            yield (name := case.findtext("Name", ""))
-            if "[!shouldfail]" in case.findtext("Tags", ""):
-                self.must_fail.add(name)
+            yield (name := case.findtext("Name", "").strip())
+            if "[.]" in case.findtext("Tags", ""):
+                self._hidden.add(name)
 
     def command_for(self, binary: Binary, name: str, report: Path) -> list[str]:
         reporters = ["--reporter", "console", "--reporter", f"junit::out={report}"]
-        return [*binary.program, *_arguments(binary.args, False), *reporters, _as_filter(name)]
+        return [*_command(binary, False), *reporters, ",".join(self._filters(binary, [name]))]
 
     def batch(self, worker: Launcher, binary: Binary, names: Names, cases: Sequence[Case]) -> Batch:
-        return _Catch2Batch(worker, binary, names, cases[:_MOST_NAMES])
+        if not _has_known_ranks(binary):
+            return _OneCase(
+                worker, binary, names, cases[:1], self._filters(binary, [binary.name_of(cases[0])])
+            )
+        # Other cases may lie between two of one name, so those get a process of their own.
+        cases = [*takewhile(lambda case: case.key[0] not in names.repeated, cases[:_MOST_NAMES])] or cases[:1]
+        return _ManyCases(worker, binary, names, cases, self._filters(binary, map(binary.name_of, cases)))
+
+    def _filters(self, binary: Binary, names: Iterable[str]) -> Iterator[str]:
+        """A name alone would also choose its namesakes that are hidden, or that the user's tags leave out."""
+        tags = _tag_filters(binary)
+        for name in names:
+            # A `*` at either end is a wildcard, which has no escape. Beside another it is plain.
+            pattern = re.sub(r"^(?=\*|exclude:)|(?<=\*)$", "*", re.sub(r'[\\,\[\]"~#]', r"\\\g<0>", name))
+            yield from (f'"{pattern}"{own}{"" if name in self._hidden else "~[.]"}' for own in tags)
+
+
+def _has_known_ranks(binary: Binary) -> bool:
+    """False for a launcher that gives no number, and for a wrapper, which may start any."""
+    if binary.program[1:] and not binary.ranks:
+        return False
+    with suppress(OSError), Path(binary.program[-1]).open("rb") as file:
+        return file.read(2) != b"#!"
+    return True
 
 
 class _Catch2Batch(Batch):
-    """The reporter writes to a pipe, so that the messages of several ranks all arrive."""
+    def __init__(
+        self, worker: Launcher, binary: Binary, names: Names, cases: Sequence[Case], filters: Iterable[str]
+    ) -> None:
+        super().__init__(worker, binary, names, cases)
+        self._filters, self._events = filters, self.folder / "events"
+
+    def _prepare(self) -> list[str]:
+        """Empties the folder of events. Returns the command, which still lacks its reporters."""
+        shutil.rmtree(self._events, ignore_errors=True)
+        self._events.mkdir(parents=True)
+        (file := self.folder / "names").write_text("".join(f"{one}\n" for one in self._filters), "utf-8")
+        return [*_command(self.binary, False), "--input-file", str(file)]
+
+
+class _OneCase(_Catch2Batch):
+    """One case on ranks that share their arguments.
+
+    Their words mix in one pipe, but each word stays whole.
+    """
 
     _pipe = -1
 
     def start(self) -> None:
-        binary, pipe, file = self.binary, self.folder / "events", self.folder / "names"
-        self.folder.mkdir(parents=True, exist_ok=True)
-        pipe.unlink(missing_ok=True)
+        argv, pipe = self._prepare(), self._events / "verdicts"
         os.mkfifo(pipe)
-        self._pipe, self._unread = os.open(pipe, os.O_RDWR | os.O_NONBLOCK), b""
-        self._counts: Counter[tuple[str, str]] = Counter()  # Of each kind of message, by case.
-        self._said: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
-        self._ranks = self._ranks_done = self._reported_ranks = 0
-        self._held: RawResult | None = None
-        self._failed = False
-        file.write_text("".join(f'"{_as_filter(binary.name_of(case))}"\n' for case in self.cases), "utf-8")
-        options = ["--input-file", str(file), "--reporter", f"teamcity::out={pipe}"]
-        self._process = self.launch([*binary.program, *_arguments(binary.args, False), *options])
+        self._pipe, self._heard = os.open(pipe, os.O_RDWR | os.O_NONBLOCK), b""
+        self._process = self.launch([*argv, "--reporter", "console", "--reporter", f"automake::out={pipe}"])
 
     def close(self) -> None:
         if self._pipe >= 0:
             os.close(self._pipe)
 
-    def _read(self) -> None:
+    def result(self) -> RawResult | None:
+        worker, ended = self.worker, self._process.finished()
+        if worker.state is State.PREPARING:
+            worker.enter(State.TESTING)
         with suppress(BlockingIOError):
             while data := os.read(self._pipe, 2**16):
-                self._unread += data
-        whole, _, self._unread = self._unread.rpartition(b"\n")
-        text = whole.decode(errors="replace")
-        self._failed |= "##teamcity[testFailed" in text
-        for kind, *escaped in _MESSAGE.findall(text):
-            name, words = (re.sub(r"\|(.)", lambda it: _ESCAPES.get(it[1], it[1]), one) for one in escaped)
-            self._ranks += kind == "testSuiteStarted"
-            self._ranks_done += kind == "testSuiteFinished"
-            self._counts[kind, name] += 1
-            self._said[name].append((kind, words))
+                self._heard += data
+        if not ended:
+            return None
+        status, output = self._process.status or 0, worker.output.text()
+        verdicts = re.findall(
+            "XFAIL|FAIL|SKIP|PASS",
+            self._heard.decode(errors="replace").replace(f" {self.binary.name_of(self.cases[0])}", ""),
+        )
+        if worker.hang or not verdicts or not 0 <= status < 128 or (status and "FAIL" not in verdicts):
+            return self.lost(output, "in the case", "call")
+        failures = _ON_CONSOLE.findall(output) if "FAIL" in verdicts else []
+        raw = _judged(verdicts, failures, worker.waited, "")
+        raw.log = output if "FAIL" in verdicts else ""
+        return raw
+
+
+class _ManyCases(_Catch2Batch):
+    """Each rank writes files of its own, since a reporter writes each line in several pieces.
+
+    The TeamCity reporter tells what happens. Only the Automake one gives Catch2's own verdict on a case.
+    """
+
+    def start(self) -> None:
+        argv, at = self._prepare(), len(self.binary.program) - 1
+        self._offsets: Counter[Path] = Counter()
+        self._said: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)  # By case.
+        self._ranks, self._ranks_done = self.binary.ranks or 1, 0
+        self._held: RawResult | None = None
+        self._size, self._failed = len(self.cases), False
+        self._process = self.launch([*argv[:at], "sh", "-c", _REPORT, str(self._events), *argv[at:]])
+
+    def _read(self) -> None:
+        for path in self._events.iterdir():
+            with path.open("rb") as file:
+                file.seek(self._offsets[path])
+                data = file.read()
+            self._offsets[path] += (end := data.rfind(b"\n") + 1)
+            text = data[:end].decode(errors="replace")
+            if path.suffix == ".verdicts":
+                for verdict, name in _VERDICT.findall(text):
+                    self._failed |= verdict == "FAIL"
+                    self._said[name.strip()].append(("verdict", verdict))
+                continue
+            for kind, *escaped in _MESSAGE.findall(text):
+                name, words = (
+                    re.sub(r"\|(.)", lambda it: _ESCAPES.get(it[1], it[1]), one) for one in escaped
+                )
+                self._ranks_done += kind == "testSuiteFinished"
+                if not kind.startswith("testSuite"):
+                    self._said[name.strip()].append((kind, words))
 
     def result(self) -> RawResult | None:
         worker, case = self.worker, self.cases[0]
-        name, ended = self.binary.name_of(case), self._process.finished()
+        name, ended, printed = self.binary.name_of(case), self._process.finished(), worker.output.size()
         self._read()
-        if self._counts["testStarted", name] and worker.state is State.PREPARING and not self._held:
+        said = self._said.get(name, [])
+        if said and worker.state is State.PREPARING and not self._held:
             worker.enter(State.TESTING)
-        said, ranks = self._said[name], max(self._ranks, self.binary.ranks, 1)
-        is_fatal = any(
-            kind in ("testFailed", "testIgnored") and "\nfatal error condition" in words
-            for kind, words in said
-        )
-        is_over = self._counts["testFinished", name] >= ranks * self.names.repeated.get(case.key[0], 1)
-        if is_over and not (is_fatal or worker.hang or self._held):
-            raw, self._reported_ranks = (
-                self._reported(name, self._said.pop(name)),
-                self._reported_ranks or ranks,
-            )
-            worker.output.start = worker.output.size()
+        kinds, due = Counter(kind for kind, _ in said), self._ranks * self.names.repeated.get(case.key[0], 1)
+        is_over = min(kinds["testFinished"], kinds["verdict"]) >= due
+        if is_over and not (any(map(_is_fatal, said)) or worker.hang or self._held):
+            raw = self._reported(self._said.pop(name))
+            if not self._said:  # Else the output may hold the last words of a later case.
+                worker.output.start = printed
             if len(self.cases) > 1:
                 return raw
             self._held = raw
             worker.enter(State.PREPARING)
-        return self._at_its_end(name, said) if ended else None
+        return self._at_its_end(said) if ended else None
 
-    def _at_its_end(self, name: str, said: list[tuple[str, str]]) -> RawResult:
+    def _at_its_end(self, said: list[tuple[str, str]]) -> RawResult:
         worker, status, output = self.worker, self._process.status or 0, self.worker.output.text()
-        if self._counts["testStarted", name] and not self._held:
-            raw = self.lost(output, "in the case", "call")
+        if said and not self._held:
+            fatal = "".join(_as_on_console(one[1]) for one in said if _is_fatal(one))
+            raw = self.lost(output + fatal, "in the case", "call")
             earlier = [
-                _as_on_console(words)
-                for kind, words in said
-                if kind == "testFailed" and "\nfatal error" not in words
+                _as_on_console(one[1]) for one in said if one[0] == "testFailed" and not _is_fatal(one)
             ]
-            raw.failures, raw.earlier = (
-                [(Failure("failed", _message(text)), text) for text in earlier],
-                "".join(earlier),
-            )
+            raw.failures = [(Failure("failed", _message(text)), text) for text in earlier]
+            raw.earlier = "".join(earlier)
             return raw
-        is_whole = self._ranks_done >= max(self._ranks, self.binary.ranks, 1) and not worker.hang
-        if not self._held and not self._reported_ranks:
+        is_whole = self._ranks_done == self._ranks and not worker.hang
+        if not self._held and len(self.cases) == self._size:
             if is_whole and not status:
                 raise self.refuse(CHANGES_ITS_LIST)
             return self.lost(output, "before the case began", "setup")
-        # A rank that began late may have failed a case which has been reported.
-        is_late = (
-            any(kind == "testFailed" for rest in self._said.values() for kind, _ in rest)
-            and self._ranks > self._reported_ranks
-        )
-        if not is_whole or is_late or (status and not (self._failed and 0 < status < 128)):
+        if not is_whole or (status and not (self._failed and 0 < status < 128)):
             worker.blame_no_test(worker.context.journal, self.lost(output, "outside any case", "teardown"))
         if not self._held:
             raise HandBackError
         return self._held
 
-    def _reported(self, name: str, said: list[tuple[str, str]]) -> RawResult:
-        seconds = max(float(words or 0) for kind, words in said if kind == "testFinished") / 1000
-        failures = [_as_on_console(words) for kind, words in said if kind == "testFailed"]
-        ignored = [words for kind, words in said if kind == "testIgnored"]
-        skips = [words.partition("explicit skip")[2] for words in ignored if "\nexplicit skip" in words]
-        assert isinstance(self.binary.dialect, Catch2)
-        if name in self.binary.dialect.must_fail and not (failures or ignored):
-            failures, self._failed = ["The case passed, though it is tagged [!shouldfail].\n"], True
-        if not failures:
-            reason = " ".join(skips[0].split()).removeprefix("with message: ").strip('"') if skips else ""
-            return RawResult(
-                Attempt("skipped" if skips else "xfailed" if ignored else "passed", seconds, message=reason)
-            )
-        printed = "".join(words for kind, words in said if kind in ("testStdOut", "testStdErr"))
-        raw = RawResult(Attempt("failed", seconds, phase="call", message=_message(failures[0])))
-        raw.log = "".join(failures) + section("Output", printed)
-        raw.failures = [(Failure("failed", _message(text)), text) for text in failures if failures[1:]]
-        if place := re.match(r"(.*):(\d+): FAILED:", failures[0]):
-            raw.reported.location = place[1], int(place[2])
+    def _reported(self, said: list[tuple[str, str]]) -> RawResult:
+        def of(*kinds: str) -> list[str]:
+            return [words for kind, words in said if kind in kinds]
+
+        skips = (words.partition("\nexplicit skip")[2] for words in of("testIgnored"))
+        reason = " ".join(next(filter(None, skips), "").split()).removeprefix("with message: ").strip('"')
+        failures = [*dict.fromkeys(map(_as_on_console, of("testFailed")))]
+        raw = _judged(of("verdict"), failures, max(map(float, of("testFinished"))) / 1000, reason)
+        if raw.log:  # What bypasses the C++ streams is known to be the case's own only if it ran alone.
+            direct = self.worker.output.text() if self._size == 1 else ""
+            raw.log += section("Output", "".join(of("testStdOut", "testStdErr")) + direct)
         return raw
+
+
+def _is_fatal(message: tuple[str, str]) -> bool:
+    return message[0] in ("testFailed", "testIgnored") and "\nfatal error condition" in message[1]
+
+
+def _judged(verdicts: list[str], failures: list[str], seconds: float, skip_reason: str) -> RawResult:
+    """The result of a case, by the worst of its ranks' verdicts."""
+    if "SKIP" in verdicts and "FAIL" not in verdicts and not failures:
+        return RawResult(Attempt("skipped", seconds, message=skip_reason))
+    if "FAIL" not in verdicts and not failures:
+        return RawResult(Attempt("xfailed" if "XFAIL" in verdicts else "passed", seconds))
+    failures = failures or [
+        "No assertion failed, but the case is tagged [!shouldfail], or has no assertion.\n"
+    ]
+    raw = RawResult(
+        Attempt("failed", seconds, phase="call", message=_message(failures[0])), "".join(failures)
+    )
+    raw.failures = [(Failure("failed", _message(text)), text) for text in failures if failures[1:]]
+    if place := re.search(r"(?m)^(.*):(\d+): FAILED:", failures[0]):
+        raw.reported.location = place[1], int(place[2])
+    return raw
 
 
 def _as_on_console(words: str) -> str:
@@ -202,12 +290,14 @@ def _as_on_console(words: str) -> str:
     what = re.sub(r'(?m)^  "(.*)"$', r"  \1", before.strip())
     what = what.replace("expression failed", "", 1).replace("explicit failure", "explicitly", 1).strip()
     what = what.replace("unexpected exception", "due to unexpected exception", 1)
-    return (
-        "\n".join(
-            filter(None, [f"{places[0][1]}:{places[0][2]}: FAILED:", "".join(expression).rstrip(), what])
-        )
-        + "\n\n"
-    )
+    sections = _SECTIONS.match(words)
+    lines = [
+        f"In the section: {' / '.join(sections[1].splitlines())}" if sections else "",
+        f"{places[0][1]}:{places[0][2]}: FAILED:",
+        "".join(expression).rstrip(),
+        what,
+    ]
+    return "\n".join(filter(None, lines)) + "\n\n"
 
 
 def _message(text: str) -> str:
