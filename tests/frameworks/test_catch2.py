@@ -17,13 +17,14 @@ SOURCE = r"""
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <iostream>
 #include <stdexcept>
 #include <unistd.h>
 static int rank() { auto text = getenv("OMPI_COMM_WORLD_RANK"); return text ? atoi(text) : 0; }
 TEST_CASE("passes", "[kinds][ok]") { CHECK(true); }
-TEST_CASE("twice", "[kinds]") { CHECK(1 == 2); CHECK(3 == 4); }
+TEST_CASE("twice", "[kinds]") { puts("mine"); CHECK(1 == 2); CHECK(3 == 4); }
 TEST_CASE("twin", "[kinds][a]") { CHECK(true); }
-TEST_CASE("crashes", "[kinds]") { fputs("last words\n", stderr); raise(SIGSEGV); }
+TEST_CASE("crashes", "[kinds]") { std::cerr << "last words\n"; raise(SIGSEGV); }
 TEST_CASE("twin", "[kinds][b]") { FAIL("the second twin"); }
 TEST_CASE("sections", "[kinds]") { SECTION("good") { CHECK(true); } SECTION("bad") { CHECK(false); } }
 TEST_CASE("generates", "[kinds]") { int n = GENERATE(1, 2, 3); CHECK(n != 2); }
@@ -33,7 +34,7 @@ TEST_CASE("may", "[kinds][!mayfail]") { CHECK(false); }
 TEST_CASE("should", "[kinds][!shouldfail]") { CHECK(false); }
 TEST_CASE("should but passes", "[kinds][!shouldfail]") { CHECK(true); }
 TEST_CASE("throws", "[kinds]") { throw std::runtime_error("no memory"); }
-TEST_CASE("exits", "[kinds]") { exit(0); }
+TEST_CASE("exits", "[kinds]") { std::cerr << "goodbye\n"; exit(0); }
 TEST_CASE("redirects", "[kinds]") { CHECK(freopen("/dev/null", "w", stdout)); }
 TEST_CASE("after it", "[kinds]") { FAIL("still seen"); }
 TEST_CASE("passes", "[.][hidden]") { abort(); }
@@ -90,7 +91,9 @@ def test_each_kind_of_case_gets_its_own_outcome_and_evidence(run):
     assert not done.red_problems
     assert "last words" in done.log("crashes") and "no memory" in done.log("throws")
     assert "2 != 2" in done.log("generates") and "the second twin" in done.log("twin")
-    assert done.log("sections").startswith("In the section: bad\n")
+    assert "sections\n  bad\n" in done.log("sections") and "still seen" in done.log("after it")
+    assert "goodbye" in done.log("exits") and "status 0" in done.log("exits")
+    assert "mine" in done.log("twice") and "mine" not in done.log("sections") + done.log("crashes")
     assert done.test("::skips")["attempts"][0]["message"] == "no fp8"
 
 
@@ -157,7 +160,7 @@ def test_outcomes_equal_the_binarys_own_on_catch2s_suite(project, tool, gtest_fl
     subprocess.call(["./own", *args, "--order", "decl", "-r", "xml::out=own.xml"], cwd=project.path)
     own = {}
     for case in ElementTree.parse(project.path / "own.xml").iter("TestCase"):
-        result, name = case.find("OverallResult"), case.get("name")
+        result, name = case.find("OverallResult"), case.get("name").strip()
         failed = result.get("success") == "false" or own.get(name) == "failed"
         own[name] = "failed" if failed else "skipped" if int(result.get("skips")) else "passed"
     configure(project, {"s": {"catch2": "own", "args": args, "reruns": 0}})

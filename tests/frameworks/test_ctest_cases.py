@@ -26,7 +26,7 @@ TEST(Two, Gpus) { SH("test $CTEST_RESOURCE_GROUP_0_GPUS != $CTEST_RESOURCE_GROUP
 TEST(Ranks, All) {}
 TEST(Ranks, NotSecond) { SH("test $OMPI_COMM_WORLD_RANK = 0"); }
 struct Many : testing::TestWithParam<int> {};
-TEST_P(Many, Use) { SH("sleep 0.3; kill -0 $(cat pid) && echo $ROCR_VISIBLE_DEVICES >> order"); }
+TEST_P(Many, Use) { SH("sleep 0.5; kill -0 $(cat pid) && echo $ROCR_VISIBLE_DEVICES >> order"); }
 TEST_P(Many, Lock) { SH("mkdir lock && sleep 0.05 && rmdir lock"); }
 INSTANTIATE_TEST_SUITE_P(N, Many, testing::Range(0, 12));
 """
@@ -131,6 +131,15 @@ def test_cases_of_one_fixture_spread_between_its_setup_and_cleanup(run, project)
     assert (done.code, done.totals) == (0, {"passed": 14}), done
     first, *gpus, last = (project.path / "build/order").read_text().split()
     assert (first, len(gpus), len(set(gpus)), last) == ("up", 12, 4, "down")
+
+
+@pytest.mark.parametrize(("name", "outcome"), [("Crashes", "crashed"), ("Fails", "failed")])
+def test_a_fixture_is_cleaned_up_after_a_last_case_that_is_red(run, project, name, outcome):
+    use = entry("use", f"./gtest --gtest_filter=A.Passes:A.{name}", "FIXTURES_REQUIRED db")
+    done = run([FIXTURE[0], use, FIXTURE[2]], reruns=1)
+    assert (done.totals, done.red_problems) == ({"passed": 3, outcome: 1}, []), done
+    order = (project.path / "build/order").read_text().split()
+    assert order == ["up", "down"] * (len(order) // 2)
 
 
 def test_one_case_brings_its_fixture_to_run_and_to_debug(run, project):

@@ -1,37 +1,44 @@
-"""A stage of Catch2 3 binaries. Its TeamCity reporter names each case as it begins, so a crash costs one."""
+"""A stage of Catch2 3 binaries, which the console and Automake reporters follow.
+
+The richer reporters capture `std::cout` and `std::cerr`. That loses the last words of a case that dies, and
+turns its `exit` into a segfault.
+"""
 
 import os
 import re
-import shutil
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from xml.etree import ElementTree
 
+from rocm_ci.events.masks import without_prefixes
 from rocm_ci.frameworks.binaries.dialect import CHANGES_ITS_LIST, Batch, Binary, Dialect, HandBackError, Names
 from rocm_ci.frameworks.binaries.executor import declare
 from rocm_ci.frameworks.launcher import Launcher
-from rocm_ci.journal.records import Attempt, Failure
+from rocm_ci.journal.records import Attempt, Failure, Outcome
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import RawResult, State, section
+from rocm_ci.runner.executor import RawResult, State
 from rocm_ci.scheduling.cases import Case
+from rocm_ci.text import clip, decode
 
 _MOST_NAMES = 2000  # It matches each name against each case.
-_MESSAGE = re.compile(r"##teamcity\[(\w+) name='((?:\|.|[^|'])*)'(?: \w+='((?:\|.|[^|'])*)')?\]")
-_VERDICT = re.compile(r"^:test-result: (\w+) (.*)", re.MULTILINE)
-_REPORT = 'exec "$@" --reporter "teamcity::out=$0/$$.events" --reporter "automake::out=$0/$$.verdicts"'
-_ON_CONSOLE = re.compile(r"^\S.*:\d+: FAILED:\n(?:.+\n)*", re.MULTILINE)
-_SECTIONS = re.compile(r"-{9,}\n(.*?)\n-{9,}\n", re.DOTALL)
-_PLACE = re.compile(r"^(\S.*):(\d+)\n(?![.-]{9})", re.MULTILINE)
-_EXPRESSION = re.compile(r"(?:^|\n)(  [A-Z_]+\( .*\nwith expansion:\n.*)", re.DOTALL)
-_ESCAPES = {"n": "\n", "r": "\r"}
+_VERDICT = re.compile(r":test-result: (\w+) (.*)\n")
+_BEGUN = re.compile(rb"(?:Filters: .*\n)?Randomness seeded to: \d+\n")
+_DURATION = re.compile(r"^\d+\.\d{3} s: .*\n", re.MULTILINE)
+_FAILURE = re.compile(
+    r"^\S.*:\d+: FAILED:\n(?:(?!\S.*:\d+: [A-Za-z]+\b.*:$|[-=]{79}|\d+\.\d{3} s: ).*\n)*", re.MULTILINE
+)
+_SKIP = re.compile(r": SKIPPED:\n(?:explicitly with messages?:\n((?:  .*\n)*))?")
+_FATAL = "\ndue to a fatal error condition:"
+_SUMMARY = re.compile(r"^(?:test cases: |All tests passed|No tests ran)", re.MULTILINE)
+_CONSOLE = "console::colour-mode=none"
 # Its options that take a value. Any other word that is no option chooses tests.
-_OURS_WITH_VALUE = {"-r", "--reporter", "-o", "--out", "--order", "-x", "--abortx"}
+_OURS_WITH_VALUE = {"-r", "--reporter", "-o", "--out", "--order", "-x", "--abortx", "-d", "--durations"}
 _CHOOSING_WITH_VALUE = {"-f", "--input-file", "--shard-count", "--shard-index"}
 _WITH_VALUE = re.compile(
-    r"-[nwdDcv]|--(name|warn|durations|min-duration|section|verbosity|rng-seed|colour-mode|benchmark-(?!no).*)"
+    r"-[nwDcv]|--(name|warn|min-duration|section|verbosity|rng-seed|colour-mode|benchmark-(?!no).*)"
 )
 
 
@@ -88,7 +95,7 @@ class Catch2(Dialect):
         return [*_command(binary, False), *reporters, ",".join(self._filters(binary, [name]))]
 
     def batch(self, worker: Launcher, binary: Binary, names: Names, cases: Sequence[Case]) -> Batch:
-        if not _has_known_ranks(binary):
+        if _may_have_ranks(binary):
             return _OneCase(
                 worker, binary, names, cases[:1], self._filters(binary, [binary.name_of(cases[0])])
             )
@@ -105,199 +112,163 @@ class Catch2(Dialect):
             yield from (f'"{pattern}"{own}{"" if name in self._hidden else "~[.]"}' for own in tags)
 
 
-def _has_known_ranks(binary: Binary) -> bool:
-    """False for a launcher that gives no number, and for a wrapper, which may start any."""
-    if binary.program[1:] and not binary.ranks:
-        return False
-    with suppress(OSError), Path(binary.program[-1]).open("rb") as file:
-        return file.read(2) != b"#!"
-    return True
+def _may_have_ranks(binary: Binary) -> bool:
+    """Whether it has a launcher, or is a wrapper that may call one."""
+    with suppress(OSError), Path(binary.program[0]).open("rb") as file:
+        return bool(binary.program[1:]) or file.read(2) == b"#!"
+    return bool(binary.program[1:])
 
 
 class _Catch2Batch(Batch):
+    """A process whose verdicts come through a pipe, where no case can redirect them."""
+
+    _pipe = -1
+
     def __init__(
         self, worker: Launcher, binary: Binary, names: Names, cases: Sequence[Case], filters: Iterable[str]
     ) -> None:
         super().__init__(worker, binary, names, cases)
-        self._filters, self._events = filters, self.folder / "events"
+        self._filters, self._pipe_path = filters, self.folder / "events"
+        self._unread = b""
 
-    def _prepare(self) -> list[str]:
-        """Empties the folder of events. Returns the command, which still lacks its reporters."""
-        shutil.rmtree(self._events, ignore_errors=True)
-        self._events.mkdir(parents=True)
+    def _launch(self, *options: str) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._pipe_path.unlink(missing_ok=True)
+        os.mkfifo(self._pipe_path)
+        self._pipe = os.open(self._pipe_path, os.O_RDWR | os.O_NONBLOCK)
         (file := self.folder / "names").write_text("".join(f"{one}\n" for one in self._filters), "utf-8")
-        return [*_command(self.binary, False), "--input-file", str(file)]
+        options += ("--input-file", str(file), "-r", _CONSOLE, "-r", f"automake::out={self._pipe_path}")
+        self._process = self.launch([*_command(self.binary, False), *options])
 
-
-class _OneCase(_Catch2Batch):
-    """One case on ranks that share their arguments.
-
-    Their words mix in one pipe, but each word stays whole.
-    """
-
-    _pipe = -1
-
-    def start(self) -> None:
-        argv, pipe = self._prepare(), self._events / "verdicts"
-        os.mkfifo(pipe)
-        self._pipe, self._heard = os.open(pipe, os.O_RDWR | os.O_NONBLOCK), b""
-        self._process = self.launch([*argv, "--reporter", "console", "--reporter", f"automake::out={pipe}"])
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            while data := os.read(self._pipe, 2**16):
+                self._unread += data
 
     def close(self) -> None:
         if self._pipe >= 0:
             os.close(self._pipe)
 
+    def _died(self, output: str, console: str) -> RawResult:
+        """The failures before the death need rules of their own, and such a rule must not fit the death."""
+        earlier = [text for text in _failures(console) if _FATAL not in text]
+        for text in earlier:
+            output = output.replace(text, "")
+        raw = self.lost(output, "in the case", "call")
+        raw.failures = [(Failure("failed", _message(text)), text) for text in earlier]
+        raw.earlier = "".join(earlier)
+        return raw
+
+
+class _OneCase(_Catch2Batch):
+    """One case on any number of ranks. Their lines mix in the pipe, and only each word stays whole."""
+
+    def start(self) -> None:
+        self._launch()
+
     def result(self) -> RawResult | None:
         worker, ended = self.worker, self._process.finished()
         if worker.state is State.PREPARING:
             worker.enter(State.TESTING)
-        with suppress(BlockingIOError):
-            while data := os.read(self._pipe, 2**16):
-                self._heard += data
+        self._read()
         if not ended:
             return None
-        status, output = self._process.status or 0, worker.output.text()
-        verdicts = re.findall(
-            "XFAIL|FAIL|SKIP|PASS",
-            self._heard.decode(errors="replace").replace(f" {self.binary.name_of(self.cases[0])}", ""),
-        )
-        if worker.hang or not verdicts or not 0 <= status < 128 or (status and "FAIL" not in verdicts):
-            return self.lost(output, "in the case", "call")
-        failures = _ON_CONSOLE.findall(output) if "FAIL" in verdicts else []
-        raw = _judged(verdicts, failures, worker.waited, "")
-        raw.log = output if "FAIL" in verdicts else ""
-        return raw
+        status, output = self._process.status or 0, without_prefixes(worker.output.text())
+        name = re.escape(self.binary.name_of(self.cases[0]))
+        words = re.findall(rf" {name}|(XFAIL|FAIL|SKIP|PASS)", self._unread.decode(errors="replace"))
+        verdicts = [word for word in words if word]
+        is_whole = len(verdicts) >= max(self.binary.ranks, 1) and not worker.hang and _FATAL not in output
+        if not is_whole or not 0 <= status < 128 or (status and "FAIL" not in verdicts):
+            return self._died(output, output)
+        return _judged(verdicts, output, output, worker.waited)
 
 
 class _ManyCases(_Catch2Batch):
-    """Each rank writes files of its own, since a reporter writes each line in several pieces.
-
-    The TeamCity reporter tells what happens. Only the Automake one gives Catch2's own verdict on a case.
-    """
+    """A second console goes to the pipe. Its durations show where a case ends in the process's output."""
 
     def start(self) -> None:
-        argv, at = self._prepare(), len(self.binary.program) - 1
-        self._offsets: Counter[Path] = Counter()
-        self._said: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)  # By case.
-        self._ranks, self._ranks_done = self.binary.ranks or 1, 0
-        self._held: RawResult | None = None
-        self._size, self._failed = len(self.cases), False
-        self._process = self.launch([*argv[:at], "sh", "-c", _REPORT, str(self._events), *argv[at:]])
+        self._ended: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)  # Verdicts, with consoles.
+        self._console = ""  # Since the latest verdict.
+        self._held: RawResult | None = None  # The last case's, until the process has ended.
+        self._size, self._begun, self._failed = len(self.cases), False, False
+        self._launch("--durations", "yes", "-r", f"{_CONSOLE}::out={self._pipe_path}")
 
     def _read(self) -> None:
-        for path in self._events.iterdir():
-            with path.open("rb") as file:
-                file.seek(self._offsets[path])
-                data = file.read()
-            self._offsets[path] += (end := data.rfind(b"\n") + 1)
-            text = data[:end].decode(errors="replace")
-            if path.suffix == ".verdicts":
-                for verdict, name in _VERDICT.findall(text):
-                    self._failed |= verdict == "FAIL"
-                    self._said[name.strip()].append(("verdict", verdict))
-                continue
-            for kind, *escaped in _MESSAGE.findall(text):
-                name, words = (
-                    re.sub(r"\|(.)", lambda it: _ESCAPES.get(it[1], it[1]), one) for one in escaped
-                )
-                self._ranks_done += kind == "testSuiteFinished"
-                if not kind.startswith("testSuite"):
-                    self._said[name.strip()].append((kind, words))
+        super()._read()
+        whole, end, self._unread = self._unread.rpartition(b"\n")
+        self._begun |= bool(end)
+        *parts, rest = _VERDICT.split((whole + end).decode(errors="replace"))
+        for text, verdict, name in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+            self._ended[name.strip()].append((verdict, self._console + text))
+            self._console, self._failed = "", self._failed or verdict == "FAIL"
+        self._console += rest
 
     def result(self) -> RawResult | None:
         worker, case = self.worker, self.cases[0]
-        name, ended, printed = self.binary.name_of(case), self._process.finished(), worker.output.size()
+        name, ended = self.binary.name_of(case), self._process.finished()
         self._read()
-        said = self._said.get(name, [])
-        if said and worker.state is State.PREPARING and not self._held:
+        if self._begun and worker.state is State.PREPARING and not self._held:
             worker.enter(State.TESTING)
-        kinds, due = Counter(kind for kind, _ in said), self._ranks * self.names.repeated.get(case.key[0], 1)
-        is_over = min(kinds["testFinished"], kinds["verdict"]) >= due
-        if is_over and not (any(map(_is_fatal, said)) or worker.hang or self._held):
-            raw = self._reported(self._said.pop(name))
-            if not self._said:  # Else the output may hold the last words of a later case.
-                worker.output.start = printed
+        own = self._ended[name]
+        console = "".join(text for _, text in own)
+        is_over = len(own) >= self.names.repeated.get(case.key[0], 1) and _FATAL not in console
+        if is_over and not (worker.hang or self._held):
+            marker = rf"(\d+\.\d\d\d) s: {re.escape(name)} *\n"
+            seconds = re.findall(marker, console)
+            output = self._take_output(marker, len(seconds)) or console
+            raw = _judged([verdict for verdict, _ in own], console, output, sum(map(float, seconds)))
+            del self._ended[name]
             if len(self.cases) > 1:
                 return raw
             self._held = raw
             worker.enter(State.PREPARING)
-        return self._at_its_end(said) if ended else None
+        return self._at_its_end(console) if ended else None
 
-    def _at_its_end(self, said: list[tuple[str, str]]) -> RawResult:
-        worker, status, output = self.worker, self._process.status or 0, self.worker.output.text()
-        if said and not self._held:
-            fatal = "".join(_as_on_console(one[1]) for one in said if _is_fatal(one))
-            raw = self.lost(output + fatal, "in the case", "call")
-            earlier = [
-                _as_on_console(one[1]) for one in said if one[0] == "testFailed" and not _is_fatal(one)
-            ]
-            raw.failures = [(Failure("failed", _message(text)), text) for text in earlier]
-            raw.earlier = "".join(earlier)
-            return raw
-        is_whole = self._ranks_done == self._ranks and not worker.hang
-        if not self._held and len(self.cases) == self._size:
-            if is_whole and not status:
-                raise self.refuse(CHANGES_ITS_LIST)
+    def _take_output(self, marker: str, count: int) -> str:
+        """The output up to the last of so many markers. It is empty if a case has redirected them."""
+        output, pattern, data = self.worker.output, re.compile(marker.encode()), b""
+        while count and (more := os.pread(output.fileno(), len(data) + 4096, output.start + len(data))):
+            data += more
+            if last := next(islice(pattern.finditer(data), count - 1, None), None):
+                output.start += last.end()
+                return decode(_BEGUN.sub(b"", data[: last.end()], 1))
+        return ""
+
+    def _at_its_end(self, console: str) -> RawResult:
+        worker, status = self.worker, self._process.status or 0
+        output = _BEGUN.sub(b"", worker.output.text().encode(errors="replace"), 1).decode()
+        is_whole = _SUMMARY.search(self._console) and not worker.hang and 0 <= status < 128
+        if not self._begun:
             return self.lost(output, "before the case began", "setup")
-        if not is_whole or (status and not (self._failed and 0 < status < 128)):
+        if not self._held and not is_whole:
+            return self._died(output, console + self._console)
+        if not is_whole or (status and not self._failed):
             worker.blame_no_test(worker.context.journal, self.lost(output, "outside any case", "teardown"))
-        if not self._held:
-            raise HandBackError
-        return self._held
-
-    def _reported(self, said: list[tuple[str, str]]) -> RawResult:
-        def of(*kinds: str) -> list[str]:
-            return [words for kind, words in said if kind in kinds]
-
-        skips = (words.partition("\nexplicit skip")[2] for words in of("testIgnored"))
-        reason = " ".join(next(filter(None, skips), "").split()).removeprefix("with message: ").strip('"')
-        failures = [*dict.fromkeys(map(_as_on_console, of("testFailed")))]
-        raw = _judged(of("verdict"), failures, max(map(float, of("testFinished"))) / 1000, reason)
-        if raw.log:  # What bypasses the C++ streams is known to be the case's own only if it ran alone.
-            direct = self.worker.output.text() if self._size == 1 else ""
-            raw.log += section("Output", "".join(of("testStdOut", "testStdErr")) + direct)
-        return raw
+        if self._held:
+            return self._held
+        raise self.refuse(CHANGES_ITS_LIST) if len(self.cases) == self._size else HandBackError
 
 
-def _is_fatal(message: tuple[str, str]) -> bool:
-    return message[0] in ("testFailed", "testIgnored") and "\nfatal error condition" in message[1]
+def _failures(console: str) -> list[str]:
+    return [*dict.fromkeys(f"{text.rstrip()}\n" for text in _FAILURE.findall(console))]
 
 
-def _judged(verdicts: list[str], failures: list[str], seconds: float, skip_reason: str) -> RawResult:
-    """The result of a case, by the worst of its ranks' verdicts."""
-    if "SKIP" in verdicts and "FAIL" not in verdicts and not failures:
-        return RawResult(Attempt("skipped", seconds, message=skip_reason))
-    if "FAIL" not in verdicts and not failures:
-        return RawResult(Attempt("xfailed" if "XFAIL" in verdicts else "passed", seconds))
-    failures = failures or [
-        "No assertion failed, but the case is tagged [!shouldfail], or has no assertion.\n"
-    ]
-    raw = RawResult(
-        Attempt("failed", seconds, phase="call", message=_message(failures[0])), "".join(failures)
+def _judged(verdicts: list[str], console: str, output: str, seconds: float) -> RawResult:
+    """The result of a case, by the worst verdict of its ranks or namesakes."""
+    if "FAIL" not in verdicts:
+        outcome: Outcome = "skipped" if "SKIP" in verdicts else "xfailed" if "XFAIL" in verdicts else "passed"
+        skip = _SKIP.search(console)
+        return RawResult(Attempt(outcome, seconds, message=" ".join(((skip and skip[1]) or "").split())))
+    failures = _failures(console)
+    message = (
+        _message(failures[0]) if failures else "It failed with no failed assertion, as under [!shouldfail]."
     )
+    raw = RawResult(Attempt("failed", seconds, phase="call", message=message))
+    raw.log = clip(_DURATION.sub("", output)) + ("" if failures else f"{message}\n")
     raw.failures = [(Failure("failed", _message(text)), text) for text in failures if failures[1:]]
-    if place := re.search(r"(?m)^(.*):(\d+): FAILED:", failures[0]):
+    if failures and (place := re.match(r"(.*):(\d+): FAILED:", failures[0])):
         raw.reported.location = place[1], int(place[2])
     return raw
-
-
-def _as_on_console(words: str) -> str:
-    """A failure in the console reporter's form, which people and the causes know."""
-    places = list(_PLACE.finditer(words))
-    if not places:
-        return f"{words}\n"
-    before, *expression = _EXPRESSION.split(words[places[0].end() :], maxsplit=1)
-    what = re.sub(r'(?m)^  "(.*)"$', r"  \1", before.strip())
-    what = what.replace("expression failed", "", 1).replace("explicit failure", "explicitly", 1).strip()
-    what = what.replace("unexpected exception", "due to unexpected exception", 1)
-    sections = _SECTIONS.match(words)
-    lines = [
-        f"In the section: {' / '.join(sections[1].splitlines())}" if sections else "",
-        f"{places[0][1]}:{places[0][2]}: FAILED:",
-        "".join(expression).rstrip(),
-        what,
-    ]
-    return "\n".join(filter(None, lines)) + "\n\n"
 
 
 def _message(text: str) -> str:

@@ -97,6 +97,9 @@ def _obstacle(test: Test) -> str:
         return f"their {judge} judges the whole program"
     if test.is_fixture or test.chain[1:]:
         return "other tests must run before or after all their cases"
+    folder = Path(test.properties.get("WORKING_DIRECTORY", "."))
+    if not all((folder / name).exists() for name in test.values("REQUIRED_FILES")):
+        return "one of their REQUIRED_FILES is missing"
     if test.key[1] or not test.is_whole:
         return "only CTest can tell how to run them"
     return ""

@@ -81,10 +81,10 @@ class CTestExecutor(Executor):
         self.conclude()
         self.fixtures.end(self.fixtures.lingering)
 
-    def listing_of(self, tests: Iterable[Test], expanded: Listed) -> Listing:
+    def listing_of(self, tests: list[Test], expanded: Listed) -> Listing:
         folder = self.context.paths[0]
-        cases = list(self.known.cases_of(expanded))
-        cases += [
+        split = list(self.known.cases_of(expanded))
+        whole = [
             Case(
                 test.key,
                 folder,
@@ -96,6 +96,11 @@ class CTestExecutor(Executor):
             )
             for position, test in enumerate(tests)
         ]
+        first_cleanup = len(tests) - sum(test.comes_last for test in tests)
+        cases = [*whole[:first_cleanup], *split, *whole[first_cleanup:]]
+        if split and whole[first_cleanup:]:  # Else a worker would take the cleanups early, and only wait.
+            tie = (repr(tests[first_cleanup].key),)
+            split[-1].groups = whole[first_cleanup].groups = tie
         self._longest = max([self._longest, *(case.timeout or 0 for case in cases)])
         policy = policy_of(self.context, self._timeout)
         return Listing(
@@ -116,7 +121,7 @@ class _CTestWorker(BinaryWorker):
 
     def list_tests(self) -> Listing:
         split = {(binary.name, 0) for binary in self._expanded.names}
-        whole = (test for key, test in self._tests.items() if key not in split)
+        whole = [test for key, test in self._tests.items() if key not in split]
         return self._executor.listing_of(whole, self._expanded)
 
     def _sum_up(self) -> Iterator[Event | None]:

@@ -27,20 +27,25 @@ _KEYS = {
 }
 
 
+def _list_now(context: StageContext, suite: Suite, folder: Path, env: dict[str, str]) -> list[Test]:
+    def call(argv: list[str]) -> Generator[None, None, str]:
+        yield
+        return run_command(argv, env=env, stop=context.stop, cwd=context.directory).output
+
+    def listed() -> Generator[None, None, None]:
+        tests.extend((yield from suite.list_tests(folder, context.leases[0].cards, env, call)))
+
+    tests: list[Test] = []
+    list(listed())
+    return tests
+
+
 @contextmanager
 def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foreground]:
     """Starts the test's own command, since CTest would keep the terminal from it."""
     suite, folder = Suite(context), request.folder / "ctest"
 
-    def call(argv: list[str]) -> Generator[None, None, str]:
-        yield
-        return run_command(argv, env=request.env, stop=context.stop, cwd=context.directory).output
-
-    def listed() -> Generator[None, None, None]:
-        tests.extend((yield from suite.list_tests(folder, context.leases[0].cards, request.env, call)))
-
-    tests: list[Test] = []
-    list(listed())
+    tests = _list_now(context, suite, folder, request.env)
     test = next((one for one in tests if one.key == request.test.key and one.command), None)
     holders = (one for one in tests if not test and request.test.id.startswith(f"{one.key[0]}::"))
     holder = max(holders, key=lambda one: len(one.key[0]), default=None)
