@@ -162,7 +162,9 @@ def test_outcomes_equal_the_binarys_own_on_catch2s_suite(project, tool, gtest_fl
     for case in ElementTree.parse(project.path / "own.xml").iter("TestCase"):
         result, name = case.find("OverallResult"), case.get("name").strip()
         failed = result.get("success") == "false" or own.get(name) == "failed"
-        own[name] = "failed" if failed else "skipped" if int(result.get("skips")) else "passed"
+        red = [*case.iter("Failure"), *case.iterfind(".//Expression[@success='false']")]
+        skipped = int(result.get("skips")) and not red  # An expected failure outweighs a skip.
+        own[name] = "failed" if failed else "skipped" if skipped else "passed"
     configure(project, {"s": {"catch2": "own", "args": args, "reruns": 0}})
     done = project.cli("run", "--python", sys.executable, env=FOUR_GPUS)
     ours = {name: outcome.replace("xfailed", "passed") for name, outcome in outcomes(done).items()}
