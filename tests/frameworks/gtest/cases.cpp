@@ -25,7 +25,7 @@ TEST(Plain, Skips) { GTEST_SKIP() << "not today"; }
 TEST(Plain, DISABLED_Off) {}
 TEST(Slow, Hangs) { pause(); }
 TEST(Slow, After) {}
-TEST(ADeathTest, Dies) { EXPECT_DEATH(fall(), "^$"); }
+TEST(ADeathTest, Dies) { GTEST_FLAG_SET(death_test_style, "threadsafe"); EXPECT_DEATH(fall(), "^$"); }
 struct BadStart : testing::Test { static void SetUpTestSuite() { FAIL() << "no start"; } };
 TEST_F(BadStart, Case) {}
 struct BadEnd : testing::Test { static void TearDownTestSuite() { FAIL() << "no end"; } };

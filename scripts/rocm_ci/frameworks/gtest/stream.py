@@ -9,7 +9,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 _EVENT = re.compile(
-    r"^event=(TestStart|TestEnd|TestCaseStart|TestPartResult|TestProgramEnd)&(.*)", re.MULTILINE
+    r"^event=(TestIterationStart|TestStart|TestEnd|TestCaseStart|TestPartResult|TestProgramEnd)&(.*)",
+    re.MULTILINE,
 )
 _PART = re.compile(r"file=(.*?)&line=(-?\d+)&message=(.*)")
 _MOST_PARTS = 1000
@@ -32,14 +33,16 @@ class Ended(NamedTuple):
     set_up: list[Part]  # From before it, in the environment's or its suite's set-up.
 
 
-@dataclass
+@dataclass(eq=False)
 class Rank:
     connection: socket.socket
     running: str = ""
     ended: dict[str, Ended] = field(default_factory=dict)  # Those that have not been taken, by name.
     last: str = ""  # The case whose end is the latest event. Its closing line may be yet to come.
     teardown: list[Part] = field(default_factory=list)
+    has_begun: bool = False  # It has sent an event.
     is_done: bool = False
+    is_gone: bool = False
     _suite: str = ""
     _environment: list[Part] = field(default_factory=list)
     _set_up: list[Part] = field(default_factory=list)
@@ -52,9 +55,10 @@ class Rank:
                 whole, _, self._unread = (self._unread + data).rpartition(b"\n")
                 for event, rest in _EVENT.findall(whole.decode(errors="replace")):
                     self._take(event, rest, on_start)
+            self.is_gone = True
 
     def _take(self, event: str, rest: str, on_start: Callable[[str], None]) -> None:
-        self.last = ""
+        self.last, self.has_begun = "", True
         if event == "TestStart":
             self.running, self._parts = f"{self._suite}.{rest[5:]}", []
             on_start(self.running)
@@ -81,6 +85,7 @@ class Stream:
 
     def __init__(self, on_start: Callable[[str], None]) -> None:
         self.ranks: list[Rank] = []
+        self._silent: list[Rank] = []  # The child of a death test connects too, but sends no event.
         self._on_start = on_start
         self._server = socket.create_server(("127.0.0.1", 0))
         self._server.setblocking(False)
@@ -92,11 +97,20 @@ class Stream:
     def read(self) -> None:
         with suppress(OSError):
             while True:
-                self.ranks.append(Rank(self._server.accept()[0]))
-                self.ranks[-1].connection.setblocking(False)
+                self._silent.append(Rank(self._server.accept()[0]))
+                self._silent[-1].connection.setblocking(False)
+        for one in list(self._silent):
+            one.read(self._on_start)
+            if one.has_begun:
+                self.ranks.append(one)
+            elif one.is_gone:
+                one.connection.close()
+            else:
+                continue
+            self._silent.remove(one)
         for rank in self.ranks:
             rank.read(self._on_start)
 
     def close(self) -> None:
-        for one in (self._server, *(rank.connection for rank in self.ranks)):
+        for one in (self._server, *(rank.connection for rank in self.ranks + self._silent)):
             one.close()
