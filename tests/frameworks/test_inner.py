@@ -21,6 +21,7 @@ GOOGLETEST = """
 TEST(Ops, Good) {}
 TEST(Ops, Old) { if (!getenv("MENDED")) ADD_FAILURE() << "old rounding bug"; }
 TEST(Ops, New) { if (!getenv("MENDED")) ADD_FAILURE() << "new wrong stride"; }
+TEST(Other, Good) {}
 TEST(Loud, Talks) { for (int i = 0; i < 30000; i++) puts("still waiting for the queue"); }
 TEST(Ends, Early) { if (getenv("ABORT")) abort(); exit(0); }
 TEST(Ends, Never) {}
@@ -98,6 +99,63 @@ def test_the_last_result_counts_unless_it_is_another_ranks(programs, command):
 
 def test_a_later_run_of_other_tests_mends_nothing(programs):
     assert len(read(programs, f"{PYTEST} -q --tb=no; {PYTEST} -v -k good").failures) == 2
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "left"),
+    [
+        ("Ops.Good:Ops.New", "Ops.New", 0),
+        ("Ops.Good:Ops.New", "Ops.New:Other.Good", 1),
+        ("Ops.New", "Ops.Good:Ops.New --gtest_brief=1", 1),
+        ("Ops.Good:Ops.New", "Ops.Good", 1),
+    ],
+)
+def test_only_a_run_of_the_same_tests_or_fewer_is_a_retry(programs, first, second, left):
+    command = f"gtest --gtest_filter={first}; MENDED=1 gtest --gtest_filter={second}"
+    assert len(read(programs, command).failures) == left
+
+
+def test_a_failure_in_another_binary_replaces_none(programs):
+    first = "gtest --gtest_filter=Ops.Good:Ops.New"
+    assert len(read(programs, f"{first}; {first}").failures) == 1
+    assert len(read(programs, f"{first}; gtest --gtest_filter=Ops.New:Other.Good").failures) == 2
+
+
+def test_pytest_may_retry_its_last_failures(programs, tmp_path):
+    command = f"python -m pytest -o cache_dir={tmp_path} test_ops.py"
+    assert not read(programs, f"{command}; MENDED=1 {command} --lf").failures
+
+
+def test_a_known_failure_covers_no_later_command(project, programs):
+    known = f"{programs}/gtest --gtest_filter=Ops.Old"
+    covered = {
+        "t/gtest.sh": known,
+        "t/catch2.sh": f"{programs}/catch2 old",
+        "t/unittest.sh": f"cd {programs}; python -m unittest -k old test_ops",
+        "t/goes_on.sh": f"{known}; echo done",
+    }
+    later = {
+        "t/status.sh": f"{known}; exit 3",
+        "t/output.sh": f"{known}; echo the files differ; exit 1",
+        "t/passed.sh": f"{known}; {programs}/gtest --gtest_filter=Other.Good; false",
+    }
+    done = run(project.write(covered | later | RULES), {"scripts": "t/*"})
+    assert done.blocking == set(later), done
+
+
+def test_an_entry_that_fails_only_for_an_empty_filter_is_skipped(project, programs, tool):
+    in_pytest = f"{sys.executable} -m pytest -p no:cacheprovider {programs}/test_ops.py"
+    empty = {"pytest": f"{in_pytest} -k gone", "catch2": f"{programs}/catch2 gone"}
+    red = {
+        "no_file": f"{in_pytest}.gone",
+        "script": f'sh -c "{programs}/catch2 gone; false"',
+        "later": f'sh -c "{programs}/catch2 old; echo the files differ; false"',
+    }
+    known = {"known": f'sh -c "{programs}/catch2 old"'}
+    text = "".join(f"add_test({name} {command})\n" for name, command in (empty | red | known).items())
+    done = run(project.write({"build/CTestTestfile.cmake": text, **RULES}), {"ctest": "build"}, tool)
+    assert done.blocking == set(red) and {done.outcomes[name] for name in empty} == {"skipped"}, done
+    assert "Check their filters" in done.caveats
 
 
 def test_a_report_without_a_summary_hides_no_later_run(programs):

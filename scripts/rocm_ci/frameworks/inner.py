@@ -5,11 +5,13 @@ two ends of a long output.
 """
 
 import ast
+import mmap
 import os
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,6 +55,12 @@ _UNITTEST_RAN = re.compile(r"Ran (\d+) tests? in [\d.]+s")
 _UNITTEST_END = re.compile(r"(OK|FAILED|NO TESTS RAN)(?: \((?:.*?skipped=(\d+))?.*\))?")
 _CATCH_ASSERTION = re.compile(r"\S+:\d+: (?:FAILED:|failed: .*)")
 _CATCH_END = re.compile(r"test cases: +(\d+) \|.*|All tests passed \(.* in (\d+) test cases?\)|No tests ran")
+_PYTEST_RERUN = re.compile(r"run-last-failure: rerun previous (\d+)")
+_PYTEST_GAVE_UP = ("ERROR: ", "!!!", "INTERNALERROR")
+# What GoogleTest and Catch2 still print after their summaries.
+_LAST_WORDS = re.compile(r" *(?:\d+ FAILED .*|YOU HAVE \d+ DISABLED .*|\[  PASSED  \] .*|assertions: .*)?")
+_CATCH_FAILED = 42  # Its status. Older versions exit with the number of failed assertions.
+_BINARY_MARKS = (b"gtest_list_tests", b"libgtest", b"Catch2 v", b"libCatch2")
 # The parts of a report that may quote the output of any other program.
 _QUOTING = ("FAILURES", "ERRORS", "XFAILURES", "PASSES", "XPASSES", "unittest")
 # Most lines are none of the above, and this is quicker to ask.
@@ -65,6 +73,26 @@ _MAY_MATTER = re.compile(
 class _Failed(NamedTuple):
     title: str
     text: str
+
+
+@dataclass
+class _Run:
+    """One start of a framework, with the results of its retries."""
+
+    framework: str = ""
+    total: int = 0
+    names: set[str] = field(default_factory=set)  # The tests that it has named. A brief report names few.
+    passed: set[str] = field(default_factory=set)
+    failed: dict[str, list[_Failed]] = field(default_factory=dict)
+
+    def may_repeat(self, earlier: "_Run") -> bool:
+        """Whether it ran nothing but tests of the earlier run. Otherwise a shared name is a coincidence."""
+        return (
+            self.framework == earlier.framework != "Catch2"  # That never names a pass.
+            and self.framework not in self.failed  # It stands for failures without a name.
+            and self.total <= earlier.total
+            and self.names <= earlier.names
+        )
 
 
 class _Text:
@@ -94,10 +122,11 @@ class InnerTests:
         self.unfinished = ""  # The case that never ended.
         self.unreached = 0  # How many cases were announced, and never began.
         self.rest = ""  # What was printed after the last marker.
+        self.gave_up = False  # pytest ended for another reason than its tests.
         self._ranks = ranks  # Its runs are side by side, so none is a retry of another.
-        self._failed: dict[str, list[_Failed]] = {}  # By test.
-        self._reported: set[str] = set()  # The failed tests of the runs that have ended.
-        self._retried: set[str] = set()  # Those of them that a later run may give another result.
+        self._run = _Run()
+        self._earlier: list[_Run] = []  # From the first that had a failure.
+        self._statuses: set[int] = set()  # Those that the failures of the last run explain.
         self._text = _Text()
         self._pending: list[_Failed] = []  # They count once their run's summary bears them out.
         self._title: str | None = None  # Of the failure that `_text` belongs to.
@@ -110,13 +139,28 @@ class InnerTests:
 
     @property
     def failures(self) -> list[_Failed]:
-        return [one for own in self._failed.values() for one in own]
+        return [one for run in (*self._earlier, self._run) for own in run.failed.values() for one in own]
+
+    @property
+    def went_on(self) -> bool:
+        """Whether something else printed after the last run."""
+        return not all(map(_LAST_WORDS.fullmatch, self.rest.splitlines()))
+
+    def explains(self, status: int | None) -> bool:
+        """Whether a script's failure can be that of its last run. CTest does not tell the status."""
+        statuses = {1} if self._run.failed else self._statuses
+        if self._ranks:  # Any rank may be the last to print, and their launcher has its own last words.
+            statuses = statuses | {1}
+        elif self.went_on:
+            return False
+        return bool(statuses) if status is None else status in statuses
 
     def read(self, line: str) -> None:
         if not (_MAY_MATTER.search(line) and self._marker(line)):
             if line.endswith(": Failure") and _GTEST_ASSERTION.search(line) and self._part not in _QUOTING:
                 self._begin(self._case)
             self._text.add(line)
+        self.gave_up |= line.startswith(_PYTEST_GAVE_UP)
         self._before = (self._before[1], line)
 
     def end(self) -> None:
@@ -139,7 +183,6 @@ class InnerTests:
             return False
         self._ranks |= line.startswith("Repeating all tests")  # With --gtest_repeat, every round counts.
         if found := _PASSED.fullmatch(line):
-            self._start()
             self._pass(found[1] or found[2] or found[3])
         return self._googletest(line) or (not self.unfinished and self._catch2(line))
 
@@ -155,28 +198,39 @@ class InnerTests:
         return ""
 
     def _fail(self, name: str, failures: Sequence[_Failed]) -> None:
-        self._pass(name)
-        self._failed.setdefault(name, []).extend(failures)
+        if failures:
+            self._run.names.add(name)
+            self._run.failed.setdefault(name, []).extend(failures)
 
     def _pass(self, name: str) -> None:
-        if name in self._retried:
-            self._retried.remove(name)
-            self._failed.pop(name, None)
+        self._run.names.add(name)
+        if self._earlier:
+            self._run.passed.add(name)
+
+    def _has_failed(self, name: str) -> bool:
+        return any(name in run.failed for run in (self._run, *self._earlier))
 
     def _confirm(self) -> None:
         for one in self._pending:
             self._fail(one.title, [one])
         self._pending = []
 
-    def _start(self) -> None:
-        if not self._ranks and self._reported:
-            self._retried |= self._reported
-            self._reported = set()
+    def _keep(self, run: _Run) -> None:
+        """A retry's results replace those of the latest run that it may repeat."""
+        first = next((one for one in reversed(self._earlier) if run.may_repeat(one)), None)
+        if first and first.failed and not self._ranks:
+            first.failed = {name: own for name, own in first.failed.items() if name not in run.passed}
+            first.failed |= run.failed
+        elif run.failed or self._earlier:
+            self._earlier.append(run)
 
-    def _finish(self, framework: str, total: int, skipped: int = 0) -> bool:
+    def _finish(self, framework: str, total: int, skipped: int = 0, statuses: Sequence[int] = (1,)) -> bool:
+        run, self._run = self._run, _Run()
+        run.framework, run.total = framework, run.total + total
         self.runs.append(framework)
         self.total, self.skipped = self.total + total, self.skipped + skipped
-        self._reported, self._retried = set(self._failed), set()
+        self._statuses = (self._statuses if self._ranks else set()) | set(statuses if run.failed else ())
+        self._keep(run)
         self._pending, self._part, self._named, self._bare = [], "", 0, set()
         return True
 
@@ -188,7 +242,6 @@ class InnerTests:
         self._text.add(line[: found.start()])
         text = self._begin(None)
         if count and count[1]:
-            self._start()
             self._open, self.unreached = self._open + 1, int(count[2])
         elif count:
             self._confirm()
@@ -204,6 +257,7 @@ class InnerTests:
                 self._fail(name, [_Failed(f"Before {name}", one.text) for one in self._pending])
                 self._pending = []
             self._case = self.unfinished = name
+            self._run.names.add(name)
             self.unreached -= 1
         else:
             self._end_case(name, word, text)
@@ -213,7 +267,7 @@ class InnerTests:
         began, self.unfinished = self.unfinished == name, ""
         if word == "FAILED":
             own, self._pending = [_Failed(name, one.text) for one in self._pending], []
-            if not own and (began or name not in self._failed):  # The summary names each once more.
+            if not own and (began or not self._has_failed(name)):  # The summary names each once more.
                 own = [_Failed(name, text)]
                 self._bare.add(name)
             self._fail(name, own)
@@ -224,15 +278,14 @@ class InnerTests:
             self.skip_reason = self.skip_reason or reason[1]
 
     def _pytest(self, line: str) -> bool:
-        if line.startswith("run-last-failure: rerun previous"):
-            self._start()
-            for name in [name for name in self._retried if "::" in name]:
+        if found := _PYTEST_RERUN.match(line):
+            failed = [name for run in self._earlier for name in run.failed if "::" in name]
+            for name in failed if len(failed) <= int(found[1]) else ():
                 self._pass(name)
         elif line.startswith(_PYTEST_DIED) and not self._part:
             self._fail("pytest", [_Failed("pytest could not run", line)])
         elif found := _PYTEST_PART.fullmatch(line):
             self._begin(None)
-            self._start()
             self._part = found[1]
         elif self._part in ("FAILURES", "ERRORS") and (found := _PYTEST_TITLE.fullmatch(line)):
             self._begin(found[1])
@@ -252,7 +305,8 @@ class InnerTests:
                 self._pending.append(_Failed("pytest", line if self._named else f"{text}{line}"))
             self._confirm()
             total = sum(int(number) for number, word in counts if word != "deselected")
-            self._finish("pytest", total, sum(int(number) for number, word in counts if word == "skipped"))
+            skipped = sum(int(number) for number, word in counts if word == "skipped")
+            self._finish("pytest", total, skipped, (1, 2) if "error" in found[1] else (1,))
         else:
             return False
         return True
@@ -261,13 +315,13 @@ class InnerTests:
         if self._before[1] == "=" * 70 and (found := _UNITTEST_TITLE.fullmatch(line)):
             self._part = "unittest"
             self._begin(found[1])
-            self._start()
         elif found := _UNITTEST_RAN.fullmatch(line):
             self._begin(None)
             self._part, self.unfinished, self.total = "ran", "", self.total + int(found[1])
+            self._run.total = int(found[1])
         elif self._part == "ran" and (found := _UNITTEST_END.fullmatch(line)):
             for name in self._bare:
-                self._failed.pop(name, None)
+                self._run.failed.pop(name, None)
             if found[1] == "FAILED":
                 self._pending = self._pending or [_Failed("unittest", line)]
                 self._confirm()
@@ -290,7 +344,11 @@ class InnerTests:
                 self._pending = self._pending or [_Failed("Catch2", line)]
                 self._confirm()
             skipped = re.search(r"(\d+) skipped", line)
-            return self._finish("Catch2", int(found[1] or found[2] or 0), int(skipped[1]) if skipped else 0)
+            total, statuses = (
+                int(found[1] or found[2] or 0),
+                (_CATCH_FAILED, sum(map(len, self._run.failed.values()))),
+            )
+            return self._finish("Catch2", total, int(skipped[1]) if skipped else 0, statuses)
         return False
 
 
@@ -312,7 +370,7 @@ def _failure(title: str, text: str) -> tuple[Failure, str]:
     return Failure("failed", one_line(f"{title}: {told}".strip(": "))), f"{title}\n{text}".lstrip()
 
 
-def _add_failures(raw: RawResult, inner: InnerTests, worker: Launcher) -> None:
+def _add_failures(raw: RawResult, inner: InnerTests, worker: Launcher, is_script: bool) -> None:
     """Gives the result one failure for each that happened inside, so that each needs a rule."""
     reported, scrub = raw.reported, worker.context.journal.scrub
     failures = [_failure(scrub(title), scrub(text)) for title, text in inner.failures]
@@ -329,6 +387,12 @@ def _add_failures(raw: RawResult, inner: InnerTests, worker: Launcher) -> None:
         failures.append((Failure("failed", one_line(message)), f"{message}\n{inner.rest}"))
     elif failures and any(event.weight >= Weight.ENDING for event in read_events(Log(inner.rest))):
         failures.append(_failure("", scrub(inner.rest)))  # The program went wrong after its tests, too.
+    elif failures and is_script and reported.outcome in FAILURES and not inner.explains(reported.status):
+        message = "The script failed, and its last run of tests does not explain that"
+        cure = (
+            "If it only hands on the status of an earlier run, let it exit with 0: that failure still counts."
+        )
+        failures.append((Failure("failed", message), f"{message}. {cure}\n{scrub(inner.rest)}"))
     if failures:
         if reported.outcome not in FAILURES:
             raw.log += f"\nThe test counted as {reported.outcome}, but a test that it ran failed."
@@ -346,7 +410,7 @@ def check_inside(
     for line in _lines(worker.output.fileno(), prefix):
         inner.read(line)
     inner.end()
-    _add_failures(raw, inner, worker)
+    _add_failures(raw, inner, worker, is_script=not _is_framework(command, folder))
     if reported.outcome != "passed" or raw.hang or raw.death:
         return inner
     if not inner.runs and (idle := _uncalled_tests(command, folder)):
@@ -356,16 +420,20 @@ def check_inside(
             "Call them, or run it in a `pytest` stage."
         )
     elif inner.runs and not inner.total:
-        reported.outcome, reported.message = "skipped", f"{inner.runs[0]} found no test to run"
-        if _is_first(context, "empty"):
-            context.journal.warn(
-                f"In the stage `{context.stage.name}`, tests such as {name} count as skipped, since "
-                f"{reported.message}. Check their filters."
-            )
+        _skip_as_empty(context, raw, name, inner)
     elif inner.runs and inner.skipped >= inner.total:
         reported.outcome = "skipped"
         reported.message = one_line(inner.skip_reason) or f"{inner.runs[0]} skipped every test"
     return inner
+
+
+def _skip_as_empty(context: StageContext, raw: RawResult, name: str, inner: InnerTests) -> None:
+    raw.reported.outcome, raw.reported.message = "skipped", f"{inner.runs[0]} found no test to run"
+    if _is_first(context, "empty"):
+        context.journal.warn(
+            f"In the stage `{context.stage.name}`, tests such as {name} count as skipped, since "
+            f"{raw.reported.message}. Check their filters."
+        )
 
 
 def check_entry(
@@ -383,11 +451,20 @@ def check_entry(
         return
     folder = Path(str(properties.get("WORKING_DIRECTORY", context.directory)))
     inner = check_inside(worker, raw, name, command, folder, f"{number}: ")
+    if not _is_framework(command, folder):
+        return  # CTest does not tell a script's status, so its failure may be any command's.
+    if (
+        raw.reported.outcome == "failed"
+        and inner.runs in (["pytest"], ["unittest"], ["Catch2"])  # These fail if they find no test.
+        and not (inner.total or inner.failures or inner.gave_up or inner.went_on)
+        and not (raw.hang or raw.death or raw.report)
+        and not (properties.get("PASS_REGULAR_EXPRESSION") or properties.get("FAIL_REGULAR_EXPRESSION"))
+    ):
+        _skip_as_empty(context, raw, name, inner)
     if (
         inner.runs in (["GoogleTest"], ["Catch2"])
         and inner.total > 1
         and not context.stage.options.get("cases")
-        and _is_compiled(folder / command[0])
         and _is_first(context, "cases")
     ):
         context.journal.note(
@@ -427,10 +504,20 @@ def _starts_ranks(command: Sequence[str], folder: Path) -> bool:
     return any(map(RANK_STARTERS.search, texts))
 
 
-def _is_compiled(program: Path) -> bool:
-    with suppress(OSError), program.open("rb") as file:
-        return file.read(4) == b"\x7fELF"
-    return False
+def _is_framework(command: Sequence[str], folder: Path) -> bool:
+    """Whether a command is the framework itself, and no script that may run other commands too."""
+    program = folder / command[0]
+    if program.name.startswith("python"):
+        words = [word for word in command[1:] if not word.startswith("-") or word == "-m"]
+        return words[:2] in (["-m", "pytest"], ["-m", "unittest"])
+    with (
+        suppress(OSError, ValueError),
+        program.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        if data[:4] == b"\x7fELF":
+            return any(data.find(mark) > 0 for mark in _BINARY_MARKS)
+    return program.name == "pytest"
 
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
