@@ -11,9 +11,10 @@ from rocm_ci.plan import Stage
 from rocm_ci.runner.framework import Guarantee
 from support import toy_framework
 from support.project import Project, Run
-from support.suites import ADAPTERS, Suite
+from support.suites import ADAPTERS, VARIANTS, Suite
 
-ALL = FRAMEWORKS | {"toy": toy_framework.FRAMEWORK}
+DECLARED = FRAMEWORKS | {"toy": toy_framework.FRAMEWORK}
+ALL = DECLARED | {name: DECLARED[name.partition("-")[0]] for name in VARIANTS}
 PASSES = [f"passes_{letter}" for letter in "abcdef"]
 RULES = {
     ".github/known-issues.yml": """
@@ -121,10 +122,10 @@ def test_a_card_that_skips_other_tests_is_noticed(request, project, name):
 
 
 def test_every_framework_has_an_adapter_and_every_guarantee_a_test():
-    assert (set(ADAPTERS), TESTED) == (set(ALL), set(Guarantee))
+    assert (set(ADAPTERS), TESTED) == (set(DECLARED), set(Guarantee))
 
 
-@pytest.mark.parametrize("framework", ALL.values(), ids=ALL)
+@pytest.mark.parametrize("framework", DECLARED.values(), ids=DECLARED)
 def test_a_declaration_agrees_with_itself(framework):
     assert framework.run or framework.executor
     assert {*framework.heeds} <= STAGE_KEYS.keys() and framework.needs.keys() <= framework.keys

@@ -40,10 +40,13 @@ def test(name):
         pytest.skip("no device")
     assert status == 0, f"{name} went wrong"
 """
-GOOGLETEST = """
-#include <gtest/gtest.h>
+NAMES = """
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include <cstdio>
+#include <string>
+#include <vector>
 
 static std::vector<std::string> Names() {
   std::vector<std::string> names;
@@ -52,6 +55,9 @@ static std::vector<std::string> Names() {
   pclose(list);
   return names;
 }
+"""
+GOOGLETEST = """
+#include <gtest/gtest.h>
 
 struct Suite : testing::TestWithParam<std::string> {};
 TEST_P(Suite, Acts) {
@@ -61,6 +67,22 @@ TEST_P(Suite, Acts) {
 }
 INSTANTIATE_TEST_SUITE_P(All, Suite, testing::ValuesIn(Names()), [](auto info) { return info.param; });
 """
+CATCH2 = """
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/interfaces/catch_interfaces_capture.hpp>
+
+static void Acts() {
+  std::string name = Catch::getResultCapture().getCurrentTestName();
+  int status = system(("./act " + name + " " + std::to_string(getpid())).c_str());
+  if (WEXITSTATUS(status) == 77) SKIP("no device");
+  if (status) FAIL(name << " went wrong");
+}
+static const std::vector<std::string> names = Names();
+static const bool registered = [] {
+  for (const std::string &name : names) { REGISTER_TEST_CASE(Acts, name); }
+  return true;
+}();
+"""
 # It finds its tests when CTest starts, as gtest_discover_tests does in its mode PRE_TEST.
 CTEST = """
 execute_process(COMMAND "{folder}/list" OUTPUT_VARIABLE names OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -69,6 +91,10 @@ foreach(name ${{names}})
   add_test(${{name}} "{folder}/act" ${{name}})
   set_tests_properties(${{name}} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+"""
+CTEST_OF_A_BINARY = """
+add_test(entry "{folder}/suite")
+set_tests_properties(entry PROPERTIES WORKING_DIRECTORY "{folder}")
 """
 LIT_CONFIG = """
 import os, site
@@ -107,7 +133,7 @@ class Suite:
         project.write({"names": "\n".join(names), "ran": ""})
         write_program(project.path / "act", ACT)
         write_program(project.path / "list", LIST)
-        configure(project, {"suite": ADAPTERS[framework](self) | keys})
+        configure(project, {"suite": (ADAPTERS | VARIANTS)[framework](self) | keys})
 
     def cli(self, *args):
         return self.project.cli(*args, env=self.env)
@@ -144,22 +170,36 @@ def _command(suite):
 
 
 @cache
-def _compiled(session_folder, compiler, flags):
-    binary = session_folder / "suite-of-gtest"
-    subprocess.run([compiler, "-xc++", "-", "-o", binary, *flags], input=GOOGLETEST, text=True, check=True)
+def _compiled(binary, source, compiler, flags):
+    subprocess.run(
+        [compiler, "-xc++", "-", "-o", binary, *flags], input=NAMES + source, text=True, check=True
+    )
     return binary
 
 
+def _binary(suite, framework, source, flags):
+    binary, compiler = suite.session_folder / f"suite-of-{framework}", suite.fixture("tool")("g++")
+    (suite.project.path / "suite").symlink_to(_compiled(binary, source, compiler, tuple(flags)))
+    return {framework: "suite"}
+
+
 def _gtest(suite):
-    compiler, flags = suite.fixture("tool")("g++"), tuple(suite.fixture("gtest_flags"))
-    (suite.project.path / "suite").symlink_to(_compiled(suite.session_folder, compiler, flags))
-    return {"gtest": "suite"}
+    return _binary(suite, "gtest", GOOGLETEST, suite.fixture("gtest_flags"))
 
 
-def _ctest(suite):
+def _catch2(suite):
+    return _binary(suite, "catch2", CATCH2, [*suite.fixture("gtest_flags")[:3], "-lCatch2Main", "-lCatch2"])
+
+
+def _ctest(suite, entries=CTEST):
     suite.env["PATH"] = f"{suite.project.environment()['PATH']}:{suite.fixture('tool')('ctest').parent}"
-    suite.project.write({"build/CTestTestfile.cmake": CTEST.format(folder=suite.project.path)})
+    suite.project.write({"build/CTestTestfile.cmake": entries.format(folder=suite.project.path)})
     return {"ctest": "build"}
+
+
+def _ctest_cases(suite):
+    _gtest(suite)
+    return _ctest(suite, CTEST_OF_A_BINARY) | {"cases": True}
 
 
 def _scripts(suite):
@@ -204,9 +244,12 @@ ADAPTERS = {
     "pytest": _pytest,
     "run": _command,
     "gtest": _gtest,
+    "catch2": _catch2,
     "ctest": _ctest,
     "lit": _lit,
     "scripts": _scripts,
     "bazel": _bazel,
     "toy": _toy,
 }
+# Other ways to use a framework, which must keep its guarantees. Each name begins with the framework's.
+VARIANTS = {"ctest-cases": _ctest_cases}
