@@ -377,8 +377,11 @@ class GoogleTestBatch(Batch):
 
     def _lost(self, when: str, phase: str) -> RawResult:
         text = self._transcript.rest()
-        raw = self.lost(text, when, phase, sanitizer_report(text))
-        if failures := assertions(text):
-            raw.failures = [(Failure("failed", one.message), one.text) for one in failures]
-            raw.earlier = "".join(one.text.partition("\n\n")[0] + "\n" for one in failures)
+        report, failures = sanitizer_report(text), assertions(text)
+        earlier = [one.text.partition("\n\n")[0] for one in failures]
+        for words in earlier:  # Or a rule for a failed assertion would fit the death too.
+            text = text.replace(words, "", 1)
+        raw = self.lost(text, when, phase, report)
+        raw.failures = [(Failure("failed", one.message), one.text) for one in failures]
+        raw.earlier = "".join(f"{words}\n" for words in earlier)
         return raw
