@@ -13,6 +13,9 @@
 A failure prints its world, and the command that replays it. ROCM_CI_ORACLE_WORLDS sets how many
 simulated worlds `make test-full` runs.
 
+Catch2, lit and CTest with `cases: true` are `worlds.TOOLS`. Each plays, with the real tool, the worlds of
+the framework that it is scheduled like. The simulated workers of that framework stand for it too.
+
 To add a feature to the worlds:
 
 1. A way for a test to behave is a line of `behaviour.KINDS`, and a way for a card to be sick one of

@@ -13,18 +13,24 @@ from oracle.story import JOURNAL, host_of
 from support.processes import wait_until
 
 PROGRAMS = Path(__file__).with_name("programs")
+_LIT_CONFIG = """
+import lit.formats
+config.name, config.suffixes, config.test_format = "suite", [".py"], lit.formats.ShTest()
+config.excludes = ["lit.cfg.py"]
+config.environment.update({!r})
+"""
 
 
-def build_gtest(folder, flags):
+def build_cases(folder, flags):
     """One binary serves every world, since it asks for its cases as it starts."""
     subprocess.run(["g++", PROGRAMS / "cases.cpp", "-o", folder / "cases", *flags, "-pthread"], check=True)
     return folder / "cases"
 
 
 class RealMachine:
-    def __init__(self, world, project, tools, gtest=None):
-        """`tools` is a folder with CTest, and `gtest` is from `build_gtest`."""
-        self.world, self.project, self.home, self._gtest = world, project, project.path, gtest
+    def __init__(self, world, project, tools, binary=None):
+        """`tools` is a folder with CTest, and `binary` is from `build_cases`."""
+        self.world, self.project, self.home, self._binary = world, project, project.path, binary
         self.time_limit = 8 if world.framework == "command" else 3
         self._env = {**host_of(world), "PYTHONDONTWRITEBYTECODE": "1"}
         if world.workers_per_card != 1:
@@ -63,16 +69,25 @@ class RealMachine:
 
     def _write_suite(self, truth):
         tests = truth.tests.values()
-        for pattern in ("test_*.py", "case_*.py", "*_test"):
+        for pattern in ("test_*.py", "case_*.py", "suite/case_*.py", "*_test"):
             for file in self.home.glob(pattern):
                 file.unlink()
         files = {test.file: [one for one in tests if one.file == test.file] for test in tests}
-        match self.world.framework:
+        if self._binary:
+            for file in files:
+                (self.home / file).symlink_to(self._binary)
+        match self.world.tool or self.world.framework:
             case "pytest":
                 self.project.write({file: _pytest_file(file, own) for file, own in files.items()})
-            case "gtest":
-                for file in files:
-                    (self.home / file).symlink_to(self._gtest)
+            case "ctest-cases":
+                text = "".join(f'add_test({file} "{self.home / file}")\n' for file in files)
+                text += f'set_tests_properties({" ".join(files)} PROPERTIES WORKING_DIRECTORY "{self.home}")'
+                self.project.write({"build/CTestTestfile.cmake": text})
+            case "lit":
+                own = {name: value for name, value in self._env.items() if name.startswith("ORACLE")}
+                line = f"RUN: {sys.executable} -S {self.home}/in_program.py script"
+                self.project.write({test.id.replace("::", "/"): f"{line} {test.id}" for test in tests})
+                self.project.write({"suite/lit.cfg.py": _LIT_CONFIG.format(own)})
             case "ctest":
                 text = "".join(self._ctest_entries(own, truth) for own in files.values())
                 self.project.write({"build/CTestTestfile.cmake": text})

@@ -36,6 +36,7 @@ class Simulation:
     def __init__(self, patch):
         self._patch = patch
         self.now = 0.0
+        self.shortcuts = set()  # Those of the scheduler that any world has taken.
 
     def enter(self, world, home):
         self.world, self.home, self.rng = world, home, random.Random(world.seed)

@@ -18,6 +18,9 @@ _STAGES = {
     "gtest": {"gtest": "*_test"},
     "ctest": {"ctest": "build"},
     "scripts": {"scripts": "case_*.py"},
+    "catch2": {"catch2": "*_test"},
+    "ctest-cases": {"ctest": "build", "cases": True},
+    "lit": {"lit": "suite"},
     "command": {"run": "python -S in_program.py junit", "junit": "cases.xml"},
 }
 
@@ -57,7 +60,7 @@ def host_of(world):
 
 
 def config_of(world, time_limit):
-    stage = {**_STAGES[world.framework], "reruns": world.retries}
+    stage = {**_STAGES[world.tool or world.framework], "reruns": world.retries}
     if any(one.outcome == "timeout" for test in world.tests for one in KINDS[test.kind].failures):
         stage["timeout"] = time_limit
     if world.grouped and world.framework == "pytest":

@@ -2,11 +2,13 @@
 
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import count, islice
 from pprint import pformat
 
 import pytest
@@ -14,14 +16,15 @@ import pytest
 from oracle import defects
 from oracle.behaviour import EVERY, KINDS, KNOWN, NO_MEMORY, ONE_BY_ONE, SICKNESSES, is_reset
 from oracle.judge import Judge
-from oracle.real import RealMachine, build_gtest
+from oracle.real import RealMachine, build_cases
 from oracle.simulated import simulating
 from oracle.story import config_of, play
-from oracle.worlds import MILDER, THEMES, generate, plain_world
+from oracle.worlds import MILD, MILDER, THEMES, TOOLS, TRAPS, for_tool, generate, plain_world
 
 BATCH, QUICK = 250, 1000
 SIMULATED = int(os.environ.get("ROCM_CI_ORACLE_WORLDS", "10000"))
 REAL, QUICK_REAL = 100, (4, 7, 17, 39, 40)
+REAL_FOR_A_TOOL = 15
 REPLAYED = os.environ.get("ROCM_CI_ORACLE_SEED")
 
 FEATURES = {
@@ -50,7 +53,8 @@ def hold_to_the_judge(world, machine, is_drawn=True):
     """Plays a world, and returns its judge. In one that was drawn from a seed, open defects pass."""
     real = isinstance(machine, RealMachine)
     known = [defect for defect in defects.OPEN if is_drawn and (real or not defect.real)]
-    tests = f"tests/oracle -k {'real' if real else 'simulated'}_world"
+    chosen = f"'tool_world and {world.tool}'" if world.tool else "real_world" if real else "simulated_world"
+    tests = f"tests/oracle -k {chosen}"
     replay = [f"To replay it: ROCM_CI_ORACLE_SEED={world.seed} pytest {tests}"] * is_drawn
     try:
         story = play(world, machine)
@@ -70,14 +74,22 @@ def hold_to_the_judge(world, machine, is_drawn=True):
 
 @pytest.fixture(scope="session")
 def gtest(tmp_path_factory, gtest_flags):
-    return build_gtest(tmp_path_factory.mktemp("oracle"), gtest_flags)
+    return build_cases(tmp_path_factory.mktemp("oracle"), gtest_flags)
+
+
+@pytest.fixture(scope="session")
+def catch2(tmp_path_factory, gtest_flags):
+    return build_cases(tmp_path_factory.mktemp("oracle"), ["-DWITH_CATCH2", *gtest_flags[:3], "-lCatch2"])
 
 
 @pytest.fixture
 def real_machine(project, tool, request):
     def make(world):
-        binary = request.getfixturevalue("gtest") if world.framework == "gtest" else None
-        return RealMachine(world, project, tool("ctest").parent if world.framework == "ctest" else "", binary)
+        name, binary = world.tool or world.framework, None
+        if world.framework == "gtest":
+            binary = request.getfixturevalue("catch2" if name == "catch2" else "gtest")
+        program = {"ctest": "ctest", "ctest-cases": "ctest", "lit": "lit"}.get(name)
+        return RealMachine(world, project, tool(program).parent if program else "", binary)
 
     return make
 
@@ -95,6 +107,30 @@ def test_simulated_worlds(first, tmp_path):
     if not REPLAYED:
         assert min(expected["green"], expected["red"]) > BATCH / 5 > expected["either"], expected
         assert happened.keys() == happenings(judge).keys()
+        assert "quick passes" in simulation.shortcuts
+
+
+def test_simulated_binaries_with_many_cases(tmp_path):
+    """A drawn world has few tests in each binary, so its batches are short and its reruns come alone."""
+    expected = Counter()
+    with simulating(tmp_path) as simulation:
+        for seed in range(60):
+            rng, drawn = random.Random(seed), generate(seed)
+            kinds = rng.choices(["pass"] * 6 + ["flaky", "flaky", "known", "skip"], k=30)
+            kinds[rng.randrange(30)] = rng.choice(["new", "crash", "known, then new"]) if seed % 2 else "pass"
+            world = replace(
+                plain_world("gtest", *kinds, rules=[{"tolerate": True, "message": KNOWN}]),
+                seed=seed,
+                retries=rng.choice([1, 2]),
+                cards=drawn.cards,
+                sick_card=drawn.sick_card,
+                sickness=drawn.sickness,
+                interruptions={("plain", 1): each for each in drawn.interruptions.values()},
+            )
+            simulation.enter(world, tmp_path / str(seed))
+            expected[hold_to_the_judge(world, simulation, is_drawn=False).expected] += 1
+    assert min(expected["green"], expected["red"]) >= 15, expected
+    assert simulation.shortcuts == {"quick passes", "batched reruns"}
 
 
 def happenings(judge):
@@ -141,6 +177,42 @@ def test_the_quick_worlds_have_every_feature_with_and_without_a_trap():
 def test_real_world(seed, real_machine):
     world = generate(seed)
     hold_to_the_judge(world, real_machine(world))
+
+
+def seeds_for(name):
+    if REPLAYED:
+        return [int(REPLAYED)]
+    return islice((seed for seed in count() if for_tool(generate(seed), name)), REAL_FOR_A_TOOL)
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        pytest.param(name, seed, marks=[pytest.mark.full] * bool(place))
+        for name in TOOLS
+        for place, seed in enumerate(seeds_for(name))
+    ],
+)
+def test_tool_world(name, seed, real_machine):
+    world = for_tool(generate(seed), name) or pytest.skip(f"{name} cannot play this world")
+    hold_to_the_judge(world, real_machine(world))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", TOOLS)
+def test_a_tool_shows_each_kind_of_failure_to_the_rules(name, real_machine):
+    """Drawn worlds are too few here to bring up each kind. Only the known failures may be tolerated."""
+    like, rules = TOOLS[name].like, [{"tolerate": True, "log": KNOWN}]
+    kinds = [kind for kind in (*MILD, *TRAPS) if like in KINDS[kind].frameworks]
+    kinds = sorted({*kinds} - TOOLS[name].lacks - {"no import", "leak", "flaky"})
+    world = for_tool(plain_world(like, "pass", *kinds, rules=rules), name)
+    machine = real_machine(world)
+    judge = hold_to_the_judge(world, machine, is_drawn=False)
+    tests = json.loads((machine.home / "bare/results.json").read_bytes())["tests"]
+    blocking = {
+        one["id"] for one in tests if one["outcome"] not in ("passed", "skipped") and not one.get("tolerated")
+    }
+    assert blocking == {why.split()[0] for why in judge.must_be_red}, judge.must_be_red
 
 
 def test_the_quick_real_worlds_have_every_framework():

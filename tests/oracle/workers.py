@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import replace
 from itertools import count
 from math import inf
@@ -274,6 +275,8 @@ class _GoogleTest(_Worker):
         if not self.batch:
             most = (len(order.following) + 1) // 2 if order.planned.kind == "first" else None
             self.batch = [order.planned.case, *order.following[:most]]
+            if self.batch[1:] and order.planned.shares:
+                self.simulation.shortcuts.add("batched reruns")
             self.pid, self.simulation.processes = self.simulation.processes, self.simulation.processes + 1
             self.context.journal.write(SharedFixture(self.number, order.planned.case.path, True))
         super().run(order)
@@ -282,8 +285,29 @@ class _GoogleTest(_Worker):
     def batched(self):
         return len(self.batch[1:])
 
+    def quick_passes(self):
+        """The cases that its process has passed before the runner looked. The last is never among them."""
+        seconds, unbegun = [], not self.running and not self.event and not self.process.finished()
+        while unbegun and self.batched and self.simulation.rng.random() < 0.7 and self._next_passes():
+            self.truth.run(*self._next_run())
+            self.simulation.last_busy[self.card, self.slot] = self.simulation.now
+            self.simulation.shortcuts.add("quick passes")
+            del self.batch[0]
+            seconds.append(0.0)
+        return seconds
+
+    def _next_run(self):
+        return self.pid, self.card, self.batch[0].key[0], self.neighbour_since(self.simulation.now)
+
+    def _next_passes(self):
+        name, trial = self.batch[0].key[0], copy(self.truth)
+        trial.ledger = list(trial.ledger)
+        is_plain = name in self.ids and self.truth.tests[name].kind != "leak"
+        return is_plain and trial.run(*self._next_run()).what == "passed"
+
     def testing(self, order):
-        name = order.planned.case.key[0]
+        name = self.batch[0].key[0]
+        self.enter(State.TESTING)
         result = yield from self.attempting(name)
         del self.batch[0]
         if self.truth.tests[name].kind == "leak" and result.reported.outcome == "passed":

@@ -6,10 +6,17 @@ oversight is a false green.
 """
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from oracle.behaviour import DEATHS, EVERY, KINDS, KNOWN, SICKNESSES, WITHOUT_A_BODY, Planted
+
+
+class Tool(NamedTuple):
+    like: str  # The framework whose worlds it plays.
+    lacks: set  # The kinds of test that it cannot express.
+    prefix: str = ""  # Of its ids.
+
 
 STAGE = "unit"
 GROUP = "g"  # The file whose tests depend on its first.
@@ -46,6 +53,13 @@ _NAMES = {
     "ctest": ("{file}", "{file}.case{number:02}"),
     "scripts": ("{file}", "case_{file}{number:02}.py"),
     "command": ("{file}", "case_{file}{number:02}"),
+}
+# Tools that the runner schedules as it does a framework above. Only real worlds can tell them from it.
+TOOLS = {
+    # A Catch2 stage keeps only what a case prints through C++'s streams, and these cases use `puts`.
+    "catch2": Tool("gtest", lacks={"leak", "prints known"}),
+    "ctest-cases": Tool("gtest", lacks={"no import"}),  # An entry that cannot list its cases runs whole.
+    "lit": Tool("scripts", lacks={"drops its status", "known inside, then new"}, prefix="suite::"),
 }
 
 
@@ -92,6 +106,7 @@ class World:
     loses_shard: bool = False  # A report is also tried without one.
     mistypes: bool = False  # A run is also tried with a `--test` that matches nothing.
     theme: str | None = None
+    tool: str | None = None  # One of TOOLS, which takes the framework's place.
 
     @property
     def has_a_trap(self):
@@ -166,6 +181,16 @@ def generate(seed):
     _draw_interruptions(rng, world)
     world.mistypes = framework != "command" and rng.random() < 0.04
     return world
+
+
+def for_tool(world, name):
+    """The world as one of TOOLS plays it, or None if it cannot."""
+    tool = TOOLS[name]
+    if world.framework != tool.like or any(tool.lacks & {test.kind, *test.past} for test in world.tests):
+        return None
+    tests = [test._replace(id=tool.prefix + test.id) for test in world.tests]
+    rules = [rule | {"test": tool.prefix + rule["test"]} if "test" in rule else rule for rule in world.rules]
+    return replace(world, tool=name, tests=tests, rules=rules)
 
 
 def plain_world(framework, *kinds, **settings):
