@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from rocm_ci.environments.shell import decisive_line
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.frameworks.launcher import Launcher, LaunchingExecutor, Steps, options_of, policy_of
 from rocm_ci.journal.records import Outcome, TestKey
@@ -60,6 +61,7 @@ _NOT_FAILED: dict[str, Outcome] = {
     "UNSUPPORTED": "skipped",
     "SKIPPED": "skipped",
 }
+_QUOTED = re.compile(r"^# \| (.*\n)", re.MULTILINE)  # What a command printed, in lit's own shell.
 _STATUS = re.compile(r"(?:^Exit Code|command failed with exit status): (-?\d+)$", re.MULTILINE)
 
 
@@ -150,6 +152,9 @@ class _LitWorker(Launcher):
             raw.hang = "Timed out (limit set by lit)"
         elif code == "XPASS":
             raw.reported.message = f"The test {failure}."
+        elif raw.reported.outcome == "failed":  # lit's own last words are the same for every failure.
+            printed = "".join(_QUOTED.findall(output.rpartition("\n# RUN: at line ")[2]))
+            raw.reported.message = decisive_line(self.context.journal.scrub(printed)) or raw.reported.message
         return raw
 
 
