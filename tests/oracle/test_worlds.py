@@ -125,7 +125,7 @@ def test_simulated_binaries_with_many_cases(tmp_path):
                 cards=drawn.cards,
                 sick_card=drawn.sick_card,
                 sickness=drawn.sickness,
-                interruptions={("plain", 1): each for each in drawn.interruptions.values()},
+                interruptions=dict(zip([("plain", 1)], drawn.interruptions.values(), strict=False)),
             )
             simulation.enter(world, tmp_path / str(seed))
             expected[hold_to_the_judge(world, simulation, is_drawn=False).expected] += 1
