@@ -2,6 +2,7 @@
 
 import errno
 import subprocess
+import sys
 import time
 from contextlib import closing
 
@@ -9,10 +10,13 @@ import pytest
 
 from rocm_ci.errors import UnsoundError
 from rocm_ci.gpus import sysroot
+from rocm_ci.gpus.describe import memory_in_use
 from rocm_ci.gpus.leases import plan_leases
-from rocm_ci.gpus.sysroot import Folder
+from rocm_ci.gpus.sysroot import NODES, Folder
 from rocm_ci.gpus.topology import discover
 from rocm_ci.plan import Stage
+from rocm_ci.runner.resets import reset_card
+from support.builds import configure
 from support.hosts import write_host
 
 
@@ -53,3 +57,111 @@ def test_the_watch_sees_a_short_lived_process_open_kfd(tmp_path):
         assert (watch.opened(), watch.opened()) == (True, False)
     kfd.unlink()
     assert sysroot.KfdWatch(Folder(tmp_path)).opened() is None
+
+
+def test_our_own_look_at_the_driver_proves_no_use_and_hides_none(tmp_path):
+    kfd, files = write_host("4xmi300x", tmp_path) / "dev/kfd", Folder(tmp_path)
+    with closing(sysroot.KfdWatch(files)) as watch:
+        assert not sysroot.is_resetting(files, watch) and watch.opened() is False
+        subprocess.run(["cat", kfd], check=True)
+        assert not sysroot.is_resetting(files, watch) and watch.opened() is True
+
+
+def test_a_container_without_render_nodes_is_told_at_once(tmp_path, monkeypatch):
+    def try_device(_, path):
+        raise OSError(errno.EINVAL if path == sysroot.DEVICE else errno.ENOENT, "refused")
+
+    monkeypatch.setattr(Folder, "try_device", try_device)
+    monkeypatch.setattr(sysroot, "RESET_SECONDS", 0.1)
+    host = discover({"ROCM_CI_SYSROOT": str(write_host("4xmi300x", tmp_path))})
+    assert "--device=/dev/dri" in host.why_none and not host.locked
+
+
+@pytest.mark.parametrize(
+    ("places", "cards"),
+    [
+        ([(2, 0), (3, 0), (0, 0)], ["0002:00:00", "0003:00:00", "0000:00:00"]),
+        ([(0, 0), (0, 0), (0, 0x500)], ["node-2", "node-3", "0000:05:00"]),
+        ([(0, 0x510), (0, 0x511), (0, 0x512)], ["0000:05:02", "0000:05:02.1", "0000:05:02.2"]),
+    ],
+)
+def test_each_card_keeps_its_own_address(tmp_path, places, cards):
+    root = write_host("4xmi300x", tmp_path)
+    for node, (domain, location) in enumerate(places, 2):
+        with (root / NODES / str(node) / "properties").open("a") as properties:
+            properties.write(f"domain {domain}\nlocation_id {location}\n")
+    assert [gpu.card for gpu in discover({"ROCM_CI_SYSROOT": str(root)}).gpus[:3]] == cards
+
+
+@pytest.mark.parametrize("has_own_figure", [True, False])
+def test_a_partition_is_full_before_its_card(tmp_path, has_own_figure):
+    root = write_host("4xmi300x-cpx", tmp_path)
+    (root / "sys/class/drm/renderD128/device/mem_info_vram_used").write_text(str(20 * 2**30))
+    own = root / NODES / "2/mem_banks/0/used_memory"
+    own.write_text(str(19 * 2**30)) if has_own_figure else own.unlink()
+    assert 0.75 < memory_in_use(discover({"ROCM_CI_SYSROOT": str(root), "ROCR_VISIBLE_DEVICES": "0"})) < 0.9
+
+
+# The driver refuses for as long as the file `locked` is dated in the future.
+DRIVER = """
+import os, time
+
+def is_locked():
+    return os.path.exists("{lock}") and os.path.getmtime("{lock}") > time.time()
+
+def lock(seconds):
+    open("{lock}", "w").close()
+    os.utime("{lock}", (time.time() + seconds,) * 2)
+
+def refusing(path, *args, real=os.open, **more):
+    if str(path).endswith("dev/kfd") and is_locked():
+        raise OSError(22, "Invalid argument")
+    return real(path, *args, **more)
+
+os.open = refusing
+"""
+BLIND = """
+import functools, os, pytest, sitecustomize as driver
+
+@functools.cache
+def has_gpu():
+    return not driver.is_locked()
+
+def test_a_meets_a_reset():
+    if not os.path.exists("met"):
+        open("met", "w").close()
+        driver.lock(2)
+        {then}
+
+def test_b_takes_the_cpu():
+    assert not has_gpu(), "wrong on the GPU"
+
+def test_c_skips():
+    if not has_gpu():
+        pytest.skip("no GPU")
+    assert False, "wrong on the GPU"
+"""
+
+
+@pytest.mark.parametrize(("then", "first"), [("pass", {"passed", "flaky"}), ("os.abort()", {"crashed"})])
+def test_a_worker_that_a_reset_locked_out_is_not_believed(project, tmp_path, then, first):
+    driver = DRIVER.format(lock=tmp_path / "locked")
+    project.write({"driver/sitecustomize.py": driver, "test_it.py": BLIND.format(then=then)})
+    configure(project, {"unit": {"pytest": "test_it.py", "workers": 1}})
+    env = {
+        "ROCM_CI_SYSROOT": write_host("4xmi300x", tmp_path / "host"),
+        "PYTHONPATH": project.path / "driver",
+    }
+    run = project.cli("run", "--python", sys.executable, env=env | {"ROCR_VISIBLE_DEVICES": 0})
+    met, *others = (outcome for _, outcome in sorted(run.outcomes.items()))
+    assert (met in first, others) == (True, ["failed", "failed"]), run
+
+
+@pytest.mark.parametrize(
+    ("words", "is_reset"),
+    [("(may not be exact address). Reason: SRAM ECC failure.", True), (". Reason: Page not present.", False)],
+)
+def test_only_a_reset_for_ecc_is_heard_among_memory_faults(words, is_reset):
+    host = discover({"ROCM_CI_SYSROOT": "4xmi300x"})
+    line = f"Memory access fault by GPU node-5 (Agent handle: 0x1e72) on address (nil){words}"
+    assert reset_card(host, line) == (host.gpus[3].card if is_reset else None)

@@ -37,8 +37,19 @@ def uncorrectable_errors(host: Host) -> dict[str, int]:
 
 def memory_in_use(host: Host) -> float:
     """The share of its memory that the fullest card has given out. 0 where the driver does not say."""
-    sizes = (_memory(host.files, gpu) for gpu in host.gpus)
-    return max((used / total for used, total in sizes if used and total), default=0)
+    return max((_share_in_use(host, gpu) for gpu in host.gpus), default=0)
+
+
+def _share_in_use(host: Host, gpu: Gpu) -> float:
+    """A partition is full long before its card is."""
+    used, total = _memory(host.files, gpu)
+    if total and 0 < gpu.vram_bytes <= total * 0.6:
+        own = read_number(host.files, f"{NODES}/{gpu.node}/mem_banks/0/used_memory")
+        if own is not None and own != used:
+            return own / gpu.vram_bytes
+        # Only the card's figure is known, so all of it is taken for the job's.
+        total = sum(one.vram_bytes for one in host.gpus if one.card == gpu.card)
+    return used / total if used and total else 0
 
 
 def _device(gpu: Gpu) -> str:

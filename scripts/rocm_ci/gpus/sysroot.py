@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import signal
+import struct
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -20,7 +21,7 @@ NODES = "sys/class/kfd/kfd/topology/nodes"
 DEVICE = "dev/kfd"
 RESET_SECONDS = 180.0  # How long to wait for a reset to end.
 _LOCKED = (errno.EINVAL, errno.ETIMEDOUT)
-_IN_OPEN = 0x20
+_IN_OPEN, _IN_CLOSE = 0x20, 0x18
 _CPU_NODES = 2
 _BUSES = (0x05, 0x27, 0x47, 0x65, 0x85, 0xA7, 0xC7, 0xE5)
 _CARD_BYTES = 196_592 * 2**20
@@ -186,6 +187,14 @@ def is_locked(files: Sysroot) -> bool:
     return _try_once(files, in_time=bool) in _LOCKED
 
 
+def is_resetting(files: Sysroot, watch: "KfdWatch | None") -> bool:
+    """Whether the driver turns newcomers away just now. The `watch` takes no notice of this attempt."""
+    code = _try_once(files, in_time=bool)
+    if watch and not code:
+        watch.discount_one()
+    return code == errno.EINVAL
+
+
 def _try_once(files: Sysroot, in_time: Callable[[], bool]) -> int:
     """The error number, or 0. A child opens it, since the call can wait in the driver, deaf to signals."""
     if not isinstance(files, Folder):
@@ -213,11 +222,12 @@ class KfdWatch:
     """Tells whether any process opened the device, as all GPU use must. The kernel notes every open."""
 
     def __init__(self, files: Sysroot | None) -> None:
-        self._descriptor = -1
+        self._descriptor, self._opens = -1, 0
         if isinstance(files, Folder):
             libc = ctypes.CDLL(None)
             self._descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-            if libc.inotify_add_watch(self._descriptor, os.fsencode(files.root / DEVICE), _IN_OPEN) < 0:
+            events = _IN_OPEN | _IN_CLOSE  # The kernel would merge opens with no close between them.
+            if libc.inotify_add_watch(self._descriptor, os.fsencode(files.root / DEVICE), events) < 0:
                 self.close()
 
     def close(self) -> None:
@@ -229,6 +239,18 @@ class KfdWatch:
         """Whether it was opened since the last call. None when that cannot be known."""
         if self._descriptor < 0:
             return None
-        with suppress(BlockingIOError):
-            return bool(os.read(self._descriptor, 65536))
-        return False
+        self._count()
+        opens, self._opens = self._opens, 0
+        return opens > 0
+
+    def discount_one(self) -> None:
+        """Takes in that the latest open was our own."""
+        self._count()
+        self._opens = max(self._opens - 1, 0)
+
+    def _count(self) -> None:
+        with suppress(OSError):
+            while events := os.read(self._descriptor, 65536):
+                self._opens += sum(
+                    bool(mask & _IN_OPEN) for _, mask, _, _ in struct.iter_unpack("iIII", events)
+                )

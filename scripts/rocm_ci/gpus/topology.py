@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from rocm_ci.gpus.sysroot import (
     Folder,
     LockedError,
     Sysroot,
+    is_locked,
     is_number,
     numbers,
     open_driver,
@@ -117,7 +119,9 @@ def _reachable(files: Sysroot, nodes: _Nodes, notes: list[str], stopped: Callabl
             "Use a machine with an AMD GPU and that driver loaded."
         )
     try:
-        open_driver(files, stopped)
+        # The driver also refuses, in the same words as in a reset, a process that may use no GPU at all.
+        if not is_locked(files) or any(_render_node_opens(files, one) for one in listed.values()):
+            open_driver(files, stopped)
     except OSError as error:
         if error.errno == errno.EACCES:
             raise _missing_group(files, DEVICE) from None
@@ -125,9 +129,11 @@ def _reachable(files: Sysroot, nodes: _Nodes, notes: list[str], stopped: Callabl
             f"/dev/kfd cannot be opened ({error.strerror}). Add the container option --device=/dev/kfd."
         ) from None
     gpus: list[Gpu] = []
+    places = Counter(map(_place, filter(None, listed.values())))
     for node, properties in listed.items():
-        if properties and _render_node_opens(files, properties.get("drm_render_minor")):
-            gpus.append(_gpu(files, len(gpus), node, properties))
+        if properties and _render_node_opens(files, properties):
+            is_placed = "location_id" in properties and places[_place(properties)] == 1
+            gpus.append(_gpu(files, len(gpus), node, properties, is_placed))
     closed = len(listed) - len(gpus)
     if not gpus:
         raise _NoGpus(
@@ -139,8 +145,10 @@ def _reachable(files: Sysroot, nodes: _Nodes, notes: list[str], stopped: Callabl
     return gpus
 
 
-def _render_node_opens(files: Sysroot, minor: int | None) -> bool:
-    if not minor:  # The oldest drivers name none.
+def _render_node_opens(files: Sysroot, properties: dict[str, int] | None) -> bool:
+    if not properties:
+        return False
+    if not (minor := properties.get("drm_render_minor")):  # The oldest drivers name none.
         return True
     path = f"dev/dri/renderD{minor}"
     try:
@@ -168,17 +176,25 @@ def _missing_group(files: Sysroot, path: str) -> _NoGpus:
     )
 
 
-def _gpu(files: Sysroot, index: int, node: int, properties: dict[str, int]) -> Gpu:
-    location = properties.get("location_id", 0)
-    address = f"{properties.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}"
+def _place(properties: dict[str, int]) -> tuple[int, int]:
+    return properties.get("domain", 0), properties.get("location_id", 0)
+
+
+def _gpu(files: Sysroot, index: int, node: int, properties: dict[str, int], is_placed: bool) -> Gpu:
+    """With `is_placed`, even an address of 0 is real, as it is under Hyper-V."""
+    domain, location = _place(properties)
+    address, partition = f"{domain:04x}:{location >> 8:02x}:{location >> 3 & 31:02x}", location & 7
+    device = f"sys/class/drm/renderD{properties.get('drm_render_minor')}/device"
+    if partition and read_or_empty(files, f"{device}/current_compute_partition") == "SPX":
+        address, partition = f"{address}.{partition}", 0  # A virtual function, which is a card to us.
     bank = read_numbers(files, f"{NODES}/{node}/mem_banks/0/properties")
     version = properties.get("gfx_target_version")
     return Gpu(
         index=index,
         arch=f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else UNKNOWN_ARCH,
-        card=address if location else f"node-{node}",
+        card=address if location or domain or is_placed else f"node-{node}",
         vram_bytes=bank.get("size_in_bytes", 0),
-        partition=location & 7,
+        partition=partition,
         uuid=f"GPU-{properties['unique_id']:016x}" if properties.get("unique_id") else "",
         node=node,
         render_minor=properties.get("drm_render_minor"),

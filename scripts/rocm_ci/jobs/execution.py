@@ -17,7 +17,7 @@ from rocm_ci.frameworks.registry import run_stage
 from rocm_ci.git import ask_git, checkout_of
 from rocm_ci.gpus.describe import SMI_SECONDS, describe, in_one_line, smi_commands
 from rocm_ci.gpus.leases import plan_leases, shortage
-from rocm_ci.gpus.sysroot import KfdWatch
+from rocm_ci.gpus.sysroot import KfdWatch, wait_for_driver
 from rocm_ci.gpus.topology import Host
 from rocm_ci.jobs.base import BaseTrial, undecided
 from rocm_ci.jobs.base_plan import about, moved_by_change
@@ -235,6 +235,8 @@ class JobRun:
             self._check_can_start(context)
             self.cards.probed.clear()
             context.leases = healthy_leases(context)
+            if any(lease.cards for lease in context.leases):
+                wait_for_driver(self.host.files, lambda: self.stop.reason)
             with closing(KfdWatch(self.host.files if context.watches_gpu else None)) as context.watch:
                 try:
                     run_stage(context)

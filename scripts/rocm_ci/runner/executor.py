@@ -49,6 +49,7 @@ class RawResult:
     declined: bool = False  # It is expected to fail and so was not run, which is as good as a skip.
     breaks_process: bool = False  # Its worker can take no further test.
     reports: str = ""  # The framework's own, for a `Listener`.
+    is_void: bool = False  # Its process may have seen no GPU, so another attempt takes its place.
     start_seconds: float = 0.0  # What starting its process took.
     absent: bool = False  # This worker does not have the test, though another has.
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from rocm_ci.environments.sanitizer import summary, take_reports
 from rocm_ci.errors import CutShortError
-from rocm_ci.gpus.sysroot import wait_for_driver
 from rocm_ci.journal.records import FAILURES, Attempt, TestKey
 from rocm_ci.plan import DEFAULT_TIMEOUT
 from rocm_ci.processes.commands import TICK, Completed, end_all
@@ -27,6 +26,7 @@ from rocm_ci.runner.executor import (
     Worker,
 )
 from rocm_ci.runner.listings import ListingComparison, SickSlot
+from rocm_ci.runner.lockout import Lockout
 from rocm_ci.runner.meter import Meter
 from rocm_ci.runner.recorder import Recorder
 from rocm_ci.runner.selection import Listing
@@ -89,8 +89,7 @@ class Runner:
         self._workers: dict[int, Worker] = {}  # By slot.
         self._probes: dict[str, Future[Completed]] = {}  # By card.
         self._due: dict[int, Start] = {}  # By slot: the workers that wait to be started.
-        self._driver: Future[None] | None = None  # Done once the latest reset is over.
-        self._resets_heard = 0
+        self._lockout = Lockout(context)
         self._halted_by: str | None = None
         self._next_round = 0.0
 
@@ -135,7 +134,12 @@ class Runner:
             else:
                 self._next_round = 0.0  # A process may have ended.
 
+    def _look_at_driver(self, now: bool = False) -> None:
+        for worker in self._lockout.look(self._workers.values(), now):
+            self._obey(self._scheduler.doubt(worker.slot, self._lockout.open_at))
+
     def _make_round(self) -> None:
+        self._look_at_driver()
         for worker in list(self._workers.values()):
             ended = worker.has_ended()  # Asked first, so that its last words are heard.
             self._hear(worker)
@@ -215,14 +219,10 @@ class Runner:
                     health.take_out_of_use(self._context, command)
 
     def _start_due(self) -> None:
-        """Starts the workers that are due. After a reset they wait for the driver, or would see no GPU."""
-        context = self._context
-        if self._resets_heard < context.resets.heard:
-            self._resets_heard = context.resets.heard
-            self._driver = self._threads.submit(
-                wait_for_driver, context.host.files, lambda: context.stop.reason
-            )
-        while self._due and (self._driver is None or self._driver.done()):
+        """Starts the workers that are due. During a reset they wait for the driver, or would see no GPU."""
+        if self._due and not self._lockout.is_locked:
+            self._look_at_driver(now=True)
+        while self._due and not self._lockout.is_locked:
             start = self._due.pop(next(iter(self._due)))
             self._workers[start.slot] = self._executor.start(*start)
             self._next_round = 0.0  # A worker with no process of its own wakes nobody.
@@ -231,6 +231,7 @@ class Runner:
         """Plain passes are most of a large binary's results, and are far cheaper by the thousand."""
         while (
             worker.batched
+            and not self._lockout.doubts(worker)
             and self._scheduler.may_pass_ahead(worker.slot)
             and (seconds := worker.quick_passes())
         ):
@@ -319,6 +320,9 @@ class Runner:
     def _on_result(self, worker: Worker, raw: RawResult, dead: bool = False) -> None:
         if dead or raw.reported.outcome in FAILURES:
             self._context.check_space()
+        if self._lockout.is_worth_a_look(worker, raw):
+            self._look_at_driver(now=True)
+        self._lockout.correct(worker, raw)
         attempt, result = self._recorder.record(worker, raw)
         if self._listener and worker.planned and worker.planned.kind != "control":
             earlier = () if worker.planned.kind == "first" else self._results.get(worker.planned.case, ())
@@ -348,6 +352,7 @@ class Runner:
             message = f"A process on {worker.place} could not be killed, so the stage went on without it."
             self._context.journal.problem("worker", f"{message} It is likely stuck in the driver.", "warning")
         self._listings.forget(worker)
+        self._lockout.forget(worker)
         self._workers.pop(worker.slot).close()
         if self._context.project.sanitizer and (report := take_reports(worker.reports)):
             message = f"A sanitizer's report came after the last test on {worker.place}: {summary(report)}"

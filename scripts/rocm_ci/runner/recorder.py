@@ -42,9 +42,12 @@ class Recorder:
             if (raw.death or raw.is_program) and not attempt.conclusive:
                 reset = self._context.resets.hear(log, worker.lease, worker.slot)
         attempt.bystander = bool(reset and self._context.resets.excuses(reset, worker.lease, planned.case))
+        attempt.bystander |= raw.is_void
         record = self._of_program if raw.is_program else self._of_test
         result = record(worker, planned, raw, attempt, log)
-        if reset and (attempt.bystander or reset.card in worker.lease.cards):
+        if raw.is_void:
+            result = result._replace(bystander=True)
+        elif reset and (attempt.bystander or reset.card in worker.lease.cards):
             result = result._replace(bystander=attempt.bystander, card=reset.card, event=reset)
         if raw.left_files:
             shutil.rmtree(worker.test_dir, ignore_errors=True)

@@ -12,7 +12,11 @@ from rocm_ci.words import count
 
 TOGETHER_SECONDS = 10.0
 MOST_EXCUSES = 3  # For one test or slot. After that, its deaths are its own.
-_EXCEPTION = re.compile(r"HW Exception by GPU node-(\d{1,4}) \(Agent handle: 0x")
+# A reset for an ECC error arrives as a memory fault.
+_EXCEPTION = re.compile(
+    r"(?:HW Exception|Memory access fault(?=.*exact address\)\. Reason: SRAM ECC failure))"
+    r" by GPU node-(\d{1,4}) \(Agent handle: 0x"
+)
 
 
 def reset_card(host: Host, output: str) -> str | None:

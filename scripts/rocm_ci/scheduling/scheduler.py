@@ -149,6 +149,10 @@ class Scheduler:
             self._queue.add(again)
         return self._issued()
 
+    def doubt(self, number: int, since: float) -> list[Command]:
+        """Takes in that a slot's worker may have seen no GPU from that time on. What it passed runs again."""
+        return self.lost_teardowns(number, {case for case, ended in self.slots[number].ran if ended >= since})
+
     def worker_ready(self, number: int, now: float) -> list[Command]:
         slot = self.slots[number]
         if slot.state is SlotState.STARTING:

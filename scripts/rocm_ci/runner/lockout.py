@@ -1,0 +1,109 @@
+"""Notices the resets that no process hears of, since a container is told only of its own GPUs.
+
+While any GPU of the host resets, the driver turns newcomers away. A process that starts HIP then sees no GPU
+for the rest of its life, so its tests skip or take the CPU.
+"""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from rocm_ci.errors import CutShortError
+from rocm_ci.gpus import sysroot
+from rocm_ci.journal.records import FAILURES
+from rocm_ci.processes.keeper import descendants
+from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.executor import RawResult, Worker
+from rocm_ci.runner.resets import MOST_EXCUSES
+from rocm_ci.scheduling.cases import Case
+from rocm_ci.words import duration
+
+_EVERY_SECONDS = 0.5  # A reset takes several.
+_MESSAGE = "A GPU of the host was being reset, so this test's process may have seen no GPU."
+
+
+class Lockout:
+    """Watches the driver for one stage, and knows which workers it may have turned away."""
+
+    def __init__(self, context: StageContext) -> None:
+        self._context = context
+        self._watches = any(lease.cards for lease in context.leases)
+        self.open_at = time.monotonic()  # When the driver last let us in.
+        self._looked_at = 0.0
+        self.is_locked = False
+        self._doubted: set[Worker] = set()
+        self._checked: dict[
+            Worker, set[tuple[int | None, str]]
+        ] = {}  # Processes, with their reasons to skip.
+        self._repeats: Counter[Case] = Counter()
+        self._has_warned = False
+
+    def look(self, workers: Iterable[Worker], now: bool = False) -> list[Worker]:
+        """Tries the driver if that is due. Returns the workers that have just come under doubt."""
+        context, began = self._context, time.monotonic()
+        if not self._watches or not (now or began > self._looked_at + _EVERY_SECONDS):
+            return []
+        self._looked_at, self.is_locked = began, sysroot.is_resetting(context.host.files, context.watch)
+        if not self.is_locked:
+            self.open_at = began
+            return []
+        if began > self.open_at + sysroot.RESET_SECONDS:
+            raise CutShortError(
+                f"The amdgpu driver stayed locked for {duration(sysroot.RESET_SECONDS)}, as it is "
+                "while a GPU "
+                "of the host resets. Look at its messages in dmesg, and run the job again."
+            )
+        if not self._has_warned:
+            self._has_warned = True
+            context.journal.note(
+                f"A GPU of {context.host.name} was reset, so the stage waited for the driver."
+            )
+        context.resets.heard += 1  # Processes that were started ahead of need are of no use now.
+        doubted = [one for one in workers if one not in self._doubted and not _holds_the_driver(one)]
+        self._doubted.update(doubted)
+        return doubted
+
+    def is_worth_a_look(self, worker: Worker, raw: RawResult) -> bool:
+        """Whether this is a process's first result, or its first skip for this reason."""
+        reported, seen = raw.reported, self._checked.setdefault(worker, set())
+        mark = (
+            worker.process.pid if worker.process else None,
+            reported.message * (reported.outcome == "skipped"),
+        )
+        is_new = mark not in seen or raw.start_seconds > 0
+        seen.add(mark)
+        return is_new and reported.outcome not in FAILURES
+
+    def doubts(self, worker: Worker) -> bool:
+        return worker in self._doubted
+
+    def correct(self, worker: Worker, raw: RawResult) -> None:
+        """Makes a doubted worker's result void, and ends the worker.
+
+        A failure stands: it may be the cause.
+        """
+        if worker not in self._doubted or not worker.planned:
+            return
+        raw.breaks_process, reported = True, raw.reported
+        if reported.outcome in FAILURES or raw.death or raw.hang or raw.report or raw.absent:
+            return
+        self._repeats[worker.planned.case] += 1
+        reported.outcome, reported.message, raw.log = "error", _MESSAGE, _MESSAGE
+        reported.phase, raw.is_void = "setup", self._repeats[worker.planned.case] <= MOST_EXCUSES
+
+    def forget(self, worker: Worker) -> None:
+        self._doubted.discard(worker)
+        self._checked.pop(worker, None)
+
+
+def _holds_the_driver(worker: Worker) -> bool:
+    """Whether one of its processes got in before the reset."""
+    first = worker.process.pid if worker.process else None
+    for pid in (first, *descendants(first)) if first else ():
+        with suppress(OSError):
+            if any(os.path.realpath(one) == "/dev/kfd" for one in Path(f"/proc/{pid}/fd").iterdir()):
+                return True
+    return False
