@@ -4,6 +4,7 @@ A name joins what is alike, and so leaves much out. `sameness` decides whether t
 """
 
 import re
+import shlex
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from rocm_ci.causes.evidence import Evidence
 from rocm_ci.causes.excerpts import line_at
 from rocm_ci.events.event import Event, Frame, Log, Weight
+from rocm_ci.events.kernels import comparable
 from rocm_ci.events.masks import masked
 from rocm_ci.events.messages import signature_of_signal
 from rocm_ci.events.numbers import size_in_words
@@ -22,6 +24,7 @@ from rocm_ci.events.stacks import (
     native_place,
     native_stack,
 )
+from rocm_ci.journal.logs import CORES_BUDGET
 from rocm_ci.signatures import named, own_text
 from rocm_ci.text import one_line
 
@@ -38,6 +41,24 @@ _NO_OPERATION = re.compile(
     r"|len|all|any|abs|max|(?:b?float|u?int|complex)\d*|jit|partial|block_until_ready|op|f|fn|func?|rng",
     re.IGNORECASE,
 )
+_ECC_RESET = re.compile(r"by GPU node-(\d+)\b(?!.*DRAM ECC)")  # Poisoned DRAM ends only its reader.
+_ECC_RESET_ADVICE = (
+    "The GPU at node {node} was reset after a memory error, which ends the processes on other cards too. It "
+    "need not be this test's card. Find node {node} in `rocminfo`, and check that card's RAS counters."
+)
+_ENDLESS_ADVICE = (
+    "The test exceeded its time limit, and this kernel was the last that it launched. Look for an "
+    "endless loop "
+    "in it. If the test is only slow, raise `timeout`."
+)
+_NAMING_ADVICE = (
+    "To find the kernel, set AMD_SERIALIZE_KERNEL=3 AMD_LOG_LEVEL=3 AMD_LOG_MASK=2097280, and read the last "
+    "`ShaderName` line."
+)
+_NO_CORE_ADVICE = (
+    f"The GPU's core file was not kept: it held a secret, or passed the job's {CORES_BUDGET >> 20} MiB "
+    "for cores."
+)
 
 
 class Diagnosis(NamedTuple):
@@ -51,20 +72,56 @@ class Diagnosis(NamedTuple):
     advice: str = ""  # Only a known kind of failure has any.
     line: str = ""  # The line that decided.
     position: int | None = None  # Of that line, in `evidence.readable`.
+    kernel: str = ""  # The GPU kernel that faulted or hung, if it is known.
+    site: tuple[str, ...] = ()  # The group that it has where no kernel is known.
 
 
 @lru_cache(maxsize=2)  # A failure's cause asks, and then its key.
 def diagnose(evidence: Evidence) -> Diagnosis:
     event = decisive_event(evidence)
     position = evidence.position_of(event)
-    found = _named(event, evidence)
+    found, line = _named(event, evidence), line_at(evidence.readable, position)
+    found = _after_its_kernel(found._replace(site=found.group), event, evidence)
     return found._replace(
         name=_tidy(found.name),
         plain_name=_tidy(found.plain_name or found.name),
-        advice=event.signature.advice if event.signature else "",
-        line=line_at(evidence.readable, position),
+        advice=_advice(event, evidence, line, found.kernel),
+        line=line,
         position=position,
     )
+
+
+def kernel_of(evidence: Evidence) -> str:
+    """The kernel behind a GPU fault or a hang, if it is known. No other failure has one."""
+    signature = decisive_event(evidence).signature
+    return (
+        evidence.kernel if signature and (signature.late or signature.name in ("GPU hang", "timeout")) else ""
+    )
+
+
+def _after_its_kernel(found: Diagnosis, event: Event, evidence: Evidence) -> Diagnosis:
+    """Names a GPU fault or a hang after its kernel, wherever the host noticed it."""
+    if not (event.signature and (kernel := kernel_of(evidence))):
+        return found
+    what = "hang" if event.signature.name == "timeout" else event.signature.name
+    group = (what, "kernel", comparable(kernel))
+    return Diagnosis(f"{what} in kernel {kernel}", found.kind, group, kernel=kernel, site=found.site)
+
+
+def _advice(event: Event, evidence: Evidence, line: str, kernel: str) -> str:
+    if not (signature := event.signature):
+        return ""
+    advice = signature.advice
+    if signature.hardware and (reset := _ECC_RESET.search(line)):
+        advice = _ECC_RESET_ADVICE.format(node=reset[1])
+    elif signature.name == "timeout" and kernel:
+        advice = _ENDLESS_ADVICE
+    elif (signature.late or signature.kind == "gpu-hang") and not kernel:
+        advice += f" {_NAMING_ADVICE}"
+    if signature.effect != "ok" and (core := evidence.gpu_core()) is not None:
+        command = f"To see the GPU's waves, run `rocgdb --core={shlex.quote(core)}` in the result folder."
+        advice += f" {command if core else _NO_CORE_ADVICE}"
+    return advice
 
 
 def _tidy(name: str) -> str:

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from rocm_ci.causes.error_sizes import error_sizes
 from rocm_ci.events.event import Event, Log
+from rocm_ci.events.kernels import LAST_LAUNCHED, kernel_in
 from rocm_ci.events.masks import without_prefixes, without_quoted_source
 from rocm_ci.events.reader import read_events, read_raised
-from rocm_ci.journal.logs import FILE_LIMIT, LEFT_OUT, evidence_path
+from rocm_ci.journal.logs import FILE_LIMIT, GPU_CORE, LEFT_OUT, evidence_path
 from rocm_ci.journal.model import TestResult, own_attempts
 from rocm_ci.journal.names import wildcard
 from rocm_ci.journal.records import Attempt, Failure
@@ -135,6 +136,19 @@ class Evidence:
         return "" if last == self.message else last
 
     @cached_property
+    def kernel(self) -> str:
+        """The kernel that its log names, or else the one that a serialised run found for the same failure."""
+        if name := kernel_in(self.readable):
+            return name
+        attempt = self.attempt
+        if self.failure.outcome != attempt.outcome or (attempt.failures[1:] and attempt.outcome == "failed"):
+            return ""  # The attempt's log tells of other failures too.
+        alike = (attempt.outcome, attempt.signature)
+        others = (one for one in own_attempts(self.test.attempts) if (one.outcome, one.signature) == alike)
+        logs = (stored_text(self._folder, one.log) for one in (attempt, *others))
+        return next((kernel_in(log[log.rindex(LAST_LAUNCHED) :]) for log in logs if LAST_LAUNCHED in log), "")
+
+    @cached_property
     def function(self) -> str:
         """The name of the test's own function."""
         return self.test.function.partition("[")[0].rpartition("::")[2]
@@ -163,6 +177,12 @@ class Evidence:
             self._files = _files_under(home) if home else []
         matches = wildcard(name)
         return next((path for inner, path in self._files if matches(inner) or matches(path.name)), None)
+
+    def gpu_core(self) -> str | None:
+        """The GPU's core file, relative to the result folder. It is empty if the file was not kept."""
+        if (path := self.last_file(f"{GPU_CORE}*")) is None:
+            return None
+        return os.path.relpath(path, os.path.realpath(self._folder)) if path.exists() else ""
 
     def file_text(self, name: str, decoder: str | None) -> str | None:
         """The text of a file that the test left, or None. Raises `LookupError` when it cannot be had."""

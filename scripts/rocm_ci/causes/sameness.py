@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from heapq import nlargest
 
-from rocm_ci.causes.diagnosis import decisive_event, diagnose
+from rocm_ci.causes.diagnosis import decisive_event, diagnose, kernel_of
 from rocm_ci.causes.evidence import Evidence
 from rocm_ci.causes.released.keys import released_key
 from rocm_ci.events.event import LINE_LIMIT, Event, Weight
+from rocm_ci.events.kernels import comparable
 from rocm_ci.events.masks import masked, without_temporary_files
 from rocm_ci.events.messages import codes_in
 from rocm_ci.events.stacks import below_the_test, described
@@ -38,7 +39,10 @@ def key_of(failures: Sequence[Evidence], also_as_released: bool = False) -> str:
     """The key of all of a test's failures. Their order and the number of attempts do not count."""
     attempts: dict[int, Counter[object]] = {}
     measured: defaultdict[tuple[int, object], list[float]] = defaultdict(list)
+    kernels: set[str] = set()
     for evidence in failures:
+        if kernel := kernel_of(evidence):
+            kernels.add(comparable(kernel))
         counts = attempts.setdefault(id(evidence.attempt), Counter())
         for part, count, measures in _parts(evidence):
             counts[part] += count * evidence.failure.times
@@ -51,7 +55,7 @@ def key_of(failures: Sequence[Evidence], also_as_released: bool = False) -> str:
     most: Counter[object] = Counter()
     for counts in attempts.values():
         most |= counts
-    return failure_key(most, sizes, released_key(failures) if also_as_released else None)
+    return failure_key(most, sizes, released_key(failures) if also_as_released else None, kernels)
 
 
 def _parts(evidence: Evidence) -> Iterator[tuple[object, int, dict[str, float]]]:
@@ -63,9 +67,7 @@ def _parts(evidence: Evidence) -> Iterator[tuple[object, int, dict[str, float]]]
     if decisive.kind == "timeout":  # Where the limit struck is chance.
         yield (*whole, "timeout", evidence.attempt.phase), 1, {}
     elif died or (decisive.signature and decisive.signature.apart == "frame"):
-        place = [
-            without_temporary_files(_LINE_NUMBER.sub(r"\1", words)) for words in diagnose(evidence).group
-        ]
+        place = [without_temporary_files(_LINE_NUMBER.sub(r"\1", words)) for words in diagnose(evidence).site]
         yield (*whole, *place, *codes_in(failure.message[:200])), 1, {}
     else:
         yield (*whole, evidence.attempt.status, *codes_in(failure.message[:200])), 1, {}

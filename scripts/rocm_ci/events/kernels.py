@@ -10,14 +10,16 @@ _LONGEST_NAME = 20_000
 
 # Each form has words that are cheap to look for. The most trusted form is first.
 _FORMS = (
-    ("Kernel Name: ", re.compile(r"Kernel Name: (.+)")),
+    ("Kernel Name: ", re.compile(r"Kernel Name: (.+)\n.*VGPU=")),
     ("kernel: ", re.compile(r"\[(?:host: [^,\n]*, )?GPU index: [^\]\n]{0,200}?\bkernel: (.+)\]")),
     ("Disassembly for function ", re.compile(r"Disassembly for function (.+):")),
 )
 _LAST_LAUNCHED = re.compile(re.escape(LAST_LAUNCHED) + "(.+)")
+_BARE_NAME = re.compile(r"Kernel Name: (.+)")
 _LAUNCH = re.compile(r"ShaderName : (.+)")
 _SERIALISED = re.compile(r"\bAMD_SERIALIZE_KERNEL=[23]\b")
-_NO_NAME = ("unknown", "<unknown>", "(null)", "n/a")
+# The runtime had no name, or its next message broke into the name.
+_NO_NAME = re.compile(r"\A(?:<?unknown>?|\(null\)|n/a|)\Z|:\d:\w+\.cpp|Callback: Queue", re.IGNORECASE)
 
 
 def kernel_in(text: str, *, serialised: bool = False) -> str:
@@ -33,12 +35,25 @@ def kernel_in(text: str, *, serialised: bool = False) -> str:
         return _first_name(_LAST_LAUNCHED.findall(text)[-1:])
     if "ShaderName : " in text and (serialised or _SERIALISED.search(text)):
         return _first_name(_LAUNCH.findall(text)[-1:])
-    return ""
+    # Without the packet after it, this may be a program's own line, as a benchmark prints for each kernel.
+    return _first_name(_BARE_NAME.findall(text)[-1:]) if "HSA_STATUS_ERROR" in text else ""
+
+
+def line_naming(kernel: str, text: str) -> str:
+    """The line of a log that gave this name."""
+    words = (LAST_LAUNCHED, *(words for words, _ in _FORMS))
+    lines = (line.strip() for line in text.split("\n") if any(one in line for one in words))
+    return next((line for line in lines if kernel_in(f"{line}\nVGPU=") == kernel), "")
+
+
+def comparable(kernel: str) -> str:
+    """A name without its spaces, since the runtime's demangler and ours place them differently."""
+    return kernel.replace(" ", "")
 
 
 def _first_name(found: list[str]) -> str:
     names = (name.strip().removesuffix(".kd").removesuffix(" [clone .kd]") for name in found)
-    return next((demangled(name[:_LONGEST_NAME]) for name in names if name and name.lower() not in _NO_NAME), "")
+    return next((demangled(name[:_LONGEST_NAME]) for name in names if not _NO_NAME.search(name)), "")
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,6 +6,7 @@ from itertools import pairwise
 from rocm_ci import signatures
 from rocm_ci.events import assertions, lines, native, tracebacks
 from rocm_ci.events.event import Event, Frame, Log, Weight
+from rocm_ci.events.kernels import LAST_LAUNCHED
 from rocm_ci.events.masks import without_prefixes
 from rocm_ci.journal.records import Raised
 from rocm_ci.signatures import Signature
@@ -30,6 +31,8 @@ _GRAMMARS = (
 def read_events(log: Log, known: Sequence[Event] = ()) -> list[Event]:
     """The events in the order in which they happened: a test's output came before its own failure."""
     events = list(known)
+    for line in log.lines_with((LAST_LAUNCHED, "kernel name: ")):  # A kernel may be called `report_error`.
+        log.taken[line] |= log[line].lstrip().startswith((LAST_LAUNCHED, "Kernel Name: "))
     for grammar in _GRAMMARS:
         if grammar is assertions.CATCH2:
             log.forget_taken()  # Tracebacks are most of most logs.

@@ -11,6 +11,7 @@ from rocm_ci.environments.sanitizer import all_output, take_reports
 from rocm_ci.environments.shell import decisive_line
 from rocm_ci.journal.records import Attempt
 from rocm_ci.plan import Stage
+from rocm_ci.processes.preload import keeping_kernel_names
 from rocm_ci.processes.process import Output, Process, output_limit
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import Event, Executor, Flood, RawResult, Ready, State, Worker, section
@@ -94,7 +95,9 @@ class Launcher(Worker):
             self.process.close()
 
     def environment(self) -> dict[str, str]:
-        return self.context.environment(self.lease, self.test_dir, self.reports)
+        context = self.context
+        env = context.environment(self.lease, self.test_dir, self.reports)
+        return keeping_kernel_names(env, context.scratch, context.project.env) if self.lease.cards else env
 
     def launch(self, argv: Sequence[str], env: dict[str, str], cwd: Path | None = None) -> Process:
         Launcher.close(self)

@@ -3,12 +3,15 @@
 A key is `2:` and its parts, joined by `+`. A part is a hash, with `*COUNT` if it came more than once, or
 with `~SIZE` if it is the size of a numerical error. Earlier releases wrote only hashes, made in another way.
 To be compared with those, a key ends in `|` and the key that they would have made.
+
+The hashes of the kernels that faulted or hung follow the parts, each after an `@`. Whether a run learns a
+kernel's name is partly chance, so they are compared only where both keys have some.
 """
 
 import hashlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 _VERSION = "2:"
 _MOST_PARTS = 64  # Past it the key is one hash, and any change is new.
@@ -16,14 +19,20 @@ _MOST_GROWTH = 10
 _PART = re.compile(r"(\w+)(?:\*(\d{1,12})|~(inf|\d+(?:\.\d+)?(?:e[-+]\d+)?))?")
 
 
-def failure_key(counts: Mapping[object, int], sizes: Mapping[object, float], released: str | None) -> str:
+def failure_key(
+    counts: Mapping[object, int],
+    sizes: Mapping[object, float],
+    released: str | None,
+    kernels: Collection[str] = (),
+) -> str:
     parts = [_hash(part) + (f"*{count}" if count > 1 else "") for part, count in counts.items()]
     if len(parts) + len(sizes) <= _MOST_PARTS:
         parts += [f"{_hash(part)}~{size:.3g}" for part, size in sizes.items()]
     else:
         decades = (_hash(part) + f"{size:e}".partition("e")[2] for part, size in sizes.items())
         parts = [_hash(sorted([*parts, *decades]))]
-    return _VERSION + "+".join(sorted(parts)) + (f"|{released}" if released else "")
+    named = "".join(sorted(f"@{_hash(kernel)}" for kernel in kernels))
+    return _VERSION + "+".join(sorted(parts)) + named + (f"|{released}" if released else "")
 
 
 def _hash(part: object) -> str:
@@ -42,9 +51,13 @@ def is_within(key: str | None, earlier: str | None) -> bool:
     own, _, released = key.partition("|")
     if is_released(earlier):
         return set((released or own).split("+")) <= set(earlier.split("+"))
+    own, *kernels = own.split("@")
+    earlier, *earlier_kernels = earlier.partition("|")[0].split("@")
+    if earlier_kernels and not set(kernels) <= set(earlier_kernels):
+        return False
     limits = {
         part: float(size) * _MOST_GROWTH if size else int(count or 1)
-        for part, count, size in _PART.findall(earlier.partition("|")[0], len(_VERSION))
+        for part, count, size in _PART.findall(earlier, len(_VERSION))
     }
     parts = _PART.findall(own, len(_VERSION))
     within = (float(size or count or 1) <= limits.get(part, -math.inf) for part, count, size in parts)

@@ -1,6 +1,7 @@
 """Keeps the evidence of one execution under `logs/`, scrubbed and within a budget."""
 
 import os
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ FILES_BUDGET = 32 * 2**20
 FILE_LIMIT = 4 * 2**20
 FILES_PER_TEST = 50
 FAILURES_PER_ATTEMPT = 1000
+GPU_CORE = "gpucore."  # The process's id follows.
+CORES_BUDGET = 256 * 2**20
 LEFT_OUT = "rocm-ci-left-out.txt"
 
 
@@ -46,6 +49,7 @@ class LogStore:
         self._entries = 0
         self._log_bytes = 0
         self._file_bytes = 0
+        self._core_bytes = 0
         (folder / "logs").mkdir(exist_ok=True)
 
     def save(self, name: str, text: str) -> str:
@@ -79,6 +83,10 @@ class LogStore:
         left_out = []
         for rank, path in enumerate(sorted(files, key=lambda file: natural_order(str(file)), reverse=True)):
             inner = self._safe(path.relative_to(source))
+            if path.name.startswith(GPU_CORE):
+                if not self._keep_core(path, f"{relative}/{inner}"):
+                    left_out.append(inner)
+                continue
             data = self._read_within_budget(path) if rank < FILES_PER_TEST else None
             if data is None:
                 left_out.append(inner)
@@ -100,6 +108,21 @@ class LogStore:
 
     def _safe(self, path: Path) -> str:
         return "/".join(slug(self._scrub(part), 200) for part in path.parts)
+
+    def _keep_core(self, path: Path, relative: str) -> bool:
+        """One that holds a secret is not kept, since masking the secret would break the file."""
+        target = self._folder / relative
+        try:
+            size = path.stat().st_size
+            if size > CORES_BUDGET - self._core_bytes or self._scrub.finds_in(path):
+                return False
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target)
+        except OSError:
+            target.unlink(missing_ok=True)
+            return False
+        self._core_bytes += size
+        return True
 
     def _read_within_budget(self, path: Path) -> bytes | None:
         try:

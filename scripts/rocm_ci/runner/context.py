@@ -18,6 +18,7 @@ from rocm_ci.gpus.leases import Lease, lease_environment
 from rocm_ci.gpus.sysroot import KfdWatch
 from rocm_ci.gpus.topology import Host
 from rocm_ci.journal.history import History
+from rocm_ci.journal.logs import GPU_CORE
 from rocm_ci.journal.model import Remaining
 from rocm_ci.journal.records import Attempt, ListedTest, UsedGpu
 from rocm_ci.journal.writer import Journal
@@ -173,6 +174,8 @@ class StageContext:
         env = {"PYTHONFAULTHANDLER": "1", **self.variables(test_dir)}  # A child that dies leaves its stack.
         if "MASTER_PORT" not in env:
             env["MASTER_PORT"] = str(_free_port())
+        if self.plan.core_dumps:
+            env.setdefault("HSA_COREDUMP_PATTERN", f"{str(test_dir).replace('%', '%%')}/{GPU_CORE}%p")
         env |= self.project.test_env(reports, env)
         if sanitizer_to_terminal and self.project.sanitizer:
             env["ASAN_OPTIONS"] += ":log_path=stderr"

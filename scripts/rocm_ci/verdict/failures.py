@@ -196,7 +196,7 @@ class Grouping:
             issue=rule.written.issue if rule else None,
             owner=rule.written.owner if rule else None,
             advice=first.diagnosis.advice,
-            lines=decisive_lines(log, position),
+            lines=decisive_lines(log, position, kernel=first.diagnosis.kernel),
             line=line_at(log, position),
             where=self._correlations.of(tests),
             rule=suggest_rule(name, examples, self._siblings) if examples else "",

@@ -1,11 +1,12 @@
 """Gives a test binary that crashes a stack, through a small preloaded library."""
 
 import re
-import shutil
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+
+from rocm_ci.processes.preload import compile_library
 
 _SOURCE = r"""
 #define _GNU_SOURCE
@@ -52,15 +53,7 @@ _FRAME = re.compile(r"^(#\d+ (0x[0-9a-f]+)) \((.+)\)$", re.MULTILINE)
 
 
 def build_library(folder: Path, env: Mapping[str, str]) -> Path | None:
-    """None if there is no C compiler, or LD_PRELOAD could not name the library."""
-    library = folder / "librocm-ci-stack.so"
-    compilers = (shutil.which(name, path=env.get("PATH")) for name in ("cc", "gcc", "clang", "amdclang"))
-    if (compiler := next(filter(None, compilers), None)) and not re.search("[ :]", str(library)):
-        with suppress(OSError, subprocess.SubprocessError):
-            command = [compiler, "-x", "c", "-shared", "-fPIC", "-", "-o", str(library), "-ldl"]
-            subprocess.run(command, input=_SOURCE.encode(), capture_output=True, timeout=60, check=True)
-            return library
-    return None
+    return compile_library(folder / "librocm-ci-stack.so", _SOURCE, env)
 
 
 def with_names(output: str) -> str:
