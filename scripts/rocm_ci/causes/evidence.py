@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rocm_ci.causes.error_sizes import error_sizes
 from rocm_ci.events.event import Event, Log
-from rocm_ci.events.kernels import LAST_LAUNCHED, kernel_in
+from rocm_ci.events.kernels import kernel_in
 from rocm_ci.events.masks import without_prefixes, without_quoted_source
 from rocm_ci.events.reader import read_events, read_raised
 from rocm_ci.journal.logs import FILE_LIMIT, GPU_CORE, LEFT_OUT, evidence_path
@@ -137,16 +137,11 @@ class Evidence:
 
     @cached_property
     def kernel(self) -> str:
-        """The kernel that its log names, or else the one that a serialised run found for the same failure."""
-        if name := kernel_in(self.readable):
-            return name
-        attempt = self.attempt
-        if self.failure.outcome != attempt.outcome or (attempt.failures[1:] and attempt.outcome == "failed"):
-            return ""  # The attempt's log tells of other failures too.
-        alike = (attempt.outcome, attempt.signature)
-        others = (one for one in own_attempts(self.test.attempts) if (one.outcome, one.signature) == alike)
-        logs = (stored_text(self._folder, one.log) for one in (attempt, *others))
-        return next((kernel_in(log[log.rindex(LAST_LAUNCHED) :]) for log in logs if LAST_LAUNCHED in log), "")
+        """The kernel that its log names, or an empty string."""
+        plan = self.test.job.first.plan if "ShaderName" in self.readable else None
+        stages = (one for one in plan.stages if one.name == self.test.stage) if plan else ()
+        env = {**(plan.env if plan else {}), **next((stage.env for stage in stages), {})}
+        return kernel_in(self.readable, serialised=env.get("AMD_SERIALIZE_KERNEL") in ("2", "3"))
 
     @cached_property
     def function(self) -> str:

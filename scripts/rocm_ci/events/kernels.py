@@ -17,7 +17,6 @@ _FORMS = (
 _LAST_LAUNCHED = re.compile(re.escape(LAST_LAUNCHED) + "(.+)")
 _BARE_NAME = re.compile(r"Kernel Name: (.+)")
 _LAUNCH = re.compile(r"ShaderName : (.+)")
-_SERIALISED = re.compile(r"\bAMD_SERIALIZE_KERNEL=[23]\b")
 # The runtime had no name, or its next message broke into the name.
 _NO_NAME = re.compile(r"\A(?:<?unknown>?|\(null\)|n/a|)\Z|:\d:\w+\.cpp|Callback: Queue", re.IGNORECASE)
 
@@ -25,15 +24,14 @@ _NO_NAME = re.compile(r"\A(?:<?unknown>?|\(null\)|n/a|)\Z|:\d:\w+\.cpp|Callback:
 def kernel_in(text: str, *, serialised: bool = False) -> str:
     """The kernel that a log blames, demangled, or an empty string.
 
-    The last launch is to blame only if each launch waited for its kernel. The caller says so with `serialised`, or
-    the log does by showing the setting.
+    The last launch is to blame only if each launch waited for its kernel, which `serialised` says.
     """
     for words, form in _FORMS:
         if words in text and (name := _first_name(form.findall(text))):
             return name
     if LAST_LAUNCHED in text:
         return _first_name(_LAST_LAUNCHED.findall(text)[-1:])
-    if "ShaderName : " in text and (serialised or _SERIALISED.search(text)):
+    if "ShaderName : " in text and serialised:
         return _first_name(_LAUNCH.findall(text)[-1:])
     # Without the packet after it, this may be a program's own line, as a benchmark prints for each kernel.
     return _first_name(_BARE_NAME.findall(text)[-1:]) if "HSA_STATUS_ERROR" in text else ""

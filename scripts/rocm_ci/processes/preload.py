@@ -1,4 +1,4 @@
-"""Builds the small libraries that are preloaded into native programs, and the one that saves a kernel's name."""
+"""Builds small libraries to preload into native programs, such as the one that saves a kernel's name."""
 
 import re
 import shutil
