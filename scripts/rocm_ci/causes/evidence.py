@@ -10,9 +10,10 @@ from pathlib import Path
 
 from rocm_ci.causes.error_sizes import error_sizes
 from rocm_ci.events.event import Event, Log
+from rocm_ci.events.kernels import kernel_in
 from rocm_ci.events.masks import without_prefixes, without_quoted_source
 from rocm_ci.events.reader import read_events, read_raised
-from rocm_ci.journal.logs import FILE_LIMIT, LEFT_OUT, evidence_path
+from rocm_ci.journal.logs import FILE_LIMIT, GPU_CORE, LEFT_OUT, evidence_path
 from rocm_ci.journal.model import TestResult, own_attempts
 from rocm_ci.journal.names import wildcard
 from rocm_ci.journal.records import Attempt, Failure
@@ -135,6 +136,14 @@ class Evidence:
         return "" if last == self.message else last
 
     @cached_property
+    def kernel(self) -> str:
+        """The kernel that its log names, or an empty string."""
+        plan = self.test.job.first.plan if "ShaderName" in self.readable else None
+        stages = (one for one in plan.stages if one.name == self.test.stage) if plan else ()
+        env = {**(plan.env if plan else {}), **next((stage.env for stage in stages), {})}
+        return kernel_in(self.readable, serialised=env.get("AMD_SERIALIZE_KERNEL") in ("2", "3"))
+
+    @cached_property
     def function(self) -> str:
         """The name of the test's own function."""
         return self.test.function.partition("[")[0].rpartition("::")[2]
@@ -163,6 +172,12 @@ class Evidence:
             self._files = _files_under(home) if home else []
         matches = wildcard(name)
         return next((path for inner, path in self._files if matches(inner) or matches(path.name)), None)
+
+    def gpu_core(self) -> str | None:
+        """The GPU's core file, relative to the result folder. It is empty if the file was not kept."""
+        if (path := self.last_file(f"{GPU_CORE}*")) is None:
+            return None
+        return os.path.relpath(path, os.path.realpath(self._folder)) if path.exists() else ""
 
     def file_text(self, name: str, decoder: str | None) -> str | None:
         """The text of a file that the test left, or None. Raises `LookupError` when it cannot be had."""
