@@ -288,9 +288,9 @@ def test():
 
 @pytest.mark.parametrize(
     ("limit", "env", "seen"),
-    [(1024, {}, "0"), (0, {}, ""), (1024, {"HIP_SKIP_ABORT_ON_GPU_ERROR": "1"}, "1")],
+    [(1024, {}, "0"), (0, {}, "0"), (1024, {"HIP_SKIP_ABORT_ON_GPU_ERROR": "1"}, "1")],
 )
-def test_turning_core_dumps_off_keeps_gpu_errors_loud(project, limit, env, seen):
+def test_gpu_errors_abort_unless_the_user_says_otherwise(project, limit, env, seen):
     configure(project, {"show": "echo -n $HIP_SKIP_ABORT_ON_GPU_ERROR > seen"}, env=env)
     most = resource.getrlimit(resource.RLIMIT_CORE)[1]
     project.cli("run", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (limit, most)))

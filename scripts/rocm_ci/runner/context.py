@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,7 +26,7 @@ from rocm_ci.runner.resets import Resets
 from rocm_ci.scheduling.time_limits import LimitSettings
 from rocm_ci.settings.values import expand, fill
 
-# ROCm 7 takes a core limit of 0, which we set, as a wish to live on after a GPU error.
+# With a core limit of 0, ROCm 7 would live on after a GPU error, and not say which card had it.
 KEEP_ABORTING = "HIP_SKIP_ABORT_ON_GPU_ERROR"
 _LEAST_SPACE = 64 * 1024
 # Jobs that share a host begin at different places.
@@ -159,8 +158,7 @@ class StageContext:
     def variables(self, test_dir: Path | str) -> dict[str, str]:
         """The project's variables, with the config's and the stage's."""
         env = {**self.project.env, "ROCM_CI_STAGE": self.stage.name, "ROCM_CI_TEST_DIR": str(test_dir)}
-        if not self.plan.core_dumps and resource.getrlimit(resource.RLIMIT_CORE)[0]:
-            env.setdefault(KEEP_ABORTING, "0")
+        env.setdefault(KEEP_ABORTING, "0")
         env |= expand(self.project.configured, env)
         return env | expand(self.stage.env, env)
 
