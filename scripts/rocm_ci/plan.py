@@ -115,6 +115,7 @@ class Stage:
     # pytest
     multi_gpu_marked: bool | None = None  # The built-in stages keep only tests with, or without, the mark.
     lazy: bool = False
+    wait_for_gpu: bool = True
     isolate: Literal["worker", "file", "test"] = "worker"
     import_timeout: float | None = None
     shorten_hangs: bool = True

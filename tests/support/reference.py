@@ -38,6 +38,7 @@ DEFAULTS = {
     "isolate": "`worker`",
     "import-timeout": "`timeout`, and at least 15 s",
     "shorten-hangs": "on",
+    "wait-for-gpu": "on",
     "stop-hopeless": "on",
     "gpus": "1, or `ranks`",
 }

@@ -100,6 +100,7 @@ def test_flags(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="keep the full limit for the cases of a test function that hangs",
     )
+    add("--no-wait-for-gpu", action="store_true", help="do not wait for a test's kernels after it")
     add("--no-stop-hopeless", action="store_true", help="go on though every test ends its process")
     add("--no-check-gpu-use", action="store_true", help="accept a run in which no process opened /dev/kfd")
     option("--probe COMMAND", "a tiny kernel that tells whether a card is healthy")
@@ -123,6 +124,7 @@ def test(args: argparse.Namespace) -> int:
         workers=args.workers,
         workers_per_card=args.workers_per_card,
         lazy=args.lazy,
+        wait_for_gpu=not args.no_wait_for_gpu,
         isolate=args.isolate,
         import_timeout=args.import_timeout,
         never_stops=args.no_stop_hopeless,

@@ -240,6 +240,7 @@ class JobRun:
                     run_stage(context)
                 finally:
                     context.note_gpu_use()
+                    context.gpu_use.record(stage.name)
                     if project.sanitizer and project.sanitizer.take_mark():
                         self.journal.write(Instrumented())
                     context.check_space()

@@ -18,10 +18,11 @@ from rocm_ci.gpus.sysroot import KfdWatch
 from rocm_ci.gpus.topology import Host
 from rocm_ci.journal.history import History
 from rocm_ci.journal.model import Remaining
-from rocm_ci.journal.records import Attempt, ListedTest, UsedGpu
+from rocm_ci.journal.records import Attempt, ListedTest
 from rocm_ci.journal.writer import Journal
 from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.processes.commands import Stop
+from rocm_ci.runner.gpu_use import GpuUse
 from rocm_ci.runner.resets import Resets
 from rocm_ci.scheduling.time_limits import LimitSettings
 from rocm_ci.settings.values import expand, fill
@@ -111,15 +112,20 @@ class StageContext:
 
     watch: KfdWatch | None = None
     resets: Resets = field(init=False)
+    gpu_use: GpuUse = field(init=False)
 
     def __post_init__(self) -> None:
         self.resets = Resets(self.host)
+        self.gpu_use = GpuUse(self.host, self.journal)
+
+    @property
+    def has_real_gpus(self) -> bool:
+        return self.stage.holds_gpus and bool(self.host.gpus) and not self.host.simulated
 
     @property
     def watches_gpu(self) -> bool:
         """Whether the stage must show that it used its GPUs."""
-        held = self.stage.holds_gpus and bool(self.host.gpus)
-        return held and self.plan.check_gpu_use and not self.host.simulated
+        return self.has_real_gpus and self.plan.check_gpu_use
 
     @property
     def directory(self) -> Path:
@@ -138,9 +144,9 @@ class StageContext:
         )
 
     def note_gpu_use(self, counts: bool = True) -> None:
-        """Journals whether a GPU was opened since the last call, unless that was no test's doing."""
+        """Notes whether a GPU was opened since the last call, unless that was no test's doing."""
         if self.watch and (opened := self.watch.opened()) is not None and counts:
-            self.journal.write(UsedGpu(opened))
+            self.gpu_use.opened = self.gpu_use.opened or opened
 
     def check_space(self) -> None:
         """Raises if a temporary folder is full: output is then lost, and no test is to blame for failing."""

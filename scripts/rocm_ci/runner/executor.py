@@ -51,6 +51,7 @@ class RawResult:
     reports: str = ""  # The framework's own, for a `Listener`.
     start_seconds: float = 0.0  # What starting its process took.
     absent: bool = False  # This worker does not have the test, though another has.
+    void: bool = False  # We ended it needlessly, so it is not recorded and is made again.
 
 
 def attempt_of(raw: RawResult) -> tuple[Attempt, str]:
@@ -189,6 +190,11 @@ class Worker(ABC):
     def batched(self) -> int:
         """How many tests its process was told of after the one in hand, and so cannot give back."""
         return 0
+
+    @property
+    def waits_for_gpu(self) -> bool:
+        """Whether its test is over but for the kernels that it launched."""
+        return False
 
     def enter(self, state: State) -> None:
         self.state, self.since = state, time.monotonic()

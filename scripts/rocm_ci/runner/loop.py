@@ -1,5 +1,6 @@
 """Connects the scheduler to real workers: what they say becomes its events, and its commands their work."""
 
+import math
 import select
 import time
 from collections.abc import Sequence
@@ -170,6 +171,8 @@ class Runner:
             limit = self._scheduler.limit(testing.case) if testing else overhead
             if testing and worker.in_fixtures:
                 limit = max(limit, overhead, Limit(DEFAULT_TIMEOUT, "the default limit, for fixtures"))
+            if limit.seconds == math.inf and worker.waited > DEFAULT_TIMEOUT and worker.waits_for_gpu:
+                limit = Limit(DEFAULT_TIMEOUT, "the default limit, for the wait")
             if worker.waited > limit.seconds:
                 self._scheduler.recalled(worker.slot, worker.recall())
                 self._hear(worker)
@@ -323,7 +326,7 @@ class Runner:
         if self._listener and worker.planned and worker.planned.kind != "control":
             earlier = () if worker.planned.kind == "first" else self._results.get(worker.planned.case, ())
             self._results[worker.planned.case] = [*earlier, raw]
-        if not result.absent:
+        if not (result.absent or raw.void):
             self.meter.attempted(worker, attempt, raw.start_seconds)
         if self._in_order and worker.planned:
             self.attempts[worker.planned.case.key] = attempt

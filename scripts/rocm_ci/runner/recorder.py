@@ -34,6 +34,8 @@ class Recorder:
         planned = worker.planned
         assert planned
         attempt, log = attempt_of(raw)
+        if raw.void:
+            return attempt, AttemptSummary(attempt.outcome, bystander=True)
         attempt.started, attempt.seconds = round(self._epoch + worker.began, 4), round(attempt.seconds, 4)
         attempt.devices, attempt.experiment = worker.devices, planned.extra
         reset = None

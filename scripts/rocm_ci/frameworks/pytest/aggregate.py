@@ -52,6 +52,7 @@ class Controller:
             self._send(messages.NodeDown(worker, output))
 
     def selected(self, cases: Sequence[Case], unlisted: Sequence[Unlisted]) -> None:
+        self._suite.selected += cases
         if self._connection:
             self._selected += len(cases)
             files = [

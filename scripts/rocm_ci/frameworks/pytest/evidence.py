@@ -68,6 +68,18 @@ class Evidence:
             self._connection.output.start = result.next_output
         return raw
 
+    def excused(self) -> RawResult:
+        """The result of a test whose wait for the GPUs should not have been made. A failure stands."""
+        if not self._failures:
+            return RawResult(Attempt("not-run"), left_files=True, void=True)
+        first, log = self._failures[0], tuple(part for one in self._failures for part in one.log)
+        apart = tuple(self._failures) if self._failures[1:] else ()
+        phase = "call" if first.outcome == "failed" else "setup"
+        result = messages.Result(
+            first.outcome, first.message, phase, log=log, failures=apart, left_files=True
+        )
+        return self.reported(result if apart else result._replace(raised=first.raised))
+
     def lost(self, when: str, phase: str | None = None) -> RawResult:
         """The result of its process, with all that it left."""
         worker, connection = self._worker, self._connection

@@ -25,7 +25,7 @@ def _build(stage: Stage, own: Layers, layers: Layers) -> Stage:
         stage,
         args=join_pytest_arguments([own.get("pytest"), *layers.lists("args", "pytest-args")]),
         gpus=layers.get("gpus", own.get("ranks", 1)),
-        **layers.fields(("ranks", "lazy", "multi-gpu-marked")),
+        **layers.fields(("ranks", "lazy", "wait-for-gpu", "multi-gpu-marked")),
     )
 
 
@@ -100,7 +100,10 @@ FRAMEWORK = Framework(
     guarantees=set(Guarantee),
     key=Key(or_nothing(ARGUMENTS), "Makes this a pytest stage, with these arguments."),
     own_keys={"ranks": Key(count(1, 64), "Each worker is this many processes in step, as under torchrun.")},
-    default_keys={"lazy": Key(BOOLEAN, "Workers but the first import only the files that they are handed.")},
+    default_keys={
+        "lazy": Key(BOOLEAN, "Workers but the first import only the files that they are handed."),
+        "wait-for-gpu": Key(BOOLEAN, "After each test, wait for the kernels that it launched."),
+    },
     job_keys={"pytest-args": Key(ARGUMENTS, "Arguments added to every pytest stage.")},
     heeds={*USUAL_KEYS, "isolate", "import-timeout", "shorten-hangs"},
     build=_build,

@@ -78,6 +78,12 @@ class Starter:
             self._start_ahead(slot)
         return start
 
+    def extra(self, slot: int) -> Start:
+        """A process on the slot's lease whose results are not recorded."""
+        start = self._spawn(slot)
+        start.begin(self._spec(start.number, "full")._replace(watches_gpu=False))
+        return start
+
     def combining(self, files: list[str]) -> Connection:
         """The session in which pytest-cov combines the workers' data."""
         number, env = self._next_process(0)
@@ -177,6 +183,7 @@ class Starter:
             workers=len(self._context.leases) if self._follow_flag else None,
             role=role,
             watches_gpu=self._context.watches_gpu,
+            waits_for_gpu=self._context.has_real_gpus and self._context.stage.wait_for_gpu,
             unimportable=sorted(self.failures.unimportable),
             scratch=str(self._context.scratch),
             test_dir=str(self._home(number) / "files"),

@@ -13,6 +13,7 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Policy
+from rocm_ci.scheduling.time_limits import TimeLimits
 
 SHORTEST_IMPORT_LIMIT = 15.0  # A limit of a few seconds suits quick tests, but not a framework's import.
 
@@ -37,9 +38,16 @@ class Suite:
         self.warnings: list[Warnings] = []  # Each worker's count, with --max-warnings.
         self.lazy_results: set[TestKey] = set()
         self.first_alike: dict[str, Case] = {}  # Of each group of numbered cases whose values look alike.
+        self.selected: list[Case] = []
+        # By file in which a wait for the GPUs timed out: whether it leaves a kernel running on purpose.
+        self.leaves_kernel: dict[str, bool] = {}
         self._told: set[str] = set()
         self._context = context
         self._occurrences: Counter[str] = Counter()
+
+    @property
+    def stopped_waiting(self) -> bool:
+        return True in self.leaves_kernel.values()
 
     @property
     def groups_files(self) -> bool:
@@ -58,6 +66,10 @@ class Suite:
             usual = next(limit for limit in limits if limit is not None)
             seconds = usual and max(usual, SHORTEST_IMPORT_LIMIT)
         return seconds * self._context.project.time_factor or math.inf
+
+    def limit_of(self, case: Case) -> float:
+        """A test's full time limit."""
+        return TimeLimits().of(case, self._policy().limits).seconds
 
     def is_news(self, what: str) -> bool:
         """Every worker may say the same thing, which is journalled once."""

@@ -14,9 +14,10 @@ from rocm_ci.frameworks.pytest.plugin import messages
 from rocm_ci.frameworks.pytest.plugin.channel import STACK_SIGNAL, TIMEOUT_SIGNAL, Phase
 from rocm_ci.frameworks.pytest.starts import Start, Starter
 from rocm_ci.frameworks.pytest.suite import Suite
+from rocm_ci.frameworks.pytest.unwaited import UnwaitedRun
 from rocm_ci.gpus.leases import escape
 from rocm_ci.gpus.topology import hip_variable
-from rocm_ci.journal.records import Attempt, CoverageDue, FlakyIsRed, SharedFixture, UsedGpu
+from rocm_ci.journal.records import Attempt, CoverageDue, FlakyIsRed, SharedFixture
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import (
     Event,
@@ -72,6 +73,7 @@ class PytestWorker(Worker):
         self._interruptible = False  # The test in hand is.
         self._signalled_at: float | None = None
         self._groups: set[str] = set()  # Those that it was handed tests of.
+        self._unwaited: UnwaitedRun | None = None  # It follows a wait for the GPUs that timed out.
         # What would explain its exit.
         self._broken = self._exits_early = self._differed = False
 
@@ -88,6 +90,7 @@ class PytestWorker(Worker):
         self._connection.prefetch.grant(order.prefetch)
         cases = (case, *order.following)
         self._warn_if_parted(case)
+        self._context.gpu_use.unheard.add(self.number)
         self._groups.update(group for one in cases for group in one.groups)
         positions = [one.position for one in cases]
         retried = [one.position for one in cases if one.groups and one.reruns]
@@ -101,6 +104,7 @@ class PytestWorker(Worker):
                 file.signature,
                 retried,
                 file.sums if ids else [],
+                "no" if self._suite.stopped_waiting else "yes",
             )
         )
 
@@ -138,10 +142,41 @@ class PytestWorker(Worker):
         self._hung_in = self._connection.phase
         super().stop_flood(flood)
 
+    @property
+    def waits_for_gpu(self) -> bool:
+        return self._connection.phase is Phase.WAITING
+
     def has_ended(self) -> bool:
-        return self._connection.process.finished()
+        return self._connection.process.finished() and not self._tries_without_waiting()
+
+    def _tries_without_waiting(self) -> bool:
+        """After a wait that timed out, keeps the slot until the file has run without waiting."""
+        if self._hung_in is not Phase.WAITING or not (self.hang and self.planned):
+            return False
+        case, suite = self.planned.case, self._suite
+        if not self._unwaited:
+            if (
+                suite.leaves_kernel.get(case.path) is False
+                or case not in suite.selected
+                or self._connection.process.stuck
+            ):
+                return False
+            self._unwaited = UnwaitedRun(suite, self._starter, self.slot, case, self.hang.limit.seconds)
+        if self._unwaited.clean is None or not self._unwaited.connection.process.finished():
+            return True
+        if self._unwaited.clean and not suite.stopped_waiting:
+            self._context.journal.warn(
+                f"{case.key[0]} leaves a kernel running, and its file ends cleanly. So "
+                f"{self._context.stage.name} stopped waiting for the GPU after each test, and a GPU fault "
+                "may show in a later test. `wait-for-gpu: false` (or --no-wait-for-gpu) saves the time "
+                "that it took to find this out."
+            )
+        suite.leaves_kernel[case.path] = suite.leaves_kernel.get(case.path) or self._unwaited.clean
+        return False
 
     def descriptors(self) -> list[int]:
+        if self._unwaited and self._unwaited.clean is None:
+            return self._unwaited.connection.descriptors()
         return self._connection.descriptors()
 
     def recall(self) -> int:
@@ -154,11 +189,17 @@ class PytestWorker(Worker):
         del self._starter.running[self.slot]
         self._starter.controller.worker_ended(self._spec.name, self._output)
         self._connection.close()
+        if self._unwaited:
+            self._unwaited.close()
 
     # What it says.
 
     def hear(self) -> Iterator[Event]:
         self._starter.pump(self.slot)
+        if self._unwaited:
+            self._unwaited.pump()
+        if self._spec.watches_gpu:
+            self._context.gpu_use.look_for_queues(self._context.leases)
         self._connection.flush()
         for message in self._connection.receive():
             if self.state in (State.OVERDUE, State.DISMISSED):
@@ -301,7 +342,12 @@ class PytestWorker(Worker):
             case messages.Sees(0):
                 yield SeesNoGpu()
             case messages.Sees():
-                self._context.journal.write(UsedGpu(True))
+                self._context.gpu_use.prove()
+            case messages.Children(queried, others):
+                use = self._context.gpu_use
+                use.queried |= queried
+                use.other_users |= others
+                use.unheard.discard(self.number)
             case messages.Halted(reason, red):
                 if red and self._suite.is_news("halted"):
                     self._context.journal.problem(
@@ -355,8 +401,7 @@ class PytestWorker(Worker):
             )
             return self._evidence.reported(self._provisional)
         elif self.planned and phase is not Phase.BETWEEN_TESTS:
-            self._starter.deaths += 1
-            return self._evidence.lost(f"in {phase.name.lower()}", phase.name.lower())
+            return self._lost_in(phase, self.planned.case)
         elif self.doing is not State.FINISHING:
             self.blame_no_test(self._context.journal, self._evidence.lost("between tests"))
             self.failed_outside_tests = True
@@ -366,12 +411,25 @@ class PytestWorker(Worker):
             self.blame_no_test(self._context.journal, self._evidence.lost(_AT_EXIT))
         return None
 
+    def _lost_in(self, phase: Phase, case: Case) -> RawResult:
+        if self._hung_in is Phase.WAITING and self._unwaited and self._unwaited.clean:
+            self.lost_teardowns = {one for cases in self._set_up_by.values() for one in cases} - {case}
+            return self._evidence.excused()
+        self._starter.deaths += 1
+        if phase is Phase.WAITING:
+            return self._evidence.lost("while waiting for the test's kernels", "teardown")
+        raw = self._evidence.lost(f"in {phase.name.lower()}", phase.name.lower())
+        # It may have hung on an earlier test's kernel, and so would pass in a fresh process.
+        raw.may_rerun = not (self.hang and self._suite.stopped_waiting)
+        return raw
+
     def interrupted(self) -> RawResult | None:
         phase = self._connection.phase if self._hung_in is None else self._hung_in
         if self.doing is not State.TESTING or self.state is State.DISMISSED or phase is Phase.BETWEEN_TESTS:
             return None
         if any(isinstance(message, messages.Result) for message in self._connection.receive()):
             return None  # The test in hand had ended, so the stack is another's.
+        phase = min(phase, Phase.TEARDOWN)
         reported = Attempt("not-run", time.monotonic() - self.began, phase=phase.name.lower())
         reported.message = "It was running when the run was cut short."
         return RawResult(reported, self._evidence.lost("").log)

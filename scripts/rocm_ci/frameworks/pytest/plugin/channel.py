@@ -27,6 +27,7 @@ class Phase(IntEnum):
     SETUP = 1
     CALL = 2
     TEARDOWN = 3
+    WAITING = 4  # For the GPUs, as the last step of the test's own teardown.
 
 
 def _out_of_the_way(descriptor: int) -> int:

@@ -17,6 +17,9 @@ Role = Literal[
     "combine",  # Combines and reports the workers' coverage.
 ]
 
+# Whether to wait for the GPUs after a test. `briefly` only finds out whether they are still busy.
+Wait = Literal["yes", "no", "briefly"]
+
 # From the supervisor.
 
 
@@ -37,6 +40,7 @@ class Spec(NamedTuple):
     seed: int  # For a plugin that shuffles.
     output_limit: int  # In bytes, for one test.
     rank: int | None = None
+    waits_for_gpu: bool = False
 
 
 class Combine(NamedTuple):
@@ -66,6 +70,7 @@ class RunTests(NamedTuple):
     signature: int
     retried: list[int]  # The positions of those that may be tried again in place.
     sums: list[int]  # With `ids`: the checksums of their parameters.
+    wait: Wait = "yes"
 
 
 class TeardownJudged(NamedTuple):
@@ -322,6 +327,10 @@ class Interrupted(NamedTuple):
     """That signal has raised in the test, whose teardown now follows."""
 
 
+class StillBusy(NamedTuple):
+    """A brief wait has found a kernel running."""
+
+
 class TeardownFailed(NamedTuple):
     after: str
     message: str
@@ -342,6 +351,13 @@ class Halted(NamedTuple):
 
 
 # From the worker, as it ends.
+
+
+class Children(NamedTuple):
+    """What else may have opened the driver, if the worker has not started HIP."""
+
+    queried: bool  # It ran a tool such as rocminfo.
+    others: bool  # Its tests ran anything else, or it has the driver open itself.
 
 
 class Output(NamedTuple):

@@ -179,6 +179,10 @@ class Recorder:
         )
         return goes_on
 
+    def errors(self) -> str:
+        """What the test has raised so far, expected or not."""
+        return "\n".join(report.longreprtext for report in self._reports if not report.passed)
+
     def result(self) -> Result:
         """What the reports so far come to."""
         result = self._verdict(self._reports)

@@ -17,12 +17,13 @@ from ....terms import VISIBILITY
 from . import messages
 from .aggregate import Controller, CoverageReport, WorkerCoverage
 from .channel import Channel
+from .children import ChildWatch
 from .collection import Collection, digest, file_of, has_groups, list_tests
-from .gpus import Runtime
 from .messages import Spec, TeardownDue, TeardownFailed, TearingDown
 from .node import Node, SharedFolders
 from .outcome import Recorder, head_and_tail, quieten
 from .replaced import ReplacedPlugins, rerun_delay
+from .runtime import Runtime
 from .spill import spill_beyond
 from .xfail import ExpectedTimeouts
 
@@ -58,10 +59,12 @@ class Scopes:
     So the test keeps its outcome, and the failure is a problem of its own.
     """
 
-    def __init__(self, session: pytest.Session, channel: Channel, recorder: Recorder) -> None:
+    def __init__(
+        self, session: pytest.Session, channel: Channel, recorder: Recorder, runtime: Runtime
+    ) -> None:
         self.unusable = False  # A teardown's error has left this process unfit for more tests.
         self._channel = channel
-        self._recorder = recorder
+        self._recorder, self._runtime = recorder, runtime
         self._state = cast(Any, session._setupstate)
         self._down_to = self._state.teardown_exact  # Keeps the given node's ancestors, and the node.
         self._state.teardown_exact = self._after_test
@@ -98,6 +101,8 @@ class Scopes:
         self._last = self._expected = None
 
     def _after_test(self, announced: pytest.Item | None) -> None:
+        if own := self._state.stack.get(self._last):  # It runs last: a fixture may stop its own kernel.
+            own[0].insert(0, lambda: self._runtime.after_test(self._recorder.errors))
         if self._keeps and self._last:
             self._down_to(self._last.parent)
             return
@@ -151,7 +156,10 @@ class Session:
         self._recorder = Recorder(channel, spec.test_dir, node)
         self.interrupted = False  # Only the controller is ever told to end so.
         self._environ = os.environ
-        self._runtime = Runtime(channel, spec.watches_gpu)
+        self._runtime = Runtime(channel, spec)
+        self._children = ChildWatch()
+        if spec.watches_gpu:
+            self._children.watch()
         self._pin = VISIBILITY[VISIBILITY[0] not in os.environ]  # The variable that carries the lease.
         self._lease = os.environ.get(self._pin)
 
@@ -198,7 +206,7 @@ class Session:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         quieten(session.config)
-        scopes = Scopes(session, self._channel, self._recorder)
+        scopes = Scopes(session, self._channel, self._recorder, self._runtime)
         session.config.pluginmanager.register(scopes)
         self._report_visibility()
         self._runtime.look(now=True)
@@ -215,6 +223,7 @@ class Session:
                 has_groups(session) or bool(collection.parameters.alike),
             )
         )
+        self._children.begin_tests()
         while not isinstance(order := self._channel.receive(), messages.Finish):
             if isinstance(order, messages.ListTests):
                 self._channel.send(list_tests(session, collection))
@@ -222,6 +231,9 @@ class Session:
                 self._run(session, scopes, order)
         self._runtime.look(now=True)
         scopes.leave_all()
+        if self._spec.watches_gpu:
+            others = self._runtime.may_have_used_driver or self._children.had_others
+            self._channel.send(messages.Children(self._children.queried, others))
         return True
 
     def _run(self, session: pytest.Session, scopes: Scopes, order: messages.RunTests) -> None:
@@ -235,7 +247,7 @@ class Session:
             if self._spec.role == "lazy":
                 self._report_visibility()
         items = self._collection.files[order.path]
-        retried = set(order.retried)
+        retried, self._runtime.wait = set(order.retried), order.wait
         for position, next_position in pairwise([*order.positions, None]):
             if position is None or (item := items[position]) is None:
                 self._channel.send(messages.Result("error", _ABSENT, absent=True))

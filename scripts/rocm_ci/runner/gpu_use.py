@@ -1,0 +1,58 @@
+"""Weighs the evidence that a stage's tests used the GPUs that it held."""
+
+import time
+from collections.abc import Sequence
+
+from rocm_ci.gpus.leases import Lease
+from rocm_ci.gpus.sysroot import NODES, read_or_empty
+from rocm_ci.gpus.topology import Host
+from rocm_ci.journal.records import UsedGpu
+from rocm_ci.journal.writer import Journal
+
+_PROCESSES = "sys/class/kfd/kfd/proc"
+_EVERY_SECONDS = 0.05
+
+
+class GpuUse:
+    """Any opening of the driver counts, unless a tool such as rocminfo is known to be all that did it."""
+
+    def __init__(self, host: Host, journal: Journal) -> None:
+        self.opened: bool | None = None  # Whether any process opened the driver, if that can be known.
+        self.queried = False  # A worker ran a tool that only asks about the GPUs.
+        self.other_users = False  # A worker's tests ran something else that may have used them.
+        self.unheard: set[int] = set()  # The workers that ran tests, and have not told either.
+        self._host, self._journal = host, journal
+        self._proven = False
+        self._due = 0.0
+        self._earlier = set(host.files.names(_PROCESSES))
+
+    def prove(self) -> None:
+        if not self._proven:
+            self._proven = True
+            self._journal.write(UsedGpu(True))
+
+    def look_for_queues(self, leases: Sequence[Lease]) -> None:
+        """A new process with a queue on a leased card is proof. Its id is the host's, so it is of no use."""
+        if self._proven or time.monotonic() < self._due:
+            return
+        self._due, files = time.monotonic() + _EVERY_SECONDS, self._host.files
+        busy = {
+            read_or_empty(files, f"{_PROCESSES}/{pid}/queues/{queue}/gpuid")
+            for pid in set(files.names(_PROCESSES)) - self._earlier
+            for queue in files.names(f"{_PROCESSES}/{pid}/queues")
+        } - {""}
+        cards = {card for lease in leases for card in lease.cards}
+        nodes = (node for node, card in enumerate(self._host.node_cards) if card in cards)
+        if busy and any(read_or_empty(files, f"{NODES}/{node}/gpu_id") in busy for node in nodes):
+            self.prove()
+
+    def record(self, stage: str) -> None:
+        if self._proven or self.opened is None:
+            return
+        in_doubt = self.other_users or bool(self.unheard)
+        self._journal.write(UsedGpu(self.opened and (in_doubt or not self.queried)))
+        if self.opened and self.queried and in_doubt:
+            self._journal.warn(
+                f"The tests of {stage} may have run on the CPU: no worker started HIP, and a tool such as "
+                "rocminfo may be all that opened /dev/kfd. Their child processes could not be ruled out."
+            )

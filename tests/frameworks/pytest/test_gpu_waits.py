@@ -1,0 +1,161 @@
+"""Waiting for a test's kernels, and the proof that tests used a GPU."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from rocm_ci.gpus.sysroot import NODES
+from support.builds import CONFIG, write_program
+
+HEAD = """
+import atexit, ctypes, os, pathlib, subprocess, time, pytest
+hip = ctypes.CDLL("./libamdhip64.so")
+IDLE, FAULTS, SPINS = range(3)
+
+def first_time():
+    return not os.path.exists("seen") and not pathlib.Path("seen").touch()
+"""
+SERVER = """
+@pytest.fixture(scope="module")
+def server():
+    hip.put(0, SPINS)
+    yield
+    hip.put(0, IDLE)
+
+def test_served(server): pass
+"""
+BRIEF = {"timeout": 1.5, "import-timeout": 5}
+
+
+@pytest.fixture
+def run(rig, project):
+    source = Path(__file__).with_name("small_hip.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", project.path / "libamdhip64.so"], check=True)
+    write_program(project.path / "rocminfo", "#!/bin/sh\n: < /dev/kfd\n")
+    host = rig()
+
+    def run(*files, **keys):
+        texts = {f"test_{at}.py": HEAD + textwrap.dedent(text) for at, text in enumerate(files)}
+        stage = {"pytest": "", **({} if "ranks" in keys else {"workers": 1}), **keys}
+        project.write({**texts, CONFIG: json.dumps({"stages": {"unit": stage}})})
+        return host.cli("run", "--python", sys.executable, env={"ROCR_VISIBLE_DEVICES": "0,1"})
+
+    return run
+
+
+def ends(done):
+    return {name.partition("::test_")[2]: outcome for name, outcome in done.outcomes.items()}
+
+
+def stopped_waiting(done):
+    return "stopped waiting" in json.dumps(done.results)
+
+
+@pytest.mark.parametrize(
+    ("keys", "outcome"),
+    [({}, "crashed"), ({"ranks": 2}, "crashed"), ({"env": {"HIP_SKIP_ABORT_ON_GPU_ERROR": "1"}}, "error")],
+)
+def test_a_late_fault_on_any_used_gpu_is_the_launchers(run, keys, outcome):
+    done = run("def test_bad(): hip.put(2, FAULTS)\ndef test_next(): hip.put(0, IDLE)", reruns=1, **keys)
+    assert (done.code, ends(done)) == (1, {"bad": outcome, "next": "passed"}), done
+
+
+def test_waiting_disturbs_nothing(run):
+    done = run("""
+        def test_before(): pass
+        def test_start():
+            assert not ctypes.c_int.in_dll(hip, "started").value
+            hip.put(2, IDLE)
+            hip.hipSetDevice(1)
+        def test_after():
+            hip.hipGetDevice(ctypes.byref(device := ctypes.c_int()))
+            assert (device.value, list((ctypes.c_int * 3).in_dll(hip, "waits"))) == (1, [0, 0, 1])
+        def test_own_fixture_stops_its_kernel(request):
+            hip.put(0, SPINS)
+            request.addfinalizer(lambda: hip.put(0, IDLE))
+    """)
+    assert (done.code, done.totals, stopped_waiting(done)) == (0, {"passed": 4}, False), done
+
+
+@pytest.mark.parametrize(
+    ("suite", "keys"),
+    [
+        (SERVER + "def test_too(server): pass", {}),
+        (SERVER + "def test_too(server): pass", {"ranks": 2, "timeout": 3}),
+        ("def test_a(): hip.put(0, SPINS); atexit.register(hip.put, 0, IDLE)\ndef test_b(): pass", {}),
+        (
+            "def test_a(): global ready; ready = 1\ndef test_b(): assert ready; hip.put(0, SPINS)\n"
+            "atexit.register(hip.put, 0, IDLE)",
+            {"isolate": "file"},
+        ),
+    ],
+    ids=["fixture", "ranks", "atexit", "group"],
+)
+def test_a_kernel_may_be_left_running_on_purpose(run, suite, keys):
+    done = run(suite, **BRIEF | keys)
+    assert (done.code, done.totals, stopped_waiting(done)) == (0, {"passed": 2}, True), done
+
+
+def test_the_switch_turns_waiting_off(run):
+    done = run("def test_a(): hip.put(0, SPINS)", **BRIEF, **{"wait-for-gpu": False})
+    assert (done.code, stopped_waiting(done)) == (0, False), done
+
+
+@pytest.mark.parametrize(
+    "suite",
+    [
+        "def test_bad(): hip.put(0, SPINS)\ndef test_next(): hip.hipDeviceSynchronize()",
+        "def test_bad(): hip.put(0, SPINS)\ndef test_next(): pass",
+        "def test_bad(): hip.put(0, SPINS if first_time() else IDLE)\ndef test_next(): pass",
+        "def test_bad(): hip.put(0, SPINS); atexit.register(hip.put, 0, FAULTS)\ndef test_next(): pass",
+    ],
+    ids=["next test waits", "nothing waits", "only once", "faults in the end"],
+)
+def test_an_endless_kernel_is_the_launchers_timeout(run, suite):
+    done = run(suite, **BRIEF)
+    assert (done.code, ends(done)) == (1, {"bad": "timeout", "next": "passed"}), done
+    assert not stopped_waiting(done)
+
+
+def test_a_failure_before_a_needless_wait_stands(run):
+    done = run(SERVER.replace("pass", "assert not first_time()"), **BRIEF)
+    assert (done.code, ends(done), stopped_waiting(done)) == (1, {"served": "failed"}, True), done
+
+
+@pytest.mark.parametrize("kernel", ["SPINS", "FAULTS"])
+@pytest.mark.parametrize("following", ["pass", "hip.hipDeviceSynchronize()"])
+def test_having_stopped_waiting_hides_no_bad_kernel(run, kernel, following):
+    bad = f"def test_bad(server): hip.put(1, {kernel}); hip.hipSetDevice(1)\ndef test_next(): {following}"
+    later = f"@pytest.fixture\ndef server(): pass\n{bad}"
+    done = run(SERVER + "def test_too(server): pass\ndef test_more(server): pass", later, reruns=1, **BRIEF)
+    assert (done.code, stopped_waiting(done)) == (1, True), done
+
+
+ASKS = "subprocess.run(['./rocminfo'])"
+USES = "subprocess.run(': < /dev/kfd', shell=True)"
+QUEUE = "/sys/class/kfd/kfd/proc/99999/queues/0"
+SERVES = f"os.system('mkdir -p {QUEUE}; cp /{NODES}/%d/gpu_id {QUEUE}/gpuid')"
+
+
+@pytest.mark.parametrize(
+    ("at_import", "in_test", "code", "warns"),
+    [
+        (f"{ASKS}; os.system('true')", "pass", 1, False),
+        ("", "subprocess.run('./rocminfo 2>&1 | grep gfx', shell=True)", 1, False),
+        (ASKS, "hip.put(0, IDLE)", 0, False),
+        (ASKS, USES, 0, True),
+        (ASKS, "subprocess.run('./rocminfo && true', shell=True)", 0, True),
+        (USES, "pass", 0, False),
+        (f"{ASKS}; {SERVES % 2}", "time.sleep(0.5)", 0, False),
+        (f"{ASKS}; {SERVES % 5}", "time.sleep(0.5)", 1, False),
+    ],
+    ids=["import", "test", "hip", "child", "unknown command", "no tool", "queue", "another job's queue"],
+)
+def test_asking_about_gpus_is_no_use_of_them(run, at_import, in_test, code, warns):
+    done = run(f"{at_import}\ndef test_a(): {in_test}")
+    assert (done.code, done.totals) == (code, {"passed": 1}), done
+    assert ("may have run on the CPU" in json.dumps(done.results)) == warns
