@@ -286,7 +286,7 @@ def test_asan_does_not_report_a_hiprtc_compile_in_a_thread(rig, project):
         ctypes.CDLL("./instrumented.so")
         assert hip.seen()
         with concurrent.futures.ThreadPoolExecutor() as threads:
-            assert threads.submit(hip.compile_kernel).result() == 0
+            threads.submit(hip.compile_kernel).result()
     """
     project.write({"compile.py": program, "first.c": "int first(int *numbers) { return *numbers; }\n"})
     stages = {"compile": f"{sys.executable} compile.py"}

@@ -1,13 +1,15 @@
 // A stand-in for the amdgpu kernel driver, preloaded into every process on the rig.
 //
-// It answers just enough for AMD's runtime to list GPUs, allocate and report faults. No GPU work ever runs.
+// It answers just enough for AMD's runtime to list GPUs, allocate, launch and report faults. No instruction runs.
 // The devices are plain files that host.py makes, and all state that processes share is in files too.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/kfd_ioctl.h>
+#include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,9 +22,11 @@
 
 #define KFD "/dev/kfd"
 #define RESETS "/dev/resets"  // A byte for each reset so far: the topology node of its GPU.
+#define FOR_ECC 128           // Added to that node when an uncorrectable error caused the reset.
 #define LOCKED "/dev/locked"  // The driver lets nobody in until this file's modification time.
 #define DENIED S_ISVTX        // The mark on a file that the device cgroup keeps from us.
 #define MOST_NODES 128
+#define MOST_QUEUES 256
 
 // ---- Opening files. These ask the kernel directly, since a sanitizer calls them before it is ready.
 
@@ -108,7 +112,8 @@ int amdgpu_query_gpu_info(intptr_t handle, struct gpu_info_start *info) {
 
 // ---- Faults.
 
-enum fault { NONE, PAGE, READ_ONLY, ECC, HANG, ECC_RESET };  // As FAULTS in hip.py.
+// As FAULTS in hip.py. Those before HANG are memory events, and the others are hardware events.
+enum fault { NONE, PAGE, READ_ONLY, ECC, SRAM_ECC, HANG, ECC_RESET };
 
 static _Atomic enum fault pending;
 static uint32_t pending_gpu, memory_event, hardware_event;
@@ -134,11 +139,12 @@ void rig_fault(enum fault fault, int node) {
 
 // A reset reaches every process whose cgroup allows that GPU, whichever GPUs it uses.
 static void hear_resets(void) {
-  unsigned char node;
+  unsigned char entry;
   int log = open(RESETS, O_RDONLY | O_CLOEXEC);
-  if (pread(log, &node, 1, resets_heard) == 1) {
+  if (pread(log, &entry, 1, resets_heard) == 1) {
     resets_heard++;
-    if (gpu_id(node)) rig_fault(HANG, node);
+    int node = entry & ~FOR_ECC;
+    if (gpu_id(node)) rig_fault(entry & FOR_ECC ? SRAM_ECC : HANG, node);
   }
   close(log);
 }
@@ -151,8 +157,10 @@ static int deliver(struct kfd_event_data *event) {
     event->memory_exception_data = (struct kfd_hsa_memory_exception_data){
         .gpu_id = pending_gpu,
         .va = 0x7f00dead0000,
-        .failure = {.NotPresent = fault == PAGE, .ReadOnly = fault == READ_ONLY},
-        .ErrorType = fault == ECC ? KFD_MEM_ERR_POISON_CONSUMED : KFD_MEM_ERR_NO_RAS,
+        .failure = {.NotPresent = fault == PAGE, .ReadOnly = fault == READ_ONLY, .imprecise = fault == SRAM_ECC},
+        .ErrorType = fault == ECC ? KFD_MEM_ERR_POISON_CONSUMED
+                     : fault == SRAM_ECC ? KFD_MEM_ERR_SRAM_ECC
+                                         : KFD_MEM_ERR_NO_RAS,
     };
   } else {
     event->hw_exception_data = (struct kfd_hsa_hw_exception_data){
@@ -165,11 +173,106 @@ static int deliver(struct kfd_event_data *event) {
   return 1;
 }
 
+// ---- Queues. Each has a thread in the GPU's place, which takes the packets in order.
+
+// A kernel's block size says what becomes of it, as FATES in hip.py. Any other size is healthy.
+enum fate { PAGE_FAULT = 13, ENDLESS = 14, TRAP = 15, LATE_PAGE_FAULT = 19 };
+enum packet_type { EMPTY = 1, DISPATCH = 2, BARRIER = 3 };
+enum queue_error { WAVE_TRAP = 1 << 1, MEMORY_VIOLATION = 1 << 4 };
+
+// The parts that matter here of ROCr's amd_signal_t, of an AQL packet, and of the header of a queue's save area.
+struct signal { int64_t kind; _Atomic int64_t value; };
+struct packet {
+  _Atomic uint8_t type;
+  uint8_t flags[3];
+  uint16_t block_size, unused;  // Of a dispatch.
+  struct signal *awaited[5];    // Of a barrier.
+  uint64_t reserved;
+  struct signal *completion;
+};
+struct save_area { uint32_t layout[6]; _Atomic uint64_t *errors; };
+
+static struct queue {
+  struct kfd_ioctl_create_queue_args args;
+  pthread_t thread;
+  _Atomic int in_use, closing;
+} queues[MOST_QUEUES];
+
+static void report(struct queue *queue, enum queue_error error) {
+  struct save_area *area = (void *)queue->args.ctx_save_restore_address;
+  if (area && area->errors) *area->errors |= error;
+}
+
+// Returns whether the kernel comes to its end.
+static int run_kernel(struct queue *queue, enum fate fate) {
+  if (fate == LATE_PAGE_FAULT) usleep(300000);
+  switch (fate) {
+    case PAGE_FAULT:
+    case LATE_PAGE_FAULT:
+      report(queue, MEMORY_VIOLATION);
+      pending_gpu = queue->args.gpu_id;
+      pending = PAGE;
+      return 0;
+    case TRAP: report(queue, WAVE_TRAP); return 0;
+    case ENDLESS: return 0;
+    default: return 1;
+  }
+}
+
+static int is_ready(struct packet *packet) {
+  if (packet->type != BARRIER) return packet->type != EMPTY;
+  for (int index = 0; index < 5; index++)
+    if (packet->awaited[index] && packet->awaited[index]->value) return 0;
+  return 1;
+}
+
+// A kernel that does not end holds up its queue for good.
+static void *take_packets(void *argument) {
+  struct queue *queue = argument;
+  struct packet *ring = (void *)queue->args.ring_base_address;
+  _Atomic uint64_t *read_index = (void *)queue->args.read_pointer_address;
+  while (!queue->closing) {
+    struct packet *packet = &ring[*read_index % (queue->args.ring_size / sizeof *ring)];
+    if (!is_ready(packet)) {
+      usleep(500);
+      continue;
+    }
+    if (packet->type == DISPATCH && !run_kernel(queue, packet->block_size)) break;
+    struct signal *completion = packet->completion;  // The runtime may refill the slot once the index moves.
+    packet->type = EMPTY;
+    ++*read_index;
+    if (completion) completion->value--;
+  }
+  return NULL;
+}
+
+static int create_queue(struct kfd_ioctl_create_queue_args *args) {
+  for (int id = 1; id < MOST_QUEUES; id++) {
+    struct queue *queue = &queues[id];
+    if (atomic_exchange(&queue->in_use, 1)) continue;
+    args->queue_id = id;
+    args->doorbell_offset = id * sizeof(uint64_t);
+    queue->args = *args;
+    queue->closing = 0;
+    if (args->queue_type == KFD_IOC_QUEUE_TYPE_COMPUTE_AQL) pthread_create(&queue->thread, NULL, take_packets, queue);
+    return 0;
+  }
+  errno = ENOMEM;
+  return -1;
+}
+
+static void destroy_queue(struct kfd_ioctl_destroy_queue_args *args) {
+  struct queue *queue = &queues[args->queue_id];
+  queue->closing = 1;
+  if (queue->args.queue_type == KFD_IOC_QUEUE_TYPE_COMPUTE_AQL) pthread_join(queue->thread, NULL);
+  queue->in_use = 0;
+}
+
 // ---- The ioctls of /dev/kfd.
 
 static void wait_for_events(struct kfd_ioctl_wait_events_args *args) {
   struct kfd_event_data *events = (void *)args->events_ptr;
-  if (args->timeout) usleep(25000);
+  if (args->timeout) usleep(2000);
   args->wait_result = KFD_IOC_WAIT_RESULT_TIMEOUT;
   for (uint32_t index = 0; index < args->num_events; index++) {
     if (events[index].event_id == hardware_event) hear_resets();
@@ -210,7 +313,7 @@ static void list_apertures(struct kfd_ioctl_get_process_apertures_new_args *args
 static void greet(struct kfd_ioctl_get_version_args *args) {
   struct stat log;
   if (!stat(RESETS, &log)) resets_heard = log.st_size;
-  *args = (struct kfd_ioctl_get_version_args){.major_version = 1, .minor_version = 12};
+  *args = (struct kfd_ioctl_get_version_args){.major_version = 1, .minor_version = 14};
 }
 
 static void allocate(struct kfd_ioctl_alloc_memory_of_gpu_args *args) {
@@ -220,6 +323,7 @@ static void allocate(struct kfd_ioctl_alloc_memory_of_gpu_args *args) {
 }
 
 static void map_or_unmap(struct kfd_ioctl_map_memory_to_gpu_args *args) { args->n_success = args->n_devices; }
+static void tell_free_memory(struct kfd_ioctl_get_available_memory_args *args) { args->available = 190ULL << 30; }
 static void refuse_xnack(struct kfd_ioctl_set_xnack_mode_args *args) { args->xnack_enabled = 0; }
 
 int ioctl(int descriptor, unsigned long request, ...) {
@@ -236,6 +340,9 @@ int ioctl(int descriptor, unsigned long request, ...) {
     case _IOC_NR(AMDKFD_IOC_ALLOC_MEMORY_OF_GPU): allocate(args); break;
     case _IOC_NR(AMDKFD_IOC_MAP_MEMORY_TO_GPU):
     case _IOC_NR(AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU): map_or_unmap(args); break;
+    case _IOC_NR(AMDKFD_IOC_AVAILABLE_MEMORY): tell_free_memory(args); break;
+    case _IOC_NR(AMDKFD_IOC_CREATE_QUEUE): return create_queue(args);
+    case _IOC_NR(AMDKFD_IOC_DESTROY_QUEUE): destroy_queue(args); break;
     case _IOC_NR(AMDKFD_IOC_CREATE_EVENT): create_event(args); break;
     case _IOC_NR(AMDKFD_IOC_WAIT_EVENTS): wait_for_events(args); break;
     case _IOC_NR(AMDKFD_IOC_SET_XNACK_MODE): refuse_xnack(args); break;

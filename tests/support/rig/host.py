@@ -15,6 +15,8 @@ from support.project import COMMAND, ROOT, Run
 HERE = Path(__file__).parent
 RUNTIME = ROOT / ".tools/rocm"
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
+_DOORBELL_TYPE = 2 << 12  # The runtime skips a GPU with an older one.
+_REPORTS_QUEUE_ERRORS = 0x20008000
 # The devices are plain files, so that it takes no mknod, and so that inotify can tell them apart.
 _ENTER = """
     host=$1 driver=$2; shift 2
@@ -45,7 +47,7 @@ def build_driver(folder):
     driver = folder / "driver.so"
     (folder / "drm").symlink_to(RUNTIME / "include/libdrm")  # The kernel's header includes one from there.
     options = ["-shared", "-fPIC", "-Wall", "-U_FORTIFY_SOURCE", f"-I{folder}"]
-    subprocess.run(["cc", *options, HERE / "driver.c", "-o", driver, "-ldl"], check=True)
+    subprocess.run(["cc", *options, HERE / "driver.c", "-o", driver, "-ldl", "-lpthread"], check=True)
     return driver
 
 
@@ -150,7 +152,7 @@ def _gpu_properties(node, known):
         "num_cp_queues": 24,
         "num_sdma_engines": 2,
         "max_engine_clk_fcompute": 2100,
-        "capability": 2 << 12,  # The doorbell's type. The runtime skips a GPU with an older one.
+        "capability": _DOORBELL_TYPE | _REPORTS_QUEUE_ERRORS,
     }
 
 
