@@ -99,6 +99,8 @@ def test_cached_paths_are_from_the_repositorys_root(tmp_path):
         ("stages: {a: {pytest: '', gpus: 0, arch: gfx942}}", {}, ["stages.a.arch"]),
         ("modes: {a: {bazel-args: -s, asan-suppressions: f}}", {}, ["a.asan-suppressions", "a.bazel-args"]),
         ("stages: {a: {scripts: x, import-timeout: 5}}", {}, ["a.import-timeout"]),
+        ("stages: {a: {gtest: x, wait-for-gpu: no}}", {}, ["a.wait-for-gpu"]),
+        ("stages: {a: {pytest: '', gpus: 0, wait-for-gpu: no}}", {}, ["a.wait-for-gpu"]),
         ("stages: {a: {scripts: x, shorten-hangs: no}}", {}, ["a.shorten-hangs"]),
         ("stages: {a: {ctest: x, isolate: test, lazy: yes, shorten-hangs: no}}", {}, ["isolate", "lazy"]),
         ("stages: {a: {bazel: x, workers-per-card: auto, workers: 2}}", {}, ["a.workers-per-card"]),

@@ -168,7 +168,7 @@ def _uses(mode: Mode) -> Iterator[tuple[Section, str, str]]:
             )
 
 
-_OF_GPUS = ("arch", "min-gpus", "too-few-gpus", "probe", "pin", "workers-per-card")
+_OF_GPUS = ("arch", "min-gpus", "too-few-gpus", "probe", "pin", "workers-per-card", "wait-for-gpu")
 _OF_STAGES = set(_OF_GPUS).union(*(framework.keys for framework in FRAMEWORKS.values()))
 
 

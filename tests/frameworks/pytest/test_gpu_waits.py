@@ -159,3 +159,28 @@ def test_asking_about_gpus_is_no_use_of_them(run, at_import, in_test, code, warn
     done = run(f"{at_import}\ndef test_a(): {in_test}")
     assert (done.code, done.totals) == (code, {"passed": 1}), done
     assert ("may have run on the CPU" in json.dumps(done.results)) == warns
+
+
+def test_amds_runtime_is_waited_for_on_the_gpu_that_was_used(rig, project):
+    suite = """
+    import ctypes, hip
+
+    def test_healthy():
+        hip.use(1); hip.launch(); hip.use(0)
+
+    def test_left_alone():
+        runtime, number, active = hip._library("amdhip64"), ctypes.c_int(), ctypes.c_int()
+        runtime.hipGetDevice(ctypes.byref(number))
+        assert number.value == 0
+        runtime.hipDevicePrimaryCtxGetState(0, ctypes.byref(number), ctypes.byref(active))
+        assert not active.value
+
+    def test_bad():
+        hip.use(1); hip.launch("late-page-fault"); hip.use(0)
+
+    def test_next():
+        hip.launch(); hip.wait()
+    """
+    project.write({"test_it.py": suite})
+    done = rig().cli("test", "--python", sys.executable, "--gpus", "2", env={"ROCR_VISIBLE_DEVICES": "0,1"})
+    assert (done.code, done.totals, ends(done)["bad"]) == (1, {"passed": 3, "crashed": 1}, "crashed"), done
