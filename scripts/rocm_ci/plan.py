@@ -115,7 +115,7 @@ class Stage:
     # pytest
     multi_gpu_marked: bool | None = None  # The built-in stages keep only tests with, or without, the mark.
     lazy: bool = False
-    wait_for_gpu: bool = True
+    never_waits: bool = False  # For the GPUs, after a test.
     isolate: Literal["worker", "file", "test"] = "worker"
     import_timeout: float | None = None
     shorten_hangs: bool = True

@@ -124,7 +124,7 @@ def test(args: argparse.Namespace) -> int:
         workers=args.workers,
         workers_per_card=args.workers_per_card,
         lazy=args.lazy,
-        wait_for_gpu=not args.no_wait_for_gpu,
+        never_waits=args.no_wait_for_gpu,
         isolate=args.isolate,
         import_timeout=args.import_timeout,
         never_stops=args.no_stop_hopeless,

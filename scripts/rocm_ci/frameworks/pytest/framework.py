@@ -25,7 +25,8 @@ def _build(stage: Stage, own: Layers, layers: Layers) -> Stage:
         stage,
         args=join_pytest_arguments([own.get("pytest"), *layers.lists("args", "pytest-args")]),
         gpus=layers.get("gpus", own.get("ranks", 1)),
-        **layers.fields(("ranks", "lazy", "wait-for-gpu", "multi-gpu-marked")),
+        never_waits=not layers.get("wait-for-gpu", True),
+        **layers.fields(("ranks", "lazy", "multi-gpu-marked")),
     )
 
 

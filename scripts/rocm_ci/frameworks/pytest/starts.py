@@ -183,7 +183,7 @@ class Starter:
             workers=len(self._context.leases) if self._follow_flag else None,
             role=role,
             watches_gpu=self._context.watches_gpu,
-            waits_for_gpu=self._context.has_real_gpus and self._context.stage.wait_for_gpu,
+            waits_for_gpu=self._context.has_real_gpus and not self._context.stage.never_waits,
             unimportable=sorted(self.failures.unimportable),
             scratch=str(self._context.scratch),
             test_dir=str(self._home(number) / "files"),
