@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,15 +19,16 @@ from rocm_ci.gpus.topology import Host
 from rocm_ci.journal.history import History
 from rocm_ci.journal.logs import GPU_CORE
 from rocm_ci.journal.model import Remaining
-from rocm_ci.journal.records import Attempt, ListedTest, UsedGpu
+from rocm_ci.journal.records import Attempt, ListedTest
 from rocm_ci.journal.writer import Journal
 from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.processes.commands import Stop
+from rocm_ci.runner.gpu_use import GpuUse
 from rocm_ci.runner.resets import Resets
 from rocm_ci.scheduling.time_limits import LimitSettings
 from rocm_ci.settings.values import expand, fill
 
-# ROCm 7 takes a core limit of 0, which we set, as a wish to live on after a GPU error.
+# With a core limit of 0, ROCm 7 would live on after a GPU error, and not say which card had it.
 KEEP_ABORTING = "HIP_SKIP_ABORT_ON_GPU_ERROR"
 _LEAST_SPACE = 64 * 1024
 # Jobs that share a host begin at different places.
@@ -113,15 +113,20 @@ class StageContext:
 
     watch: KfdWatch | None = None
     resets: Resets = field(init=False)
+    gpu_use: GpuUse = field(init=False)
 
     def __post_init__(self) -> None:
         self.resets = Resets(self.host)
+        self.gpu_use = GpuUse(self.host, self.journal)
+
+    @property
+    def has_real_gpus(self) -> bool:
+        return self.stage.holds_gpus and bool(self.host.gpus) and not self.host.simulated
 
     @property
     def watches_gpu(self) -> bool:
         """Whether the stage must show that it used its GPUs."""
-        held = self.stage.holds_gpus and bool(self.host.gpus)
-        return held and self.plan.check_gpu_use and not self.host.simulated
+        return self.has_real_gpus and self.plan.check_gpu_use
 
     @property
     def directory(self) -> Path:
@@ -140,9 +145,9 @@ class StageContext:
         )
 
     def note_gpu_use(self, counts: bool = True) -> None:
-        """Journals whether a GPU was opened since the last call, unless that was no test's doing."""
+        """Notes whether a GPU was opened since the last call, unless that was no test's doing."""
         if self.watch and (opened := self.watch.opened()) is not None and counts:
-            self.journal.write(UsedGpu(opened))
+            self.gpu_use.opened = self.gpu_use.opened or opened
 
     def check_space(self) -> None:
         """Raises if a temporary folder is full: output is then lost, and no test is to blame for failing."""
@@ -160,8 +165,7 @@ class StageContext:
     def variables(self, test_dir: Path | str) -> dict[str, str]:
         """The project's variables, with the config's and the stage's."""
         env = {**self.project.env, "ROCM_CI_STAGE": self.stage.name, "ROCM_CI_TEST_DIR": str(test_dir)}
-        if not self.plan.core_dumps and resource.getrlimit(resource.RLIMIT_CORE)[0]:
-            env.setdefault(KEEP_ABORTING, "0")
+        env.setdefault(KEEP_ABORTING, "0")
         env |= expand(self.project.configured, env)
         return env | expand(self.stage.env, env)
 
