@@ -8,6 +8,7 @@ _TRACEBACK = 'Traceback (most recent call last):\n  File "engine.py", line 3, in
 NO_GPU = "No HIP GPUs are available"
 NO_MEMORY = "HIP out of memory. Tried to allocate 2.00 GiB"
 RESET = "HW Exception by GPU node-{} (Agent handle: 0x5a10) reason :{}"
+FAULT = "Memory access fault by GPU node-{} (Agent handle: 0x5a10) on address 0x7f00. Reason: Unknown."
 FIRST_GPU_NODE = 2  # Of the simulated host.
 
 EVERY = ("pytest", "gtest", "ctest", "scripts", "command")
@@ -60,7 +61,12 @@ KINDS |= {
     "set-up error": Kind((Failure("error", KNOWN),), ("pytest",)),
     "no parameters": Kind((), ("pytest",), "got empty parameter set for (n)"),  # It had two cases.
     "floods": Kind((Failure("flood"),)),  # It prints without end.
+    # It passes, and its kernel's fault ends the next test of its process. Serialised, it ends itself.
+    "faults late": Kind((), SHARE_A_PROCESS),
+    "faults late once": Kind((), SHARE_A_PROCESS),  # The first time, so never when serialised.
+    "faults once": Kind((), SHARE_A_PROCESS),  # It ends itself, the first time.
 }
+GPU_FAULTS = ("faults late", "faults late once", "faults once")
 WITHOUT_A_BODY = ("skip", "xfail", "set-up error", "no parameters")
 SICKNESSES = {
     "fails": EVERY,
@@ -81,11 +87,18 @@ def is_reset(failure):
     return failure.message.startswith(RESET.partition("{")[0])
 
 
+def is_fault(failure):
+    return failure.message.startswith(FAULT.partition("{")[0])
+
+
 class Truth:
     """Decides what happens in one run of one mode, and adds it to the ledger, a list of events.
 
     Once that has `stop_at` events, every process waits, so that the run can be interrupted there.
+    A run with kernels serialised is no attempt, so it gets a copy of the ledger.
     """
+
+    serialised = False
 
     def __init__(self, ledger, mode, tests, sick_card, sickness, stop_at):
         self.ledger, self.mode, self.stop_at = ledger, mode, stop_at
@@ -119,6 +132,16 @@ class Truth:
         before = [
             self.tests[one.subject] for one in earlier if one.process == process and one.subject in self.tests
         ]
+        ran = [one.subject for one in earlier]
+        last = before[-1] if before and not self.serialised else test._replace(kind=None)
+        if (
+            last.kind == "faults late"
+            or (last.kind == "faults late once" and ran.count(last.id) == 1)
+            or (test.kind == "faults late" and self.serialised)
+            or (test.kind == "faults once" and test_id not in ran)
+        ):
+            fault = Failure("crashed", FAULT.format(FIRST_GPU_NODE + card))
+            return self._note(process, card, test_id, "failed", [fault])
         if test.kind in ("skip", "no parameters", "skips unless first" if before else "skips if first"):
             return self._note(process, card, test_id, "skipped")
         if test.kind == "xfail":

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import pairwise
 
-from oracle.behaviour import DEATHS, KINDS, KNOWN, NO_MEMORY, WITHOUT_A_BODY, Failure, is_reset
+from oracle.behaviour import DEATHS, KINDS, KNOWN, NO_MEMORY, WITHOUT_A_BODY, Failure, is_fault, is_reset
 from oracle.story import MISTYPED
 from oracle.worlds import STAGE
 
@@ -91,6 +91,16 @@ class _Mode:
             yield "no test runs"
         if self._too_many_new_skips(all):
             yield "too many new skips"
+        for launcher, victim in self._faults():
+            if self.story.interrupted:  # It may not have been heard.
+                break
+            if not any(self._is_tolerated(one.subject, victim.failures) for one in (launcher, victim)):
+                if launcher is not victim or not (self.world.retries or self.story.rerun):
+                    yield f"a kernel faulted in {victim.subject}"
+            elif self.kinds[launcher.subject] == "faults late once" and not self._is_tolerated(
+                victim.subject, victim.failures
+            ):
+                yield f"the fault in {victim.subject} does not move"
         for test in self.running:
             if why := self._blocks(test):
                 yield f"{test.id} {why}"
@@ -131,10 +141,24 @@ class _Mode:
                 > 3
             ):
                 yield f"{test.id} was ended by more than three resets"
+        faults = list(self._faults())
+        for launcher, victim in faults:
+            moves = self.kinds[launcher.subject] == "faults late" and len(faults) == 1
+            moves = moves and not self.story.interrupted and not self._may_never_pass(victim.subject)
+            if not (moves and self._is_tolerated(launcher.subject, victim.failures)):
+                yield f"a kernel faulted in {victim.subject}, and the blame need not move"
         if self._too_many_new_skips(any):
             yield "too many new skips, with those that depend on the order"
         if self.world.sickness:
             yield from self._costs_of_the_sick_card()
+
+    def _faults(self):
+        """For each GPU fault, the event before it in its process, or else itself, and its own event."""
+        last = {}
+        for event in (event for event in self.events if event.subject in self.kinds):
+            if any(map(is_fault, event.failures)):
+                yield last.get(event.process, event), event
+            last[event.process] = event
 
     def is_ecc(self, event):
         return self.kinds.get(event.subject) == "meets ECC" and bool(event.failures)
@@ -199,6 +223,8 @@ class _Mode:
             return outcome == "skipped" and not events
         if self.kinds[name] == "no parameters":  # pytest skips it, and asks nobody.
             return outcome == "skipped" or outcome in failures
+        if self.kinds[name] == "faults late" and outcome == "crashed":
+            return any(launcher.subject == name for launcher, _ in self._faults()) or outcome in failures
         if self.kinds[name] == "floods":
             return outcome in ("failed", *DEATHS)
         others = {"passed": passed, "flaky": passed and failures}

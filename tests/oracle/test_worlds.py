@@ -14,7 +14,17 @@ from pprint import pformat
 import pytest
 
 from oracle import defects
-from oracle.behaviour import EVERY, KINDS, KNOWN, NO_MEMORY, ONE_BY_ONE, SICKNESSES, is_reset
+from oracle.behaviour import (
+    EVERY,
+    GPU_FAULTS,
+    KINDS,
+    KNOWN,
+    NO_MEMORY,
+    ONE_BY_ONE,
+    SHARE_A_PROCESS,
+    SICKNESSES,
+    is_reset,
+)
 from oracle.judge import Judge
 from oracle.real import RealMachine, build_cases
 from oracle.simulated import simulating
@@ -30,7 +40,11 @@ REPLAYED = os.environ.get("ROCM_CI_ORACLE_SEED")
 FEATURES = {
     *EVERY,
     *(f"cards: {number}" for number in (1, 2, 3, 4)),
-    *(f"kind: {kind}" for kind in KINDS if kind not in ("floods", *MILDER.values()) or kind == "known"),
+    *(
+        f"kind: {kind}"
+        for kind in KINDS
+        if kind not in ("floods", *GPU_FAULTS, *MILDER.values()) or kind == "known"
+    ),
     *(f"theme: {name}" for name in (None, *THEMES)),
     *(f"sickness: {name}" for name in (None, *SICKNESSES)),
     *(f"rule: {key}" for key in ("tolerate", "skip", "test", "message", "log", "outcome", "mode")),
@@ -131,6 +145,48 @@ def test_simulated_binaries_with_many_cases(tmp_path):
             expected[hold_to_the_judge(world, simulation, is_drawn=False).expected] += 1
     assert min(expected["green"], expected["red"]) >= 15, expected
     assert simulation.shortcuts == {"quick passes", "batched reruns"}
+
+
+def world_with_a_gpu_fault(seed):
+    """A rule names the test that launches the kernel, the one after it, or neither."""
+    rng, drawn = random.Random(seed), generate(seed)
+    kinds, at = rng.choices(["pass"] * 5 + ["known", "skip"], k=12), rng.randrange(10)
+    kinds[at] = rng.choice([*GPU_FAULTS, "faults late"])
+    world = plain_world(
+        rng.choice(SHARE_A_PROCESS), *kinds, cards=rng.choice([1, 1, 2]), retries=rng.choice([0, 1])
+    )
+    named = [
+        {"test": test.id} for test in rng.choice([[], [], *[[world.tests[at + one]] for one in (0, 0, 1)]])
+    ]
+    return replace(
+        world,
+        seed=seed,
+        rules=[{"tolerate": True, **rule} for rule in ({"message": KNOWN}, *named)],
+        reruns=drawn.reruns,
+        interruptions=dict(zip([("plain", 1)], drawn.interruptions.values(), strict=False)),
+    )
+
+
+def test_simulated_gpu_faults(tmp_path):
+    expected, moved = Counter(), Counter()
+    with simulating(tmp_path) as simulation:
+        for seed in range(200):
+            simulation.enter(world := world_with_a_gpu_fault(seed), tmp_path / str(seed))
+            judge = hold_to_the_judge(world, simulation, is_drawn=False)
+            expected[judge.expected] += 1
+            late = {(test.id, "crashed") for test in world.tests if test.kind == "faults late"}
+            moved[judge.expected] += any(test[1:] in late for test in judge.story.final.tests)
+    assert min(expected["green"], expected["red"]) >= 20, expected
+    assert min(moved["green"], moved["red"]) >= 5, moved
+
+
+@pytest.mark.parametrize("framework", cases_of(SHARE_A_PROCESS, quick=["pytest"]))
+@pytest.mark.parametrize("kind", cases_of(GPU_FAULTS, quick=["faults late"]))
+def test_a_real_gpu_fault(framework, kind, real_machine):
+    world = plain_world(framework, "pass", kind, *["pass"] * 6, retries=1)
+    world.rules = [{"tolerate": True, "test": world.tests[1].id}]
+    judge = hold_to_the_judge(world, real_machine(world), is_drawn=False)
+    assert judge.story.final.verdict == ("red" if kind == "faults late once" else "green")
 
 
 def happenings(judge):

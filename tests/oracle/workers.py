@@ -12,7 +12,7 @@ from oracle.behaviour import DEATHS, SHARE_A_PROCESS, is_reset
 from rocm_ci.environments.prepare import Environment, prepare
 from rocm_ci.frameworks.command import CommandExecutor
 from rocm_ci.frameworks.launcher import absent
-from rocm_ci.frameworks.registry import run_stage
+from rocm_ci.frameworks.registry import run_in_order, run_stage
 from rocm_ci.git import checkout_of
 from rocm_ci.gpus.load import Load, Memory
 from rocm_ci.journal.imported import ImportedTest
@@ -39,8 +39,19 @@ def edges(simulation, scratch):
         else:
             Runner(context, _Executor(simulation, context)).run()
 
+    def run_chosen(context, tests, lease):
+        truth, context = simulation.truth, replace(context, leases=[lease])
+        if "AMD_SERIALIZE_KERNEL" in context.stage.env:
+            own = simulation.truth = copy(truth)
+            own.ledger, own.stop_at, own.serialised = list(truth.ledger), None, True
+        try:
+            Runner(context, _Executor(simulation, context), in_order=tests).run()
+        finally:
+            simulation.truth = truth
+
     return [
         (run_stage, run_simulated),
+        (run_in_order, run_chosen),
         (CommandExecutor, lambda context: _Executor(simulation, context)),
         (prepare, lambda *_, **__: nullcontext(Environment(sys.executable, {}, {}))),
         (scratch_folder, scratch),

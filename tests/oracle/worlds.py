@@ -9,7 +9,7 @@ import random
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from oracle.behaviour import DEATHS, EVERY, KINDS, KNOWN, SICKNESSES, WITHOUT_A_BODY, Planted
+from oracle.behaviour import DEATHS, EVERY, GPU_FAULTS, KINDS, KNOWN, SICKNESSES, WITHOUT_A_BODY, Planted
 
 
 class Tool(NamedTuple):
@@ -43,6 +43,7 @@ _NO_TRAPS = {
     "needs group",
     "victim",
     "floods",
+    *GPU_FAULTS,
     *(one for row in THEMES.values() for one in row[0]),
 }
 TRAPS = [kind for kind in KINDS if kind not in _NO_TRAPS]

@@ -23,6 +23,7 @@ from rocm_ci.jobs.base import BaseTrial, undecided
 from rocm_ci.jobs.base_plan import about, moved_by_change
 from rocm_ci.jobs.edits import recording_writes
 from rocm_ci.jobs.live_rules import Decoders, LiveRules
+from rocm_ci.jobs.serialised import SerialisedRuns
 from rocm_ci.jobs.workbench import Workbench
 from rocm_ci.journal.history import History
 from rocm_ci.journal.logs import logs_of
@@ -244,6 +245,9 @@ class JobRun:
                         self.journal.write(Instrumented())
                     context.check_space()
             self._raise_if_stopped()
+            if context.had_fault_or_hang and stage.traits.lists:
+                SerialisedRuns(context, self.own_job(read_results(self.journal.folder))).run()
+                self._raise_if_stopped()
 
     def own_job(self, results: Results) -> Job:
         return next(job for job in results.jobs if job.executions[-1].token == self.journal.execution.token)

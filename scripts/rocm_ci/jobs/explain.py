@@ -1,6 +1,7 @@
 """Finds out, by experiment, why one test of an earlier run failed."""
 
 import shlex
+import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import Literal
 from rocm_ci.display import Display
 from rocm_ci.environments.separation import Separation
 from rocm_ci.errors import UnsoundError, UsageError
+from rocm_ci.events.kernels import kernel_in
 from rocm_ci.git import checkout_of
 from rocm_ci.jobs.bisection import commit_range, first_bad, narrow
 from rocm_ci.jobs.experiments import Experiments, Observation, Question, experiments
+from rocm_ci.jobs.launch_log import LaunchLog
 from rocm_ci.jobs.run import directory_of
 from rocm_ci.jobs.workbench import Workbench
 from rocm_ci.journal.history import History, facts_of
@@ -29,7 +32,6 @@ Verdict = Literal["reproducible", "order", "flaky", "device", "environment", "no
 
 REPEATS = 3  # Before a result counts as steady.
 LAST_REPEATS = 7  # More, when nothing else brought the failure back.
-_SERIALISED = {"AMD_SERIALIZE_KERNEL": "3", "AMD_SERIALIZE_COPY": "3"}
 
 
 _MEANINGS = {
@@ -53,6 +55,7 @@ class Explanation:
     notes: list[str] = field(default_factory=list)
     command: str | None = None  # Runs the culprits and then the test.
     serialised_log: str | None = None
+    kernel: str | None = None  # That faulted or hung.
     unfinished: str | None = None  # Why a question is still open.
 
     def in_words(self) -> str:
@@ -63,6 +66,8 @@ class Explanation:
         lines += [f"Ruled out: {suspicion}" for suspicion in self.ruled_out]
         if self.commit:
             lines.append(f"First bad commit: {self.commit}")
+        if self.kernel:
+            lines.append(f"Kernel: {self.kernel}")
         if self.serialised_log:
             lines += ["With kernels serialised, so that the stack shows the launch:", self.serialised_log]
         if self.command:
@@ -112,8 +117,8 @@ def explain(
                 answer.finding = _classify(question, runs, answer)
                 if answer.culprits and question.stage.traits.needs_pytest:
                     answer.command = _pytest_command(question, answer.culprits)
-                if answer.finding != "not-reproduced" and _is_gpu_fault(question.failure):
-                    _serialise(runs, answer)
+                if answer.finding != "not-reproduced" and _may_be_a_kernel(question.failure, runs):
+                    _serialise(question.failure, runs, answer)
             if root and ends:
                 if answer.finding not in ("reproducible", "order"):
                     raise UnsoundError("No commits were tried: only a steady failure can tell them apart.")
@@ -226,17 +231,27 @@ def _after_others(suspects: list[TestKey], runs: Experiments, answer: Explanatio
     return "not-reproduced"
 
 
-def _is_gpu_fault(failure: Attempt) -> bool:
-    """Whether it is of a kind that arrives late."""
-    return any(one.name == failure.signature and one.late for one, _ in load())
+def _may_be_a_kernel(failure: Attempt, runs: Experiments) -> bool:
+    if failure.outcome == "timeout":
+        return bool(runs.lease.devices)
+    return any(one.name == failure.signature and (one.late or one.kind == "gpu-hang") for one, _ in load())
 
 
-def _serialise(runs: Experiments, answer: Explanation) -> None:
-    seen = runs.run("with kernels serialised", answer.culprits, env=_SERIALISED)
-    if seen in ("failed alike", "failed in another way"):  # The launch may report it in other words.
+def _serialise(failure: Attempt, runs: Experiments, answer: Explanation) -> None:
+    hung = failure.outcome == "timeout"
+    log = LaunchLog(Path(tempfile.mkdtemp(dir=runs.bench.scratch)), with_calls=hung)
+    seen = runs.run("with kernels serialised", answer.culprits, env=log.env)
+    if failed := seen in (
+        "failed alike",
+        "failed in another way",
+    ):  # The launch may report it in other words.
         answer.serialised_log = runs.log
     else:
         answer.notes.append(f"With kernels serialised it {seen}.")
+    if hung:
+        answer.kernel = log.stuck_kernel(failure.seconds / 4) or None
+    elif failed or (answer.culprits and seen == "did not run"):  # A culprit may now end the process.
+        answer.kernel = kernel_in(runs.log) or log.last_kernel() or None
 
 
 def _pytest_command(question: Question, culprits: list[TestKey]) -> str:

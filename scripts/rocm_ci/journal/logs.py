@@ -57,6 +57,10 @@ class LogStore:
         self._write(relative, data)
         return relative
 
+    def append(self, relative: str, text: str) -> None:
+        """Adds to a log that `save` returned."""
+        self._write(relative, (self._folder / relative).read_bytes() + self._scrub(printable(text)).encode())
+
     def save_failures(self, name: str, failures: Sequence[tuple[Failure, str]]) -> tuple[Failure, ...]:
         """Gives each failure its text as a log of its own."""
         times = Counter((failure.outcome, failure.message, text) for failure, text in failures)

@@ -221,7 +221,7 @@ def final_outcome(attempts: Sequence[Attempt], explained: bool = False) -> Outco
         return "flaky" if settled == "passed" else settled
     outcome: Outcome = "not-run"
     for attempt in attempts:
-        if attempt.conclusive:
+        if attempt.conclusive or attempt.suspects:
             return attempt.outcome
         if attempt.outcome == "not-run":
             continue

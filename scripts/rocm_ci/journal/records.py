@@ -196,10 +196,13 @@ class Attempt(Record, tag="attempt", gc=False):
     properties: tuple[tuple[str, str], ...] = ()
     shortened: bool = False  # It timed out under a shorter limit, since other cases of its function hung.
     experiment: bool = False  # Beyond the user's reruns: its pass counts only if the finding explains it.
-    conclusive: bool = False  # No later pass makes up for this failure: a sanitizer's report.
+    conclusive: bool = False  # No later pass makes up for this failure, as for a sanitizer's report.
     signature: str | None = None  # The known kind of failure that steered its retry.
     may_be_the_card: bool = False  # Its signature points at the device.
     bystander: bool = False  # Another card's reset ended it, so any later attempt takes its place.
+    # For a GPU fault: the last tests before it in its process. Since one of them may have launched the
+    # kernel, no later pass makes up for it.
+    suspects: tuple[TestKey, ...] = ()
     # Empty where its one failure has the attempt's own message and log.
     failures: tuple[Failure, ...] = field(default=(), name="faults")
     raised: tuple[Raised, ...] = ()  # Of that one failure.
@@ -233,6 +236,7 @@ class Finding(Record, tag="finding"):
         "passed in a fresh process",
         "passed in place",
         "skip depends on the process",
+        "late GPU fault",
     ]
     message: str
     explained: bool = field(default=False, name="excused")  # Controls showed that the test is not to blame.

@@ -43,6 +43,10 @@ class Stop(ExitStack):
             self._reason = "its deadline came, just before the job's time limit"
         return (self._outer and self._outer.reason) or self._reason
 
+    @property
+    def seconds_left(self) -> float:
+        return float("inf") if self._deadline is None else self._deadline - time.time()
+
     def _on_signal(self, number: int, _: object) -> None:
         self.cancelled |= not self._reason
         self._reason = self._reason or f"it was cancelled by {signal.Signals(number).name}"

@@ -109,6 +109,7 @@ class StageContext:
     left: Remaining = field(default_factory=Remaining)  # In a rerun, what is left of the stage.
     leases: list[Lease] = field(default_factory=list)  # One for each worker, on healthy cards only.
     backwards: bool = False  # The tests are handed out last first.
+    had_fault_or_hang: bool = False  # So its results are worth reading for runs with kernels serialised.
 
     watch: KfdWatch | None = None
     resets: Resets = field(init=False)

@@ -319,7 +319,7 @@ class Runner:
     def _on_result(self, worker: Worker, raw: RawResult, dead: bool = False) -> None:
         if dead or raw.reported.outcome in FAILURES:
             self._context.check_space()
-        attempt, result = self._recorder.record(worker, raw)
+        attempt, result = self._recorder.record(worker, raw, self._scheduler.slots[worker.slot].process)
         if self._listener and worker.planned and worker.planned.kind != "control":
             earlier = () if worker.planned.kind == "first" else self._results.get(worker.planned.case, ())
             self._results[worker.planned.case] = [*earlier, raw]
@@ -368,7 +368,8 @@ class Runner:
         end_all([worker.process for worker in self._workers.values() if worker.process])
         for worker in self._workers.values():
             if self._context.stop.reason and worker.planned and (raw := worker.interrupted()):
-                self.meter.attempted(worker, self._recorder.record(worker, raw)[0])
+                before = self._scheduler.slots[worker.slot].process
+                self.meter.attempted(worker, self._recorder.record(worker, raw, before)[0])
             worker.close()
 
     def _account_for_rest(self) -> None:

@@ -14,8 +14,11 @@ from rocm_ci.runner.executor import RawResult, Worker, attempt_of
 from rocm_ci.runner.programs import Program
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt
+from rocm_ci.scheduling.queue import ProcessTests
 from rocm_ci.signatures import Signature
 from rocm_ci.text import clip
+
+_SUSPECTS = 5  # So many tests before a GPU fault may be blamed for it.
 
 
 class Recorder:
@@ -30,7 +33,8 @@ class Recorder:
         self._programs: dict[Case, Program] = {}
         self._moved: dict[Case, set[TestKey]] = {}  # What was red in a program when it went to another card.
 
-    def record(self, worker: Worker, raw: RawResult) -> tuple[Attempt, AttemptSummary]:
+    def record(self, worker: Worker, raw: RawResult, before: ProcessTests) -> tuple[Attempt, AttemptSummary]:
+        """`before` is what its process had run."""
         planned = worker.planned
         assert planned
         attempt, log = attempt_of(raw)
@@ -42,8 +46,10 @@ class Recorder:
             if (raw.death or raw.is_program) and not attempt.conclusive:
                 reset = self._context.resets.hear(log, worker.lease, worker.slot)
         attempt.bystander = bool(reset and self._context.resets.excuses(reset, worker.lease, planned.case))
-        record = self._of_program if raw.is_program else self._of_test
-        result = record(worker, planned, raw, attempt, log)
+        if raw.is_program:
+            result = self._of_program(worker, planned, raw, attempt, log)
+        else:
+            result = self._of_test(worker, planned, raw, attempt, log, before)
         if reset and (attempt.bystander or reset.card in worker.lease.cards):
             result = result._replace(bystander=attempt.bystander, card=reset.card, event=reset)
         if raw.left_files:
@@ -88,7 +94,13 @@ class Recorder:
         return log
 
     def _of_test(
-        self, worker: Worker, planned: PlannedAttempt, raw: RawResult, attempt: Attempt, log: str
+        self,
+        worker: Worker,
+        planned: PlannedAttempt,
+        raw: RawResult,
+        attempt: Attempt,
+        log: str,
+        before: ProcessTests,
     ) -> AttemptSummary:
         failed, name = attempt.outcome in FAILURES, planned.case.key[0]
         signature = signature_of(log or raw.error) if log or raw.error else None
@@ -96,6 +108,12 @@ class Recorder:
         attempt.worker, attempt.slot = worker.number, worker.slot
         attempt.signature = signature.name if signature else None
         attempt.may_be_the_card = failed and signature is not None and signature.blame == "device"
+        if failed and not attempt.bystander:
+            if signature and signature.late:
+                earlier = (case.key for case in before.last[-_SUSPECTS:] if case is not planned.case)
+                attempt.suspects = tuple(dict.fromkeys(earlier))
+            of_gpu = signature is not None and (signature.late or signature.kind == "gpu-hang")
+            self._context.had_fault_or_hang |= of_gpu or attempt.outcome == "timeout"
         left_out = raw.absent or raw.declined or attempt.outcome == "skipped"
         unconfirmed = planned.is_first and left_out
         if unconfirmed:  # If the run ends before it is believed, the test must still run.

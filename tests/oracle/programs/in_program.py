@@ -22,10 +22,18 @@ if sys.argv[1:2] == ["gtest"]:  # Its worker starts one binary after another.
 def ask(method, subject):
     """Calls a method of the world's `Truth`, and adds its event to the ledger."""
     more = [_neighbour()] if method == "run" and "ORACLE_SHARES_CARDS" in os.environ else []
-    with (HOME / "ledger").open("a+") as file:
+    path = HOME / "ledger"
+    if copy := os.environ.get("AMD_LOG_LEVEL_FILE"):  # Kernels are serialised.
+        path, real = Path(copy).with_name("ledger"), path
+        if not path.exists():
+            path.write_text(real.read_text())
+    with path.open("a+") as file:
         file.seek(0)
         ledger = [Event(*json.loads(line)) for line in file if line.endswith("\n")]
-        answer = getattr(Truth(ledger, *SETTINGS), method)(PROCESS, CARD, subject, *more)
+        truth = Truth(ledger, *SETTINGS)
+        if copy:
+            truth.serialised, truth.stop_at = True, None
+        answer = getattr(truth, method)(PROCESS, CARD, subject, *more)
         file.write(json.dumps(ledger[-1]) + "\n")
     if ledger[-1].what == "waits":
         time.sleep(600)

@@ -1,0 +1,117 @@
+"""The runs with kernels serialised, on real GoogleTest and a small model of the runtime."""
+
+import json
+import subprocess
+
+import pytest
+
+from rocm_ci.events.kernels import LAST_LAUNCHED
+from rocm_ci.jobs.serialised import MOST_RUNS
+
+# Without serialising, a kernel runs at the next wait, in whichever test that is.
+MODEL = r"""
+#include <gtest/gtest.h>
+#include <unistd.h>
+#include <fstream>
+static std::string pending;
+static void Log(const std::string& line) {
+  if (const char* file = getenv("AMD_LOG_LEVEL_FILE"))
+    std::ofstream(file + ("_" + std::to_string(getpid())), std::ios::app) << line << "\n";
+}
+static void Wait() {
+  if (pending == "endless") sleep(600);
+  if (pending.rfind("bad", 0)) return;
+  fputs("Memory access fault by GPU node-2 (Agent handle: 0x1) on address 0x7f00. Reason: Unknown.\n", stderr);
+  abort();
+}
+static void Launch(const std::string& kernel) {
+  Log(":3:rocvirtual.cpp :3000: 1 us:  ShaderName : " + kernel);
+  pending = kernel;
+  if (getenv("AMD_SERIALIZE_KERNEL")) Wait();
+  Log(":3:hip_module.cpp :700 : 2 us:  hipLaunchKernel: Returned hipSuccess : ");
+}
+static bool First() { return access("ran", F_OK) && std::ofstream("ran"); }
+TEST(Late, Healthy) { Launch("fill"); Wait(); }
+TEST(Late, Guilty) { Launch("bad_scatter"); }
+TEST(Late, Idle) {}
+TEST(Late, Victim) { Wait(); }
+TEST(Once, Healthy) {}
+TEST(Once, Faults) { if (First()) Launch("bad_race"); Wait(); }
+TEST(Own, Gather) { Launch("bad_gather"); Wait(); }
+TEST(Own, Sort) { Launch("bad_sort"); Wait(); }
+TEST(Hangs, OnGpu) { puts("in hipDeviceSynchronize"); fflush(stdout); Launch("endless"); Wait(); }
+TEST(Hangs, OnHost) { puts("in hipDeviceSynchronize"); fflush(stdout); Launch("fill"); sleep(600); }
+"""
+
+
+@pytest.fixture(scope="module")
+def binary(tmp_path_factory, gtest_flags):
+    path = tmp_path_factory.mktemp("serialised") / "unit"
+    subprocess.run(["g++", "-xc++", "-", "-o", path, *gtest_flags], input=MODEL, text=True, check=True)
+    return path
+
+
+@pytest.fixture
+def run(project, binary):
+    def run_cases(cases, **settings):
+        (project.path / "unit").symlink_to(binary)
+        stage = {"gtest": "unit", "gpus": 0, "workers": 1, "args": [f"--gtest_filter={cases}"], **settings}
+        project.write({".github/rocm-ci.yml": json.dumps({"stages": {"native": stage}})})
+        return project.cli("run")
+
+    return run_cases
+
+
+@pytest.mark.parametrize("reruns", [0, 1])
+def test_the_blame_moves_with_the_fault(run, project, reruns):
+    done = run("Late.*", reruns=reruns)
+    assert (done.code, done.blocking, done.totals) == (1, {"Late.Guilty"}, {"passed": 3, "crashed": 1}), done
+    assert f"{LAST_LAUNCHED}bad_scatter" in done.log("Guilty")
+    assert project.cli("rerun").blocking == {"Late.Guilty"}
+
+
+def test_a_pass_does_not_excuse_a_fault_that_stays(run, project):
+    done = run("Once.*", reruns=1)
+    assert (done.code, done.blocking) == (1, {"Once.Faults"}), done
+    assert "did not come again" in done.test("Faults")["finding"]["message"]
+    assert project.cli("rerun").code == 1
+
+
+def test_the_first_test_of_a_process_can_be_flaky(run):
+    done = run("Once.Faults", reruns=1)
+    assert (done.code, done.totals) == (0, {"flaky": 1}), done
+
+
+def test_each_function_gets_its_own_kernel(run, project):
+    done = run("Own.*")
+    assert [len(test["attempts"]) for test in done.results["tests"]] == [1, 1]
+    assert done.log("Gather").endswith(f"{LAST_LAUNCHED}bad_gather\n")
+    assert done.log("Sort").endswith(f"{LAST_LAUNCHED}bad_sort\n")
+    assert json.loads(project.cli("explain", "unit::Own.Sort", "--json").stdout)["kernel"] == "bad_sort"
+
+
+def test_only_a_launch_that_never_returns_names_a_hang(run):
+    done = run("Hangs.*", timeout=2)
+    assert done.totals == {"timeout": 2}, done
+    assert done.log("OnGpu").endswith(f"{LAST_LAUNCHED}endless\n")
+    assert LAST_LAUNCHED not in done.log("OnHost")
+
+
+@pytest.mark.full
+def test_the_runs_have_a_budget_and_leave_the_stage_its_own_files(project):
+    source = """
+    import os, pytest
+    def fault():
+        if "AMD_SERIALIZE_KERNEL" in os.environ:
+            print(file=open("serialised", "a"))
+        raise RuntimeError("HIP error: an illegal memory access was encountered")
+    @pytest.mark.parametrize("n", range(3))
+    def test_cases(n): fault()
+    for n in range(%d):
+        globals()[f"test_{n}"] = eval("lambda: fault()")
+    """
+    project.write({"test_it.py": source % MOST_RUNS})
+    done = project.cli("test", "--workers", "1", "--", "--junitxml=own.xml")
+    assert (project.path / "serialised").read_text() == "\n" * MOST_RUNS, done
+    assert "was spent, with 1 test to go" in json.dumps(done.results)
+    assert (project.path / "own.xml").read_text().count("<testcase") == MOST_RUNS + 3
