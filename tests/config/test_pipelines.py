@@ -118,7 +118,9 @@ def test_a_key_with_no_effect_gives_a_notice(text, inputs, named):
 
 def test_the_note_names_the_frameworks_that_heed_the_key():
     [note] = matrix("stages: {a: {scripts: x, import-timeout: 5}}").notes
-    assert note.endswith("has no effect here, since it is for a pytest, GoogleTest, Catch2, CTest or lit stage.")
+    assert note.endswith(
+        "has no effect here, since it is for a pytest, GoogleTest, Catch2, CTest or lit stage."
+    )
 
 
 EVERY_SHARED_KEY = """
