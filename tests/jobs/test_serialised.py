@@ -21,7 +21,7 @@ static void Log(const std::string& line) {
 static void Wait() {
   if (pending == "endless") sleep(600);
   if (pending.rfind("bad", 0)) return;
-  fputs("Memory access fault by GPU node-2 (Agent handle: 0x1) on address 0x7f00. Reason: Unknown.\n", stderr);
+  fputs("Memory access fault by GPU node-2 (Agent handle: 0x1) on address 0x7f00.\n", stderr);
   abort();
 }
 static void Launch(const std::string& kernel) {
@@ -35,6 +35,7 @@ TEST(Late, Healthy) { Launch("fill"); Wait(); }
 TEST(Late, Guilty) { Launch("bad_scatter"); }
 TEST(Late, Idle) {}
 TEST(Late, Victim) { Wait(); }
+TEST(Late, A) {} TEST(Late, B) {} TEST(Late, C) {} TEST(Late, D) {}  // A first batch takes half.
 TEST(Once, Healthy) {}
 TEST(Once, Faults) { if (First()) Launch("bad_race"); Wait(); }
 TEST(Own, Gather) { Launch("bad_gather"); Wait(); }
@@ -65,7 +66,7 @@ def run(project, binary):
 @pytest.mark.parametrize("reruns", [0, 1])
 def test_the_blame_moves_with_the_fault(run, project, reruns):
     done = run("Late.*", reruns=reruns)
-    assert (done.code, done.blocking, done.totals) == (1, {"Late.Guilty"}, {"passed": 3, "crashed": 1}), done
+    assert (done.code, done.blocking, done.totals) == (1, {"Late.Guilty"}, {"passed": 7, "crashed": 1}), done
     assert f"{LAST_LAUNCHED}bad_scatter" in done.log("Guilty")
     assert project.cli("rerun").blocking == {"Late.Guilty"}
 
@@ -82,12 +83,18 @@ def test_the_first_test_of_a_process_can_be_flaky(run):
     assert (done.code, done.totals) == (0, {"flaky": 1}), done
 
 
+@pytest.mark.full
 def test_each_function_gets_its_own_kernel(run, project):
     done = run("Own.*")
     assert [len(test["attempts"]) for test in done.results["tests"]] == [1, 1]
     assert done.log("Gather").endswith(f"{LAST_LAUNCHED}bad_gather\n")
     assert done.log("Sort").endswith(f"{LAST_LAUNCHED}bad_sort\n")
-    assert json.loads(project.cli("explain", "unit::Own.Sort", "--json").stdout)["kernel"] == "bad_sort"
+    assert (
+        json.loads(project.cli("explain", "rocm-ci-results", "--test", "unit::Own.Sort", "--json").stdout)[
+            "kernel"
+        ]
+        == "bad_sort"
+    )
 
 
 def test_only_a_launch_that_never_returns_names_a_hang(run):
@@ -115,3 +122,19 @@ def test_the_runs_have_a_budget_and_leave_the_stage_its_own_files(project):
     assert (project.path / "serialised").read_text() == "\n" * MOST_RUNS, done
     assert "was spent, with 1 test to go" in json.dumps(done.results)
     assert (project.path / "own.xml").read_text().count("<testcase") == MOST_RUNS + 3
+
+
+@pytest.mark.full
+def test_the_real_runtime_names_a_fault_and_a_hang(rig, project):
+    source = """
+    import time
+    from hip import launch, wait
+    def test_fault(): launch("page-fault", "scatter"); wait()
+    def test_hang(): launch("endless", "spin"); wait()
+    def test_sleep(): launch(); wait(); time.sleep(600)
+    """
+    project.write({"test_it.py": source})
+    done = rig().cli("test", "--timeout", "6", "--workers", "3")
+    assert f"{LAST_LAUNCHED}scatter" in done.log("test_fault"), done
+    assert f"{LAST_LAUNCHED}spin" in done.log("test_hang"), done
+    assert LAST_LAUNCHED not in done.log("test_sleep")

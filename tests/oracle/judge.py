@@ -91,16 +91,7 @@ class _Mode:
             yield "no test runs"
         if self._too_many_new_skips(all):
             yield "too many new skips"
-        for launcher, victim in self._faults():
-            if self.story.interrupted:  # It may not have been heard.
-                break
-            if not any(self._is_tolerated(one.subject, victim.failures) for one in (launcher, victim)):
-                if launcher is not victim or not (self.world.retries or self.story.rerun):
-                    yield f"a kernel faulted in {victim.subject}"
-            elif self.kinds[launcher.subject] == "faults late once" and not self._is_tolerated(
-                victim.subject, victim.failures
-            ):
-                yield f"the fault in {victim.subject} does not move"
+        yield from self._faults_that_block()
         for test in self.running:
             if why := self._blocks(test):
                 yield f"{test.id} {why}"
@@ -151,6 +142,18 @@ class _Mode:
             yield "too many new skips, with those that depend on the order"
         if self.world.sickness:
             yield from self._costs_of_the_sick_card()
+
+    def _faults_that_block(self):
+        for launcher, victim in self._faults():
+            if self.story.interrupted:  # It may not have been heard.
+                break
+            if not any(self._is_tolerated(one.subject, victim.failures) for one in (launcher, victim)):
+                if launcher is not victim or not (self.world.retries or self.story.rerun):
+                    yield f"a kernel faulted in {victim.subject}"
+            elif self.kinds[launcher.subject] == "faults late once" and not self._is_tolerated(
+                victim.subject, victim.failures
+            ):
+                yield f"the fault in {victim.subject} does not move"
 
     def _faults(self):
         """For each GPU fault, the event before it in its process, or else itself, and its own event."""
