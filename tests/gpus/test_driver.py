@@ -67,6 +67,19 @@ def test_our_own_look_at_the_driver_proves_no_use_and_hides_none(tmp_path):
         assert not sysroot.is_resetting(files, watch) and watch.opened() is True
 
 
+@pytest.mark.parametrize("at_once", [False, True])
+def test_our_own_look_hides_no_process_that_holds_the_driver(tmp_path, at_once):
+    kfd, files = write_host("4xmi300x", tmp_path) / "dev/kfd", Folder(tmp_path)
+    with closing(sysroot.KfdWatch(files)) as watch:
+        with kfd.open():
+            if at_once:  # The kernel tells of the two opens as one.
+                files.try_device(sysroot.DEVICE)
+                watch.discount_one()
+            else:
+                sysroot.is_resetting(files, watch)
+        assert watch.opened() is True
+
+
 def test_a_container_without_render_nodes_is_told_at_once(tmp_path, monkeypatch):
     def try_device(_, path):
         raise OSError(errno.EINVAL if path == sysroot.DEVICE else errno.ENOENT, "refused")

@@ -6,7 +6,7 @@ import os
 import signal
 import struct
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -189,6 +189,8 @@ def is_locked(files: Sysroot) -> bool:
 
 def is_resetting(files: Sysroot, watch: "KfdWatch | None") -> bool:
     """Whether the driver turns newcomers away just now. The `watch` takes no notice of this attempt."""
+    if watch:
+        watch.count()  # The kernel would merge our open with an unread one.
     code = _try_once(files, in_time=bool)
     if watch and not code:
         watch.discount_one()
@@ -221,13 +223,20 @@ def _try_once(files: Sysroot, in_time: Callable[[], bool]) -> int:
 class KfdWatch:
     """Tells whether any process opened the device, as all GPU use must. The kernel notes every open."""
 
-    def __init__(self, files: Sysroot | None) -> None:
-        self._descriptor, self._opens = -1, 0
+    def __init__(self, files: Sysroot | None, tools: Iterable[str] = ()) -> None:
+        """`tools` open the device and use no GPU. A program's file is open while it runs."""
+        self._descriptor, self._device = -1, -1
+        self._opens = self._told = self._still_open = self._running_tools = 0
+        self._by_others = 0  # The opens while no tool ran.
+        self._last_was_other = False
         if isinstance(files, Folder):
             libc = ctypes.CDLL(None)
             self._descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
             events = _IN_OPEN | _IN_CLOSE  # The kernel would merge opens with no close between them.
-            if libc.inotify_add_watch(self._descriptor, os.fsencode(files.root / DEVICE), events) < 0:
+            for tool in tools:
+                libc.inotify_add_watch(self._descriptor, os.fsencode(tool), events)
+            self._device = libc.inotify_add_watch(self._descriptor, os.fsencode(files.root / DEVICE), events)
+            if self._device < 0:
                 self.close()
 
     def close(self) -> None:
@@ -239,18 +248,32 @@ class KfdWatch:
         """Whether it was opened since the last call. None when that cannot be known."""
         if self._descriptor < 0:
             return None
-        self._count()
-        opens, self._opens = self._opens, 0
-        return opens > 0
+        self.count()
+        told, self._told = self._told, self._opens
+        return self._opens > told
+
+    @property
+    def tools_explain_all(self) -> bool:
+        """Whether the device was opened only while one of the tools ran."""
+        return self._opens > 0 and not self._by_others
 
     def discount_one(self) -> None:
         """Takes in that the latest open was our own."""
-        self._count()
-        self._opens = max(self._opens - 1, 0)
+        self.count()
+        self._opens = max(self._opens - 1, self._told)
+        self._by_others = max(self._by_others - self._last_was_other, 0)
 
-    def _count(self) -> None:
+    def count(self) -> None:
         with suppress(OSError):
             while events := os.read(self._descriptor, 65536):
-                self._opens += sum(
-                    bool(mask & _IN_OPEN) for _, mask, _, _ in struct.iter_unpack("iIII", events)
-                )
+                for watched, mask, _, _ in struct.iter_unpack("iIII", events):
+                    if watched != self._device:
+                        self._running_tools = max(self._running_tools + (1 if mask & _IN_OPEN else -1), 0)
+                    elif mask & _IN_OPEN:
+                        self._opens, self._still_open = self._opens + 1, self._still_open + 1
+                        self._last_was_other = not self._running_tools
+                        self._by_others += self._last_was_other
+                    elif mask & _IN_CLOSE and self._still_open:
+                        self._still_open -= 1
+                    elif mask & _IN_CLOSE:  # Its open was merged with another.
+                        self._opens += 1

@@ -37,6 +37,7 @@ from rocm_ci.processes.commands import Stop, run_command
 from rocm_ci.processes.process import scratch_folder
 from rocm_ci.report.reproduce import reproduce_command
 from rocm_ci.runner.context import JobCards, PytestState, Rules, StageContext
+from rocm_ci.runner.gpu_use import query_tools
 from rocm_ci.runner.health import healthy_leases
 from rocm_ci.verdict.judge import judge
 from rocm_ci.verdict.remaining import red_stages
@@ -238,12 +239,15 @@ class JobRun:
             context.leases = healthy_leases(context)
             if any(lease.cards for lease in context.leases):
                 wait_for_driver(self.host.files, lambda: self.stop.reason)
-            with closing(KfdWatch(self.host.files if context.watches_gpu else None)) as context.watch:
+            watch = KfdWatch(
+                self.host.files if context.watches_gpu else None, query_tools(context.variables(scratch))
+            )
+            with closing(watch) as context.watch:
                 try:
                     run_stage(context)
                 finally:
                     context.note_gpu_use()
-                    context.gpu_use.record(stage.name)
+                    context.gpu_use.record(stage.name, watch.tools_explain_all and not plan.only)
                     if project.sanitizer and project.sanitizer.take_mark():
                         self.journal.write(Instrumented())
                     context.check_space()

@@ -17,14 +17,17 @@ from rocm_ci.causes.evidence import stored_text
 from rocm_ci.errors import UnsoundError
 from rocm_ci.events.kernels import LAST_LAUNCHED, kernel_in
 from rocm_ci.events.reader import signature_of
+from rocm_ci.frameworks.registry import run_in_order
 from rocm_ci.gpus.leases import Lease
 from rocm_ci.gpus.sysroot import wait_for_driver
 from rocm_ci.jobs.launch_log import LaunchLog
 from rocm_ci.jobs.workbench import Workbench
 from rocm_ci.journal.model import Job, Results, TestResult
+from rocm_ci.journal.reader import read_results
 from rocm_ci.journal.records import FAILURES, RED, Attempt, Finding, TestKey, Withdrawn
 from rocm_ci.processes.commands import Stop
 from rocm_ci.runner.context import StageContext
+from rocm_ci.runner.health import healthy_leases
 from rocm_ci.signatures import named
 from rocm_ci.words import count
 
@@ -60,9 +63,12 @@ class SerialisedRuns:
         self._context, self._journal = context, context.journal
         self._tests = {test.key: test for test in job.tests if test.stage == context.stage.name}
         self._record = job.stages[-1]
+        self._runs = 0
         self._stop = Stop(time.time() + min(STAGE_SECONDS, context.stop.seconds_left / 4), context.stop)
 
     def run(self) -> None:
+        for test in self._tests.values():
+            self._settle_hangs(test)
         tried: set[tuple[str, str]] = set()
         untried = 0
         # Those that may change an outcome go first.
@@ -74,7 +80,7 @@ class SerialisedRuns:
             cause = _kind(failure), kernel or test.function
             if cause in tried:
                 self._keep_red(test, failure, "Another test with this cause was run with kernels serialised.")
-            elif len(tried) >= MOST_RUNS or self._stop.reason:
+            elif not self._take_a_run():
                 untried += 1
                 self._keep_red(test, failure, "The budget for runs with kernels serialised was spent.")
             else:
@@ -90,6 +96,72 @@ class SerialisedRuns:
                 f"{count(untried, 'test')} to go. "
                 "`rocm-ci explain` makes such a run."
             )
+
+    def _take_a_run(self) -> bool:
+        """Whether the budget allows one more."""
+        self._runs += 1
+        return self._runs <= MOST_RUNS and not self._stop.reason
+
+    def _settle_hangs(self, test: TestResult) -> None:
+        """Blames an earlier test for this one's hang, or else lets a later pass count as it usually does."""
+        hangs = [one for one in test.failed_attempts if self._is_fresh(one) and _is_hang(one)]
+        hangs = [one for one in hangs if not one.bystander]
+        if not (hang := next((one for one in hangs if one.suspects), None)):
+            return
+        hangs_alone = not all(one.suspects for one in hangs)
+        if self._is_of_gpu(hang) and not (hangs_alone or self._had_sick_card(hang)):
+            try:
+                is_traced = self._take_a_run() and self._trace_suspects(test, hang)
+            except (UnsoundError, OSError):
+                is_traced = False
+            if self._context.stop.reason:
+                return
+            if not is_traced and test.attempts[-1].outcome not in RED:
+                self._journal.warn(
+                    f"{test.id} hung and then passed. An earlier test may have left an endless kernel: the "
+                    "tests before it could not all be run with kernels serialised."
+                )
+        if any(one in hangs for one in test.attempts):
+            self._rewrite(test, [_cleared(one) if one in hangs else one for one in test.attempts])
+
+    def _trace_suspects(self, victim: TestResult, hang: Attempt) -> bool:
+        """Moves the blame if the hang moves. Returns whether that question was answered."""
+        self._context.display.say(f"Running the tests before {victim.id} again, with kernels serialised")
+        seconds = min(hang.seconds / 4, STUCK_SECONDS) if hang.outcome == "timeout" else STUCK_SECONDS
+        with self._launch_log(with_calls=True) as log:
+            stop = _UntilStuck(self._stop, log, seconds)
+            results = self._run_unwaited(hang.suspects, hang, log, stop)
+            kernel, ended = stop.kernel, _attempts(results)
+        unfinished = [key for key in hang.suspects if key not in ended or ended[key].outcome == "not-run"]
+        hung = [key for key in hang.suspects if key in ended and _is_hang(ended[key])]
+        if not (hung or (kernel and unfinished)):
+            return not unfinished
+        # With kernels serialised, a launch also blocks on a kernel that is long, or left running on purpose.
+        if hang.outcome == "timeout" and not (again := self._hangs_again(victim, hang, seconds)):
+            return again is not None
+        if (key := (hung or unfinished)[0]) not in self._tests or self._context.stop.reason:
+            return False
+        if hung:
+            attempt, text = ended[key], stored_text(results.folder, ended[key].log)
+        else:
+            text = "With kernels serialised, one of its launches did not return."
+            attempt = Attempt("timeout", seconds, time.time() - seconds, hang.devices, message=text)
+        self._blame(self._tests[key], attempt, text + _line(kernel), victim, "hang")
+        self._acquit(victim, hang, key[0], "hang")
+        return True
+
+    def _hangs_again(self, victim: TestResult, hang: Attempt, seconds: float) -> bool | None:
+        """Whether the same tests hang once more. None if their run was too short to tell."""
+        order, began = [*hang.suspects, victim.key], time.monotonic()
+        ended = _attempts(self._run_unwaited(order, hang, None, self._stop))
+        if any(map(_is_hang, ended.values())):
+            return True
+        if all(key in ended and ended[key].outcome != "not-run" for key in order):
+            return False
+        # The run may be given less time than one test, so it is held to what these tests usually take.
+        attempts = (one for key in order if key in self._tests for one in self._tests[key].attempts)
+        usual = sum(one.seconds for one in attempts if not _is_hang(one))
+        return time.monotonic() - began > 2 * usual + seconds or None
 
     def _failures(self) -> Iterator[tuple[TestResult, Attempt]]:
         """Each red test's first GPU fault or hang of this execution, unless its card is to blame."""
@@ -154,13 +226,15 @@ class SerialisedRuns:
                     return self._keep_red(test, failure, "With kernels serialised, the fault did not move.")
         return self._keep_red(test, failure, "With kernels serialised, the fault did not come again.")
 
-    def _blame(self, culprit: TestResult, attempt: Attempt, log: str, victim: TestResult) -> None:
+    def _blame(
+        self, culprit: TestResult, attempt: Attempt, log: str, victim: TestResult, what: str = "fault"
+    ) -> None:
         """It passes whenever nothing waits for its kernel, so no later pass makes up for this attempt."""
         self._add(culprit, structs.replace(attempt, conclusive=True), log)
-        message = f"Its kernel's fault ended {victim.id}, and came in this test with kernels serialised."
+        message = f"Its kernel's {what} ended {victim.id}, and came in this test with kernels serialised."
         self._journal.write(Finding("late GPU fault", message, test=culprit.key))
 
-    def _acquit(self, victim: TestResult, failure: Attempt, culprit: str) -> None:
+    def _acquit(self, victim: TestResult, failure: Attempt, culprit: str, what: str = "fault") -> None:
         """Takes the victim's failure back, once it has another result and if it had no failure of its own."""
         others = [one for one in victim.attempts if one is not failure]
         if failure.failures[1:]:
@@ -174,7 +248,7 @@ class SerialisedRuns:
             others.append(self._add(victim, alone, stored_text(results.folder, alone.log)))
         self._rewrite(victim, others)
         self._tell(
-            victim, f"A fault ended its first attempt, and moved to {culprit} with kernels serialised."
+            victim, f"A {what} ended its first attempt, and moved to {culprit} with kernels serialised."
         )
 
     def _keep_red(self, test: TestResult, failure: Attempt, why: str) -> None:
@@ -221,14 +295,28 @@ class SerialisedRuns:
         test.attempts = attempts
 
     def _run(self, order: Sequence[TestKey], like: Attempt, log: LaunchLog | None, stop: Stop) -> Results:
+        bench, env = self._bench(stop), log.env if log else {}
+        return bench.run_in_order(self._context.stage, order, self._lease_of(like), env)
+
+    def _run_unwaited(
+        self, order: Sequence[TestKey], like: Attempt, log: LaunchLog | None, stop: Stop
+    ) -> Results:
+        """As `_run`, with no wait after each test. If it is stopped, it returns the results so far."""
+        stage, folder = self._context.stage, None
+        stage = replace(stage, never_waits=True, env={**stage.env, **(log.env if log else {})})
+        with suppress(UnsoundError), self._bench(stop).context_for(stage) as context:
+            folder = context.journal.folder
+            run_in_order(context, order, self._lease_of(like) or healthy_leases(context)[0])
+        if folder is None:
+            raise UnsoundError("The run with kernels serialised did not start.")
+        return read_results(folder)
+
+    def _bench(self, stop: Stop) -> Workbench:
         context = self._context
         stop = Stop(time.time() + RUN_SECONDS, stop)
         wait_for_driver(context.host.files, lambda: stop.reason)
         plan, execution = replace(context.plan, shard=None), self._journal.execution
-        bench = Workbench(
-            plan, execution, context.host, stop, context.project, context.scratch, context.cards
-        )
-        return bench.run_in_order(context.stage, order, self._lease_of(like), log.env if log else {})
+        return Workbench(plan, execution, context.host, stop, context.project, context.scratch, context.cards)
 
     @contextmanager
     def _launch_log(self, with_calls: bool = False) -> Iterator[LaunchLog]:
@@ -245,6 +333,13 @@ def _attempts(results: Results) -> dict[TestKey, Attempt]:
 
 def _is_fault(attempt: Attempt) -> bool:
     return bool(attempt.signature and named(attempt.signature).late)
+
+
+def _is_hang(attempt: Attempt) -> bool:
+    """One that came with a GPU fault's message counts as that fault."""
+    return (
+        attempt.outcome in FAILURES and _kind(attempt) in ("timeout", "gpu-hang") and not _is_fault(attempt)
+    )
 
 
 def _kind(failure: Attempt) -> str:

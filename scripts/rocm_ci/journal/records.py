@@ -200,8 +200,8 @@ class Attempt(Record, tag="attempt", gc=False):
     signature: str | None = None  # The known kind of failure that steered its retry.
     may_be_the_card: bool = False  # Its signature points at the device.
     bystander: bool = False  # Another card's reset ended it, so any later attempt takes its place.
-    # For a GPU fault: the last tests before it in its process. Since one of them may have launched the
-    # kernel, no later pass makes up for it.
+    # For a GPU fault, or a hang that is not yet traced: the last tests before it in its process. Since one
+    # of them may have launched the kernel, no later pass makes up for it.
     suspects: tuple[TestKey, ...] = ()
     # Empty where its one failure has the attempt's own message and log.
     failures: tuple[Failure, ...] = field(default=(), name="faults")

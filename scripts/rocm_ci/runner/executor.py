@@ -197,6 +197,11 @@ class Worker(ABC):
         """Whether its test is over but for the kernels that it launched."""
         return False
 
+    @property
+    def waits_after_tests(self) -> bool:
+        """Whether each test's kernels have ended before the next test begins."""
+        return False
+
     def enter(self, state: State) -> None:
         self.state, self.since = state, time.monotonic()
         self.doing = state

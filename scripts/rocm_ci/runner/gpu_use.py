@@ -1,7 +1,8 @@
 """Weighs the evidence that a stage's tests used the GPUs that it held."""
 
+import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rocm_ci.gpus.leases import Lease
 from rocm_ci.gpus.sysroot import NODES, read_or_empty
@@ -13,11 +14,18 @@ _PROCESSES = "sys/class/kfd/kfd/proc"
 _EVERY_SECONDS = 0.05
 
 
+def query_tools(env: Mapping[str, str]) -> set[str]:
+    """The copies of rocminfo that a test is likely to run, by itself or through rocm_agent_enumerator."""
+    paths = (env.get("PATH"), f"{env.get('ROCM_PATH', '/opt/rocm')}/bin")
+    return {found for path in paths if (found := shutil.which("rocminfo", path=path))}
+
+
 class GpuUse:
     """Any opening of the driver counts, unless a tool such as rocminfo is known to be all that did it."""
 
     def __init__(self, host: Host, journal: Journal) -> None:
         self.opened: bool | None = None  # Whether any process opened the driver, if that can be known.
+        self.beside_probe = False  # It was opened while a probe ran, which `opened` leaves out.
         self.queried = False  # A worker ran a tool that only asks about the GPUs.
         self.other_users = False  # A worker's tests ran something else that may have used them.
         self.unheard: set[int] = set()  # The workers that ran tests, and have not told either.
@@ -46,13 +54,25 @@ class GpuUse:
         if busy and any(read_or_empty(files, f"{NODES}/{node}/gpu_id") in busy for node in nodes):
             self.prove()
 
-    def record(self, stage: str) -> None:
+    def record(self, stage: str, tools_explain_all: bool) -> None:
         if self._proven or self.opened is None:
             return
-        in_doubt = self.other_users or bool(self.unheard)
-        self._journal.write(UsedGpu(self.opened and (in_doubt or not self.queried)))
-        if self.opened and self.queried and in_doubt:
-            self._journal.warn(
-                f"The tests of {stage} may have run on the CPU: no worker started HIP, and a tool such as "
-                "rocminfo may be all that opened /dev/kfd. Their child processes could not be ruled out."
+        opened, in_doubt = self.opened or self.beside_probe, self.other_users or bool(self.unheard)
+        used = opened and (in_doubt or not self.queried)
+        self._journal.write(UsedGpu(used))
+        if not used:
+            return
+        if self.queried:
+            why = (
+                "no worker started HIP, and a tool such as rocminfo may be all that opened /dev/kfd. "
+                "Their child processes could not be ruled out."
             )
+        elif tools_explain_all or not self.opened:
+            why = (
+                "no process was seen with a queue on a GPU, and /dev/kfd was opened only while "
+                f"{'rocminfo' if self.opened else 'the probe'} ran. Check that they use the ROCm build of "
+                "their framework. For a CPU stage set `gpus: 0`."
+            )
+        else:
+            return
+        self._journal.warn(f"The tests of {stage} may have run on the CPU: {why}")

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rocm_ci.errors import CutShortError
+from rocm_ci.events.reader import signature_of
 from rocm_ci.gpus import sysroot
 from rocm_ci.journal.records import FAILURES
 from rocm_ci.processes.keeper import descendants
@@ -67,7 +68,7 @@ class Lockout:
         return doubted
 
     def is_worth_a_look(self, worker: Worker, raw: RawResult) -> bool:
-        """Whether this is a process's first result, or its first skip for this reason."""
+        """Whether this is a process's first result, its first skip for this reason, or a missing GPU."""
         reported, seen = raw.reported, self._checked.setdefault(worker, set())
         mark = (
             worker.process.pid if worker.process else None,
@@ -75,7 +76,7 @@ class Lockout:
         )
         is_new = mark not in seen or raw.start_seconds > 0
         seen.add(mark)
-        return is_new and reported.outcome not in FAILURES
+        return (is_new and reported.outcome not in FAILURES) or _found_no_gpu(raw)
 
     def doubts(self, worker: Worker) -> bool:
         return worker in self._doubted
@@ -83,20 +84,34 @@ class Lockout:
     def correct(self, worker: Worker, raw: RawResult) -> None:
         """Makes a doubted worker's result void, and ends the worker.
 
-        A failure stands: it may be the cause.
+        A failure may be the reset's cause, so it stands unless it is that no GPU was found.
         """
-        if worker not in self._doubted or not worker.planned:
+        doubted, reported = worker in self._doubted, raw.reported
+        # A test's child is turned away even if its worker got in.
+        turned_away = (doubted or self.is_locked) and _found_no_gpu(raw)
+        if not (worker.planned and (doubted or turned_away)):
             return
-        raw.breaks_process, reported = True, raw.reported
-        if reported.outcome in FAILURES or raw.death or raw.hang or raw.report or raw.absent:
-            return
+        raw.breaks_process = True
+        if not turned_away:
+            if reported.outcome in FAILURES or raw.death or raw.hang or raw.report or raw.absent:
+                return
+            reported.outcome, reported.phase = "error", "setup"
+            reported.message = raw.log = _MESSAGE
         self._repeats[worker.planned.case] += 1
-        reported.outcome, reported.message, raw.log = "error", _MESSAGE, _MESSAGE
-        reported.phase, raw.is_void = "setup", self._repeats[worker.planned.case] <= MOST_EXCUSES
+        raw.is_void = self._repeats[worker.planned.case] <= MOST_EXCUSES
 
     def forget(self, worker: Worker) -> None:
         self._doubted.discard(worker)
         self._checked.pop(worker, None)
+
+
+def _found_no_gpu(raw: RawResult) -> bool:
+    """Whether that is its only failure."""
+    failed = raw.reported.outcome in FAILURES or raw.death
+    if not failed or raw.hang or raw.report or raw.earlier or raw.failures[1:] or raw.reported.conclusive:
+        return False
+    signature = signature_of(raw.log)
+    return signature is not None and signature.kind == "no-device"
 
 
 def _holds_the_driver(worker: Worker) -> bool:

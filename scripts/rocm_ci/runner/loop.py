@@ -141,12 +141,15 @@ class Runner:
 
     def _make_round(self) -> None:
         self._look_at_driver()
+        if self._context.watches_gpu:
+            self._context.gpu_use.look_for_queues(self._context.leases)
         for worker in list(self._workers.values()):
             ended = worker.has_ended()  # Asked first, so that its last words are heard.
             self._hear(worker)
             (self._on_ended if ended else self._watch)(worker)
         for card, probe in list(self._probes.items()):
             if probe.done():
+                self._note_gpu_use()
                 healthy = health.judge_probe(self._context, card, self._probes.pop(card).result())
                 self._obey(self._scheduler.probed(card, healthy, time.monotonic()))
         if self._auto:
@@ -159,6 +162,13 @@ class Runner:
             self._obey(self._scheduler.halt(time.monotonic()))
         self._obey(self._scheduler.tick(time.monotonic()))
         self.meter.progress(self._workers.values())
+
+    def _note_gpu_use(self) -> None:
+        """A probe opens the driver too, so what was opened beside one proves nothing."""
+        if not self._probes:
+            self._context.note_gpu_use()
+        elif self._context.watch and self._context.watch.opened():
+            self._context.gpu_use.beside_probe = True
 
     def _watch(self, worker: Worker) -> None:
         """Holds a worker to its limit. One that seems late may have gone on to other tests, unheard."""
@@ -217,6 +227,7 @@ class Runner:
                 case Abandon(slot):
                     self._workers[slot].dismiss()
                 case Probe(card):
+                    self._note_gpu_use()
                     self._probes[card] = self._threads.submit(health.probe, self._context, card)
                 case TakeOutOfUse():
                     health.take_out_of_use(self._context, command)

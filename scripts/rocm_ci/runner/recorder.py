@@ -18,7 +18,7 @@ from rocm_ci.scheduling.queue import ProcessTests
 from rocm_ci.signatures import Signature
 from rocm_ci.text import clip
 
-_SUSPECTS = 5  # So many tests before a GPU fault may be blamed for it.
+_SUSPECTS = 5  # So many tests before a GPU fault or a hang may be blamed for it.
 
 
 class Recorder:
@@ -114,11 +114,13 @@ class Recorder:
         attempt.signature = signature.name if signature else None
         attempt.may_be_the_card = failed and signature is not None and signature.blame == "device"
         if failed and not attempt.bystander:
-            if signature and signature.late:
+            hung = attempt.outcome == "timeout" or (signature is not None and signature.kind == "gpu-hang")
+            unwaited = self._context.has_real_gpus and not worker.waits_after_tests
+            is_late = signature is not None and signature.late
+            if is_late or (hung and unwaited and self._context.stage.traits.lists):
                 earlier = (case.key for case in before.last[-_SUSPECTS:] if case is not planned.case)
                 attempt.suspects = tuple(dict.fromkeys(earlier))
-            of_gpu = signature is not None and (signature.late or signature.kind == "gpu-hang")
-            self._context.had_fault_or_hang |= of_gpu or attempt.outcome == "timeout"
+            self._context.had_fault_or_hang |= is_late or hung
         left_out = raw.absent or raw.declined or attempt.outcome == "skipped"
         unconfirmed = planned.is_first and left_out
         if unconfirmed:  # If the run ends before it is believed, the test must still run.

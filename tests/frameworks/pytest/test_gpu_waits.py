@@ -135,6 +135,105 @@ def test_having_stopped_waiting_hides_no_bad_kernel(run, kernel, following):
     assert (done.code, stopped_waiting(done)) == (1, True), done
 
 
+LAUNCH = """
+def launch():
+    hip.put(0, SPINS)
+    if log := os.environ.get("AMD_LOG_LEVEL_FILE"):
+        pathlib.Path(f"{log}_1").write_text(":3:rocvirtual.cpp :3000: 1 us:  ShaderName : spin\\n")
+        hip.hipDeviceSynchronize()
+def reset():
+    os.write(2, b"GPU hang detected\\n")
+    os.abort()
+"""
+SLOW_ONCE = "first_time() and time.sleep(600)"
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "code", "outcomes"),
+    [
+        ("launch()", "hip.hipDeviceSynchronize()", 1, ["timeout", "passed"]),
+        ("launch(); os.environ['BUSY'] = '1'", "'BUSY' in os.environ and reset()", 1, ["timeout", "passed"]),
+        ("hip.put(0, IDLE)", SLOW_ONCE, 0, ["passed", "flaky"]),
+        ("launch()", SLOW_ONCE, 0, ["passed", "flaky"]),
+    ],
+    ids=["timeout", "GPU hang", "on the host", "on the host, beside a kernel"],
+)
+def test_without_waiting_a_hang_blocks_only_if_it_moves(run, first, then, code, outcomes):
+    suite = f"{LAUNCH}def test_a(): {first}\ndef test_b(): {then}"
+    done = run(suite, reruns=1, **BRIEF, **{"wait-for-gpu": False})
+    assert (done.code, [ends(done)[name] for name in "ab"]) == (code, outcomes), done
+
+
+@pytest.mark.parametrize(
+    ("kind", "script", "warns"),
+    [("scripts", "rocminfo", True), ("run", "rocminfo", True), ("scripts", "rocminfo; : < /dev/kfd", False)],
+)
+def test_any_stage_warns_if_only_rocminfo_opened_the_driver(rig, project, kind, script, warns):
+    (tool := project.path / "rocm/bin/rocminfo").parent.mkdir(parents=True)
+    # Like AMD's, it tries the device before the runtime opens it.
+    source = '#include <stdio.h>\nint main() { fclose(fopen("/dev/kfd", "r")); fopen("/dev/kfd", "r"); }'
+    subprocess.run(["cc", "-xc", "-", "-o", tool], input=source, text=True, check=True)
+    write_program(project.path / "check.sh", f"#!/bin/sh\n$ROCM_PATH/bin/{script}\n")
+    stage = {kind: "./check.sh", "gpus": 1, "env": {"ROCM_PATH": str(tool.parents[1])}}
+    project.write({CONFIG: json.dumps({"stages": {"unit": stage}})})
+    done = rig().cli("run", "--python", sys.executable)
+    assert (done.code, "may have run on the CPU" in json.dumps(done.results)) == (0, warns), done
+
+
+def test_a_probe_is_no_proof_of_use(rig, project):
+    suite = """
+    import os
+    def test_a():
+        if not os.path.exists("seen"):
+            open("seen", "w").close()
+            raise RuntimeError("No HIP GPUs are available")
+    """
+    config = {"probe": "echo >> probes; : < /dev/kfd", "stages": {"unit": {"pytest": "", "reruns": 1}}}
+    project.write({"test_it.py": suite, CONFIG: json.dumps(config)})
+    done = rig().cli("run", "--python", sys.executable, env={"ROCR_VISIBLE_DEVICES": "0,1"})
+    assert (project.path / "probes").read_text().count("\n") > 2, done
+    assert (done.code, "only while the probe ran" in json.dumps(done.results)) == (0, True), done
+
+
+LOCKS = """
+def lock():
+    pathlib.Path("/dev/locked").touch()
+    os.utime("/dev/locked", (time.time() + 3,) * 2)
+def sees_gpu():
+    try:
+        return not os.close(os.open("/dev/kfd", os.O_RDWR))
+    except OSError:
+        return False
+"""
+
+
+def test_the_run_without_waiting_waits_for_a_reset_to_end(run):
+    suite = f"{LOCKS}assert sees_gpu()\n{SERVER.replace('pass', 'first_time() and lock()')}"
+    done = run(suite, **BRIEF)
+    assert (done.code, stopped_waiting(done)) == (0, True), done
+
+
+NO_GPU = "raise RuntimeError('No HIP GPUs are available')"
+
+
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        (f"if first_time(): lock(); {NO_GPU}", 0),
+        (f"if first_time(): os.open('/dev/kfd', 0); lock(); {NO_GPU}", 0),
+        ("if first_time(): lock(); os.write(2, b'hipErrorNoDevice'); os.abort()", 0),
+        ("if first_time(): lock(); assert 1 == 2", 1),
+        (f"first_time() and lock(); {NO_GPU}", 1),
+    ],
+    ids=["worker", "child", "death", "another failure", "after the reset too"],
+)
+def test_a_reset_excuses_only_the_failure_to_find_a_gpu(rig, project, body, code):
+    head = HEAD.replace("hip = ", "# ")
+    project.write({"test_it.py": f"{head}{LOCKS}def test_a():\n    {body}\n    assert sees_gpu()"})
+    done = rig().cli("test", "--python", sys.executable, env={"ROCR_VISIBLE_DEVICES": "0"})
+    assert done.code == code, done
+
+
 ASKS = "subprocess.run(['./rocminfo'])"
 USES = "subprocess.run(': < /dev/kfd', shell=True)"
 QUEUE = "/sys/class/kfd/kfd/proc/99999/queues/0"

@@ -16,6 +16,7 @@ from rocm_ci.frameworks.pytest.starts import Start, Starter
 from rocm_ci.frameworks.pytest.suite import Suite
 from rocm_ci.frameworks.pytest.unwaited import UnwaitedRun
 from rocm_ci.gpus.leases import escape
+from rocm_ci.gpus.sysroot import is_resetting
 from rocm_ci.gpus.topology import hip_variable
 from rocm_ci.journal.records import Attempt, CoverageDue, FlakyIsRed, SharedFixture
 from rocm_ci.runner.context import StageContext
@@ -146,6 +147,10 @@ class PytestWorker(Worker):
     def waits_for_gpu(self) -> bool:
         return self._connection.phase is Phase.WAITING
 
+    @property
+    def waits_after_tests(self) -> bool:
+        return self._spec.waits_for_gpu and not self._suite.stopped_waiting
+
     def has_ended(self) -> bool:
         return self._connection.process.finished() and not self._tries_without_waiting()
 
@@ -161,6 +166,8 @@ class PytestWorker(Worker):
                 or self._connection.process.stuck
             ):
                 return False
+            if is_resetting(self._context.host.files, self._context.watch):
+                return True  # Killing the kernel can cause that, and the run would see no GPU.
             self._unwaited = UnwaitedRun(suite, self._starter, self.slot, case, self.hang.limit.seconds)
         if self._unwaited.clean is None or not self._unwaited.connection.process.finished():
             return True
@@ -198,8 +205,6 @@ class PytestWorker(Worker):
         self._starter.pump(self.slot)
         if self._unwaited:
             self._unwaited.pump()
-        if self._spec.watches_gpu:
-            self._context.gpu_use.look_for_queues(self._context.leases)
         self._connection.flush()
         for message in self._connection.receive():
             if self.state in (State.OVERDUE, State.DISMISSED):
