@@ -36,6 +36,10 @@ TEST(Late, Guilty) { Launch("bad_scatter"); }
 TEST(Late, Idle) {}
 TEST(Late, Victim) { Wait(); }
 TEST(Late, A) {} TEST(Late, B) {} TEST(Late, C) {} TEST(Late, D) {}  // A first batch takes half.
+TEST(Spins, Guilty) { Launch("endless"); }
+TEST(Spins, A) {} TEST(Spins, B) {} TEST(Spins, C) {}
+TEST(Spins, Victim) { puts("in hipDeviceSynchronize"); fflush(stdout); Wait(); }
+TEST(Spins, D) {} TEST(Spins, E) {} TEST(Spins, F) {} TEST(Spins, G) {} TEST(Spins, H) {}
 TEST(Once, Healthy) {}
 TEST(Once, Faults) { if (First()) Launch("bad_race"); Wait(); }
 TEST(Own, Gather) { Launch("bad_gather"); Wait(); }
@@ -69,6 +73,12 @@ def test_the_blame_moves_with_the_fault(run, project, reruns):
     assert (done.code, done.blocking, done.totals) == (1, {"Late.Guilty"}, {"passed": 7, "crashed": 1}), done
     assert f"{LAST_LAUNCHED}bad_scatter" in done.log("Guilty")
     assert project.cli("rerun").blocking == {"Late.Guilty"}
+
+
+def test_the_blame_moves_with_a_hang_past_other_tests(run):
+    done = run("Spins.*", reruns=1, timeout=2)
+    assert (done.blocking, done.totals) == ({"Spins.Guilty"}, {"passed": 9, "timeout": 1}), done
+    assert f"{LAST_LAUNCHED}endless" in done.log("Guilty")
 
 
 def test_a_pass_does_not_excuse_a_fault_that_stays(run, project):

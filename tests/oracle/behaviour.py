@@ -9,6 +9,7 @@ NO_GPU = "No HIP GPUs are available"
 NO_MEMORY = "HIP out of memory. Tried to allocate 2.00 GiB"
 RESET = "HW Exception by GPU node-{} (Agent handle: 0x5a10) reason :{}"
 FAULT = "Memory access fault by GPU node-{} (Agent handle: 0x5a10) on address 0x7f00. Reason: Unknown."
+STUCK = "#0 in hipDeviceSynchronize"
 FIRST_GPU_NODE = 2  # Of the simulated host.
 
 EVERY = ("pytest", "gtest", "ctest", "scripts", "command")
@@ -63,10 +64,12 @@ KINDS |= {
     "floods": Kind((Failure("flood"),)),  # It prints without end.
     # It passes, and its kernel's fault ends the next test of its process. Serialised, it ends itself.
     "faults late": Kind((), SHARE_A_PROCESS),
+    "hangs late": Kind((), SHARE_A_PROCESS),  # Likewise, but its kernel is endless.
     "faults late once": Kind((), SHARE_A_PROCESS),  # The first time, so never when serialised.
     "faults once": Kind((), SHARE_A_PROCESS),  # It ends itself, the first time.
 }
-GPU_FAULTS = ("faults late", "faults late once", "faults once")
+LATE = {"faults late": "crashed", "hangs late": "timeout"}  # With the outcome that moves to it.
+GPU_FAULTS = (*LATE, "faults late once", "faults once")
 WITHOUT_A_BODY = ("skip", "xfail", "set-up error", "no parameters")
 SICKNESSES = {
     "fails": EVERY,
@@ -88,7 +91,7 @@ def is_reset(failure):
 
 
 def is_fault(failure):
-    return failure.message.startswith(FAULT.partition("{")[0])
+    return failure.message.startswith((FAULT.partition("{")[0], STUCK))
 
 
 class Truth:
@@ -134,6 +137,8 @@ class Truth:
         ]
         ran = [one.subject for one in earlier]
         last = before[-1] if before and not self.serialised else test._replace(kind=None)
+        if (test if self.serialised else last).kind == "hangs late":
+            return self._note(process, card, test_id, "failed", [Failure("timeout", STUCK)])
         if (
             last.kind == "faults late"
             or (last.kind == "faults late once" and ran.count(last.id) == 1)

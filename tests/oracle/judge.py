@@ -3,7 +3,17 @@
 from collections import Counter
 from itertools import pairwise
 
-from oracle.behaviour import DEATHS, KINDS, KNOWN, NO_MEMORY, WITHOUT_A_BODY, Failure, is_fault, is_reset
+from oracle.behaviour import (
+    DEATHS,
+    KINDS,
+    KNOWN,
+    LATE,
+    NO_MEMORY,
+    WITHOUT_A_BODY,
+    Failure,
+    is_fault,
+    is_reset,
+)
 from oracle.story import MISTYPED
 from oracle.worlds import STAGE
 
@@ -134,7 +144,7 @@ class _Mode:
                 yield f"{test.id} was ended by more than three resets"
         faults = list(self._faults())
         for launcher, victim in faults:
-            moves = self.kinds[launcher.subject] == "faults late" and len(faults) == 1
+            moves = self.kinds[launcher.subject] in LATE and len(faults) == 1
             moves = moves and not self.story.interrupted and not self._may_never_pass(victim.subject)
             if not (moves and self._is_tolerated(launcher.subject, victim.failures)):
                 yield f"a kernel faulted in {victim.subject}, and the blame need not move"
@@ -226,7 +236,7 @@ class _Mode:
             return outcome == "skipped" and not events
         if self.kinds[name] == "no parameters":  # pytest skips it, and asks nobody.
             return outcome == "skipped" or outcome in failures
-        if self.kinds[name] == "faults late" and outcome == "crashed":
+        if LATE.get(self.kinds[name]) == outcome:
             return any(launcher.subject == name for launcher, _ in self._faults()) or outcome in failures
         if self.kinds[name] == "floods":
             return outcome in ("failed", *DEATHS)

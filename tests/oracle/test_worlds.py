@@ -19,6 +19,7 @@ from oracle.behaviour import (
     GPU_FAULTS,
     KINDS,
     KNOWN,
+    LATE,
     NO_MEMORY,
     ONE_BY_ONE,
     SHARE_A_PROCESS,
@@ -151,7 +152,7 @@ def world_with_a_gpu_fault(seed):
     """A rule names the test that launches the kernel, the one after it, or neither."""
     rng, drawn = random.Random(seed), generate(seed)
     kinds, at = rng.choices(["pass"] * 5 + ["known", "skip"], k=12), rng.randrange(10)
-    kinds[at] = rng.choice([*GPU_FAULTS, "faults late"])
+    kinds[at] = rng.choice([*GPU_FAULTS, *LATE])
     world = plain_world(
         rng.choice(SHARE_A_PROCESS), *kinds, cards=rng.choice([1, 1, 2]), retries=rng.choice([0, 1])
     )
@@ -174,14 +175,16 @@ def test_simulated_gpu_faults(tmp_path):
             simulation.enter(world := world_with_a_gpu_fault(seed), tmp_path / str(seed))
             judge = hold_to_the_judge(world, simulation, is_drawn=False)
             expected[judge.expected] += 1
-            late = {(test.id, "crashed") for test in world.tests if test.kind == "faults late"}
+            late = {(test.id, LATE[test.kind]) for test in world.tests if test.kind in LATE}
             moved[judge.expected] += any(test[1:] in late for test in judge.story.final.tests)
     assert min(expected["green"], expected["red"]) >= 20, expected
     assert min(moved["green"], moved["red"]) >= 5, moved
 
 
 @pytest.mark.parametrize("framework", cases_of(SHARE_A_PROCESS, quick=["pytest"]))
-@pytest.mark.parametrize("kind", cases_of(GPU_FAULTS, quick=["faults late"]))
+@pytest.mark.parametrize(
+    "kind", cases_of([one for one in GPU_FAULTS if one != "hangs late"], quick=["faults late"])
+)
 def test_a_real_gpu_fault(framework, kind, real_machine):
     world = plain_world(framework, "pass", kind, *["pass"] * 6, retries=1)
     world.rules = [{"tolerate": True, "test": world.tests[1].id}]

@@ -41,9 +41,10 @@ def edges(simulation, scratch):
 
     def run_chosen(context, tests, lease):
         truth, context = simulation.truth, replace(context, leases=[lease])
-        if "AMD_SERIALIZE_KERNEL" in context.stage.env:
+        serialised = "AMD_SERIALIZE_KERNEL" in context.stage.env
+        if serialised or context.stage.never_waits:  # It is no attempt.
             own = simulation.truth = copy(truth)
-            own.ledger, own.stop_at, own.serialised = list(truth.ledger), None, True
+            own.ledger, own.stop_at, own.serialised = list(truth.ledger), None, serialised
         try:
             Runner(context, _Executor(simulation, context), in_order=tests).run()
         finally:
@@ -284,7 +285,8 @@ class _GoogleTest(_Worker):
             self.finish()
             return
         if not self.batch:
-            most = (len(order.following) + 1) // 2 if order.planned.kind == "first" else None
+            halves = order.planned.kind == "first" and not order.one_process
+            most = (len(order.following) + 1) // 2 if halves else None
             self.batch = [order.planned.case, *order.following[:most]]
             if self.batch[1:] and order.planned.shares:
                 self.simulation.shortcuts.add("batched reruns")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 
 LAST_LAUNCHED = "rocm-ci: the last kernel launched was "
+WAITS_FOR_GPU = re.compile(r"libamdhip64|libhsa-runtime64|\bhip\w+Synchronize")  # In a hung test's stack.
 _LONGEST_NAME = 20_000
 
 # Each form has words that are cheap to look for. The most trusted form is first.

@@ -3,7 +3,6 @@
 A launch returns before its kernel runs, so a fault may belong to an earlier test, and seldom has a name.
 """
 
-import re
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ from msgspec import structs
 
 from rocm_ci.causes.evidence import stored_text
 from rocm_ci.errors import UnsoundError
-from rocm_ci.events.kernels import LAST_LAUNCHED, kernel_in
+from rocm_ci.events.kernels import LAST_LAUNCHED, WAITS_FOR_GPU, kernel_in
 from rocm_ci.events.reader import signature_of
 from rocm_ci.frameworks.registry import run_in_order
 from rocm_ci.gpus.leases import Lease
@@ -37,7 +36,6 @@ MOST_RUNS = 10
 STUCK_SECONDS = (
     30  # A kernel that takes so long hangs, and so does one that takes a quarter of its test's time.
 )
-_WAITS_FOR_GPU = re.compile(r"libamdhip64|libhsa-runtime64|\bhip\w+Synchronize")
 
 
 class _UntilStuck(Stop):
@@ -129,12 +127,14 @@ class SerialisedRuns:
         self._context.display.say(f"Running the tests before {victim.id} again, with kernels serialised")
         seconds = min(hang.seconds / 4, STUCK_SECONDS) if hang.outcome == "timeout" else STUCK_SECONDS
         with self._launch_log(with_calls=True) as log:
-            stop = _UntilStuck(self._stop, log, seconds)
+            stop, began = _UntilStuck(self._stop, log, seconds), time.monotonic()
             results = self._run_unwaited(hang.suspects, hang, log, stop)
             kernel, ended = stop.kernel, _attempts(results)
         unfinished = [key for key in hang.suspects if key not in ended or ended[key].outcome == "not-run"]
         hung = [key for key in hang.suspects if key in ended and _is_hang(ended[key])]
-        if not (hung or (kernel and unfinished)):
+        # The log names no kernel if the runtime writes none, or two processes are stuck in different ones.
+        is_stuck = kernel or (hang.outcome == "timeout" and self._overran(hang.suspects, began, seconds))
+        if not (hung or (is_stuck and unfinished)):
             return not unfinished
         # With kernels serialised, a launch also blocks on a kernel that is long, or left running on purpose.
         if hang.outcome == "timeout" and not (again := self._hangs_again(victim, hang, seconds)):
@@ -158,10 +158,13 @@ class SerialisedRuns:
             return True
         if all(key in ended and ended[key].outcome != "not-run" for key in order):
             return False
-        # The run may be given less time than one test, so it is held to what these tests usually take.
+        return self._overran(order, began, seconds) or None
+
+    def _overran(self, order: Sequence[TestKey], began: float, seconds: float) -> bool:
+        """A run may be given less time than one test, so it is held to what its tests usually take."""
         attempts = (one for key in order if key in self._tests for one in self._tests[key].attempts)
         usual = sum(one.seconds for one in attempts if not _is_hang(one))
-        return time.monotonic() - began > 2 * usual + seconds or None
+        return time.monotonic() - began > 2 * usual + seconds
 
     def _failures(self) -> Iterator[tuple[TestResult, Attempt]]:
         """Each red test's first GPU fault or hang of this execution, unless its card is to blame."""
@@ -186,7 +189,7 @@ class SerialisedRuns:
         may_have = (
             used is None and context.stage.holds_gpus and context.host.gpus and not context.host.simulated
         )
-        return bool(used or may_have or _WAITS_FOR_GPU.search(self._log_of(failure)))
+        return bool(used or may_have or WAITS_FOR_GPU.search(self._log_of(failure)))
 
     def _lease_of(self, attempt: Attempt) -> Lease | None:
         return next(

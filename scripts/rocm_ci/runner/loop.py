@@ -307,7 +307,10 @@ class Runner:
         if self._in_order:
             listed = {case.key: case for case in listing.cases}
             cases = [listed[key] for key in self.attempts if key in listed]
-            policy = Policy(listing.policy.limits, prefetches=listing.policy.prefetches, one_process=True)
+            usual = listing.policy
+            policy = Policy(
+                usual.limits, prefetches=usual.prefetches, batches=usual.batches, one_process=True
+            )
             self.meter.total = len(cases)
         else:
             (cases, unlisted), policy = selection.select(self._context, listing), listing.policy

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
+from rocm_ci.events.kernels import WAITS_FOR_GPU
 from rocm_ci.events.reader import signature_of
 from rocm_ci.gpus.describe import uncorrectable_errors
 from rocm_ci.journal.records import FAILURES, RED, Attempt, Finding, ListedTest, TestKey
@@ -115,9 +116,9 @@ class Recorder:
         attempt.may_be_the_card = failed and signature is not None and signature.blame == "device"
         if failed and not attempt.bystander:
             hung = attempt.outcome == "timeout" or (signature is not None and signature.kind == "gpu-hang")
-            unwaited = self._context.has_real_gpus and not worker.waits_after_tests
+            of_gpu = hung and (self._context.has_real_gpus or WAITS_FOR_GPU.search(log))
             is_late = signature is not None and signature.late
-            if is_late or (hung and unwaited and self._context.stage.traits.lists):
+            if is_late or (of_gpu and not worker.waits_after_tests and self._context.stage.traits.lists):
                 earlier = (case.key for case in before.last[-_SUSPECTS:] if case is not planned.case)
                 attempt.suspects = tuple(dict.fromkeys(earlier))
             self._context.had_fault_or_hang |= is_late or hung

@@ -91,6 +91,7 @@ class Run(NamedTuple):
     prefetch: int  # How many of those it may go on to unasked, while they pass.
     last: bool  # No ordinary work is left for any worker to take.
     share: int = 0  # Of the tests that are left, how many would fall to each worker.
+    one_process: bool = False  # A batch must take all that follow.
 
 
 class Finish(NamedTuple):

@@ -568,8 +568,9 @@ class Scheduler:
         ends_file = len(following) <= most and self._queue.pooled
         line.prefetch(0 if starts_batch else len(following) if ends_file else max(len(following) - 1, 0), now)
         last = not slot.replay and not self._queue.has_work_for(slot)
+        share = (self.unsettled or 0) // len(self.slots)
         order = messages.Run(
-            slot.number, planned, following, line.prefetched, last, (self.unsettled or 0) // len(self.slots)
+            slot.number, planned, following, line.prefetched, last, share, policy.one_process
         )
         self._command(slot, SlotState.RUNNING, order, now)
 

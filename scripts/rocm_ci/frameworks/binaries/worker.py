@@ -226,8 +226,8 @@ class BinaryWorker(Launcher):
             following = tuple(takewhile(lambda case: case.part == first.part, following))
         pace = binary.seconds_run / binary.cases_run if binary.cases_run else math.inf
         seconds = sum(pace if case.past_seconds is None else case.past_seconds for case in following)
-        is_a_part = len(following) + 1 == binary.parts.get(first.part)
-        if order.planned.is_first and not is_a_part and seconds > _STARTS_PER_BATCH * binary.start_seconds:
+        is_whole = order.one_process or len(following) + 1 == binary.parts.get(first.part)
+        if order.planned.is_first and not is_whole and seconds > _STARTS_PER_BATCH * binary.start_seconds:
             following = following[: (min(len(following), order.share) + 1) // 2]
         cases, last = [first], names.positions[first.key[0]]
         for case in following:  # A filter sets no order, and this card may lack the case.
