@@ -52,7 +52,7 @@ class RawResult:
     is_void: bool = False  # Its process may have seen no GPU, so another attempt takes its place.
     start_seconds: float = 0.0  # What starting its process took.
     absent: bool = False  # This worker does not have the test, though another has.
-    void: bool = False  # We ended it needlessly, so it is not recorded and is made again.
+    cut_needlessly: bool = False  # By us, so it is not recorded and is made again.
 
 
 def attempt_of(raw: RawResult) -> tuple[Attempt, str]:

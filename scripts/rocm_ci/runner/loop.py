@@ -344,7 +344,7 @@ class Runner:
         if self._listener and worker.planned and worker.planned.kind != "control":
             earlier = () if worker.planned.kind == "first" else self._results.get(worker.planned.case, ())
             self._results[worker.planned.case] = [*earlier, raw]
-        if not (result.absent or raw.void):
+        if not (result.absent or raw.cut_needlessly):
             self.meter.attempted(worker, attempt, raw.start_seconds)
         if self._in_order and worker.planned:
             self.attempts[worker.planned.case.key] = attempt

@@ -39,7 +39,7 @@ class Recorder:
         planned = worker.planned
         assert planned
         attempt, log = attempt_of(raw)
-        if raw.void:
+        if raw.cut_needlessly:
             return attempt, AttemptSummary(attempt.outcome, bystander=True)
         attempt.started, attempt.seconds = round(self._epoch + worker.began, 4), round(attempt.seconds, 4)
         attempt.devices, attempt.experiment = worker.devices, planned.extra

@@ -71,7 +71,7 @@ class Evidence:
     def excused(self) -> RawResult:
         """The result of a test whose wait for the GPUs should not have been made. A failure stands."""
         if not self._failures:
-            return RawResult(Attempt("not-run"), left_files=True, void=True)
+            return RawResult(Attempt("not-run"), left_files=True, cut_needlessly=True)
         first, log = self._failures[0], tuple(part for one in self._failures for part in one.log)
         apart = tuple(self._failures) if self._failures[1:] else ()
         phase = "call" if first.outcome == "failed" else "setup"
