@@ -88,6 +88,7 @@ def test_a_configured_mode_that_loads_no_instrumented_code_is_red(project):
     run = project.cli("run")
     assert (run.code, run.outcomes) == (1, {"fits": "passed"})
     assert "no instrumented code was loaded" in run.red_problems[0]
+    assert "instrumented" not in run.caveats
 
 
 @pytest.mark.full
@@ -96,6 +97,7 @@ def test_the_built_in_mode_that_loads_no_instrumented_code_is_only_labelled(proj
     run = project.cli("run", "--mode", "asan", "--python", sys.executable)
     assert run.code == 0, run
     assert "no instrumented code was loaded" in (run.folder / "summary.md").read_text()
+    assert run.stdout.count("no instrumented code") == 1, run
 
 
 @pytest.mark.full

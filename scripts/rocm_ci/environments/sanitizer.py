@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocm_ci.environments.shell import Shell, write_program
+from rocm_ci.environments.witness import Witness, compile_witness
 from rocm_ci.errors import UnsoundError
 from rocm_ci.plan import JobPlan
 from rocm_ci.settings.values import path_with
@@ -22,7 +23,6 @@ REPORT_NAME = "asan"
 
 _TRACES = ("-fno-omit-frame-pointer", "-g")
 _COMPILE_FLAGS = shlex.join(["-fsanitize=address", *_TRACES])
-_MARK = "instrumented"  # The folder that the witness makes beside itself.
 _COMPILERS = ("cc", "gcc", "clang", "amdclang", "/opt/rocm/llvm/bin/clang")
 _CLANG_RUNTIMES = [f"libclang_rt.asan-{platform.machine()}.so", "libclang_rt.asan.so"]
 # CPython leaks on purpose. An abort, unlike ASAN's exit status 1, cannot pass for an ordinary failure.
@@ -36,14 +36,6 @@ _OPTIONS = (
 _REPORT = re.compile(r"ERROR: (\w+Sanitizer: .*)")
 _ERROR = re.compile(r"ERROR: |Sanitizer:|runtime does not come first")
 
-# Every instrumented module calls the first function as it loads. To hear that, the witness is preloaded
-# ahead of the runtime, which is safe since it defines nothing that the runtime intercepts.
-_WITNESS = """
-int mkdir(const char *, unsigned);
-void __asan_version_mismatch_check_v8(void) { mkdir(MARK, 0700); }
-const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
-"""
-
 # A JIT seldom reads $CFLAGS, so the compilers that tests start are wrapped.
 _USUAL = ("cc", "c++", "gcc", "g++", "clang", "clang++", "amdclang", "amdclang++")
 _DEBIANS = tuple(f"{platform.machine()}-linux-gnu-{name}" for name in ("gcc", "g++"))
@@ -51,6 +43,7 @@ _DEBIANS = tuple(f"{platform.machine()}-linux-gnu-{name}" for name in ("gcc", "g
 _NAMED = re.compile(r"(?<!\S)(?!-)(\S*[-/])?(g?cc|[cg]\+\+|(amd)?clang(\+\+)?)(-[\d.]+)?(?!\S)")
 # For a device, clang would warn or need xnack.
 _CLANG = ("-Qunused-arguments", "-Xarch_host", "-fsanitize=address", *_TRACES)
+_HOST_ONLY = "-Wno-error=option-ignored"  # clang's warning where $CXXFLAGS or $LDFLAGS reach a device.
 _WRAPPER = """#!/bin/sh
 unset LD_PRELOAD
 # ccache looks for the real compiler on PATH, and must not find this one.
@@ -81,31 +74,39 @@ class Sanitizer:
     clang: bool
     runtime: str
     libstdcxx: str | None
-    witness: Path
+    witness: Witness
     asan_suppressions: Path | None
     lsan_suppressions: Path | None
-
-    def take_mark(self) -> bool:
-        """Whether a test process has loaded code that was built with the sanitizer, since the last call."""
-        with suppress(OSError):
-            self.witness.with_name(_MARK).rmdir()
-            return True
-        return False
 
     def build_env(self, env: Mapping[str, str]) -> dict[str, str]:
         link = "-fsanitize=address"
         if self.clang:  # Its default, a static runtime, cannot serve a library that Python loads.
             link += f" -shared-libasan -Wl,-rpath,{Path(self.runtime).parent}"
         flags = {"CFLAGS": _COMPILE_FLAGS, "CXXFLAGS": _COMPILE_FLAGS, "LDFLAGS": link}
+        compiling, linking = self._flags(clang=True)
+        hip = {
+            "HIPFLAGS": (
+                *compiling,
+                *linking,
+            ),  # CMake's HIP language starts clang, and links with these too.
+            "HIPCC_COMPILE_FLAGS_APPEND": compiling,
+            "HIPCC_LINK_FLAGS_APPEND": ("-Qunused-arguments", *linking),
+        }
         return {
             **{name: f"{env.get(name, '')} {ours}".strip() for name, ours in flags.items()},
-            "ASAN_OPTIONS": _join("detect_leaks=0", env.get("ASAN_OPTIONS")),  # For tools that it builds.
+            **{
+                name: f"{shlex.join([*ours, _HOST_ONLY])} {env.get(name, '')}".strip()
+                for name, ours in hip.items()
+            },
+            # For tools that it builds. hipcc links the runtime after their other libraries.
+            "ASAN_OPTIONS": _join("detect_leaks=0:verify_asan_link_order=0", env.get("ASAN_OPTIONS")),
         }
 
     def test_env(self, reports: Path, python: str, env: Mapping[str, str]) -> dict[str, str]:
         """The tests' variables. The user's options follow ours and so win, but for the reports' place."""
         # LD_PRELOAD cannot hold a path with a space, but the loader's search path can.
-        witness = self.witness.name if " " in str(self.witness) else str(self.witness)
+        library = self.witness.library
+        witness = library.name if " " in str(library) else str(library)
         added = {
             **self.build_env(env),  # Tests compile too.
             **self._compilers(env),
@@ -121,8 +122,8 @@ class Sanitizer:
             # Python's own allocator would hide overflows of small buffers.
             "PYTHONMALLOC": env.get("PYTHONMALLOC", "malloc"),
         }
-        if witness == self.witness.name:
-            added["LD_LIBRARY_PATH"] = _join(env.get("LD_LIBRARY_PATH"), str(self.witness.parent))
+        if witness == library.name:
+            added["LD_LIBRARY_PATH"] = _join(env.get("LD_LIBRARY_PATH"), str(library.parent))
         if self.lsan_suppressions:
             ours = _option("suppressions", self.lsan_suppressions)
             added["LSAN_OPTIONS"] = _join(ours, env.get("LSAN_OPTIONS"))
@@ -140,18 +141,15 @@ class Sanitizer:
             # Tools split $CC at spaces.
             return str(wrapper) if wrapper.exists() and " " not in str(wrapper) else found[0]
 
-        # torch starts hipcc by its full path.
-        hipcc = {"HIPCC_COMPILE_FLAGS_APPEND": _CLANG, "HIPCC_LINK_FLAGS_APPEND": self._flags(clang=True)[1]}
         return {
             "PATH": path_with(self._wrap(on_path, env), env),
             **{name: _NAMED.sub(wrapped, env[name]) for name in ("CC", "CXX") if name in env},
-            **{name: f"{shlex.join(ours)} {env.get(name, '')}".strip() for name, ours in hipcc.items()},
         }
 
     def _wrap(self, names: list[str], env: Mapping[str, str]) -> Path:
         """A folder with a wrapper for each of these compilers that exists. Stages may differ in theirs."""
         programs = [Path(program) for name in names if (program := self.shell.which(name, env))]
-        folder = self.witness.parent / f"{zlib.crc32(os.fsencode(repr(programs))):08x}"
+        folder = self.witness.library.parent / f"{zlib.crc32(os.fsencode(repr(programs))):08x}"
         if not folder.exists():
             folder.mkdir()
             (folder / "libasan.so").symlink_to(self.runtime)  # gcc links whatever it finds by this name.
@@ -182,7 +180,7 @@ def find_sanitizer(plan: JobPlan, env: Mapping[str, str], shell: Shell, folder: 
         if runtime := _library(compiler, _CLANG_RUNTIMES if clang else ["libasan.so"], env, shell):
             # ASAN looks for C++'s throw once, at start-up, and Python has not loaded it by then.
             libstdcxx = _library(compiler, ["libstdc++.so.6"], env, shell)
-            witness = _compile_witness(compiler, folder, env, shell)
+            witness = compile_witness(compiler, folder, env, shell)
             asan = _suppressions(plan.asan_suppressions, shell.directory)
             lsan = _suppressions(plan.lsan_suppressions, shell.directory)
             return Sanitizer(shell, clang, runtime, libstdcxx, witness, asan, lsan)
@@ -240,16 +238,6 @@ def _library(compiler: list[str], names: list[str], env: Mapping[str, str], shel
         if path.is_absolute() and path.is_file():
             return os.path.realpath(path)
     return None
-
-
-def _compile_witness(compiler: list[str], folder: Path, env: Mapping[str, str], shell: Shell) -> Path:
-    folder.mkdir()
-    source, library = folder / "witness.c", folder / "librocm-ci-witness.so"
-    mark = "".join(f"\\{byte:03o}" for byte in os.fsencode(folder / _MARK))
-    source.write_text(_WITNESS.replace("MARK", f'"{mark}"'))
-    command = [*compiler, "-x", "c", "-shared", "-fPIC", str(source), "-o", str(library)]
-    shell.run("Compiling the check for instrumented code", command, env)
-    return library
 
 
 def _suppressions(name: str | None, directory: Path) -> Path | None:

@@ -12,6 +12,7 @@ from rocm_ci.display import Display
 from rocm_ci.environments.outputs import keep_artifacts
 from rocm_ci.environments.prepare import Environment, Keeping, prepare
 from rocm_ci.environments.shell import Shell
+from rocm_ci.environments.witness import Witness
 from rocm_ci.errors import CutShortError, ProblemCode, UnsoundError
 from rocm_ci.frameworks.registry import run_stage
 from rocm_ci.git import ask_git, checkout_of
@@ -244,13 +245,28 @@ class JobRun:
                 finally:
                     context.note_gpu_use()
                     context.gpu_use.record(stage.name)
-                    if project.sanitizer and project.sanitizer.take_mark():
-                        self.journal.write(Instrumented())
+                    if project.sanitizer:
+                        self._record_instrumentation(project.sanitizer.witness, project.env)
                     context.check_space()
             self._raise_if_stopped()
             if context.had_fault_or_hang and stage.traits.lists:
                 SerialisedRuns(context, self.own_job(read_results(self.journal.folder))).run()
                 self._raise_if_stopped()
+
+    def _record_instrumentation(self, witness: Witness, env: dict[str, str]) -> None:
+        if witness.take_mark():
+            self.journal.write(Instrumented())
+        checkout = Path(self.journal.execution.repository).resolve()
+        for code in witness.take_unchecked_hip(checkout, env):
+            name = code.path.relative_to(checkout) if code.path.is_relative_to(checkout) else code.path.name
+            message = (
+                f"{name} has HIP code that is not instrumented, so AddressSanitizer did not check it. "
+                "Compile it afresh with hipcc, or with $HIPFLAGS."
+            )
+            if code.is_build_fault and self.plan.sanitizer_required:
+                self.journal.problem("uninstrumented", message)
+            else:
+                self.journal.warn(message)
 
     def own_job(self, results: Results) -> Job:
         return next(job for job in results.jobs if job.executions[-1].token == self.journal.execution.token)

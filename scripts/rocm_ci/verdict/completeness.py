@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rocm_ci.journal.model import Job, Note, Problem, Results, StageRecord, TestResult
+from rocm_ci.journal.model import Job, Problem, Results, StageRecord, TestResult
 from rocm_ci.journal.names import covering
 from rocm_ci.journal.reader import DIGEST_RANGE
 from rocm_ci.journal.records import IMPORTED, JOURNAL, Execution
@@ -297,7 +297,6 @@ def instrumentation(facts: Facts) -> Iterator[Found]:
                 message = "loaded no instrumented code, so the sanitizer checked nothing of yours there."
                 yield RunWarning(f"The stage {name} {message}", job.id.mode, job)
         else:
-            yield RunWarning(UNINSTRUMENTED, job.id.mode, job)
             yield from _uninstrumented(facts.results, job, stages, records)
 
 
@@ -307,6 +306,7 @@ def _uninstrumented(
     plan = job.first.plan
     elsewhere = not (plan and plan.narrowed) and not stages.keys() >= set(job.first.mode_stages)
     if not results.merged and (elsewhere or any(map(_missing_shards, stages.values()))):
+        yield RunWarning(UNINSTRUMENTED, job.id.mode, job)
         return  # Another job may have loaded some, so the merge will judge.
     cure = "Make `build` or `install` compile afresh with $CFLAGS, $CXXFLAGS and $LDFLAGS."
     if not any(stage.traits.uses_environment for stage in records):
@@ -316,5 +316,5 @@ def _uninstrumented(
     yield (
         Problem("uninstrumented", message, job=job)
         if plan and plan.sanitizer_required
-        else Note(message, job)
+        else RunWarning(message, job=job)
     )
