@@ -12,6 +12,7 @@ test: lint
 	$(BIN)/pytest -n 3 --dist worksteal
 
 test-full: lint
+	$(BIN)/python tests/support/rig/rocm7.py
 	$(BIN)/python -m compileall -q scripts
 	$(BIN)/pytest -n 2 --dist worksteal -m "full or not full" --timeout 1800
 

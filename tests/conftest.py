@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.project import ROOT, Project
-from support.rig import host
+from support.rig import host, rocm7
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -67,9 +67,23 @@ def rig_driver(tmp_path_factory):
 
 
 @pytest.fixture
-def rig(rig_driver, tmp_path, project):
+def rig6(rig_driver, tmp_path, project):
     """Makes the test's one host, on which AMD's real runtime runs; see `Rig` for the arguments."""
     return partial(host.Rig, rig_driver, tmp_path / "host", project)
+
+
+@pytest.fixture
+def rig7(rig_driver, tmp_path, project):
+    """The same with ROCm 7 and hipcc, for tests marked `full`. It may skip even where tools are required."""
+    if reason := rocm7.obstacle(rocm7.VENV):
+        pytest.skip(f"ROCm 7 cannot run: {reason}")
+    return partial(host.Rocm7Rig, rig_driver, tmp_path / "host", project)
+
+
+@pytest.fixture(params=["rig6", pytest.param("rig7", marks=pytest.mark.full)])
+def rig(request):
+    """Runs the test on each runtime."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

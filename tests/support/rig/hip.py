@@ -13,7 +13,7 @@ _FOR_ECC = 128
 
 
 def _library(name):
-    return ctypes.CDLL(f"{os.environ['RIG_RUNTIME']}/lib/lib{name}.so")
+    return ctypes.CDLL(f"{os.environ['RIG_LIBRARIES']}/lib{name}.so")
 
 
 def seen():

@@ -7,10 +7,12 @@ import os
 import shutil
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
 from rocm_ci.gpus.sysroot import NODES, host_files, numbers
 from support.project import COMMAND, ROOT, Run
+from support.rig import rocm7
 
 HERE = Path(__file__).parent
 RUNTIME = ROOT / ".tools/rocm"
@@ -29,6 +31,11 @@ _ENTER = """
     mount --rbind /sys/devices/system/cpu "$host/sys/devices/system/cpu"
     mount --rbind "$host/sys" /sys
     mount --no-mtab --rbind "$host/mounted" /dev
+    while [ "$1" != -- ]; do
+        mount --no-mtab --bind -o ro "$1" "$2"
+        shift 2
+    done
+    shift
     LD_PRELOAD=$driver exec "$@"
 """
 
@@ -57,6 +64,10 @@ class Rig:
     The `denied` nodes are closed as by a device cgroup; the `missing` ones only lack their render node.
     """
 
+    runtime = RUNTIME
+    _mounts = ()  # Pairs of a folder and the place that it covers.
+    _python_path = (HERE,)
+
     def __init__(self, driver, folder, project, name="4xmi300x", denied=(), missing=()):
         self._driver, self._folder, self._project = driver, folder, project
         files = host_files(name)
@@ -67,6 +78,7 @@ class Rig:
         files[f"{NODES}/../generation_id"] = "1\n"
         files[f"{NODES}/../system_properties"] = _lines(platform_oem=0, platform_id=0, platform_rev=0)
         files["dev/resets"] = ""
+        files["sys/module/amdgpu/initstate"] = "live\n"  # rocminfo asks.
         for path, text in files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text)
@@ -93,12 +105,11 @@ class Rig:
 
     def run(self, *command, env=None):
         """Runs a command on the host, in the project. Its Pythons can `import hip`."""
-        ours = {
-            "RIG_RUNTIME": RUNTIME,
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")])),
-        }
+        python_path = filter(None, [*map(str, self._python_path), os.environ.get("PYTHONPATH")])
+        ours = {"RIG_LIBRARIES": self._libraries(), "PYTHONPATH": os.pathsep.join(python_path)}
+        mounts = [folder for pair in self._mounts for folder in pair]
         done = subprocess.run(
-            [*UNSHARE, "sh", "-ec", _ENTER, "rig", self._folder, self._driver, *command],
+            [*UNSHARE, "sh", "-ec", _ENTER, "rig", self._folder, self._driver, *mounts, "--", *command],
             cwd=self._project.path,
             env=self._project.environment({**ours, **(env or {})}),
             stdin=subprocess.DEVNULL,
@@ -109,6 +120,26 @@ class Rig:
 
     def cli(self, *args, env=None):
         return self.run(*COMMAND, *args, env=env)
+
+    def _libraries(self):
+        return self.runtime / "lib"
+
+
+class Rocm7Rig(Rig):
+    """The same host with ROCm 7's /usr, so that `hipcc`, `rocminfo`, `cmake` and `gcc` are Debian's newest.
+
+    `sys.executable` is the Python of that /usr, with pytest and rocm-ci. The machine's other programs are gone.
+    """
+
+    runtime = Path("/usr")
+    _mounts = ((rocm7.VENV, sys.prefix), (rocm7.USR, "/usr"))
+    _python_path = (HERE, ROOT / "scripts")
+
+    def run(self, *command, env=None):
+        return super().run(*command, env={"PATH": f"{sys.prefix}/bin:/usr/bin:/usr/sbin", **(env or {})})
+
+    def _libraries(self):
+        return self.runtime / "lib/x86_64-linux-gnu"
 
 
 def _node_files(node, nodes):
