@@ -38,8 +38,9 @@ def test_each_file_with_uninstrumented_hip_code_is_judged(project, tmp_path):
     setup = f"""
         cc -shared -fPIC hip.c -o libamdhip64.so
         cc -fPIC -c k.c -o plain.o
-        {LINK} plain.o -o prebuilt.so
-        touch -d yesterday prebuilt.so
+        {LINK} plain.o -o stale.so
+        mkdir -p rocm/lib; cp stale.so libamdhip64.so rocm/lib
+        touch -d yesterday stale.so rocm/lib/*
     """
     build = f"""
         cc $CFLAGS -fPIC -c k.c bind.c
@@ -52,16 +53,19 @@ def test_each_file_with_uninstrumented_hip_code_is_judged(project, tmp_path):
         {LINK} -lunlinked -o loader.so
     """
     load = "python load.py {}.so"
-    stages = {name: load.format(f"./{name}") for name in ("whole", "mixed", "partly", "apart", "prebuilt")}
+    stages = {name: load.format(f"./{name}") for name in ("whole", "mixed", "partly", "apart", "stale")}
     stages["vendor"], stages["loader"] = load.format(tmp_path / "vendor"), load.format("./loader")
+    stages["unpacked"] = load.format("rocm/lib/stale")
     stages["unpoisoned"] = f"ASAN_OPTIONS=$ASAN_OPTIONS:report_globals=0 {stages['whole']}"
     script = "import ctypes as c, sys; assert c.c_int.in_dll(c.CDLL(sys.argv[1]), 'registered').value"
     project.write({"k.c": REGISTERS, "hip.c": COUNTS, "bind.c": "int bound;", "load.py": script})
     run = configure(project, stages, ASAN, setup=setup, build=build).cli("run", "--python", sys.executable)
     assert (run.code, run.totals) == (1, {"passed": len(stages)}), run
-    assert sorted(problem.split()[0] for problem in run.red_problems) == ["apart.so", "mixed.so"], run
-    warned = [line.split()[0] for line in run.results["caveats"] if UNCHECKED in line]
-    assert sorted(warned) == ["partly.so", "prebuilt.so"], run
+    red = ["apart.so", "mixed.so", "stale.so"]
+    assert sorted(problem.split()[0] for problem in run.red_problems) == red, run
+    assert [line.split()[0] for line in run.results["caveats"] if UNCHECKED in line] == ["partly.so"], run
+    again = project.cli("rerun", run.folder)
+    assert (again.code, sorted(problem.split()[0] for problem in again.red_problems)) == (1, red), again
 
 
 @pytest.mark.parametrize(
@@ -153,7 +157,8 @@ def test_an_overflow_in_a_hip_source_is_reported_and_healthy_code_runs(rig7, pro
     healthy = {"program": "./program 3 launch", "library": "python load.py 3"}
     faulty = {"program-overflows": "./program 4", "library-overflows": "python load.py 4"}
     # A build may run what it made, as CMake does to list tests.
-    configure(project, healthy | faulty, ASAN, build=f"{BUILDS[build]}\n./program 3").write(SOURCES)
+    script = f"{BUILDS[build]}\n./program 3"
+    configure(project, healthy | faulty, ASAN, build=script, check_gpu_use=False).write(SOURCES)
     run = rig7().cli("run", "--python", sys.executable)
     assert run.outcomes == dict.fromkeys(healthy, "passed") | dict.fromkeys(faulty, "crashed"), run
     assert all("heap-buffer-overflow" in run.log(name) and "k.hip:5" in run.log(name) for name in faulty)
@@ -164,7 +169,7 @@ def test_an_overflow_in_a_hip_source_is_reported_and_healthy_code_runs(rig7, pro
 def test_an_instrumented_cpp_file_does_not_pass_for_hip_code(rig7, project):
     build = f"env -u HIPCC_COMPILE_FLAGS_APPEND {HIPCC} -c k.hip && {BIND} && {HIPCC} k.o main.o -o program"
     stages = {"library": "python load.py 3", "program": "./program 3 launch"}
-    configure(project, stages, ASAN, build=build).write(SOURCES)
+    configure(project, stages, ASAN, build=build, check_gpu_use=False).write(SOURCES)
     run = rig7().cli("run", "--python", sys.executable)
     assert (run.code, run.totals) == (1, {"passed": 2}), run
     assert sorted(one.partition(f" {UNCHECKED}")[0] for one in run.red_problems) == ["libop.so", "program"]

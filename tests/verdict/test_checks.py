@@ -256,7 +256,9 @@ def test_a_configured_sanitizer_must_have_had_something_to_check(verdict_on):
     loaded = stage(ran("t"), records.Instrumented(), name="z", instrumented=False)
     uninstrumented = ("red", ["uninstrumented"])
     assert codes(verdict_on(job(plain, plan=plan))) == uninstrumented
-    assert codes(verdict_on(job(plain))) == GREEN
+    assert not verdict_on(job(plain, plan=plan)).warnings  # The problem says it.
+    built_in = verdict_on(job(plain))
+    assert (codes(built_in), len(built_in.warnings), built_in.notes) == (GREEN, 1, ())
     partly = verdict_on(job(plain, loaded, names=("s", "z"), plan=plan))
     assert codes(partly) == GREEN and "The stage s loaded no" in partly.warnings[0].message
     one_of_two = job(plain, plan=plan, mode_stages=("s", "z"))

@@ -92,7 +92,7 @@ class UncheckedHip:
     """A program or library of the project with HIP code that is not instrumented."""
 
     path: Path
-    is_build_fault: bool  # The project surely compiled it, and none of its HIP code is instrumented.
+    wholly: bool  # None of its HIP sources is instrumented.
 
 
 @dataclass(frozen=True)
@@ -119,13 +119,19 @@ class Witness:
                 # With -fgpu-rdc, clang's new driver makes the record as it links, and never instruments it.
                 if not _holds(path, rb"\0(llvm_offload|hip_offloading)_entries\0"):
                     yield UncheckedHip(path, True not in states[path])
-            elif _is_from(path, homes) and not _is_copy_from_rocm(path, env):
-                yield UncheckedHip(path, self._is_new(path))
+            elif _is_from(path, homes) and not self._is_a_vendors(path, homes, env):
+                yield UncheckedHip(path, True)
 
-    def _is_new(self, path: Path) -> bool:
-        """Whether it was written after `setup`. An older file may be a vendor's."""
+    def _is_a_vendors(self, path: Path, homes: Sequence[Path], env: Mapping[str, str]) -> bool:
+        """Whether it came with a ROCm or libtorch that was unpacked there, or was copied from ROCm."""
+        folders = [folder for folder in path.parents if any(map(folder.is_relative_to, homes))]
+        has_runtime = any(any(folder.glob("lib/libamdhip64.so*")) for folder in folders)
+        original = Path(env.get("ROCM_PATH") or "/opt/rocm", "lib", path.name)
         with suppress(OSError):
-            return path.stat().st_mtime >= self.library.stat().st_mtime
+            file = path.stat()
+            if has_runtime and file.st_mtime < self.library.stat().st_mtime:  # The build did not write it.
+                return True
+            return original.stat().st_size == file.st_size
         return False
 
 
@@ -170,11 +176,4 @@ def _is_from(path: Path, homes: Sequence[Path]) -> bool:
             is_ours = origin.is_absolute() and any(map(origin.resolve().is_relative_to, homes))
             if is_ours and path in (packages / file for file in package.files or ()):
                 return True
-    return False
-
-
-def _is_copy_from_rocm(path: Path, env: Mapping[str, str]) -> bool:
-    original = Path(env.get("ROCM_PATH") or "/opt/rocm", "lib", path.name)
-    with suppress(OSError):
-        return original.stat().st_size == path.stat().st_size
     return False
