@@ -34,6 +34,16 @@ COUNTS = "int registered; void *__hipRegisterFatBinary(void *record) { registere
 LINK = "cc $LDFLAGS -shared -Wl,--no-as-needed -L. -lamdhip64 -Wl,-rpath,$PWD"
 
 
+def test_a_vendors_hip_code_can_be_let_pass_with_a_warning(project):
+    project.write({"k.c": REGISTERS, "hip.c": COUNTS, "bind.c": "int bound;"})
+    setup = "cc -shared -fPIC hip.c -o libamdhip64.so; cc -fPIC -c k.c -o vendor.o"
+    build = f"cc $CFLAGS -fPIC -c bind.c; {LINK} vendor.o bind.o -o mixed.so"
+    stages = {"unit": "python -c 'import ctypes; ctypes.CDLL(\"./mixed.so\")'"}
+    configure(project, stages, ASAN, setup=setup, build=build, **{"require-instrumented": False})
+    run = project.cli("run", "--python", sys.executable)
+    assert run.code == 0 and "mixed.so has HIP code that is not" in "".join(run.results["caveats"]), run
+
+
 def test_each_file_with_uninstrumented_hip_code_is_judged(project, tmp_path):
     setup = f"""
         cc -shared -fPIC hip.c -o libamdhip64.so

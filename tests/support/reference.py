@@ -24,6 +24,7 @@ DEFAULTS = {
     "python": "the image's",
     "require-gpus": "on in the workflow",
     "check-gpu-use": "on",
+    "require-instrumented": "on in a mode that the config lists",
     "probe-timeout": "60 s",
     "known-issues": "`.github/known-issues.yml`",
     "fail-on": "`any`",

@@ -152,6 +152,7 @@ def _uses(mode: Mode) -> Iterator[tuple[Section, str, str]]:
     of_mode = {
         "asan-suppressions": sanitizer,
         "lsan-suppressions": sanitizer,
+        "require-instrumented": "" if plan.sanitizer else "a mode with a sanitizer",
         "container-options": container,
         "volumes": "" if mode.build.get("image") else container,
         "try-base": compares,

@@ -136,6 +136,7 @@ JOB_KEYS = {
     **{name: key for one in _FRAMEWORKS for name, key in one.job_keys.items()},
     "asan-suppressions": Key(LINE, "A suppression file for AddressSanitizer."),
     "lsan-suppressions": Key(LINE, "A suppression file for LeakSanitizer."),
+    "require-instrumented": Key(BOOLEAN, "With `false`, code that lacks the sanitizer is only a warning."),
     "core-dumps": Key(BOOLEAN, "Let crashed processes and GPUs write core dumps."),
     "require-gpus": Key(BOOLEAN, "Fail on a runner without GPUs, instead of testing on the CPU."),
     "check-gpu-use": Key(BOOLEAN, "A stage that holds GPUs and never opens one is red."),

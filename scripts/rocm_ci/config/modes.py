@@ -101,7 +101,7 @@ def resolve_mode(source: Source, name: str, own: Layers, configured: bool) -> Mo
         wheels=build.get("wheels", ()),
         secrets=_secrets(settings),
         sanitizer="address" if sanitized else None,
-        sanitizer_required=sanitized and configured,
+        sanitizer_required=sanitized and settings.get("require-instrumented", configured),
         probe=settings.get("probe") or None,
         verdict={key: settings.get(key) for key in keys.VERDICT_KEYS if settings.all(key)},
         known_issues=source.rules_path(settings),

@@ -261,7 +261,8 @@ class JobRun:
             name = code.path.relative_to(checkout) if code.path.is_relative_to(checkout) else code.path.name
             message = (
                 f"{name} has HIP code that is not instrumented, so AddressSanitizer did not check it. "
-                "Compile it afresh with hipcc or $HIPFLAGS. Keep a vendor's library outside the checkout."
+                "Compile it afresh with hipcc or $HIPFLAGS. If it is a vendor's code, set "
+                "`require-instrumented: false`."
             )
             if code.wholly and self.plan.sanitizer_required:
                 self.journal.problem("uninstrumented", message)
