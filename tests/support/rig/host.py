@@ -128,7 +128,7 @@ class Rig:
 class Rocm7Rig(Rig):
     """The same host with ROCm 7's /usr, so that `hipcc`, `rocminfo`, `cmake` and `gcc` are Debian's newest.
 
-    `sys.executable` is the Python of that /usr, with pytest and rocm-ci. The machine's other programs are gone.
+    `sys.executable` is the Python of that /usr, with pytest and rocm-ci. The machine's programs are hidden.
     """
 
     runtime = Path("/usr")

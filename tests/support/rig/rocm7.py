@@ -14,12 +14,16 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parents[3] / ".tools/rocm7"
 USR, VENV, JAX = FOLDER / "usr", FOLDER / "venv", FOLDER / "jax"
+JAX_LIBRARIES = JAX / "stand-ins"  # Unless these are in LD_LIBRARY_PATH, JAX falls back to the CPU.
 
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _ROCM = ("hipcc", "libamdhip64-dev", "libhsa-runtime64-1", "rocminfo")
 _BUILDING = ("gcc", "g++", "make", "cmake", "python3-dev")
 _SYSTEM = ("bash", "dash", "coreutils", "sed", "grep", "util-linux", "mount", "libc-bin", "git")
 _JAX = ("jax==0.12.0", "jax-rocm7-plugin==0.12.0", "jax-rocm7-pjrt==0.12.0")
+# What JAX's plugin imports from the libraries of ROCm that USR lacks.
+_LACKING_SYMBOL = re.compile(r"_ZNK?13hipblaslt|amdgpu_|amdsmi_|drm|hipblas|hipfft|miopen|nccl|roc|.*@AMDROCM")
+_LACKING_LIBRARY = re.compile(r"\[(lib(?:roc|rccl|hipblas|hipfft|MIOpen|amd_smi)\S*)\]")
 
 
 def obstacle(part):
@@ -74,6 +78,7 @@ def _python_version():
 
 def _pip(target, *packages):
     options = ["--python-version", _python_version(), "--only-binary", ":all:", "--no-compile"]
+    options.append("--ignore-requires-python")  # pip would compare with the Python that runs it.
     _output(sys.executable, "-m", "pip", "install", *options, "--target", target, *packages)
 
 
@@ -90,6 +95,24 @@ def _make_venv():
 
 def _install_jax():
     _pip(JAX, *_JAX)
+    _stand_in_for_libraries(JAX / "jax_plugins/xla_rocm7/xla_rocm_plugin.so")
+
+
+def _stand_in_for_libraries(plugin):
+    """Builds one library, under each name that the plugin lacks, whose functions all just fail."""
+    imported = _output("nm", "--dynamic", "--undefined-only", "--format=just-symbols", plugin).split()
+    symbols = [symbol.partition("@") for symbol in imported if _LACKING_SYMBOL.match(symbol)]
+    versions = {version: "" for _, _, version in symbols if version}
+    for name, _, version in symbols:
+        if version:
+            versions[version] += f"{name}; "
+    JAX_LIBRARIES.mkdir()
+    source, script, library = (JAX_LIBRARIES / f"all.{suffix}" for suffix in ("c", "map", "so"))
+    source.write_text("".join(f"int {name}(void) {{ return 1; }}\n" for name, _, _ in symbols))
+    script.write_text("".join(f"{version} {{ {names} }};\n" for version, names in versions.items()))
+    _output("cc", "-shared", "-fPIC", f"-Wl,--version-script={script}", source, "-o", library)
+    for name in _LACKING_LIBRARY.findall(_output("readelf", "--dynamic", plugin)):
+        (JAX_LIBRARIES / name).symlink_to(library.name)
 
 
 def main():
