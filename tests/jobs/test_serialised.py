@@ -36,6 +36,13 @@ TEST(Late, Guilty) { Launch("bad_scatter"); }
 TEST(Late, Idle) {}
 TEST(Late, Victim) { Wait(); }
 TEST(Late, A) {} TEST(Late, B) {} TEST(Late, C) {} TEST(Late, D) {}  // A first batch takes half.
+TEST(Early, Guilty) {  // The runtime has printed its error, and has yet to abort.
+  Launch("trap");
+  fputs("Callback: Queue 0x1 aborting with error : HSA_STATUS_ERROR_EXCEPTION: code: 0x1016\n", stderr);
+  if (getenv("AMD_SERIALIZE_KERNEL")) abort();
+}
+TEST(Early, Victim) { if (pending == "trap") abort(); }
+TEST(Early, A) {} TEST(Early, B) {}
 TEST(Once, Healthy) {}
 TEST(Once, Faults) { if (First()) Launch("bad_race"); Wait(); }
 TEST(Own, Gather) { Launch("bad_gather"); Wait(); }
@@ -69,6 +76,11 @@ def test_the_blame_moves_with_the_fault(run, project, reruns):
     assert (done.code, done.blocking, done.totals) == (1, {"Late.Guilty"}, {"passed": 7, "crashed": 1}), done
     assert f"{LAST_LAUNCHED}bad_scatter" in done.log("Guilty")
     assert project.cli("rerun").blocking == {"Late.Guilty"}
+
+
+def test_an_error_that_was_printed_a_case_before_the_abort_is_not_excused(run):
+    done = run("Early.*", reruns=1)
+    assert (done.code, done.blocking, done.totals) == (1, {"Early.Guilty"}, {"passed": 3, "crashed": 1}), done
 
 
 def test_a_pass_does_not_excuse_a_fault_that_stays(run, project):
