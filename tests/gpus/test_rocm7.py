@@ -90,4 +90,4 @@ def test_jax_is_green_only_on_the_gpu_though_rocminfo_ran(rig7, project, platfor
         assert (run.code, run.results["problems"]) == (0, []), run
     else:
         [problem] = run.red_problems
-        assert run.code != 0 and "rocminfo" in problem, run
+        assert run.code != 0 and "ran on the CPU" in problem, run

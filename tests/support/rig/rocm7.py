@@ -22,7 +22,9 @@ _BUILDING = ("gcc", "g++", "make", "cmake", "python3-dev")
 _SYSTEM = ("bash", "dash", "coreutils", "sed", "grep", "util-linux", "mount", "libc-bin", "git")
 _JAX = ("jax==0.12.0", "jax-rocm7-plugin==0.12.0", "jax-rocm7-pjrt==0.12.0")
 # What JAX's plugin imports from the libraries of ROCm that USR lacks.
-_LACKING_SYMBOL = re.compile(r"_ZNK?13hipblaslt|amdgpu_|amdsmi_|drm|hipblas|hipfft|miopen|nccl|roc|.*@AMDROCM")
+_LACKING_SYMBOL = re.compile(
+    r"_ZNK?13hipblaslt|amdgpu_|amdsmi_|drm|hipblas|hipfft|miopen|nccl|roc|.*@AMDROCM"
+)
 _LACKING_LIBRARY = re.compile(r"\[(lib(?:roc|rccl|hipblas|hipfft|MIOpen|amd_smi)\S*)\]")
 
 
