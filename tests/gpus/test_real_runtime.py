@@ -85,8 +85,15 @@ def test_a_grant_is_read_as_the_runtime_reads_it(rig):
         {ROCR: "3,1,2", HIP: "2,0"},
         {ROCR: "3,1", CUDA: "1"},
     ]
-    ours = {str(grant): [card for card, _ in listed(host, grant)] for grant in grants}
-    assert ours == {str(grant): cards_of(hip_sees(host, grant)) for grant in grants}
+    ours, theirs = {}, {}
+    for grant in grants:
+        run = host.run(sys.executable, "-m", "hip", env=grant)
+        if "Assertion" in run.stderr and not all(map(str.strip, grant[ROCR].split(","))):
+            continue  # Debian builds ROCr with assertions, and an empty entry fails one.
+        assert run.code == 0, run
+        theirs[str(grant)] = cards_of(run.stdout.split())
+        ours[str(grant)] = [card for card, _ in listed(host, grant)]
+    assert ours == theirs
 
 
 NOTES_ITS_GPUS = """
@@ -291,7 +298,9 @@ def test_asan_does_not_report_a_hiprtc_compile_in_a_thread(rig, project):
     project.write({"compile.py": program, "first.c": "int first(int *numbers) { return *numbers; }\n"})
     stages = {"compile": f"{sys.executable} compile.py"}
     build = "cc $CFLAGS -shared -fPIC first.c -o instrumented.so"
+    host = rig()
     # As in an active conda environment, whose libraries need its own, newer libstdc++.
-    configure(project, stages, {"sanitizer": "address"}, build=build, env={"CONDA_PREFIX": str(RUNTIME)})
-    run = rig().cli("run")
+    env = {"CONDA_PREFIX": str(RUNTIME)} if host.runtime == RUNTIME else {}
+    configure(project, stages, {"sanitizer": "address"}, build=build, env=env)
+    run = host.cli(*RUN)
     assert (run.code, run.outcomes) == (0, {"compile": "passed"}), run

@@ -39,11 +39,10 @@ def _output(*command):
 
 
 def _mirror():
-    """Where this machine's apt gets Debian itself."""
+    """Where this machine's apt gets Debian itself. Ubuntu's does not."""
     sources = _output("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
-    if found := re.search(r"^\S+/debian/?$", sources, re.MULTILINE):
-        return found[0]
-    raise OSError("this machine's apt has no mirror of Debian")
+    found = re.search(r"^\S+/debian/?$", sources, re.MULTILINE)
+    return found[0] if found else "https://deb.debian.org/debian"
 
 
 def _unpack_debian():
