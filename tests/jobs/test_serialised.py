@@ -43,6 +43,10 @@ TEST(Early, Guilty) {  // The runtime has printed its error, and has yet to abor
 }
 TEST(Early, Victim) { if (pending == "trap") abort(); }
 TEST(Early, A) {} TEST(Early, B) {}
+TEST(Spins, Guilty) { Launch("endless"); }
+TEST(Spins, A) {} TEST(Spins, B) {} TEST(Spins, C) {}
+TEST(Spins, Victim) { puts("in hipDeviceSynchronize"); fflush(stdout); Wait(); }
+TEST(Spins, D) {} TEST(Spins, E) {} TEST(Spins, F) {} TEST(Spins, G) {} TEST(Spins, H) {}
 TEST(Once, Healthy) {}
 TEST(Once, Faults) { if (First()) Launch("bad_race"); Wait(); }
 TEST(Own, Gather) { Launch("bad_gather"); Wait(); }
@@ -81,6 +85,12 @@ def test_the_blame_moves_with_the_fault(run, project, reruns):
 def test_an_error_that_was_printed_a_case_before_the_abort_is_not_excused(run):
     done = run("Early.*", reruns=1)
     assert (done.code, done.blocking, done.totals) == (1, {"Early.Guilty"}, {"passed": 3, "crashed": 1}), done
+
+
+def test_the_blame_moves_with_a_hang_past_other_tests(run):
+    done = run("Spins.*", reruns=1, timeout=2)
+    assert (done.blocking, done.totals) == ({"Spins.Guilty"}, {"passed": 9, "timeout": 1}), done
+    assert f"{LAST_LAUNCHED}endless" in done.log("Guilty")
 
 
 def test_a_pass_does_not_excuse_a_fault_that_stays(run, project):
