@@ -83,11 +83,19 @@ def _pip(target, *packages):
     _output(sys.executable, "-m", "pip", "install", *options, "--target", target, *packages)
 
 
+def _compile(*folders):
+    """The rig mounts them read-only, so each start would compile them anew."""
+    libraries = USR / "lib/x86_64-linux-gnu"
+    python = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries, USR / "bin/python3", "-I"]
+    _output(*python, "-m", "compileall", "-q", *folders)
+
+
 def _make_venv():
     """The rig mounts it over the tests' own, so that `sys.executable` serves there too."""
     needed = [line for line in requires("rocm-ci") if "extra ==" not in line]
     packages = VENV / f"lib/python{_python_version()}/site-packages"
     _pip(packages, "pytest", *needed)
+    _compile(packages, USR / f"lib/python{_python_version()}")
     (VENV / "pyvenv.cfg").write_text("home = /usr/bin\ninclude-system-site-packages = false\n")
     (packages / "bin").rename(VENV / "bin")
     for name in ("python", "python3"):
