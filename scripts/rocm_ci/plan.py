@@ -153,11 +153,22 @@ class Secret:
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """A stage that the config has, and that `paths`, `ignore-paths` or `when` leaves out of this run."""
+
+    mode: str
+    stage: str
+    why: str  # It goes on from "Left out, since".
+    gpu_seconds: float | None = None  # What it took when it last ran. None: the history does not say.
+
+
+@dataclass(frozen=True)
 class JobPlan:
     name: str = DEFAULT_NAME
     mode: str = "default"
     stages: tuple[Stage, ...] = ()
     mode_stages: tuple[str, ...] = ()  # Names of all the mode's stages, those of other jobs included.
+    left_out: tuple[LeftOut, ...] = field(default=(), compare=False)  # They are not in `mode_stages`.
     shard: Shard | None = None
     only: tuple[str, ...] = ()  # Narrows every stage to these ids, or to the files and classes above them.
     narrowed: bool = False  # Flags or inputs left out tests that the config has.

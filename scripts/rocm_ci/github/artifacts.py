@@ -15,7 +15,7 @@ import msgspec
 from rocm_ci.errors import UsageError
 from rocm_ci.git import parents_of
 from rocm_ci.github.step import Step, dig
-from rocm_ci.plan import JobId, artifact_prefix
+from rocm_ci.plan import JobId, LeftOut, artifact_prefix
 from rocm_ci.words import slug
 
 RECORD_FILE = "run.json"
@@ -138,6 +138,7 @@ class RunRecord:
     subject: Subject
     narrowed: bool
     jobs: tuple[PlannedJob, ...]
+    left_out: tuple[LeftOut, ...] = ()
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))
