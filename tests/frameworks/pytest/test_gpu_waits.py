@@ -32,11 +32,11 @@ BRIEF = {"timeout": 1.5, "import-timeout": 5}
 
 
 @pytest.fixture
-def run(rig, project):
+def run(rig6, project):
     source = Path(__file__).with_name("small_hip.c")
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", project.path / "libamdhip64.so"], check=True)
     write_program(project.path / "rocminfo", "#!/bin/sh\n: < /dev/kfd\n")
-    host = rig()
+    host = rig6()  # The tests load the model, so one version of the rig is enough.
 
     def run(*files, **keys):
         texts = {f"test_{at}.py": HEAD + textwrap.dedent(text) for at, text in enumerate(files)}
