@@ -33,6 +33,7 @@ bench: tools
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/reports.py
 	$(BIN)/python benchmarks/native.py
+	$(BIN)/python benchmarks/stages.py
 
 tools: .venv/.dev
 	$(BIN)/python tests/support/install_tools.py

@@ -102,6 +102,7 @@ jobs:
       build: ${{ steps.plan.outputs.build }}
       test: ${{ steps.plan.outputs.test }}
       after: ${{ steps.plan.outputs.after }}
+      max-parallel: ${{ steps.plan.outputs.max-parallel }}
       record: ${{ steps.plan.outputs.record }}
       commit: ${{ steps.plan.outputs.commit }}
       artifact: ${{ steps.plan.outputs.artifact }}
@@ -118,6 +119,9 @@ jobs:
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           ref: ${{ inputs.rerun-of && steps.resolve.outputs.commit || '' }}
+          # `paths` needs the base's list of files, which in a merge queue may lie many commits back.
+          fetch-depth: ${{ github.event_name == 'merge_group' && '0' || '2' }}
+          filter: ${{ github.event_name == 'merge_group' && 'blob:none' || '' }}
           persist-credentials: false
       - name: Restore the history
         continue-on-error: true
@@ -158,6 +162,7 @@ jobs:
     name: ${{ 'Wheel build' && matrix.job.title }}
     strategy: &build-matrix
       fail-fast: false
+      max-parallel: ${{ fromJSON(needs.plan.outputs.max-parallel) }}
       matrix:
         job: ${{ fromJSON(needs.plan.outputs.build) }}
     runs-on: &runner ${{ matrix.job.runner }}
@@ -257,6 +262,7 @@ jobs:
     name: ${{ 'Tests' && matrix.job.title }}
     strategy: &test-matrix
       fail-fast: false
+      max-parallel: ${{ fromJSON(needs.plan.outputs.max-parallel) }}
       matrix:
         job: ${{ fromJSON(needs.plan.outputs.test) }}
     runs-on: *runner
@@ -346,6 +352,7 @@ jobs:
     name: ${{ 'Later stages' && matrix.job.title }}
     strategy: &after-matrix
       fail-fast: false
+      max-parallel: ${{ fromJSON(needs.plan.outputs.max-parallel) }}
       matrix:
         job: ${{ fromJSON(needs.plan.outputs.after) }}
     runs-on: *runner

@@ -20,6 +20,9 @@ outputs:
   after:
     description: A JSON list of the test jobs that need a stage of another job.
     value: ${{ steps.plan.outputs.after }}
+  max-parallel:
+    description: How many jobs of a matrix may run at once.
+    value: ${{ steps.plan.outputs.max-parallel }}
   record:
     description: What was planned, for the report action.
     value: ${{ steps.plan.outputs.record }}

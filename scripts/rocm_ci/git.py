@@ -82,6 +82,16 @@ def changed_files(root: Path, base: str) -> list[str]:
     return [*filter(None, names), *(name for inside in uncommitted(root)[1].values() for name in inside)]
 
 
+def files_between(root: Path, base: str, commit: str) -> set[str] | None:
+    """The files that differ between two commits, a renamed one under both names. None if git cannot tell."""
+    options = ("-r", "-z", "--name-status", "--no-renames", "--ignore-submodules=none")
+    with suppress(UnsoundError):
+        return set(
+            git(root, "diff-tree", *options, base, commit, "--", limit=_STATUS_SECONDS).split("\0")[1::2]
+        )
+    return None
+
+
 def check_out(source: Path, tree: Path, commit: str, limit: float | None = None) -> None:
     """Makes `tree` a clean checkout of a commit, with the submodules that `source` uses."""
     run = partial(git, tree, limit=limit)

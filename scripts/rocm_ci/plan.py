@@ -6,6 +6,7 @@ The plan is stored in the journal, so it never holds a secret's value, and a new
 import json
 import shlex
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -13,6 +14,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from rocm_ci.words import slug
+
+_STAGES_IN_A_TITLE = 64
 
 
 class Shard(NamedTuple):
@@ -39,7 +42,9 @@ class JobId:
     @property
     def title(self) -> str:
         shard = f", shard {self.shard}" if self.shard else ""
-        return f"{self.mode} ({', '.join(self.stages)}{shard})"
+        many = len(self.stages) > _STAGES_IN_A_TITLE
+        stages = f"{self.stages[0]} and {len(self.stages) - 1:,} more" if many else ", ".join(self.stages)
+        return f"{self.mode} ({stages}{shard})"
 
     @property
     def artifact(self) -> str:
@@ -101,6 +106,7 @@ class Stage:
     needs: tuple[str, ...] = ()
     allow_empty: bool = False
     may_fail: bool = False
+    own_install: str = ""  # It follows the mode's, in a job that has no other stage.
     directory: str = ""  # Where it runs, from the job's working directory.
     timeout: float | None = None  # For a test, or for a whole command. None: not set by the user.
     reruns: int | None = None
@@ -158,7 +164,7 @@ class LeftOut:
 
     mode: str
     stage: str
-    why: str  # It goes on from "Left out, since".
+    why: str  # It goes on from "since".
     gpu_seconds: float | None = None  # What it took when it last ran. None: the history does not say.
 
 
@@ -205,6 +211,26 @@ class JobPlan:
     def uses_environment(self) -> bool:
         """Whether anything needs the mode's Python and sanitizer. A job that only builds does."""
         return not self.stages or any(stage.traits.uses_environment for stage in self.stages)
+
+    @property
+    def installs(self) -> tuple[str, ...]:
+        """The mode's script, and then that of a stage with a job of its own."""
+        return tuple(filter(None, [self.install, *(stage.own_install for stage in self.stages)]))
+
+    @property
+    def environment_name(self) -> str:
+        """Jobs with the same one have the same packages."""
+        return "".join([self.mode, *(f", {stage.name}" for stage in self.stages if stage.own_install)])
+
+    def without(self, left_out: Iterable[LeftOut]) -> "JobPlan":
+        own = tuple(one for one in left_out if one.mode == self.mode and one.stage in self.mode_stages)
+        names = {one.stage for one in own}
+        return replace(
+            self,
+            stages=tuple(stage for stage in self.stages if stage.name not in names),
+            mode_stages=tuple(name for name in self.mode_stages if name not in names),
+            left_out=own,
+        )
 
     def job_id(self, attempt: int = 1) -> JobId:
         return JobId(self.name, self.mode, tuple(stage.name for stage in self.stages), self.shard, attempt)

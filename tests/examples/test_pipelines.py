@@ -1,4 +1,4 @@
-"""The four pipelines under examples/, each run with its config as it stands."""
+"""The pipelines under examples/, each run with its config as it stands."""
 
 import json
 import subprocess
@@ -11,7 +11,7 @@ from support.builds import CONFIG, FOUR_GPUS, bazel_environment, copy_example
 from support.project import ROOT
 
 CALLER = ".github/workflows/ci.yml"
-PIPELINES = ["bazel-matrix", "staged-pytest", "crash-heavy-jax", "partitioned-cards"]
+PIPELINES = ["bazel-matrix", "staged-pytest", "crash-heavy-jax", "partitioned-cards", "many-stages"]
 AS_IT_IS = ("--python", sys.executable)
 
 

@@ -8,6 +8,7 @@
     workers.py     the simulated executor and workers: all that knows the runner's interfaces
     real.py        gives them to the real `rocm-ci`, with the real frameworks and the tests in programs/
     test_branches.py   worlds of their own: a branch, its stored results, and a change to it
+    test_choices.py    worlds of their own: the stages that `paths` and `when` leave out
     defects.py     what the oracle has found in rocm-ci, until it is mended
 
 A failure prints its world, and the command that replays it. ROCM_CI_ORACLE_WORLDS sets how many

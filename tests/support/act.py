@@ -21,7 +21,7 @@ LABELS = ("ubuntu-latest", "linux-x86-64-4gpu-amd-gfx942", "one-gpu", "cpu")
 
 # The inputs that the real actions declare, of those that we use.
 OUTSIDE_ACTIONS = {
-    "actions/checkout": ("checkout", ["ref", "fetch-depth", "persist-credentials"]),
+    "actions/checkout": ("checkout", ["ref", "fetch-depth", "filter", "persist-credentials"]),
     "actions/upload-artifact": (
         "upload_artifact",
         ["name", "path", "if-no-files-found", "retention-days", "archive"],

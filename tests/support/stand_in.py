@@ -85,7 +85,9 @@ def checkout(store, run, inputs):
     subprocess.run([*git, *fetch, "+refs/*:refs/origin/*"], check=True)
     subprocess.run([*git, "checkout", "--quiet", "--force", commit], check=True)
     if not whole:
-        Path(".git/shallow").write_text(f"{commit}\n")
+        depth = f"--max-count={inputs['fetch-depth'] or 1}"
+        kept = subprocess.check_output([*git, "rev-list", "--first-parent", depth, commit], text=True)
+        Path(".git/shallow").write_text(f"{kept.split()[-1]}\n")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rocm_ci.config.keys import parse_event
 from rocm_ci.config.source import INPUTS, Inputs
 from rocm_ci.plan import DEFAULT_RESULTS, VerdictSettings
 from rocm_ci.settings.values import parse_count
@@ -57,6 +58,13 @@ def inputs_from(args: argparse.Namespace) -> Inputs:
         if value is not None
     }
     return Inputs(**given)
+
+
+def add_event_flags(parser: argparse.ArgumentParser) -> None:
+    about = "choose modes and stages as this event would, such as pull_request or schedule"
+    add_option(parser, "--event NAME", about, parse_event)
+    about = "with --event, a label of the pull request; may be repeated"
+    add_option(parser, "--label NAME", about, action="append", default=[])
 
 
 def add_results(parser: argparse.ArgumentParser) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from rocm_ci.cli.flags import (
     DEFAULT_OUT,
+    add_event_flags,
     add_input_flags,
     add_no_build,
     add_option,
@@ -41,6 +42,7 @@ def run_flags(parser: argparse.ArgumentParser) -> None:
     option("--python EXE", "use this interpreter as it is, in place of an environment for the mode")
     option("--shard I/N", "run only this share of the tests", parse_shard)
     _add_run_flags(parser)
+    add_event_flags(parser)
     option("--wheels D", "install from `rocm-ci build` in place of building", Path)
     add_no_build(parser)
 
@@ -167,14 +169,23 @@ def _keeping(args: argparse.Namespace) -> Keeping:
 
 def configured_plan(args: argparse.Namespace, building: bool = False) -> tuple[JobPlan, Path]:
     """The plan of one mode, or of the job that builds its wheels, and its working directory."""
-    from rocm_ci.config.choice import choose_one_mode  # YAML is slow to import, and `test` needs none.
+    from rocm_ci.cli.plan import choice_from
+    from rocm_ci.config.choice import choose_modes, choose_one_mode  # Slow to import, and not for `test`.
     from rocm_ci.config.matrix import build_job, image_of
 
     # Links stay, since a venv's Python is one.
     python = str(Path(args.python).absolute()) if os.sep in (args.python or "") else args.python
-    mode, directory = choose_one_mode(inputs_from(args), python)
-    plan = build_job(mode).plan if building else mode.plan
-    shard = None if building else args.shard
+    chosen = choose_modes(inputs_from(args))
+    directory = chosen.source.directory
+    if building:
+        plan, shard = build_job(choose_one_mode(chosen, python)).plan, None
+    else:
+        choice = choice_from(args, chosen.conditions)
+        plan, shard = (
+            choose_one_mode(chosen, python, choice.left_out).plan.without(choice.left_out),
+            args.shard,
+        )
+        plan = replace(plan, notes=(*plan.notes, *choice.notes))
     others = [stage.name for stage in plan.stages if not stage.traits.lists]
     if shard and others:
         raise UsageError(
@@ -208,7 +219,7 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     option("--history F", "an earlier result folder's history.json", Path)
     add_verdict_flags(parser)
     add_verbose(parser)
-    option("--base COMMIT", "the commit that the change is built on, to compare failures with")
+    option("--base COMMIT", "the commit that the change is built on, to compare failures and `paths` with")
     add(
         "--no-try-base",
         action="store_true",

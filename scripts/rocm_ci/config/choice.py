@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rocm_ci.config.conditions import Conditions
 from rocm_ci.config.modes import BUILT_IN_MODES, Mode, configured_modes, needs_no_config, resolve_mode
 from rocm_ci.config.rules import load_rules
 from rocm_ci.config.source import Inputs, Source, read_source
 from rocm_ci.errors import UsageError
 from rocm_ci.frameworks.registry import FRAMEWORKS
-from rocm_ci.plan import DEFAULT_NAME, Stage
+from rocm_ci.plan import DEFAULT_NAME, LeftOut, Stage
 from rocm_ci.settings.shapes import Layers, Section
 from rocm_ci.settings.values import MAX_JOBS, quoted, suggest
 
@@ -23,6 +24,7 @@ class ChosenModes:
     modes: list[Mode]  # A plan is `narrowed` here for its own stages and tests, not for other modes.
     left_out: tuple[str, ...]  # The modes that are not among them.
     configured: bool  # The config names its modes.
+    conditions: Conditions
 
 
 def choose_modes(inputs: Inputs) -> ChosenModes:
@@ -44,7 +46,9 @@ def choose_modes(inputs: Inputs) -> ChosenModes:
         _narrow(modes[name], stages, inputs, notes) for name in names if modes[name].stages.keys() & stages
     ]
     left_out = tuple(name for name in sections if name not in {mode.plan.mode for mode in chosen})
-    return ChosenModes(source, chosen, left_out, bool(configured))
+    return ChosenModes(
+        source, chosen, left_out, bool(configured), Conditions(source, list(modes.values()), inputs)
+    )
 
 
 def _pick(
@@ -55,8 +59,8 @@ def _pick(
 ) -> list[str]:
     """The wanted names, or all if none is. Spaces separate names too, unless a name holds them."""
     names = [word for name in wanted for word in ([name] if name in known else name.split())]
-    if len(names) > MAX_JOBS:
-        raise UsageError(f"{len(names):,} {noun}s are past the limit of {MAX_JOBS}. Name fewer.")
+    if len(names) > (most := max(MAX_JOBS, len(known))):
+        raise UsageError(f"{len(names):,} {noun}s are past the limit of {most}. Name fewer.")
     for name in names:
         if name not in known and not is_implied(name):
             raise UsageError(f"there is no {noun} {quoted(name)}. {suggest(name, known)}")
@@ -85,20 +89,20 @@ def _narrow(mode: Mode, names: list[str], inputs: Inputs, notes: tuple[str, ...]
     return replace(mode, plan=plan, stages=kept)
 
 
-def choose_one_mode(inputs: Inputs, interpreter: str | None) -> tuple[Mode, Path]:
-    """The mode that a job on this machine runs, and its working directory."""
-    chosen = choose_modes(inputs)
-    modes = chosen.modes
+def choose_one_mode(chosen: ChosenModes, interpreter: str | None, left_out: Collection[LeftOut] = ()) -> Mode:
+    """The mode that a job on this machine runs. If it can, that is one with something left to run."""
+    modes, inputs = chosen.modes, chosen.conditions.inputs
     if len(modes) > 1:
         if inputs.modes:
             raise UsageError("a job runs one mode. Give --mode once, and run the command again for the next.")
         version = _version(interpreter)
+        modes = [mode for mode in modes if mode.plan.without(left_out).stages] or modes
         plain = [mode for mode in modes if not mode.plan.sanitizer]
         fitting = [mode for mode in plain if (mode.plan.python or "").split(".")[:2] == version.split(".")]
         if not fitting and version and not chosen.configured:
             fitting = choose_modes(replace(inputs, modes=(f"py{version}",))).modes
         modes = fitting or plain or modes
-    return modes[0], chosen.source.directory
+    return modes[0]
 
 
 def mode_in(folder: Path, inputs: Inputs) -> tuple[Mode, Path]:

@@ -4,16 +4,61 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from rocm_ci.config.patterns import PATTERNS
 from rocm_ci.frameworks.registry import FRAMEWORKS
 from rocm_ci.settings import shapes, values
-from rocm_ci.settings.shapes import ARGUMENTS, BOOLEAN, LIMIT, LINE, NAMES, SCRIPT, TEXTS, Key
+from rocm_ci.settings.shapes import ARGUMENTS, BOOLEAN, LIMIT, LINE, NAMES, SCRIPT, TEXTS, Key, Node, Shape
 from rocm_ci.settings.values import MAX_JOBS, MAX_MINUTES
 
-MAX_STAGES = 64
+MAX_STAGES = 2048  # Of all modes together.
 MAX_AXES = 8
 MAX_NAME = 60
 PYTHON_VERSION = r"3\.[0-9]{1,2}(?:\.[0-9]{1,3})?t?"
 SECRET_SLOTS = {f"secret-{number}": f"ROCM_CI_SECRET_{number}" for number in range(1, 5)}
+LABEL = "label:"  # Begins an entry of `when` that names a pull request's label.
+EVENTS = (
+    *(
+        "pull_request",
+        "merge_group",
+        "push",
+        "schedule",
+        "workflow_dispatch",
+        "repository_dispatch",
+        "release",
+    ),
+    *(
+        "pull_request_review",
+        "issue_comment",
+        "create",
+        "deployment",
+        "deployment_status",
+        "registry_package",
+    ),
+)
+
+
+def parse_event(text: str) -> str:
+    if (name := text.strip().lower()) not in EVENTS:
+        cure = values.suggest(text, [*EVENTS, f"{LABEL}NAME"])
+        raise ValueError(f"{values.quoted(text)} is not an event on which rocm-ci runs. {cure}")
+    return name
+
+
+def _read_when(node: Node) -> tuple[str, ...]:
+    triggers = []
+    for item in node.items():
+        # With a space after its colon, YAML reads `label: NAME` as a mapping.
+        label = item.mapping(["label"]).get("label") if item.is_mapping else None
+        for text in [LABEL + LINE.read(label)] if label else NAMES.read(item):
+            kind, _, name = text.partition(":")
+            is_label = kind.lower() == "label" and name.strip()
+            triggers.append(
+                LABEL + name.strip() if is_label else replace(item, value=text).parse(parse_event)
+            )
+    if not triggers:
+        raise node.error(f"is empty. List events, such as schedule, or labels, as {LABEL}NAME.")
+    return tuple(triggers)
+
 
 _NAME = shapes.matching(
     rf"[^,\x00-\x1f]{{1,{MAX_NAME}}}", f"A name has 1 to {MAX_NAME} characters and no comma."
@@ -28,6 +73,20 @@ _ENV = Key(
 )
 _RUNNER = Key(NAMES, "The labels of the runner.")
 _ALLOW_FAILURE = Key(BOOLEAN, "It runs and is reported, but never fails the check.")
+_TRIGGER = {
+    "anyOf": [
+        {"enum": list(EVENTS)},
+        {"type": "string", "pattern": f"^{LABEL}."},
+        {"type": "object", "required": ["label"]},
+    ]
+}
+CONDITION_KEYS = {
+    "paths": Key(PATTERNS, "In a pull request or a merge queue, it runs only if one of these files changed."),
+    "when": Key(
+        Shape(_read_when, {"anyOf": [_TRIGGER, {"type": "array", "items": _TRIGGER, "minItems": 1}]}),
+        "The events and labels for which it runs, such as `schedule` and `label:ci-slow`.",
+    ),
+}
 _IMAGE = shapes.parsed(values.parse_image, {"type": "string"})
 
 
@@ -81,6 +140,10 @@ STAGE_KEYS = {
     "allow-empty": Key(BOOLEAN, "It is not an error when this stage runs no test."),
     "allow-failure": _ALLOW_FAILURE,
     "working-directory": Key(LINE, "The folder in which this stage runs, from the top-level one."),
+    **CONDITION_KEYS,
+    "own-job": Key(BOOLEAN, "Give this stage a job to itself."),
+    "install": Key(SCRIPT, "With `own-job`: a shell script that runs after the mode's `install`."),
+    "timeout-minutes": Key(shapes.count(1, MAX_MINUTES), "With `own-job`: the time limit for that job."),
     "runner": _RUNNER,
     "gpus": Key(
         shapes.parsed(values.parse_gpus, {"anyOf": [{"type": "integer", "minimum": 0}, {"const": "all"}]}),
@@ -150,15 +213,21 @@ _SKIP_KEY = {"skip": Key(BOOLEAN, "Leave this stage out of this mode.")}
 _MODE_ONLY = {
     "sanitizer": Key(shapes.choice("address", "none"), "Build and test with this sanitizer."),
     "allow-failure": _ALLOW_FAILURE,
+    **CONDITION_KEYS,
 }
 _HOMES = {
     **dict.fromkeys(STAGE_KEYS, "Move it into a stage, under `stages`."),
     **dict.fromkeys(JOB_KEYS, "Move it to the top level, or into a mode."),
     **dict.fromkeys(_MODE_ONLY, "Move it into a mode, under `modes`."),
     **dict.fromkeys(_SKIP_KEY, "Move it under `stages` in a mode, or use `exclude` for single tests."),
-    **dict.fromkeys(("modes", "matrix", "stages"), "Move it to the top level."),
+    **dict.fromkeys(
+        ("modes", "matrix", "stages", "ignore-paths", "max-parallel"), "Move it to the top level."
+    ),
     "working-directory": "Move it to the top level, or into a stage.",
-    "allow-failure": "Move it into a mode, under `modes`, or into a stage.",
+    **dict.fromkeys(
+        ("allow-failure", *CONDITION_KEYS), "Move it into a mode, under `modes`, or into a stage."
+    ),
+    "paths-ignore": "Write `ignore-paths`, at the top level.",
     "key-files": "Move it under `cache`, beside `paths`.",
     "wheels": "Move it under `build`, beside `run`.",
     **{key: f"A stage takes its arguments in `{one.name}`." for one in _FRAMEWORKS for key in one.job_keys},
@@ -178,9 +247,13 @@ TOP_KEYS = {
     **JOB_KEYS,
     **STAGE_DEFAULTS,
     "working-directory": Key(LINE, "The folder in which commands run, and to which paths are relative."),
+    "ignore-paths": Key(
+        PATTERNS, "A pull request or merge queue that changes only these files runs nothing."
+    ),
+    "max-parallel": Key(shapes.count(1, MAX_JOBS), "How many jobs run at once. By default, all."),
     "modes": Key(
         shapes.or_names(_MODES),
-        "The modes by name, each with what it overrides. Each mode runs every stage.",
+        "The modes by name, each with what it overrides. By default each runs every stage.",
     ),
     "matrix": Key(
         shapes.named(shapes.mapping_or(_MODES, NAMES), _VARIABLE, MAX_AXES),

@@ -4,18 +4,20 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rocm_ci.config.choice import choose_modes
+from rocm_ci.config.choice import ChosenModes, choose_modes
+from rocm_ci.config.conditions import Conditions, Occasion
+from rocm_ci.config.keys import EVENTS
 from rocm_ci.config.modes import Mode, Placement
 from rocm_ci.config.source import Inputs
 from rocm_ci.errors import UsageError
-from rocm_ci.plan import JobPlan, Shard, Stage
+from rocm_ci.plan import JobPlan, LeftOut, Shard, Stage
 from rocm_ci.settings.shapes import Layers, Node
 from rocm_ci.settings.values import MAX_JOBS, expand, fill, quoted, references
-from rocm_ci.words import slug
+from rocm_ci.words import count, slug
 
 DEVICE_OPTIONS = "--device=/dev/kfd --device=/dev/dri --group-add video"
 PROCESS_OPTIONS = "--cap-add=SYS_PTRACE --security-opt seccomp=unconfined --shm-size 16G"
@@ -27,6 +29,7 @@ class Cache:
     paths: tuple[str, ...]  # From the repository's root, or from `~` or `/`.
     key_files: tuple[str, ...]  # Glob patterns, from the working directory.
     place: Node
+    stages: tuple[str, ...]  # All of its job's, so that a run which leaves some out finds the same cache.
 
 
 @dataclass(frozen=True)
@@ -71,15 +74,30 @@ class MatrixJob:
 @dataclass(frozen=True)
 class Matrix:
     jobs: tuple[MatrixJob, ...]
+    conditions: Conditions = field(compare=False)
     builds: tuple[MatrixJob, ...] = ()
     working_directory: str = "."
     config: Path | None = None
     narrowed: bool = False  # Inputs left out tests, stages or modes that the config has.
     fewer_modes: bool = False  # Inputs left out modes, be they the config's or the built-in ones.
+    notes: tuple[str, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        return self.jobs[0].plan.notes
+    def max_parallel(self) -> int:
+        return int(self.conditions.source.top.settings.get("max-parallel", MAX_JOBS))
+
+    def without(self, left_out: Collection[LeftOut]) -> "Matrix":
+        """Less these stages, and the jobs and builds that only they need."""
+        if not left_out:
+            return self
+        jobs = [replace(job, plan=job.plan.without(left_out)) for job in self.jobs]
+        own = dict.fromkeys(
+            one for plan in {job.plan.mode: job.plan for job in jobs}.values() for one in plan.left_out
+        )
+        kept = tuple(job for job in jobs if job.plan.stages)
+        builds = tuple(build for build in self.builds if any(job.build == build.key for job in kept))
+        return replace(self, jobs=kept, builds=builds, left_out=tuple(own))
 
     def with_images_from(self, variables: Mapping[str, str]) -> "Matrix":
         jobs, builds = (
@@ -98,12 +116,7 @@ def load_matrix(inputs: Inputs) -> Matrix:
     """The jobs as the workflow sees them, so GPUs are required unless a setting says otherwise."""
     chosen = choose_modes(inputs)
     source = chosen.source
-    size = sum(place.shards for mode in chosen.modes for place in _by_place(mode))
-    if size > MAX_JOBS:
-        culprit = source.inputs if "shards" in source.inputs.settings or not source.path else source.top
-        raise culprit.place("shards" if "shards" in culprit.settings else "modes").error(
-            f"the matrix has {size:,} jobs, past GitHub's limit of {MAX_JOBS}. Use fewer modes or shards."
-        )
+    _check_size(chosen)
     narrowed = any(mode.plan.narrowed for mode in chosen.modes) or (
         chosen.configured and bool(chosen.left_out)
     )
@@ -116,8 +129,48 @@ def load_matrix(inputs: Inputs) -> Matrix:
             build = build_job(mode)
             key = builds.setdefault(_recipe(build), build).key
         jobs += [replace(job, build=key) for job in _test_jobs(mode, plan)]
-    directory, config = str(source.directory), source.path
-    return Matrix(tuple(jobs), tuple(builds.values()), directory, config, narrowed, bool(chosen.left_out))
+    return Matrix(
+        tuple(jobs),
+        chosen.conditions,
+        tuple(builds.values()),
+        str(source.directory),
+        source.path,
+        narrowed,
+        bool(chosen.left_out),
+        jobs[0].plan.notes,
+    )
+
+
+def _check_size(chosen: ChosenModes) -> None:
+    """Any change may have to run every stage of its event, so only `when` makes room."""
+    source, conditions = chosen.source, chosen.conditions
+
+    def size_for(event: str) -> int:
+        out = {
+            (one.mode, one.stage) for one in conditions.choose(Occasion(event, conditions.labels)).left_out
+        }
+        places = {
+            (mode.plan.mode, placed.place)
+            for mode in chosen.modes
+            for name, placed in mode.stages.items()
+            if (mode.plan.mode, name) not in out
+        }
+        return sum(place.shards for _, place in places)
+
+    if size_for("") <= MAX_JOBS or (size := max(map(size_for, EVENTS))) <= MAX_JOBS:
+        return
+    culprit = source.inputs if "shards" in source.inputs.settings or not source.path else source.top
+    key, cure = "shards" if "shards" in culprit.settings else "modes", "Use fewer modes or shards."
+    if any(placed.place.owner for mode in chosen.modes for placed in mode.stages.values()):
+        key, cure = (
+            "stages",
+            (
+                f"Each of {count(len(chosen.modes), 'mode')} starts a job for each stage with `own-job`. "
+                "Let some stages share a job, use fewer modes or shards, or split the config "
+                "between two calls."
+            ),
+        )
+    raise culprit.place(key).error(f"the matrix has {size:,} jobs, past GitHub's limit of {MAX_JOBS}. {cure}")
 
 
 def build_job(mode: Mode) -> MatrixJob:
@@ -151,7 +204,9 @@ def _test_jobs(mode: Mode, plan: JobPlan) -> list[MatrixJob]:
         options = mode.settings.get("container-options", " ".join([*devices, PROCESS_OPTIONS]))
         for number in range(1, place.shards + 1):
             shard = Shard(number, place.shards) if place.shards > 1 else None
-            jobs.append(_job(mode, replace(plan, stages=tuple(stages), shard=shard), place.runner, options))
+            job = _job(mode, replace(plan, stages=tuple(stages), shard=shard), place.runner, options)
+            minutes = place.owner and mode.stages[place.owner].own.get("timeout-minutes")
+            jobs.append(replace(job, timeout_minutes=minutes or job.timeout_minutes))
     return jobs
 
 
@@ -164,11 +219,11 @@ def _job(mode: Mode, plan: JobPlan, runner: tuple[str, ...], options: str) -> Ma
         settings.get("volumes", ()),
         settings.get("timeout-minutes", DEFAULT_MINUTES),
         fetch_depth=settings.get("fetch-depth"),
-        cache=_cache(mode),
+        cache=_cache(mode, plan.job_id().stages),
     )
 
 
-def _cache(mode: Mode) -> Cache | None:
+def _cache(mode: Mode, stages: tuple[str, ...]) -> Cache | None:
     cache, place = Layers(tuple(mode.settings.all("cache"))), mode.settings.place("cache")
     if cache.get("key-files") and not cache.all("paths"):
         raise place.error("has `key-files`, but nothing to keep. Add `paths`.")
@@ -183,7 +238,7 @@ def _cache(mode: Mode) -> Cache | None:
                 "or /, with no variable and no pattern."
             )
         paths.append(path)
-    return Cache(tuple(paths), cache.get("key-files", ()), place) if paths else None
+    return Cache(tuple(paths), cache.get("key-files", ()), place, stages) if paths else None
 
 
 def _by_place(mode: Mode) -> dict[Placement, list[Stage]]:

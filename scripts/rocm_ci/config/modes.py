@@ -17,7 +17,6 @@ from rocm_ci.settings.values import MAX_JOBS, quoted, suggest
 
 BUILT_IN_MODES = ("py3.11", "py3.12", "py3.13", "py3.14", "asan")
 ASAN_PYTHON = "3.11"
-MAX_MODE_STAGES = 2048
 
 _NAMED_FOR_PYTHON = rf"(?:py|python)?({keys.PYTHON_VERSION})"
 _PLAN_FIELDS = (
@@ -42,6 +41,7 @@ class Placement(NamedTuple):
 
     runner: tuple[str, ...]
     shards: int
+    owner: str = ""  # The stage that has it to itself.
     wave: int = 0  # 1 for a job that waits for others, whose stages it needs.
 
 
@@ -71,9 +71,9 @@ def configured_modes(source: Source) -> dict[str, Layers] | None:
     place = source.top.place("matrix" if "matrix" in top else "modes")
     if not parts:
         raise place.error("the matrix is empty. Add a mode, or leave this key out.")
-    if len(parts) * len(top.get("stages", ())) > MAX_MODE_STAGES:
+    if len(parts) * len(top.get("stages", ())) > keys.MAX_STAGES:
         raise place.error(
-            f"modes times stages is past the limit of {MAX_MODE_STAGES:,}. Split the config in two."
+            f"modes times stages is past the limit of {keys.MAX_STAGES:,}. Split the config in two."
         )
     return {name: Layers(sections) for name, sections in parts.items()}
 
@@ -120,7 +120,7 @@ def _implied(source: Source, name: str, own: Layers) -> Section:
         implied["sanitizer"] = "address"
     if (
         words == ["asan"]
-        and not any(part.settings for part in own.sections)
+        and all(part.settings.keys() <= keys.CONDITION_KEYS.keys() for part in own.sections)
         and "python" not in source.top.settings
     ):
         implied["python"] = ASAN_PYTHON
@@ -238,9 +238,9 @@ def resolve_stages(source: Source, mode: Layers) -> dict[str, PlacedStage]:
                 raise change.node.error(f"there is no such stage to change. {suggest(name, defined)}")
             changes[name].append(change)
     resolved: dict[str, PlacedStage] = {}
-    for position, (name, section) in enumerate(defined.items()):
+    for name, section in defined.items():
         own, overrides = Layers((section, *changes[name])), (*mode.sections, *changes[name])
-        _check_needs(own, list(defined)[:position], list(defined))
+        _check_needs(own, name, list(defined))
         framework = _framework(own)
         if not own.get("skip"):
             needs = tuple(need for need in own.get("needs", ()) if need in resolved)
@@ -248,7 +248,7 @@ def resolve_stages(source: Source, mode: Layers) -> dict[str, PlacedStage]:
             runner = Layers((source.top, source.inputs, section, *overrides)).get("runner")
             layers = Layers((source.top, section, source.inputs, *overrides))
             shards = layers.get("shards", 1) if "shards" in framework.heeds else 1
-            place = Placement(runner or DEFAULT_RUNNER, shards)
+            place = Placement(runner or DEFAULT_RUNNER, shards, _owner(name, own))
             stage = replace(_stage(name, framework, layers, own), needs=needs)
             place = _after(place, [resolved[need].place for need in needs], own)
             resolved[name] = PlacedStage(stage, place, own)
@@ -257,11 +257,21 @@ def resolve_stages(source: Source, mode: Layers) -> dict[str, PlacedStage]:
     return resolved
 
 
-def _check_needs(own: Layers, earlier: list[str], everything: list[str]) -> None:
+def _owner(name: str, own: Layers) -> str:
+    for key in () if own.get("own-job") else ("install", "timeout-minutes"):
+        if own.all(key):
+            raise own.place(key).error(
+                "is for a stage in a job of its own. Add `own-job: true`, or move it to the top level, or "
+                "into a mode."
+            )
+    return name if own.get("own-job") else ""
+
+
+def _check_needs(own: Layers, name: str, everything: list[str]) -> None:
     for need in own.get("needs", ()):
         if need not in everything:
             raise own.place("needs").error(f"there is no stage {quoted(need)}. {suggest(need, everything)}")
-        if need not in earlier:
+        if everything.index(need) >= everything.index(name):
             raise own.place("needs").error(f"stages run in order, so move {quoted(need)} above this one.")
 
 
@@ -294,6 +304,7 @@ def _stage(name: str, framework: Framework, layers: Layers, own: Layers) -> Stag
         exclude=sum(own.lists("exclude"), ()),
         env=own.env(),
         may_fail=own.get("allow-failure", False),
+        own_install=own.get("install", ""),
         directory=own.get("working-directory", ""),
         skip_if_few_gpus=layers.get("too-few-gpus") == "skip",
         never_stops="stop-hopeless" in framework.heeds and not layers.get("stop-hopeless", True),
@@ -306,11 +317,11 @@ def _stage(name: str, framework: Framework, layers: Layers, own: Layers) -> Stag
 
 def _after(place: Placement, needed: list[Placement], own: Layers) -> Placement:
     """Places a stage after needed ones that run elsewhere or in shards: a job knows only its own results."""
-    beside = Placement(place.runner, 1) if place.shards == 1 else None
+    beside = place if place.shards == 1 else None
     wave = max((other.wave + (other._replace(wave=0) != beside) for other in needed), default=0)
     if wave > LAST_WAVE:
         raise own.place("needs").error(
             "this would wait for a job that itself waits for another, and the workflow has only two rounds. "
-            "Put two stages of the chain on the same runner, without shards."
+            "Put two stages of the chain on the same runner, without shards or `own-job`."
         )
     return place._replace(wave=wave)

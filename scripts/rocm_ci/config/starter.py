@@ -1,17 +1,46 @@
-"""Guesses a project's first config from the files in its folder."""
+"""Writes a project's first workflow, and guesses its first config from the files in its folder."""
 
+import json
 import re
 import shlex
+from collections.abc import Collection
 from pathlib import Path
+from string import Template
 from typing import Any
 
 import tomli
 
+from rocm_ci.config.conditions import in_expression
+from rocm_ci.config.keys import LABEL
 from rocm_ci.config.modes import BUILT_IN_MODES, DEFAULT_RUNNER
 from rocm_ci.errors import UsageError
 from rocm_ci.git import VERSION_FROM_GIT
 from rocm_ci.text import decode_leniently, printable
 
+_WORKFLOW = Template("""\
+name: ROCm tests
+on:
+  push:
+    branches: [$branch]
+  pull_request:$types
+  merge_group:$schedule
+  workflow_dispatch:
+    inputs:
+      rerun-of:
+        description: The id of a red run, to run again only what is not green
+permissions:
+  contents: read
+  actions: read  # For the history and for reruns.
+  # Add `statuses: write` and `pull-requests: write` for a status and a comment.
+concurrency:
+  group: $group
+  cancel-in-progress: true
+jobs:
+  unit-tests:$condition
+    uses: $repository/.github/workflows/unit-tests.yml@v1
+    with:
+      rerun-of: $${{ inputs.rerun-of }}
+""")
 _HEAD = f"""\
 # Every key is optional. `rocm-ci plan` checks this file, and `rocm-ci run` runs one mode of it.
 runner: {DEFAULT_RUNNER[0]}
@@ -56,6 +85,27 @@ _LIST_WORDS = {"requirements", "base", "common", "core", "main", "default", "run
 _TEST_WORDS = ("test", "tests", "testing", "dev")
 # Group 1 is a string, which may hold a `#`.
 _COMMENT = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')|#.*""")
+
+
+def starting_workflow(repository: str, branch: str, triggers: Collection[str]) -> str:
+    """`triggers` are the events and labels that the config's `when` keys name."""
+    number, types, condition = "github.event.pull_request.number", "", ""
+    if labels := [one.removeprefix(LABEL) for one in triggers if one.startswith(LABEL)]:
+        listed = f"[{', '.join(map(in_expression, labels))}]"
+        wanted = (
+            f"github.event.action != 'labeled' || contains(fromJSON('{listed}'), github.event.label.name)"
+        )
+        types = "\n    types: [opened, synchronize, reopened, labeled]"
+        condition = f"\n    # Another label starts nothing, and cancels nothing.\n    if: >-\n      {wanted}"
+        number = f"({wanted})\n    && {number}"
+    return _WORKFLOW.substitute(
+        repository=repository,
+        branch=json.dumps(branch),
+        types=types,
+        schedule='\n  schedule:\n    - cron: "17 3 * * *"' * ("schedule" in triggers),
+        group=">-\n    " * bool(labels) + f"${{{{ github.workflow }}}}-${{{{ {number} || github.run_id }}}}",
+        condition=condition,
+    )
 
 
 def starting_config(folder: Path) -> str:

@@ -19,7 +19,7 @@ from rocm_ci.words import slug
 
 KEPT_DAYS = 14
 _STATE = "built.json"
-_RECIPE = ("python", "interpreter", "setup", "build", "wheels", "install", "sanitizer")
+_RECIPE = ("python", "interpreter", "setup", "build", "wheels", "sanitizer")
 
 
 class Built(Struct):
@@ -37,7 +37,7 @@ class Built(Struct):
 
 
 def recipe_of(plan: JobPlan) -> dict[str, str]:
-    return {key: str(getattr(plan, key)) for key in _RECIPE}
+    return {key: str(getattr(plan, key)) for key in _RECIPE} | {"install": "\n".join(plan.installs)}
 
 
 def _root() -> Path:
@@ -45,7 +45,7 @@ def _root() -> Path:
 
 
 def _folder(plan: JobPlan, directory: Path) -> Path:
-    return _root().absolute() / slug(f"{directory}-{plan.mode}", 60)
+    return _root().absolute() / slug(f"{directory}-{plan.environment_name}", 60)
 
 
 def _read(folder: Path) -> Built | None:

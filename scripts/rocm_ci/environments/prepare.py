@@ -227,7 +227,7 @@ class _Preparation:
             with self._section("Setup"):
                 self._run_setup()
             self._locate_caches()
-        if plan.build or plan.install:
+        if plan.build or plan.installs:
             self._recompile = caches.recompile(shell.directory, self._env(), self._home / "setuptools.cfg")
             for message in caches.cmake_notes(shell.directory, plan.mode, bool(plan.sanitizer)):
                 self._journal.note(message)
@@ -269,7 +269,7 @@ class _Preparation:
         return fitting
 
     def install(self, chosen: list[Path]) -> None:
-        if not chosen and not self._plan.install:
+        if not chosen and not self._plan.installs:
             return
         with self._section("Install"):
             if chosen:
@@ -277,8 +277,8 @@ class _Preparation:
                 wheels.gather(chosen, folder)
                 self.environment.env["ROCM_CI_WHEELS"] = str(folder)
                 wheels.install(sorted(folder.iterdir()), self.environment.python, self._env(), self._shell)
-            if self._plan.install:
-                self._shell.run("The install", bash(self._plan.install), self._build_env(), "install")
+            for script in self._plan.installs:
+                self._shell.run("The install", bash(script), self._build_env(), "install")
 
     def check(self) -> None:
         """Records the versions, and makes sure that pytest stages can start."""
@@ -319,7 +319,9 @@ class _Preparation:
         if project.python:
             project.import_path = apart.import_path(project.python, self._env(), self._shell)
         folders = [there for folder in project.import_path if (there := apart.moved(folder)) != folder]
-        if folders and not (self._plan.install or self._plan.wheels):  # What it installed comes first anyway.
+        if folders and not (
+            self._plan.installs or self._plan.wheels
+        ):  # What it installed comes first anyway.
             where = project.configured if "PYTHONPATH" in project.configured else project.env
             where["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, where.get("PYTHONPATH")]))
 

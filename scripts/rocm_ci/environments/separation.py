@@ -87,6 +87,7 @@ class Separation:
             args=tuple(map(self.moved, stage.args)),
             paths=tuple(map(self.moved, stage.paths)),
             command=self.moved(stage.command),
+            own_install=self.moved(stage.own_install),
             directory=self.moved(stage.directory),
             env=self.variables(stage.env),
         )

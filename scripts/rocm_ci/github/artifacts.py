@@ -5,6 +5,8 @@ drops the name when only one matches, so each artifact but the report holds a fo
 """
 
 import json
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -25,6 +27,7 @@ HISTORY_FILE = "history.json"
 HISTORY_CACHE = Path(".rocm-ci-history")
 WHEELS_CACHE = Path(".rocm-ci-wheels")
 LINEAGE_FILE = "parents.txt"  # In the plan's artifact: the commits before the tested one, nearest first.
+_PLAIN_RECORD = 50_000  # Characters.
 
 
 def job_stem(job: JobId) -> str:
@@ -139,6 +142,16 @@ class RunRecord:
     narrowed: bool
     jobs: tuple[PlannedJob, ...]
     left_out: tuple[LeftOut, ...] = ()
+    event: str = ""  # Of a run that leaves out stages and is no pull request's. Reruns inherit it.
+
+    def speaker(self, workflow: str) -> str:
+        """Whose status this run replaces. Another event may run stages that this one lacks."""
+        return ", ".join(filter(None, [workflow, self.event]))
+
+    def as_output(self) -> str:
+        """The report step gets it in a variable, and Linux refuses one of 128 KiB."""
+        text = json.dumps(asdict(self), separators=(",", ":"))
+        return text if len(text) < _PLAIN_RECORD else b64encode(zlib.compress(text.encode())).decode()
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))
@@ -146,7 +159,8 @@ class RunRecord:
     @classmethod
     def parse(cls, text: str | bytes) -> "RunRecord":
         try:
-            return msgspec.convert(json.loads(text), cls)
-        except (ValueError, RecursionError) as error:
+            is_packed = isinstance(text, str) and not text.startswith("{")
+            return msgspec.convert(json.loads(zlib.decompress(b64decode(text)) if is_packed else text), cls)
+        except (ValueError, RecursionError, zlib.error) as error:
             message = f"The record of the run's plan is damaged ({error}). Start a new run."
             raise UsageError(message) from error

@@ -140,7 +140,7 @@ def cache_entry(job: MatrixJob, directory: Path, trusted: bool) -> dict[str, Any
         return {"cache-paths": "", "cache-key": "", "saves-cache": False}
     _refuse_tracked_files(job.cache)
     plan = job.plan
-    digest = hashlib.sha256(json.dumps([plan.job_id().stages, plan.python, plan.sanitizer]).encode())
+    digest = hashlib.sha256(json.dumps([job.cache.stages, plan.python, plan.sanitizer]).encode())
     for pattern in job.cache.key_files:
         names = sorted(glob.glob(pattern, root_dir=directory, recursive=True))  # noqa: PTH207
         files = [directory / name for name in names if (directory / name).is_file()]

@@ -161,6 +161,9 @@ class Poster:
     def _best(self, statuses: list[Status]) -> dict[str, Status]:
         """The highest of each workflow. Of equals, the later counts."""
         ranked = sorted(statuses, key=_precedence)
+        attempts = dict(_rank(one.get("target_url"))[1:] for one in ranked)
+        # An attempt whose plan failed could not say for which event it spoke.
+        ranked = [one for one in ranked if _rank(one.get("target_url"))[1:] in attempts.items()]
         return {_workflow_in(one.get("target_url")) or _workflow_in(self.url): one for one in ranked}
 
     def _own(self, statuses: list[Status]) -> Status | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from rocm_ci.config.conditions import PROPOSING_EVENTS
 from rocm_ci.config.source import INPUTS, Inputs
 from rocm_ci.errors import UsageError
 from rocm_ci.plan import DEFAULT_NAME
@@ -88,7 +89,7 @@ class Step:
     @property
     def proposes_change(self) -> bool:
         """Old failures pass only where a change is proposed, so that the branch itself stays honestly red."""
-        return self.event_name in ("pull_request", "merge_group")
+        return self.event_name in PROPOSING_EVENTS
 
     @property
     def history_branch(self) -> str | None:

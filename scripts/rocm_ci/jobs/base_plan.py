@@ -14,10 +14,12 @@ from rocm_ci.config.modes import Mode
 from rocm_ci.config.source import Inputs
 from rocm_ci.environments.separation import Separation
 from rocm_ci.errors import UnsoundError, UsageError
-from rocm_ci.git import ask_git, changed_files, checkout_of, commit_named, first_parents
-from rocm_ci.journal.history import IMAGE
+from rocm_ci.git import ask_git, changed_files, checkout_of, commit_named, files_between, first_parents
+from rocm_ci.jobs.edits import read_edits
+from rocm_ci.journal.history import IMAGE, is_output
 from rocm_ci.journal.records import SHORT_HASH, Base, Commit, Execution, to_json
 from rocm_ci.plan import JobPlan
+from rocm_ci.text import Scrubber
 
 _DEPENDENCY_FILE = re.compile(
     r"(?i)(^|/)((requirements|constraints)[^/]*(/.*)?\.(txt|in)|[^/]*[-_]requirements\.txt|pyproject\.toml"
@@ -39,6 +41,15 @@ def base_named(directory: Path, name: str) -> Base:
         raise UsageError(f"--base {name}: {root} has no such commit. Check the name, or fetch more history.")
     commit = ask_git(root, "merge-base", commit, "HEAD") or commit
     return Base(commit, tuple(one[:SHORT_HASH] for one in first_parents(root, commit)))
+
+
+def changed_since(directory: Path, base: Base) -> set[str] | None:
+    """The files that differ from the base, be they committed or not. None where git cannot tell."""
+    root = checkout_of(directory.resolve()) or directory
+    committed, edits = files_between(root, base.commit, "HEAD"), read_edits(root, Scrubber())
+    if committed is None or edits is None:
+        return None
+    return committed | {name for name, digest in edits.items() if "/" in name or not is_output(name, digest)}
 
 
 def about(root: Path, commit: str) -> Commit:
@@ -116,7 +127,9 @@ def plan_of_base(plan: JobPlan, execution: Execution, apart: Separation, commit:
     if shared := [one for one in programs if one.is_absolute() and not one.is_relative_to(apart.checkout)]:
         raise UnsoundError(f"it would share {shared[0]} with the change. Build inside the checkout")
     if plan.interpreter:  # The base shares it, with whatever was installed there for the change.
-        touched = next(filter(_DEPENDENCY_FILE.search, changed), "`install`" * (own.install != plan.install))
+        touched = next(
+            filter(_DEPENDENCY_FILE.search, changed), "`install`" * (own.installs != plan.installs)
+        )
         if touched:
             raise UnsoundError(f"the change alters {touched}, and the base would share its Python's packages")
     return replace(own, only=()), directory

@@ -109,7 +109,8 @@ class JobRun:
             self._record_notes()
             self._keep_split()
             stages = [stage for stage in self.plan.stages if stage.name in self.left]
-            if (kept := [stage for stage in stages if not self._left_out(stage)]) or not self.left:
+            kept = [stage for stage in stages if not self._lacks_gpus(stage)]
+            if kept or (self.plan.stages and not self.left):
                 self._run_stages(kept, scratch)
         with self._recording_faults():
             keep_artifacts(self.plan.artifacts, self.journal)
@@ -146,7 +147,7 @@ class JobRun:
             )
             self.journal.logs.keep(SPLIT, self._dealt_by.to_json())
 
-    def _left_out(self, stage: Stage) -> bool:
+    def _lacks_gpus(self, stage: Stage) -> bool:
         """Records a stage that `too-few-gpus` skips. A broken runner or a rerun may not shed tests so."""
         broken = self.host.locked or (self.plan.require_gpus and not self.host.gpus)
         why = (
@@ -308,7 +309,7 @@ class JobRun:
     def _runs_whole_mode(self) -> bool:
         names = {*self.journal.execution.id.stages, *self.plan.mode_stages}
         whole = all(name in self.left and self.left[name].whole for name in names)
-        return whole and not self.plan.shard and not self.plan.narrowed
+        return whole and not (self.plan.shard or self.plan.narrowed or self.plan.left_out)
 
     def _raise_if_stopped(self) -> None:
         if self.stop.reason:

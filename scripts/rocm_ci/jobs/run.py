@@ -32,12 +32,12 @@ from rocm_ci.journal.model import Problem, Remaining
 from rocm_ci.journal.reader import read_executions, read_results
 from rocm_ci.journal.records import JOURNAL, Base, Execution, Merged
 from rocm_ci.journal.writer import Journal, append, new_token
-from rocm_ci.plan import DEFAULT_RULES, JobPlan
+from rocm_ci.plan import DEFAULT_RULES, JobPlan, Stage
 from rocm_ci.processes.commands import Stop
 from rocm_ci.report.junit import write_junit
 from rocm_ci.report.model import Report
 from rocm_ci.verdict.judge import judge
-from rocm_ci.verdict.remaining import continue_job, held_back, remaining
+from rocm_ci.verdict.remaining import continue_job, held_back, red_stages, remaining
 
 MOST_CONTINUATIONS = 3
 
@@ -105,37 +105,75 @@ def build(job: JobRequest, display: Display) -> Report:
 
 def run(job: JobRequest, display: Display) -> Report:
     """Builds, installs and tests."""
-    plan, out, directory = job.plan, job.out.absolute(), job.directory.resolve()
-    rules = load_rules(directory / plan.known_issues) if plan.known_issues else []
-    if job.keeping == "reuse":
-        last_built(plan, directory)  # It refuses, before `out` is cleared.
+    out, directory = job.out.absolute(), job.directory.resolve()
+    rules = load_rules(directory / job.plan.known_issues) if job.plan.known_issues else []
     history = History.load(job.history)  # Now, since it may lie in `out`.
     newer = job.newer_history and history.merged(job.newer_history)
+    plans = _by_environment(replace(job.plan, left_out=history.with_times(job.plan.left_out)))
+    for plan in plans:
+        if job.keeping == "reuse" and plan.stages:
+            last_built(plan, directory)  # It refuses, before `out` is cleared.
     with Stop(job.deadline) as stop, claim(out):
         host = discover(os.environ, lambda: stop.reason)
-        execution = new_execution(plan, directory, host, job.attempt, job.commit)
-        execution.rules, execution.no_build = rules, job.keeping == "reuse"
-        _describe(execution, job)
-        left = dict.fromkeys(execution.id.stages, Remaining())
-        if job.rerun_of:
-            merge([job.rerun_of], out, lambda found: found.planned == plan.job_id())
-            history = (job.history and compare_with_history(out, history)) or history
-            compare_with_history(out, newer)
-            earlier = judge(out)
-            for same in earlier.results.jobs[:1]:
-                continue_job(same, execution, partial(edited_since, rerun=execution, results=earlier.results))
-                left = {} if job.only_base else remaining(same, earlier)
-        if not left and not job.only_base:
-            return conclude(out, history=history if job.history else None)
-        journal = Journal(out, execution, scrubber())
-        if (job.history or newer) and not execution.continues:
-            record_comparison(out, newer or history)
-        handed = job.wheels and job.wheels.absolute()
-        started = JobRun(plan, host, journal, display, stop, history, left, handed, job.red_elsewhere)
-        started.defers_base, started.base_wheels = job.defers_base, job.base_wheels
-        started.keeping, runs = job.keeping, [started]
-        report = _conclude(out, runs, _run_to_end(runs), history if job.history else None)
+        runs: list[JobRun] = []
+        unwritten = []
+        for plan in plans:
+            execution = new_execution(plan, directory, host, job.attempt, job.commit)
+            execution.rules, execution.no_build = rules, job.keeping == "reuse"
+            _describe(execution, job)
+            left = dict.fromkeys(execution.id.stages, Remaining())
+            if job.rerun_of:
+                history, left = _go_on(job, execution, history, newer)
+                if not left and not job.only_base:
+                    return conclude(out, history=history if job.history else None)
+            red = {*job.red_elsewhere, *(_red_so_far(out, plan.mode) if runs else ())}
+            journal = Journal(out, execution, scrubber())
+            if (job.history or newer) and not execution.continues:
+                record_comparison(out, newer or history)
+            handed = job.wheels and job.wheels.absolute()
+            started = JobRun(plan, host, journal, display, stop, history, left, handed, red)
+            started.defers_base, started.base_wheels = job.defers_base, job.base_wheels
+            started.keeping = job.keeping
+            runs.append(started)
+            unwritten += _run_to_end(runs)
+        report = _conclude(out, runs, unwritten, history if job.history else None)
         return replace(report, wants_base=started.wants_base and job.defers_base)
+
+
+def _by_environment(plan: JobPlan) -> list[JobPlan]:
+    """A stage with an `install` of its own is a job of its own here too, lest others see its packages."""
+    groups: list[list[Stage]] = []
+    for stage in plan.stages:
+        needed = [at for at, group in enumerate(groups) if any(one.name in stage.needs for one in group)]
+        shared = (group for group in groups[max(needed, default=0) :] if not group[0].own_install)
+        if group := None if stage.own_install else next(shared, None):
+            group.append(stage)
+        else:
+            groups.append([stage])
+    return [replace(plan, stages=tuple(group)) for group in groups] or [plan]
+
+
+def _red_so_far(out: Path, mode: str) -> set[str]:
+    verdict = judge(out)
+    return set[str]().union(
+        *(red_stages(job, verdict) for job in verdict.results.jobs if job.id.mode == mode)
+    )
+
+
+def _go_on(
+    job: JobRequest, execution: Execution, history: History, newer: History | None
+) -> tuple[History, dict[str, Remaining]]:
+    """Takes in the job's earlier results. Returns the history from before them, and what is left to run."""
+    assert job.rerun_of
+    out, left = job.out.absolute(), dict.fromkeys(execution.id.stages, Remaining())
+    merge([job.rerun_of], out, lambda found: found.planned == job.plan.job_id())
+    history = (job.history and compare_with_history(out, history)) or history
+    compare_with_history(out, newer)
+    earlier = judge(out)
+    for same in earlier.results.jobs[:1]:
+        continue_job(same, execution, partial(edited_since, rerun=execution, results=earlier.results))
+        left = {} if job.only_base else remaining(same, earlier)
+    return history, left
 
 
 def _describe(execution: Execution, job: JobRequest) -> None:
@@ -198,6 +236,8 @@ def rerun(
             continue_job(job, execution, partial(edited_since, rerun=execution, results=so_far))
             runs.append(JobRun(plan, host, Journal(out, execution, scrubber()), display, stop, past, left))
             runs[-1].keeping = keeping
+            if {need for stage in plan.stages for need in stage.needs} - {*job.id.stages}:
+                runs[-1].red_elsewhere = _red_so_far(out, plan.mode) - {*job.id.stages}
             unwritten += _run_to_end(runs)
         return _conclude(out, runs, unwritten, past)
 

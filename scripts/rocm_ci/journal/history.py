@@ -3,7 +3,7 @@
 Every key but `stages` and their `tests` is optional, and a release that does not know one skips it.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -15,6 +15,7 @@ from rocm_ci.journal.failure_keys import is_released
 from rocm_ci.journal.model import Job, Results, TestResult
 from rocm_ci.journal.records import SHORT_HASH, UNTRACKED, Execution, Seconds, from_json, to_json
 from rocm_ci.journal.stage_history import RECENT_RUNS, Entry, StageHistory, TestHistory, name_of
+from rocm_ci.plan import LeftOut
 
 FORMAT = 1  # Of the history and of results.json, to which keys may be added.
 KEPT_RUNS = 200
@@ -33,7 +34,7 @@ class PastRun(Struct):
     token: str  # Of its first execution.
     commit: str | None
     date: Seconds
-    facts: dict[str, dict[str, str]]  # By mode: the image, and the versions of ROCm and of key packages.
+    facts: dict[str, dict[str, str]]  # By `environment_of`: the image, and the versions of ROCm and packages.
     tests: int = 0
     red: int = 0
     skipped: int = 0
@@ -46,6 +47,7 @@ class PastRun(Struct):
     parents: list[str] = []  # As in `Commit`, but only down to the first that an earlier run tested.
     complete: bool = True  # False if tests did not run, as after a failed build or a cancellation.
     stopped_by: str = ""  # Why it is not complete, if that is one of the problems in `_STOPS`.
+    leaves_out: bool = False  # `paths` or `when` left out stages.
 
     @classmethod
     def of(cls, results: Results, red: int) -> "PastRun":
@@ -54,7 +56,7 @@ class PastRun(Struct):
         facts: dict[str, dict[str, str]] = {}
         inputs: dict[str, set[str | None]] = {}
         for job in (job for job in results.jobs if job.id.stages):
-            facts.setdefault(job.id.mode, {}).update(facts_of(job))
+            facts.setdefault(environment_of(job), {}).update(facts_of(job))
             is_exact = first and job.first.commit == first.commit and _tested_its_commit(job)
             inputs.setdefault(job.id.mode, set()).add(job.first.inputs_digest if is_exact else None)
         times = (stage.gpu_time for job in results.jobs for stage in job.stages if stage.gpu_time)
@@ -73,6 +75,7 @@ class PastRun(Struct):
             run.stopped_by = next((code for code in _STOPS if code in codes), "")
         if first and (about := first.about_commit):
             run.subject, run.author, run.parents = about.subject, about.author, list(about.parents)
+        run.leaves_out = any(one.plan and one.plan.left_out for one in results.executions)
         run.serial = first.serial if first else 0
         return run
 
@@ -83,6 +86,10 @@ class PastRun(Struct):
         return self.number
 
 
+def environment_of(job: Job) -> str:
+    return job.first.plan.environment_name if job.first.plan and job.first.plan.installs else job.id.mode
+
+
 def facts_of(job: Job) -> dict[str, str]:
     """What a job's results depend on besides the code: the image, the GPU, ROCm and key packages."""
     facts = {IMAGE: job.first.image, "the GPU": job.first.arch}
@@ -90,15 +97,15 @@ def facts_of(job: Job) -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
+def is_output(name: str, digest: str) -> bool:
+    """Whether an uncommitted file looks like what a shell keeps of a command's output."""
+    path = PurePosixPath(name)
+    is_input = path.name.lower().startswith(("cmake", "requirements", "constraints"))
+    return digest.startswith(UNTRACKED) and path.suffix in _OUTPUTS and not is_input
+
+
 def _tested_its_commit(job: Job) -> bool:
-    """Whether it had no uncommitted files, other than what a shell keeps of a command's output."""
     edits = job.first.edits
-
-    def is_output(name: str, digest: str) -> bool:
-        path = PurePosixPath(name)
-        is_input = path.name.lower().startswith(("cmake", "requirements", "constraints"))
-        return digest.startswith(UNTRACKED) and path.suffix in _OUTPUTS and not is_input
-
     unchanged = not any(one.partial or one.code_changed or one.no_build for one in job.executions)
     return unchanged and edits is not None and all(is_output(*edit) for edit in edits.items())
 
@@ -203,11 +210,33 @@ class History:
             )
             for place, tests in _by_stage(results).items()
         }
+        seconds: dict[Place, float] = defaultdict(float)
         for job in results.jobs:
             for stage in job.stages:
-                if stage.workers and stage.whole and (job.id.mode, stage.name) in fresh:
-                    fresh[job.id.mode, stage.name].workers = stage.workers
+                if stage.whole and (place := (job.id.mode, stage.name)) in fresh:
+                    fresh[place].workers = stage.workers or fresh[place].workers
+                    if stage.gpu_time and place in whole:
+                        seconds[place] += sum(stage.gpu_time.seconds.values())
+                        fresh[place].gpu_seconds = round(seconds[place], 1)
         return self._with(run, fresh)
+
+    def with_times(self, left_out: Iterable[LeftOut]) -> tuple[LeftOut, ...]:
+        """Each with the GPU time of its last run. Earlier releases kept only the times of its tests."""
+
+        def timed(one: LeftOut) -> LeftOut:
+            if one.gpu_seconds is not None or not (past := self.stages.get((one.mode, one.stage))):
+                return one
+            seconds = past.gpu_seconds or sum(test.seconds or 0 for test in past.tests.values())
+            return LeftOut(one.mode, one.stage, one.why, seconds)
+
+        return tuple(map(timed, left_out))
+
+    def too_old(self, stage: StageHistory) -> int:
+        """The number of the newest run that is too old to go by. Those that left the stage out are extra."""
+        number = self.latest.number - RECENT_RUNS if self.latest else 0
+        for run in reversed(self.runs.values()):
+            number -= run.number > number and run.leaves_out and run.number not in stage.recent
+        return number
 
     @property
     def _next_number(self) -> int:
@@ -256,7 +285,7 @@ class History:
                 new = own.added(
                     stage.entries_at(run.number), self._next_number, run.number in stage.whole, own.tests
                 )
-                yield place, replace(new, workers=stage.workers)
+                yield place, replace(new, workers=stage.workers, gpu_seconds=stage.gpu_seconds)
 
     def until(self, serial: int) -> "History":
         """Without the runs that began after the one with this serial number."""

@@ -74,6 +74,7 @@ class StageHistory(Struct):
     failing: dict[str, FailingSince] = field(default_factory=dict, name="lapses")
     runs: list[int] = []  # The numbers of its last two.
     workers: tuple[int, bool] | None = None  # What `auto` came to, and whether it had settled.
+    gpu_seconds: Seconds | None = None  # Of its last whole run.
     # Older releases wrote a pass for an xfail that never ran. These tests have not run since. None: all.
     unsure: dict[str, bool] | None = None
     # These three tell which run each of a test's outcomes came from. Older releases did not record that.

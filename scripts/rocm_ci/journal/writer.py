@@ -203,7 +203,7 @@ class Journal:
 
 
 def record_errors(folder: Path, job: JobId, errors: Iterable[UnsoundError], **facts: Any) -> None:
-    """Adds an execution that ran nothing, and says why the results are unsound. `facts` are its fields."""
+    """Adds an execution that ran nothing, with any errors that make it unsound. `facts` are its fields."""
     journal = Journal(folder, Execution(job, new_token(job.mode), **facts))
     for error in errors:
         journal.error(error)

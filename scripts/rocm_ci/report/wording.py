@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from rocm_ci.journal.history import environment_of
 from rocm_ci.journal.model import Note, Problem, TestResult, own_attempts
 from rocm_ci.journal.records import FAILURES, OUTCOMES, RED
 from rocm_ci.plan import DEFAULT_RULES
@@ -13,6 +14,7 @@ from rocm_ci.report.reproduce import explain_command, suggests_pollution
 from rocm_ci.text import one_line
 from rocm_ci.verdict.changes import differences
 from rocm_ci.verdict.failures import Cause
+from rocm_ci.verdict.left_out import in_brief, left_out_of
 from rocm_ci.verdict.lost_tests import Vanished
 from rocm_ci.verdict.policy import Disposition, problem_blocks
 from rocm_ci.words import count, duration, short_commit
@@ -72,6 +74,8 @@ def headline(report: Report) -> str:
     if report.status == "green":
         counts = totals(report) + "; none of the failures blocks" * bool(report.dispositions)
         parts = ["no new failures" if Disposition.OLD in report.dispositions.values() else counts]
+        if not report.by_stage and left_out_of(report.results):
+            parts = ["no stage had to run"]
     return f"{status}: {', '.join(parts) or 'a stage did not run'}"
 
 
@@ -106,9 +110,10 @@ def other_failures(report: Report) -> str:
 
 
 def warnings(report: Report) -> list[str]:
-    """Those that the verdict's own words do not already give."""
-    repeated = {one.message for one in report.warnings if one.is_in_headline}
-    return [line for line in report.warning_lines if line not in repeated]
+    """As people read them."""
+    repeated = {one.message for one in report.warnings if one.is_told_otherwise}
+    lines = [line for line in report.warning_lines if line not in repeated]
+    return [*lines, *filter(None, [in_brief(left_out_of(report.results))])]
 
 
 def telling_lines(cause: Cause, most: int) -> list[str]:
@@ -186,7 +191,7 @@ def arrival(report: Report, cause: Cause) -> Arrival | None:
     rate = report.history.flake_rate(test)
     if rate and report.changes and test in report.changes.flaky and test.outcome == "flaky":
         return Arrival(f"It was flaky in {rate:.0%} of its recent runs.", None, None)
-    changed = differences(good, bad, test.mode)
+    changed = differences(good, bad, environment_of(test.job))
     also = f" Between those runs, this changed too: {'; '.join(changed)}." * bool(changed)
     if not (good and good.commit and bad and bad.commit):
         return (
@@ -295,6 +300,7 @@ def listings(report: Report, limit: int, of_rules: bool = False) -> list[ReportL
         add(f"Fixed {since}", changes.fixed, entry)
         add(f"Gone {since}", report.vanished, entry)
         add(f"Newly skipped {since}", skipped, lambda test: entry(test, test.attempts[-1].message))
+    add("Stages left out", left_out_of(report.results), lambda one: (one.stage, f"{one.mode}; {one.why}"))
     rules = len(found)
     add("Tolerated tests that now pass", report.tolerated_but_passing, lambda pair: entry(*pair))
     add("Rules that matched nothing", report.unused_rules, lambda name: (name, ""))

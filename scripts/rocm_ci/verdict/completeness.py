@@ -315,6 +315,6 @@ def _uninstrumented(
     message = f"In mode {job.id.mode}, {UNINSTRUMENTED}, so AddressSanitizer checked nothing of yours. {cure}"
     yield (
         Problem("uninstrumented", message, job=job)
-        if plan and plan.sanitizer_required
+        if plan and plan.sanitizer_required and not plan.left_out  # Those stages may be the ones that do.
         else RunWarning(message, job=job)
     )

@@ -34,7 +34,7 @@ class RunWarning:
     message: str
     mode: str | None = None  # Reports name it, unless every mode has the same warning.
     job: Job | None = None  # Set if results.json lists it among that job's `labels` too.
-    is_in_headline: bool = False  # The verdict's own words give it, so only results.json lists it.
+    is_told_otherwise: bool = False  # The reports for people have other words for it, as in their headline.
 
 
 Found = Problem | RunWarning | Note

@@ -11,7 +11,7 @@ from rocm_ci.causes.sameness import key_of
 from rocm_ci.journal.history import PastRun
 from rocm_ci.journal.model import Note, Problem, Results, TestResult
 from rocm_ci.journal.reader import read_results
-from rocm_ci.verdict import completeness, lost_tests, rule_upkeep, warnings
+from rocm_ci.verdict import completeness, left_out, lost_tests, rule_upkeep, warnings
 from rocm_ci.verdict.changes import Changes, compare
 from rocm_ci.verdict.facts import Check, Facts, RunWarning
 from rocm_ci.verdict.failures import NOT_RUN, UNREAD, Cause, Grouping, read_failures
@@ -28,6 +28,7 @@ CHECKS: list[Check] = [
     rule_upkeep.switched_off,
     warnings.recorded_notes,
     warnings.circumstances,
+    left_out.stages_left_out,
     completeness.instrumentation,
     warnings.failures_let_pass,
     lost_tests.new_skips,

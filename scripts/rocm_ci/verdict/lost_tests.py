@@ -12,6 +12,7 @@ from rocm_ci.journal.stage_history import RECENT_RUNS, id_in, name_in_history, n
 from rocm_ci.plan import JobPlan
 from rocm_ci.text import one_line
 from rocm_ci.verdict.facts import Facts, Found, RunWarning
+from rocm_ci.verdict.left_out import left_out_of
 from rocm_ci.verdict.policy import Disposition, may_fail
 from rocm_ci.verdict.reference import BASELINE, HISTORY, Reference, compared_with
 from rocm_ci.words import count
@@ -117,7 +118,7 @@ def _ran_earlier(reference: Reference, stage: str) -> set[str]:
         if (one := past.entry_at(name, run)) and one.letter == "f"
     }
     green = max(set(past.whole) - red, default=None)
-    oldest = reference.history.latest.number - RECENT_RUNS if reference.history.latest else 0
+    oldest = reference.history.too_old(past)
     since = {name: past.failing_since(name).last_good or 0 for name in past.tests if name != stage}
     recent = {name for name, last_good in since.items() if last_good > oldest and last_good >= (green or 1)}
     return recent | {name_in_history(*key) for key in reference.ran_on_base(stage)}
@@ -228,16 +229,21 @@ def _dropped_stages(results: Results, history: History) -> set[_Place]:
     modes = planned.keys() - {
         job.id.mode for job in results.jobs if job.first.plan and job.first.plan.narrowed
     }
-    return {(mode, stage) for mode, stage in history.stages if mode in modes and stage not in planned[mode]}
+    oldest = history.latest.number - RECENT_RUNS if history.latest else 0
+    return {
+        (mode, stage)
+        for (mode, stage), past in history.stages.items()
+        if mode in modes and stage not in planned[mode] and max(past.runs, default=0) > oldest
+    } - {(one.mode, one.stage) for one in left_out_of(results)}
 
 
 def _absent(
     history: History, present: dict[_Place, set[str]], passed_only: bool
 ) -> Iterator[tuple[_Place, str]]:
     """The tests that this run lacks, and that passed recently, or else were not skipped in the last run."""
-    oldest = history.latest.number - RECENT_RUNS if history.latest else 0
     for place in sorted(present.keys() & history.stages.keys()):
         past = history.stages[place]
+        oldest = history.too_old(past)
         for name in (name for name in past.tests if name not in present[place]):
             last_good = past.failing_since(name).last_good
             if (last_good and last_good > oldest) if passed_only else past.tests[name].outcomes != "s":

@@ -5,10 +5,10 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from rocm_ci.journal.failure_keys import is_within
-from rocm_ci.journal.history import History, PastRun, facts_of
+from rocm_ci.journal.history import History, PastRun, environment_of, facts_of
 from rocm_ci.journal.model import Job, TestResult
 from rocm_ci.journal.records import FAILURES, SHORT_HASH, BaseResult, Source
-from rocm_ci.journal.stage_history import RECENT_RUNS, name_of
+from rocm_ci.journal.stage_history import name_of
 from rocm_ci.verdict.policy import FailPolicy
 
 BASELINE: Source = "the baseline"
@@ -167,13 +167,15 @@ class Reference:
         return not any(self.is_known_flake(test, key) for key in keys)
 
     def _in_last_run(self, test: TestResult) -> PreviousResult:
-        history, commit = self.history, self.commit
+        history = self.history
         past = history.of_stage(test.mode, test.stage)
-        dropped = history.latest and past.runs and past.runs[-1] <= history.latest.number - RECENT_RUNS
+        dropped = past.runs and past.runs[-1] <= history.too_old(past)
         if not (outcomes := history.recent(test)) or dropped:
             return _UNKNOWN
         outcome, key = _BY_LETTER.get(outcomes[-1], "failed"), past.last_cause(name_of(test))
         keys = (key,) if key and outcome in ("failed", "flaky") else ()
+        last = history.runs.get(past.runs[-1]) if past.runs else None
+        commit = last.commit if last else self.commit
         return PreviousResult(outcome, keys, commit, outcome != "failed" or self._is_steady(test, keys))
 
     def _stored(self, test: TestResult) -> PreviousResult:
@@ -219,7 +221,7 @@ class Reference:
 
     def moved_since(self, run: PastRun) -> list[str]:
         """What is not as it was in a run, though the change has not touched it."""
-        then, now = run.facts.get(self.job.id.mode, {}), facts_of(self.job)
+        then, now = run.facts.get(environment_of(self.job), {}), facts_of(self.job)
         own = {name for execution in self.job.executions for name in execution.own_versions}
         names = {*now, *(then if "Python" in now else ())} - own  # A job without Python has no packages.
         return [

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from rocm_ci.journal.history import environment_of
 from rocm_ci.journal.model import Note, Results, TestResult
 from rocm_ci.journal.records import IMPORTED, Attempt, Execution
 from rocm_ci.text import one_line
@@ -74,7 +75,7 @@ def failures_let_pass(facts: Facts) -> Iterator[RunWarning]:
     if old := list(facts.dispositions.values()).count(Disposition.OLD):
         yield RunWarning(
             f"Only new failures fail the check, so it passes over {count(old, 'old failure')}.",
-            is_in_headline=True,
+            is_told_otherwise=True,
         )
 
 
@@ -123,7 +124,7 @@ def untried_base(facts: Facts) -> Iterator[RunWarning]:
 def other_changes(facts: Facts) -> Iterator[RunWarning]:
     """A new failure may be the image's or a package's."""
     if (changes := facts.changes) and changes.new:
-        runs = ((one.run, job.id.mode) for job, one in facts.references.items())
+        runs = ((one.run, environment_of(job)) for job, one in facts.references.items())
         if changed := dict.fromkeys(one for run, mode in runs for one in differences(run, facts.run, mode)):
             yield RunWarning(f"Besides the code, this changed since {changes.source}: {'; '.join(changed)}.")
 

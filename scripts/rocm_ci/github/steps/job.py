@@ -50,7 +50,7 @@ def run(step: Step) -> int:
     # There is none when the action is used alone.
     record = RunRecord.parse((handover / RECORD_FILE).read_bytes()) if handover else None
     try:
-        matrix = _matrix(step)
+        matrix = _matrix(step).without(record.left_out if record else ())
         job = entries.find_job({job.plan.job_id().artifact: job for job in matrix.jobs}, step.entry, matrix)
     except FatalError as error:
         # The plan job read these settings well, so the error is this job's, and its report must say so.

@@ -4,22 +4,25 @@ import os
 import re
 import shutil
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rocm_ci.config.conditions import Choice, Occasion
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.errors import UnsoundError, UsageError
-from rocm_ci.git import first_parents, parents_of
+from rocm_ci.git import ask_git, files_between, first_parents, parents_of
 from rocm_ci.github import artifacts, checkout, entries, history
 from rocm_ci.github.api import Api, ApiError, list_artifacts, unpack
 from rocm_ci.github.artifacts import RECORD_FILE, REPORT_MODE, PlannedJob, RunRecord, Subject, Wave
 from rocm_ci.github.log import annotate, inert
 from rocm_ci.github.posting import Poster
 from rocm_ci.github.step import PRIVILEGED_EVENTS, CallInputs, Step, dig, set_outputs
+from rocm_ci.journal.history import History
 from rocm_ci.journal.merge import merge
 from rocm_ci.plan import JobId, artifact_prefix
 from rocm_ci.verdict.judge import judge
+from rocm_ci.verdict.left_out import in_full
 from rocm_ci.verdict.policy import problem_blocks
 from rocm_ci.verdict.remaining import remaining
 from rocm_ci.words import count
@@ -53,17 +56,21 @@ def plan(step: Step) -> None:
         raise UnsoundError(why)
     subject = before.record.subject if before else Subject.of_event(step)
     written, variables = load_matrix(settings.inputs), {**os.environ, "GITHUB_SHA": subject.commit}
-    matrix = written.with_images_from(variables)
     handover = artifacts.handover(step.outbox / "plan", settings.name, step.attempt)
     handover.mkdir(parents=True)
-    _hand_over_history(step, before, handover)
+    known = _hand_over_history(step, before, handover) or History()
+    choice = Choice(before.record.left_out) if before else _choose(step, written, subject)
+    written = written.without(known.with_times(choice.left_out))
+    matrix = written.with_images_from(variables)
     lineage = _lineage(step, api, subject.commit)
     (handover / artifacts.LINEAGE_FILE).write_text("\n".join(lineage))
     depth = lineage.index(subject.base) + 2 if subject.base in lineage else 1
     narrowed = _narrows_rerun(matrix, settings, before.record) if before else _narrows(step, matrix, settings)
     done = _hand_over_results(before, matrix, handover) if before else set()
     planned = tuple(_planned(job, matrix, done) for job in matrix.jobs)
-    record = RunRecord(settings.name, step.attempt, subject, narrowed, planned)
+    stands_apart = bool(matrix.left_out) and step.event_name != "pull_request"
+    event = before.record.event if before else step.event_name * stands_apart
+    record = RunRecord(settings.name, step.attempt, subject, narrowed, planned, matrix.left_out, event)
     record.save(handover / RECORD_FILE)
     waves = zip(written.jobs, (job.wave for job in planned), strict=True)
     started: list[tuple[MatrixJob, Wave]] = [(job, wave) for job, wave in waves if wave != "carried"]
@@ -72,7 +79,8 @@ def plan(step: Step) -> None:
     set_outputs(
         {
             **matrices,
-            "record": asdict(record),
+            "record": record.as_output(),
+            "max-parallel": matrix.max_parallel,
             "commit": subject.commit,
             "artifact": handover.name,
             "path": handover.parent,
@@ -80,7 +88,7 @@ def plan(step: Step) -> None:
         }
     )
     _show(record, matrices)
-    for note in matrix.notes:
+    for note in (*choice.notes, *matrix.notes, *matrix.conditions.idle_keys()):
         annotate("notice", note)
     if narrowed:
         annotate("notice", "This run has only selected tests, so it posts no status.")
@@ -89,17 +97,32 @@ def plan(step: Step) -> None:
             api,
             record.name,
             subject.head,
-            step.run_url(step.run_id, step.attempt, subject.origin, step.workflow),
+            step.run_url(step.run_id, step.attempt, subject.origin, record.speaker(step.workflow)),
         )
         poster.status("pending", f"Running {count(len(started), 'job')}")
+
+
+def _choose(step: Step, matrix: Matrix, subject: Subject) -> Choice:
+    labels = [label["name"] for label in dig(step.event, "pull_request", "labels") or ()]
+    changed = None
+    if subject.base and matrix.conditions.needs_changes:
+        changed = files_between(step.workspace, subject.base, subject.commit)
+        if changed is not None and (target := dig(step.event, "merge_group", "base_ref")):
+            # A queue can merge the entries before this one on this one's check alone.
+            branch = f"refs/remotes/origin/{target.removeprefix('refs/heads/')}"
+            if start := ask_git(step.workspace, "merge-base", branch, subject.commit):
+                ahead = files_between(step.workspace, start, subject.commit)
+                changed = None if ahead is None else changed | ahead
+    return matrix.conditions.choose(Occasion(step.event_name, labels, changed))
 
 
 def _show(record: RunRecord, matrices: dict[str, Any]) -> None:
     lines = [f"{job.id.title}: its earlier results stand" for job in record.jobs if job.wave == "carried"]
     for entry in (*matrices["build"], *matrices["test"], *matrices["after"]):
         lines.append(f"{entry['title']}: waits for a runner with the labels {', '.join(entry['runner'])}")
-    lines.append("GitHub lets a job wait 24 hours for labels that no runner has. `runner` sets them.")
-    print(inert("\n".join(lines)))
+    if lines:
+        lines.append("GitHub lets a job wait 24 hours for labels that no runner has. `runner` sets them.")
+    print(inert("\n".join([*lines, *in_full(record.left_out)])))
 
 
 def _earlier_run(step: Step, api: Api) -> EarlierRun | None:
@@ -156,7 +179,7 @@ def _narrows_rerun(matrix: Matrix, settings: CallInputs, before: RunRecord) -> b
     return now != then or before.narrowed or matrix.narrowed
 
 
-def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) -> None:
+def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) -> History | None:
     """Puts the history in the plan's artifact, since a cache can change between two shards' starts."""
     file = artifacts.HISTORY_FILE
     if before:
@@ -167,18 +190,20 @@ def _hand_over_history(step: Step, before: EarlierRun | None, handover: Path) ->
         annotate("warning", f"The history is left out: {newest.error}.")
     elif newest:
         newest.save(handover / file)
+        return newest
+    return None
 
 
 def _lineage(step: Step, api: Api, commit: str) -> list[str]:
     """The commits before this one on its branch, which the jobs' shallow checkouts lack."""
     chain = first_parents(step.workspace, commit)
-    if not chain:
+    if not chain or (step.workspace / ".git/shallow").exists():
         with suppress(ApiError):
             listed = api.get(f"commits?sha={commit}&per_page=100")
             below = {one["sha"]: one["parents"][0]["sha"] for one in listed if one["parents"]}
-            while commit := below.pop(commit, ""):
-                chain.append(commit)
-    return chain or parents_of(step.workspace, commit or step.sha)[:1]
+            while above := below.pop(chain[-1] if chain else commit, ""):
+                chain.append(above)
+    return chain or parents_of(step.workspace, commit)[:1]
 
 
 def _hand_over_results(before: EarlierRun, matrix: Matrix, handover: Path) -> set[JobId]:
@@ -224,7 +249,7 @@ def _planned(job: MatrixJob, matrix: Matrix, done: set[JobId]) -> PlannedJob:
 def _matrices(
     step: Step, before: EarlierRun | None, maker: entries.Entries, started: list[tuple[MatrixJob, Wave]]
 ) -> dict[str, Any]:
-    name = maker.matrix.jobs[0].plan.name
+    name = step.call.name
     carried = step.outbox / "wheels"
     outputs: dict[str, Any] = {"build": [], "test": [], "after": []}
     stems: dict[str | None, str] = {}

@@ -27,7 +27,7 @@ from rocm_ci.journal.model import TestResult
 from rocm_ci.journal.reader import read_executions
 from rocm_ci.journal.records import JOURNAL, Execution
 from rocm_ci.journal.writer import record_errors
-from rocm_ci.plan import JobId
+from rocm_ci.plan import JobId, JobPlan
 from rocm_ci.report import comment, markdown, summary
 from rocm_ci.report.console import final_summary
 from rocm_ci.report.model import Report
@@ -92,16 +92,20 @@ def report(step: Step) -> int:
             if merged.page
             else "",
             "history-key": "",
-            **(history.stage_for_saving(step, out / artifacts.HISTORY_FILE, known) if record else {}),
+            **(
+                history.stage_for_saving(step, out / artifacts.HISTORY_FILE, known)
+                if record and record.jobs
+                else {}
+            ),
         }
     )
     links = _links(step, merged)
     _show(merged, links)
     if record and not (record.narrowed and step.event_name != "pull_request"):
-        _post(step, name, record.subject, merged, links, record.narrowed)
+        _post(step, name, record.subject, merged, links, record.narrowed, record.speaker(step.workflow))
     elif not record and "plan" in states and step.event_name not in ("workflow_dispatch", *PRIVILEGED_EVENTS):
         # The plan failed. A dispatch may have been narrowed or refused, so it has nothing to say.
-        _post(step, name, Subject.of_event(step), merged, links, False)
+        _post(step, name, Subject.of_event(step), merged, links, False, step.workflow)
     return ExitCode.of(merged.status)
 
 
@@ -152,9 +156,15 @@ def _links(step: Step, report: Report) -> comment.Links:
 
 
 def _post(
-    step: Step, name: str, subject: Subject, report: Report, links: comment.Links, selected: bool
+    step: Step,
+    name: str,
+    subject: Subject,
+    report: Report,
+    links: comment.Links,
+    selected: bool,
+    speaker: str,
 ) -> None:
-    url = step.run_url(step.run_id, step.attempt, subject.origin, step.workflow)
+    url = step.run_url(step.run_id, step.attempt, subject.origin, speaker)
     poster, text = Poster(Api.of(step), name, subject.head, url), comment.render(report, links)
     if selected:
         ran = ", ".join(dict.fromkeys(job.id.title for job in report.results.jobs if job.id.stages))
@@ -204,6 +214,9 @@ def _merge_planned(inbox: Path, out: Path, record: RunRecord, states: JobStates)
         if job not in usable or (job.wave != "carried" and usable[job].parent != inbox):
             _record_missing(out, record, job, firsts.get(job.id), states.get(job.wave))
     _record_unsound(out, record.name, messages)
+    if record.left_out:  # No job can tell of a mode that is left out whole.
+        plan = JobPlan(record.name, REPORT_MODE, left_out=record.left_out)
+        record_errors(out, plan.job_id(attempt=0), [], plan=plan, commit=record.subject.commit)
     return [folder.name for folder in usable.values() if folder.parent == inbox]
 
 

@@ -1,0 +1,91 @@
+"""The workflow for a run that leaves stages out, and for one with hundreds of jobs."""
+
+import json
+
+import pytest
+
+from support.builds import CONFIG, OUR_VERSION
+from support.repositories import commit
+from support.steps import COMMIT, HEAD, PULL_REQUEST
+
+
+def test_a_green_run_covers_no_red_stage_that_it_left_out(new_run, project, github):
+    project.write({CONFIG: "{modes: a, stages: {unit: {run: x}, slow: {run: x, when: pull_request}}}"})
+    for number, event, outcome in [(1, "pull_request", "failed"), (2, "workflow_dispatch", "passed")]:
+        run = new_run(number, event, PULL_REQUEST if number == 1 else {})
+        run.workflow, run.sha = "ci.yml", COMMIT if number == 1 else HEAD
+        run.plan()
+        run.deliver(run.jobs[0], outcome, commit=run.sha)
+        run.report()
+    assert github.states(HEAD, "rocm-ci/unit-tests (ci.yml, workflow_dispatch)")[-1] == "success"
+    assert github.states(HEAD)[-1] == "failure"
+
+
+def test_a_second_attempt_replaces_the_status_of_a_plan_that_failed(new_run, project, github):
+    run = new_run()
+    run.workflow = "ci.yml"
+    project.write({CONFIG: "nonsense: 1"})
+    run.plan()
+    run.new_job()
+    run.step("report", job_results="plan=failure")
+    project.write({CONFIG: "{modes: a, stages: {unit: {run: x}, slow: {run: x, when: schedule}}}"})
+    run.attempt = 2
+    run.plan()
+    run.deliver_all()
+    run.report()
+    assert github.states(COMMIT) == ["error", "pending", "success"]
+
+
+def test_a_part_of_a_job_finds_the_cache_and_the_build_of_the_whole(new_run, project):
+    config = """
+        cache: deps
+        build: {run: make, wheels: "*.whl", runner: cpu}
+        modes: {a: {when: schedule}, b: {}}
+        stages: {unit: {run: x}, slow: {run: x, when: schedule}}
+    """
+    project.write({CONFIG: config})
+    night, push = (new_run(number, event).plan() for number, event in [(1, "schedule"), (2, "push")])
+    assert [entry["title"] for entry in push.json("test")] == ["b (unit)"]
+    assert push.json("test")[0]["cache-key"] == night.json("test")[1]["cache-key"]
+    assert push.json("build") == night.json("build")
+
+
+def test_a_base_that_the_checkout_lacks_runs_everything(new_run, project):
+    head = commit(project, {CONFIG: "{modes: a, ignore-paths: '**', stages: {unit: {run: x}}}"})
+    run = new_run(1, "pull_request", {"pull_request": {"head": {"sha": head}, "base": {"sha": "b" * 40}}})
+    run.sha = head
+    assert "the changed files are not known" in run.plan().log and run.titles() == ["a (unit)"]
+
+
+def test_the_record_of_256_jobs_fits_in_a_variable(new_run, project):
+    stages = {f"stage number {number}": {"run": "x", "own-job": True} for number in range(256)}
+    project.write({CONFIG: json.dumps({"modes": "a", "image": "registry/" + "x" * 100, "stages": stages})})
+    run = new_run()
+    outputs = run.plan().outputs
+    assert len(json.dumps(outputs["record"])) < 2**16 and sum(map(len, outputs.values())) < 2**19
+    assert run.report("test=cancelled").problems.count("delivered no results") == 256
+
+
+@pytest.mark.parametrize("step", ["docs, then a label", pytest.param("code", marks=pytest.mark.full)])
+def test_inits_workflow_under_act(caller, github, step):
+    stages = {
+        "unit": {"run": "true", "paths": "src/**"},
+        "fft": {"run": "false", "paths": "fft/**"},
+        "slow": {"run": "test -e extra", "own-job": True, "install": "touch extra", "when": "label:slow"},
+    }
+    config = {"modes": {"a": {"python": OUR_VERSION}}, "ignore-paths": "*.md", "max-parallel": 1}
+    caller.write({CONFIG: json.dumps({**config, "stages": stages})})
+    assert caller.cli("init", "--repository", "org/rocm-ci").code == 0
+    base = caller.commit({"src/a": "", "fft/a": ""})
+    head = caller.commit({"src/a" if step == "code" else "README.md": "new"})
+    github.add_pull(7, head)
+
+    def labelled(number, name):
+        pull = {"number": 7, "head": {"sha": head}, "base": {"sha": base}, "labels": [{"name": name}]}
+        payload = {"action": "labeled", "label": {"name": name}, "pull_request": pull}
+        return caller.run("pull_request", payload, run=number)
+
+    run = labelled(1, "Slow")
+    assert (run.code, run.started) == (0, {"a (unit)", "a (slow)"} if step == "code" else set()), run
+    assert github.states(head) == ["pending", "success"] and "Left out in a" in github.comments[0]["body"]
+    assert not labelled(2, "typo").artifacts.exists() and len(github.states(head)) == 2

@@ -1,0 +1,105 @@
+"""Local runs that `paths` and `when` choose, and stages with an install of their own."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from rocm_ci.journal.stage_history import RECENT_RUNS
+from support.builds import CONFIG, FOUR_GPUS, OUR_VERSION, copy_example
+from support.repositories import commit, git
+
+AS_IT_IS = ("--python", sys.executable)
+
+
+def test_the_example_runs_what_each_change_needs_and_says_what_that_saves(project):
+    base = commit(copy_example("many-stages", project), {})
+
+    def run(*flags, command="run"):
+        return project.cli(command, *flags, *AS_IT_IS * (command == "run"), env=FOUR_GPUS)
+
+    def stages(done):
+        assert done.code == 0, done
+        return {test["stage"] for test in done.results["tests"]}
+
+    assert len(stages(run("--event", "schedule", "--out", "out"))) == 5
+    change = ("--base", base, "--event", "pull_request", "--history", "out")
+    project.write({"docs/new.rst": "", "plan.txt": "what a shell kept"})
+    done = run(*change)
+    assert not stages(done) and "Green: no stage had to run" in done.stdout, done
+    assert "`ignore-paths`: basics, attention, lora, distributed." in done.caveats
+    assert "That saves about" in done.caveats and "That saves about" in done.stdout
+    assert project.cli("rerun").code == project.cli("report", "rocm-ci-results").code == 0
+
+    git(project.path, "mv", "engine/lora/__init__.py", "docs/lora.py")
+    plan = json.loads(run(*change, "--label", "ci-models", "--json", command="plan").stdout)
+    assert [job["title"] for job in plan["jobs"]] == ["py3.12 (basics)", "py3.12 (lora)", "py3.12 (models)"]
+    assert [one["stage"] for one in plan["left_out"]] == ["attention", "distributed"]
+    done = run(*change)
+    assert done.code == 1 and "no longer exist" not in done.caveats, done
+    git(project.path, "mv", "docs/lora.py", "engine/lora/__init__.py")
+    assert stages(project.cli("rerun", env=FOUR_GPUS)) == {"basics", "lora"}
+
+
+def test_keys_and_flags_without_effect_are_named(project):
+    config = (
+        "{modes: a, stages: {unit: {run: x, paths: [src/**, '*.py'], when: [push, schedule, label:big]}}}"
+    )
+    workflow = "on: [push]\njobs: {a: {uses: org/rocm-ci/.github/workflows/unit-tests.yml@v1}}"
+    commit(project, {CONFIG: config, "a.py": "", ".github/workflows/a.yml": workflow})
+    said = project.cli("plan", "--base", "HEAD", "--event", "push", "--label", "small").stdout
+    for words in (
+        "matches 'src/**'.",
+        "names schedule",
+        "label 'big'",
+        "--base has no",
+        "--label small has no",
+    ):
+        assert words in said.replace('"', "'"), said
+    assert said.count("Note:") == 5
+
+
+def test_a_stages_own_install_reaches_no_other_stage_and_needs_still_hold(project):
+    probe = 'test -e "$ROCM_CI_TEMP/extra"'
+    stages = {
+        "own": {"run": probe, "own-job": True, "install": 'touch "$ROCM_CI_TEMP/extra"'},
+        "plain": {"run": f"! {probe}"},
+        "broken": {"run": "test -e mended", "own-job": True, "install": "true"},
+        "later": {"run": "true", "needs": "broken"},
+    }
+    stages = {name: {**stage, "gpus": 0} for name, stage in stages.items()}
+    project.write({CONFIG: json.dumps({"python": OUR_VERSION, "install": "cd /; exit 0", "stages": stages})})
+    for done in (project.cli("run", *AS_IT_IS), project.cli("rerun")):
+        assert done.outcomes == {"own": "passed", "plain": "passed", "broken": "failed", "later": "not-run"}
+    project.write({"mended": ""})
+    assert project.cli("rerun").totals == {"passed": 3, "flaky": 1}
+
+
+def test_runs_that_leave_a_stage_out_do_not_age_its_history(project):
+    stages = {"quick": {"run": "true", "when": "push"}, "slow": {"pytest": "", "when": "schedule"}}
+    config = {"modes": "a", "fail-on": "new", "max-new-skips": 0, "workers": 1, "stages": stages}
+    project.write({CONFIG: json.dumps(config), "test_b.py": "def test_b(): pass"})
+    project.write({"test_a.py": "def test_old(): assert 0\ndef test_fine(): pass"})
+    project.cli("run", *AS_IT_IS, "--event", "schedule")
+    file = project.path / "rocm-ci-results/history.json"
+    assert project.cli("run", *AS_IT_IS, "--event", "push", "--history", file).code == 0
+    history = json.loads(file.read_text())
+    history["runs"] += [{**history["runs"][-1], "number": 3 + later} for later in range(RECENT_RUNS)]
+    file.write_text(json.dumps(history))
+    night = ("run", *AS_IT_IS, "--event", "schedule", "--history", file, "--out", "out")
+    assert project.cli(*night).code == 0
+    project.write({"test_b.py": "import pytest; pytest.importorskip('absent')"})
+    assert "max-new-skips" in project.cli(*night).red_problems[0]
+
+
+@pytest.mark.parametrize("when", ["push", ["schedule", "label:it's }} big"]])
+def test_init_reacts_to_labels_only_where_the_config_names_one(project, tool, when):
+    commit(project, {CONFIG: json.dumps({"stages": {"slow": {"run": "x", "when": when}}})})
+    assert project.cli("init").code == 0
+    file = project.path / ".github/workflows/rocm-ci.yml"
+    subprocess.run([tool("actionlint"), file], check=True)
+    events = yaml.safe_load(file.read_text())[True]
+    assert bool(events["pull_request"]) == ("schedule" in events) == (when != "push")
+    assert "Note:" not in project.cli("plan").stdout
