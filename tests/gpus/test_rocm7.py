@@ -54,7 +54,9 @@ def test_each_bad_kernel_is_its_own_cause_in_googletest(rig7, project, gtest_fla
     suite = '#include <gtest/gtest.h>\n#include "kernels.hip"\n'
     for name in BAD:
         suite += f"TEST(Gpu, {name}) {{ ASSERT_EQ({name}(), 0); }}\n"
-        suite += f"TEST(Gpu, after_{name}) {{ ASSERT_EQ(healthy(), 0); ASSERT_EQ(hipDeviceSynchronize(), 0); }}\n"
+        suite += (
+            f"TEST(Gpu, after_{name}) {{ ASSERT_EQ(healthy(), 0); ASSERT_EQ(hipDeviceSynchronize(), 0); }}\n"
+        )
     project.write({"unit.hip": suite})
     hipcc(host, f"-I{HERE}", "unit.hip", "-o", "unit", *gtest_flags)
     check_blame(run_stage(host, project, gtest="unit", timeout=10), "unit::Gpu.")

@@ -44,9 +44,17 @@ TEST(Early, Guilty) {  // The runtime has printed its error, and has yet to abor
 TEST(Early, Victim) { if (pending == "trap") abort(); }
 TEST(Early, A) {} TEST(Early, B) {}
 TEST(Spins, Guilty) { Launch("endless"); }
-TEST(Spins, A) {} TEST(Spins, B) {} TEST(Spins, C) {}
+TEST(Spins, A) {} TEST(Spins, B) {} TEST(Spins, C) {} TEST(Spins, I) {} TEST(Spins, J) {} TEST(Spins, K) {}
 TEST(Spins, Victim) { puts("in hipDeviceSynchronize"); fflush(stdout); Wait(); }
 TEST(Spins, D) {} TEST(Spins, E) {} TEST(Spins, F) {} TEST(Spins, G) {} TEST(Spins, H) {}
+TEST(Spins, L) {} TEST(Spins, M) {} TEST(Spins, N) {}
+static void Stall() { puts("in hipDeviceSynchronize"); fflush(stdout); if (First()) sleep(600); }
+TEST(Slow, Healthy) {}
+TEST(Slow, Once) { Stall(); }
+TEST(Slow, A) {} TEST(Slow, B) {}
+TEST(Unknown, Dies) { if (getenv("AMD_SERIALIZE_KERNEL")) abort(); }
+TEST(Unknown, Victim) { Stall(); }
+TEST(Unknown, A) {} TEST(Unknown, B) {}
 TEST(Once, Healthy) {}
 TEST(Once, Faults) { if (First()) Launch("bad_race"); Wait(); }
 TEST(Own, Gather) { Launch("bad_gather"); Wait(); }
@@ -89,8 +97,20 @@ def test_an_error_that_was_printed_a_case_before_the_abort_is_not_excused(run):
 
 def test_the_blame_moves_with_a_hang_past_other_tests(run):
     done = run("Spins.*", reruns=1, timeout=2)
-    assert (done.blocking, done.totals) == ({"Spins.Guilty"}, {"passed": 9, "timeout": 1}), done
+    assert (done.blocking, done.totals) == ({"Spins.Guilty"}, {"passed": 15, "timeout": 1}), done
     assert f"{LAST_LAUNCHED}endless" in done.log("Guilty")
+
+
+def test_a_hang_can_be_flaky_once_the_tests_before_it_are_cleared(run):
+    done = run("Slow.*", reruns=1, timeout=1)
+    assert (done.code, done.totals) == (0, {"passed": 3, "flaky": 1}), done
+
+
+def test_a_pass_does_not_excuse_a_hang_that_was_not_traced(run, project):
+    done = run("Unknown.*", reruns=1, timeout=1)
+    assert (done.code, done.blocking) == (1, {"Unknown.Victim"}), done
+    assert "It is not known whether" in done.test("Victim")["finding"]["message"]
+    assert project.cli("rerun").code == 1
 
 
 def test_a_pass_does_not_excuse_a_fault_that_stays(run, project):

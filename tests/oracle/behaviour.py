@@ -67,8 +67,15 @@ KINDS |= {
     "hangs late": Kind((), SHARE_A_PROCESS),  # Likewise, but its kernel is endless.
     "faults late once": Kind((), SHARE_A_PROCESS),  # The first time, so never when serialised.
     "faults once": Kind((), SHARE_A_PROCESS),  # It ends itself, the first time.
+    "hangs much later": Kind((), SHARE_A_PROCESS),  # Its endless kernel holds up the seventh test after it.
+    # These start a child, which finds no GPU while a reset locks the driver.
+    "child fails": Kind((), ONE_BY_ONE),
+    "child takes the CPU": Kind((Failure("failed", NEW),), ONE_BY_ONE),
+    "child skips": Kind((Failure("failed", NEW),), SHARE_A_PROCESS),
 }
-LATE = {"faults late": "crashed", "hangs late": "timeout"}  # With the outcome that moves to it.
+LOCKED_OUT = {"child fails": "failed", "child takes the CPU": "passed", "child skips": "skipped"}
+# With the outcome that moves to it.
+LATE = {"faults late": "crashed", "hangs late": "timeout", "hangs much later": "timeout"}
 GPU_FAULTS = (*LATE, "faults late once", "faults once")
 WITHOUT_A_BODY = ("skip", "xfail", "set-up error", "no parameters")
 SICKNESSES = {
@@ -101,7 +108,8 @@ class Truth:
     A run with kernels serialised is no attempt, so it gets a copy of the ledger.
     """
 
-    serialised = False
+    serialised = locked = False
+    blind = frozenset()  # The processes that began while the driver was locked, and so never see a GPU.
 
     def __init__(self, ledger, mode, tests, sick_card, sickness, stop_at):
         self.ledger, self.mode, self.stop_at = ledger, mode, stop_at
@@ -137,7 +145,15 @@ class Truth:
         ]
         ran = [one.subject for one in earlier]
         last = before[-1] if before and not self.serialised else test._replace(kind=None)
-        if (test if self.serialised else last).kind == "hangs late":
+        if self.locked and not before:
+            self.blind |= {process}
+        if (self.locked or process in self.blind) and (what := LOCKED_OUT.get(test.kind)):
+            failures = [Failure("failed", NO_GPU)] * (what == "failed")
+            return self._note(process, card, test_id, what, failures, True)
+        far = [test] if self.serialised else before[-7:-6]
+        if (test if self.serialised else last).kind == "hangs late" or any(
+            one.kind == "hangs much later" for one in far
+        ):
             return self._note(process, card, test_id, "failed", [Failure("timeout", STUCK)])
         if (
             last.kind == "faults late"
@@ -164,7 +180,8 @@ class Truth:
 
     def reason(self, event):
         """Why a test did not run its body."""
-        return "no GPU" if event.by_card else KINDS[self.tests[event.subject].kind].reason
+        kind = self.tests[event.subject].kind
+        return "no GPU" if event.by_card and kind not in LOCKED_OUT else KINDS[kind].reason
 
     def tear_down(self, process, card, test_id):
         """Tears down the shared fixture that this test set up."""

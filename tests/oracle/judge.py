@@ -166,12 +166,14 @@ class _Mode:
                 yield f"the fault in {victim.subject} does not move"
 
     def _faults(self):
-        """For each GPU fault, the event before it in its process, or else itself, and its own event."""
-        last = {}
+        """For each GPU fault, the event that launched its kernel, and its own event."""
+        last, far = {}, {}
         for event in (event for event in self.events if event.subject in self.kinds):
             if any(map(is_fault, event.failures)):
-                yield last.get(event.process, event), event
+                yield far.get(event.process) or last.get(event.process, event), event
             last[event.process] = event
+            if self.kinds[event.subject] == "hangs much later":
+                far[event.process] = event
 
     def is_ecc(self, event):
         return self.kinds.get(event.subject) == "meets ECC" and bool(event.failures)
@@ -240,7 +242,8 @@ class _Mode:
             return any(launcher.subject == name for launcher, _ in self._faults()) or outcome in failures
         if self.kinds[name] == "floods":
             return outcome in ("failed", *DEATHS)
-        others = {"passed": passed, "flaky": passed and failures}
+        was_void = self.world.locks_after is not None and events[1:]
+        others = {"passed": passed, "flaky": passed and (failures or was_void)}
         others |= {one.what: True for one in events if one.what in ("skipped", "xfailed") and not one.by_card}
         return others.get(outcome, outcome in failures)
 

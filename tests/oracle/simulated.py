@@ -25,6 +25,7 @@ from support.project import Project
 
 _LONGEST_COMMAND = 3600  # Virtual seconds.
 _LONGEST_WAIT = 0.5
+_RESET_SECONDS = 3
 
 
 class Simulation:
@@ -40,7 +41,7 @@ class Simulation:
 
     def enter(self, world, home):
         self.world, self.home, self.rng = world, home, random.Random(world.seed)
-        self.now, self.processes = 1000.0, 0
+        self.now, self.processes, self._opens_at = 1000.0, 0, None
         random.seed(world.seed)
         home.mkdir()
         self._patch.chdir(home)
@@ -71,6 +72,11 @@ class Simulation:
     def sleep(self, seconds):
         self.now += seconds
         assert self.now < self._deadline, "the command never ends"
+        if self.truth and self.world.locks_after is not None:
+            results = sum(event.what != "listed" for event in self.truth.ledger)
+            if not self._opens_at and results >= self.world.locks_after:
+                self._opens_at = self.now + _RESET_SECONDS
+            self.truth.locked = self.now < (self._opens_at or 0)
         if self._signal_at and self._signal_at <= self.now and self._size is None:
             self._size = self._journal.stat().st_size
             signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)

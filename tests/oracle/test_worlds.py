@@ -20,6 +20,7 @@ from oracle.behaviour import (
     KINDS,
     KNOWN,
     LATE,
+    LOCKED_OUT,
     NO_MEMORY,
     ONE_BY_ONE,
     SHARE_A_PROCESS,
@@ -44,7 +45,7 @@ FEATURES = {
     *(
         f"kind: {kind}"
         for kind in KINDS
-        if kind not in ("floods", *GPU_FAULTS, *MILDER.values()) or kind == "known"
+        if kind not in ("floods", *GPU_FAULTS, *LOCKED_OUT, *MILDER.values()) or kind == "known"
     ),
     *(f"theme: {name}" for name in (None, *THEMES)),
     *(f"sickness: {name}" for name in (None, *SICKNESSES)),
@@ -153,6 +154,7 @@ def world_with_a_gpu_fault(seed):
     rng, drawn = random.Random(seed), generate(seed)
     kinds, at = rng.choices(["pass"] * 5 + ["known", "skip"], k=12), rng.randrange(10)
     kinds[at] = rng.choice([*GPU_FAULTS, *LATE])
+    kinds += ["pass"] * 16 * (kinds[at] == "hangs much later")
     world = plain_world(
         rng.choice(SHARE_A_PROCESS), *kinds, cards=rng.choice([1, 1, 2]), retries=rng.choice([0, 1])
     )
@@ -181,9 +183,38 @@ def test_simulated_gpu_faults(tmp_path):
     assert min(moved["green"], moved["red"]) >= 5, moved
 
 
+def test_a_hang_beyond_the_budget_is_not_excused(tmp_path, monkeypatch):
+    monkeypatch.setattr("rocm_ci.jobs.serialised.MOST_RUNS", 0)
+    with simulating(tmp_path) as simulation:
+        world = plain_world("gtest", "hangs late", *["pass"] * 7, retries=1)
+        simulation.enter(world, tmp_path / "world")
+        assert hold_to_the_judge(world, simulation, is_drawn=False).expected == "red"
+
+
+def test_simulated_lockouts(tmp_path):
+    """Another job's reset locks the driver, and nobody hears of it."""
+    met = set()
+    with simulating(tmp_path) as simulation:
+        for seed in range(90):
+            rng, kind = random.Random(seed), list(LOCKED_OUT)[seed % 3]
+            framework = rng.choice(KINDS[kind].frameworks)
+            others = ["pass", "flaky", "skip" if framework in SHARE_A_PROCESS else "pass"]
+            kinds, at = ["pass", *rng.choices(others, k=7)], rng.randrange(1, 8)
+            kinds[at] = kind
+            world = plain_world(framework, *kinds, cards=rng.choice([1, 1, 2]))
+            retries = int("flaky" in kinds)
+            world = replace(
+                world, seed=seed, retries=retries, locks_after=rng.choice([at, rng.randrange(11)])
+            )
+            simulation.enter(world, tmp_path / str(seed))
+            judge = hold_to_the_judge(world, simulation, is_drawn=False)
+            met |= {(event.what, judge.expected) for event in judge.story.ledger if event.by_card}
+    assert met == {("failed", "green"), ("passed", "red"), ("skipped", "red")}
+
+
 @pytest.mark.parametrize("framework", cases_of(SHARE_A_PROCESS, quick=["pytest"]))
 @pytest.mark.parametrize(
-    "kind", cases_of([one for one in GPU_FAULTS if one != "hangs late"], quick=["faults late"])
+    "kind", cases_of([one for one in GPU_FAULTS if "hangs" not in one], quick=["faults late"])
 )
 def test_a_real_gpu_fault(framework, kind, real_machine):
     world = plain_world(framework, "pass", kind, *["pass"] * 6, retries=1)

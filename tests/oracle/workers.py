@@ -15,6 +15,7 @@ from rocm_ci.frameworks.launcher import absent
 from rocm_ci.frameworks.registry import run_in_order, run_stage
 from rocm_ci.git import checkout_of
 from rocm_ci.gpus.load import Load, Memory
+from rocm_ci.gpus.sysroot import is_resetting
 from rocm_ci.journal.imported import ImportedTest
 from rocm_ci.journal.records import Attempt, Failure, SharedFixture
 from rocm_ci.processes.process import scratch_folder
@@ -57,6 +58,7 @@ def edges(simulation, scratch):
         (prepare, lambda *_, **__: nullcontext(Environment(sys.executable, {}, {}))),
         (scratch_folder, scratch),
         (Load, lambda _: SimpleNamespace(idle_cpus=lambda: inf, memory=lambda: Memory(inf, inf))),
+        (is_resetting, lambda *_: simulation.truth.locked),
         (checkout_of, lambda _: None),
         (write_page, lambda _, path: path.touch()),
     ]

@@ -9,7 +9,17 @@ import random
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from oracle.behaviour import DEATHS, EVERY, GPU_FAULTS, KINDS, KNOWN, SICKNESSES, WITHOUT_A_BODY, Planted
+from oracle.behaviour import (
+    DEATHS,
+    EVERY,
+    GPU_FAULTS,
+    KINDS,
+    KNOWN,
+    LOCKED_OUT,
+    SICKNESSES,
+    WITHOUT_A_BODY,
+    Planted,
+)
 
 
 class Tool(NamedTuple):
@@ -44,6 +54,7 @@ _NO_TRAPS = {
     "victim",
     "floods",
     *GPU_FAULTS,
+    *LOCKED_OUT,
     *(one for row in THEMES.values() for one in row[0]),
 }
 TRAPS = [kind for kind in KINDS if kind not in _NO_TRAPS]
@@ -106,6 +117,7 @@ class World:
     reruns: bool = False  # Each job that is not green is rerun once more.
     loses_shard: bool = False  # A report is also tried without one.
     mistypes: bool = False  # A run is also tried with a `--test` that matches nothing.
+    locks_after: int | None = None  # After so many results, another job's reset locks the driver.
     theme: str | None = None
     tool: str | None = None  # One of TOOLS, which takes the framework's place.
 

@@ -27,6 +27,7 @@ from rocm_ci.journal.records import FAILURES, RED, Attempt, Finding, TestKey, Wi
 from rocm_ci.processes.commands import Stop
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.health import healthy_leases
+from rocm_ci.scheduling.queue import NAMED_TESTS
 from rocm_ci.signatures import named
 from rocm_ci.words import count
 
@@ -35,6 +36,10 @@ RUN_SECONDS = 180
 MOST_RUNS = 10
 STUCK_SECONDS = (
     30  # A kernel that takes so long hangs, and so does one that takes a quarter of its test's time.
+)
+_UNTRACED = (
+    "No later pass counts. It is not known whether an earlier test left an endless kernel, since the tests "
+    "before it could not all be run to their end with kernels serialised."
 )
 
 
@@ -101,26 +106,23 @@ class SerialisedRuns:
         return self._runs <= MOST_RUNS and not self._stop.reason
 
     def _settle_hangs(self, test: TestResult) -> None:
-        """Blames an earlier test for this one's hang, or else lets a later pass count as it usually does."""
+        """Lets a later pass count only if each hang has moved, or the tests before it were cleared."""
         hangs = [one for one in test.failed_attempts if self._is_fresh(one) and _is_hang(one)]
         hangs = [one for one in hangs if not one.bystander]
-        if not (hang := next((one for one in hangs if one.suspects), None)):
-            return
-        hangs_alone = not all(one.suspects for one in hangs)
-        if self._is_of_gpu(hang) and not (hangs_alone or self._had_sick_card(hang)):
+        hangs_alone = any(one is test.attempts[-1] and not one.suspects for one in hangs)
+        for hang in (one for one in hangs if one.suspects):
             try:
-                is_traced = self._take_a_run() and self._trace_suspects(test, hang)
+                is_settled = hangs_alone or not self._is_of_gpu(hang) or self._had_sick_card(hang)
+                is_settled = is_settled or (self._take_a_run() and self._trace_suspects(test, hang))
             except (UnsoundError, OSError):
-                is_traced = False
+                is_settled = False
             if self._context.stop.reason:
                 return
-            if not is_traced and test.attempts[-1].outcome not in RED:
-                self._journal.warn(
-                    f"{test.id} hung and then passed. An earlier test may have left an endless kernel: the "
-                    "tests before it could not all be run with kernels serialised."
-                )
-        if any(one in hangs for one in test.attempts):
-            self._rewrite(test, [_cleared(one) if one in hangs else one for one in test.attempts])
+            if not is_settled:
+                self._tell(test, _UNTRACED, hang)
+                return
+            if hang in test.attempts:
+                self._rewrite(test, [_cleared(one) if one is hang else one for one in test.attempts])
 
     def _trace_suspects(self, victim: TestResult, hang: Attempt) -> bool:
         """Moves the blame if the hang moves. Returns whether that question was answered."""
@@ -135,7 +137,7 @@ class SerialisedRuns:
         # The log names no kernel if the runtime writes none, or two processes are stuck in different ones.
         is_stuck = kernel or (hang.outcome == "timeout" and self._overran(hang.suspects, began, seconds))
         if not (hung or (is_stuck and unfinished)):
-            return not unfinished
+            return all(self._ended_as_usual(key, ended) for key in hang.suspects)
         # With kernels serialised, a launch also blocks on a kernel that is long, or left running on purpose.
         if hang.outcome == "timeout" and not (again := self._hangs_again(victim, hang, seconds)):
             return again is not None
@@ -156,9 +158,15 @@ class SerialisedRuns:
         ended = _attempts(self._run_unwaited(order, hang, None, self._stop))
         if any(map(_is_hang, ended.values())):
             return True
-        if all(key in ended and ended[key].outcome != "not-run" for key in order):
+        if all(self._ended_as_usual(key, ended) for key in order):
             return False
-        return self._overran(order, began, seconds) or None
+        is_cut_short = any(key not in ended or ended[key].outcome == "not-run" for key in order)
+        return (is_cut_short and self._overran(order, began, seconds)) or None
+
+    def _ended_as_usual(self, key: TestKey, ended: dict[TestKey, Attempt]) -> bool:
+        """A test that fails or skips only now may not have come to its launch."""
+        usual = {one.outcome for one in self._tests[key].attempts} if key in self._tests else set()
+        return key in ended and ended[key].outcome in {"passed", *usual} - {"not-run"}
 
     def _overran(self, order: Sequence[TestKey], began: float, seconds: float) -> bool:
         """A run may be given less time than one test, so it is held to what its tests usually take."""
@@ -173,6 +181,10 @@ class SerialisedRuns:
                 continue
             own = (one for one in test.failed_attempts if self._is_fresh(one))
             failures = [one for one in own if self._is_of_gpu(one) and not one.bystander]
+            if (
+                failures and test.attempts[-1].outcome not in RED
+            ):  # Alone it passes, so that would name no kernel.
+                failures = [one for one in failures if not (one.suspects and _is_hang(one))]
             if sick := [one for one in failures if one.suspects and self._had_sick_card(one)]:
                 self._rewrite(test, [_cleared(one) if one in sick else one for one in test.attempts])
             if failure := next((one for one in failures if not self._had_sick_card(one)), None):
@@ -264,7 +276,7 @@ class SerialisedRuns:
 
     def _tell(self, test: TestResult, message: str, failure: Attempt | None = None) -> None:
         if not (test.finding and test.finding.explained):
-            before = tuple(name for name, _ in failure.suspects) if failure else ()
+            before = tuple(name for name, _ in failure.suspects[-NAMED_TESTS:]) if failure else ()
             self._journal.write(Finding("late GPU fault", message, predecessors=before, test=test.key))
 
     def _name(self, test: TestResult, failure: Attempt, kernel: str) -> None:

@@ -200,7 +200,7 @@ class Attempt(Record, tag="attempt", gc=False):
     signature: str | None = None  # The known kind of failure that steered its retry.
     may_be_the_card: bool = False  # Its signature points at the device.
     bystander: bool = False  # Another card's reset ended it, so any later attempt takes its place.
-    # For a GPU fault, or a hang that is not yet traced: the last tests before it in its process. Since one
+    # For a GPU fault, or a hang that is not yet traced: tests before it in its process. Since one
     # of them may have launched the kernel, no later pass makes up for it.
     suspects: tuple[TestKey, ...] = ()
     # Empty where its one failure has the attempt's own message and log.

@@ -4,18 +4,14 @@ While any GPU of the host resets, the driver turns newcomers away. A process tha
 for the rest of its life, so its tests skip or take the CPU.
 """
 
-import os
 import time
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
 
 from rocm_ci.errors import CutShortError
 from rocm_ci.events.reader import signature_of
 from rocm_ci.gpus import sysroot
 from rocm_ci.journal.records import FAILURES
-from rocm_ci.processes.keeper import descendants
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import RawResult, Worker
 from rocm_ci.runner.resets import MOST_EXCUSES
@@ -63,7 +59,8 @@ class Lockout:
                 f"A GPU of {context.host.name} was reset, so the stage waited for the driver."
             )
         context.resets.heard += 1  # Processes that were started ahead of need are of no use now.
-        doubted = [one for one in workers if one not in self._doubted and not _holds_the_driver(one)]
+        # Even a worker that got in before may have a test whose child is turned away.
+        doubted = [one for one in workers if one not in self._doubted]
         self._doubted.update(doubted)
         return doubted
 
@@ -86,13 +83,10 @@ class Lockout:
 
         A failure may be the reset's cause, so it stands unless it is that no GPU was found.
         """
-        doubted, reported = worker in self._doubted, raw.reported
-        # A test's child is turned away even if its worker got in.
-        turned_away = (doubted or self.is_locked) and _found_no_gpu(raw)
-        if not (worker.planned and (doubted or turned_away)):
+        if not (worker.planned and worker in self._doubted):
             return
-        raw.breaks_process = True
-        if not turned_away:
+        raw.breaks_process, reported = True, raw.reported
+        if not _found_no_gpu(raw):
             if reported.outcome in FAILURES or raw.death or raw.hang or raw.report or raw.absent:
                 return
             reported.outcome, reported.phase = "error", "setup"
@@ -112,13 +106,3 @@ def _found_no_gpu(raw: RawResult) -> bool:
         return False
     signature = signature_of(raw.log)
     return signature is not None and signature.kind == "no-device"
-
-
-def _holds_the_driver(worker: Worker) -> bool:
-    """Whether one of its processes got in before the reset."""
-    first = worker.process.pid if worker.process else None
-    for pid in (first, *descendants(first)) if first else ():
-        with suppress(OSError):
-            if any(os.path.realpath(one) == "/dev/kfd" for one in Path(f"/proc/{pid}/fd").iterdir()):
-                return True
-    return False

@@ -359,6 +359,7 @@ class Runner:
 
     def _on_ended(self, worker: Worker) -> None:
         self._context.check_space()
+        self._look_at_driver(now=True)  # Later, its last passes could not be taken back.
         if worker.doing is State.STARTING:
             self.meter.started(worker)
         if raw := worker.account_for_end():

@@ -19,7 +19,7 @@ from rocm_ci.scheduling.queue import ProcessTests
 from rocm_ci.signatures import Signature
 from rocm_ci.text import clip
 
-_SUSPECTS = 5  # So many tests before a GPU fault or a hang may be blamed for it.
+_SUSPECTS = 5  # So many tests before a GPU fault may be blamed for it. For a hang, any may.
 
 
 class Recorder:
@@ -119,7 +119,8 @@ class Recorder:
             of_gpu = hung and (self._context.has_real_gpus or WAITS_FOR_GPU.search(log))
             is_late = signature is not None and signature.late
             if is_late or (of_gpu and not worker.waits_after_tests and self._context.stage.traits.lists):
-                earlier = (case.key for case in before.last[-_SUSPECTS:] if case is not planned.case)
+                ran = before.of_worker[before.start : before.end][-_SUSPECTS if is_late else 0 :]
+                earlier = (case.key for case, _ in ran if case is not planned.case)
                 attempt.suspects = tuple(dict.fromkeys(earlier))
             self._context.had_fault_or_hang |= is_late or hung
         left_out = raw.absent or raw.declined or attempt.outcome == "skipped"

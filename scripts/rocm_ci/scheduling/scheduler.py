@@ -50,6 +50,7 @@ class Scheduler:
         self._skip_controls = SkipControls()
         self._blind: list[Disagreement] = []  # Their skippers' processes may have seen no GPU.
         self._doubted: set[Case] = set()  # Tests of such processes. Each runs again only once.
+        self._settled_skips: set[Case] = set()
         self._broken_replays: Counter[Case] = Counter()
         self._limits = TimeLimits()
         self._density = density  # Says how many of the slots work. Without it, all do.
@@ -150,8 +151,14 @@ class Scheduler:
         return self._issued()
 
     def doubt(self, number: int, since: float) -> list[Command]:
-        """Takes in that a slot's worker may have seen no GPU from that time on. What it passed runs again."""
-        return self.lost_teardowns(number, {case for case, ended in self.slots[number].ran if ended >= since})
+        """Takes in that a slot's tests may have seen no GPU from that time on. Those not failed run again."""
+        slot, health = self.slots[number], self._health
+        if cases := {case: None for case, ended in slot.ran if ended >= since}:
+            skipped = [case for case in cases if case in self._settled_skips]
+            self._settled_skips.difference_update(skipped)
+            settled = [*health.take_back(slot, cases), *skipped]
+            self._run_again(settled, health.take_back_retries(slot, cases), self._skips.take_back(slot))
+        return self._issued()
 
     def worker_ready(self, number: int, now: float) -> list[Command]:
         slot = self.slots[number]
@@ -325,6 +332,7 @@ class Scheduler:
         elif result.outcome == "skipped" or result.reason:
             for confirmed in self._skips.skipped(slot, case, result.reason):
                 self._settle(confirmed, failed=False)
+                self._settled_skips.add(confirmed)
         elif (
             case.groups
             and self._skips.was_asked_alone(case)

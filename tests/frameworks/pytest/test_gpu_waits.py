@@ -234,6 +234,19 @@ def test_a_reset_excuses_only_the_failure_to_find_a_gpu(rig, project, body, code
     assert done.code == code, done
 
 
+@pytest.mark.parametrize("without_gpu", ["return", "pytest.skip()"])
+def test_a_child_that_was_locked_out_is_not_believed_though_its_worker_got_in(run, without_gpu):
+    suite = f"""{LOCKS}
+def test_a(): os.open("/dev/kfd", 0); hip.put(0, IDLE)
+def test_b():
+    first_time() and lock()
+    if subprocess.run(": < /dev/kfd", shell=True).returncode: {without_gpu}
+    assert "the GPU's answer" == "right"
+"""
+    done = run(suite)
+    assert (done.code, ends(done)) == (1, {"a": "passed", "b": "failed"}), done
+
+
 ASKS = "subprocess.run(['./rocminfo'])"
 USES = "subprocess.run(': < /dev/kfd', shell=True)"
 QUEUE = "/sys/class/kfd/kfd/proc/99999/queues/0"
