@@ -82,6 +82,7 @@ def main() -> None:
         config = {"modes": "py3.12", "max-parallel": 32, "ignore-paths": "**/*.md", "stages": stages}
         code = [f"engine/part{n % STAGES}/file{n}.py" for n in range(FILES - STAGES)]
         files = dict.fromkeys([*code, "README.md", *(stage["pytest"] for stage in stages.values())], "")
+        files[".gitignore"] = ".rocm-ci-history"
         base = commit(project, {**files, ".github/rocm-ci.yml": json.dumps(config, indent=1)})
         push = Run(project, github, None, None)
         push.sha = base

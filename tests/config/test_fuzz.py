@@ -159,7 +159,7 @@ def test_the_schema_and_the_reader_agree_on_every_key_in_every_place():
     for key in KEYS:
         for place in places:
             verdicts = []
-            for value in ("1", "true", "gfx942", "3.12", "address", "file", "{}"):
+            for value in ("1", "true", "gfx942", "3.12", "address", "file", "push", "{}"):
                 text = place % f"{key}: {value}"
                 try:
                     keys.CONFIG.read(yamlfile.parse(text, "f"))
