@@ -164,7 +164,7 @@ class LeftOut:
 
     mode: str
     stage: str
-    why: str  # It goes on from "since".
+    why: str
     gpu_seconds: float | None = None  # What it took when it last ran. None: the history does not say.
 
 

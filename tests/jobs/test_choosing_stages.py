@@ -29,7 +29,7 @@ def test_the_example_runs_what_each_change_needs_and_says_what_that_saves(projec
     project.write({"docs/new.rst": "", "plan.txt": "what a shell kept"})
     done = run(*change)
     assert not stages(done) and "Green: no stage had to run" in done.stdout, done
-    assert "`ignore-paths`: basics, attention, lora, distributed." in done.caveats
+    assert "basics, attention, lora, distributed (every changed file is in `ignore-paths`)" in done.caveats
     assert "That saves about" in done.caveats and "That saves about" in done.stdout
     assert project.cli("rerun").code == project.cli("report", "rocm-ci-results").code == 0
 

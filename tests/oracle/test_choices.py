@@ -7,6 +7,7 @@ Most worlds ask only for the choice. A sample goes through git and the workflow'
 import json
 import os
 import random
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -151,8 +152,8 @@ def test_a_chosen_run_is_the_whole_check(seed, project, tmp_path, monkeypatch, c
     assert len(github.comments) == (world.event == "pull_request")
     for mode in world.config["modes"]:
         for stage in (one for one in world.config["stages"] if (mode, one) not in ran):
-            said = [line.replace(",", "").replace(".", "").split() for line in report.results["caveats"]]
-            assert any(mode in words[3:5] and stage in words[-4:] for words in said), world
+            said = [re.findall(r"\w+", line.partition("(")[0]) for line in report.results["caveats"]]
+            assert any({mode, stage} <= set(words) for words in said), world
 
     again = Run(project, github, monkeypatch, capsys, 2, "workflow_dispatch", rerun_of="1")
     assert again.plan().code == 0 and again.jobs == run.jobs, again.planned.log

@@ -80,7 +80,7 @@ def _sections(report: Report) -> Iterator[_Section]:
     causes = [cause for cause in report.causes if any(test.kind != "stage" for test in cause.tests)]
     yield _folded("Causes", len(causes), [_cause(report, cause) for cause in causes[:CAUSES_SHOWN]])
     yield _table(report)
-    notes = [*report.warning_lines, *wording.notes(report), *filter(None, [wording.gpu_time(report)])]
+    notes = [*wording.warnings(report), *wording.notes(report), *filter(None, [wording.gpu_time(report)])]
     yield _folded("Warnings and notes", len(notes), [f"- {prose(note)}" for note in notes])
     for title, size, entries in wording.listings(report, ENTRIES_SHOWN):
         yield _folded(

@@ -88,7 +88,7 @@ def totals(report: Report) -> str:
 
 
 def compared_with(report: Report) -> str:
-    if not report.changes:
+    if not (report.changes and report.tests):
         return ""
     bases = {job.first.base.commit for job in report.results.jobs if job.first.base}
     return f"Compared with {'the base, ' * (bases == {report.changes.commit})}{report.changes.source}."

@@ -48,7 +48,7 @@ def _reasons(left_out: Collection[LeftOut], most: int) -> Iterator[str]:
         return ", ".join(list(names)[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
     for (why, names), where in modes.items():
-        yield f"Left out in {some(where)}, since {why}: {some(names)}."
+        yield f"Left out in {some(where)}: {some(names)} ({why})."
 
 
 def _saving(left_out: Collection[LeftOut]) -> Iterator[str]:
