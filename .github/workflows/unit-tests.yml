@@ -60,6 +60,9 @@ on:
       rerun-of:
         description: A run's id. Runs only what was not green in it. Needs workflow_dispatch and `actions` read.
         type: string
+      red-branch-issue:
+        description: Keeps one issue open while the branch is red. For pushes and schedules. Needs `issues` write.
+        type: boolean
     secrets:
       registry-password:
         description: For a private image, with the input registry-username.

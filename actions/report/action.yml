@@ -14,7 +14,7 @@ inputs:
     description: The key of the branch's newest history in the cache. A history that lacks that one does not replace it.
     default: ""
   token:
-    description: Posts with `statuses` and `pull-requests` write, and reads the history with `actions` read.
+    description: Posts with `statuses`, `pull-requests` and `issues` write, and reads the history with `actions` read.
     default: ${{ github.token }}
 outputs:
   verdict:

@@ -27,6 +27,7 @@ jobs:
       timeout-minutes: 30
       require-gpus: true
       rerun-of: ""
+      red-branch-issue: true
     secrets:
       registry-password: ${{ secrets.PASSWORD }}
       secret-1: ${{ secrets.ONE }}

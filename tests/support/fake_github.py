@@ -11,7 +11,8 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 REPOSITORY = "acme/widget"
 BRANCH = "fix/a+b&c#1"
 TOKEN = "token-of-the-run"
-ALL_PERMISSIONS = {"statuses", "pull-requests", "actions"}
+ALL_PERMISSIONS = {"statuses", "pull-requests", "actions", "issues"}
+BOT = {"login": "github-actions[bot]", "type": "Bot"}
 
 
 class Answer(Exception):
@@ -69,6 +70,7 @@ class FakeGitHub:
         self.runs, self.pulls, self.parents = {}, {}, {}
         self.statuses, self.comments, self.requests, self.storage_headers = [], [], [], []
         self.expired, self.jobs = set(), []
+        self.issues, self.has_issues = {}, True
         self.before = lambda method, path: None  # A test's hook; it may raise an Answer.
         self._artifacts = []
         self._api, self._storage = Server(self._respond), Server(self._serve_archive)
@@ -99,6 +101,19 @@ class FakeGitHub:
             "head": {"sha": head, "ref": branch, "label": label, "repo": {"full_name": source}},
         }
 
+    def add_issue(self, body, user=BOT, labels=(), **fields):
+        number = 100 + len(self.issues)  # Above those of the pull requests.
+        labels = [{"name": name} for name in labels]
+        self.issues[number] = {
+            "number": number,
+            "state": "open",
+            "body": body,
+            "user": user,
+            "labels": labels,
+        }
+        self.issues[number] |= {"author_association": "NONE", **fields}
+        return self.issues[number]
+
     def states(self, sha, context="rocm-ci/unit-tests"):
         return [
             status["state"]
@@ -115,14 +130,19 @@ class FakeGitHub:
             raise Answer(403, {"message": "Request forbidden: send a User-Agent"})
         if headers.get("Authorization") != f"Bearer {TOKEN}":
             raise Answer(401, {"message": "Bad credentials"})
+        on_issue = (found := re.match(r"issues/(\d+)", path)) and int(found[1]) in self.issues
+        commenting = "issues" if on_issue else "pull-requests"
         routes = [
+            ("GET", r"issues", None, lambda: self._list_issues(url)),  # As in a public repository.
+            ("POST", r"issues", "issues", lambda: self._write_issue(None, body)),
+            ("PATCH", r"issues/(\d+)", "issues", lambda number: self._write_issue(int(number), body)),
             ("POST", r"statuses/(\w+)", "statuses", lambda sha: self._add_status(sha, body)),
             ("GET", r"commits/(\w+)/statuses", "statuses", lambda sha: self._page(url, self._statuses(sha))),
             ("GET", r"commits/(\w+)/status", "statuses", lambda sha: self._combined_status(url, sha)),
             ("GET", r"pulls", "pull-requests", lambda: self._list_pulls(url)),
             ("GET", r"pulls/(\d+)", "pull-requests", lambda number: _found(self.pulls.get(int(number)))),
             ("GET", r"issues/(\d+)/comments", "pull-requests", lambda pull: self._page(url, self._of(pull))),
-            ("POST", r"issues/(\d+)/comments", "pull-requests", lambda pull: self._add_comment(pull, body)),
+            ("POST", r"issues/(\d+)/comments", commenting, lambda pull: self._add_comment(pull, body)),
             ("PATCH", r"issues/comments/(\d+)", "pull-requests", lambda number: self._edit(number, body)),
             ("GET", r"git/commits/(\w+)", None, self._commit),
             ("GET", r"actions/runs", "actions", lambda: self._list_runs(url)),
@@ -162,6 +182,27 @@ class FakeGitHub:
         head = _query(url).get("head", "")  # GitHub ignores one that lacks `OWNER:`.
         pulls = [pull for pull in self.pulls.values() if ":" not in head or pull["head"]["label"] == head]
         return self._page(url, pulls)
+
+    def _list_issues(self, url):
+        query = _query(url)
+        issues = [
+            issue
+            for issue in reversed(self.issues.values())
+            if query.get("state", "open") in ("all", issue["state"])
+            and query.get("creator") in (None, issue["user"]["login"])
+            and query.get("labels") in (None, *(label["name"] for label in issue["labels"]))
+        ]
+        return self._page(url, issues)
+
+    def _write_issue(self, number, body):
+        if not self.has_issues:
+            raise Answer(410, {"message": "Issues are disabled for this repo"})
+        _validate(len(body.get("body", "")) <= 65536, "body is too long (maximum is 65536 characters)")
+        _validate(len(body.get("title", "")) <= 256, "title is too long (maximum is 256 characters)")
+        if number is None:
+            return Answer(201, self.add_issue(**body))
+        self.issues[number].update(body)
+        return Answer(200, self.issues[number])
 
     def _list_runs(self, url, file=""):
         head, branch = map(_query(url).get, ("head_sha", "branch"))

@@ -17,7 +17,7 @@ from rocm_ci.plan import DEFAULT_NAME
 from rocm_ci.settings import yamlfile
 from rocm_ci.settings.shapes import Node
 
-NAMES = (*INPUTS, "control-runner", "registry-username", "rerun-of")
+NAMES = (*INPUTS, "control-runner", "registry-username", "rerun-of", "red-branch-issue")
 # These run with a write token and secrets on behalf of a stranger's pull request.
 PRIVILEGED_EVENTS = ("pull_request_target", "workflow_run")
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from rocm_ci.errors import ExitCode, UnsoundError
-from rocm_ci.github import artifacts, history
+from rocm_ci.github import artifacts, history, issue
 from rocm_ci.github.api import Api, job_logs
 from rocm_ci.github.artifacts import RECORD_FILE, REPORT_MODE, PlannedJob, RunRecord, Subject
 from rocm_ci.github.log import annotate, choose_display
@@ -102,6 +102,7 @@ def report(step: Step) -> int:
     elif not record and "plan" in states and step.event_name not in ("workflow_dispatch", *PRIVILEGED_EVENTS):
         # The plan failed. A dispatch may have been narrowed or refused, so it has nothing to say.
         _post(step, name, Subject.of_event(step), merged, links, False)
+    issue.keep(step, merged, record, states)
     return ExitCode.of(merged.status)
 
 
