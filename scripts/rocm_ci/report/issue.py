@@ -75,13 +75,10 @@ def _cause(cause: OpenCause, address: RunAddress, now: float) -> str:
     if shown := [code(one_line(one, 200)) for one in ids[:_TESTS_SHOWN] or filter(None, [cause.example])]:
         is_whole = all(one.tests for one in cause.waiting)
         lines.append(f"Tests: {_some(shown, len(ids) if is_whole else size)}.")
-    reasons = Counter[str]()
-    for one in cause.waiting:
-        reasons[one.why] += one.size
+    reasons = sum((Counter(one.why) for one in cause.waiting), Counter[str]())
     lines += [
-        f"{count(many, 'test')} {'is' if many == 1 else 'are'} now {prose(why)}, which is no pass."
+        f"{count(many, 'test')} {'is' if many == 1 else 'are'} now {prose(why)}."
         for why, many in reasons.items()
-        if why
     ]
     return "\n".join([" · ".join(filter(None, [f"**{title}**", *facts])), *(f"- {line}" for line in lines)])
 
@@ -97,7 +94,7 @@ def _upkeep(branch: Branch) -> Iterator[str]:
             for one in branch.flakes
         ],
         "Rules that have expired": [
-            f"{code(name)} expired on {prose(date)}" + f", owner {code(owner)}" * bool(owner)
+            f"{code(name)} {prose(f'expired on {date}')}" + f", owner {code(owner)}" * bool(owner)
             for name, date, owner in branch.expired
         ],
         "Rules that no longer match": list(map(code, branch.unused)),

@@ -3,8 +3,9 @@
 Runs overlap and may have only some stages, so each speaks only for the stages that no newer one has run.
 """
 
+import time
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -18,24 +19,20 @@ from rocm_ci.causes.evidence import failures_of
 from rocm_ci.journal.history import MAX_TESTS, Place, deselected_in, whole_stages
 from rocm_ci.journal.model import Problem, TestResult
 from rocm_ci.journal.names import covering
-from rocm_ci.journal.records import FAILURES
 from rocm_ci.journal.stage_history import id_in, name_of
 from rocm_ci.report import wording
 from rocm_ci.report.model import Report
 from rocm_ci.report.trends import FLAKIEST, trends
 from rocm_ci.text import one_line
 from rocm_ci.verdict.failures import Cause
-from rocm_ci.verdict.policy import Disposition, problem_blocks
+from rocm_ci.verdict.policy import problem_blocks
 
 RULES_KEPT = 30
 _MARKS_KEPT = 2000
 _STAGES_KEPT = 1000
 _RUNS_KEPT = 20
 _UNFINISHED = ("cancelled", "cut-short", "missing-job", "missing-shard", "nothing-ran")
-_STILL_RED = {
-    Disposition.KNOWN_ISSUE: "tolerated",
-    Disposition.ALLOWED: "allowed to fail",
-}
+_OTHERWISE = "failing in another way"
 
 
 class Waiting(Struct, omit_defaults=True):
@@ -48,9 +45,9 @@ class Waiting(Struct, omit_defaults=True):
     inputs: int
     size: int = 0
     tests: list[str] = []  # Their names. Empty if they are too many.
-    skips: int | None = None  # A digest of the stage's skipped tests, if none of those is among them.
+    skips: int | None = None  # A digest of the stage's idle tests, if none of those is among them.
     runs: list[int] = []  # A history that has these runs knows which tests have failed and not passed since.
-    why: str = ""  # Why they wait, if they did not fail in this way when the stage was last planned.
+    why: dict[str, int] = {}  # How many wait for each other reason than that they fail in this way.
 
     @property
     def place(self) -> Place:
@@ -118,7 +115,7 @@ class BranchRun:
 
     @cached_property
     def date(self) -> int:
-        return int(self.report.run.date)
+        return int(self.report.run.date or time.time())
 
     @cached_property
     def tests(self) -> dict[Place, dict[str, TestResult]]:
@@ -141,6 +138,9 @@ class BranchRun:
 
     def is_red(self, test: TestResult) -> bool:
         return test in self.report.dispositions
+
+    def _fails(self, test: TestResult) -> bool:
+        return self.report.blocks(test) and test.outcome != "not-run"
 
     def waiting(self, place: Place, names: Iterable[str] = ()) -> Waiting:
         tests = sorted(names)
@@ -168,7 +168,7 @@ class BranchRun:
         return OpenCause([mark], one_line(message, 300), self.date, self.id, [], True, self.commit)
 
     def _cause(self, cause: Cause) -> OpenCause | None:
-        tests = [test for test in cause.tests if self.report.blocks(test) and test.outcome != "not-run"]
+        tests = list(filter(self._fails, cause.tests))
         if not tests:
             return None
         names = defaultdict(list)
@@ -213,12 +213,9 @@ class BranchRun:
         left = self._left_of_named(old, knows_all) if old.tests else self._left_of_many(old, knows_all)
         if left is None:
             return old
-        reasons = sorted({self._why(test) for test in left.values()})
-        now = replace(old, size=len(left), tests=sorted(left), why=" or ".join(reasons))
-        if all(test and test.stage == old.stage and test.outcome in FAILURES for test in left.values()):
+        now = replace(old, size=len(left), tests=sorted(left), why=Counter(map(self._why, left.values())))
+        if all(test and test.stage == old.stage and self._fails(test) for test in left.values()):
             now = replace(now, skips=self._skips.get(old.place), runs=[self.id])  # No earlier run is needed.
-        elif not old.tests:
-            now.skips = old.skips if self._skips.get(old.place) == old.skips else None
         return now if left else None
 
     def _has_listed_all(self, place: Place) -> bool:
@@ -260,15 +257,18 @@ class BranchRun:
         if self._skips.get(old.place) == old.skips and old.skips is not None:
             return {name: test for name, test in left.items() if name not in idle}
         if old.runs and set(old.runs) <= {run.serial for run in history.runs.values()} and not is_cut:
-            failed = [name for name, one in history.of_stage(*old.place).failing.items() if one.first_bad]
+            past = history.of_stage(*old.place)
+            failed = [name for name, one in past.tests.items() if one.outcomes.rstrip("s")[-1:] in ("f", "k")]
+            failed += [name for name, one in past.failing.items() if one.first_bad]
             absent = self._left_of_named(replace(old, tests=failed), knows_all)
             return {name: test for name, test in left.items() if name not in idle} | absent
-        return left
+        return None if self._stand_ins(old.place) else left
 
     def _idle(self, place: Place) -> set[str]:
-        """The tests of a stage that it skipped, deselected or expected to fail."""
+        """The tests of a stage that neither passed nor count against it, as the skipped and the tolerated."""
         tests = self.tests.get(place, {})
         idle = {name for name, test in tests.items() if test.outcome in ("skipped", "xfailed")}
+        idle |= {name for name, test in tests.items() if self.is_red(test) and not self.report.blocks(test)}
         return idle | (self._deselected.get(place, set()) - tests.keys())
 
     @cached_property
@@ -284,7 +284,7 @@ class BranchRun:
             return "skipped" if test.outcome == "skipped" else "expected to fail"
         if not test or test.outcome == "not-run" or not self.is_red(test):
             return "not run"
-        return _STILL_RED.get(self.report.dispositions[test], "failing in another way")
+        return _OTHERWISE if self.report.blocks(test) else self.report.dispositions[test].value
 
 
 def _own_places(problem: Problem) -> list[Place]:
@@ -301,6 +301,12 @@ def updated(branch: Branch, run: BranchRun) -> tuple[Branch, list[OpenCause]]:
         left = [one if one.place in outdated else run.still_waiting(one) for one in old.waiting]
         causes.append(replace(old, waiting=list(filter(None, left))))
     known = {mark: at for at, cause in reversed(list(enumerate(causes))) for mark in cause.marks}
+    # A failed plan has no stages to wait for, and any later plan mends it.
+    lasting = {
+        at
+        for at, old in enumerate(branch.causes)
+        if not old.waiting and (run.planned is None or old.run > run.id)
+    }
     for found in run.found:
         now = replace(found, waiting=[one for one in found.waiting if one.place not in outdated])
         if not now.waiting and (found.waiting or branch.newest > run.id):
@@ -312,11 +318,8 @@ def updated(branch: Branch, run: BranchRun) -> tuple[Branch, list[OpenCause]]:
             new.append(now)
         else:
             causes[at] = _joined(causes[at], now)
-    # A failed plan has no stages, and any later plan mends it.
-    unplanned = [
-        one for one in branch.causes if not one.waiting and (run.planned is None or one.run > run.id)
-    ]
-    causes = [one for one in causes if one.waiting or any(one.marks == old.marks for old in unplanned)]
+            lasting.add(at)
+    causes = [cause for at, cause in enumerate(causes) if cause.waiting or at in lasting]
     causes = sorted([*new, *causes], key=lambda cause: not cause.name)
     ran |= dict.fromkeys(run.finished - outdated, run.id)
     after = replace(
@@ -358,7 +361,8 @@ def _both(one: Waiting, other: Waiting) -> Waiting:
     if not (one.tests and other.tests):
         return replace(newer, size=max(one.size, other.size), tests=[], skips=skips, runs=runs)
     tests = sorted({*one.tests, *other.tests})
-    return replace(newer, size=len(tests), tests=tests, skips=skips, runs=runs)
+    why = Counter(one.why) - Counter({_OTHERWISE: one.size + other.size - len(tests)})
+    return replace(newer, size=len(tests), tests=tests, skips=skips, runs=runs, why=why)
 
 
 def _flakes(branch: Branch, run: BranchRun, fresh: set[Place]) -> list[Flake]:

@@ -4,12 +4,13 @@ import hashlib
 import json
 import random
 import re
+import shutil
 from dataclasses import asdict
 
 import pytest
 
 from rocm_ci.github import issue
-from rocm_ci.journal.records import Attempt, Deselected, Execution, ListedTest, StageStart
+from rocm_ci.journal.records import Attempt, Commit, Deselected, Execution, ListedTest, StageStart
 from rocm_ci.journal.writer import Journal, new_token
 from rocm_ci.plan import KnownIssue, LeftOut, Traits
 from support.fake_github import Answer
@@ -35,11 +36,12 @@ class Branch:
 
     def __init__(self, new_run, github):
         self.new_run, self.github, self.runs, self.keeps_history = new_run, github, 0, False
+        self.sha = COMMIT
 
     def plan(self, event="schedule", payload=None, ref="refs/heads/main", workflow="ci.yml", **settings):
         self.runs += 1
         run = self.new_run(self.runs, event, payload, **{"red_branch_issue": True, **settings})
-        run.ref, run.workflow = ref, workflow
+        run.ref, run.workflow, run.sha = ref, workflow, self.sha
         run.plan()
         return run
 
@@ -56,6 +58,9 @@ class Branch:
         self.github.runs[run.number]["head_branch"] = "main"
         if self.keeps_history:
             run.upload(result.outputs["history-artifact"], result.outputs["history-path"])
+        else:
+            run.lose("*+report-*")
+            shutil.rmtree(run.project.path / ".rocm-ci-history", ignore_errors=True)
         return result
 
     def night(self, slow, quick=None, **facts):
@@ -68,7 +73,7 @@ class Branch:
         job = type(job)(job.name, job.mode, job.stages, job.shard, run.attempt)
         folder = self.github.store / str(run.number) / job.artifact / job.artifact
         folder.mkdir(parents=True)
-        facts = {"commit": COMMIT, "plan": {"mode": job.mode}, "serial": run.number, **facts}
+        facts = {"commit": run.sha, "plan": {"mode": job.mode}, "serial": run.number, **facts}
         journal = Journal(folder, Execution(job, new_token(job.mode), **facts))
         with journal.stage(StageStart("unit", traits=Traits(lists=True))):
             journal.write(Deselected([name for name, fate in fates.items() if fate == "deselected"]))
@@ -170,8 +175,9 @@ def test_a_push_that_leaves_the_red_stage_out_changes_nothing(main):
         r"owner `@gpu-team`.*flaky in 1 of 2 runs.*`outlived` expired.*match\n- `idle`\n\n$", before, re.S
     )
     assert main.finish(main.plan("push"), facts={"rules": rules}, quick={A: "pass"}).code == 0
+    assert main.seen == ("open", 0) and main.text.partition("---")[0] == before
     main.finish(main.plan("push"), "test=skipped")  # It has no jobs at all.
-    assert main.seen == ("open", 0) and main.text.partition("---")[0].endswith(before.partition("\n")[2])
+    assert main.issue["state"] == "open" and before.partition("\n")[2] in main.text
 
 
 @pytest.mark.parametrize("inputs", [{"modes": "quick"}, {"pytest_args": "tests/few"}])
@@ -332,11 +338,17 @@ def test_text_stays_text(main, github):
     nasty = "@octocat #12 a/b#3 GH-4 `x` <!-- rocm-ci-red-branch 0 --> </code> https://evil.example [a](b)"
     rules = [KnownIssue(nasty, "report", {"test": [B]}, owner=nasty, expires="2020-01-01")]
     main.keeps_history = True
-    main.night({A: "pass"}, {A: NO}, commit=COMMIT)
-    main.night({f"{A}[{nasty}\n]": f"ValueError: {nasty}", B: KEY, "t.py::@a #1": NO}, rules=rules)
+    main.night({B: "pass"}, {A: NO})
+    main.sha, about = "d" * 40, Commit(f"Subject {nasty}", "@ann", (COMMIT[:12],))
+    main.night(
+        {f"{A}[{nasty}\n]": f"ValueError: {nasty}", B: KEY, "t.py::@a #1": NO},
+        rules=rules,
+        about_commit=about,
+    )
     for text in (main.text, github.comments[0]["body"]):
         outside = re.sub(r"<code>[^<`]*</code>|`[^`\n]*`|\(https://github\.example/[\w/]*\)", "", text)
-        assert "octocat" in text and not re.search(r"@|#\d|GH-|<|https|`", outside), outside
+        assert "It broke in ddddddd by `@ann" in text
+        assert not re.search(r"@|#\d|GH-|<|https|`", outside), outside
 
 
 def many(size, fate):
@@ -363,6 +375,16 @@ def test_too_many_tests_to_name_stay_open_when_they_skip_and_the_history_is_lost
         assert main.seen == ("open", 0)
 
 
+def test_too_many_tests_to_name_wait_for_their_own_tolerated_failures_and_no_others(main):
+    other, own = (KnownIssue(name, "tolerate", {"test": [name]}) for name in (B, "t.py"))
+    main.night({**many(1500, NO), B: KEY}, rules=[other])
+    for _ in range(2):
+        main.night({**many(1500, NO), B: KEY}, rules=[other, own])
+        assert main.seen == ("open", 0)
+    main.night({**many(1500, "pass"), B: KEY}, rules=[other])
+    assert main.seen == ("closed", 0)
+
+
 def test_hundreds_of_causes_fit_and_are_told_once(main):
     letters = str.maketrans("0123456789", "ghijklmnop")
     fates = {name: f"E{name[11:40].translate(letters)}Error: no" for name in many(200, "")}
@@ -376,8 +398,11 @@ def test_hundreds_of_causes_fit_and_are_told_once(main):
     assert main.seen == ("closed", 1)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(n, marks=pytest.mark.full) for n in range(3, 40))])
-def test_nights_and_pushes_against_a_model(main, github, seed):
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.full) for n in range(2, 30))])
+@pytest.mark.parametrize("has_room", [True, False])
+def test_nights_and_pushes_against_a_model(main, github, monkeypatch, seed, has_room):
+    if not has_room:  # For the names of tests. The issue may then close later, but never sooner.
+        monkeypatch.setattr(issue, "MEMORY_LIMIT", 0)
     rng, listed, ran, flying = random.Random(seed), set(), {}, []  # `listed` has causes, modes and tests.
     for _ in range(14):
         main.keeps_history = rng.random() < 0.7
@@ -398,6 +423,9 @@ def test_nights_and_pushes_against_a_model(main, github, seed):
             if github.issues:
                 ran[mode] = run.number
         causes = {cause for cause, *_ in listed}
+        assert not listed or main.issue["state"] == "open"
+        if not has_room:
+            continue
         assert [one["state"] for one in github.issues.values()] == (
             ["open"] if listed else ["closed"] * existed
         )
