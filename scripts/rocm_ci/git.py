@@ -76,10 +76,9 @@ def parents_of(root: Path, commit: str) -> list[str]:
 
 def changed_files(root: Path, base: str) -> list[str]:
     """The files that differ from a commit, be they committed or not. A renamed one has both its names."""
-    names = git(root, "diff", "--name-only", "--no-renames", "-z", base, "--", limit=_STATUS_SECONDS).split(
-        "\0"
-    )
-    return [*filter(None, names), *(name for inside in uncommitted(root)[1].values() for name in inside)]
+    tracked = git(root, "diff", "--name-only", "--no-renames", "-z", base, "--", limit=_STATUS_SECONDS)
+    new = (name for inside in uncommitted(root)[1].values() for name in inside)
+    return [*filter(None, tracked.split("\0")), *new]
 
 
 def files_between(root: Path, base: str, commit: str) -> set[str] | None:

@@ -166,6 +166,7 @@ class LeftOut:
     stage: str
     why: str
     gpu_seconds: float | None = None  # What it took when it last ran. None: the history does not say.
+    by_paths: bool = False  # So other runs of the same event have it.
 
 
 @dataclass(frozen=True)
@@ -221,6 +222,11 @@ class JobPlan:
     def environment_name(self) -> str:
         """Jobs with the same one have the same packages."""
         return "".join([self.mode, *(f", {stage.name}" for stage in self.stages if stage.own_install)])
+
+    @property
+    def left_out_by_paths(self) -> set[str]:
+        """The stages that another change would run, and on which the mode's checks may rest."""
+        return {one.stage for one in self.left_out if one.by_paths}
 
     def without(self, left_out: Iterable[LeftOut]) -> "JobPlan":
         own = tuple(one for one in left_out if one.mode == self.mode and one.stage in self.mode_stages)

@@ -7,6 +7,7 @@ import pytest
 
 from rocm_ci.config.conditions import Occasion
 from rocm_ci.config.patterns import joined, parse_pattern
+from rocm_ci.journal.history import History
 from support.configs import matrix, refusal, titles
 
 CONFIG = """
@@ -86,6 +87,38 @@ def test_a_moved_submodule_may_have_changed_any_file_in_it():
     Path("third_party/ck").mkdir(parents=True)
     config = CONFIG.replace("docs/**,", "third_party/**,")
     assert chosen(["third_party/ck"], config=config) == "plain (unit, gen, triton)"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "runs"),
+    [
+        ("**.hip", True),
+        ("third_party/*/src/*", True),
+        ("thirdx?_party/ck/*", True),
+        ("*.hip", False),
+        ("src/**", False),
+    ],
+)
+def test_a_wildcard_may_reach_into_a_moved_submodule(pattern, runs):
+    Path("third_party/ck").mkdir(parents=True)
+    config = {"modes": "a", "ignore-paths": "third_party/**", "stages": {"s": {"run": "x", "paths": pattern}}}
+    assert chosen(["third_party/ck"], config=json.dumps(config)) == "a (s)" * runs
+
+
+def test_a_choice_tells_which_stages_another_change_would_run():
+    left_out = matrix(CONFIG).conditions.choose(Occasion("pull_request", (), ["gen/a"])).left_out
+    assert {one.stage for one in left_out if not one.by_paths} == {"gen", "slow"}
+    assert {one.stage for one in History().with_times(left_out) if one.by_paths} == {
+        "unit",
+        "tables",
+        "triton",
+    }
+
+
+def test_labels_add_to_the_jobs_of_a_pull_request_only():
+    whens = ["schedule", "label:big"] * 130
+    stages = {f"s{at}": {"run": "x", "own-job": True, "when": when} for at, when in enumerate(whens)}
+    assert len(titles(json.dumps({"modes": "a", "stages": stages}))) == 260
 
 
 def test_a_stage_whose_files_changed_runs_though_no_mode_names_them():

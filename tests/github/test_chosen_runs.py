@@ -21,6 +21,26 @@ def test_a_green_run_covers_no_red_stage_that_it_left_out(new_run, project, gith
     assert github.states(HEAD)[-1] == "failure"
 
 
+def test_a_pull_request_does_not_cover_a_red_push_of_every_stage(new_run, project, github):
+    project.write({CONFIG: "{modes: a, stages: {unit: {run: x}, slow: {run: x, when: push}}}"})
+    for number, event, outcome in [(1, "push", "failed"), (2, "pull_request", "passed")]:
+        run = new_run(number, event, PULL_REQUEST if number == 2 else {})
+        run.workflow, run.sha = "ci.yml", COMMIT if number == 2 else HEAD
+        run.plan()
+        run.deliver(run.jobs[0], outcome, commit=run.sha)
+        run.report()
+    assert github.states(HEAD)[-1] == "failure"
+
+
+def test_a_merge_queue_whose_branch_the_checkout_lacks_runs_everything(new_run, project):
+    ahead = commit(project, {CONFIG: "{modes: a, ignore-paths: '*.md', stages: {unit: {run: x}}}"})
+    head = commit(project, {"README.md": "new"})
+    queue = {"head_sha": head, "base_sha": ahead, "base_ref": "refs/heads/main"}
+    run = new_run(1, "merge_group", {"merge_group": queue})
+    run.sha = head
+    assert "the changed files are not known" in run.plan().log and run.titles() == ["a (unit)"]
+
+
 def test_a_second_attempt_replaces_the_status_of_a_plan_that_failed(new_run, project, github):
     run = new_run()
     run.workflow = "ci.yml"

@@ -8,7 +8,9 @@ import pytest
 import yaml
 
 from rocm_ci.journal.stage_history import RECENT_RUNS
+from rocm_ci.plan import JobPlan, LeftOut
 from support.builds import CONFIG, FOUR_GPUS, OUR_VERSION, copy_example
+from support.journals import Concluded, Ran, write_job
 from support.repositories import commit, git
 
 AS_IT_IS = ("--python", sys.executable)
@@ -75,6 +77,24 @@ def test_a_stages_own_install_reaches_no_other_stage_and_needs_still_hold(projec
         assert done.outcomes == {"own": "passed", "plain": "passed", "broken": "failed", "later": "not-run"}
     project.write({"mended": ""})
     assert project.cli("rerun").totals == {"passed": 3, "flaky": 1}
+
+
+@pytest.mark.parametrize("may_fail", [True, False])
+def test_a_stage_that_may_fail_may_fail_in_its_own_install(project, may_fail):
+    own = {"run": "true", "gpus": 0, "own-job": True, "install": "false", "allow-failure": may_fail}
+    stages = {"own": own, "plain": {"run": "true", "gpus": 0}}
+    project.write({CONFIG: json.dumps({"modes": "a", "stages": stages})})
+    done = project.cli("run", *AS_IT_IS)
+    assert (done.code == 0) == may_fail and done.outcomes["plain"] == "passed", done
+    assert "The install" in done.stdout
+
+
+def test_a_baselines_tests_are_not_gone_from_a_stage_that_was_left_out(tmp_path):
+    whole = write_job(tmp_path / "whole", {"unit": [Ran("a")], "slow": [Ran("b")]})
+    plan = JobPlan(left_out=(LeftOut("py3.12", "slow", "of `when`"),))
+    for name, facts in {"chosen": {"plan": plan}, "dropped": {}}.items():
+        done = Concluded(write_job(tmp_path / name, [Ran("a")], **facts), baseline=whole)
+        assert bool(done.report.vanished) == ("Gone since" in done.verbose) == (name == "dropped")
 
 
 def test_runs_that_leave_a_stage_out_do_not_age_its_history(project):

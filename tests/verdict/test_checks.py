@@ -9,7 +9,7 @@ from rocm_ci.journal import records
 from rocm_ci.journal.merge import mark_as_whole
 from rocm_ci.journal.reader import add_to_digest
 from rocm_ci.journal.records import Attempt, Execution, ListedTest, StageStart, to_json
-from rocm_ci.plan import JobId, JobPlan, KnownIssue, Shard, Stage, Traits
+from rocm_ci.plan import JobId, JobPlan, KnownIssue, LeftOut, Shard, Stage, Traits
 from rocm_ci.verdict.judge import judge
 from rocm_ci.verdict.policy import Disposition
 from rocm_ci.verdict.remaining import can_continue, continue_job, red_stages, remaining
@@ -263,6 +263,17 @@ def test_a_configured_sanitizer_must_have_had_something_to_check(verdict_on):
     assert codes(partly) == GREEN and "The stage s loaded no" in partly.warnings[0].message
     one_of_two = job(plain, plan=plan, mode_stages=("s", "z"))
     assert [codes(verdict_on(one_of_two, whole=whole)) for whole in (False, True)] == [GREEN, uninstrumented]
+
+
+@pytest.mark.parametrize("by_paths", [True, False])
+def test_a_modes_checks_rest_only_on_stages_that_another_change_would_run(verdict_on, by_paths):
+    plan = JobPlan(sanitizer_required=True, left_out=(LeftOut("m", "z", "why", by_paths=by_paths),))
+    plain = verdict_on(job(stage(ran("t"), instrumented=False), plan=plan))
+    assert codes(plain) == (GREEN if by_paths else ("red", ["uninstrumented"]))
+    assert codes(verdict_on(job(stage(SKIPPED, allow_empty=True), plan=plan))) == (
+        GREEN if by_paths else NOTHING
+    )
+    assert codes(verdict_on(job(stage(SKIPPED), plan=plan))) == NOTHING
 
 
 BOTH = [listed("t", "u"), ran("t"), ran("u")]

@@ -62,15 +62,20 @@ class Conditions:
     def needs_changes(self) -> bool:
         return bool(self._paths or self._ignored)
 
+    @property
+    def can_leave_out(self) -> bool:
+        return self.needs_changes or bool(self.triggers)
+
     def choose(self, occasion: Occasion) -> Choice:
         if self.inputs.tests:  # They were asked for by name, and may be in any stage.
             return Choice(())
-        reasons, notes = dict(self._by_event(occasion)), []
+        by_event, notes = dict(self._by_event(occasion)), []
+        reasons = dict(by_event)
         if self.needs_changes and (occasion.event in PROPOSING_EVENTS or occasion.changed is not None):
             if doubt := self._doubt(occasion.changed):
                 notes.append(f"`paths` and `ignore-paths` leave nothing out, since {doubt}.")
             else:
-                reasons = dict(self._by_paths(occasion.changed or (), reasons)) | reasons
+                reasons = dict(self._by_paths(occasion.changed or (), by_event)) | by_event
         left_out = []
         for mode in self.modes:
             name = mode.plan.mode
@@ -78,7 +83,13 @@ class Conditions:
                 for need in () if (name, stage.name) in reasons else stage.needs:
                     reasons.pop((name, need), None)
             left_out += [
-                LeftOut(name, stage.name, why, None if stage.holds_gpus else 0.0)
+                LeftOut(
+                    name,
+                    stage.name,
+                    why,
+                    None if stage.holds_gpus else 0.0,
+                    (name, stage.name) not in by_event,
+                )
                 for stage in mode.plan.stages
                 if (why := reasons.get((name, stage.name)))
             ]

@@ -17,24 +17,9 @@ PYTHON_VERSION = r"3\.[0-9]{1,2}(?:\.[0-9]{1,3})?t?"
 SECRET_SLOTS = {f"secret-{number}": f"ROCM_CI_SECRET_{number}" for number in range(1, 5)}
 LABEL = "label:"  # Begins an entry of `when` that names a pull request's label.
 EVENTS = (
-    *(
-        "pull_request",
-        "merge_group",
-        "push",
-        "schedule",
-        "workflow_dispatch",
-        "repository_dispatch",
-        "release",
-    ),
-    *(
-        "pull_request_review",
-        "issue_comment",
-        "create",
-        "deployment",
-        "deployment_status",
-        "registry_package",
-    ),
-)
+    "pull_request", "merge_group", "push", "schedule", "workflow_dispatch", "repository_dispatch", "release",
+    "pull_request_review", "issue_comment", "create", "deployment", "deployment_status", "registry_package",
+)  # fmt: skip
 
 
 def parse_event(text: str) -> str:

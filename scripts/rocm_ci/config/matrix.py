@@ -17,7 +17,7 @@ from rocm_ci.errors import UsageError
 from rocm_ci.plan import JobPlan, LeftOut, Shard, Stage
 from rocm_ci.settings.shapes import Layers, Node
 from rocm_ci.settings.values import MAX_JOBS, expand, fill, quoted, references
-from rocm_ci.words import count, slug
+from rocm_ci.words import slug
 
 DEVICE_OPTIONS = "--device=/dev/kfd --device=/dev/dri --group-add video"
 PROCESS_OPTIONS = "--cap-add=SYS_PTRACE --security-opt seccomp=unconfined --shm-size 16G"
@@ -146,9 +146,8 @@ def _check_size(chosen: ChosenModes) -> None:
     source, conditions = chosen.source, chosen.conditions
 
     def size_for(event: str) -> int:
-        out = {
-            (one.mode, one.stage) for one in conditions.choose(Occasion(event, conditions.labels)).left_out
-        }
+        labels = conditions.labels if event.startswith("pull_request") else ()
+        out = {(one.mode, one.stage) for one in conditions.choose(Occasion(event, labels)).left_out}
         places = {
             (mode.plan.mode, placed.place)
             for mode in chosen.modes
@@ -162,13 +161,10 @@ def _check_size(chosen: ChosenModes) -> None:
     culprit = source.inputs if "shards" in source.inputs.settings or not source.path else source.top
     key, cure = "shards" if "shards" in culprit.settings else "modes", "Use fewer modes or shards."
     if any(placed.place.owner for mode in chosen.modes for placed in mode.stages.values()):
-        key, cure = (
-            "stages",
-            (
-                f"Each of {count(len(chosen.modes), 'mode')} starts a job for each stage with `own-job`. "
-                "Let some stages share a job, use fewer modes or shards, or split the config "
-                "between two calls."
-            ),
+        culprit, key = source.top, "stages"
+        cure = (
+            "Each stage with `own-job` takes one in each mode. Let some stages share a job, use fewer modes "
+            "or shards, or split the config between two calls."
         )
     raise culprit.place(key).error(f"the matrix has {size:,} jobs, past GitHub's limit of {MAX_JOBS}. {cure}")
 

@@ -29,6 +29,12 @@ class Pattern:
     def is_in(self, paths: str) -> bool:
         return self.regex.search(paths) is not None
 
+    def reaches_into(self, folder: str) -> bool:
+        """If unsure it does, so only what comes before the first special character is compared."""
+        start = re.split(r"[*[\\]|.[?+]", self.text)[0]
+        rest = self.text.removeprefix(start)
+        return start.startswith(folder) or (folder.startswith(start) and ("/" in rest or "**" in rest))
+
 
 @dataclass(frozen=True)
 class Patterns:
@@ -44,7 +50,8 @@ class Patterns:
         return found
 
     def reach_into(self, folder: str) -> bool:
-        return any(one.text.startswith(f"{folder}/") and not one.is_negative for one in self.patterns)
+        """Whether a file in this folder might match."""
+        return any(one.reaches_into(f"{folder}/") for one in self.patterns if not one.is_negative)
 
 
 def parse_pattern(given: str) -> Pattern:

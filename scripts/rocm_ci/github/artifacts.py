@@ -142,7 +142,7 @@ class RunRecord:
     narrowed: bool
     jobs: tuple[PlannedJob, ...]
     left_out: tuple[LeftOut, ...] = ()
-    event: str = ""  # Of a run that leaves out stages and is no pull request's. Reruns inherit it.
+    event: str = ""  # Set if the config can leave out stages, but not for a pull request. Reruns inherit it.
 
     def speaker(self, workflow: str) -> str:
         """Whose status this run replaces. Another event may run stages that this one lacks."""

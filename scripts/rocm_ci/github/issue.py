@@ -87,7 +87,7 @@ def _run(step: Step, report: Report, record: RunRecord | None, states: Mapping[s
         step.run_id,
         step.attempt,
         step.sha,
-        step.event_name,
+        f"{step.event_name} {step.event.get('schedule', '')}".strip(),  # Each schedule may pass other inputs.
         frozenset((job.id.mode, stage) for job in jobs for stage in job.id.stages) if record else None,
         frozenset((one.mode, one.stage) for one in (record.left_out if record else ())),
         digest(*map(step.call.get, choosing)),

@@ -227,7 +227,7 @@ class History:
             if one.gpu_seconds is not None or not (past := self.stages.get((one.mode, one.stage))):
                 return one
             seconds = past.gpu_seconds or sum(test.seconds or 0 for test in past.tests.values())
-            return LeftOut(one.mode, one.stage, one.why, seconds)
+            return LeftOut(one.mode, one.stage, one.why, seconds, one.by_paths)
 
         return tuple(map(timed, left_out))
 

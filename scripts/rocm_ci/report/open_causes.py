@@ -48,6 +48,7 @@ class Waiting(Struct, omit_defaults=True):
     skips: int | None = None  # A digest of the stage's idle tests, if none of those is among them.
     runs: list[int] = []  # A history that has these runs knows which tests have failed and not passed since.
     why: dict[str, int] = {}  # How many wait for each other reason than that they fail in this way.
+    may_skip: bool = False  # The problem was not the stage's own, so `too-few-gpus` may skip it.
 
     @property
     def place(self) -> Place:
@@ -126,11 +127,19 @@ class BranchRun:
     @cached_property
     def finished(self) -> set[Place]:
         """The stages in which every test has an outcome."""
+        return self._ended - self._skipped
+
+    @cached_property
+    def _skipped(self) -> set[Place]:
+        jobs = self.report.results.jobs
+        return {(job.id.mode, one.name) for job in jobs for one in job.stages if one.skipped}
+
+    @cached_property
+    def _ended(self) -> set[Place]:
         results = self.report.results
-        skipped = {(job.id.mode, one.name) for job in results.jobs for one in job.stages if one.skipped}
         unsound = (one for one in self.report.problems if one.severity == "unsound" and one.job)
         doubted = {place for one in unsound for place in _own_places(one)}
-        return set() if results.damaged_line else whole_stages(results) - skipped - doubted
+        return set() if results.damaged_line else whole_stages(results) - doubted
 
     def passed(self, test: TestResult) -> bool:
         counts = test.job.first.commit == self.commit and not test.job.first.partial and not test.must_rerun
@@ -156,7 +165,8 @@ class BranchRun:
                 mark = digest(problem.code, bool(_own_places(problem)))
                 cause = found.setdefault(mark, self._problem(mark, problem.message))
                 places = set(_own_places(problem) or self.planned or ())
-                cause.waiting += map(self.waiting, sorted(places - {one.place for one in cause.waiting}))
+                fresh = sorted(places - {one.place for one in cause.waiting})
+                cause.waiting += (replace(self.waiting(one), may_skip=not problem.stage) for one in fresh)
         explained = {one.place for cause in found.values() for one in cause.waiting}
         unrun = (test for test in report.dispositions if test.outcome == "not-run" and report.blocks(test))
         if (places := {(test.mode, test.stage) for test in unrun} - explained) and not self.cancelled:
@@ -208,7 +218,8 @@ class BranchRun:
         if old.place not in self.planned and not is_alike:
             return old
         if not old.size:
-            return old if old.place in self.planned - self.finished else None
+            ended = self._ended if old.may_skip else self.finished
+            return old if old.place in self.planned and old.place not in ended else None
         knows_all = is_alike and (old.place not in self.planned or self._has_listed_all(old.place))
         left = self._left_of_named(old, knows_all) if old.tests else self._left_of_many(old, knows_all)
         if left is None:
@@ -380,7 +391,7 @@ def _flakes(branch: Branch, run: BranchRun, fresh: set[Place]) -> list[Flake]:
 
 def _with_rules(branch: Branch, run: BranchRun) -> Branch:
     """Only a run of every test can tell that a rule matches nothing. Any run can tell that it matches."""
-    executions = [one for one in run.report.results.executions if one.plan]
+    executions = [one for one in run.report.results.executions if one.plan and one.id.stages]
     if not executions:
         return branch
     today = datetime.fromtimestamp(run.date, timezone.utc).date().isoformat()

@@ -197,7 +197,11 @@ def nothing_ran(facts: Facts) -> Iterator[Problem]:
         if any(test.outcome != "skipped" and test.kind != "file" for test in tests):
             advice = "every test was skipped, failed in its set-up, or is an xfail that never ran."
         optional = {name for parts in stages.values() for part in parts for name in part.job.first.may_fail}
-        every = {*stages, *job.first.mode_stages}
+        every = {
+            *stages,
+            *job.first.mode_stages,
+            *(job.first.plan.left_out_by_paths if job.first.plan else ()),
+        }
         if untested.issuperset(every - optional or every):
             message = f"Nothing ran in {mode}: {advice} Check the arguments and the skips."
             yield Problem("nothing-ran", message, "unsound", job)
@@ -315,6 +319,6 @@ def _uninstrumented(
     message = f"In mode {job.id.mode}, {UNINSTRUMENTED}, so AddressSanitizer checked nothing of yours. {cure}"
     yield (
         Problem("uninstrumented", message, job=job)
-        if plan and plan.sanitizer_required and not plan.left_out  # Those stages may be the ones that do.
+        if plan and plan.sanitizer_required and not plan.left_out_by_paths
         else RunWarning(message, job=job)
     )

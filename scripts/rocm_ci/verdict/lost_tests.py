@@ -128,13 +128,19 @@ def gone_from_baseline(facts: Facts) -> list[Vanished]:
     """A history outlives deleted tests, so only a baseline's are listed one by one."""
     baselines = _histories(facts.results, BASELINE)
     present = _present(facts.results) if baselines else {}
+    left_out = _left_out(facts.results)
     return [
         Vanished(*place, id_in(name))
         for baseline in baselines
         for place, past in baseline.stages.items()
+        if place not in left_out
         for name in past.tests
         if name not in present.get(place, ())
     ]
+
+
+def _left_out(results: Results) -> set[_Place]:
+    return {(one.mode, one.stage) for one in left_out_of(results)}
 
 
 def _are_many(size: int, results: Results) -> bool:
@@ -179,7 +185,7 @@ def _sort_absent(facts: Facts) -> tuple[list[TestResult], list[Vanished]]:
         return [], []
     whole = whole_stages(results).union(
         *(_dropped_stages(results, one) for one in histories), *(one.stages for one in baselines)
-    )
+    ) - _left_out(results)
     present = {place: set[str]() for place in whole} | _present(results)
     absent = {entry: one for one in histories for entry in _absent(one, present, passed_only=True)}
     absent |= {entry: one for one in baselines for entry in _absent(one, present, passed_only=False)}
@@ -234,7 +240,7 @@ def _dropped_stages(results: Results, history: History) -> set[_Place]:
         (mode, stage)
         for (mode, stage), past in history.stages.items()
         if mode in modes and stage not in planned[mode] and max(past.runs, default=0) > oldest
-    } - {(one.mode, one.stage) for one in left_out_of(results)}
+    }
 
 
 def _absent(

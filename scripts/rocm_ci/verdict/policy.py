@@ -70,4 +70,7 @@ def disposition_of(test: TestResult, policy: FailPolicy, is_tolerated: bool, is_
 
 
 def problem_blocks(problem: Problem) -> bool:
-    return problem.red and not (problem.job and may_fail(problem.job, problem.stage))
+    job, stage = problem.job, problem.stage
+    if problem.code == "install" and job and job.first.plan:  # A stage's own install is a part of it.
+        stage = next((one.name for one in job.first.plan.stages if one.own_install), stage)
+    return problem.red and not (job and may_fail(job, stage))

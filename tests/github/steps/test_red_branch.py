@@ -13,6 +13,7 @@ from rocm_ci.github import issue
 from rocm_ci.journal.records import Attempt, Commit, Deselected, Execution, ListedTest, StageStart
 from rocm_ci.journal.writer import Journal, new_token
 from rocm_ci.plan import KnownIssue, LeftOut, Traits
+from support.builds import OUR_VERSION
 from support.fake_github import Answer
 from support.repositories import commit
 from support.steps import COMMIT, PULL_REQUEST
@@ -56,7 +57,7 @@ class Branch:
                 self._deliver(run, job, {FINE: "pass", **modes[job.mode]}, facts or {})
         result = run.report(results)
         self.github.runs[run.number]["head_branch"] = "main"
-        if self.keeps_history:
+        if self.keeps_history and run.jobs:
             run.upload(result.outputs["history-artifact"], result.outputs["history-path"])
         else:
             run.lose("*+report-*")
@@ -177,13 +178,19 @@ def test_a_push_that_leaves_the_red_stage_out_changes_nothing(main):
     assert main.finish(main.plan("push"), facts={"rules": rules}, quick={A: "pass"}).code == 0
     assert main.seen == ("open", 0) and main.text.partition("---")[0] == before
     main.finish(main.plan("push"), "test=skipped")  # It has no jobs at all.
-    assert main.issue["state"] == "open" and before.partition("\n")[2] in main.text
+    assert main.seen == ("open", 0) and main.text.partition("---")[0] == before
 
 
 @pytest.mark.parametrize("inputs", [{"modes": "quick"}, {"pytest_args": "tests/few"}])
 def test_a_test_is_not_gone_because_a_push_has_other_inputs(main, inputs):
     main.night({A: NO})
     main.finish(main.plan("push", **inputs), quick={}, slow={})
+    assert main.seen == ("open", 0)
+
+
+def test_a_test_is_not_gone_because_another_schedule_has_other_inputs(main):
+    main.finish(main.plan(payload={"schedule": "0 0 * * 0"}), quick={}, slow={A: NO})
+    main.finish(main.plan(payload={"schedule": "0 3 * * *"}, pytest_args="tests/few"), quick={}, slow={})
     assert main.seen == ("open", 0)
 
 
@@ -247,14 +254,15 @@ def test_runs_that_are_red_without_a_failing_test(main, project):
     assert main.seen == ("closed", 1)
 
 
-def test_a_failed_build_is_listed_until_its_stage_has_run(main, project):
-    commit(
-        project, {CONFIG: "build: exit 1\nrequire-gpus: false\nstages: {unit: {run: 'true'}}\nmodes: {a: {}}"}
-    )
-    run = main.plan()
-    run.execute(run.planned.json("test")[0])
-    run.report("test=failure")
-    assert main.seen == ("open", 0) and "build" in main.text
+def test_a_failed_build_is_listed_until_its_stages_have_run_or_lack_gpus(main, project):
+    stages = {"unit": {"run": "true", "gpus": 0}, "many": {"run": "x", "gpus": 8, "too-few-gpus": "skip"}}
+    for build, state in [("exit 1", "open"), ("true", "closed")]:
+        config = {"build": build, "require-gpus": False, "python": OUR_VERSION, "stages": stages}
+        main.sha = commit(project, {CONFIG: json.dumps(config)})
+        run = main.plan()
+        code = run.execute(run.planned.json("test")[0]).code
+        run.report("test=failure" if code else "test=success")
+        assert main.seen == (state, 0) and ("The build" in main.text) == bool(code), main.text
 
 
 def test_a_cancelled_push_tells_only_of_what_failed(main, github):

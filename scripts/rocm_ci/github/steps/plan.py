@@ -68,7 +68,8 @@ def plan(step: Step) -> None:
     narrowed = _narrows_rerun(matrix, settings, before.record) if before else _narrows(step, matrix, settings)
     done = _hand_over_results(before, matrix, handover) if before else set()
     planned = tuple(_planned(job, matrix, done) for job in matrix.jobs)
-    stands_apart = bool(matrix.left_out) and step.event_name != "pull_request"
+    # Even a run of every stage stands apart, lest a pull request's, which has fewer, replace its status.
+    stands_apart = matrix.conditions.can_leave_out and step.event_name != "pull_request"
     event = before.record.event if before else step.event_name * stands_apart
     record = RunRecord(settings.name, step.attempt, subject, narrowed, planned, matrix.left_out, event)
     record.save(handover / RECORD_FILE)
@@ -110,9 +111,9 @@ def _choose(step: Step, matrix: Matrix, subject: Subject) -> Choice:
         if changed is not None and (target := dig(step.event, "merge_group", "base_ref")):
             # A queue can merge the entries before this one on this one's check alone.
             branch = f"refs/remotes/origin/{target.removeprefix('refs/heads/')}"
-            if start := ask_git(step.workspace, "merge-base", branch, subject.commit):
-                ahead = files_between(step.workspace, start, subject.commit)
-                changed = None if ahead is None else changed | ahead
+            start = ask_git(step.workspace, "merge-base", branch, subject.commit)
+            ahead = files_between(step.workspace, start, subject.commit) if start else None
+            changed = None if ahead is None else changed | ahead
     return matrix.conditions.choose(Occasion(step.event_name, labels, changed))
 
 
