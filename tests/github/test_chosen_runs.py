@@ -1,11 +1,12 @@
 """The workflow for a run that leaves stages out, and for one with hundreds of jobs."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from support.builds import CONFIG, OUR_VERSION
-from support.repositories import commit
+from support.repositories import commit, git
 from support.steps import COMMIT, HEAD, PULL_REQUEST
 
 
@@ -109,3 +110,38 @@ def test_inits_workflow_under_act(caller, github, step):
     assert (run.code, run.started) == (0, {"a (unit)", "a (slow)"} if step == "code" else set()), run
     assert github.states(head) == ["pending", "success"] and "Left out in a" in github.comments[0]["body"]
     assert not labelled(2, "typo").artifacts.exists() and len(github.states(head)) == 2
+
+
+@pytest.mark.full
+def test_a_chosen_run_with_shards_needs_and_an_install_tries_its_base_and_is_rerun(new_run, project, github):
+    own = {"own-job": True, "install": "touch $ROCM_CI_TEMP/weights", "needs": "unit", "paths": "models/**"}
+    stages = {
+        "unit": {"pytest": "test_unit.py", "shards": 2, "paths": "unit/**"},
+        "fft": {"run": "false", "paths": "fft/**"},
+        "models": {
+            "run": f"test -e $ROCM_CI_TEMP/weights && test -e models/old -o -e {project.path}.up",
+            **own,
+        },
+    }
+    config = {"python": OUR_VERSION, "require-gpus": False, "workers": 1, "fail-on": "new", "stages": stages}
+    tests = "def test_old(): assert 0\ndef test_a(): pass\ndef test_b(): pass"
+    base = commit(project, {CONFIG: json.dumps(config), "test_unit.py": tests, "models/old": ""})
+    git(project.path, "mv", "models/old", "models/new")
+    head = commit(project, {})
+    github.add_pull(7, head)
+    pull = {"number": 7, "head": {"sha": head}, "base": {"sha": base}}
+    run = new_run(1, "pull_request", {"pull_request": pull})
+    run.sha = head
+    planned = run.plan()
+    assert [run.execute(entry).code for entry in (*planned.json("test"), *planned.json("after"))] == [0, 0, 1]
+    assert run.report("test=success after=failure").code == 1
+    run.attempt = 2  # "Re-run failed jobs"
+    assert run.execute(planned.json("after")[0]).code == run.report("test=success after=failure").code == 1
+
+    Path(f"{project.path}.up").touch()
+    again = new_run(2, "workflow_dispatch", rerun_of="1")
+    [entry] = again.plan().json("after")
+    assert not again.titles() and again.execute(entry).code == 0
+    report = again.report("test=skipped after=success")
+    assert (report.code, github.states(head)[-1]) == (0, "success"), report.log
+    assert any("fft" in line for line in report.results["caveats"])
