@@ -16,8 +16,14 @@ from rocm_ci.gpus.sysroot import NODES, Folder
 from rocm_ci.gpus.topology import discover
 from rocm_ci.plan import Stage
 from rocm_ci.runner.resets import reset_card
-from support.builds import configure
-from support.hosts import write_host
+from support.builds import configure, write_program
+from support.hosts import lockable_host, write_host
+from support.suites import Suite
+
+
+@pytest.fixture
+def lockable(project, tmp_path):
+    return lockable_host(project, tmp_path)
 
 
 @pytest.fixture
@@ -115,24 +121,6 @@ def test_a_partition_is_full_before_its_card(tmp_path, has_own_figure):
     assert 0.75 < memory_in_use(discover({"ROCM_CI_SYSROOT": str(root), "ROCR_VISIBLE_DEVICES": "0"})) < 0.9
 
 
-# The driver refuses for as long as the file `locked` is dated in the future.
-DRIVER = """
-import os, time
-
-def is_locked():
-    return os.path.exists("{lock}") and os.path.getmtime("{lock}") > time.time()
-
-def lock(seconds):
-    open("{lock}", "w").close()
-    os.utime("{lock}", (time.time() + seconds,) * 2)
-
-def refusing(path, *args, real=os.open, **more):
-    if str(path).endswith("dev/kfd") and is_locked():
-        raise OSError(22, "Invalid argument")
-    return real(path, *args, **more)
-
-os.open = refusing
-"""
 BLIND = """
 import functools, os, pytest, sitecustomize as driver
 
@@ -157,17 +145,71 @@ def test_c_skips():
 
 
 @pytest.mark.parametrize(("then", "first"), [("pass", {"passed", "flaky"}), ("os.abort()", {"crashed"})])
-def test_a_worker_that_a_reset_locked_out_is_not_believed(project, tmp_path, then, first):
-    driver = DRIVER.format(lock=tmp_path / "locked")
-    project.write({"driver/sitecustomize.py": driver, "test_it.py": BLIND.format(then=then)})
+def test_a_worker_that_a_reset_locked_out_is_not_believed(project, lockable, then, first):
+    project.write({"test_it.py": BLIND.format(then=then)})
     configure(project, {"unit": {"pytest": "test_it.py", "workers": 1}})
-    env = {
-        "ROCM_CI_SYSROOT": write_host("4xmi300x", tmp_path / "host"),
-        "PYTHONPATH": project.path / "driver",
-    }
-    run = project.cli("run", "--python", sys.executable, env=env | {"ROCR_VISIBLE_DEVICES": 0})
+    run = project.cli("run", "--python", sys.executable, env=lockable)
     met, *others = (outcome for _, outcome in sorted(run.outcomes.items()))
     assert (met in first, others) == (True, ["failed", "failed"]), run
+
+
+LISTS_DURING_A_RESET = """#!/bin/sh
+cd "$(dirname "$0")"
+if mkdir met 2> /dev/null; then ./lock; echo good; else cat names; fi
+"""
+
+
+@pytest.mark.parametrize("framework", ["gtest", "ctest", "ctest-cases"])
+def test_a_list_of_tests_that_was_made_during_a_reset_is_not_believed(request, project, lockable, framework):
+    suite = Suite(request, project, framework, ["good", "fails"])
+    write_program(project.path / "list", LISTS_DURING_A_RESET)
+    suite.env |= lockable
+    run = suite.run()
+    assert (run.code, suite.outcomes(run)) == (1, {"good": "passed", "fails": "failed"}), run
+
+
+def test_a_reset_during_the_import_costs_no_test_and_no_card(project, lockable):
+    suite = """
+    import os, pytest, sitecustomize as driver
+    if not os.path.exists("met"):
+        open("met", "w").close()
+        driver.lock(3)
+    if driver.is_locked():
+        pytest.skip("no GPU", allow_module_level=True)
+    def test_it(): pass
+    """
+    configure(project.write({"test_it.py": suite}), {"unit": {"pytest": "test_it.py"}})
+    run = project.cli("run", "--python", sys.executable, env=lockable | {"ROCR_VISIBLE_DEVICES": "0,1"})
+    assert (run.code, run.totals, "out of use" in run.stdout) == (0, {"passed": 1}, False), run
+
+
+def test_a_suite_whose_import_resets_the_gpu_ends(project, lockable):
+    suite = "import sitecustomize as driver\ndriver.lock(1.5)\ndef test_it(): pass"
+    configure(project.write({"test_it.py": suite}), {"unit": {"pytest": "test_it.py"}})
+    run = project.cli("run", "--python", sys.executable, env=lockable)
+    assert run.code and "reset each time" in run.red_problems[0], run
+
+
+def test_a_suite_whose_exit_resets_the_gpu_ends(project, lockable):
+    suite = """
+    import atexit, os, sitecustomize as driver
+    def test_it():
+        with open("ran", "a") as ran:
+            ran.write(".")
+        assert os.path.getsize("ran") < 5
+        atexit.register(lambda: (driver.lock(1), os._exit(0)))
+    """
+    configure(project.write({"test_it.py": suite}), {"unit": {"pytest": "test_it.py"}})
+    run = project.cli("run", "--python", sys.executable, env=lockable)
+    assert (run.code, run.totals) == (0, {"passed": 1}), run
+
+
+def test_bazel_runs_again_what_passed_during_a_reset(request, project, lockable):
+    suite = Suite(request, project, "bazel", ["blind"], bazel="//...")
+    write_program(project.path / "act", f"#!/bin/sh\ncd {project.path}; mkdir met && ./lock\n")
+    suite.env |= lockable
+    run = suite.run()
+    assert (run.code, run.outcomes) == (1, {"//:blind": "failed"}), run
 
 
 @pytest.mark.parametrize(

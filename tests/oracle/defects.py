@@ -20,7 +20,8 @@ def _tests(*kinds, name="test_a.py::test_{:02}"):
     return [Test(name.format(number), name.partition("::")[0], kind) for number, kind in enumerate(kinds)]
 
 
-OPEN = [
+OPEN: list[Defect] = []
+MENDED = [
     Defect(
         "a CTest entry of which one card lists no case is a test beside its own cases",
         World(
@@ -32,15 +33,8 @@ OPEN = [
             tool="ctest-cases",
             tests=[Test("a_test::Suite00.Case", "a_test", "pass", needs_gpu=True)],
         ),
-        lambda complaint, world, _: (
-            world.tool == "ctest-cases"
-            and world.sickness in ("lists fewer", "cannot import")
-            and complaint.startswith("lost: set(),")
-        ),
         real=True,
-    )
-]
-MENDED = [
+    ),
     Defect(
         "a sick card gets no control where the only pass elsewhere came after a reset",
         World(

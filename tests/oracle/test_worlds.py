@@ -204,7 +204,7 @@ def test_simulated_lockouts(tmp_path):
             world = plain_world(framework, *kinds, cards=rng.choice([1, 1, 2]))
             retries = int("flaky" in kinds)
             world = replace(
-                world, seed=seed, retries=retries, locks_after=rng.choice([at, rng.randrange(11)])
+                world, seed=seed, retries=retries, locks_after=rng.choice([0, at, rng.randrange(11)])
             )
             simulation.enter(world, tmp_path / str(seed))
             judge = hold_to_the_judge(world, simulation, is_drawn=False)

@@ -163,6 +163,10 @@ class _Worker(Worker):
         self.process.status = -9
         self._do(iter(()))
 
+    def dismiss(self):
+        super().dismiss()
+        self.executor.listed.pop(self.card, None)
+
     def account_for_end(self):
         if self.state is State.DISMISSED or not self.event:
             return None

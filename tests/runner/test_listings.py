@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from support.builds import FOUR_GPUS, configure
+from support.hosts import lockable_host
 
 # The card SICK has one case, or cannot start. The others are slower to list, unless LATE names the card.
 SOURCE = """
@@ -21,6 +22,7 @@ static std::vector<int> Sizes() {
     if (getenv("LATE") ? On("LATE") : !On("SICK")) usleep(300000);
   }
   if (On("SICK") && getenv("DIES")) abort();
+  if (getenv("RESETS") && !system(getenv("RESETS"))) return {1};
   if (On("OTHER")) return {6, 7, 1, 2, 3, 4};
   return On("SICK") ? std::vector<int>{1} : std::vector<int>{1, 2, 3, 4, 5, 6};
 }
@@ -72,6 +74,12 @@ def test_a_card_that_lists_fewer_tests_is_taken_out_of_use(run, env):
     done = run(**env)
     assert (done.totals, done.red_problems) == ({"passed": 5, "failed": 1}, []), done
     assert [problem["message"][:5] for problem in done.results["problems"]] == [f"GPU {env['SICK']}"]
+
+
+def test_what_was_discovered_during_a_reset_is_discovered_again(run, project, tmp_path):
+    once = f"cd {project.path} && mkdir met 2> /dev/null && ./lock"
+    done = run(**lockable_host(project, tmp_path), RESETS=once)
+    assert (done.totals, done.red_problems) == ({"passed": 5, "failed": 1}, []), done
 
 
 def test_a_test_runs_only_on_a_card_that_lists_it(run):

@@ -132,7 +132,7 @@ class CardListings(Generic[T]):
 
     def __init__(self) -> None:
         self.done: dict[frozenset[str], T] = {}
-        self._begun: set[frozenset[str]] = set()
+        self._begun: dict[frozenset[str], Worker] = {}
 
     @property
     def in_progress(self) -> bool:
@@ -140,12 +140,18 @@ class CardListings(Generic[T]):
 
     def of(self, worker: Worker, listing: Generator[None, None, T]) -> Generator[None, None, T]:
         cards = worker.lease.cards
-        if cards not in self._begun:
-            self._begun.add(cards)
-            self.done[cards] = yield from listing
-        while cards not in self.done:
+        while cards in self._begun and cards not in self.done:
             yield
+        if cards not in self.done:
+            self._begun[cards] = worker
+            self.done[cards] = yield from listing
         return self.done[cards]
+
+    def forget(self, worker: Worker) -> None:
+        """Drops what a dismissed worker listed, since a reset may have hidden its GPU."""
+        if self._begun.get(cards := worker.lease.cards) is worker:
+            del self._begun[cards]
+            self.done.pop(cards, None)
 
 
 class LaunchingExecutor(Executor):

@@ -34,9 +34,8 @@ from rocm_ci.words import count
 STAGE_SECONDS = 600  # For all such runs of a stage.
 RUN_SECONDS = 180
 MOST_RUNS = 10
-STUCK_SECONDS = (
-    30  # A kernel that takes so long hangs, and so does one that takes a quarter of its test's time.
-)
+# A kernel that takes so long hangs, and so does one that takes a quarter of its test's time.
+STUCK_SECONDS = 30
 _UNTRACED = (
     "No later pass counts. It is not known whether an earlier test left an endless kernel, since the tests "
     "before it could not all be run to their end with kernels serialised."
@@ -181,9 +180,8 @@ class SerialisedRuns:
                 continue
             own = (one for one in test.failed_attempts if self._is_fresh(one))
             failures = [one for one in own if self._is_of_gpu(one) and not one.bystander]
-            if (
-                failures and test.attempts[-1].outcome not in RED
-            ):  # Alone it passes, so that would name no kernel.
+            # If it passes alone, a run of it alone would name no kernel.
+            if failures and test.attempts[-1].outcome not in RED:
                 failures = [one for one in failures if not (one.suspects and _is_hang(one))]
             if sick := [one for one in failures if one.suspects and self._had_sick_card(one)]:
                 self._rewrite(test, [_cleared(one) if one in sick else one for one in test.attempts])

@@ -85,6 +85,7 @@ def run_command(
     cwd: Path | None = None,
     on_output: Callable[[str], None] | None = None,
     core_dumps: bool = False,
+    on_tick: Callable[[], None] | None = None,
 ) -> Completed:
     """Runs a command to its end. `on_output` gets whole lines while it runs."""
     with (
@@ -107,6 +108,8 @@ def run_command(
                 process.kill()
             if on_output and (lines := output.new_lines()):
                 on_output(lines)
+            if on_tick:
+                on_tick()
             poll.poll(TICK * 1000)
         if on_output and (lines := output.new_lines(final=True)):
             on_output(lines)

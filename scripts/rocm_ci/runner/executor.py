@@ -17,16 +17,18 @@ from rocm_ci.journal.imported import ImportedTest
 from rocm_ci.journal.records import Attempt, Failure, Severity
 from rocm_ci.journal.writer import Journal
 from rocm_ci.processes.commands import TICK
-from rocm_ci.processes.process import Process
+from rocm_ci.processes.process import Output, Process
 from rocm_ci.processes.stacks import StackDump
 from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import PlannedAttempt, Run
 from rocm_ci.scheduling.time_limits import Limit
+from rocm_ci.signatures import Signature, find_all
 from rocm_ci.text import clip
 from rocm_ci.words import duration
 
 _SECTION_LIMIT = 96 * 1024  # So that no one part of a log crowds out the others.
+_LOOK_BACK = 2**16  # Bytes of output.
 
 
 @dataclass(slots=True)
@@ -84,6 +86,26 @@ def attempt_of(raw: RawResult) -> tuple[Attempt, str]:
 
 def section(title: str, text: str) -> str:
     return f"--- {title} ---\n{clip(text, _SECTION_LIMIT).rstrip()}\n" if text.strip() else ""
+
+
+def announced_gpu_error(output: Output, own: str) -> str:
+    """The line of a process's output that explains its abort, if the last test's `own` output does not.
+
+    The runtime prints and aborts in a thread of its own, so tests may end between the two.
+    """
+    if _ends_on_gpu(signature_of(own)):
+        return ""
+    text = output.text(max(output.size() - _LOOK_BACK, 0))
+    hits = (hit.position for hit in find_all(text) if _ends_on_gpu(hit.signature))
+    if (at := max(hits, default=None)) is None:
+        return ""
+    return text[text.rfind("\n", 0, at) + 1 :].partition("\n")[0] + "\n"
+
+
+def _ends_on_gpu(signature: Signature | None) -> bool:
+    if not signature or signature.effect != "dies":
+        return False
+    return signature.late or signature.kind in ("gpu-memory-fault", "gpu-hang")
 
 
 def record_failed_start(journal: Journal, devices: Sequence[str], message: str, log: str) -> None:

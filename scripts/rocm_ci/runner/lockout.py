@@ -32,10 +32,11 @@ class Lockout:
         self._looked_at = 0.0
         self.is_locked = False
         self._doubted: set[Worker] = set()
-        self._checked: dict[
-            Worker, set[tuple[int | None, str]]
-        ] = {}  # Processes, with their reasons to skip.
+        # Processes, with their reasons to skip.
+        self._checked: dict[Worker, set[tuple[int | None, str]]] = {}
+        self.taken_back: set[Case] = set()  # Their results were withdrawn for a reset that was seen later.
         self._repeats: Counter[Case] = Counter()
+        self._void_starts: Counter[int] = Counter()  # By slot, in a row.
         self._has_warned = False
 
     def look(self, workers: Iterable[Worker], now: bool = False) -> list[Worker]:
@@ -50,8 +51,7 @@ class Lockout:
         if began > self.open_at + sysroot.RESET_SECONDS:
             raise CutShortError(
                 f"The amdgpu driver stayed locked for {duration(sysroot.RESET_SECONDS)}, as it is "
-                "while a GPU "
-                "of the host resets. Look at its messages in dmesg, and run the job again."
+                "while a GPU of the host resets. Look at its messages in dmesg, and run the job again."
             )
         if not self._has_warned:
             self._has_warned = True
@@ -65,18 +65,35 @@ class Lockout:
         return doubted
 
     def is_worth_a_look(self, worker: Worker, raw: RawResult) -> bool:
-        """Whether this is a process's first result, its first skip for this reason, or a missing GPU."""
+        """Whether this is a process's first result, its first skip for this reason, or a missing GPU.
+
+        So is one that was taken back before, or a process that resets the GPU as it exits would run for ever.
+        """
         reported, seen = raw.reported, self._checked.setdefault(worker, set())
         mark = (
             worker.process.pid if worker.process else None,
             reported.message * (reported.outcome == "skipped"),
         )
         is_new = mark not in seen or raw.start_seconds > 0
+        is_new |= bool(worker.planned and worker.planned.case in self.taken_back)
         seen.add(mark)
         return (is_new and reported.outcome not in FAILURES) or _found_no_gpu(raw)
 
     def doubts(self, worker: Worker) -> bool:
         return worker in self._doubted
+
+    def voids_listing(self, worker: Worker) -> bool:
+        """Whether the worker may have listed its tests with no GPU in sight, and so must start again."""
+        if not self.doubts(worker):
+            del self._void_starts[worker.slot]
+            return False
+        self._void_starts[worker.slot] += 1
+        if self._void_starts[worker.slot] > MOST_EXCUSES:
+            raise CutShortError(
+                f"A GPU of the host was reset each time that the worker on {worker.place} listed its tests. "
+                "Look at the driver's messages in dmesg, and run the job again."
+            )
+        return True
 
     def correct(self, worker: Worker, raw: RawResult) -> None:
         """Makes a doubted worker's result void, and ends the worker.

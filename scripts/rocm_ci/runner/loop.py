@@ -137,7 +137,9 @@ class Runner:
 
     def _look_at_driver(self, now: bool = False) -> None:
         for worker in self._lockout.look(self._workers.values(), now):
-            self._obey(self._scheduler.doubt(worker.slot, self._lockout.open_at))
+            commands = self._scheduler.doubt(worker.slot, self._lockout.open_at)
+            self._lockout.taken_back.update(*(one.cases for one in commands if isinstance(one, Withdraw)))
+            self._obey(commands)
 
     def _make_round(self) -> None:
         self._look_at_driver()
@@ -263,7 +265,7 @@ class Runner:
                     self._on_result(worker, event)
                     self._take_quick_passes(worker)
                 case ListingSummary():
-                    self._listings.summed_up(worker, event)
+                    self._on_summary(worker, event)
                 case Listing():
                     self._on_listing(self._listings.listed(worker, event))
                 case SeesNoGpu():
@@ -276,6 +278,14 @@ class Runner:
                         self._obey(self._scheduler.halt(time.monotonic()))
                         self._recall_prefetched()
         self._list_or_begin(worker)
+
+    def _on_summary(self, worker: Worker, summary: ListingSummary) -> None:
+        self._look_at_driver(now=True)
+        if self._lockout.voids_listing(worker):
+            worker.dismiss()
+            self._scheduler.void_start(worker.slot)
+        else:
+            self._listings.summed_up(worker, summary)
 
     def _list_or_begin(self, worker: Worker) -> None:
         workers = self._workers.values()
@@ -335,6 +345,7 @@ class Runner:
         self._obey(self._scheduler.card_differs(sick.slot, sick.why, time.monotonic(), sick.certain))
 
     def _on_result(self, worker: Worker, raw: RawResult, dead: bool = False) -> None:
+        ended = time.monotonic()  # Before the look, so that a later reset does not take it back.
         if dead or raw.reported.outcome in FAILURES:
             self._context.check_space()
         if self._lockout.is_worth_a_look(worker, raw):
@@ -351,7 +362,7 @@ class Runner:
         if dead or self._in_order:
             result = result._replace(breaks_process=dead)
         worker.rest()
-        self._obey(self._scheduler.attempt_ended(worker.slot, result, time.monotonic(), raw.goes_on))
+        self._obey(self._scheduler.attempt_ended(worker.slot, result, ended, raw.goes_on))
         if raw.goes_on:
             worker.begin(self._scheduler.in_hand(worker.slot), worker.began + attempt.seconds)
         if attempt.outcome in FAILURES:  # It may have stopped the stage, or made a card suspected.

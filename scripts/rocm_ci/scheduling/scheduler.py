@@ -138,6 +138,11 @@ class Scheduler:
         """Takes in that the first card may have listed too few tests."""
         self._listing_in_doubt = True
 
+    def void_start(self, number: int) -> None:
+        """Takes in that a slot's worker was dismissed before its listing counted. Its card must yet list."""
+        self.slots[number].starts -= 1
+        self.confirm_listing()
+
     def card_differs(self, number: int, how: str, now: float, certain: bool = False) -> list[Command]:
         """Takes in that a slot's card differs from the others, as one does that the framework cannot see."""
         self._distrust(self.slots[number], how, certain)

@@ -135,6 +135,24 @@ def test_having_stopped_waiting_hides_no_bad_kernel(run, kernel, following):
     assert (done.code, stopped_waiting(done)) == (1, True), done
 
 
+@pytest.mark.parametrize(
+    ("args", "then"),
+    [("", "abort()"), ("-s", "abort()"), ("", "request.addfinalizer(abort)")],
+    ids=["captured", "uncaptured", "in teardown"],
+)
+def test_a_fault_that_was_printed_a_test_before_its_abort_is_no_flake(run, args, then):
+    suite = f"""
+        def abort(): "FAULTED" in os.environ and os.abort()
+        def test_a():
+            hip.put(0, IDLE)
+            os.environ["FAULTED"] = "1"
+            os.write(2, b"Memory access fault by GPU node-2 (Agent handle: 0x1) on address 0x1000.\\n")
+        def test_b(request): {then}
+    """
+    done = run(suite, pytest=args, reruns=1, **{"wait-for-gpu": False})
+    assert (done.code, "GPU memory fault" in done.stdout) == (1, True), done
+
+
 LAUNCH = """
 def launch():
     hip.put(0, SPINS)

@@ -10,12 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocm_ci.environments.shell import Shell, decisive_line
-from rocm_ci.errors import UnsoundError, UsageError
+from rocm_ci.errors import CutShortError, UnsoundError, UsageError
 from rocm_ci.frameworks.bazel import command_line
 from rocm_ci.frameworks.bazel.command_line import covered, label_of, whole_lease
 from rocm_ci.frameworks.bazel.events import Events, Target
 from rocm_ci.frameworks.bazel.results import record_target
 from rocm_ci.gpus.leases import lease_environment
+from rocm_ci.gpus.sysroot import wait_for_driver
 from rocm_ci.journal.names import plain_label
 from rocm_ci.journal.records import GpuTime, Instrumented, ListedTest, Matched, Severity
 from rocm_ci.plan import BazelOptions, Stage, Traits
@@ -24,6 +25,8 @@ from rocm_ci.processes.process import Leftovers
 from rocm_ci.runner.context import KEEP_ABORTING, StageContext
 from rocm_ci.runner.foreground import DebugRequest, Foreground
 from rocm_ci.runner.framework import USUAL_KEYS, Framework, Guarantee, Need
+from rocm_ci.runner.lockout import Lockout
+from rocm_ci.runner.resets import MOST_EXCUSES
 from rocm_ci.runner.selection import skips
 from rocm_ci.settings.shapes import ARGUMENTS, BOOLEAN, LINE, SCRIPT, Key, Layers
 from rocm_ci.settings.values import join_arguments
@@ -58,6 +61,9 @@ class _Run:
         self._broken_packages: list[str] = []
         self._named: dict[str, list[str]] = {}  # The patterns that each name from `--test` comes to.
         self._skipped: list[str] = []  # The labels that known issues skip.
+        self._lockout = Lockout(context)
+        self._locked: dict[float, float] = {}  # When each reset may have begun, and when it had ended.
+        self._doubted: set[str] = set()  # The labels that passed during one, and so are not recorded.
         # Stored results may spell an external label as the events do, and a rerun must add to their tests.
         stored = {label_of(name) for name, _ in context.left.red | (context.left.only or set())}
         self._stored = {plain_label(label): label for label in stored}
@@ -78,11 +84,34 @@ class _Run:
         selection = self._select()
         if selection is None:
             return
+        self._run_once(selection)
+        for _ in range(MOST_EXCUSES):
+            if self._doubted:
+                self._run_doubted()
+        if self._doubted and not context.stop.reason:
+            raise CutShortError(
+                f"A GPU of the host was reset each time that {min(self._doubted)} ran. "
+                "Look at the driver's messages in dmesg, and run the job again with --nocache_test_results."
+            )
+
+    def _run_doubted(self) -> None:
+        context = self._context
+        wait_for_driver(context.host.files, lambda: context.stop.reason)
+        if context.stop.reason:
+            return
+        self._look_at_driver(now=True)
+        labels, self._doubted, self._replaces = sorted(self._doubted), set(), True
+        self._events_file.unlink()
+        self._events, self._recorded, self._earlier = Events(self._events_file), set(), {}
+        self._run_once(labels, "--nocache_test_results")
+
+    def _run_once(self, selection: list[str], *more: str) -> None:
+        context = self._context
         leftovers = Leftovers()
         started = time.monotonic()
         try:
             # The user's options come last, and so win.
-            options = [*self._options(leftovers), *self._arguments]
+            options = [*self._options(leftovers), *self._arguments, *more]
             done = self._test(options, selection, self._follow)
         finally:
             leftovers.remove()
@@ -106,7 +135,27 @@ class _Run:
                 cwd=context.directory,
                 on_output=on_output,
                 core_dumps=context.plan.core_dumps,
+                on_tick=self._look_at_driver,
             )
+
+    def _look_at_driver(self, now: bool = False) -> None:
+        lockout = self._lockout
+        open_at, was_locked = lockout.open_at, lockout.is_locked
+        lockout.look((), now)
+        if was_locked or lockout.is_locked:
+            self._locked[open_at] = time.monotonic()
+
+    def _met_a_reset(self, target: Target) -> bool:
+        """Whether one of its processes may have been turned away by the driver, and so have seen no GPU."""
+        tries, epoch = [one for one in target.tries if not one.cached], time.time() - time.monotonic()
+        self._look_at_driver(
+            now=any(one.started + one.seconds > epoch + self._lockout.open_at for one in tries)
+        )
+        return any(
+            one.started < epoch + end and one.started + one.seconds > epoch + start
+            for one in tries
+            for start, end in self._locked.items()
+        )
 
     def _select(self) -> list[str] | None:
         """The patterns to run, or None if nothing is to run. A wrapper or a file may bring all targets."""
@@ -210,6 +259,11 @@ class _Run:
             if label in self._recorded or not (everything or settled):
                 continue
             self._recorded.add(label)
+            if target.verdict in ("PASSED", "FLAKY") and (
+                label in self._doubted or self._met_a_reset(target)
+            ):
+                self._doubted.add(label)
+                continue
             no_news = target.build_error is None and target.verdict in ("PASSED", None) and target.cached
             if not (self._green.get(label) and no_news):
                 self._green[label] = record_target(self._context, replace(target, label=self._id_of(label)))

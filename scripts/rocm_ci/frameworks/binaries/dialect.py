@@ -9,16 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 from rocm_ci.environments.sanitizer import take_reports
-from rocm_ci.events.reader import signature_of
 from rocm_ci.frameworks.binaries.stacks import with_names
 from rocm_ci.frameworks.launcher import Launcher
 from rocm_ci.journal.records import Attempt, SharedFixture
-from rocm_ci.processes.process import Output, Process, describe_status, signal_behind, signal_name
-from rocm_ci.runner.executor import RawResult, section
+from rocm_ci.processes.process import Process, describe_status, signal_behind, signal_name
+from rocm_ci.runner.executor import RawResult, announced_gpu_error, section
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.signatures import Signature, find_all
-
-_LOOK_BACK = 2**16  # Bytes of output.
 
 
 @dataclass(frozen=True)
@@ -160,22 +156,7 @@ def lost(worker: Launcher, binary: Binary, text: str, when: str, phase: str, rep
             signal_behind(process.status or 0) if binary.program[1:] else signal_name(process.status)
         )
         raw.death = f"{binary.name} {describe_status(process.status)} {when}"
-    if reported.signal == "SIGABRT" and not report and not _ends_on_gpu(signature_of(text)):
-        text = _announced_gpu_error(worker.output) + text
+    if reported.signal == "SIGABRT" and not report:
+        text = announced_gpu_error(worker.output, text) + text
     raw.log += section("Output", text.removesuffix(report))
     return raw
-
-
-def _announced_gpu_error(output: Output) -> str:
-    """The runtime prints and aborts in a thread of its own, so cases may end between the two."""
-    text = output.text(max(output.size() - _LOOK_BACK, 0))
-    hits = (hit.position for hit in find_all(text) if _ends_on_gpu(hit.signature))
-    if (at := max(hits, default=None)) is None:
-        return ""
-    return text[text.rfind("\n", 0, at) + 1 :].partition("\n")[0] + "\n"
-
-
-def _ends_on_gpu(signature: Signature | None) -> bool:
-    if not signature or signature.effect != "dies":
-        return False
-    return signature.late or signature.kind in ("gpu-memory-fault", "gpu-hang")

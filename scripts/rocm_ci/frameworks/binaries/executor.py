@@ -91,6 +91,10 @@ class _Worker(BinaryWorker):
         self.take(self._listed)
         yield ListingSummary(self._listed.size, self._listed.digest, self._unlisted())
 
+    def dismiss(self) -> None:
+        super().dismiss()
+        self._executor.listings.forget(self)
+
     def _unlisted(self) -> list[Unlisted]:
         return [*self._executor.unusable, *self._listed.unlisted]
 

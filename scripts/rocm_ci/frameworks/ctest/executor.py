@@ -60,6 +60,7 @@ class CTestExecutor(Executor):
         self.listings: CardListings[dict[TestKey, Test] | UnsoundError] = CardListings()
         self.expansion, self.known = Expansion(context), KnownLists(context)
         self.case_listings: CardListings[Listed] = CardListings()
+        self.caseless: set[str] = set()  # The tests in which some card has found no case.
         self.repinned = False  # The note of it has been given.
         self._timeout = self.suite.timeout if context.stage.timeout is None else context.stage.timeout
         self._longest = max(DEFAULT_TIMEOUT, self._timeout or 0)
@@ -124,6 +125,11 @@ class _CTestWorker(BinaryWorker):
         whole = [test for key, test in self._tests.items() if key not in split]
         return self._executor.listing_of(whole, self._expanded)
 
+    def dismiss(self) -> None:
+        super().dismiss()
+        self._executor.listings.forget(self)
+        self._executor.case_listings.forget(self)
+
     def _sum_up(self) -> Iterator[Event | None]:
         """A card that cannot list has no tests. If none can, the stage is unsound."""
         listings, unlisted = self._executor.listings, []
@@ -139,10 +145,24 @@ class _CTestWorker(BinaryWorker):
             self._tests = listed
             self._expanded = yield from self._executor.case_listings.of(self, self._expand())
             self.take(self._expanded)
+            yield from self._drop_what_peers_split()
         has_groups = any(test.chain[1:] for test in self._tests.values())
         size = len(self._tests) - len(self._expanded.names) + self._expanded.size
         digest = hash((frozenset(self._tests), self._expanded.digest))
         yield ListingSummary(size, digest, unlisted, not unlisted, has_groups)
+
+    def _drop_what_peers_split(self) -> Iterator[None]:
+        """A test in which only this card finds no case must not run whole, beside its own cases."""
+        executor, own = self._executor, {binary.name for binary in self._expanded.names}
+        if not executor.caseless - own:
+            return
+        yield from self._wait(
+            lambda: not (executor.listings.in_progress or executor.case_listings.in_progress)
+        )
+        peers = {lease.cards for lease in self.context.leases if lease.model == self.lease.model}
+        theirs = (listed for cards, listed in executor.case_listings.done.items() if cards in peers)
+        split = {binary.name for listed in theirs for binary in listed.names} - own
+        self._tests = {key: test for key, test in self._tests.items() if key[0] not in split}
 
     def _expand(self) -> Generator[None, None, Listed]:
         """Lists the cases inside the tests. A test that gives none runs whole, which shows what is wrong."""
@@ -156,7 +176,9 @@ class _CTestWorker(BinaryWorker):
             found = yield from self.list_cases([binary])
             if found.size:
                 expanded.names.update(found.names)
-            elif found.unlisted:
+                continue
+            self._executor.caseless.add(binary.name)
+            if found.unlisted:
                 expansion.note_whole(test, "they cannot list their cases")
         return expanded
 

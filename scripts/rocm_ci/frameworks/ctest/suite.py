@@ -24,6 +24,7 @@ Call = Callable[[list[str]], Generator[None, None, str]]  # Runs a command to it
 class Suite:
     def __init__(self, context: StageContext) -> None:
         self._context = context
+        self._listings = Counter[frozenset[str]]()  # By card. Each discovers its tests afresh.
         self._build = context.directory / context.paths[0]
         if not (self._build / "CTestTestfile.cmake").is_file():
             raise UnsoundError(
@@ -52,6 +53,7 @@ class Suite:
     ) -> Generator[None, None, list[Test]]:
         """The tests that the stage's `args` select on these cards. It yields whenever it must wait."""
         numbers, seen = defaultdict[str, list[tuple[int, int]]](list), Counter[str]()
+        self._listings[cards] += 1
         notes = [folder / "before", folder / "after"]
         before, after = map(testfiles.noting_variables, notes)
         command = [*_in_folder(folder, before + self._reading(folder, cards, env) + after), *self._config]
@@ -83,7 +85,8 @@ class Suite:
         return in_order(tests)
 
     def _reading(self, folder: Path, cards: frozenset[str], env: Mapping[str, str]) -> str:
-        discovered = self._context.scratch / "discovered" / f"{zlib.crc32(repr(sorted(cards)).encode()):x}"
+        name = f"{zlib.crc32(repr(sorted(cards)).encode()):x}-{self._listings[cards]}"
+        discovered = self._context.scratch / "discovered" / name
         discovered.mkdir(parents=True, exist_ok=True)
         patience = int(min(60, (self._context.stage.import_timeout or 240) / 4))
         variables = self._preset.variables(env) if self._preset else {}

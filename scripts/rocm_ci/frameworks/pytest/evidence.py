@@ -12,7 +12,7 @@ from rocm_ci.frameworks.pytest.plugin import messages
 from rocm_ci.journal.records import FAILURES, Attempt, Failure, Outcome, Raised, TestKey
 from rocm_ci.processes.process import describe_status, signal_name
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import RawResult, Worker, section
+from rocm_ci.runner.executor import RawResult, Worker, announced_gpu_error, section
 from rocm_ci.runner.selection import Unlisted
 from rocm_ci.text import join_cut, printable
 
@@ -35,8 +35,17 @@ class Evidence:
         self._failures: list[messages.Failure] = []  # Those of its finished phases and subtests.
 
     @property
-    def output(self) -> str:
+    def _printed(self) -> str:
         return self._connection.output.text(self._connection.output.start)
+
+    @property
+    def last_words(self) -> str:
+        """What a dead worker printed last, after any earlier GPU error that it aborted for."""
+        connection, text = self._connection, self._printed
+        if signal_name(connection.status) != "SIGABRT":
+            return text
+        own = "\n".join([*self._shown, connection.captured(), text])
+        return announced_gpu_error(connection.output, own) + text
 
     def mark_output(self) -> None:
         """Leaves out of any log what the worker has printed so far."""
@@ -59,7 +68,7 @@ class Evidence:
         at_most = time.monotonic() - self._worker.began  # A test may have tampered with the worker's clock.
         raw.reported.seconds = at_most if result.seconds is None else min(max(result.seconds, 0), at_most)
         if result.outcome in FAILURES:
-            raw.log = f"{text_of(result.log)}\n{section('Output', self.output)}"
+            raw.log = f"{text_of(result.log)}\n{section('Output', self._printed)}"
             raw.absent, raw.failures = result.absent, list(map(_failure_from, result.failures))
         if self._context.project.sanitizer:
             raw.report = take_reports(self._worker.reports)
@@ -104,7 +113,7 @@ class Evidence:
         raw.log += (
             section("Captured output", "\n".join([*shown, connection.captured()]))
             + section("The sanitizer's output", "" if remarks == raw.report else remarks)
-            + section("Last output", self.output)
+            + section("Last output", self.last_words)
         )
         return raw
 

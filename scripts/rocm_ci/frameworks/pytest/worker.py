@@ -442,7 +442,7 @@ class PytestWorker(Worker):
     def _stood_by_a_reset(self) -> bool:
         if self._connection.status == 0 or self.hang:
             return False
-        resets, last_words = self._context.resets, self._evidence.output
+        resets, last_words = self._context.resets, self._evidence.last_words
         reset = resets.hear(f"{self._connection.captured()}\n{last_words}", self.lease, self.slot)
         return bool(reset and resets.excuses(reset, self.lease, self.slot))
 

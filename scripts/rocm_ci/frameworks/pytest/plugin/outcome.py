@@ -17,6 +17,7 @@ from .replaced import Raised, limits_call_only, may_rerun, raised_by
 
 _HEAD, _TAIL = 64 * 1024, 192 * 1024
 _OF_SUBTESTS = re.compile(r"contains \d+ failed subtest")
+_OF_THE_RUNTIME = re.compile(r"(?:by GPU|by agent) node-\d|HSA_STATUS_ERROR_")
 
 Report = pytest.TestReport | pytest.CollectReport
 # Of the test in hand, by the `id` of each failed report. An attribute would reach other plugins' files.
@@ -152,6 +153,13 @@ class Recorder:
         if text and not self._channel.forked:
             self._channel.send(Shown(text[-_HEAD:], _failure(report) if _failed_itself(report) else None))
 
+    def _keep_gpu_error(self) -> None:
+        """The runtime may abort for it only in a later test, when pytest has dropped this one's output."""
+        for _, text in self._reports[-1].sections if self._reports else ():
+            if found := _OF_THE_RUNTIME.search(text):
+                line = text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
+                os.write(self._channel.stderr, f"{line[:_HEAD]}\n".encode(errors="replace"))
+
     def end(self, may_go_on: bool) -> bool:
         """Sends the result, and says whether to go on. Anything unusual waits for the supervisor's word."""
         result = self.result()
@@ -159,6 +167,8 @@ class Recorder:
             self.failures += sum(
                 _failed_itself(one) and not hasattr(one, "wasxfail") for one in self._reports
             )
+        else:
+            self._keep_gpu_error()
         try:
             left = bool(self._listdir(self._test_dir))
         except OSError:
