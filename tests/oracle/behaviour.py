@@ -127,7 +127,7 @@ class Truth:
             return self._note(process, card, file, "failed", [Failure("error", KNOWN)]), []
         if sickness == "cannot import" and any(test.needs_gpu for test in tests):
             return self._note(process, card, file, "failed", [Failure("error", "no backend")], True), []
-        if self.locked and self.world.framework in SHARE_A_PROCESS:  # Their lists may ask for the GPU.
+        if self.locked:  # A list of tests may depend on the GPU too.
             tests = [test for test in tests if test.kind not in LOCKED_OUT]
         listed = [test.id for test in tests if not (test.needs_gpu and sickness == "lists fewer")]
         return self._note(process, card, file, "listed"), listed

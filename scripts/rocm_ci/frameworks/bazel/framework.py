@@ -102,7 +102,8 @@ class _Run:
         self._look_at_driver(now=True)
         labels, self._doubted, self._replaces = sorted(self._doubted), set(), True
         self._events_file.unlink()
-        self._events, self._recorded, self._earlier = Events(self._events_file), set(), {}
+        self._events, self._earlier = Events(self._events_file), {}
+        self._recorded.difference_update(labels)  # A wrapper may bring the others along.
         self._run_once(labels, "--nocache_test_results")
 
     def _run_once(self, selection: list[str], *more: str) -> None:
