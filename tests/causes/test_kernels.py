@@ -80,7 +80,7 @@ def test_a_cause_for_each_kernel(tmp_path):
     assert not any("AMD_SERIALIZE" in cause.advice for cause in done.report.causes)
 
 
-def test_only_another_name_makes_a_failure_new(project):
+def test_a_name_that_the_earlier_run_lacks_makes_a_failure_new(project):
     logs = {
         "trap": lambda name: packet(name) * bool(name) + TRAP,
         "fault": lambda name: MEMORY_FAULT + f"\n{LAST_LAUNCHED}{name}" * bool(name),
@@ -97,7 +97,7 @@ def test_only_another_name_makes_a_failure_new(project):
         configure(project, stages, files)
         done = project.cli("run", *args)
     assert {test["id"]: test["new"] for test in done.results["tests"]} == {
-        one: "new" in one for one in stages
+        one: one.endswith(("new", "gained")) for one in stages
     }
 
 

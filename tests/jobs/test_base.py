@@ -385,3 +385,35 @@ def test_explain_finds_a_commit_through_a_submodule_and_a_changed_package(projec
         a,
         b,
     )
+
+
+MADE = {"make": "touch made", "check": {"run": "cat made", "needs": "make"}}
+
+
+@pytest.mark.parametrize("stages", [{"check": "cat made"}, {"build": "true", "check": "cat made"}])
+def test_the_base_runs_a_needed_command_that_the_change_has_dropped(project, ci, stages):
+    configure(project, MADE)
+    base = commit(project, {})
+    configure(project, stages)
+    commit(project, {})
+    done = ci("--base", base)
+    assert done.code == 1 and "passes on the base" in done.stdout, done
+
+
+@pytest.mark.parametrize(("script", "code"), [("touch made", 1), ("true", 0)])
+def test_a_stage_with_its_own_install_gets_what_it_needs_on_the_base(project, ci, script, code):
+    own = {**MADE["check"], "own-job": True, "install": "true"}
+    configure(project, {"make": "sh make.sh", "check": own})
+    base = commit(project, {"make.sh": script})
+    commit(project, {"make.sh": "touch other"})
+    assert (done := ci("--base", base)).code == code, done
+
+
+def test_one_stages_install_does_not_break_another_stage_on_the_base(project, ci):
+    basics, install = {"run": "test ! -e clash"}, "touch clash"
+    configure(project, {"basics": basics, "models": {"run": "true", "own-job": True, "install": install}})
+    base = commit(project, {})
+    configure(project, {"basics": basics, "models": "true"}, install=install)
+    commit(project, {})
+    done = ci("--base", base, python=None)
+    assert done.code == 1 and "the `install` of the stage models" in done.caveats, done

@@ -1,12 +1,14 @@
 """The runs with kernels serialised, on real GoogleTest and a small model of the runtime."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
 from rocm_ci.events.kernels import LAST_LAUNCHED
 from rocm_ci.jobs.serialised import MOST_RUNS
+from support.repositories import commit
 
 # Without serialising, a kernel runs at the next wait, in whichever test that is.
 MODEL = r"""
@@ -59,6 +61,7 @@ TEST(Once, Healthy) {}
 TEST(Once, Faults) { if (First()) Launch("bad_race"); Wait(); }
 TEST(Own, Gather) { Launch("bad_gather"); Wait(); }
 TEST(Own, Sort) { Launch("bad_sort"); Wait(); }
+TEST(Chosen, Kernel) { std::string name; std::ifstream("kernel") >> name; Launch(name); Wait(); }
 TEST(Hangs, OnGpu) { puts("in hipDeviceSynchronize"); fflush(stdout); Launch("endless"); Wait(); }
 TEST(Hangs, OnHost) { puts("in hipDeviceSynchronize"); fflush(stdout); Launch("fill"); sleep(600); }
 """
@@ -180,3 +183,17 @@ def test_the_real_runtime_names_a_fault_and_a_hang(rig, project):
     assert f"{LAST_LAUNCHED}scatter" in done.log("test_fault"), done
     assert f"{LAST_LAUNCHED}spin" in done.log("test_hang"), done
     assert LAST_LAUNCHED not in done.log("test_sleep")
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize(("kernel", "code"), [("bad_gather", 0), ("bad_sort", 1)])
+def test_the_base_learns_its_kernel_too(project, binary, tmp_path, kernel, code, stored):
+    stage = {"gtest": str(binary), "gpus": 0, "args": ["--gtest_filter=Chosen.*"]}
+    config = json.dumps({"fail-on": "new", "stages": {"native": stage}})
+    base = commit(project, {".github/rocm-ci.yml": config, "kernel": "bad_gather"})
+    history = tmp_path / "history.json"
+    if stored:  # By a run whose budget did not reach this test.
+        history.write_text(re.sub(r"@\w+", "", (project.cli("run").folder / "history.json").read_text()))
+    commit(project, {"kernel": kernel})
+    done = project.cli("run", "--base", base, *["--history", history] * stored)
+    assert (done.code, done.test("Kernel")["on_base"]["attempts"][0]) == (code, "crashed"), done

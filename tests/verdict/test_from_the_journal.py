@@ -11,6 +11,7 @@ from rocm_ci.jobs.combine import combine, load_baseline
 from rocm_ci.journal.history import History
 from rocm_ci.journal.merge import merge
 from rocm_ci.journal.reader import read_executions
+from rocm_ci.journal.records import Base
 from rocm_ci.plan import JobPlan, Shard
 from rocm_ci.verdict.judge import judge
 from support.builds import configure
@@ -200,3 +201,21 @@ def test_of_two_reruns_of_one_run_the_later_counts_whatever_its_folder_is_called
 def test_a_shard_that_was_reported_alone_is_still_a_shard_to_a_rerun(project):
     shard = write_job(project.path / "shard", PASSING, shard=Shard(1, 2))
     assert [project.cli(command, shard).code for command in ("report", "rerun", "triage")] == [3, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("other", "arch", "status"),
+    [("unit", "gfx942", "red"), ("more", "gfx942", "red"), ("more", "gfx90a", "green")],
+)
+def test_a_stored_failure_counts_only_for_the_gpu_that_it_had(tmp_path, other, arch, status):
+    """The other job is a shard of the same stage, or has another stage."""
+    facts = {"commit": "a" * 40, "edits": {}, "inputs_digest": "same"}
+    shards = [Shard(number, 2) if other == "unit" else None for number in (1, 2)]
+    folders = [
+        write_job(tmp_path / "a", FAILING, arch="gfx90a", shard=shards[0], **facts),
+        write_job(tmp_path / "b", {other: [Ran("b.py::t")]}, arch="gfx942", shard=shards[1], **facts),
+    ]
+    combine(folders, tmp_path / "main")
+    facts |= {"commit": "b" * 40, "base": Base("a" * 40), "plan": JobPlan(verdict={"fail-on": "new"})}
+    change = write_job(tmp_path / "change", FAILING, arch=arch, **facts)
+    assert Concluded(change, history=History.load(tmp_path / "main")).report.status == status

@@ -31,6 +31,7 @@ _BARE_ASSERTION = re.compile(r"assert \w+|AssertionError")
 _NAMES = re.compile(
     r"\b(?:(?:b?float|u?int|complex|[bt]?f|fp)\d+|gfx\w+)|(?<![\w./-])[a-z_]+(?:/[a-z_]+)+(?![\w./-])"
 )
+_LIT_COMMAND = "RUN: at line "
 _LAST_LINES = 10
 _MOST_SIZES = 8  # Of the errors that one check finds.
 
@@ -63,6 +64,10 @@ def _parts(evidence: Evidence) -> Iterator[tuple[object, int, dict[str, float]]]
     failure, decisive = evidence.failure, decisive_event(evidence)
     subtest = _SUBTEST.search(own_text(evidence.readable))
     whole: tuple[object, ...] = (failure.outcome, without_addresses(subtest[0]) if subtest else "")
+    if failure.part:
+        whole += (without_temporary_files(without_addresses(failure.part)),)
+    if failure.outcome != "timeout" and (commands := evidence.readable.count(_LIT_COMMAND)):
+        whole += (commands,)  # lit stops at the first that fails.
     died = failure.outcome in ("crashed", "timeout")
     if decisive.kind == "timeout":  # Where the limit struck is chance.
         yield (*whole, "timeout", evidence.attempt.phase), 1, {}

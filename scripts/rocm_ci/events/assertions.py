@@ -6,6 +6,7 @@ from rocm_ci.events.event import Event, Grammar, Log, Weight
 from rocm_ci.events.messages import as_numerical, classified, death_in, how_many, topic_of
 from rocm_ci.events.numbers import has_floats, is_numerical, sizes_in, sizes_of
 from rocm_ci.signatures import find_all
+from rocm_ci.terms import without_addresses
 from rocm_ci.text import one_line
 
 _MOST_LINES = 60
@@ -33,6 +34,17 @@ _SUCCESS = re.compile(r"success$|^\w*_OK$|OkStatus", re.IGNORECASE)
 _CATCH_HEADING = re.compile(r"(\S+:\d+|\S+\(\d+\)): FAILED:$")
 _CATCH_CHECK = re.compile(r"(?:REQUIRE|CHECK)\w*\( (.*) \)$")
 _WITHIN = re.compile(r"(\S+) (?:is within \S+ (?:ULPs )?of (\S+)|and (\S+) are within)")
+_CATCH_RULE = "-" * 79 + "\n"
+_CATCH_DOTS = "." * 79
+_CATCH_REACH = 50_000  # How far a heading may lie before a failure, in characters.
+
+
+def catch2_part(console: str, position: int) -> str:
+    """The case and the sections that Catch2 has last named before this position."""
+    if (dots := console.rfind(_CATCH_DOTS, max(position - _CATCH_REACH, 0), position)) < 0:
+        return ""
+    pieces = console[max(dots - 2000, 0) : dots].split(_CATCH_RULE)
+    return " ".join(pieces[-2].split()) if pieces[2:] else ""
 
 
 def ends_within_a_case(output: str) -> bool:
@@ -145,6 +157,8 @@ def _catch2(log: Log, line: int) -> Event | None:
         if (within := _WITHIN.match(values)) and (left := _number(within[1])) is not None:
             as_numerical(event, sizes_of(left, "==", _number(within[2] or within[3]) or 0))
     event.place, event.last_line = _short(heading[1]), line + len(lines)
+    if sections := catch2_part(log.text, log.start_of(line)):
+        event.exact += (without_addresses(sections),)
     log.take(line, event.last_line)
     return event
 

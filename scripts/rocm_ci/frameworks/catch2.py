@@ -13,6 +13,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 from xml.etree import ElementTree
 
+from rocm_ci.events.assertions import catch2_part
 from rocm_ci.events.masks import without_prefixes
 from rocm_ci.frameworks.binaries.dialect import CHANGES_ITS_LIST, Batch, Binary, Dialect, HandBackError, Names
 from rocm_ci.frameworks.binaries.executor import declare
@@ -155,7 +156,7 @@ class _Catch2Batch(Batch):
         for text in earlier:
             output = output.replace(text, "")
         raw = self.lost(output, "in the case", "call")
-        raw.failures = [(Failure("failed", _message(text)), text) for text in earlier]
+        raw.failures = [one for one in _each_failure(console) if _FATAL not in one[1]]
         raw.earlier = "".join(earlier)
         return raw
 
@@ -253,6 +254,14 @@ def _failures(console: str) -> list[str]:
     return [*dict.fromkeys(f"{text.rstrip()}\n" for text in _FAILURE.findall(console))]
 
 
+def _each_failure(console: str) -> list[tuple[Failure, str]]:
+    """With those that repeat, since one more of them makes a failure new."""
+    found = (
+        (f"{one[0].rstrip()}\n", catch2_part(console, one.start())) for one in _FAILURE.finditer(console)
+    )
+    return [(Failure("failed", _message(text), part=part), text) for text, part in found]
+
+
 def _judged(verdicts: list[str], console: str, output: str, seconds: float) -> RawResult:
     """The result of a case, by the worst verdict of its ranks or namesakes."""
     if "FAIL" not in verdicts:
@@ -265,7 +274,7 @@ def _judged(verdicts: list[str], console: str, output: str, seconds: float) -> R
     )
     raw = RawResult(Attempt("failed", seconds, phase="call", message=message))
     raw.log = clip(_DURATION.sub("", output)) + ("" if failures else f"{message}\n")
-    raw.failures = [(Failure("failed", _message(text)), text) for text in failures if failures[1:]]
+    raw.failures = _each_failure(console) if failures[1:] else []
     if failures and (place := re.match(r"(.*):(\d+): FAILED:", failures[0])):
         raw.reported.location = place[1], int(place[2])
     return raw

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocm_ci.environments.shell import decisive_line
+from rocm_ci.events.assertions import catch2_part
 from rocm_ci.events.event import Log, Weight
 from rocm_ci.events.masks import without_prefixes
 from rocm_ci.events.reader import read_events
@@ -65,7 +66,7 @@ _BINARY_MARKS = (b"gtest_list_tests", b"libgtest", b"Catch2 v", b"libCatch2")
 _QUOTING = ("FAILURES", "ERRORS", "XFAILURES", "PASSES", "XPASSES", "unittest")
 # Most lines are none of the above, and this is quicker to ask.
 _MAY_MATTER = re.compile(
-    r"^(?:[-=_]|\d+ |[AEFINORU][A-Za-z]|test cases|no tests|run-last)"
+    r"^(?:[-=_]|\d+ |[AEFINORU][A-Za-z]|test cases|no tests|run-last|\.{79})"
     r"|\] |PASSED|\.\.\. ok|: (?:FAILED|failed):"
 )
 
@@ -135,7 +136,7 @@ class InnerTests:
         self._case = ""  # The latest of GoogleTest or Catch2.
         self._open = 0  # GoogleTest's runs that have begun, and not ended.
         self._bare: set[str] = set()  # Failed in GoogleTest's form but with no assertion, as in absltest.
-        self._before = ("", "")  # The last two lines.
+        self._before = deque([""], maxlen=16)  # The last lines.
 
     @property
     def failures(self) -> list[_Failed]:
@@ -161,7 +162,7 @@ class InnerTests:
                 self._begin(self._case)
             self._text.add(line)
         self.gave_up |= line.startswith(_PYTEST_GAVE_UP)
-        self._before = (self._before[1], line)
+        self._before.append(line)
 
     def end(self) -> None:
         self.rest = self._text.take()
@@ -312,7 +313,7 @@ class InnerTests:
         return True
 
     def _unittest(self, line: str) -> bool:
-        if self._before[1] == "=" * 70 and (found := _UNITTEST_TITLE.fullmatch(line)):
+        if self._before[-1] == "=" * 70 and (found := _UNITTEST_TITLE.fullmatch(line)):
             self._part = "unittest"
             self._begin(found[1])
         elif found := _UNITTEST_RAN.fullmatch(line):
@@ -332,10 +333,11 @@ class InnerTests:
 
     def _catch2(self, line: str) -> bool:
         if line == "-" * 79:
-            if self._before[0] == line:
-                self._case = self._before[1].strip()
-            elif self._title is not None:
+            if self._title is not None:
                 self._begin(None)
+        elif line == "." * 79:
+            heading = "\n".join([*self._before, line])
+            self._case = catch2_part(heading, len(heading)) or self._case
         elif _CATCH_ASSERTION.fullmatch(line):
             self._begin(self._case or "Catch2")
         elif found := _CATCH_END.fullmatch(line):
@@ -367,7 +369,9 @@ def _lines(descriptor: int, prefix: str) -> Iterator[str]:
 def _failure(title: str, text: str) -> tuple[Failure, str]:
     events = [event for event in read_events(Log(text)) if not event.captured]
     told = max(events, key=lambda event: event.weight).message if events else decisive_line(text)
-    return Failure("failed", one_line(f"{title}: {told}".strip(": "))), f"{title}\n{text}".lstrip()
+    return Failure(
+        "failed", one_line(f"{title}: {told}".strip(": ")), part=title
+    ), f"{title}\n{text}".lstrip()
 
 
 def _add_failures(raw: RawResult, inner: InnerTests, worker: Launcher, is_script: bool) -> None:

@@ -16,14 +16,17 @@ from rocm_ci.environments.separation import Separation
 from rocm_ci.errors import FatalError, UnsoundError
 from rocm_ci.git import check_out
 from rocm_ci.jobs.base_plan import plan_of_base
+from rocm_ci.jobs.serialised import SerialisedRuns
 from rocm_ci.jobs.workbench import Workbench, silent, workbench
-from rocm_ci.journal.failure_keys import is_within
+from rocm_ci.journal.failure_keys import has_kernel, is_within
 from rocm_ci.journal.model import Job, Results, TestResult, own_attempts, predecessors
+from rocm_ci.journal.reader import read_results
 from rocm_ci.journal.records import FAILURES, BaseResult, BaseTried, Outcome, TestKey
 from rocm_ci.journal.writer import Journal
 from rocm_ci.plan import Stage
 from rocm_ci.processes.commands import Stop
 from rocm_ci.processes.process import scratch_folder
+from rocm_ci.runner.context import StageContext
 from rocm_ci.text import one_line
 from rocm_ci.verdict.judge import Verdict
 from rocm_ci.verdict.policy import is_red
@@ -43,7 +46,10 @@ def undecided(job: Job, verdict: Verdict) -> list[TestResult]:
     return [
         test
         for test, previous in found.items()
-        if previous.outcome == "unknown" or not previous.is_steady or reference.behind
+        if previous.outcome == "unknown"
+        or not previous.is_steady
+        or reference.behind
+        or previous.lacks_kernel_of(verdict.keys.get(test, ""))
         if not (previous.tried and previous.is_steady)
     ]
 
@@ -89,7 +95,8 @@ class BaseTrial:
             checkout = Path(execution.repository)
             apart = Separation(checkout, scratch.resolve() / checkout.name)
             check_out(checkout, apart.tree, commit, limit)
-            plan, directory = plan_of_base(self.change.plan, execution, apart, commit)
+            beside = {test.stage for test in self._here()}
+            plan, directory = plan_of_base(self.change.plan, execution, apart, commit, beside)
             lacking = [test for test in tests if test.stage not in plan.job_id().stages]
             self._found |= {(test.stage, test.key): BaseResult(test.stage, test.key) for test in lacking}
             if len(lacking) == len(tests):
@@ -102,7 +109,7 @@ class BaseTrial:
             self._base = stack.enter_context(
                 workbench(plan, there, host, silent(), self._stop, apart, self.wheels)
             )
-            self._base.cards = self.change.cards
+            self._base.cards, self._base.after_tests = self.change.cards, self._name_kernels
             needed = {test.stage for test in tests}
             for stage in reversed(self._base.plan.stages):
                 needed.update(stage.needs if stage.name in needed else ())
@@ -111,6 +118,20 @@ class BaseTrial:
                     self._try_stage(self._without_new_files(stage, directory), stages[stage.name], own)
                 elif stage.name in needed and not (stage.traits.lists or stage.traits.has_targets):
                     self._run_needed(stage)
+
+    def _here(self) -> Iterator[TestResult]:
+        """The mode's tests on the change. A local run may have had several jobs."""
+        return (test for test in self.verdict.results.tests if test.mode == self.job.id.mode)
+
+    def _name_kernels(self, context: StageContext) -> None:
+        """Where the change has learnt a kernel's name, the base must too."""
+        if not (context.had_fault_or_hang and context.stage.traits.lists):
+            return
+        keys = ((test, self.verdict.keys.get(test, "")) for test in self.job.tests)
+        named = {test.key for test, key in keys if test.stage == context.stage.name and has_kernel(key)}
+        [there] = read_results(context.journal.folder).jobs
+        there.tests = [test for test in there.tests if test.key in named]
+        SerialisedRuns(context, there).run()
 
     def _without_new_files(self, stage: Stage, directory: Path) -> Stage:
         """`rocm-ci test` gives both sides its arguments, and pytest runs nothing if one path is missing."""
@@ -124,7 +145,7 @@ class BaseTrial:
     def _run_needed(self, stage: Stage) -> None:
         """A command may make what later stages use. Without that they would fail there for no reason."""
         there = (test for test in self._base.run(stage, [(stage.name, 0)]).tests if test.stage == stage.name)
-        here = (test for test in self.job.tests if test.stage == stage.name)
+        here = (test for test in self._here() if test.stage == stage.name)
         if any(map(is_red, there)) and not any(map(is_red, here)):
             raise UnsoundError(f"the stage {stage.name}, which others need, is red there")
 

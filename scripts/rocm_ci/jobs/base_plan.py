@@ -18,7 +18,7 @@ from rocm_ci.git import ask_git, changed_files, checkout_of, commit_named, files
 from rocm_ci.jobs.edits import read_edits
 from rocm_ci.journal.history import IMAGE, is_output
 from rocm_ci.journal.records import SHORT_HASH, Base, Commit, Execution, to_json
-from rocm_ci.plan import JobPlan
+from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.text import Scrubber
 
 _DEPENDENCY_FILE = re.compile(
@@ -96,10 +96,12 @@ def moved_by_change(execution: Execution, versions: Collection[str]) -> set[str]
     return {name for name in versions if name.lower() in added | removed and name not in ("Python", "ROCm")}
 
 
-def plan_of_base(plan: JobPlan, execution: Execution, apart: Separation, commit: str) -> tuple[JobPlan, Path]:
+def plan_of_base(
+    plan: JobPlan, execution: Execution, apart: Separation, commit: str, beside: Collection[str]
+) -> tuple[JobPlan, Path]:
     """The job as the base's own config has it, and its working directory.
 
-    Raises if it cannot be tried here.
+    `beside` are the stages that have run in the change's checkout. Raises if it cannot be tried here.
     """
     changed = (
         changed_files(apart.checkout, commit) if commit_named(apart.checkout, commit) else _changed(apart)
@@ -119,7 +121,7 @@ def plan_of_base(plan: JobPlan, execution: Execution, apart: Separation, commit:
         theirs, directory = mode_in(apart.tree / execution.started_in, inputs)
         if altered := _altered(mine, theirs, plan, changed):
             raise UnsoundError(f"the change alters {altered}")
-        stages = tuple(stage for stage in theirs.plan.stages if stage.name in plan.job_id().stages)
+        stages = _stages_there(theirs, plan.job_id().stages, beside)
         own = replace(
             theirs.plan, stages=stages, interpreter=plan.interpreter, require_gpus=plan.require_gpus
         )
@@ -133,6 +135,20 @@ def plan_of_base(plan: JobPlan, execution: Execution, apart: Separation, commit:
         if touched:
             raise UnsoundError(f"the change alters {touched}, and the base would share its Python's packages")
     return replace(own, only=()), directory
+
+
+def _stages_there(theirs: Mode, names: Collection[str], beside: Collection[str]) -> tuple[Stage, ...]:
+    """The base's stages of these names, and those that they need and whose files they would find."""
+    own = [stage for stage in theirs.plan.stages if stage.name in names]
+    if own[1:] and (apart := next((stage for stage in own if stage.own_install), None)):
+        raise UnsoundError(f"the `install` of the stage {apart.name} would reach other stages there")
+    wanted = set(names)
+    for stage in reversed(theirs.plan.stages):
+        place = theirs.stages[stage.name].place
+        needs = (name for name in stage.needs if stage.name in wanted and name in theirs.stages)
+        wanted.update(name for name in needs if name in beside or theirs.stages[name].place == place)
+    stages = (stage for stage in theirs.plan.stages if stage.name in wanted)
+    return tuple(stage if stage.name in names else replace(stage, own_install="") for stage in stages)
 
 
 def _changed(apart: Separation) -> list[str]:

@@ -150,7 +150,7 @@ def _blame_environment(question: Question, good: str, now: Workbench, answer: Ex
     answer.finding = "environment"
     answer.ruled_out.append(f"the commits since {short_commit(good)}: it fails there too now")
     before = there[0] if there else history.runs.get(past.failing_since(name).last_good or 0)
-    then = before.facts.get(test.mode, {}) if before else {}
+    then = before.facts_at(test.mode, test.stage) if before else {}
     facts = facts_of(test.job) | facts_of(Job(now.execution)) | now.project.versions
     names = sorted((then.keys() | facts.keys()) - now.project.own_packages) if then else []
     answer.changed = [

@@ -3,7 +3,7 @@
 import io
 import os
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -43,6 +43,7 @@ class Workbench:
     scratch: Path
     cards: JobCards = field(default_factory=JobCards)
     watch: CheckoutWatch | None = None  # At another commit.
+    after_tests: Callable[[StageContext], None] = lambda _: None  # While an experiment's journal is open.
 
     def run(self, stage: Stage, tests: Collection[TestKey], backwards: bool = False) -> Results:
         """Runs these tests once, side by side. A stage that cannot choose tests runs them all."""
@@ -90,6 +91,7 @@ class Workbench:
         try:
             with journal.stage(StageStart(stage.name, stage.kind, stage.traits), stage.directory):
                 yield context
+                self.after_tests(context)
         finally:
             journal.end()
         if self.stop.reason:

@@ -4,8 +4,8 @@ A key is `2:` and its parts, joined by `+`. A part is a hash, with `*COUNT` if i
 with `~SIZE` if it is the size of a numerical error. Earlier releases wrote only hashes, made in another way.
 To be compared with those, a key ends in `|` and the key that they would have made.
 
-The hashes of the kernels that faulted or hung follow the parts, each after an `@`. Whether a run learns a
-kernel's name is partly chance, so they are compared only where both keys have some.
+The hashes of the kernels that faulted or hung follow the parts, each after an `@`. Not every run learns a
+kernel's name. A key that has one is within only those that have it too.
 """
 
 import hashlib
@@ -44,6 +44,19 @@ def is_released(key: str) -> bool:
     return bool(key) and not key.startswith(_VERSION)
 
 
+def has_kernel(key: str) -> bool:
+    return "@" in key
+
+
+def without_kernels(key: str) -> str:
+    return re.sub(r"@\w+", "", key)
+
+
+def lacks_only_kernel(key: str, earlier: str) -> bool:
+    """Whether the earlier failure may be this one, and its kernel's name would tell."""
+    return not (has_kernel(earlier) or is_within(key, earlier)) and is_within(without_kernels(key), earlier)
+
+
 def is_within(key: str | None, earlier: str | None) -> bool:
     """Whether every failure of one key is in an earlier one, and came no more often and not much larger."""
     if not (key and earlier):
@@ -53,7 +66,7 @@ def is_within(key: str | None, earlier: str | None) -> bool:
         return set((released or own).split("+")) <= set(earlier.split("+"))
     own, *kernels = own.split("@")
     earlier, *earlier_kernels = earlier.partition("|")[0].split("@")
-    if earlier_kernels and not set(kernels) <= set(earlier_kernels):
+    if not set(kernels) <= set(earlier_kernels):
         return False
     limits = {
         part: float(size) * _MOST_GROWTH if size else int(count or 1)

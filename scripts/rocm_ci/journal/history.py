@@ -26,6 +26,8 @@ IMAGE = "the image"  # Among a run's facts.
 _OUTPUTS = (".log", ".out", ".txt")
 _STOPS = ("setup", "build", "install", "cancelled")
 
+Place = tuple[str, str]  # A mode and a stage.
+
 
 class PastRun(Struct):
     """What one run tested, and its totals."""
@@ -34,7 +36,7 @@ class PastRun(Struct):
     token: str  # Of its first execution.
     commit: str | None
     date: Seconds
-    facts: dict[str, dict[str, str]]  # By `environment_of`: the image, and the versions of ROCm and packages.
+    facts: dict[str, dict[str, str]]  # As `facts_of` gives them, by mode. See `facts_at`.
     tests: int = 0
     red: int = 0
     skipped: int = 0
@@ -53,10 +55,8 @@ class PastRun(Struct):
     def of(cls, results: Results, red: int) -> "PastRun":
         """Its number is 0, until a history takes it in."""
         first = min(results.executions, key=lambda one: not one.plan, default=None)
-        facts: dict[str, dict[str, str]] = {}
         inputs: dict[str, set[str | None]] = {}
         for job in (job for job in results.jobs if job.id.stages):
-            facts.setdefault(environment_of(job), {}).update(facts_of(job))
             is_exact = first and job.first.commit == first.commit and _tested_its_commit(job)
             inputs.setdefault(job.id.mode, set()).add(job.first.inputs_digest if is_exact else None)
         times = (stage.gpu_time for job in results.jobs for stage in job.stages if stage.gpu_time)
@@ -64,7 +64,18 @@ class PastRun(Struct):
         skipped = sum(test.outcome == "skipped" for test in results.tests)
         token, commit, date = (first.token, first.commit, first.started) if first else ("", None, 0)
         others = [job.first.token for job in results.jobs if job.first.token != token]
-        run = cls(0, token, commit, date, facts, len(results.tests), red, skipped, hours, others)
+        run = cls(
+            0,
+            token,
+            commit,
+            date,
+            _facts_of_all(results.jobs),
+            len(results.tests),
+            red,
+            skipped,
+            hours,
+            others,
+        )
         run.inputs = {
             mode: one for mode, all_ in inputs.items() for one in all_ if one is not None and len(all_) == 1
         }
@@ -79,15 +90,31 @@ class PastRun(Struct):
         run.serial = first.serial if first else 0
         return run
 
-    def setting(self, mode: str) -> object:
+    def facts_at(self, mode: str, stage: str) -> dict[str, str]:
+        """A stage has facts of its own where they are not its mode's, as with its own install or runner."""
+        return self.facts.get(f"{mode}, {stage}", self.facts.get(mode, {}))
+
+    def setting(self, mode: str, stage: str) -> object:
         """Equal for two runs that tested the same code in the same way."""
         if self.commit and mode in self.inputs:
-            return self.commit, self.inputs[mode], *sorted(self.facts.get(mode, {}).items())
+            return self.commit, self.inputs[mode], *sorted(self.facts_at(mode, stage).items())
         return self.number
 
 
-def environment_of(job: Job) -> str:
-    return job.first.plan.environment_name if job.first.plan and job.first.plan.installs else job.id.mode
+def _facts_of_all(jobs: Iterable[Job]) -> dict[str, dict[str, str]]:
+    """Where a stage's shards differ, it has all their values, so that no job takes its results as alike."""
+    seen: dict[Place, dict[str, set[str]]] = {}
+    for job in sorted(jobs, key=lambda job: (job.id.mode, job.id.stages)):
+        for stage in job.id.stages:
+            values = seen.setdefault((job.id.mode, stage), {})
+            for name, value in facts_of(job).items():
+                values.setdefault(name, set()).add(value)
+    facts: dict[str, dict[str, str]] = {}
+    for (mode, stage), values in seen.items():
+        own = {name: " and ".join(sorted(all_)) for name, all_ in values.items()}
+        if facts.setdefault(mode, own) != own:
+            facts[f"{mode}, {stage}"] = own
+    return facts
 
 
 def facts_of(job: Job) -> dict[str, str]:
@@ -108,9 +135,6 @@ def _tested_its_commit(job: Job) -> bool:
     edits = job.first.edits
     unchanged = not any(one.partial or one.code_changed or one.no_build for one in job.executions)
     return unchanged and edits is not None and all(is_output(*edit) for edit in edits.items())
-
-
-Place = tuple[str, str]  # A mode and a stage.
 
 
 class _File(Struct):
@@ -359,7 +383,7 @@ class History:
         aligned = zip(reversed(outcomes), [*reversed(keys), *[""] * len(outcomes)], strict=False)
         found = [key for letter, key in aligned if letter == "k"]
         entries = [
-            (self.runs[run].setting(place[0]), entry)
+            (self.runs[run].setting(*place), entry)
             for run in stage.recent
             if run in self.runs and (entry := stage.entry_at(name, run))
         ]

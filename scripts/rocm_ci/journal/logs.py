@@ -68,12 +68,12 @@ class LogStore:
 
     def save_failures(self, name: str, failures: Sequence[tuple[Failure, str]]) -> tuple[Failure, ...]:
         """Gives each failure its text as a log of its own."""
-        times = Counter((failure.outcome, failure.message, text) for failure, text in failures)
-        distinct = list({(one.outcome, one.message, text): one for one, text in failures}.items())
+        times = Counter((one.outcome, one.message, text, one.part) for one, text in failures)
+        distinct = list({(one.outcome, one.message, text, one.part): one for one, text in failures}.items())
         saved = [
             replace(one, log=self.save(name, text) if text and text != one.message else "", times=times[key])
             for key, one in distinct[:FAILURES_PER_ATTEMPT]
-            for text in key[2:]
+            for text in key[2:3]
         ]
         lost = Counter(one.outcome for key, one in distinct[FAILURES_PER_ATTEMPT:] for _ in range(times[key]))
         more = "It had more failures than are kept."

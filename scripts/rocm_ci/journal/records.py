@@ -175,6 +175,7 @@ class Failure(Struct, omit_defaults=True):
     own_files: bool = True  # False where other red cases left files in the same folder.
     raised: tuple[Raised, ...] = ()  # Innermost first.
     times: int = 1  # How often the attempt had it, word for word.
+    part: str = ""  # The test inside a script, or the section of a case, that had it.
 
 
 class Attempt(Record, tag="attempt", gc=False):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from rocm_ci.journal.failure_keys import is_within
+from rocm_ci.journal.failure_keys import is_within, lacks_only_kernel
 from rocm_ci.journal.model import TestResult
 from rocm_ci.journal.records import FAILURES, Seconds
 
@@ -117,7 +117,8 @@ class StageHistory(Struct):
     def failing_since_with(self, name: str, cause: str | None, run: int) -> FailingSince:
         """The same for a test that is red in this run. A new cause began now, even if the test was red."""
         earlier = self.last_cause(name)
-        if self.runs and earlier not in (None, _GONE) and not is_within(cause, earlier):
+        is_alike = is_within(cause, earlier) or lacks_only_kernel(cause or "", earlier or "")
+        if self.runs and earlier not in (None, _GONE) and not is_alike:
             return FailingSince(self.runs[-1], run)
         last_good, first_bad = self.failing_since(name)
         return FailingSince(last_good, first_bad or run)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from rocm_ci.journal.history import environment_of
 from rocm_ci.journal.model import Note, Problem, TestResult, own_attempts
 from rocm_ci.journal.records import FAILURES, OUTCOMES, RED
 from rocm_ci.plan import DEFAULT_RULES
@@ -191,7 +190,7 @@ def arrival(report: Report, cause: Cause) -> Arrival | None:
     rate = report.history.flake_rate(test)
     if rate and report.changes and test in report.changes.flaky and test.outcome == "flaky":
         return Arrival(f"It was flaky in {rate:.0%} of its recent runs.", None, None)
-    changed = differences(good, bad, environment_of(test.job))
+    changed = differences(good, bad, test.mode, test.stage)
     also = f" Between those runs, this changed too: {'; '.join(changed)}." * bool(changed)
     if not (good and good.commit and bad and bad.commit):
         return (

@@ -98,9 +98,9 @@ def _since(test: TestResult, key: str | None, history: History, now: PastRun) ->
     return Since(good, bad, history.commits_between(good, bad) if good and bad else None)
 
 
-def differences(before: PastRun | None, after: PastRun | None, mode: str) -> list[str]:
-    """What else differs between two runs of a mode: the image, ROCm and packages."""
-    old, new = (run.facts.get(mode, {}) if run else {} for run in (before, after))
+def differences(before: PastRun | None, after: PastRun | None, mode: str, stage: str) -> list[str]:
+    """What else differs between two runs of a stage: the image, ROCm and packages."""
+    old, new = (run.facts_at(mode, stage) if run else {} for run in (before, after))
     return [
         f"{name} from {old[name]} to {new[name]}" for name in old if new.get(name, old[name]) != old[name]
     ]

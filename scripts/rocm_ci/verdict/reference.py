@@ -4,8 +4,8 @@ from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from rocm_ci.journal.failure_keys import is_within
-from rocm_ci.journal.history import History, PastRun, environment_of, facts_of
+from rocm_ci.journal.failure_keys import has_kernel, is_within, lacks_only_kernel
+from rocm_ci.journal.history import History, PastRun, facts_of
 from rocm_ci.journal.model import Job, TestResult
 from rocm_ci.journal.records import FAILURES, SHORT_HASH, BaseResult, Source
 from rocm_ci.journal.stage_history import name_of
@@ -37,6 +37,10 @@ class PreviousResult(NamedTuple):
     def has(self, key: str | None) -> bool:
         """Whether each of its failures was this one."""
         return bool(self.keys) and all(is_within(key, earlier) for earlier in self.keys)
+
+    def lacks_kernel_of(self, key: str) -> bool:
+        """Whether it may be this failure, and only the name of its kernel is missing."""
+        return any(lacks_only_kernel(key, earlier) for earlier in self.keys)
 
 
 _UNKNOWN = PreviousResult("unknown")
@@ -118,7 +122,8 @@ class Reference:
         if stored.outcome == "unknown" or not stored.is_steady:
             return found
         # A result that arrived later counts, but where the two disagree neither excuses a failure.
-        return stored if stored.outcome != "failed" or found.outcome == "failed" else found
+        knows_more = any(map(has_kernel, found.keys)) and not all(map(has_kernel, stored.keys))
+        return found if stored.outcome == "failed" and (found.outcome != "failed" or knows_more) else stored
 
     def is_old(self, test: TestResult, key: str | None) -> bool:
         """Whether a red test is known to have failed so before, and hides no test that did not run."""
@@ -217,18 +222,14 @@ class Reference:
         return fitting.get(commits[self.behind], [])
 
     def _fits(self, run: PastRun) -> bool:
-        return run.inputs.get(self.job.id.mode) == self.job.first.inputs_digest and not self.moved_since(run)
-
-    def moved_since(self, run: PastRun) -> list[str]:
-        """What is not as it was in a run, though the change has not touched it."""
-        then, now = run.facts.get(environment_of(self.job), {}), facts_of(self.job)
-        own = {name for execution in self.job.executions for name in execution.own_versions}
-        names = {*now, *(then if "Python" in now else ())} - own  # A job without Python has no packages.
-        return [
-            f"{name} from {then.get(name, 'none')} to {now.get(name, 'none')}"
-            for name in sorted(names)
-            if then.get(name) != now.get(name)
-        ]
+        """Whether it had this job's inputs, and all else that the change has not touched is as it was."""
+        job, now = self.job, facts_of(self.job)
+        own = {name for execution in job.executions for name in execution.own_versions}
+        return run.inputs.get(job.id.mode) == job.first.inputs_digest and all(
+            then.get(name) == now.get(name)
+            for then in (run.facts_at(job.id.mode, stage) for stage in job.id.stages)
+            for name in {*now, *(then if "Python" in now else ())} - own  # Only Python has packages.
+        )
 
 
 def _from_attempts(tried: BaseResult, commit: str) -> PreviousResult:

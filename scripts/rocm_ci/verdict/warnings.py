@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from rocm_ci.journal.history import environment_of
 from rocm_ci.journal.model import Note, Results, TestResult
 from rocm_ci.journal.records import IMPORTED, Attempt, Execution
 from rocm_ci.text import one_line
@@ -124,8 +123,12 @@ def untried_base(facts: Facts) -> Iterator[RunWarning]:
 def other_changes(facts: Facts) -> Iterator[RunWarning]:
     """A new failure may be the image's or a package's."""
     if (changes := facts.changes) and changes.new:
-        runs = ((one.run, environment_of(job)) for job, one in facts.references.items())
-        if changed := dict.fromkeys(one for run, mode in runs for one in differences(run, facts.run, mode)):
+        each = (
+            differences(one.run, facts.run, job.id.mode, stage)
+            for job, one in facts.references.items()
+            for stage in job.id.stages
+        )
+        if changed := dict.fromkeys(one for found in each for one in found):
             yield RunWarning(f"Besides the code, this changed since {changes.source}: {'; '.join(changed)}.")
 
 
