@@ -154,3 +154,11 @@ def test_junit_of_an_interrupted_or_failing_run_is_never_a_pass(project):
     subprocess.run(pytest_command, cwd=project.path, env=project.environment(), capture_output=True)
     assert project.cli("report", "logs/a/test.xml", "--out", "out").code == 1
     assert [project.cli("triage", path).code for path in ("logs", "logs/a")] == [1, 2]
+
+
+@pytest.mark.parametrize(("how", "code"), [(signal.SIGKILL, 3), (signal.SIGTERM, 1)])
+def test_a_stage_with_its_own_install_is_not_lost_when_the_run_ends_before_it(project, how, code):
+    first = "test -e started || { touch started; sleep 60; }"
+    configure(project, {"first": first, "own": {"run": "false", "own-job": True, "install": "true"}})
+    done = cancel_and_rerun(project, "run", "--python", sys.executable, how=how)
+    assert (done.code, done.outcomes["first"]) == (code, "passed"), done

@@ -117,8 +117,9 @@ def run(job: JobRequest, display: Display) -> Report:
         host = discover(os.environ, lambda: stop.reason)
         runs: list[JobRun] = []
         unwritten = []
-        for plan in plans:
+        for after, plan in enumerate(plans, 1):
             execution = new_execution(plan, directory, host, job.attempt, job.commit)
+            execution.followed_by = tuple(stage.name for later in plans[after:] for stage in later.stages)
             execution.rules, execution.no_build = rules, job.keeping == "reuse"
             _describe(execution, job)
             left = dict.fromkeys(execution.id.stages, Remaining())

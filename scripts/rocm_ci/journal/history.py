@@ -104,7 +104,7 @@ class PastRun(Struct):
 def _facts_of_all(jobs: Iterable[Job]) -> dict[str, dict[str, str]]:
     """Where a stage's shards differ, it has all their values, so that no job takes its results as alike."""
     seen: dict[Place, dict[str, set[str]]] = {}
-    for job in sorted(jobs, key=lambda job: (job.id.mode, job.id.stages)):
+    for job in sorted(jobs, key=lambda job: (job.id.mode, _has_own_install(job), job.id.stages)):
         for stage in job.id.stages:
             values = seen.setdefault((job.id.mode, stage), {})
             for name, value in facts_of(job).items():
@@ -115,6 +115,10 @@ def _facts_of_all(jobs: Iterable[Job]) -> dict[str, dict[str, str]]:
         if facts.setdefault(mode, own) != own:
             facts[f"{mode}, {stage}"] = own
     return facts
+
+
+def _has_own_install(job: Job) -> bool:
+    return bool(job.first.plan and any(stage.own_install for stage in job.first.plan.stages))
 
 
 def facts_of(job: Job) -> dict[str, str]:

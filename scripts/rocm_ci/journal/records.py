@@ -82,6 +82,7 @@ class Execution(Record, tag="job"):
     plan: JobPlan | None = None  # None for imported results.
     rules: list[KnownIssue] = []
     mode_stages: tuple[str, ...] = ()  # All stages of the mode, those of other jobs included.
+    followed_by: tuple[str, ...] = ()  # The stages of the jobs that the same command has yet to run.
     flaky_is_red: bool = False
     allow_failure: bool = False
     may_fail: tuple[str, ...] = ()  # The stages that are allowed to fail by themselves.

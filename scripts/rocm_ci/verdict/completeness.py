@@ -55,6 +55,21 @@ def damage(facts: Facts) -> Iterator[Problem]:
         yield Problem("damaged", message, "unsound")
 
 
+def unbegun_jobs(facts: Facts) -> Iterator[Problem]:
+    """A local run of several jobs that is killed leaves no record of the later ones, which a rerun needs."""
+    jobs = facts.results.jobs
+    begun = {(job.id.mode, name) for job in jobs for name in job.id.stages}
+    lacking = {
+        (job.id.mode, name): job
+        for job in jobs
+        for name in job.first.followed_by
+        if (job.id.mode, name) not in begun
+    }
+    for (mode, name), job in lacking.items():
+        message = f"The run ended before the stage {name} of {mode}, which a rerun cannot add. Run it anew."
+        yield Problem("missing-job", message, "unsound", job, interruption=True)
+
+
 class _Part(NamedTuple):
     """One job's share of a stage. Of its executions, the last that collected speaks for them all."""
 

@@ -25,6 +25,7 @@ READ_IN_A_HURRY = 300
 CHECKS: list[Check] = [
     completeness.recorded_problems,
     completeness.damage,
+    completeness.unbegun_jobs,
     rule_upkeep.switched_off,
     warnings.recorded_notes,
     warnings.circumstances,

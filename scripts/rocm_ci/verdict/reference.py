@@ -210,24 +210,23 @@ class Reference:
             return []
         fitting: dict[str, list[tuple[History, PastRun]]] = {}
         for history in self._histories:
-            recent = {
-                run for name in self.job.id.stages for run in history.of_stage(self.job.id.mode, name).recent
-            }
+            stages = [history.of_stage(self.job.id.mode, name) for name in self.job.id.stages]
             for run in history.runs.values():
-                if run.commit and run.number in recent and self._fits(run):
+                ran = [stage.stage for stage in stages if run.number in stage.recent]
+                if run.commit and ran and self._fits(run, ran):
                     fitting.setdefault(run.commit[:SHORT_HASH], []).append((history, run))
         may_look_back = not self.policy.try_base or self.policy.fail_on != "new"
         commits = [self.base.commit[:SHORT_HASH], *(self.base.parents if may_look_back else ())]
         self.behind = next((at for at, commit in enumerate(commits) if commit in fitting), 0)
         return fitting.get(commits[self.behind], [])
 
-    def _fits(self, run: PastRun) -> bool:
+    def _fits(self, run: PastRun, stages: list[str]) -> bool:
         """Whether it had this job's inputs, and all else that the change has not touched is as it was."""
         job, now = self.job, facts_of(self.job)
         own = {name for execution in job.executions for name in execution.own_versions}
         return run.inputs.get(job.id.mode) == job.first.inputs_digest and all(
             then.get(name) == now.get(name)
-            for then in (run.facts_at(job.id.mode, stage) for stage in job.id.stages)
+            for then in (run.facts_at(job.id.mode, stage) for stage in stages)
             for name in {*now, *(then if "Python" in now else ())} - own  # Only Python has packages.
         )
 
