@@ -7,6 +7,7 @@ from itertools import permutations
 
 import pytest
 
+from rocm_ci.events.kernels import LAST_LAUNCHED
 from rocm_ci.jobs.combine import combine, load_baseline
 from rocm_ci.journal.history import History
 from rocm_ci.journal.merge import merge
@@ -15,7 +16,7 @@ from rocm_ci.journal.records import Base
 from rocm_ci.plan import JobPlan, Shard
 from rocm_ci.verdict.judge import judge
 from support.builds import configure
-from support.journals import Concluded, Ran, write_job
+from support.journals import MEMORY_FAULT, Concluded, Ran, write_job
 from support.project import ROOT
 
 PASSING = [Ran(f"a.py::t{n}") for n in range(3)]
@@ -219,3 +220,12 @@ def test_a_stored_failure_counts_only_for_the_gpu_that_it_had(tmp_path, other, a
     facts |= {"commit": "b" * 40, "base": Base("a" * 40), "plan": JobPlan(verdict={"fail-on": "new"})}
     change = write_job(tmp_path / "change", FAILING, arch=arch, **facts)
     assert Concluded(change, history=History.load(tmp_path / "main")).report.status == status
+
+
+def test_a_flakes_one_red_run_excuses_nothing_though_it_named_the_kernel(tmp_path):
+    named, history = f"{MEMORY_FAULT}\n{LAST_LAUNCHED}scatter", None
+    for number, (outcomes, log) in enumerate([("crashed passed", MEMORY_FAULT), *[("crashed", named)] * 2]):
+        tests = [*PASSING, Ran("a.py::race", outcomes, log)]
+        folder = write_job(tmp_path / str(number), tests, plan=JobPlan(verdict={"fail-on": "new"}))
+        done, history = Concluded(folder, history=history), History.load(folder)
+    assert done.report.status == "red"

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from rocm_ci.journal.failure_keys import has_kernel, is_within, lacks_only_kernel
+from rocm_ci.journal.failure_keys import has_kernel, is_within, lacks_only_kernel, without_kernels
 from rocm_ci.journal.history import History, PastRun, facts_of
 from rocm_ci.journal.model import Job, TestResult
 from rocm_ci.journal.records import FAILURES, SHORT_HASH, BaseResult, Source
@@ -165,11 +165,11 @@ class Reference:
         return [key for one in self._histories for key in one.flakes((test.mode, test.stage), name_of(test))]
 
     def _is_steady(self, test: TestResult, keys: tuple[str, ...]) -> bool:
-        """One red run says little of a test that is known to fail so by chance."""
+        """One red run says little of a test that is known to fail so by chance, with or without a kernel."""
         history = self.history_of(test)
         if not history or (history.recent(test) or "").endswith("ff"):
             return True
-        return not any(self.is_known_flake(test, key) for key in keys)
+        return not any(self.is_known_flake(test, without_kernels(key)) for key in keys)
 
     def _in_last_run(self, test: TestResult) -> PreviousResult:
         history = self.history
