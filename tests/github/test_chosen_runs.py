@@ -1,11 +1,12 @@
 """The workflow for a run that leaves stages out, and for one with hundreds of jobs."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from support.builds import CONFIG, OUR_VERSION
-from support.repositories import commit
+from support.repositories import commit, git
 from support.steps import COMMIT, HEAD, PULL_REQUEST
 
 
@@ -19,6 +20,26 @@ def test_a_green_run_covers_no_red_stage_that_it_left_out(new_run, project, gith
         run.report()
     assert github.states(HEAD, "rocm-ci/unit-tests (ci.yml, workflow_dispatch)")[-1] == "success"
     assert github.states(HEAD)[-1] == "failure"
+
+
+def test_a_pull_request_does_not_cover_a_red_push_of_every_stage(new_run, project, github):
+    project.write({CONFIG: "{modes: a, stages: {unit: {run: x}, slow: {run: x, when: push}}}"})
+    for number, event, outcome in [(1, "push", "failed"), (2, "pull_request", "passed")]:
+        run = new_run(number, event, PULL_REQUEST if number == 2 else {})
+        run.workflow, run.sha = "ci.yml", COMMIT if number == 2 else HEAD
+        run.plan()
+        run.deliver(run.jobs[0], outcome, commit=run.sha)
+        run.report()
+    assert github.states(HEAD)[-1] == "failure"
+
+
+def test_a_merge_queue_whose_branch_the_checkout_lacks_runs_everything(new_run, project):
+    ahead = commit(project, {CONFIG: "{modes: a, ignore-paths: '*.md', stages: {unit: {run: x}}}"})
+    head = commit(project, {"README.md": "new"})
+    queue = {"head_sha": head, "base_sha": ahead, "base_ref": "refs/heads/main"}
+    run = new_run(1, "merge_group", {"merge_group": queue})
+    run.sha = head
+    assert "the changed files are not known" in run.plan().log and run.titles() == ["a (unit)"]
 
 
 def test_a_second_attempt_replaces_the_status_of_a_plan_that_failed(new_run, project, github):
@@ -89,3 +110,38 @@ def test_inits_workflow_under_act(caller, github, step):
     assert (run.code, run.started) == (0, {"a (unit)", "a (slow)"} if step == "code" else set()), run
     assert github.states(head) == ["pending", "success"] and "Left out in a" in github.comments[0]["body"]
     assert not labelled(2, "typo").artifacts.exists() and len(github.states(head)) == 2
+
+
+@pytest.mark.full
+def test_a_chosen_run_with_shards_needs_and_an_install_tries_its_base_and_is_rerun(new_run, project, github):
+    own = {"own-job": True, "install": "touch $ROCM_CI_TEMP/weights", "needs": "unit", "paths": "models/**"}
+    stages = {
+        "unit": {"pytest": "test_unit.py", "shards": 2, "paths": "unit/**"},
+        "fft": {"run": "false", "paths": "fft/**"},
+        "models": {
+            "run": f"test -e $ROCM_CI_TEMP/weights && test -e models/old -o -e {project.path}.up",
+            **own,
+        },
+    }
+    config = {"python": OUR_VERSION, "require-gpus": False, "workers": 1, "fail-on": "new", "stages": stages}
+    tests = "def test_old(): assert 0\ndef test_a(): pass\ndef test_b(): pass"
+    base = commit(project, {CONFIG: json.dumps(config), "test_unit.py": tests, "models/old": ""})
+    git(project.path, "mv", "models/old", "models/new")
+    head = commit(project, {})
+    github.add_pull(7, head)
+    pull = {"number": 7, "head": {"sha": head}, "base": {"sha": base}}
+    run = new_run(1, "pull_request", {"pull_request": pull})
+    run.sha = head
+    planned = run.plan()
+    assert [run.execute(entry).code for entry in (*planned.json("test"), *planned.json("after"))] == [0, 0, 1]
+    assert run.report("test=success after=failure").code == 1
+    run.attempt = 2  # "Re-run failed jobs"
+    assert run.execute(planned.json("after")[0]).code == run.report("test=success after=failure").code == 1
+
+    Path(f"{project.path}.up").touch()
+    again = new_run(2, "workflow_dispatch", rerun_of="1")
+    [entry] = again.plan().json("after")
+    assert not again.titles() and again.execute(entry).code == 0
+    report = again.report("test=skipped after=success")
+    assert (report.code, github.states(head)[-1]) == (0, "success"), report.log
+    assert any("fft" in line for line in report.results["caveats"])
