@@ -197,3 +197,10 @@ def test_the_base_learns_its_kernel_too(project, binary, tmp_path, kernel, code,
     commit(project, {"kernel": kernel})
     done = project.cli("run", "--base", base, *["--history", history] * stored)
     assert (done.code, done.test("Kernel")["on_base"]["attempts"][0]) == (code, "crashed"), done
+
+
+def test_a_hang_in_the_same_kernel_on_the_base_is_old(project, binary):
+    stage = {"gtest": str(binary), "gpus": 0, "args": ["--gtest_filter=Hangs.OnGpu"], "timeout": 2}
+    config = json.dumps({"fail-on": "new", "stages": {"native": stage}})
+    done = project.cli("run", "--base", commit(project, {".github/rocm-ci.yml": config}))
+    assert done.code == 0 and f"{LAST_LAUNCHED}endless" in done.log("OnGpu"), done
