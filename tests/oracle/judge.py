@@ -1,7 +1,7 @@
 """What docs/green.md and docs/red-main.md promise. It shares no code with rocm_ci, and reads no journal."""
 
 from collections import Counter
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from oracle.behaviour import (
     DEATHS,
@@ -125,9 +125,19 @@ class _Mode:
             ):
                 yield f"{test.id} is flaky, though its card or its neighbour is to blame"
             mishaps = self._mishaps(test)
+            if mishaps and self.world.flaky_is_red and any("outcome" in rule for rule in self.world.rules):
+                yield f"{test.id} is flaky, which a rule for its failure's outcome does not cover"
+            struck = [one for one in self._events_of(test.id) if one.by_card]
+            if (
+                any(one.failures for one in struck)
+                and self.world.theme == "ECC"
+                and self._may_never_pass(test.id)
+            ):
+                yield f"{test.id} met the memory error, and never passes"
             if not self._is_excused(test, mishaps) and (
                 unforgiving
-                or len(mishaps) > self.world.retries
+                # The sick card may have used up a rerun.
+                or len(mishaps) + any(one.card == self.world.sick_card for one in struck) > self.world.retries
                 or kind == "flaky"
                 or self._may_never_pass(test.id)
             ):
@@ -185,6 +195,9 @@ class _Mode:
             certain
         ):  # Only the last command that ran it counts, since a pass in a rerun makes up for the rest.
             commands = (self.story.ledger[start:] for start in reversed(self.story.starts))
+            if self.story.rerun and self.world.theme in ("own hang", "memory leak"):
+                # Each rerun has fewer tests, until they pass. What failed before may have been a control.
+                commands = islice(commands, 1)
             events = next(filter(None, ([one for one in since if one in events] for since in commands)), [])
             # On a card that is really sick, nobody can tell whose fault a hang was.
             events = [event for event in events if event.card != self.world.sick_card]
@@ -220,7 +233,7 @@ class _Mode:
             ran = {event.subject for event in self.events if event.by_card}
             expected = {STAGE} | (ran & set(found)) if self.death else expected | ({STAGE} & set(found))
         elif self.story.rerun:  # So has a file that the sick card could not import before an interruption.
-            mended = {name for name, outcome in results if outcome == "flaky"}
+            mended = {name for name, outcome in results if outcome in ("flaky", "passed")}
             found -= Counter(mended & {event.subject for event in self.events if event.by_card} - expected)
         if found != Counter(expected):
             yield f"lost: {expected - set(found)}, and too many: {list(found - Counter(expected))}"
@@ -243,7 +256,8 @@ class _Mode:
         if self.kinds[name] == "floods":
             return outcome in ("failed", *DEATHS)
         was_void = self.world.locks_after is not None and events[1:]
-        others = {"passed": passed, "flaky": passed and (failures or was_void)}
+        ended_well = passed or any(event.what == "xfailed" for event in events)
+        others = {"passed": passed, "flaky": ended_well and (failures or was_void)}
         others |= {one.what: True for one in events if one.what in ("skipped", "xfailed") and not one.by_card}
         return others.get(outcome, outcome in failures)
 

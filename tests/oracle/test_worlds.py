@@ -120,10 +120,25 @@ def test_simulated_worlds(first, tmp_path):
             shutil.rmtree(simulation.home)
             expected[judge.expected] += 1
             happened.update({what for what, it_did in happenings(judge).items() if it_did})
-    if not REPLAYED:
+    if not REPLAYED and first < QUICK:  # Among hundreds of batches, some lack a rare event.
         assert min(expected["green"], expected["red"]) > BATCH / 5 > expected["either"], expected
         assert happened.keys() == happenings(judge).keys()
         assert "quick passes" in simulation.shortcuts
+
+
+def test_simulated_worlds_that_once_went_wrong(tmp_path):
+    """The quick worlds have none like them. A change to `generate` changes what these seeds mean."""
+    seeds = {
+        "`auto` left no card to confirm skips": (1512, 11182),
+        "a tolerated failure of a sick card hid a new skip": (52465, 58510),
+        "a sick card ended the earlier tests of a group": (51384, 57184, 58334),
+        "a skip's control could not be made": (11433, 14572, 55984),
+        "neighbours' resets convicted a healthy card": (52795,),
+    }
+    with simulating(tmp_path) as simulation:
+        for seed in sum(seeds.values(), ()):
+            simulation.enter(world := generate(seed), tmp_path / str(seed))
+            hold_to_the_judge(world, simulation)
 
 
 def test_simulated_binaries_with_many_cases(tmp_path):

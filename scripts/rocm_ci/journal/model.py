@@ -104,6 +104,8 @@ class TestResult:
     @property
     def ran_body(self) -> bool:
         """Whether the attempt that gave it its outcome got as far as the test itself."""
+        if self.outcome in FAILURES and self.attempts and not self.attempts[-1].ran_body:
+            return False  # A sick card fails a test before it can skip.
         outcomes = ("passed", "xpassed", "flaky") if self.outcome == "flaky" else (self.outcome,)
         return next((one.ran_body for one in reversed(self.attempts) if one.outcome in outcomes), False)
 

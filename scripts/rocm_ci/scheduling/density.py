@@ -36,9 +36,10 @@ class Density:
         self._crowded += 1
         if self.workers <= self.cards and self._crowded < CROWDED_TESTS:
             return
-        if self.workers > 1:
+        least = min(self.cards, 2)  # Skips are confirmed on a second card.
+        if self.workers > least:
             lower = max(self.workers // 2, self.cards) if self.workers > self.cards else self.workers // 2
-            self._settle(lower, f"tests failed from contention with {self.workers}", now)
+            self._settle(max(lower, least), f"tests failed from contention with {self.workers}", now)
         else:
             self._heeds_contention = False
             self._settle(self.cards, "tests failed as often with fewer", now)

@@ -11,6 +11,7 @@ from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt, Policy
 from rocm_ci.scheduling.queue import Slot, SlotState
 
 FLAKE_ATTEMPTS = 3  # Further ones for a known flake, which only a pass excuses.
+MOST_CONTROLS = 2  # On the same card, for one test.
 MOST_IN_A_BATCH = 50  # Of reruns, or of skips to confirm. Further ones are left to other workers.
 NEIGHBOUR_SECONDS = 300  # So much of each neighbour's earlier work is run again with a contention retry.
 
@@ -79,6 +80,8 @@ class Retries:
         test.is_fatal |= result.breaks_process
         test.resets |= {result.event} - {None}
         if failed.kind == "same card" and can_move:  # That was the control, which uses up no rerun.
+            if result.event and context.neighbours and len(test.resets) <= MOST_CONTROLS:
+                return replace(failed, event=result.event)  # A neighbour may have caused that reset.
             return replace(failed, kind="device", controlled=True, event=result.event)
         allowed = failed.case.reruns + FLAKE_ATTEMPTS * result.known_flake
         asked = result.may_rerun and not (result.tolerated or result.old) and failed.number <= allowed

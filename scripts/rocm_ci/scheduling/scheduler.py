@@ -387,6 +387,9 @@ class Scheduler:
                 self._broken_replays[retry.case] += 1
                 retry.case.stays_with_previous &= self._broken_replays[retry.case] < MAX_BROKEN_REPLAYS
                 slot.line.put_first([retry.case, *retry.after])
+            elif retry.kind == "again" and may_be_the_card and not retry.cards & slot.cards:
+                retry.cards |= slot.cards  # It has had no attempt of its own, and another card may allow one.
+                self._retries.add(retry)
             else:
                 retry.controlled |= retry.kind == "same card" and may_be_the_card
                 if not self._give_up(retry, may_move=may_be_the_card):
@@ -396,6 +399,9 @@ class Scheduler:
         """Deals with a retry or control that cannot be made as planned. Says whether it goes elsewhere."""
         if retry.kind == "same card" and may_move:
             retry.kind = "device"
+            self._retries.add(retry)
+            return True
+        if retry in self._skip_controls and self._skip_controls.make_possible(retry, self.slots):
             self._retries.add(retry)
             return True
         self._health.give_up(retry)
@@ -495,11 +501,15 @@ class Scheduler:
         usable = [slot for slot in self.slots if slot.parked or not slot.retired]
         if self._queue.pooled or any(slot.line.cases for slot in usable):  # The last tests tell nothing.
             density.tick(all(slot.warm for slot in usable[: density.workers]), now)
-        for rank, slot in enumerate(usable):
+        working = usable[: density.workers]
+        for slot in tuple(working):  # Skips are confirmed on a second card of the same model.
+            if not any(map(slot.is_peer_of, working)):
+                working += islice(filter(slot.is_peer_of, usable), 1)
+        for slot in usable:
             committed = (
                 slot.amid_group or slot.replay or (slot.planned and slot.state is not SlotState.RUNNING)
             )
-            slot.parked = slot.retired = rank >= density.workers and (slot.parked or not committed)
+            slot.parked = slot.retired = slot not in working and (slot.parked or not committed)
 
     # Handing out work.
 
@@ -632,7 +642,7 @@ class Scheduler:
             if retry.kind == "same card":  # One at a time, as one that resets the card would end the other.
                 due = free or suspected or not slot.ran or bool(retry.after)
                 return due and retry.cards <= slot.cards and not any(m.holds("same card") for m in slot.mates)
-            if retry.kind == "device":
+            if retry.kind == "device" or (retry.kind == "again" and retry.cards):
                 return self._rank(slot, retry) == min(
                     self._rank(s, retry) for s in self.slots if not s.retired
                 )

@@ -82,6 +82,18 @@ class SkipControls:
             self._open[following] = found
         return following or found
 
+    def make_possible(self, control: PlannedAttempt, slots: Sequence[Slot]) -> bool:
+        """Changes a control whose earlier tests crash, or whose second card is gone, if it can."""
+        found, live = self._open[control], [slot for slot in slots if not slot.retired]
+        if any(control.cards <= slot.cards for slot in live):
+            could, control.before = bool(control.before) and not found.card_cleared, ()
+            return could
+        other = next(filter(found.skipper.is_peer_of, live), None)
+        if other is None or control.cards == found.skipper.cards:
+            return False
+        control.cards = other.cards
+        return True
+
     def give_up(self, control: PlannedAttempt) -> Disagreement:
         """A control cannot be made, so the order explains nothing."""
         return self._open.pop(control)
