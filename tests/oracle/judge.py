@@ -152,16 +152,19 @@ class _Mode:
                 > 3
             ):
                 yield f"{test.id} was ended by more than three resets"
+        yield from self._faults_that_may_block()
+        if self._too_many_new_skips(any):
+            yield "too many new skips, with those that depend on the order"
+        if self.world.sickness:
+            yield from self._costs_of_the_sick_card()
+
+    def _faults_that_may_block(self):
         faults = list(self._faults())
         for launcher, victim in faults:
             moves = self.kinds[launcher.subject] in LATE and len(faults) == 1
             moves = moves and not self.story.interrupted and not self._may_never_pass(victim.subject)
             if not (moves and self._is_tolerated(launcher.subject, victim.failures)):
                 yield f"a kernel faulted in {victim.subject}, and the blame need not move"
-        if self._too_many_new_skips(any):
-            yield "too many new skips, with those that depend on the order"
-        if self.world.sickness:
-            yield from self._costs_of_the_sick_card()
 
     def _faults_that_block(self):
         for launcher, victim in self._faults():
