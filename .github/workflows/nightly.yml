@@ -30,6 +30,8 @@ jobs:
           conda create --quiet --yes --override-channels --channel conda-forge --prefix .tools/mamba micromamba
       - name: Lint and run every test
         # As root, since the tests of containers start a Docker daemon of their own, and would skip otherwise.
+        env:
+          MIRROR: ${{ vars.DEBIAN_MIRROR }} # For ROCm 7, since the runner's own apt is Ubuntu's.
         run: |
           sudo git config --system --add safe.directory '*'
-          sudo env "PATH=$PWD/.tools/mamba/bin:$PATH" ROCM_CI_REQUIRE_TOOLS=1 make test-full
+          sudo env "PATH=$PWD/.tools/mamba/bin:$PATH" "ROCM_CI_DEBIAN_MIRROR=$MIRROR" ROCM_CI_REQUIRE_TOOLS=1 make test-full

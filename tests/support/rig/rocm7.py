@@ -4,6 +4,7 @@ They need a newer libc than most machines have, so they come with a whole /usr a
 Nothing on the machine changes. The suite moves, so a failure is only noted, and the tests then skip.
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -40,9 +41,12 @@ def _output(*command):
 
 def _mirror():
     """Where this machine's apt gets Debian itself. Ubuntu's does not."""
+    if given := os.environ.get("ROCM_CI_DEBIAN_MIRROR"):
+        return given
     sources = _output("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
-    found = re.search(r"^\S+/debian/?$", sources, re.MULTILINE)
-    return found[0] if found else "https://deb.debian.org/debian"
+    if found := re.search(r"^\S+/debian/?$", sources, re.MULTILINE):
+        return found[0]
+    raise OSError("this machine's apt has no mirror of Debian. Name one in ROCM_CI_DEBIAN_MIRROR")
 
 
 def _unpack_debian():
