@@ -24,7 +24,7 @@ class ExitCode(IntEnum):
 
 
 class FatalError(Exception):
-    """The message gives the fault, its place and the cure."""
+    """The message gives what is wrong, its place and the cure."""
 
     exit_code: ExitCode
 

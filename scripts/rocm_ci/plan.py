@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from rocm_ci.words import slug
+from rocm_ci.words import slug, some_of
 
 _STAGES_IN_A_TITLE = 64
 
@@ -42,9 +42,8 @@ class JobId:
     @property
     def title(self) -> str:
         shard = f", shard {self.shard}" if self.shard else ""
-        many = len(self.stages) > _STAGES_IN_A_TITLE
-        stages = f"{self.stages[0]} and {len(self.stages) - 1:,} more" if many else ", ".join(self.stages)
-        return f"{self.mode} ({stages}{shard})"
+        named = 1 if len(self.stages) > _STAGES_IN_A_TITLE else _STAGES_IN_A_TITLE
+        return f"{self.mode} ({some_of(self.stages, named)}{shard})"
 
     @property
     def artifact(self) -> str:
@@ -177,7 +176,7 @@ class JobPlan:
     mode_stages: tuple[str, ...] = ()  # Names of all the mode's stages, those of other jobs included.
     left_out: tuple[LeftOut, ...] = field(default=(), compare=False)  # They are not in `mode_stages`.
     shard: Shard | None = None
-    only: tuple[str, ...] = ()  # Narrows every stage to these ids, or to the files and classes above them.
+    only: tuple[str, ...] = ()  # Every stage runs only these ids, or the tests under these files and classes.
     narrowed: bool = False  # Flags or inputs left out tests that the config has.
     standalone: bool = False  # From `rocm-ci test`: no config, so the stage's settings are flags.
     # The environment

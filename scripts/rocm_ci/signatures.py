@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import convert
 
-Effect = Literal["ok", "poisoned", "dies"]
+Effect = Literal["ok", "unusable", "dies"]
 Blame = Literal["test", "device", "contention", "build", "setup"]
 
 _LINE_REACH = 1000  # How far to either side of a word its phrase is looked for.

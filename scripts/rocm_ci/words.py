@@ -1,7 +1,8 @@
-"""Spells counts, sizes, durations and file names, and sorts names as people would."""
+"""Spells counts, lists, sizes, durations and file names, and sorts names as people would."""
 
 import re
 import zlib
+from collections.abc import Sequence
 
 WORTH_ADVICE = 120.0  # Seconds. Advice on speed is given only where it could save so many.
 
@@ -17,6 +18,12 @@ def slug(text: str, limit: int = 80) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], most: int, size: int | None = None) -> str:
+    """Such as "a, b and 3 more". `size` counts them all, where `names` has only the first."""
+    more = (len(names) if size is None else size) - len(names[:most])
+    return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)
 
 
 def duration(seconds: float) -> str:

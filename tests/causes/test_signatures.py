@@ -83,10 +83,10 @@ def test_a_mere_mention_is_no_signature(log):
         (MEMORY_FAULT, "dies", "test", True),
         (MEMORY_FAULT.replace("Unknown", "DRAM ECC failure"), "dies", "device", True),
         ("HW Exception by GPU node-1 reason :GPU Hang", "dies", "device", True),
-        ("HIP error: an illegal memory access was encountered", "poisoned", "test", True),
+        ("HIP error: an illegal memory access was encountered", "unusable", "test", True),
         ("CUDA error: HIPBLAS_STATUS_ALLOC_FAILED when calling `hipblasCreate`", "ok", "contention", True),
         ("torch.OutOfMemoryError: HIP out of memory.", "ok", "contention", True),
-        ("HIP error: invalid device function", "poisoned", "build", False),
+        ("HIP error: invalid device function", "unusable", "build", False),
         ("==1==ERROR: AddressSanitizer: heap-buffer-overflow", "dies", "test", False),
     ],
 )

@@ -91,7 +91,8 @@ def test_reporting_in_place_keeps_the_history_of_other_modes(tmp_path):
 
 TOY_CHECK = """
 def too_few_tests(facts):
-    for job, policy in facts.policies.items():
+    for job, reference in facts.references.items():
+        policy = reference.policy
         if len(job.tests) < policy.min_tests:
             yield Problem("other", f"There are fewer than {policy.min_tests} tests.", job=job)
 

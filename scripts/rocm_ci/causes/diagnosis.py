@@ -48,8 +48,7 @@ _ECC_RESET_ADVICE = (
 )
 _ENDLESS_ADVICE = (
     "The test exceeded its time limit, and this kernel was the last that it launched. Look for an "
-    "endless loop "
-    "in it. If the test is only slow, raise `timeout`."
+    "endless loop in it. If the test is only slow, raise `timeout`."
 )
 _NAMING_ADVICE = (
     "To find the kernel, set AMD_SERIALIZE_KERNEL=3 AMD_LOG_LEVEL=3 AMD_LOG_MASK=2097280, and read the last "

@@ -30,7 +30,13 @@ from rocm_ci.jobs.base_plan import base_named
 from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.report.console import final_summary
 from rocm_ci.report.model import Report
-from rocm_ci.settings.values import parse_count, parse_density, parse_duration, parse_gpus, parse_shard
+from rocm_ci.settings.values import (
+    parse_count,
+    parse_duration,
+    parse_gpus,
+    parse_shard,
+    parse_workers_per_card,
+)
 from rocm_ci.text import one_line
 
 STAGE = "tests"
@@ -85,7 +91,7 @@ def test_flags(parser: argparse.ArgumentParser) -> None:
         "how many run at once (default: one per card)",
         partial(parse_count, least=1, most=1024),
     )
-    option("--workers-per-card N", "such as 4, 0.5, partitions or auto", parse_density)
+    option("--workers-per-card N", "such as 4, 0.5, partitions or auto", parse_workers_per_card)
     option("--gpus N|all", "GPUs for each worker (default: 1)", parse_gpus, default=1)
     option("--timeout S", "the limit for each test (default: 600; 0 is no limit)", parse_duration)
     option("--import-timeout S", "the limit for importing a file, starting or exiting", parse_duration)
@@ -181,11 +187,8 @@ def configured_plan(args: argparse.Namespace, building: bool = False) -> tuple[J
         plan, shard = build_job(choose_one_mode(chosen, python)).plan, None
     else:
         choice = choice_from(args, chosen.conditions)
-        plan, shard = (
-            choose_one_mode(chosen, python, choice.left_out).plan.without(choice.left_out),
-            args.shard,
-        )
-        plan = replace(plan, notes=(*plan.notes, *choice.notes))
+        plan = choose_one_mode(chosen, python, choice.left_out).plan.without(choice.left_out)
+        plan, shard = replace(plan, notes=(*plan.notes, *choice.notes)), args.shard
     others = [stage.name for stage in plan.stages if not stage.traits.lists]
     if shard and others:
         raise UsageError(

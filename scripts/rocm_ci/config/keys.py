@@ -83,7 +83,7 @@ STAGE_DEFAULTS = {
     "workers": Key(shapes.count(1, 1024), "How many workers run at once. By default, one for each card."),
     "workers-per-card": Key(
         shapes.parsed(
-            values.parse_density,
+            values.parse_workers_per_card,
             {
                 "anyOf": [
                     {"type": "number", "exclusiveMinimum": 0},

@@ -55,6 +55,7 @@ _IN_A_RULE = (
 )
 _IN_A_FILE = ("text", "log", "pattern", "line", *_COMBINATIONS)
 _OUTCOMES = ("failed", "error", "crashed", "timeout", "flaky")
+_EMPTY = "is empty. Give it a value (in quotes if it begins with #), or remove it."
 
 
 def load_rules(path: Path) -> list[KnownIssue]:
@@ -118,7 +119,7 @@ class _Reader:
         if self._conditions_read > MAX_CONDITIONS:
             raise node.error(f"the rules have more than the limit of {MAX_CONDITIONS:,} conditions.")
         if not items:
-            raise node.error("is empty. Give it a value (in quotes if it begins with #), or remove it.")
+            raise node.error(_EMPTY)
         if key in _COMBINATIONS:
             parts = [self._nested(item, keys) for item in items]
             return {"not": {"any": parts}} if key == "not" else {key: parts}
@@ -174,7 +175,7 @@ def _parse_date(text: str) -> str:
 
 def _filled(node: Node) -> str:
     if not node.text().strip():
-        raise node.error("is empty. Give it a value (in quotes if it begins with #), or remove it.")
+        raise node.error(_EMPTY)
     return node.text()
 
 

@@ -29,7 +29,7 @@ def _input(
 
 
 def _count(description: str, most: int) -> Any:
-    """A count, where 0 is None: GitHub gives 0 for a number that the caller left out."""
+    """A count, where 0 is None: GitHub gives 0 for a number that the workflow left out."""
     return _input("N", description, lambda text: values.parse_count(text, 0, most) or None, None)
 
 

@@ -53,8 +53,8 @@ image: rocm/pytorch:rocm7.2_ubuntu24.04_py3.12_pytorch_release_2.9.1
 modes: [py3.12]  # The image has torch for this Python only.
 """
 _HISTORY = "fetch-depth: 0  # The whole history and its tags, from which the build takes its version.\n"
-_DENSITY = "workers-per-card: auto  # Adds workers to each card for as long as that is faster.\n"
-_PYTEST_STAGES = f"""{_DENSITY}\
+_WORKERS = "workers-per-card: auto  # Adds workers to each card for as long as that is faster.\n"
+_PYTEST_STAGES = f"""{_WORKERS}\
 # With no `stages`, tests marked `multiaccelerator` get all GPUs, and the others one each.
 # stages:
 #   single-gpu: {{pytest: -m "not multiaccelerator", timeout: 10m, reruns: 1}}
@@ -65,7 +65,7 @@ modes: [py3.12]
 stages:
   targets: {bazel: //...}
 """
-_CMAKE = f"""{_DENSITY}\
+_CMAKE = f"""{_WORKERS}\
 modes: [release]  # Add asan for AddressSanitizer.
 setup: command -v cmake || pip install cmake
 build: |  # Optimised, but without NDEBUG, which would switch the tests' assertions off.

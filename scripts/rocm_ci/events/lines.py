@@ -59,8 +59,8 @@ _COMPLAINT_WORDS = (
     "|unsupported|timed out|timeout|of memory|oom|seg|abort|sig|!=|status|exit|\ne0|\ne1|: e "
 )
 _LOGGER = re.compile(
-    r"[\W\d]*(?:[EF]\d{4,8} [\d:. ]+\S+:\d+\]|[EF] \S+:\d+\]|(?:ERROR|CRITICAL"
-    r"|FATAL)\b[\s\d:.,\]-]*(?:\[\S+\]|\S+:\d+)?"
+    r"[\W\d]*(?:[EF]\d{4,8} [\d:. ]+\S+:\d+\]|[EF] \S+:\d+\]"
+    r"|(?:ERROR|CRITICAL|FATAL)\b[\s\d:.,\]-]*(?:\[\S+\]|\S+:\d+)?"
     r"|MIOpen\(\w+\): (?=Error))\s*"
 )
 

@@ -14,21 +14,17 @@ _TOPICS = {
     "host out of memory": r"^[\w.]*memoryerror|bad_alloc|cannot allocate memory|cpuallocator.* memory"
     r"|killed by signal: killed|oom-kill|oomkilled|out.of.memory.{0,40}\bkill",
     "compiler error": r"llvm error|error in backend|cannot select:|internal compiler error"
-    r"|unreachable executed"
-    r"|(?:llvm|mlir|dialect)\W.*assertion|bug report.*llvm",
+    r"|unreachable executed|(?:llvm|mlir|dialect)\W.*assertion|bug report.*llvm",
     "kernel does not compile": r"^[\w.]*(?:compil|mlir|inductor)\w*(?:error|exception|failed)"
-    r"|passmanager::run"
-    r"|failed to (?:compile|legalize)|compil\w+ (?:\w+ )?(?:failed|error)|(?:object|kernel"
-    r"|extension) build failed"
-    r"|error building extension|error_compilation|mlir pass|\b(?:hipcc|clang|ld\.lld)\S{0,8}(?: error:"
-    r"|.* failed)",
+    r"|passmanager::run|failed to (?:compile|legalize)|compil\w+ (?:\w+ )?(?:failed|error)"
+    r"|(?:object|kernel|extension) build failed|error building extension|error_compilation|mlir pass"
+    r"|\b(?:hipcc|clang|ld\.lld)\S{0,8}(?: error:|.* failed)",
     "libstdc++ is too old": r"version .(?:glibcxx|cxxabi).*not found",
     "import error": r"^(?:import|modulenotfound)error|no module named|cannot import|shared object file"
     r"|loading shared librar|undefined symbol|dll load failed|version .glibc.*not found",
     "timeout": r"^failed: timeout|^[\w.]*timeoutexpired",
-    "time limit inside the test": r"^[\w.]*timeout\w*|\btim(?:ed|ing) out|\btimeout (?:after|of|waiting"
-    r"|while)"
-    r"|test timeout|deadline.exceeded|time limit|maximum execution time",
+    "time limit inside the test": r"^[\w.]*timeout\w*|\btim(?:ed|ing) out"
+    r"|\btimeout (?:after|of|waiting|while)|test timeout|deadline.exceeded|time limit|maximum execution time",
     "out of memory": r"out of (?:\w+ )?memory|(?:failed|unable) to allocate|(?:alloc|allocation)[ _]failed",
     "collective failed": r"error in p?mpi_|\bp?mpi_\w+.* failed|\bmpi_err_",
     "no GPU found": r"\bno (?:\w+ ){0,2}(?:gpu|device)s? (?:\w+ )?(?:found|available|detected|visible)"
@@ -43,8 +39,7 @@ _TOPIC_WORD = re.compile(
 )
 _WHO = (
     r"\b(?:sub)?(?:process(?:es)?|proc|worker|child|rank|engine|server|scheduler|daemon|command|job|task"
-    r"|actor"
-    r"|executor|service|thread)s?\b"
+    r"|actor|executor|service|thread)s?\b"
 )
 _WRAPS = re.compile(
     rf"{_WHO}.{{0,80}}(?:fail|died|dead|exit|terminated|crash|killed|did not|not (?:start|ready|respond))"
@@ -56,9 +51,8 @@ _WRAPS = re.compile(
 )
 _DIED_OF = re.compile(
     r"\b(sig[a-z]{3,4})\b|(?:by|with|on|caught|received|fatal) signal:? (\d+)\b"
-    r"|(?:exit|error|return) ?(?:code|status)\W{1,3}?(-\d+|1[2-5]\d)\b|(segmentation (?:fault|violation)"
-    r"|segfault)"
-    r"|(bus error)|(aborted \S*\s*\(core|subprocess aborted)"
+    r"|(?:exit|error|return) ?(?:code|status)\W{1,3}?(-\d+|1[2-5]\d)\b"
+    r"|(segmentation (?:fault|violation)|segfault)|(bus error)|(aborted \S*\s*\(core|subprocess aborted)"
 )
 _BY_SIGNAL = {"SIGSEGV": "segfault", "SIGABRT": "abort", "SIGIOT": "abort", "SIGBUS": "bus error"}
 _SIGNALS = {one.value: one.name for one in signal.Signals}

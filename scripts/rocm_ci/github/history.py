@@ -102,10 +102,8 @@ def _runs_of_branch(step: Step) -> Iterator[int]:
 def _left_by(step: Step, run: int) -> History | None:
     api, name = Api.of(step), step.call.name
     listed = {key: one for key, one in list_artifacts(api, run).items() if not one.expired}
-    stems = (
-        artifacts.history_stem(name),
-        artifacts.report_stem(name),
-    )  # Earlier releases left only a report.
+    # Earlier releases left only a report.
+    stems = (artifacts.history_stem(name), artifacts.report_stem(name))
     found = next(filter(None, (artifacts.newest(listed, stem) for stem in stems)), None)
     data = found and read_members(api, listed[found], HISTORY_FILE, limit=MAX_BYTES).get(HISTORY_FILE)
     return History.parse(data, f"the history of run {run}") if data else None

@@ -47,7 +47,7 @@ _ISSUES_OFF = "this repository has its issues turned off. Turn them on under Set
 
 
 def keep(step: Step, report: Report, record: RunRecord | None, states: Mapping[str, str]) -> None:
-    """Brings the issue up to date, if the call asks for one. `states` tells how each wave of jobs ended."""
+    """Brings the issue up to date, if the call asks for one. `states` tells how each matrix of jobs ended."""
     try:
         if not parse_boolean(step.call.get(INPUT) or "false"):
             return None

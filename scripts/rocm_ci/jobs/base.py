@@ -155,8 +155,7 @@ class BaseTrial:
         if not stage.traits.lists:  # What else a command ran tells whether it stopped early on the change.
             ran = (one for one in first.tests if one.ran_body and one.kind == "test")
             self._tried.ran[stage.name] = [one.key for one in ran]
-        # The second round is in the opposite order, so that one failing test cannot be the reason for
-        # another.
+        # The second round runs backwards, so that one failing test cannot be the reason for another.
         if again := [test for test in tests if self._needs_second_attempt(test)]:
             self._take(self._base.run(stage, [test.key for test in again], backwards=True), again)
         if stage.traits.lists:

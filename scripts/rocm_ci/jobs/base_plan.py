@@ -30,10 +30,7 @@ _OF_THE_CONTAINER = ("container-options", "volumes")
 
 
 def base_named(directory: Path, name: str) -> Base:
-    """The base that `--base` names.
-
-    Where that branch has moved on, it is the commit at which the two parted.
-    """
+    """The base that `--base` names. If that branch has moved on, it is the commit where the two parted."""
     root = checkout_of(directory.resolve())
     if not root:
         raise UsageError(f"--base needs a git checkout, and {directory.resolve()} is in none.")

@@ -32,7 +32,7 @@ def combine(
     settings: VerdictSettings | None = None,
 ) -> Report:
     """Reports all that `paths` hold as one whole. What can be refused is read before `out` is cleared."""
-    # They are put in an order of their own, so that the caller's never matters.
+    # They are put in an order of their own, so that the order given never matters.
     folders, files = _find_inputs(sorted(paths, key=lambda path: natural_order(str(path.resolve()))), out)
     if not folders and not any(file.exists() for file in files):
         error = "holds no results" if paths[0].exists() else "does not exist"
@@ -104,7 +104,7 @@ def _read_results_file(file: Path) -> _StoredResults:
 
 
 def result_folder_at(path: Path) -> Path | None:
-    """The result folder that a path names. Its journal or results.json stands for it."""
+    """The result folder that a path names. Its journal or results.json names it too."""
     folder = path.parent if path.name in (JOURNAL, "results.json") else path
     return folder if is_result_folder(folder) else None
 

@@ -40,14 +40,7 @@ def choose(source: Path, name: str, mode: str | None, stage: str | None) -> Ques
     test = tests[0]
     if (named := len({one.id for one in tests})) > 1:
         raise UsageError(f"{name} covers {named} tests. Name one, such as {test.id}.")
-    if not (plan := test.job.first.plan):
-        raise UsageError(f"another tool ran {test.id}, so its settings are unknown. Run it with rocm-ci.")
-    return Question(
-        test,
-        test.decisive or Attempt("not-run"),
-        plan,
-        next(one for one in plan.stages if one.name == test.stage),
-    )
+    return Question.of(test, test.decisive or Attempt("not-run"))
 
 
 def debug(

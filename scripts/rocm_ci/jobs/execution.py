@@ -105,14 +105,14 @@ class JobRun:
     def run(self) -> None:
         """Runs the stages, and records whatever stops them. Only a journal that cannot be written raises."""
         writes = recording_writes(self.journal, self.pytest.junit_paths.values())
-        with writes, scratch_folder() as scratch, self._recording_faults():
+        with writes, scratch_folder() as scratch, self._recording_errors():
             self._record_notes()
             self._keep_split()
             stages = [stage for stage in self.plan.stages if stage.name in self.left]
             kept = [stage for stage in stages if not self._lacks_gpus(stage)]
             if kept or (self.plan.stages and not self.left):
                 self._run_stages(kept, scratch)
-        with self._recording_faults():
+        with self._recording_errors():
             keep_artifacts(self.plan.artifacts, self.journal)
         self.journal.end()
 
@@ -316,7 +316,7 @@ class JobRun:
             raise CutShortError(f"The run was cut short: {self.stop.reason}.")
 
     @contextmanager
-    def _recording_faults(self) -> Iterator[None]:
+    def _recording_errors(self) -> Iterator[None]:
         try:
             yield
         except UnsoundError as error:

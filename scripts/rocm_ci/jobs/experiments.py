@@ -11,6 +11,7 @@ from typing import Literal
 from rocm_ci.causes.evidence import stored_text
 from rocm_ci.display import Display
 from rocm_ci.environments.separation import Separation
+from rocm_ci.errors import UsageError
 from rocm_ci.events.masks import masked
 from rocm_ci.events.reader import signature_of
 from rocm_ci.gpus.leases import Lease, plan_leases
@@ -38,6 +39,12 @@ class Question:
     failure: Attempt
     plan: JobPlan
     stage: Stage
+
+    @classmethod
+    def of(cls, test: TestResult, failure: Attempt) -> "Question":
+        if not (plan := test.job.first.plan):
+            raise UsageError(f"another tool ran {test.id}, so its settings are unknown. Run it with rocm-ci.")
+        return cls(test, failure, plan, next(one for one in plan.stages if one.name == test.stage))
 
 
 def observe(recorded: Attempt, attempt: Attempt) -> Observation:

@@ -28,7 +28,7 @@ from rocm_ci.signatures import load
 from rocm_ci.verdict.reference import Reference
 from rocm_ci.words import count, short_commit
 
-Verdict = Literal["reproducible", "order", "flaky", "device", "environment", "not-reproduced"]
+Conclusion = Literal["reproducible", "order", "flaky", "device", "environment", "not-reproduced"]
 
 REPEATS = 3  # Before a result counts as steady.
 LAST_REPEATS = 7  # More, when nothing else brought the failure back.
@@ -47,7 +47,7 @@ _MEANINGS = {
 @dataclass
 class Explanation:
     test: str
-    finding: Verdict | None = None
+    finding: Conclusion | None = None
     culprits: list[TestKey] = field(default_factory=list)
     commit: str | None = None
     changed: list[str] = field(default_factory=list)  # In the environment.
@@ -91,11 +91,10 @@ def choose(source: Path, name: str, mode: str | None, stage: str | None) -> Ques
     test, failure = failures[0]
     if (named := len({one.id for one, _ in failures})) > 1:
         raise UsageError(f"{name} covers {named} tests that failed. Name one, such as {test.id}.")
-    if not (plan := test.job.first.plan):
-        raise UsageError(f"another tool ran {test.id}, so its settings are unknown. Run it with rocm-ci.")
+    question = Question.of(test, failure)
     if failure.phase == "import":
         raise UsageError(f"{test.id} failed as it was imported, and is no test to run. Read its log.")
-    return Question(test, failure, plan, next(one for one in plan.stages if one.name == test.stage))
+    return question
 
 
 def explain(
@@ -170,7 +169,7 @@ def _blame_environment(question: Question, good: str, now: Workbench, answer: Ex
         )
 
 
-def _classify(question: Question, runs: Experiments, answer: Explanation) -> Verdict:
+def _classify(question: Question, runs: Experiments, answer: Explanation) -> Conclusion:
     first = runs.run("alone")
     if first == "did not run":
         raise UnsoundError("The test was skipped or not found here. Use the run's commit and kind of runner.")
@@ -185,7 +184,7 @@ def _classify(question: Question, runs: Experiments, answer: Explanation) -> Ver
     return "flaky" if failures < REPEATS else _on_another_card(runs, answer)
 
 
-def _on_another_card(runs: Experiments, answer: Explanation) -> Verdict:
+def _on_another_card(runs: Experiments, answer: Explanation) -> Conclusion:
     if not runs.other_lease:
         if runs.lease.devices:
             answer.notes.append("There is no other card to try, so the card is not ruled out.")
@@ -205,7 +204,7 @@ def _on_another_card(runs: Experiments, answer: Explanation) -> Verdict:
     return "device"
 
 
-def _after_others(suspects: list[TestKey], runs: Experiments, answer: Explanation) -> Verdict:
+def _after_others(suspects: list[TestKey], runs: Experiments, answer: Explanation) -> Conclusion:
     def fails_after(tests: list[TestKey]) -> bool:
         return runs.fails(f"after {count(len(tests), 'test')}", tests)
 
@@ -241,10 +240,8 @@ def _serialise(failure: Attempt, runs: Experiments, answer: Explanation) -> None
     hung = failure.outcome == "timeout"
     log = LaunchLog(Path(tempfile.mkdtemp(dir=runs.bench.scratch)), with_calls=hung)
     seen = runs.run("with kernels serialised", answer.culprits, env=log.env)
-    if failed := seen in (
-        "failed alike",
-        "failed in another way",
-    ):  # The launch may report it in other words.
+    # The launch may report it in other words.
+    if failed := seen in ("failed alike", "failed in another way"):
         answer.serialised_log = runs.log
     else:
         answer.notes.append(f"With kernels serialised it {seen}.")

@@ -95,8 +95,7 @@ class SerialisedRuns:
         if untried:
             self._journal.note(
                 "The budget for runs with kernels serialised was spent, with "
-                f"{count(untried, 'test')} to go. "
-                "`rocm-ci explain` makes such a run."
+                f"{count(untried, 'test')} to go. `rocm-ci explain` makes such a run."
             )
 
     def _take_a_run(self) -> bool:
@@ -297,10 +296,7 @@ class SerialisedRuns:
         return attempt
 
     def _rewrite(self, test: TestResult, attempts: list[Attempt]) -> None:
-        """Replaces the test's attempts of this execution.
-
-        If it is killed between, the test must run again.
-        """
+        """Replaces the test's attempts of this execution. Killed halfway, it leaves the test to a rerun."""
         earlier = next(place for place, one in enumerate(test.attempts) if self._is_fresh(one))
         self._journal.write(Withdrawn([test.key] * (len(test.attempts) - earlier)))
         for attempt in attempts[earlier:]:

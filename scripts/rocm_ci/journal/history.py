@@ -64,18 +64,8 @@ class PastRun(Struct):
         skipped = sum(test.outcome == "skipped" for test in results.tests)
         token, commit, date = (first.token, first.commit, first.started) if first else ("", None, 0)
         others = [job.first.token for job in results.jobs if job.first.token != token]
-        run = cls(
-            0,
-            token,
-            commit,
-            date,
-            _facts_of_all(results.jobs),
-            len(results.tests),
-            red,
-            skipped,
-            hours,
-            others,
-        )
+        facts = _facts_of_all(results.jobs)
+        run = cls(0, token, commit, date, facts, len(results.tests), red, skipped, hours, others)
         run.inputs = {
             mode: one for mode, all_ in inputs.items() for one in all_ if one is not None and len(all_) == 1
         }
@@ -288,10 +278,7 @@ class History:
         return known + sum(not self.recent(test) for test in results.tests)
 
     def merged(self, other: "History") -> "History":
-        """With the recent runs that only the other has, each in its place.
-
-        Overlapping runs save such pairs.
-        """
+        """With the recent runs that only the other has, each in its place, as after runs that overlap."""
         tokens = {run.token for run in self.runs.values()}
         kept = list(other.runs.values())[-RECENT_RUNS:]
         if not (lacking := [(run, other) for run in kept if run.serial and run.token not in tokens]):
@@ -428,8 +415,8 @@ def whole_stages(results: Results) -> set[Place]:
     } - unfinished
 
 
-def _by_stage(results: Results) -> dict[tuple[str, str], list[TestResult]]:
-    stages: dict[tuple[str, str], list[TestResult]] = {}
+def _by_stage(results: Results) -> dict[Place, list[TestResult]]:
+    stages: dict[Place, list[TestResult]] = {}
     for test in results.tests:
         if test.outcome != "not-run" and test.attempts:
             stages.setdefault((test.job.id.mode, test.stage), []).append(test)

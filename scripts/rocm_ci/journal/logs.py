@@ -41,6 +41,11 @@ def logs_of(folder: Path, token: str) -> Path | None:
     return path if path.is_dir() and not path.is_symlink() and not path.parent.is_symlink() else None
 
 
+def cannot_write(path: Path, error: OSError) -> UnsoundError:
+    message = f"cannot write {path}: {error.strerror}. Free some space, or choose another --out."
+    return UnsoundError(message, code="disk")
+
+
 class LogStore:
     def __init__(self, folder: Path, token: str, scrub: Scrubber) -> None:
         self._folder = folder
@@ -150,7 +155,4 @@ class LogStore:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
         except OSError as error:
-            raise UnsoundError(
-                f"cannot write {path}: {error.strerror}. Free some space, or choose another --out.",
-                code="disk",
-            ) from error
+            raise cannot_write(path, error) from error

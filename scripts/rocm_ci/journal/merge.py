@@ -106,9 +106,8 @@ def record_comparison(
         (one for one in own.others if isinstance(one, Comparison)), key=lambda one: (one.rank, one.token)
     )
     present = {job: (one.source, one.history) for one in recorded if one.source for job in one.jobs}
-    groups: dict[str, list[str]] = defaultdict(
-        list
-    )  # A baseline is kept whole, to tell of modes that are gone.
+    # By mode, but a baseline is kept whole, to tell of modes that are gone.
+    groups: dict[str, list[str]] = defaultdict(list)
     for first in (part.execution for part in own.parts if not part.execution.continues):
         groups[first.id.mode if source == "the history" else ""].append(first.token)
     for mode, jobs in groups.items():
@@ -173,9 +172,8 @@ def _carried(sources: list[_Source], jobs: set[str], present: list[Record]) -> I
         if jobs.isdisjoint(part.execution.token for part in source.parts):
             continue
         others = source.others
-        if any(
-            part.execution.format < 3 for part in source.parts
-        ):  # Recover theirs before a rerun adds to them.
+        if any(part.execution.format < 3 for part in source.parts):
+            # Their comparisons must be recovered before a rerun adds to them.
             others = [*others, *(one for job in read_results(source.folder).jobs for one in job.comparisons)]
         for record in others:
             if isinstance(record, Merged) and record.lasting and record not in present:

@@ -189,13 +189,8 @@ class _StageReader:
             listed = tests.pop()
             test = self._test((listed.id, listed.occurrence))
             function = function if function == listed.function else listed.function
-            test.path, test.line, test.function, test.kind = (
-                path,
-                listed.line,
-                function or test.id,
-                listed.kind,
-            )
-            test.no_cases = listed.no_cases
+            test.path, test.line, test.function = path, listed.line, function or test.id
+            test.kind, test.no_cases = listed.kind, listed.no_cases
 
     def _attempted(self, key: TestKey, attempt: Attempt) -> None:
         test = self._test(key)

@@ -1,6 +1,6 @@
-"""Reads the records of formats 1 and 2 as those of today. Nothing else knows how they differed.
+"""Reads the records of formats 1 and 2 as those of today.
 
-They kept less, so only here is anything read out of a test's id, its source or one of our own sentences.
+They kept less, so some facts must be read out of a test's id, its source or one of our own sentences.
 """
 
 import json

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from rocm_ci.errors import ProblemCode, UnsoundError
 from rocm_ci.journal import records
-from rocm_ci.journal.logs import LogStore
+from rocm_ci.journal.logs import LogStore, cannot_write
 from rocm_ci.journal.records import (
     FAILURES,
     JOURNAL,
@@ -53,7 +53,7 @@ def append(folder: Path, *added: Record) -> None:
             with open_to_append(folder) as journal:
                 journal.write(b"".join(to_json(record) + b"\n" for record in added))
         except OSError as error:
-            raise _cannot_write(folder / JOURNAL, error) from error
+            raise cannot_write(folder / JOURNAL, error) from error
 
 
 def open_to_append(folder: Path, buffering: int = -1) -> IO[bytes]:
@@ -62,11 +62,6 @@ def open_to_append(folder: Path, buffering: int = -1) -> IO[bytes]:
     if (size := journal.tell()) and os.pread(journal.fileno(), 1, size - 1) != b"\n":
         journal.write(b"\n")
     return journal
-
-
-def _cannot_write(path: Path, error: OSError) -> UnsoundError:
-    message = f"cannot write {path}: {error.strerror}. Free some space, or choose another --out."
-    return UnsoundError(message, code="disk")
 
 
 class Journal:
@@ -190,7 +185,7 @@ class Journal:
             while line:
                 line = line[self._file.write(line) :]
         except OSError as error:
-            raise _cannot_write(self.folder / JOURNAL, error) from error
+            raise cannot_write(self.folder / JOURNAL, error) from error
 
     def _scrubbed(self, value: Any) -> Any:
         if isinstance(value, str):

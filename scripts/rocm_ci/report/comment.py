@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rocm_ci.report import wording
-from rocm_ci.report.markdown import ICONS, block, code, link, prose
+from rocm_ci.report.markdown import ICONS, block, code, link, prose, with_compare
 from rocm_ci.report.model import Report
 from rocm_ci.report.reproduce import reproduce
 from rocm_ci.text import one_line
@@ -87,9 +87,7 @@ def _cause(report: Report, cause: Cause) -> str:
         f"- {code(test.id)} {prose(wording.how_it_ended(report, test))}" for test in tests[:_TESTS_SHOWN]
     ]
     if since := wording.arrival(report, cause):
-        lines.append(
-            f"- {prose(since.sentence)}" + (f" {link(since.compare, 'Compare')}" if since.compare else "")
-        )
+        lines.append(f"- {with_compare(since.sentence, since.compare)}")
     if tests[0].outcome == "not-run":
         return "\n".join(lines)
     if command := reproduce(tests[0]):

@@ -1,7 +1,4 @@
-"""How a run ends in the terminal: the verdict, and then what the reader must act on.
-
-Also `triage`'s answer.
-"""
+"""How a run, or `triage`, ends in the terminal: the verdict, and then what the reader must act on."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +11,7 @@ from rocm_ci.report.model import Report
 from rocm_ci.report.reproduce import from_here, next_command
 from rocm_ci.text import one_line, printable
 from rocm_ci.verdict.failures import Cause
-from rocm_ci.words import count
+from rocm_ci.words import count, some_of
 
 LINES_FOR_ONE = 15  # Where one cause or problem blocks.
 MOST_LINES = 60
@@ -87,11 +84,8 @@ def _layout(
         )
     )
     if crashed:
-        more = f" and {len(crashed) - _CRASHES_NAMED:,} more" * (len(crashed) > _CRASHES_NAMED)
-        lines.append(
-            f"{'Also crashed' if named else 'Crashed'}: "
-            f"{', '.join(map(one_line, crashed[:_CRASHES_NAMED]))}{more}"
-        )
+        listed = some_of(list(map(one_line, crashed)), _CRASHES_NAMED)
+        lines.append(f"{'Also crashed' if named else 'Crashed'}: {listed}")
     if others := wording.other_failures(report):
         lines.append(f"{others.removesuffix('.')}{hint}.")
     totals = wording.totals(report)
@@ -125,9 +119,8 @@ def _cause(report: Report, cause: Cause, detail: _Detail) -> Iterator[str]:
         cause.owner and f"owner {cause.owner}",
         cause.issue,
     ]
-    yield one_line(cause.name) + "".join(
-        f"  ({one_line(text)})" for text in ["; ".join(filter(None, facts))] if text
-    )
+    told = "; ".join(filter(None, facts))
+    yield one_line(cause.name) + f"  ({one_line(told)})" * bool(told)
     for number, name in enumerate(ids[: detail.tests], 1):
         more = f"    and {len(ids) - number:,} more" * (number == detail.tests < len(ids))
         ending = (
@@ -146,10 +139,8 @@ def _cause(report: Report, cause: Cause, detail: _Detail) -> Iterator[str]:
 
 
 def _problem(report: Report, problem: Problem, detail: _Detail) -> list[str]:
-    lines = [line for line in report.problem_lines(problem) if line not in problem.message][
-        : detail.lines + 2
-    ]
-    return [wording.problem_line(report, problem), *(f"    | {line}" for line in lines)]
+    lines = [line for line in report.problem_lines(problem) if line not in problem.message]
+    return [wording.problem_line(report, problem), *(f"    | {line}" for line in lines[: detail.lines + 2])]
 
 
 def _everything(report: Report) -> list[list[str]]:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timezone
 
 from rocm_ci.journal.stage_history import id_in
-from rocm_ci.report.markdown import ICONS, code, link, prose
+from rocm_ci.report.markdown import ICONS, code, link, prose, with_compare
 from rocm_ci.report.open_causes import Branch, OpenCause
 from rocm_ci.text import one_line
-from rocm_ci.words import count, short_commit
+from rocm_ci.words import count, short_commit, some_of
 
 TEXT_LIMIT = 30_000  # In bytes. The rest of the issue's room is for what it remembers.
 _TESTS_SHOWN = 3
@@ -68,23 +68,19 @@ def _cause(cause: OpenCause, address: RunAddress, now: float) -> str:
     at = f", first seen at {prose(short_commit(cause.commit))}" * bool(cause.commit and not cause.arrival)
     lines = [f"{age}{at}. Last seen in {link(address(cause.run), f'run {cause.run}')}."]
     if cause.arrival:
-        lines.append(prose(cause.arrival) + f" {link(cause.compare, 'Compare')}" * bool(cause.compare))
+        lines.append(with_compare(cause.arrival, cause.compare))
     if places := [code(one_line(f"{one.mode} ({one.stage})", 100)) for one in cause.waiting]:
-        lines.append(f"In {_some(places[:_STAGES_SHOWN], len(places))}.")
+        lines.append(f"In {some_of(places, _STAGES_SHOWN)}.")
     ids = list(dict.fromkeys(id_in(name) for one in cause.waiting for name in one.tests))
     if shown := [code(one_line(one, 200)) for one in ids[:_TESTS_SHOWN] or filter(None, [cause.example])]:
         is_whole = all(one.tests for one in cause.waiting)
-        lines.append(f"Tests: {_some(shown, len(ids) if is_whole else size)}.")
+        lines.append(f"Tests: {some_of(shown, _TESTS_SHOWN, len(ids) if is_whole else size)}.")
     reasons = sum((Counter(one.why) for one in cause.waiting), Counter[str]())
     lines += [
         f"{count(many, 'test')} {'is' if many == 1 else 'are'} now {prose(why)}."
         for why, many in reasons.items()
     ]
     return "\n".join([" · ".join(filter(None, [f"**{title}**", *facts])), *(f"- {line}" for line in lines)])
-
-
-def _some(shown: Sequence[str], size: int) -> str:
-    return ", ".join(shown) + f" and {size - len(shown):,} more" * (size > len(shown))
 
 
 def _upkeep(branch: Branch) -> Iterator[str]:

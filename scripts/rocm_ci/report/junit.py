@@ -27,7 +27,7 @@ def write_junit(report: Report, path: Path, only: Sequence[TestResult] | None = 
     suites: dict[str, list[TestResult]] = defaultdict(list)
     for test in tests:
         suites[f"{test.job.id.mode}/{test.stage}"].append(test)
-    # Tests that were not run already stand for the interruption that kept them from it.
+    # Tests that were not run already tell of the interruption that kept them from it.
     cut_short = {id(test.job) for test in tests if test.outcome == "not-run"}
     problems = [p for p in report.problems if p.red and not (p.interruption and id(p.job) in cut_short)]
     logs = sum(attempt.outcome in FAILURES for test in tests for attempt in test.attempts)

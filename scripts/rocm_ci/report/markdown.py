@@ -44,3 +44,8 @@ def block(text: str, language: str = "") -> str:
 def link(address: str, word: str) -> str:
     """`word` is Markdown already."""
     return f"[{word}]({_UNSAFE_IN_LINK.sub(lambda found: quote(found[0]), address)})"
+
+
+def with_compare(sentence: str, address: str | None) -> str:
+    """A sentence about some commits, and the link to their changes if there is one."""
+    return prose(sentence) + (f" {link(address, 'Compare')}" if address else "")

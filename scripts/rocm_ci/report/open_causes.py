@@ -56,7 +56,7 @@ class Waiting(Struct, omit_defaults=True):
 
 
 class OpenCause(Struct, omit_defaults=True):
-    """A cause, or a problem. One without a name stands for all those that there is no room for."""
+    """A cause, or a problem. One without a name holds all those that there is no room for."""
 
     marks: list[int]  # Digests by which it is known again, since its name holds values that vary.
     name: str
@@ -112,7 +112,7 @@ class BranchRun:
     left_out: frozenset[Place] = frozenset()
     inputs: int = 0  # A digest of the inputs that may choose other tests.
     all_modes: bool = True
-    cancelled: bool = False  # What it did not get to is no fault of the branch.
+    cancelled: bool = False  # What it did not get to does not count against the branch.
 
     @cached_property
     def date(self) -> int:
@@ -138,8 +138,8 @@ class BranchRun:
     def _ended(self) -> set[Place]:
         results = self.report.results
         unsound = (one for one in self.report.problems if one.severity == "unsound" and one.job)
-        doubted = {place for one in unsound for place in _own_places(one)}
-        return set() if results.damaged_line else whole_stages(results) - doubted
+        distrusted = {place for one in unsound for place in _own_places(one)}
+        return set() if results.damaged_line else whole_stages(results) - distrusted
 
     def passed(self, test: TestResult) -> bool:
         counts = test.job.first.commit == self.commit and not test.job.first.partial and not test.must_rerun
@@ -333,13 +333,12 @@ def updated(branch: Branch, run: BranchRun) -> tuple[Branch, list[OpenCause]]:
     causes = [cause for at, cause in enumerate(causes) if cause.waiting or at in lasting]
     causes = sorted([*new, *causes], key=lambda cause: not cause.name)
     ran |= dict.fromkeys(run.finished - outdated, run.id)
+    newest_first = sorted(((*place, newest) for place, newest in ran.items()), key=lambda one: -one[2])
     after = replace(
         branch,
         causes=causes,
         flakes=_flakes(branch, run, run.finished - outdated),
-        ran=sorted(((*place, newest) for place, newest in ran.items()), key=lambda one: -one[2])[
-            :_STAGES_KEPT
-        ],
+        ran=newest_first[:_STAGES_KEPT],
         writers=[*sorted(set(branch.writers) - {(run.id, run.attempt)})[-_RUNS_KEPT:], (run.id, run.attempt)],
     )
     return _with_rules(after, run), new
@@ -413,7 +412,7 @@ def _with_rules(branch: Branch, run: BranchRun) -> Branch:
 
 
 def after_damage(run: BranchRun) -> Branch:
-    """Stands in for a list that cannot be read, on which any test may have been."""
+    """Replaces a list that cannot be read, on which any test may have been."""
     places = sorted({*(run.planned or ()), *run.left_out})
     waiting = [replace(run.waiting(place), size=1) for place in places]
     name = "The earlier list cannot be read, so every test must pass."
@@ -422,10 +421,10 @@ def after_damage(run: BranchRun) -> Branch:
 
 def ever_smaller(branch: Branch) -> Iterator[Branch]:
     """The branch with ever fewer names of tests, and then of causes. None of them closes sooner."""
-    for causes, tests in ((30, 2000), (30, 200), (30, 20), (30, 2), (10, 2), (3, 0), (0, 0)):
+    for causes, tests in ((30, 2000), (30, 200), (30, 20), (30, 2), (10, 2), (3, 0), (1, 0)):
         # Those that wait for no stage could not be told apart once they were joined.
         kept = sorted(branch.causes, key=lambda cause: (not cause.name, bool(cause.waiting)))
-        kept, rest = kept[: causes or 1], kept[causes or 1 :]
+        kept, rest = kept[:causes], kept[causes:]
         if rest:
             others = OpenCause([], "", rest[0].since, max(one.run for one in rest))
             for one in rest:

@@ -74,9 +74,9 @@ def _on_results(command: str, results: Results) -> str:
             f"rocm-ci {command} {folder}"
         )
     folder = from_here(results.folder)
-    return f"rocm-ci {command}" + f" {_quote('./' * folder.startswith('-') + folder, one_line=True)}" * (
-        folder != DEFAULT_RESULTS
-    )
+    if folder == DEFAULT_RESULTS:
+        return f"rocm-ci {command}"
+    return f"rocm-ci {command} {_quote('./' * folder.startswith('-') + folder, one_line=True)}"
 
 
 def _choosing(test: TestResult, results: Results) -> str:

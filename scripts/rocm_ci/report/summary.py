@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from rocm_ci.journal.model import Problem
 from rocm_ci.report import comment, wording
-from rocm_ci.report.markdown import block, code, link, prose
+from rocm_ci.report.markdown import block, code, link, prose, with_compare
 from rocm_ci.report.model import Report
 from rocm_ci.report.reproduce import reproduce
 from rocm_ci.text import printable
@@ -143,11 +143,7 @@ def _cause(report: Report, cause: Cause) -> str:
     parts = [
         f"#### {code(cause.name)} · {count(len(cause.tests), 'test')}{tags}",
         f"{facts}. {prose(cause.advice)}".rstrip(),
-        *(
-            [prose(since.sentence) + (f" {link(since.compare, 'Compare')}" if since.compare else "")]
-            if since
-            else []
-        ),
+        *([with_compare(since.sentence, since.compare)] if since else []),
         *evidence,
         "\n".join(tests),
         *(["Reproduce the first:", block(command[:8000], "sh")] if command else []),

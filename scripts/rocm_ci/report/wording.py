@@ -16,7 +16,7 @@ from rocm_ci.verdict.failures import Cause
 from rocm_ci.verdict.left_out import in_brief, left_out_of
 from rocm_ci.verdict.lost_tests import Vanished
 from rocm_ci.verdict.policy import Disposition, problem_blocks
-from rocm_ci.words import count, duration, short_commit
+from rocm_ci.words import count, duration, short_commit, some_of
 
 _RED_FIRST = sorted(OUTCOMES, key=lambda outcome: outcome not in RED)
 _NEIGHBOURS_NAMED = 3
@@ -187,9 +187,9 @@ def arrival(report: Report, cause: Cause) -> Arrival | None:
     if not cause.since:
         return None
     (good, bad, commits), test = cause.since
-    rate = report.history.flake_rate(test)
-    if rate and report.changes and test in report.changes.flaky and test.outcome == "flaky":
-        return Arrival(f"It was flaky in {rate:.0%} of its recent runs.", None, None)
+    flaky = _flakiness(report, test)
+    if flaky and report.changes and test in report.changes.flaky and test.outcome == "flaky":
+        return Arrival(f"It was {flaky}.", None, None)
     changed = differences(good, bad, test.mode, test.stage)
     also = f" Between those runs, this changed too: {'; '.join(changed)}." * bool(changed)
     if not (good and good.commit and bad and bad.commit):
@@ -254,10 +254,7 @@ def finding(report: Report, test: TestResult) -> str:
     if found := test.finding:
         parts.append(found.message if found.kind in found.message else f"{found.kind}: {found.message}")
         around = {"Shared its card": found.neighbours, "Ran before it": found.predecessors[::-1]}
-        for label, names in around.items():
-            if names:
-                named, more = ", ".join(names[:_NEIGHBOURS_NAMED]), len(names) - _NEIGHBOURS_NAMED
-                parts.append(f"{label}: {named}" + (f" and {more} more" if more > 0 else ""))
+        parts += [f"{label}: {some_of(ids, _NEIGHBOURS_NAMED)}" for label, ids in around.items() if ids]
     elif any(attempt.bystander for attempt in test.attempts):
         parts.append("Another card's reset ended its first attempt")
     elif test.outcome == "flaky" and test.decisive and test.decisive.message:
@@ -290,11 +287,8 @@ def listings(report: Report, limit: int, of_rules: bool = False) -> list[ReportL
     add("Files with failures", list(files), lambda path: (path, outcome_counts(files[path])))
     add("Retried tests", report.retried, lambda test: entry(test, test.outcome, _retries(report, test)))
     if changes := report.changes:
-        since, new, skipped = (
-            f"since {changes.source}",
-            [one for one in changes.new if one.kind != "stage"],
-            changes.newly_skipped,
-        )
+        since, skipped = f"since {changes.source}", changes.newly_skipped
+        new = [one for one in changes.new if one.kind != "stage"]
         add(f"New failures {since}", new, lambda test: entry(test, test.outcome, _flakiness(report, test)))
         add(f"Fixed {since}", changes.fixed, entry)
         add(f"Gone {since}", report.vanished, entry)

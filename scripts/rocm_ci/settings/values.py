@@ -123,21 +123,20 @@ def parse_gpus(text: str) -> int | Literal["all"]:
         ) from None
 
 
-def parse_density(text: str) -> float | Literal["partitions", "auto"]:
-    """Workers on each card."""
+def parse_workers_per_card(text: str) -> float | Literal["partitions", "auto"]:
     spelling = text.strip().lower()
     if spelling == "partitions":
         return "partitions"
     if spelling == "auto":
         return "auto"
     found = re.fullmatch(rf"({_NUMBER})(?:\s*/\s*([1-9][0-9]?))?", spelling)
-    density = float(found[1]) / int(found[2] or 1) if found else 0
-    if not (0 < density < 1 or (1 <= density <= 128 and density == int(density))):
+    number = float(found[1]) / int(found[2] or 1) if found else 0
+    if not (0 < number < 1 or (1 <= number <= 128 and number == int(number))):
         raise ValueError(
             f"{quoted(text)} is no number of workers per card. Write a whole number up to 128, "
             "0.5 for one worker on every second card, partitions or auto."
         )
-    return density
+    return number
 
 
 def parse_line(text: str) -> str:

@@ -30,7 +30,7 @@ _QUOTE_IT = (
     "Check the indentation and brackets; put a value in quotes if it holds ': ' or begins with a symbol."
 )
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it."
-_CURES = {  # By how the faulty line begins.
+_CURES = {  # By how the wrong line begins.
     r" *\t": "Indent with spaces, not tabs.",
     "```": "Remove the ``` lines, which belong to Markdown.",
     "<{7}|={7}|>{7}": "Resolve the merge conflict.",

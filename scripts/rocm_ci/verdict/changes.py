@@ -91,10 +91,8 @@ def _since(test: TestResult, key: str | None, history: History, now: PastRun) ->
     last_good, first_bad = past.failing_since_with(name_of(test), key, now.number)
     # A history that kept no runs cannot tell when a test turned red.
     unknown = (history.recent(test) or "").endswith("f") and not past.runs
-    good, bad = (
-        history.runs.get(last_good or 0),
-        history.runs.get(first_bad) if first_bad else None if unknown else now,
-    )
+    good = history.runs.get(last_good or 0)
+    bad = history.runs.get(first_bad) if first_bad else None if unknown else now
     return Since(good, bad, history.commits_between(good, bad) if good and bad else None)
 
 

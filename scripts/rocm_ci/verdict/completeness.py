@@ -277,9 +277,8 @@ def unused_gpus(facts: Facts) -> Iterator[Problem]:
             if _never_opened_a_gpu(name, [part.job for part in parts]) and _is_complete(parts):
                 message = (
                     f"The stage {name} held GPUs, but no process opened /dev/kfd to use one, so its tests "
-                    "ran on the CPU or skipped. Check that the ROCm build of the framework is "
-                    "installed. For a CPU "
-                    "stage set `gpus: 0`; to turn this check off, `check-gpu-use: false` "
+                    "ran on the CPU or skipped. Check that the ROCm build of the framework is installed. "
+                    "For a CPU stage set `gpus: 0`; to turn this check off, `check-gpu-use: false` "
                     "(or --no-check-gpu-use)."
                 )
                 yield Problem("unused-gpu", message, job=parts[0].job, stage=name)

@@ -8,7 +8,7 @@ from rocm_ci.journal.model import Job, Note, Problem, Results, TestResult
 from rocm_ci.verdict.changes import Changes
 from rocm_ci.verdict.failures import Reading
 from rocm_ci.verdict.known_issues import Rulebook
-from rocm_ci.verdict.policy import Disposition, FailPolicy
+from rocm_ci.verdict.policy import Disposition
 from rocm_ci.verdict.reference import Reference
 
 
@@ -18,7 +18,6 @@ class Facts:
 
     results: Results
     run: PastRun
-    policies: Mapping[Job, FailPolicy]
     books: Mapping[Job, Rulebook]
     rule_errors: list[str]
     readings: Mapping[TestResult, Reading]

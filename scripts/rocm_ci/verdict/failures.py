@@ -44,9 +44,8 @@ class Reading(NamedTuple):
     asked_for: bool = False  # Rules ask to, even if they may not.
 
 
-NOT_RUN = Reading(
-    Diagnosis("not run", "other", ("not run",), advice=_NOT_RUN_ADVICE)
-)  # No rule may tolerate it.
+# No rule may tolerate these.
+NOT_RUN = Reading(Diagnosis("not run", "other", ("not run",), advice=_NOT_RUN_ADVICE))
 UNREAD = Reading(Diagnosis("not yet read", "other", ("unread",), advice=_UNREAD_ADVICE))
 
 

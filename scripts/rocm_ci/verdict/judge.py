@@ -17,7 +17,7 @@ from rocm_ci.verdict.facts import Check, Facts, RunWarning
 from rocm_ci.verdict.failures import NOT_RUN, UNREAD, Cause, Grouping, read_failures
 from rocm_ci.verdict.known_issues import rulebooks
 from rocm_ci.verdict.lost_tests import Vanished
-from rocm_ci.verdict.policy import Disposition, FailPolicy, disposition_of, is_red, problem_blocks
+from rocm_ci.verdict.policy import Disposition, disposition_of, is_red, problem_blocks
 from rocm_ci.verdict.reference import Reference, needs_released_key
 
 READ_IN_A_HURRY = 300
@@ -89,7 +89,7 @@ def judge(source: Path | Results, processes: int = 1, in_a_hurry: bool = False) 
     `in_a_hurry` is for a run that was cancelled, and so cannot be green: only its first failures are read.
     """
     results = read_results(source) if isinstance(source, Path) else source
-    books, policies = rulebooks(results.jobs), {job: FailPolicy.of(job) for job in results.jobs}
+    books, references = rulebooks(results.jobs), {job: Reference(job) for job in results.jobs}
     red = [test for test in results.tests if test.outcome != "passed" and is_red(test)]
     failed = [test for test in red if test.outcome != "not-run"][: READ_IN_A_HURRY if in_a_hurry else None]
     readings, rule_errors = read_failures(results.folder, failed, books, processes)
@@ -101,13 +101,13 @@ def judge(source: Path | Results, processes: int = 1, in_a_hurry: bool = False) 
         if test.outcome == "flaky" and test not in readings and test.failed_attempts and not in_a_hurry:
             keys[test] = key_of(failures_of(results.folder.absolute(), test), needs_released_key(test))
     run = PastRun.of(results, len(red))
-    references = {job: Reference(job) for job in results.jobs}
     changes = compare(results, references, keys, run)
     old = changes.old if changes else ()
     dispositions = {
-        test: disposition_of(test, policies[test.job], readings[test].tolerated, test in old) for test in red
+        test: disposition_of(test, references[test.job].policy, readings[test].tolerated, test in old)
+        for test in red
     }
-    facts = Facts(results, run, policies, books, rule_errors, readings, dispositions, references, changes)
+    facts = Facts(results, run, books, rule_errors, readings, dispositions, references, changes)
     found = [one for check in CHECKS for one in check(facts)]
     problems = tuple(one for one in found if isinstance(one, Problem))
     return Verdict(

@@ -70,11 +70,8 @@ class Rule:
         try:
             self.check = _check(self._when, book)
         except (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError):
-            self.action, self._when, self.error = (
-                "report",
-                {"any": []},
-                "the journal's record of it is damaged",
-            )
+            self.action, self._when = "report", {"any": []}
+            self.error = "the journal's record of it is damaged"
         self.test_names = [name for key, names in leaves(self._when) if key == "test" for name in names]
 
     def tolerates(self, evidence: Evidence) -> bool:
@@ -251,9 +248,8 @@ def _is_named(key: str, names: list[str], test: _Named, job: Execution) -> bool:
     if key != "test":
         actual = job.id.mode if key == "mode" else job.arch
         return actual is not None and any(wildcard(name)(actual) for name in names)
-    return any(test.function == name.removeprefix("./") for name in names if test.function) or _covering(
-        *names
-    )(test.id)
+    is_its_function = any(test.function == name.removeprefix("./") for name in names if test.function)
+    return is_its_function or _covering(*names)(test.id)
 
 
 @cache

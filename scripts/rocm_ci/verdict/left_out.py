@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from rocm_ci.journal.model import Results
 from rocm_ci.plan import LeftOut
 from rocm_ci.verdict.facts import Facts, RunWarning
-from rocm_ci.words import count, duration
+from rocm_ci.words import count, duration, some_of
 
 _NAMES_IN_BRIEF = 5
 _REASONS_IN_BRIEF = 3
@@ -43,12 +43,8 @@ def _reasons(left_out: Collection[LeftOut], most: int) -> Iterator[str]:
     modes: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
     for (why, mode), lacking in stages.items():
         modes[why, tuple(lacking)].append(mode)
-
-    def some(names: Collection[str]) -> str:
-        return ", ".join(list(names)[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
-
     for (why, names), where in modes.items():
-        yield f"Left out in {some(where)}: {some(names)} ({why})."
+        yield f"Left out in {some_of(where, most)}: {some_of(names, most)} ({why})."
 
 
 def _saving(left_out: Collection[LeftOut]) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """The checks that keep tests from being lost unseen, as they stop running or vanish."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from rocm_ci.journal.history import History, deselected_in, whole_stages
+from rocm_ci.journal.history import History, Place, deselected_in, whole_stages
 from rocm_ci.journal.model import Job, Problem, Results, TestResult
 from rocm_ci.journal.names import covering, parents
 from rocm_ci.journal.stage_history import RECENT_RUNS, id_in, name_in_history, name_of
@@ -19,7 +19,6 @@ from rocm_ci.words import count
 
 MANY = 10  # So many tests, or a tenth of all, are worth a warning.
 _COMMONEST = 3
-_Place = tuple[str, str]  # A mode and a stage.
 
 
 class Vanished(NamedTuple):
@@ -31,7 +30,7 @@ class Vanished(NamedTuple):
 
 
 def skips_that_count(facts: Facts) -> list[TestResult]:
-    """The tests that no longer run, other than by a known issue. A file stands once for each of its tests."""
+    """The tests that no longer run, other than by a known issue. A file counts once for each of its tests."""
     skips = [
         test for test in _sort_absent(facts)[0] if not facts.references[test.job].leaves_out_too(test, None)
     ]
@@ -51,7 +50,7 @@ def new_skips(facts: Facts) -> Iterator[Found]:
         if not may_fail(test.job, test.stage):
             by_mode[test.mode].append(test)
     for tests in by_mode.values():
-        limits = {facts.policies[job].max_new_skips for job in {test.job for test in tests}}
+        limits = {facts.references[job].policy.max_new_skips for job in {test.job for test in tests}}
         most = min((limit for limit in limits if limit is not None), default=len(tests))
         if len(tests) > most:
             cure = "Mend the cause, skip them with a known issue, or raise the limit."
@@ -97,12 +96,12 @@ def stopped_commands(facts: Facts) -> Iterator[Problem]:
             if failures and (lost := before - now):
                 after = len(ran) - 1 - failures[-1]
                 if not after or len(lost) - len(now - before) > after:
+                    example, last = one_line(id_in(min(lost)), 200), one_line(ran[failures[-1]].id, 200)
                     yield Problem(
                         "cut-short",
                         f"{count(len(lost), 'test')} of {program} that ran before did not run now, such as "
-                        f"{one_line(id_in(min(lost)), 200)}. The failure of "
-                        f"{one_line(ran[failures[-1]].id, 200)} "
-                        "may have stopped the command. Mend it, or let the command go on after a failure.",
+                        f"{example}. The failure of {last} may have stopped the command. "
+                        "Mend it, or let the command go on after a failure.",
                         job=job,
                         stage=name,
                     )
@@ -139,7 +138,7 @@ def gone_from_baseline(facts: Facts) -> list[Vanished]:
     ]
 
 
-def _left_out(results: Results) -> set[_Place]:
+def _left_out(results: Results) -> set[Place]:
     return {(one.mode, one.stage) for one in left_out_of(results)}
 
 
@@ -147,13 +146,14 @@ def _are_many(size: int, results: Results) -> bool:
     return size >= MANY or size * 10 >= max(len(results.tests), 11)
 
 
+def commonest_reasons(skips: Iterable[TestResult]) -> str:
+    reasons = Counter(test.attempts[-1].message or "no reason given" for test in skips)
+    return "; ".join(f'"{one_line(why, 120)}" ({times:,})' for why, times in reasons.most_common(_COMMONEST))
+
+
 def _skips(tests: list[TestResult]) -> str:
-    reasons = Counter(test.attempts[-1].message or "no reason given" for test in tests)
-    commonest = "; ".join(
-        f'"{one_line(why, 120)}" ({times:,})' for why, times in reasons.most_common(_COMMONEST)
-    )
     now = "now skip" if all(test.outcome == "skipped" for test in tests) else "no longer run"
-    return f"{count(len(tests), 'test')} that ran before {now}: {commonest}"
+    return f"{count(len(tests), 'test')} that ran before {now}: {commonest_reasons(tests)}"
 
 
 def _is_let_off(facts: Facts, test: TestResult) -> bool:
@@ -167,8 +167,8 @@ def _histories(results: Results, source: str) -> list[History]:
     return list(dict.fromkeys(one.history for one in found if one.source == source))
 
 
-def _present(results: Results) -> dict[_Place, set[str]]:
-    present: dict[_Place, set[str]] = defaultdict(set)
+def _present(results: Results) -> dict[Place, set[str]]:
+    present: dict[Place, set[str]] = defaultdict(set)
     for test in results.tests:
         present[test.mode, test.stage].add(name_of(test))
     for place, ids in deselected_in(results).items():
@@ -229,7 +229,7 @@ def _selects(job: Job, stage: str) -> Callable[[str], bool]:
     return lambda test_id: (not plan.only or wanted(test_id)) and not excluded(test_id)
 
 
-def _dropped_stages(results: Results, history: History) -> set[_Place]:
+def _dropped_stages(results: Results, history: History) -> set[Place]:
     """The history's stages that a mode of this run no longer has."""
     planned = {job.id.mode: job.first.mode_stages for job in results.jobs if job.first.mode_stages}
     modes = planned.keys() - {
@@ -244,8 +244,8 @@ def _dropped_stages(results: Results, history: History) -> set[_Place]:
 
 
 def _absent(
-    history: History, present: dict[_Place, set[str]], passed_only: bool
-) -> Iterator[tuple[_Place, str]]:
+    history: History, present: dict[Place, set[str]], passed_only: bool
+) -> Iterator[tuple[Place, str]]:
     """The tests that this run lacks, and that passed recently, or else were not skipped in the last run."""
     for place in sorted(present.keys() & history.stages.keys()):
         past = history.stages[place]

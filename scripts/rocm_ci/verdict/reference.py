@@ -202,10 +202,7 @@ class Reference:
         )
 
     def _stored_runs(self) -> list[tuple[History, PastRun]]:
-        """The runs that stand for the base.
-
-        Its nearest ancestor's do only where no experiment is to be made.
-        """
+        """The base's runs. Its nearest ancestor's serve only where no experiment is to be made."""
         if not self.base:
             return []
         fitting: dict[str, list[tuple[History, PastRun]]] = {}

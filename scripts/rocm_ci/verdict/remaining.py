@@ -8,6 +8,7 @@ from rocm_ci.journal.records import RED, Execution
 from rocm_ci.plan import differences
 from rocm_ci.text import one_line
 from rocm_ci.verdict.judge import Verdict
+from rocm_ci.words import some_of
 
 
 def remaining(job: Job, verdict: Verdict) -> dict[str, Remaining]:
@@ -87,8 +88,8 @@ def _difference(first: Execution, rerun: Execution, edited: list[str]) -> str | 
     if rerun.commit != first.commit:
         return f"the rerun tested commit {rerun.commit or 'unknown'}, not {first.commit or 'unknown'}"
     if edited:
-        more = f" and {len(edited) - 1:,} more" if edited[1:] else ""
-        return f"the code has changed since the first run ({one_line(edited[0], 200)}{more})"
+        files = some_of([one_line(edited[0], 200)], 1, len(edited))
+        return f"the code has changed since the first run ({files})"
     if rerun.image != first.image:
         return f"the rerun used the image {rerun.image}, not {first.image}"
     if (rerun.arch, rerun.simulated) != (first.arch, first.simulated):

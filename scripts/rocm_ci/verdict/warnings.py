@@ -9,12 +9,12 @@ from rocm_ci.journal.records import IMPORTED, Attempt, Execution
 from rocm_ci.text import one_line
 from rocm_ci.verdict.changes import differences
 from rocm_ci.verdict.facts import Facts, RunWarning
+from rocm_ci.verdict.lost_tests import commonest_reasons
 from rocm_ci.verdict.policy import Disposition
-from rocm_ci.words import WORTH_ADVICE, count, duration, short_commit
+from rocm_ci.words import WORTH_ADVICE, count, duration, short_commit, some_of
 
 REPEATED_CONTENTION = 2
 DEAR_RESTART_SHARE = 0.1
-_SKIP_REASONS = 3
 _TESTS_NAMED = 5
 _GPU = r"(?:(?:visible|available|hip|rocm|cuda|amd|gpu|local|physical) )*(?:gpu|device|accelerator|card)"
 _COUNT_OF_GPUS = rf"(?:{_GPU}s?[ _]?count|(?:n|num|number of)[ _]?{_GPU}s|world[ _]size)(?:\(\))?"
@@ -25,8 +25,7 @@ _WANTS_GPUS = re.compile(
     rf"|{_COUNT_OF_GPUS} ?(?:>|<=|==) ?1\b|multi(?:ple)?[-_ ]?{_GPU}"
     rf"|\b(?:only (?:one|1|a single)|second) {_GPU}\b"
     rf"|(?:\btwo(?: or more)?|several|more than (?:one|1)|> ?1"
-    rf"|not enough|too few|insufficient(?: number of)?) "
-    rf"{_GPU}s?\b(?! memory)",
+    rf"|not enough|too few|insufficient(?: number of)?) {_GPU}s?\b(?! memory)",
     re.IGNORECASE,
 )
 
@@ -87,9 +86,7 @@ def _tolerated(failed: list[tuple[TestResult, Attempt]]) -> Iterator[str]:
 
 
 def _some(ids: list[str]) -> str:
-    distinct = [one_line(name, 120) for name in dict.fromkeys(ids)]
-    more = len(distinct) - _TESTS_NAMED
-    return ", ".join(distinct[:_TESTS_NAMED]) + f" and {more:,} more" * (more > 0)
+    return some_of([one_line(name, 120) for name in dict.fromkeys(ids)], _TESTS_NAMED)
 
 
 def untried_base(facts: Facts) -> Iterator[RunWarning]:
@@ -137,7 +134,7 @@ def no_history(facts: Facts) -> Iterator[Note]:
         "There is no history (--history) or base (--base) to compare with, so every failure is new and "
         "no skip is."
     )
-    needy = [job for job, policy in facts.policies.items() if policy.needs_history]
+    needy = [job for job, reference in facts.references.items() if reference.policy.needs_history]
     known = {job.id.mode for job in needy if facts.references[job].knows_anything}
     lacking = {job.id.mode: job for job in needy if job.id.mode not in known}
     yield from (Note(message, job) for job in lacking.values()) if known else [Note(message)] * bool(lacking)
@@ -155,9 +152,7 @@ def empty_multi_gpu_stages(facts: Facts) -> Iterator[Note]:
     for (mode, stage), job in stages.items():
         if (mode, stage) not in selected:
             skipped = (test for test in results.tests if test.outcome == "skipped" and test.mode == mode)
-            reasons = Counter(test.attempts[-1].message or "no reason given" for test in skipped)
-            commonest = reasons.most_common(_SKIP_REASONS)
-            listed = "; ".join(f'"{one_line(reason, 120)}" ({times:,})' for reason, times in commonest)
+            listed = commonest_reasons(skipped)
             shard = " in this shard" if job.id.shard and len(results.executions) == 1 else ""
             yield Note(
                 f"The multi-GPU stage selected no tests{shard}: none is marked `multiaccelerator`. "

@@ -12,7 +12,6 @@ from rocm_ci.environments.prepare import scrubber
 from rocm_ci.errors import ExitCode, FatalError, UnsoundError
 from rocm_ci.github import artifacts, checkout, entries, history
 from rocm_ci.github.artifacts import RECORD_FILE, RunRecord
-from rocm_ci.github.entries import cache_key_to_save
 from rocm_ci.github.log import annotate, choose_display
 from rocm_ci.github.step import Step, add_to_summary, set_outputs
 from rocm_ci.jobs import run as jobs
@@ -37,7 +36,7 @@ def build(step: Step) -> int:
     job = entries.find_job({build.key: build for build in matrix.builds}, step.entry, matrix)
     name = f"{artifacts.wheels_stem(job.plan.name, job.key)}{step.attempt}"
     report = jobs.build(_request(step, matrix, job, name, None), choose_display(scrubber()))
-    set_outputs({"cache-key": cache_key_to_save(step, scrubber())})
+    set_outputs({"cache-key": entries.cache_key_to_save(step, scrubber())})
     is_a_base = step.event_name == "push" and any(entries.tries_base(one.plan) for one in matrix.jobs)
     if is_a_base and report.wheels and not any(map(scrubber().finds_in, report.wheels)):
         wheels.gather(report.wheels, step.workspace / artifacts.WHEELS_CACHE)
@@ -91,10 +90,8 @@ def _run(
     task = replace(task, defers_base=bool(job.build) and step.input("base-wheels") == "ask")
     earlier = artifacts.latest_results(step.inbox, identity, since)
     if step.input("base-wheels") == "restored":
-        so_far, cached = (
-            task.out.rename(step.home / "before-the-base"),
-            step.workspace / artifacts.WHEELS_CACHE,
-        )
+        so_far = task.out.rename(step.home / "before-the-base")
+        cached = step.workspace / artifacts.WHEELS_CACHE
         plan = read_executions(so_far)[-1].plan or task.plan
         task = replace(task, plan=replace(task.plan, narrowed=plan.narrowed), rerun_of=so_far, only_base=True)
         task = replace(task, base_wheels=cached if any(cached.glob("*.whl")) else None)
@@ -117,7 +114,7 @@ def _run(
             return _refuse(step, identity, task.commit, job.plan.allow_failure, why)
         task = replace(task, wheels=handed)
     report = jobs.run(task, choose_display(scrubber()))
-    set_outputs({"cache-key": cache_key_to_save(step, scrubber())})
+    set_outputs({"cache-key": entries.cache_key_to_save(step, scrubber())})
     return report
 
 

@@ -131,11 +131,8 @@ def _earlier_run(step: Step, api: Api) -> EarlierRun | None:
     step.refuse_privileged_events()
     if not (text := step.call.get("rerun-of")):
         return None
-    run_id, results, inbox = (
-        run_id_in(text, "rerun-of"),
-        step.home / "earlier/results",
-        step.home / "earlier/inbox",
-    )
+    run_id = run_id_in(text, "rerun-of")
+    results, inbox = step.home / "earlier/results", step.home / "earlier/inbox"
     if not results.exists():
         _download_run(step, api, run_id, results, inbox)
     return EarlierRun(run_id, RunRecord.parse((results / RECORD_FILE).read_bytes()), results, inbox)
@@ -148,7 +145,7 @@ def run_id_in(text: str, name: str) -> int:
 
 
 def _narrows(step: Step, matrix: Matrix, settings: CallInputs) -> bool:
-    """Whether the run is narrowed. A dispatch's choice narrows it; what is always passed does not."""
+    """Whether the run has only selected tests. A dispatch's choice selects; a fixed input does not."""
     if step.event_name != "workflow_dispatch":
         return matrix.narrowed
     typed = {name: str(value).strip() for name, value in (step.event.get("inputs") or {}).items()}

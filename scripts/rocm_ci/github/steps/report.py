@@ -45,7 +45,7 @@ _COMMENT_FILE = "comment.json"
 _STATES: dict[str, State] = {"green": "success", "red": "failure", "unsound": "error"}
 _ENDINGS = {"failure": "failed", "cancelled": "was cancelled", "skipped": "was skipped"}
 
-JobStates = dict[str, str]  # By wave: success, or one of _ENDINGS.
+JobStates = dict[str, str]  # By matrix: success, or one of _ENDINGS.
 
 
 def report(step: Step) -> int:
@@ -104,7 +104,7 @@ def report(step: Step) -> int:
     if record and not (record.narrowed and step.event_name != "pull_request"):
         _post(step, name, record.subject, merged, links, record.narrowed, record.speaker(step.workflow))
     elif not record and "plan" in states and step.event_name not in ("workflow_dispatch", *PRIVILEGED_EVENTS):
-        # The plan failed. A dispatch may have been narrowed or refused, so it has nothing to say.
+        # The plan failed. A dispatch may have selected tests or been refused, so it has nothing to say.
         _post(step, name, Subject.of_event(step), merged, links, False, step.workflow)
     issue.keep(step, merged, record, states)
     return ExitCode.of(merged.status)
@@ -181,10 +181,7 @@ def _post(
 
 
 def link(step: Step) -> None:
-    """The link step.
-
-    The page has an address only once it is uploaded, and the verdict does not wait for that.
-    """
+    """The link step. The page has an address only after its upload, and the verdict does not wait."""
     page = markdown.link(step.input("page-url"), comment.PAGE_LINK)
     add_to_summary(f"{page}\n")
     if (file := step.home / _COMMENT_FILE).exists():
@@ -194,7 +191,7 @@ def link(step: Step) -> None:
 
 
 def _job_states(words: str) -> JobStates:
-    """How each wave ended. Of the two jobs that stand for one, one is always skipped, so the other speaks."""
+    """How each matrix ended. It may be two jobs of the workflow, of which one is always skipped."""
     worst_first = ("failure", "cancelled", "success", "skipped")
     seen = defaultdict(set)
     for word in words.split():
