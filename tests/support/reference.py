@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 GENERATED = re.compile(r"(<!-- generated:(\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 # The table of keys has no defaults: the code applies each where it uses the key.
 DEFAULTS = {
-    "runner": f"the top level's, else `{DEFAULT_RUNNER[0]}`",
+    "runner": f"`{DEFAULT_RUNNER[0]}`",
     "timeout-minutes": "360",
     "python": "the image's",
     "require-gpus": "on in the workflow",
@@ -43,6 +43,7 @@ DEFAULTS = {
     "stop-hopeless": "on",
     "gpus": "1, or `ranks`",
 }
+IN_A_STAGE = {"runner": "the top level's", "timeout-minutes": "the mode's"}
 
 
 def table(headings, rows):
@@ -71,7 +72,7 @@ def config_keys():
         ("At the top level", without(keys.TOP_KEYS, *shared), {}),
         ("At the top level or in a mode", keys.JOB_KEYS, DEFAULTS),
         ("At the top level, in a mode or in a stage", keys.STAGE_DEFAULTS, DEFAULTS),
-        ("In a stage", without(keys.STAGE_KEYS, keys.STAGE_DEFAULTS), DEFAULTS),
+        ("In a stage", without(keys.STAGE_KEYS, keys.STAGE_DEFAULTS), DEFAULTS | IN_A_STAGE),
         ("In a mode", without(keys.MODE_KEYS, *shared), {}),
         ("In a mode's change to a stage", keys._SKIP_KEY, {}),
         ("In `build`", keys.BUILD_KEYS, {}),
