@@ -193,6 +193,7 @@ def test_uv_downloads_a_missing_python_from_a_mirror(project, other_python, tmp_
         home = tmp_path / "home"
         home.mkdir()
         env = {"PATH": bare_path, "HOME": home, "UV_PYTHON_DOWNLOADS_JSON_URL": releases, "NO_PROXY": "*"}
+        env["GITHUB_ACTIONS"] = "true"  # A local run keeps its environment, for --no-build.
         run = configure(project, TELL, {"python": version}).cli("run", env=env)
         server.shutdown()
     assert run.code == 0, run

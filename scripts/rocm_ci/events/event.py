@@ -1,7 +1,8 @@
 """A failure event, and the log that grammars read events from."""
 
+from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import accumulate
@@ -59,13 +60,18 @@ class Event:
         return self.signature.kind if self.signature else "other"
 
 
+def _starts_of(lines: list[str]) -> Sequence[int]:
+    """A list would take five times the memory, and a log may have millions of lines."""
+    return array("q", accumulate((len(line) + 1 for line in lines), initial=0))
+
+
 class Log:
     """A log's lines. A grammar takes those that it has read, so that no other reads them again."""
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.lines = text.split("\n")
-        self._starts = [0, *accumulate(len(line) + 1 for line in self.lines)]
+        self._starts = _starts_of(self.lines)
         if max(map(len, self.lines)) > LINE_LIMIT:
             self.lines = [line[:LINE_LIMIT] for line in self.lines]
         self._index(self.lines)
@@ -102,7 +108,7 @@ class Log:
 
     def _index(self, lines: list[str]) -> None:
         self._lower = lowered("\n".join(["", *lines]))  # So that a word may begin with a line break.
-        self._breaks = [0, *accumulate(len(line) + 1 for line in lines)]
+        self._breaks = _starts_of(lines)
 
     def until(self, first: int, ends: Callable[[str], object], most: int) -> list[str]:
         """The free lines from `first` on, up to one that `ends` them."""
