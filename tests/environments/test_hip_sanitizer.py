@@ -66,7 +66,8 @@ def test_each_file_with_uninstrumented_hip_code_is_judged(project, tmp_path):
     stages = {name: load.format(f"./{name}") for name in ("whole", "mixed", "partly", "apart", "stale")}
     stages["vendor"], stages["loader"] = load.format(tmp_path / "vendor"), load.format("./loader")
     stages["unpacked"] = load.format("rocm/lib/stale")
-    stages["unpoisoned"] = f"ASAN_OPTIONS=$ASAN_OPTIONS:report_globals=0 {stages['whole']}"
+    for number, option in enumerate(["report_globals=0", "poison_heap=false", "poison_heap=no"]):
+        stages[f"unpoisoned{number}"] = f"ASAN_OPTIONS=$ASAN_OPTIONS:{option} {stages['whole']}"
     script = "import ctypes as c, sys; assert c.c_int.in_dll(c.CDLL(sys.argv[1]), 'registered').value"
     project.write({"k.c": REGISTERS, "hip.c": COUNTS, "bind.c": "int bound;", "load.py": script})
     run = configure(project, stages, ASAN, setup=setup, build=build).cli("run", "--python", sys.executable)

@@ -38,10 +38,14 @@ const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 /* Every instrumented module calls this as it loads. */
 void __asan_version_mismatch_check_v8(void) { mkdir(MARK, 0700); }
 
+/* The runtime has three ways to spell a switch that is off. */
+#define IS_OFF(options, name) (strstr(options, name "=0") || strstr(options, name "=false") \
+                               || strstr(options, name "=no"))
+
 /* The record of a source's kernels is a global of three words, so instrumenting puts a red zone after it. */
 static int has_red_zone(void **record) {
   const char *options = getenv("ASAN_OPTIONS");
-  if (options && (strstr(options, "report_globals=0") || strstr(options, "poison_heap=0")))
+  if (options && (IS_OFF(options, "report_globals") || IS_OFF(options, "poison_heap")))
     return (size_t)record % 32 == 0 && !record[3]; /* Nothing is poisoned, but the padding is there. */
   __asan_init(); /* A program's own libraries start before the preloaded ones. */
   return __asan_address_is_poisoned(record + 3);
