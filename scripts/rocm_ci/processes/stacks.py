@@ -24,7 +24,8 @@ _ITS_OWN = re.compile(r"^(?:Process|Python v|\[New ).*|Thread \w+|LWP \d+|0x[0-9
 # The frames of a process that only waits for another.
 _WAITS = re.compile(
     r"^ +(?:\w+\.)*(?:\w*(?:all_?reduce|all_?gather|all_to_all|reduce_scatter|broadcast|barrier"
-    r"|collective|recv)\w*|join|wait|waitpid|communicate) \(|/(?:resource_tracker|forkserver|ranks)\.py",
+    r"|collective|recv)\w*|join|wait|waitpid|communicate|launch_ranks) \("
+    r"|/(?:resource_tracker|forkserver)\.py",
     re.MULTILINE | re.IGNORECASE,
 )
 

@@ -60,6 +60,8 @@ def test_one_ranks_fault_costs_one_test_and_names_it(project, env, outcome):
     assert (done.totals, done.red_problems) == ({"passed": 3, outcome: 1}, []), done
     [attempt] = done.test("[2]")["attempts"]
     assert "rank 1" in attempt["message"].lower() and len(attempt["devices"]) == 2
+    if outcome == "timeout":  # The process that started the ranks only waits for them.
+        assert done.log("[2]").index("stuck_kernel (") < done.log("[2]").index("launch_ranks (")
 
 
 @pytest.mark.parametrize(
