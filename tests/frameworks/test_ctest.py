@@ -4,6 +4,7 @@ import os
 import pytest
 
 from support.builds import FOUR_GPUS, as_if_slow, configure
+from support.hosts import lockable_host
 from support.project import Project
 
 pytestmark = pytest.mark.usefixtures("ctest_on_path")
@@ -162,3 +163,16 @@ def test_a_build_that_no_card_can_list_is_unsound(tmp_path):
     run = run_suite(tmp_path, ['message(FATAL_ERROR "no device")\n'])
     assert (run.code, run.outcomes) == (3, {"native": "not-run"}), run
     assert "no device" in run.red_problems[0]
+
+
+@pytest.mark.parametrize("args", [("--test", "use"), ()])
+def test_a_fixture_that_was_set_up_during_a_reset_is_set_up_again(project, tmp_path, args):
+    finds_gpu = "if mkdir met; then ../lock; echo cpu; else echo gpu; fi"
+    cases = [
+        case("up", f"mkdir db && {finds_gpu} > db/device", "FIXTURES_SETUP db"),  # It needs its cleanup.
+        case("use", "grep cpu db/device", "FIXTURES_REQUIRED db"),
+        case("down", "rm -r db", "FIXTURES_CLEANUP db"),
+    ]
+    configure(project.write({"build/CTestTestfile.cmake": "".join(cases)}), {"native": {"ctest": "build"}})
+    run = project.cli("run", *args, env=lockable_host(project, tmp_path) | {"PATH": os.environ["PATH"]})
+    assert (run.code, run.blocking, run.red_problems) == (1, {"use"}, []), run

@@ -44,7 +44,10 @@ class Lockout:
         context, began = self._context, time.monotonic()
         if not self._watches or not (now or began > self._looked_at + _EVERY_SECONDS):
             return []
+        was_locked = self.is_locked
         self._looked_at, self.is_locked = began, sysroot.is_resetting(context.host.files, context.watch)
+        if was_locked or self.is_locked:
+            context.resets.locked[self.open_at] = time.monotonic()
         if not self.is_locked:
             self.open_at = began
             return []

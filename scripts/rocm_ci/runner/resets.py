@@ -38,9 +38,14 @@ class Resets:
 
     def __init__(self, host: Host) -> None:
         self.heard = 0  # Processes that a reset has ended.
+        self.locked: dict[float, float] = {}  # When the driver may have been locked: from when, until when.
         self._host = host
         self._events: list[Reset] = []
         self._excuses: Counter[object] = Counter()
+
+    def met(self, began: float, ended: float) -> bool:
+        """Whether the driver may have turned away a process that ran then, so that it saw no GPU."""
+        return any(began < end and ended > start for start, end in self.locked.items())
 
     def hear(self, output: str, lease: Lease, slot: int) -> Reset | None:
         """The reset that ended a process with this output, if one did."""

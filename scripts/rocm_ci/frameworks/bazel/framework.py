@@ -62,7 +62,6 @@ class _Run:
         self._named: dict[str, list[str]] = {}  # The patterns that each name from `--test` comes to.
         self._skipped: list[str] = []  # The labels that known issues skip.
         self._lockout = Lockout(context)
-        self._locked: dict[float, float] = {}  # When each reset may have begun, and when it had ended.
         self._doubted: set[str] = set()  # The labels that passed during one, and so are not recorded.
         # Stored results may spell an external label as the events do, and a rerun must add to their tests.
         stored = {label_of(name) for name, _ in context.left.red | (context.left.only or set())}
@@ -140,23 +139,14 @@ class _Run:
             )
 
     def _look_at_driver(self, now: bool = False) -> None:
-        lockout = self._lockout
-        open_at, was_locked = lockout.open_at, lockout.is_locked
-        lockout.look((), now)
-        if was_locked or lockout.is_locked:
-            self._locked[open_at] = time.monotonic()
+        self._lockout.look((), now)
 
     def _met_a_reset(self, target: Target) -> bool:
         """Whether one of its processes may have been turned away by the driver, and so have seen no GPU."""
         tries, epoch = [one for one in target.tries if not one.cached], time.time() - time.monotonic()
-        self._look_at_driver(
-            now=any(one.started + one.seconds > epoch + self._lockout.open_at for one in tries)
-        )
-        return any(
-            one.started < epoch + end and one.started + one.seconds > epoch + start
-            for one in tries
-            for start, end in self._locked.items()
-        )
+        spans = [(one.started - epoch, one.started + one.seconds - epoch) for one in tries]
+        self._look_at_driver(now=any(ended > self._lockout.open_at for _, ended in spans))
+        return any(self._context.resets.met(*span) for span in spans)
 
     def _select(self) -> list[str] | None:
         """The patterns to run, or None if nothing is to run. A wrapper or a file may bring all targets."""

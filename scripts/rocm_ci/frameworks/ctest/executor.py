@@ -171,6 +171,7 @@ class _CTestWorker(BinaryWorker):
             if not (binary := expansion.binary_of(test)):
                 continue
             # Its cases may come from files that a fixture writes.
+            yield from self._undo_after_reset(test)
             if self._lack_of_gpus(test) or (yield from self._prepare(test)):
                 continue
             found = yield from self.list_cases([binary])
@@ -231,6 +232,7 @@ class _CTestWorker(BinaryWorker):
         """
         if test.properties.get("DISABLED"):
             return RawResult(Attempt("skipped", message="Disabled"))
+        yield from self._undo_after_reset(test)
         if raw := self._fixtures.unreported.pop(test.key, None) or self._lack_of_gpus(test):
             return raw
         fixtures, own = self._fixtures, test.values("FIXTURES_SETUP")
@@ -305,6 +307,29 @@ class _CTestWorker(BinaryWorker):
         locks.claim(self.number, Claim([*own, *test.values("RESOURCE_LOCK")], serial=serial))
         yield from self._wait(lambda: locks.is_granted(self.number))
 
+    def _undo_after_reset(self, test: Test) -> Iterator[None]:
+        """Cleans up the test's fixtures whose setup may have seen no GPU, so that it runs again."""
+        fixtures, resets = self._fixtures, self.context.resets
+
+        def suspected() -> list[Test]:
+            setups = test.providers("FIXTURES_SETUP", [*test.needs, *test.values("FIXTURES_SETUP")])
+            return [
+                one for one in setups if one.key in fixtures.spans and resets.met(*fixtures.spans[one.key])
+            ]
+
+        def names(setups: list[Test]) -> list[str]:
+            return [name for one in setups for name in one.values("FIXTURES_SETUP")]
+
+        while resets.locked and (setups := suspected()):
+            fixtures.uses.claim(self.number, Claim(names(setups)))
+            yield from self._wait(lambda: fixtures.uses.is_granted(self.number))
+            if setups == suspected():  # Otherwise another worker has seen to some of them meanwhile.
+                yield from self._clean(test.providers("FIXTURES_CLEANUP", names(setups)))
+                for setup in setups:
+                    for known in (fixtures.spans, fixtures.set_up, fixtures.unreported):
+                        known.pop(setup.key, None)
+            fixtures.uses.release(self.number)
+
     def _prepare(self, test: Test) -> Generator[None, None, RawResult | None]:
         """Runs the setups that the test lacks. Returns its result if one of them has failed."""
         fixtures, setups = self._fixtures, test.setups
@@ -329,9 +354,7 @@ class _CTestWorker(BinaryWorker):
             return broken
         yield from self._lock(setup)
         if not (raw := fixtures.set_up.get(setup.key)) or raw is known:
-            raw = yield from self._judge(
-                setup, self.doing if self.doing is State.STARTING else State.PREPARING
-            )
+            raw = yield from self._judge(setup, State.PREPARING)
             if setup.key not in fixtures.reported:
                 fixtures.unreported.setdefault(setup.key, raw)
         self._executor.locks.release(self.number)
@@ -355,12 +378,16 @@ class _CTestWorker(BinaryWorker):
         """Has CTest run one test."""
         self.hang = None
         self._fixtures.end([test.key])
-        self.enter(state)
+        self.enter(State.STARTING if self.doing is State.STARTING else state)
+        began = time.monotonic()
         if not (raw := self._lack_of_gpus(test)):
             raw = self._verdict(test, (yield from self._call(test, own_limit=state is not State.TESTING)))
             check_entry(self, raw, test.key[0], test.number_in_call, test.command, test.properties)
         if test.values("FIXTURES_SETUP"):
             self._fixtures.set_up[test.key] = deepcopy(raw)
+            self._fixtures.spans.pop(test.key, None)
+            if not _failed(raw):  # A failure may be the reset's cause, so it stands.
+                self._fixtures.spans[test.key] = began, time.monotonic()
         if test.values("FIXTURES_CLEANUP"):
             self._fixtures.cleaned_up(test)
         return raw

@@ -46,6 +46,7 @@ class Fixtures:
     uses: Locks = field(default_factory=Locks)  # Claimed before any lock of a test.
     set_up: dict[TestKey, RawResult] = field(default_factory=dict)  # Setups that no cleanup has undone.
     unreported: dict[TestKey, RawResult] = field(default_factory=dict)  # Setups that ran before their turn.
+    spans: dict[TestKey, tuple[float, float]] = field(default_factory=dict)  # When each good setup last ran.
     reported: set[TestKey] = field(default_factory=set)  # Tests that have had their turn.
     passed: set[TestKey] = field(default_factory=set)  # Those of them that no retry will follow.
     due: dict[TestKey, int] = field(default_factory=dict)  # Cleanups, each with a worker that lists it.
