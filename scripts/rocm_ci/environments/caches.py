@@ -31,9 +31,8 @@ class Caches:
     sanitized: bool
     prefix: Path  # Of the mode's Python.
     uv_place: str | None = None
-    private: Path | None = (
-        None  # For another commit: where its compiled kernels go, whatever the config says.
-    )
+    # For another commit: where its compiled kernels go, whatever the config says.
+    private: Path | None = None
 
     def locate_uv(self, env: Mapping[str, str], shell: Shell) -> None:
         """Asks uv where its cache is. It has many settings files, and answers in milliseconds."""

@@ -62,8 +62,8 @@ def last_built(plan: JobPlan, directory: Path) -> Built:
     if changed := [key for key, value in recipe_of(plan).items() if built.recipe.get(key) != value]:
         names = ", ".join("--python" if key == "interpreter" else f"`{key}`" for key in changed)
         raise UsageError(
-            f"--no-build: mode {plan.mode} was last built with another {names}. Run it once without "
-            "that flag."
+            f"--no-build: mode {plan.mode} was last built with another {names}. "
+            "Run it once without that flag."
         )
     return built
 

@@ -61,9 +61,8 @@ class Environment:
         return self.caches.variables(env) if self.caches else {}
 
 
-Keeping = Literal[
-    "no", "keep", "reuse"
-]  # What a job does about the environment of the mode's last local run.
+# What a job does about the environment of the mode's last local run.
+Keeping = Literal["no", "keep", "reuse"]
 
 
 @contextmanager
@@ -143,33 +142,26 @@ class _Preparation:
 
     def keep(self) -> None:
         """Leaves what `resume` needs."""
+        if not self._kept:
+            return
         project, scrub = self.environment, self._journal.scrub
         changed = {
             name: project.env.get(name)
             for name in {*project.env, *self._given}
             if project.env.get(name) != self._given.get(name)
         }
-        if self._kept:
-            env = {name: value for name, value in changed.items() if not value or scrub(value) == value}
-            recipe = recipe_of(self._plan)
-            prefix, overwritten = (
-                str(project.caches.prefix if project.caches else ""),
-                sorted(self._plan.env.keys() - project.configured.keys()),
-            )
-            commit, directory = self._journal.execution.commit, str(self._shell.directory)
-            self._kept.save(
-                Built(
-                    directory,
-                    recipe,
-                    commit,
-                    time.time(),
-                    project.python,
-                    prefix,
-                    env,
-                    sorted(project.exported),
-                    overwritten,
-                )
-            )
+        built = Built(
+            directory=str(self._shell.directory),
+            recipe=recipe_of(self._plan),
+            commit=self._journal.execution.commit,
+            ended=time.time(),
+            python=project.python,
+            prefix=str(project.caches.prefix if project.caches else ""),
+            env={name: value for name, value in changed.items() if not value or scrub(value) == value},
+            exported=sorted(project.exported),
+            overwritten=sorted(self._plan.env.keys() - project.configured.keys()),
+        )
+        self._kept.save(built)
 
     def resume(self, built: Built) -> None:
         """Goes on from an earlier run's install, without `setup`, `build` or `install`."""
@@ -188,15 +180,12 @@ class _Preparation:
         commit = f" at commit {short_commit(built.commit)}" if built.commit else ""
         ago = duration(max(time.time() - built.ended, 1))
         self._journal.warn(
-            f"Nothing was built (--no-build): the tests used the environment that was built {ago} "
-            f"ago{commit}."
+            "Nothing was built (--no-build): "
+            f"the tests used the environment that was built {ago} ago{commit}."
         )
 
     def _make_temp(self) -> None:
-        """$ROCM_CI_TEMP goes with the job.
-
-        A build may lie in it, so a kept environment only puts it aside.
-        """
+        """$ROCM_CI_TEMP goes with the job. A kept environment only puts it aside, as it may hold a build."""
         temp, aside = self._home / "temp", self._home / "temp-of-last-run"
         with suppress(OSError):
             aside.rename(temp)
@@ -284,10 +273,9 @@ class _Preparation:
         """Records the versions, and makes sure that pytest stages can start."""
         if not self.environment.python:
             return
-        stage = next((stage for stage in self._plan.stages if stage.traits.needs_pytest), None)
         has_pytest = self.record_versions()
         version = self.environment.versions["Python"]
-        if stage and not has_pytest:
+        if not has_pytest and any(stage.traits.needs_pytest for stage in self._plan.stages):
             error = interpreters.no_pytest(
                 self._plan.interpreter or f"mode {self._plan.mode} (Python {version})"
             )
@@ -319,9 +307,8 @@ class _Preparation:
         if project.python:
             project.import_path = apart.import_path(project.python, self._env(), self._shell)
         folders = [there for folder in project.import_path if (there := apart.moved(folder)) != folder]
-        if folders and not (
-            self._plan.installs or self._plan.wheels
-        ):  # What it installed comes first anyway.
+        # What it installed comes first anyway.
+        if folders and not (self._plan.installs or self._plan.wheels):
             where = project.configured if "PYTHONPATH" in project.configured else project.env
             where["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, where.get("PYTHONPATH")]))
 
@@ -391,7 +378,7 @@ class _Preparation:
         self._activate()
         prefix = Path(base.prefix) if self._commands == self._home / "bin" else self._home / "venv"
         private = self._home / "caches" if self._apart else None
-        self.environment.caches = caches.Caches(plan.mode, bool(plan.sanitizer), prefix, private=private)
+        self.environment.caches = Caches(plan.mode, bool(plan.sanitizer), prefix, private=private)
         self._locate_caches()
 
     def _activate(self) -> None:

@@ -85,10 +85,8 @@ class Sanitizer:
         flags = {"CFLAGS": _COMPILE_FLAGS, "CXXFLAGS": _COMPILE_FLAGS, "LDFLAGS": link}
         compiling, linking = self._flags(clang=True)
         hip = {
-            "HIPFLAGS": (
-                *compiling,
-                *linking,
-            ),  # CMake's HIP language starts clang, and links with these too.
+            # CMake's HIP language starts clang, and links with these too.
+            "HIPFLAGS": (*compiling, *linking),
             "HIPCC_COMPILE_FLAGS_APPEND": compiling,
             "HIPCC_LINK_FLAGS_APPEND": ("-Qunused-arguments", *linking),
         }

@@ -48,10 +48,7 @@ class Separation:
     tree: Path  # Of the other commit.
 
     def moved(self, text: str, only_if_there: bool = False) -> str:
-        """The text with its paths into the checkout leading into the tree.
-
-        Environments stay where they are.
-        """
+        """Points the text's paths into the checkout at the tree. Environments stay where they are."""
 
         def move(found: re.Match[str]) -> str:
             inner = Path(found[1].lstrip("/"))
@@ -63,10 +60,7 @@ class Separation:
         return re.sub(rf"(?<![\w./-]){re.escape(str(self.checkout))}(/[^\s:;'\"]*|(?![\w.-]))", move, text)
 
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
-        """A search path may name what the build has yet to make.
-
-        Any other path may be of data, which stays.
-        """
+        """A search path may name what the build has yet to make. Any other may be of data, which stays."""
         return {
             name: self.moved(value, only_if_there=not name.endswith("PATH")) for name, value in env.items()
         }

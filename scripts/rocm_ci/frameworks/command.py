@@ -44,7 +44,7 @@ def run(context: StageContext) -> None:
 
 
 def _is_wanted(context: StageContext) -> bool:
-    """Whether to start the command. It lists no tests, so a narrowed run does if it may hold one of them."""
+    """Whether to start the command. It lists no tests, so --test starts it if it may hold one of them."""
     stage, only = context.stage, context.plan.only
     if (
         not only
@@ -119,9 +119,8 @@ class _CommandWorker(Launcher):
             reported.outcome, reported.message = "error", f"{errors[0]} The command {how}."
         elif process.status != 0:
             reported.outcome = "failed"
-            reported.message = f"The command {how}: {decisive_line(context.journal.scrub(output))}".rstrip(
-                ": "
-            )
+            line = decisive_line(context.journal.scrub(output))
+            reported.message = f"The command {how}: {line}".rstrip(": ")
             reported.script_unfinished = self._script.stopped_early()
             # Without a rule that tolerates, it is red for the failure that stopped it, and needs no entry.
             if reported.script_unfinished and context.rules.may_tolerate:

@@ -90,7 +90,7 @@ class _Run:
         """Whether it ran nothing but tests of the earlier run. Otherwise a shared name is a coincidence."""
         return (
             self.framework == earlier.framework != "Catch2"  # That never names a pass.
-            and self.framework not in self.failed  # It stands for failures without a name.
+            and self.framework not in self.failed  # Failures without a name are kept under it.
             and self.total <= earlier.total
             and self.names <= earlier.names
         )
@@ -346,10 +346,8 @@ class InnerTests:
                 self._pending = self._pending or [_Failed("Catch2", line)]
                 self._confirm()
             skipped = re.search(r"(\d+) skipped", line)
-            total, statuses = (
-                int(found[1] or found[2] or 0),
-                (_CATCH_FAILED, sum(map(len, self._run.failed.values()))),
-            )
+            total = int(found[1] or found[2] or 0)
+            statuses = _CATCH_FAILED, sum(map(len, self._run.failed.values()))
             return self._finish("Catch2", total, int(skipped[1]) if skipped else 0, statuses)
         return False
 
@@ -369,9 +367,8 @@ def _lines(descriptor: int, prefix: str) -> Iterator[str]:
 def _failure(title: str, text: str) -> tuple[Failure, str]:
     events = [event for event in read_events(Log(text)) if not event.captured]
     told = max(events, key=lambda event: event.weight).message if events else decisive_line(text)
-    return Failure(
-        "failed", one_line(f"{title}: {told}".strip(": ")), part=title
-    ), f"{title}\n{text}".lstrip()
+    message = one_line(f"{title}: {told}".strip(": "))
+    return Failure("failed", message, part=title), f"{title}\n{text}".lstrip()
 
 
 def _add_failures(raw: RawResult, inner: InnerTests, worker: Launcher, is_script: bool) -> None:

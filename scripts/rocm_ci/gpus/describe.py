@@ -7,13 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from rocm_ci.gpus.sysroot import (
-    NODES,
-    VARIABLE,
-    Sysroot,
-    read_number,
-    read_numbers,
-)
+from rocm_ci.gpus.sysroot import NODES, VARIABLE, Sysroot, read_number, read_numbers
 from rocm_ci.gpus.topology import Gpu, Host
 from rocm_ci.words import count, size
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from rocm_ci.errors import UsageError
 from rocm_ci.text import decode
+from rocm_ci.words import duration
 
 VARIABLE = "ROCM_CI_SYSROOT"
 # The shipped hosts: how many cards each has, and how many partitions are on a card.
@@ -160,6 +161,12 @@ def _lines(**properties: int) -> str:
 
 class LockedError(Exception):
     """The driver let nobody in for as long as we would wait."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"The amdgpu driver stayed locked for {duration(RESET_SECONDS)}, as it is while a GPU of "
+            "the host resets. Look at its messages in dmesg, and run the job again."
+        )
 
 
 def open_driver(files: Sysroot, stopped: Callable[[], object] = bool) -> None:

@@ -13,7 +13,6 @@ from rocm_ci.gpus.load import Share, measure_share
 from rocm_ci.gpus.sysroot import (
     DEVICE,
     NODES,
-    RESET_SECONDS,
     Folder,
     LockedError,
     Sysroot,
@@ -25,7 +24,7 @@ from rocm_ci.gpus.sysroot import (
     read_or_empty,
 )
 from rocm_ci.terms import CUDA, HIP, ROCR
-from rocm_ci.words import count, duration
+from rocm_ci.words import count
 
 UNKNOWN_ARCH = "unknown"
 # The two files in which shared AMD hosts state the job's GPUs.
@@ -86,14 +85,8 @@ def discover(environ: Mapping[str, str], stopped: Callable[[], object] = bool) -
     nodes = _nodes(files)
     try:
         reachable = _reachable(files, nodes, notes, stopped)
-    except LockedError:
-        why = (
-            f"The amdgpu driver stayed locked for {duration(RESET_SECONDS)}, as it is while a GPU of "
-            "the host resets. Look at its messages in dmesg, and run the job again."
-        )
-        return replace(host, why_none=why, locked=True)
-    except _NoGpus as error:
-        return replace(host, why_none=str(error))
+    except (LockedError, _NoGpus) as error:
+        return replace(host, why_none=str(error), locked=isinstance(error, LockedError))
     gpus = _allowed(reachable, files, environ, notes)
     why_none = "" if gpus else f"{notes[-1]} Correct that setting, or give the job a GPU."
     cards = {node: "" for node, found in nodes.items() if found and not found.get("simd_count")}

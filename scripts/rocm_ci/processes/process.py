@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
@@ -241,16 +241,6 @@ def removing(path: Path, unless: Path | None = None, locks: Sequence[int] = ()) 
             shutil.rmtree(path, ignore_errors=True)  # The guard may have been killed itself.
             with suppress(OSError):
                 path.unlink()
-
-
-class Leftovers(ExitStack):
-    """The files and folders to remove when a job ends, the newest first."""
-
-    def add(self, path: Path) -> None:
-        self.enter_context(removing(path))
-
-    def remove(self) -> None:
-        self.close()
 
 
 def scratch_folder() -> AbstractContextManager[Path]:

@@ -17,10 +17,8 @@ class AutoDensity:
         cards = max(len({card for lease in leases for card in lease.cards}) // len(leases[0].cards), 1)
         self.density = Density(min(cards, len(leases)), cards, len(leases))
         if remembered := context.history.of_stage(context.plan.mode, context.stage.name).workers:
-            self.density.workers, self.density.settled = (
-                max(min(remembered[0], len(leases)), 1),
-                remembered[1],
-            )
+            self.density.workers = max(min(remembered[0], len(leases)), 1)
+            self.density.settled = remembered[1]
             self.density.why = "the history had that"
         self._context = context
         self._load = Load(context.host.real_share.cpus)

@@ -297,10 +297,7 @@ class Worker(ABC):
         return []
 
     def quick_passes(self) -> list[float]:
-        """Takes the plain passes that its batch has by now, from the test in hand on.
-
-        Returns their seconds.
-        """
+        """Takes its batch's plain passes so far, from the test in hand on. Returns their seconds."""
         return []
 
     def recall(self) -> int:

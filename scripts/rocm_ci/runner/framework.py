@@ -57,9 +57,8 @@ class Framework:
 
     executor: Callable[[StageContext], Executor] | None = None  # None if it schedules its own tests.
     run: Callable[[StageContext], None] | None = None  # By default, the runner drives its executor.
-    foreground: Callable[[StageContext, DebugRequest], AbstractContextManager[Foreground]] | None = (
-        None  # For `debug`.
-    )
+    # For `debug`.
+    foreground: Callable[[StageContext, DebugRequest], AbstractContextManager[Foreground]] | None = None
 
     @property
     def keys(self) -> set[str]:

@@ -57,8 +57,8 @@ class GpuUse:
     def record(self, stage: str, tools_explain_all: bool) -> None:
         if self._proven or self.opened is None:
             return
-        opened, in_doubt = self.opened or self.beside_probe, self.other_users or bool(self.unheard)
-        used = opened and (in_doubt or not self.queried)
+        opened, unclear = self.opened or self.beside_probe, self.other_users or bool(self.unheard)
+        used = opened and (unclear or not self.queried)
         self._journal.write(UsedGpu(used))
         if not used:
             return

@@ -70,10 +70,8 @@ def _take_out(context: StageContext, card: str, why: str, log: str) -> None:
         return
     context.cards.out_of_use.add(card)
     indices = ",".join(str(gpu.index) for gpu in context.host.gpus if gpu.card == card)
-    message = (
-        f"GPU {indices} (card {card}) on {context.host.name} was taken out of use: {why}. Have the card "
-        "checked."
-    )
+    name = f"GPU {indices} (card {card}) on {context.host.name}"
+    message = f"{name} was taken out of use: {why}. Have the card checked."
     context.display.say(message)
     context.journal.problem(
         "card", message, "warning", log=f"{message}\n{log}\n{card_evidence(context.host, card)}"

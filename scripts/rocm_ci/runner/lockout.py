@@ -16,7 +16,6 @@ from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import RawResult, Worker
 from rocm_ci.runner.resets import MOST_EXCUSES
 from rocm_ci.scheduling.cases import Case
-from rocm_ci.words import duration
 
 _EVERY_SECONDS = 0.5  # A reset takes several.
 _MESSAGE = "A GPU of the host was being reset, so this test's process may have seen no GPU."
@@ -31,7 +30,7 @@ class Lockout:
         self.open_at = time.monotonic()  # When the driver last let us in.
         self._looked_at = 0.0
         self.is_locked = False
-        self._doubted: set[Worker] = set()
+        self._suspected: set[Worker] = set()
         # Processes, with their reasons to skip.
         self._checked: dict[Worker, set[tuple[int | None, str]]] = {}
         self.taken_back: set[Case] = set()  # Their results were withdrawn for a reset that was seen later.
@@ -40,7 +39,7 @@ class Lockout:
         self._has_warned = False
 
     def look(self, workers: Iterable[Worker], now: bool = False) -> list[Worker]:
-        """Tries the driver if that is due. Returns the workers that have just come under doubt."""
+        """Tries the driver if that is due. Returns the workers that are newly suspected."""
         context, began = self._context, time.monotonic()
         if not self._watches or not (now or began > self._looked_at + _EVERY_SECONDS):
             return []
@@ -52,10 +51,7 @@ class Lockout:
             self.open_at = began
             return []
         if began > self.open_at + sysroot.RESET_SECONDS:
-            raise CutShortError(
-                f"The amdgpu driver stayed locked for {duration(sysroot.RESET_SECONDS)}, as it is "
-                "while a GPU of the host resets. Look at its messages in dmesg, and run the job again."
-            )
+            raise CutShortError(str(sysroot.LockedError()))
         if not self._has_warned:
             self._has_warned = True
             context.journal.note(
@@ -63,9 +59,9 @@ class Lockout:
             )
         context.resets.heard += 1  # Processes that were started ahead of need are of no use now.
         # Even a worker that got in before may have a test whose child is turned away.
-        doubted = [one for one in workers if one not in self._doubted]
-        self._doubted.update(doubted)
-        return doubted
+        suspected = [one for one in workers if one not in self._suspected]
+        self._suspected.update(suspected)
+        return suspected
 
     def is_worth_a_look(self, worker: Worker, raw: RawResult) -> bool:
         """Whether this is a process's first result, its first skip for this reason, or a missing GPU.
@@ -82,12 +78,12 @@ class Lockout:
         seen.add(mark)
         return (is_new and reported.outcome not in FAILURES) or _found_no_gpu(raw)
 
-    def doubts(self, worker: Worker) -> bool:
-        return worker in self._doubted
+    def suspects(self, worker: Worker) -> bool:
+        return worker in self._suspected
 
     def voids_listing(self, worker: Worker) -> bool:
         """Whether the worker may have listed its tests with no GPU in sight, and so must start again."""
-        if not self.doubts(worker):
+        if not self.suspects(worker):
             del self._void_starts[worker.slot]
             return False
         self._void_starts[worker.slot] += 1
@@ -99,11 +95,11 @@ class Lockout:
         return True
 
     def correct(self, worker: Worker, raw: RawResult) -> None:
-        """Makes a doubted worker's result void, and ends the worker.
+        """Makes a suspected worker's result void, and ends the worker.
 
         A failure may be the reset's cause, so it stands unless it is that no GPU was found.
         """
-        if not (worker.planned and worker in self._doubted):
+        if not (worker.planned and self.suspects(worker)):
             return
         raw.breaks_process, reported = True, raw.reported
         if not _found_no_gpu(raw):
@@ -115,7 +111,7 @@ class Lockout:
         raw.is_void = self._repeats[worker.planned.case] <= MOST_EXCUSES
 
     def forget(self, worker: Worker) -> None:
-        self._doubted.discard(worker)
+        self._suspected.discard(worker)
         self._checked.pop(worker, None)
 
 

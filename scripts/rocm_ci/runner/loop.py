@@ -86,7 +86,7 @@ class Runner:
                 self._scheduler.first_starts = max(len(context.left.only), 1)
             elif context.plan.only and not context.plan.shard:  # A shard is dealt from two cards' listings.
                 self._scheduler.first_starts = len(context.plan.only)
-        self._unlisted: set[str] = set()  # The files that stand for their tests in the journal.
+        self._unlisted: set[str] = set()  # The files that are reported in place of their tests.
         self._workers: dict[int, Worker] = {}  # By slot.
         self._probes: dict[str, Future[Completed]] = {}  # By card.
         self._due: dict[int, Start] = {}  # By slot: the workers that wait to be started.
@@ -108,7 +108,7 @@ class Runner:
         if not self._context.stop.reason:
             self._listings.conclude()
             self._executor.conclude()
-            self._account_for_rest()
+            self._explain_rest()
 
     def _loop(self) -> None:
         self._obey(self._scheduler.tick(time.monotonic()))
@@ -137,7 +137,7 @@ class Runner:
 
     def _look_at_driver(self, now: bool = False) -> None:
         for worker in self._lockout.look(self._workers.values(), now):
-            commands = self._scheduler.doubt(worker.slot, self._lockout.open_at)
+            commands = self._scheduler.saw_no_gpu_since(worker.slot, self._lockout.open_at)
             self._lockout.taken_back.update(*(one.cases for one in commands if isinstance(one, Withdraw)))
             self._obey(commands)
 
@@ -247,7 +247,7 @@ class Runner:
         """Plain passes are most of a large binary's results, and are far cheaper by the thousand."""
         while (
             worker.batched
-            and not self._lockout.doubts(worker)
+            and not self._lockout.suspects(worker)
             and self._scheduler.may_pass_ahead(worker.slot)
             and (seconds := worker.quick_passes())
         ):
@@ -406,7 +406,7 @@ class Runner:
                 self.meter.attempted(worker, self._recorder.record(worker, raw, before)[0])
             worker.close()
 
-    def _account_for_rest(self) -> None:
+    def _explain_rest(self) -> None:
         """Says why tests are left, if any are."""
         left = 0 if self._in_order else self._scheduler.unsettled
         if left and self._halted_by:

@@ -24,9 +24,8 @@ class Meter:
         self._context = context
         self._began = time.monotonic()
         self._red = self._shown = 0
-        self._held = len({device for lease in context.leases for device in lease.devices}) or len(
-            context.leases
-        )
+        devices = {device for lease in context.leases for device in lease.devices}
+        self._held = len(devices) or len(context.leases)
         self._working = 0
         self.share_among(len(context.leases))
         self._seconds = dict.fromkeys(GPU_TIME_USES, 0.0)

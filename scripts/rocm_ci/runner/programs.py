@@ -80,11 +80,8 @@ class Program:
                     attempt.started = ending.started + max(min(elapsed, ending.seconds - attempt.seconds), 0)
                     elapsed += attempt.seconds
                 if attempt.outcome in FAILURES:
-                    attempt.files, attempt.signature, attempt.status = (
-                        ending.files,
-                        ending.signature,
-                        ending.status,
-                    )
+                    attempt.files, attempt.signature = ending.files, ending.signature
+                    attempt.status = ending.status
                     attempt.conclusive, attempt.bystander = reported, ending.bystander
                     attempt.script_unfinished = ending.script_unfinished
                     if files_are_shared:

@@ -136,7 +136,8 @@ class Recorder:
             elif attempt.outcome == "not-run" and log:
                 attempt.log = self._journal.logs.save(name, log)
             self._journal.attempt(planned.case.key, attempt)
-        ages = self._ages(planned, {planned.case.key: [attempt]} if failed and not attempt.bystander else {})
+        red = {planned.case.key: [attempt]} if failed and not attempt.bystander else {}
+        ages = self._ages(planned, red)
         hopeless = attempt.conclusive or (signature is not None and not signature.retry)
         return AttemptSummary(
             attempt.outcome,
@@ -146,9 +147,7 @@ class Recorder:
             breaks_process=raw.breaks_process or (signature is not None and signature.effect != "ok"),
             may_rerun=raw.may_rerun and not hopeless,
             fatal_cause=_fatal_cause(attempt, signature),
-            tolerated=failed
-            and not attempt.bystander
-            and self._tolerates(planned, {planned.case.key: [attempt]}),
+            tolerated=self._tolerates(planned, red),
             old=ages == {"old"},
             known_flake=ages == {"known flake"},
             reason=(attempt.message or attempt.outcome) if left_out else "",
@@ -171,10 +170,10 @@ class Recorder:
 
     def _tolerates(self, planned: PlannedAttempt, red: dict[TestKey, list[Attempt]]) -> bool:
         """Whether rules cover every failure of the test so far."""
-        rules, stage = self._context.rules, self._context.stage.name
-        answers = (rules.tolerates(stage, self._listed(planned, key), one) for key in red for one in red[key])
         if planned.kind == "control" or not red:
             return False
+        rules, stage = self._context.rules, self._context.stage.name
+        answers = (rules.tolerates(stage, self._listed(planned, key), one) for key in red for one in red[key])
         if planned.case in self._untolerated or not all(answers):
             self._untolerated.add(planned.case)
         return planned.case not in self._untolerated

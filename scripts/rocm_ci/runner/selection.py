@@ -18,7 +18,7 @@ from rocm_ci.terms import without_addresses
 
 @dataclass
 class Unlisted:
-    """Stands for the tests of a file or a folder that could not be listed, or skipped itself."""
+    """Is reported in place of the tests of a file or a folder that could not be listed, or skipped itself."""
 
     id: str
     path: str
@@ -39,7 +39,7 @@ class Listing:
 
 
 def select(context: StageContext, listing: Listing, late: bool = False) -> tuple[list[Case], list[Unlisted]]:
-    """Returns the tests to run, and the files that stand for theirs. The journal now expects them all.
+    """Returns the tests to run, and the files that could not be listed. The journal now expects them all.
 
     A `late` listing holds what the first one lacked. Shards were dealt without it, so each runs all of it.
     """
@@ -48,7 +48,7 @@ def select(context: StageContext, listing: Listing, late: bool = False) -> tuple
         _add_history(context, cases)
         if listing.deselected and not late and not context.plan.only and (context.plan.shard or (1,))[0] == 1:
             context.journal.write(records.Deselected(listing.deselected))
-        cases, unlisted = _narrowed(
+        cases, unlisted = _chosen(
             context, [case for case in cases if case not in listing.set_aside], unlisted
         )
         if context.left.only is not None:
@@ -97,7 +97,7 @@ def _add_history(context: StageContext, cases: list[Case]) -> None:
             )
 
 
-def _narrowed(
+def _chosen(
     context: StageContext, cases: list[Case], unlisted: list[Unlisted]
 ) -> tuple[list[Case], list[Unlisted]]:
     if context.stage.exclude:

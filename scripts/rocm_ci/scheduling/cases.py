@@ -55,7 +55,7 @@ def weight(cases: Iterable[Case]) -> float:
 
 
 def units_of(cases: Sequence[Case]) -> list[Unit]:
-    """Makes a unit of each run of neighbours from one file, in pytest's order. A group joins its runs."""
+    """Makes a unit of each run of neighbours from one file, in the order given. A group joins its runs."""
     runs = [list(run) for _, run in groupby(cases, key=lambda case: (case.path, case.part))]
     leaders = list(range(len(runs)))
 

@@ -42,14 +42,14 @@ class Scheduler:
         self.unsettled: int | None = None  # Tests that need a further attempt. Unknown until they are listed.
         self.early_stop = EarlyStop((), 0, armed=False)
         self.first_starts = len(self.slots)  # So many workers start before the tests are listed.
-        self._listing_in_doubt = False  # Other cards must list the tests too.
+        self._needs_second_listing = False  # Other cards must list the tests too.
         self._policy = Policy()
         self._queue, self._health = Queue(self.slots), CardHealth()
         self._retries = Retries(self._queue.rank)
         self._skips = SkipConfirmation(self.slots, self._health.sees_no_gpu)
         self._skip_controls = SkipControls()
-        self._blind: list[Disagreement] = []  # Their skippers' processes may have seen no GPU.
-        self._doubted: set[Case] = set()  # Tests of such processes. Each runs again only once.
+        self._suspect_processes: list[Disagreement] = []  # Their skippers may have seen no GPU.
+        self._repeated: set[Case] = set()  # Tests of such processes. Each runs again only once.
         self._settled_skips: set[Case] = set()
         self._broken_replays: Counter[Case] = Counter()
         self._limits = TimeLimits()
@@ -103,7 +103,7 @@ class Scheduler:
         if self._retries and any(slot.retired for slot in self.slots):
             for control in self._retries.take_stranded(self.slots):
                 self._give_up(control, may_move=True)
-        self._doubt_ended_processes()
+        self._repeat_ended_processes()
         skips, lost = self._skips.unanswerable() if self._skips else ([], [])
         for case in (*skips, *lost):
             self._settle(case, failed=case in lost)
@@ -136,7 +136,7 @@ class Scheduler:
 
     def confirm_listing(self) -> None:
         """Takes in that the first card may have listed too few tests."""
-        self._listing_in_doubt = True
+        self._needs_second_listing = True
 
     def void_start(self, number: int) -> None:
         """Takes in that a slot's worker was dismissed before its listing counted. Its card must yet list."""
@@ -155,7 +155,7 @@ class Scheduler:
             self._queue.add(again)
         return self._issued()
 
-    def doubt(self, number: int, since: float) -> list[Command]:
+    def saw_no_gpu_since(self, number: int, since: float) -> list[Command]:
         """Takes in that a slot's tests may have seen no GPU from that time on. Those not failed run again."""
         slot, health = self.slots[number], self._health
         if cases := {case: None for case, ended in slot.ran if ended >= since}:
@@ -210,7 +210,7 @@ class Scheduler:
         return self.tick(now)
 
     def may_pass_ahead(self, number: int) -> bool:
-        """Whether `passed_ahead` may stand for `attempt_ended`, as nothing depends on a pass here."""
+        """Whether `passed_ahead` may replace `attempt_ended`, as nothing depends on a pass here."""
         slot = self.slots[number]
         stopped = self.halted or slot.retired or self._health.is_suspected(slot) or self._policy.one_process
         return bool(
@@ -439,7 +439,7 @@ class Scheduler:
     def _blame_skip(self, found: Disagreement) -> None:
         """The order of the tests does not explain a skip, so its card or its process saw no GPU."""
         if found.card_cleared:
-            self._blind.append(found)
+            self._suspect_processes.append(found)
             return
         for case, runner in found.grouped:
             self._health.move(case, runner, found.skipper)
@@ -471,14 +471,15 @@ class Scheduler:
             (passed, retries), skipped = self._health.take_back_all(slot), self._skips.take_back(slot)
             self._run_again(passed, retries, skipped, line.give_all())
 
-    def _doubt_ended_processes(self) -> None:
+    def _repeat_ended_processes(self) -> None:
         """Runs again what a process passed that may have seen no GPU, as it may have used the CPU."""
-        for found in [one for one in self._blind if one.before_skip.of_worker is not one.skipper.ran]:
-            self._blind.remove(found)
+        ended = [one for one in self._suspect_processes if one.before_skip.of_worker is not one.skipper.ran]
+        for found in ended:
+            self._suspect_processes.remove(found)
             slot, process = found.skipper, found.before_skip
-            cases = {case for case, _ in process.of_worker[process.start :]} - self._doubted
+            cases = {case for case, _ in process.of_worker[process.start :]} - self._repeated
             if cases and not self._policy.process_per_test:
-                self._doubted |= cases
+                self._repeated |= cases
                 self._run_again(
                     self._health.take_back(slot, cases), self._health.take_back_retries(slot, cases)
                 )
@@ -617,7 +618,7 @@ class Scheduler:
 
     def _must_list(self, slot: Slot) -> bool:
         """A listing that may lack tests is compared with a second card's, on each model of card."""
-        if not self._listing_in_doubt or slot.starts or not slot.cards:
+        if not self._needs_second_listing or slot.starts or not slot.cards:
             return False
         started = [one for one in self.slots if one.starts and one.model == slot.model]
         confirmed = any(one.is_peer_of(other) for one in started for other in started)

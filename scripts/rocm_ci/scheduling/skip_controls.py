@@ -31,9 +31,8 @@ class SkipControls:
     def __init__(self) -> None:
         self.findings: dict[Case, Finding] = {}
         self._known: dict[tuple[object, ...], Disagreement] = {}  # By process and reason.
-        self._by_order: set[tuple[frozenset[str], str]] = (
-            set()
-        )  # Cards and reasons that need no more control.
+        # Cards and reasons that need no more control.
+        self._by_order: set[tuple[frozenset[str], str]] = set()
         self._open: dict[PlannedAttempt, Disagreement] = {}
 
     def __contains__(self, control: PlannedAttempt) -> bool:

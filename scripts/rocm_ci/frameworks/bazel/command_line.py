@@ -9,7 +9,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rocm_ci.environments.shell import Shell, which, write_program
@@ -20,7 +20,7 @@ from rocm_ci.gpus.leases import SHARING, Lease, lease_environment
 from rocm_ci.journal.names import plain_label
 from rocm_ci.plan import Stage
 from rocm_ci.processes.commands import bash
-from rocm_ci.processes.process import Leftovers
+from rocm_ci.processes.process import removing
 from rocm_ci.runner.context import StageContext
 from rocm_ci.terms import VISIBILITY
 from rocm_ci.text import LOG_LIMIT, decode, decode_saved, read_log
@@ -216,7 +216,7 @@ def bounding_options(context: StageContext, env: Mapping[str, str]) -> list[str]
     return [f"--local_test_jobs={len(context.leases)}", *(f"--test_env={one}" for one in variables)]
 
 
-def pinning_options(context: StageContext, leftovers: Leftovers) -> list[str]:
+def pinning_options(context: StageContext, leftovers: ExitStack) -> list[str]:
     """Writes the slots, and gives options that pin tests. Like runs get one path: it is in cache keys."""
     slots = [json.dumps(_slot(context, lease)) for lease in context.leases]
     checksum = zlib.crc32(
@@ -227,7 +227,7 @@ def pinning_options(context: StageContext, leftovers: Leftovers) -> list[str]:
     try:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        leftovers.add(folder)
+        leftovers.enter_context(removing(folder))
         for number, slot in enumerate(slots):
             (folder / f"slot-{number:04}.json").write_text(slot)
         script = shutil.copyfile(pin.__file__, folder / "pin.py")

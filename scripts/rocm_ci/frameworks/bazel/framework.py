@@ -5,7 +5,7 @@ import re
 import shlex
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +21,6 @@ from rocm_ci.journal.names import plain_label
 from rocm_ci.journal.records import GpuTime, Instrumented, ListedTest, Matched, Severity
 from rocm_ci.plan import BazelOptions, Stage, Traits
 from rocm_ci.processes.commands import Completed, run_command
-from rocm_ci.processes.process import Leftovers
 from rocm_ci.runner.context import KEEP_ABORTING, StageContext
 from rocm_ci.runner.foreground import DebugRequest, Foreground
 from rocm_ci.runner.framework import USUAL_KEYS, Framework, Guarantee, Need
@@ -62,7 +61,7 @@ class _Run:
         self._named: dict[str, list[str]] = {}  # The patterns that each name from `--test` comes to.
         self._skipped: list[str] = []  # The labels that known issues skip.
         self._lockout = Lockout(context)
-        self._doubted: set[str] = set()  # The labels that passed during one, and so are not recorded.
+        self._suspected: set[str] = set()  # The labels that passed during a reset, and so are not recorded.
         # Stored results may spell an external label as the events do, and a rerun must add to their tests.
         stored = {label_of(name) for name, _ in context.left.red | (context.left.only or set())}
         self._stored = {plain_label(label): label for label in stored}
@@ -85,21 +84,21 @@ class _Run:
             return
         self._run_once(selection)
         for _ in range(MOST_EXCUSES):
-            if self._doubted:
-                self._run_doubted()
-        if self._doubted and not context.stop.reason:
+            if self._suspected:
+                self._run_suspected()
+        if self._suspected and not context.stop.reason:
             raise CutShortError(
-                f"A GPU of the host was reset each time that {min(self._doubted)} ran. "
+                f"A GPU of the host was reset each time that {min(self._suspected)} ran. "
                 "Look at the driver's messages in dmesg, and run the job again with --nocache_test_results."
             )
 
-    def _run_doubted(self) -> None:
+    def _run_suspected(self) -> None:
         context = self._context
         wait_for_driver(context.host.files, lambda: context.stop.reason)
         if context.stop.reason:
             return
         self._look_at_driver(now=True)
-        labels, self._doubted, self._replaces = sorted(self._doubted), set(), True
+        labels, self._suspected, self._replaces = sorted(self._suspected), set(), True
         self._events_file.unlink()
         self._events, self._earlier = Events(self._events_file), {}
         self._recorded.difference_update(labels)  # A wrapper may bring the others along.
@@ -107,14 +106,11 @@ class _Run:
 
     def _run_once(self, selection: list[str], *more: str) -> None:
         context = self._context
-        leftovers = Leftovers()
         started = time.monotonic()
-        try:
+        with ExitStack() as leftovers:
             # The user's options come last, and so win.
             options = [*self._options(leftovers), *self._arguments, *more]
             done = self._test(options, selection, self._follow)
-        finally:
-            leftovers.remove()
         self._record(everything=True)
         self._record_matches()
         self._record_gpu_time(time.monotonic() - started)
@@ -209,7 +205,7 @@ class _Run:
             options.append(f"--repo_env=HERMETIC_PYTHON_VERSION={python.replace('t', '-ft')}")
         return options
 
-    def _options(self, leftovers: Leftovers) -> list[str]:
+    def _options(self, leftovers: ExitStack) -> list[str]:
         stage, context = self._stage, self._context
         options = self._loading_options(self._events_file)
         if stage.timeout:
@@ -244,16 +240,13 @@ class _Run:
     def _record_targets(self, targets: dict[str, Target], everything: bool) -> None:
         """Journals settled targets. What an eviction can cause, such as a failed build, waits for the end."""
         for label, target in targets.items():
-            settled = target.verdict in ("PASSED", "FLAKY", "FAILED", "TIMEOUT") and all(
-                target.parts.values()
-            )
+            passed = target.verdict in ("PASSED", "FLAKY")
+            settled = (passed or target.verdict in ("FAILED", "TIMEOUT")) and all(target.parts.values())
             if label in self._recorded or not (everything or settled):
                 continue
             self._recorded.add(label)
-            if target.verdict in ("PASSED", "FLAKY") and (
-                label in self._doubted or self._met_a_reset(target)
-            ):
-                self._doubted.add(label)
+            if passed and (label in self._suspected or self._met_a_reset(target)):
+                self._suspected.add(label)
                 continue
             no_news = target.build_error is None and target.verdict in ("PASSED", None) and target.cached
             if not (self._green.get(label) and no_news):
@@ -345,8 +338,8 @@ def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foregr
     bazel, (label, _, case) = context.stage.bazel, request.test.id.partition("::")
     if bazel.wrapper_adds_verb:
         raise UsageError(
-            f"Stage {context.stage.name} starts Bazel through a wrapper that only tests. Use `bazel "
-            f"run {label}`."
+            f"Stage {context.stage.name} starts Bazel through a wrapper that only tests. "
+            f"Use `bazel run {label}`."
         )
     options = command_line.split_arguments(context.stage.args)[0]
     options += [f"--run_under={shlex.join(request.under)}"] * bool(request.under)

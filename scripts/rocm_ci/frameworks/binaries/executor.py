@@ -137,11 +137,8 @@ def declare(name: str, title: str, ids: str, dialect: Callable[[StageContext], D
     @contextmanager
     def foreground(context: StageContext, request: DebugRequest) -> Iterator[Foreground]:
         binaries = BinaryExecutor(context, dialect(context)).binaries
-        if not (
-            binary := next(
-                (one for one in binaries if f"{request.test.id}::".startswith(f"{one.name}::")), None
-            )
-        ):
+        holders = (one for one in binaries if f"{request.test.id}::".startswith(f"{one.name}::"))
+        if not (binary := next(holders, None)):
             raise UsageError(
                 f"stage {context.stage.name} has no program for {request.test.id}. Build it first."
             )

@@ -117,7 +117,7 @@ class _CTestWorker(BinaryWorker):
         self._fixtures = executor.fixtures
         self._closed = False
         self._tests: dict[TestKey, Test] = {}  # As its own card lists them.
-        self._expanded = Listed({}, [])  # The cases that stand for some of them.
+        self._expanded = Listed({}, [])  # The cases that replace some of them.
         self.opening = self._sum_up()
 
     def list_tests(self) -> Listing:

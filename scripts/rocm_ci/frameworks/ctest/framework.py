@@ -84,10 +84,8 @@ def _foreground(context: StageContext, request: DebugRequest) -> Iterator[Foregr
             argv = [*by_ctest(test), "--output-junit", str(junit)]
             yield Foreground(argv, request.env, context.directory, ctest_passed_it)
         else:
-            argv, cwd = (
-                [*request.under, *test.command, *request.args],
-                test.properties.get("WORKING_DIRECTORY"),
-            )
+            argv = [*request.under, *test.command, *request.args]
+            cwd = test.properties.get("WORKING_DIRECTORY")
             yield Foreground(argv, test.environment(request.env), Path(cwd or "."), exited_well)
     finally:
         fixtures("FIXTURES_CLEANUP")

@@ -31,9 +31,8 @@ _SUMMARY = "[  PASSED  ] "
 _OVERRULED = ("--gtest_fail_fast", "--gtest_shuffle", "--gtest_list_tests", "--gtest_brief")
 _FLAGS = ("--gtest_color=no", "--gtest_print_time=1", "--gtest_repeat=1", "--gtest_shuffle=0")
 _ARGUMENT_BYTES = 120_000  # An argument holds 128 KiB.
-_FILE_BYTES = (
-    800_000  # GoogleTest copies its filter twice for each case, so a longer one costs more than a start.
-)
+# GoogleTest copies its filter twice for each case, so a longer one costs more than a start.
+_FILE_BYTES = 800_000
 _CONSOLE_SECONDS = 1.0  # A launcher passes the console on later than the stream.
 _SHARDS, _FLAG_FILE, _STREAM = "shards", "flag file", "stream"
 
@@ -247,10 +246,8 @@ class GoogleTestBatch(Batch):
                 f"{part.as_printed('Skipped' if part in self._skips else 'Failure')}\n\n" for part in some
             )
 
-        self._environment, self._set_up = (
-            "",
-            printed(list(dict.fromkeys(part for one in ends for part in one.set_up))),
-        )
+        self._environment = ""
+        self._set_up = printed(list(dict.fromkeys(part for one in ends for part in one.set_up)))
         text = printed([part for one in ends for part in one.parts])
         is_skip = bool(parts) and self._skips.issuperset(parts)
         verdict = "       OK" if all(one.passed for one in ends) else "  SKIPPED" if is_skip else "  FAILED "
@@ -311,13 +308,10 @@ class GoogleTestBatch(Batch):
     def _located(self, failure: Assertion) -> tuple[str, int] | None:
         if not failure.location:
             return None
-        path, directory = failure.location[0], self.binary.cwd
-        inside = Path(os.path.normpath(directory / path)).is_relative_to(
-            self.worker.context.journal.execution.directory
-        )
-        return os.path.relpath(
-            directory / path, self.worker.context.directory
-        ) if inside else path, failure.location[1]
+        (path, line), context = failure.location, self.worker.context
+        file = Path(os.path.normpath(self.binary.cwd / path))
+        inside = file.is_relative_to(context.journal.execution.directory)
+        return os.path.relpath(file, context.directory) if inside else path, line
 
     def _has_finished(self, text: str) -> bool:
         if not self._by_stream:

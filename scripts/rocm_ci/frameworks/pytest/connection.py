@@ -32,7 +32,7 @@ class Prefetch:
         self.reading_end, self._writing_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._out = False
 
-    def grant(self, number: int) -> None:
+    def allow(self, number: int) -> None:
         if number:
             os.write(self._writing_end, bytes(number))
             self._out = True
@@ -194,6 +194,7 @@ class Connection(Line):
 AFTER_A_FAILURE = 5.0
 AFTER_A_SKIP = 15.0
 
+# Every rank sends these, and only those of rank 0 are passed on.
 _ALIKE = (
     messages.WantsInput,
     messages.Output,
@@ -202,7 +203,7 @@ _ALIKE = (
     messages.CacheFolder,
     messages.Warnings,
     messages.TearingDown,
-)  # From rank 0.
+)
 
 
 class Ranks:

@@ -124,7 +124,7 @@ class Evidence:
 
 
 def unlisted_from(file: messages.Uncollected, directory: Path) -> Unlisted:
-    """What stands for a file that failed to import, or skipped itself."""
+    """What is reported for a file that failed to import, or skipped itself."""
     name = file_id(file.id, file.path, directory)
     return Unlisted(name, file.path, _attempt_from(file.result), text_of(file.result.log))
 

@@ -163,11 +163,8 @@ class Starter:
 
     def _start_controller(self) -> Connection:
         """It sees the first lease, so that any conftest loads in it."""
-        context = self._context
-        env = context.environment(
-            context.leases[0], context.scratch / "controller", context.scratch / "controller"
-        )
-        env = {name: value for name, value in env.items() if not name.startswith("PYTEST_XDIST_")}
+        context, home = self._context, self._context.scratch / "controller"
+        env = self._environment(0, home, home)
         connection = Connection(context.project.python, env | SHARING, False, context.directory)
         connection.send(self._spec(0, "controller")._replace(workers=None))
         return connection
@@ -211,16 +208,17 @@ class Starter:
         """Its number and its environment."""
         context, number = self._context, self._spawned
         self._spawned += 1
-        env = context.environment(
-            context.leases[slot], self._home(number) / "files", self._home(number) / "reports"
-        )
-        # A surrounding run may have set these.
-        env = {name: value for name, value in env.items() if not name.startswith("PYTEST_XDIST_")}
+        env = self._environment(slot, self._home(number) / "files", self._home(number) / "reports")
         if not context.stage.env.get("PYTHONHASHSEED", "").isdigit():
             env["PYTHONHASHSEED"] = str(context.journal.execution.hash_seed)
         env["ROCM_CI_WORKER"] = str(number)
         env.setdefault("PYTHONUNBUFFERED", "1")  # A crash would lose the buffer.
         return number, env
+
+    def _environment(self, slot: int, test_dir: Path, reports: Path) -> dict[str, str]:
+        """Leaves out xdist's variables, which a surrounding run may have set."""
+        env = self._context.environment(self._context.leases[slot], test_dir, reports)
+        return {name: value for name, value in env.items() if not name.startswith("PYTEST_XDIST_")}
 
 
 class Headroom:

@@ -148,8 +148,8 @@ class Suite:
         if stage.timeout is None:
             limits = replace(limits, source=self.options.timeout_source)
         # A sanitizer's reports are looked for between one test and the next, so none may run ahead.
-        lead, stand_by = not (context.project.sanitizer or stage.ranks), stage.isolate == "worker"
-        return Policy(limits, stage.isolate, self.options.maxfail, prefetches=lead, stand_by=stand_by)
+        prefetches, stand_by = not (context.project.sanitizer or stage.ranks), stage.isolate == "worker"
+        return Policy(limits, stage.isolate, self.options.maxfail, prefetches=prefetches, stand_by=stand_by)
 
     def _flag_and_stage(self, ours: float | None, theirs: _Pair) -> _Pair:
         """A setting as a flag gives it, and as the stage or else the ini file does."""

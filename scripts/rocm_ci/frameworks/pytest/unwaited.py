@@ -16,7 +16,7 @@ _MARGIN = 2.0  # Seconds, for the brief wait.
 class UnwaitedRun:
     """One process that runs the file of a test whose wait timed out. None of its results is recorded.
 
-    It is clean if that test leaves the GPU busy again, no test ends or spoils the process, and that exits.
+    It is clean if that test leaves the GPU busy again, and the process stays usable and then exits.
     """
 
     def __init__(self, suite: Suite, starter: Starter, slot: int, case: Case, limit: float) -> None:

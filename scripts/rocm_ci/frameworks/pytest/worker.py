@@ -55,11 +55,8 @@ class PytestWorker(Worker):
         super().__init__(start.number, slot, context.leases[slot], Path(start.spec.test_dir).parent)
         self.process = start.connection.process
         self._context, self._suite, self._starter, self._start = context, suite, starter, start
-        self._connection, self._spec, self._early_stop = (
-            start.connection,
-            start.spec,
-            starter.failures.early_stop,
-        )
+        self._connection, self._spec = start.connection, start.spec
+        self._early_stop = starter.failures.early_stop
         lazy_results = suite.lazy_results if start.spec.role == "lazy" else None
         self._evidence = Evidence(context, self, start.connection, starter.is_new_memory_kill, lazy_results)
         self._uncollected: list[Unlisted] = []
@@ -88,7 +85,7 @@ class PytestWorker(Worker):
         self._told[case.path] = len(file.ids)
         self._evidence.mark_output()
         self.recall()
-        self._connection.prefetch.grant(order.prefetch)
+        self._connection.prefetch.allow(order.prefetch)
         cases = (case, *order.following)
         self._warn_if_parted(case)
         self._context.gpu_use.unheard.add(self.number)
@@ -246,9 +243,7 @@ class PytestWorker(Worker):
                 if has_threshold and state.judges_coverage and self._suite.is_news("coverage"):
                     self._context.journal.write(CoverageDue(True))
                 state.coverage_files.append(Path(file))
-            case messages.Visible(variables) if why := escape(self.lease, variables) or self._hides_all(
-                variables
-            ):
+            case messages.Visible(variables) if why := self._why_outside_lease(variables):
                 culprit = self.planned.case.key[0] if self.planned else "A conftest or a plugin"
                 raise UnsoundError(
                     f"{culprit} moved a worker outside its lease: {why}. "
@@ -268,7 +263,9 @@ class PytestWorker(Worker):
         elif self.planned:
             self._set_up_by[scope].append(self.planned.case)
 
-    def _hides_all(self, variables: dict[str, str | None]) -> str | None:
+    def _why_outside_lease(self, variables: dict[str, str | None]) -> str | None:
+        if why := escape(self.lease, variables):
+            return why
         if self.planned or not self.lease.devices or not self._context.plan.check_gpu_use:
             return None
         names = (
@@ -383,8 +380,12 @@ class PytestWorker(Worker):
 
     # How it ends.
 
+    @property
+    def _last_phase(self) -> Phase:
+        return self._connection.phase if self._hung_in is None else self._hung_in
+
     def account_for_end(self) -> RawResult | None:
-        phase = self._connection.phase if self._hung_in is None else self._hung_in
+        phase = self._last_phase
         if self.state is State.DISMISSED or self._connection.broken_up:
             return None  # Our own kill is no crash.
         in_test = (
@@ -429,7 +430,7 @@ class PytestWorker(Worker):
         return raw
 
     def interrupted(self) -> RawResult | None:
-        phase = self._connection.phase if self._hung_in is None else self._hung_in
+        phase = self._last_phase
         if self.doing is not State.TESTING or self.state is State.DISMISSED or phase is Phase.BETWEEN_TESTS:
             return None
         if any(isinstance(message, messages.Result) for message in self._connection.receive()):

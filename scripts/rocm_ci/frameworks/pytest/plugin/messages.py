@@ -340,9 +340,8 @@ class TeardownFailed(NamedTuple):
 class HandsBack(NamedTuple):
     """Says that the worker will not run the test in hand."""
 
-    file_differs: (
-        bool  # Imported alone, the file has other tests. Otherwise a teardown left the process unusable.
-    )
+    # Imported alone, the file has other tests. Otherwise a teardown left the process unusable.
+    file_differs: bool
 
 
 class Halted(NamedTuple):

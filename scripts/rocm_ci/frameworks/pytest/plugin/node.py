@@ -192,10 +192,8 @@ class Node:
             given, self._heard = unpacked(data), []
         config.workerinput = Watched(self._pinning, given | base_input(spec))
         config.workeroutput = {}
-        for once in (
-            "store_durations",
-            "clean_alluredir",
-        ):  # These plugins never ask whether they are in a worker.
+        # These plugins never ask whether they are in a worker.
+        for once in ("store_durations", "clean_alluredir"):
             if hasattr(option, once):
                 setattr(option, once, False)
         if coverage := config.pluginmanager.get_plugin("_cov"):

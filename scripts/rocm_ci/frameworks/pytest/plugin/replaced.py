@@ -153,11 +153,7 @@ class ReplacedPlugins:
             return None, None
         default = variable or config.getini(name)
         try:
-            return getattr(config.option, name, None), kind(default) if default not in (
-                "",
-                None,
-                [],
-            ) else None
+            return getattr(config.option, name, None), None if default in ("", None, []) else kind(default)
         except (TypeError, ValueError):
             raise pytest.UsageError(f"the setting `{name}` takes a number, not {default!r}") from None
 
