@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support.builds import FOUR_GPUS, configure, copy_example
+from support.hosts import lockable_host
 
 OWN_SUITE = Path(os.environ.get("GOOGLETEST_SOURCE", "/usr/src/googletest"), "googletest")
 GOOGLETEST = r"""
@@ -148,6 +149,18 @@ def test_one_case_brings_its_fixture_to_run_and_to_debug(run, project):
     assert (done := project.cli("debug", "--test", name, env=FOUR_GPUS)).code == 0, done
     order = (project.path / "build/order").read_text().split()
     assert (order[::3], order[2::3], len(order)) == (["up"] * 2, ["down"] * 2, 6)
+
+
+def test_a_fixture_that_the_listing_set_up_during_a_reset_is_set_up_again(project, programs, tmp_path):
+    entries = [
+        entry("up", "sh -c [[if mkdir met; then ../lock; touch mended; fi]]", "FIXTURES_SETUP db"),
+        entry("use", f"{programs}/gtest --gtest_filter=A.Passes:A.Fails", "FIXTURES_REQUIRED db"),
+        entry("down", "rm -f mended", "FIXTURES_CLEANUP db"),
+    ]
+    project.write({"build/CTestTestfile.cmake": "".join(entries)})
+    configure(project, {"native": {"ctest": "build", "cases": True}})
+    done = project.cli("run", env=lockable_host(project, tmp_path) | {"PATH": os.environ["PATH"]})
+    assert (done.totals, done.red_problems) == ({"passed": 3, "failed": 1}, []), done
 
 
 def test_a_broken_fixture_lets_no_case_pass(run):
