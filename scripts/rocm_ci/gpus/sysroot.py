@@ -235,7 +235,6 @@ class KfdWatch:
         self._descriptor, self._device = -1, -1
         self._opens = self._told = self._still_open = self._running_tools = 0
         self._by_others = 0  # The opens while no tool ran.
-        self._last_was_other = False
         if isinstance(files, Folder):
             libc = ctypes.CDLL(None)
             self._descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -265,10 +264,11 @@ class KfdWatch:
         return self._opens > 0 and not self._by_others
 
     def discount_one(self) -> None:
-        """Takes in that the latest open was our own."""
+        """Takes in that one of the opens since the last `count` was our own."""
+        before = self._by_others
         self.count()
         self._opens = max(self._opens - 1, self._told)
-        self._by_others = max(self._by_others - self._last_was_other, 0)
+        self._by_others = max(self._by_others - 1, before)
 
     def count(self) -> None:
         with suppress(OSError):
@@ -278,8 +278,7 @@ class KfdWatch:
                         self._running_tools = max(self._running_tools + (1 if mask & _IN_OPEN else -1), 0)
                     elif mask & _IN_OPEN:
                         self._opens, self._still_open = self._opens + 1, self._still_open + 1
-                        self._last_was_other = not self._running_tools
-                        self._by_others += self._last_was_other
+                        self._by_others += not self._running_tools
                     elif mask & _IN_CLOSE and self._still_open:
                         self._still_open -= 1
                     elif mask & _IN_CLOSE:  # Its open was merged with another.
