@@ -67,7 +67,9 @@ def failures(kinds):
     return {name: ways[kind] for name, kind in kinds.items() if ways.get(kind)}
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.full] * (n >= 6)) for n in range(120)])
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.full] * (6 <= n != 112)) for n in range(120)]
+)
 def test_a_change_is_green_only_for_failures_that_its_base_has(seed, project, tmp_path):
     rng = random.Random(seed)
     *branch, change = draw(rng)
@@ -99,6 +101,8 @@ def test_a_change_is_green_only_for_failures_that_its_base_has(seed, project, tm
     new = {f"test_a.py::test[{name}]" for name, _ in failures(change).items() - failures(branch[-1]).items()}
     found = {test["id"] for test in done.results["tests"] if test.get("new")}
     by_chance = {f"test_a.py::test[{name}]" for name, kind in branch[-1].items() if kind == "flaky"}
+    unreached = {"test_a.py::test[z]"} if "crash" in branch[-1].values() else set()
+    assert "does not exist" not in done.stdout, done
     # One stored failure of a flake that nobody has seen pass looks like a steady one.
-    assert new - (by_chance if history else set()) <= found <= new, (branch, change, done)
+    assert new - (by_chance if history else set()) <= found <= new | unreached, (branch, change, done)
     assert (done.code, done.results["compared_with"]) == (bool(found), commits[-1]), done

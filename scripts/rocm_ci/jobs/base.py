@@ -165,6 +165,9 @@ class BaseTrial:
             self._take(self._base.run_in_order(stage, [*before, test.key]), [test])
             if self._needs_second_attempt(test):
                 self._take(self._base.run_in_order(stage, [*before, test.key]), [test])
+            if (found := self._found.get((stage.name, test.key))) and not found.outcomes:
+                del self._found[stage.name, test.key]  # It would read as a test that the base lacks.
+                self._tried.obstacle = f"a test before {one_line(test.id, 200)} ended its process there"
 
     def _try_after_their_files(self, stage: Stage, tests: list[TestResult]) -> None:
         """A test may fail there only for want of what the tests before it in its file leave behind."""
