@@ -66,12 +66,21 @@ def test_a_list_that_changes_is_named_once_with_the_cure(run):
 def test_a_case_passes_only_on_every_rank(run, project, tool, how, mode):
     mpirun = f"{tool('mpirun')} {MPI}"
     write_program(project.path / "wrapper", f'#!/bin/sh\nexec {mpirun} ./odd "$@"\n')
-    done = run("Ranks.*", mode, gpus=2, **({"launcher": mpirun} if how == "launcher" else {"gtest": how}))
+    # mpirun may drop the first rank's console when the second fails, and only a console shows a skip.
+    skips, chosen = ({}, "Ranks.*-Ranks.skips") if mode else ({"skips": "skipped"}, "Ranks.*")
+    done = run(chosen, mode, gpus=2, **({"launcher": mpirun} if how == "launcher" else {"gtest": how}))
     found = outcomes(done)
     assert (done.code, found.pop("crashes_on_one"), found.pop("fails_on_one")) == (1, "crashed", "failed"), (
         done
     )
-    assert found == {"first": "passed", "skips": "skipped", "last": "passed"}, done
+    assert found == {"first": "passed", **skips, "last": "passed"}, done
+
+
+def test_a_skip_is_known_though_the_launcher_holds_the_console_back_as_it_ends(run, project, tool):
+    late = f'#!/bin/bash\n{tool("mpirun")} {MPI} "$@" > "out$$"; code=$?\n'
+    write_program(project.path / "late", late + 'sleep 1.5; cat "out$$"; exit $code\n')
+    done = run("Ranks.skips:Ranks.last", "quiet", gpus=2, launcher="./late")
+    assert outcomes(done) == {"skips": "skipped", "last": "passed"}, done
 
 
 def test_a_large_binary_takes_few_starts_and_each_case_runs_once(run, project):

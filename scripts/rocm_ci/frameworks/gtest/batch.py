@@ -34,6 +34,7 @@ _ARGUMENT_BYTES = 120_000  # An argument holds 128 KiB.
 # GoogleTest copies its filter twice for each case, so a longer one costs more than a start.
 _FILE_BYTES = 800_000
 _CONSOLE_SECONDS = 1.0  # A launcher passes the console on later than the stream.
+_ENDING_SECONDS = 10.0  # It may hold the rest back until it ends.
 _SHARDS, _FLAG_FILE, _STREAM = "shards", "flag file", "stream"
 
 
@@ -198,7 +199,9 @@ class GoogleTestBatch(Batch):
 
     def _waits_for_console(self, ended: bool) -> bool:
         self._waiting_since = self._waiting_since or time.monotonic()
-        return not ended and time.monotonic() < self._waiting_since + _CONSOLE_SECONDS
+        is_ending = self._stream and any(rank.is_gone for rank in self._stream.ranks)
+        limit = _ENDING_SECONDS if is_ending else _CONSOLE_SECONDS
+        return not ended and time.monotonic() < self._waiting_since + limit
 
     def _follow_console(self, name: str) -> RawResult | None:
         while len(self._namesakes) < self.names.repeated.get(self.cases[0].key[0], 1):
