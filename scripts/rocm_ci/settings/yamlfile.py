@@ -116,7 +116,7 @@ class _Loader(_Parser, Composer):  # type: ignore[misc,valid-type]
         event = self.peek_event()
         self.place = place = Node("", self.place.file, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
-            if not getattr(self.anchors.get(event.anchor), "end_mark", None):
+            if not getattr(self.anchors.get(event.anchor or ""), "end_mark", None):
                 raise place.error(
                     f"{quoted(f'*{event.anchor}')} refers to no anchor that is complete before it. "
                     "Put a value that begins with * in quotes."
