@@ -20,7 +20,6 @@ from pathlib import Path
 
 import native
 import workloads
-from rocm_ci.journal.records import Failure
 
 PATIENCE = 35
 PEER_PACKAGES = "pytest==9.1.1 pytest-xdist pytest-timeout pytest-rerunfailures pytest-forked pytest-abort"
@@ -71,38 +70,34 @@ def fixture(before, after):
 
 WAITS = test("pathlib.Path('waiting').touch(); time.sleep(2.5)")
 FAULTS = {
-    "segfault in a test": Failure(test(SEGV)),
-    "abort in setup": Failure(fixture("os.abort()", "pass")),
-    "segfault in teardown": Failure(fixture("pass", SEGV)),
-    "`os._exit(0)`": Failure(test("os._exit(0)")),
-    "SIGKILL of the test's process": Failure(test("os.kill(os.getpid(), 9)")),
-    "hang in `time.sleep`": Failure(test("time.sleep(999)")),
-    "native hang, GIL held, signals blocked": Failure(
+    "segfault in a test": Fault(test(SEGV)),
+    "abort in setup": Fault(fixture("os.abort()", "pass")),
+    "segfault in teardown": Fault(fixture("pass", SEGV)),
+    "`os._exit(0)`": Fault(test("os._exit(0)")),
+    "SIGKILL of the test's process": Fault(test("os.kill(os.getpid(), 9)")),
+    "hang in `time.sleep`": Fault(test("time.sleep(999)")),
+    "native hang, GIL held, signals blocked": Fault(
         test(
             "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); ctypes.PyDLL(None).sleep(999)"
         )
     ),
-    "segfault at import": Failure(SEGV),
-    "hang at import": Failure("time.sleep(999)"),
-    "segfault at exit": Failure(f"atexit.register(lambda: {SEGV})\n{test('pass')}", red=0),
-    "a child keeps the output": Failure(
-        test("os.fork() or (time.sleep(999), os._exit(0))"), red=0, green=True
-    ),
-    "poisoned process": Failure(
+    "segfault at import": Fault(SEGV),
+    "hang at import": Fault("time.sleep(999)"),
+    "segfault at exit": Fault(f"atexit.register(lambda: {SEGV})\n{test('pass')}", red=0),
+    "a child keeps the output": Fault(test("os.fork() or (time.sleep(999), os._exit(0))"), red=0, green=True),
+    "process left unusable": Fault(
         test(
             "os.environ['POISON'] = '1'; raise OSError('HIP error: an illegal memory access was encountered')"
         )
     ),
-    "flaky": Failure(
-        test("assert os.path.exists('once') or pathlib.Path('once').touch()"), red=0, green=True
-    ),
-    "30 crashes in one file": Failure(workloads.functions(30, lambda n: SEGV), red=30),
-    "a conftest forces exit 0": Failure(
+    "flaky": Fault(test("assert os.path.exists('once') or pathlib.Path('once').touch()"), red=0, green=True),
+    "30 crashes in one file": Fault(workloads.functions(30, lambda n: SEGV), red=30),
+    "a conftest forces exit 0": Fault(
         test("assert 0"),
         files={"conftest.py": "def pytest_sessionfinish(session):\n    session.exitstatus = 0"},
     ),
-    "SIGTERM to the runner": Failure(WAITS, signal=signal.SIGTERM),
-    "SIGKILL to the runner": Failure(WAITS, signal=signal.SIGKILL),
+    "SIGTERM to the runner": Fault(WAITS, signal=signal.SIGTERM),
+    "SIGKILL to the runner": Fault(WAITS, signal=signal.SIGKILL),
 }
 
 # Where each test is a process of its own, there are no phases, and no conftest.
@@ -119,7 +114,7 @@ NATIVE = {
     "sigprocmask(SIG_BLOCK, &all, 0); sleep(999); }",
     "segfault at exit": "TEST(test_m, f) { atexit([] { raise(SIGSEGV); }); }",
     "a child keeps the output": "TEST(test_m, f) { if (!fork()) { sleep(999); _exit(0); } }",
-    "poisoned process": 'TEST(test_m, f) { setenv("POISON", "1", 1);'
+    "process left unusable": 'TEST(test_m, f) { setenv("POISON", "1", 1);'
     'FAIL() << "HIP error: an illegal memory access was encountered"; }',
     "flaky": 'TEST(test_m, f) { if (access("once", F_OK)) { fopen("once", "w"); FAIL(); } }',
     "30 crashes in one file": "".join(f"TEST(test_m, f{n}) {{ raise(SIGSEGV); }}" for n in range(30)),
@@ -254,7 +249,7 @@ def main():
         if not TOOLS.keys().isdisjoint(tools):
             subprocess.check_call([sys.executable, "-m", "venv", peers])
             subprocess.check_call([f"{peers}/bin/pip", "install", "--quiet", *PEER_PACKAGES.split()])
-        print(f"| Fault | {' | '.join(tools)} |\n|{'---|' * (len(tools) + 1)}")
+        print(f"| Failure | {' | '.join(tools)} |\n|{'---|' * (len(tools) + 1)}")
         rows = []
         for name in FAULTS:
             rows.append(list(threads.map(lambda tool, n=name: try_fault(tool, n, f"{peers}/bin"), tools)))

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import faults
 from compare import compare
 from support.project import ROOT, Run
 
@@ -66,3 +67,9 @@ def test_an_installed_rocm_ci_runs_the_main_job(tool, tmp_path, project, source,
     run = Run(done.returncode, done.stdout, done.stderr, project.path / "rocm-ci-results")
     assert (run.code, run.totals) == (1, {"crashed": 1, "passed": 1})
     assert "test_a" in (run.folder / "report.html").read_text()
+
+
+def test_the_benchmark_of_failures_tells_a_kept_result_from_a_lost_one():
+    programs = os.path.dirname(sys.executable)
+    found = [faults.try_fault(tool, "segfault in a test", programs) for tool in ("rocm-ci", "pytest")]
+    assert found == ["ok", "results lost"]
