@@ -9,7 +9,7 @@ import yaml
 
 from rocm_ci.journal.stage_history import RECENT_RUNS
 from rocm_ci.plan import JobPlan, LeftOut
-from support.builds import CONFIG, FOUR_GPUS, OUR_VERSION, copy_example
+from support.builds import CONFIG, FOUR_GPUS, OUR_VERSION, configure, copy_example
 from support.journals import Concluded, Ran, write_job
 from support.repositories import commit, git
 
@@ -61,6 +61,19 @@ def test_keys_and_flags_without_effect_are_named(project):
     ):
         assert words in said.replace('"', "'"), said
     assert said.count("Note:") == 5
+
+
+def run_for_a_change_to_a(project, stage, mode=None, **keys):
+    """Of two stages, `paths` choose the first."""
+    stages = {"a": {**stage, "paths": ["a/**"]}, "b": {"run": "./b/tool", "paths": ["b/**"]}}
+    base = commit(configure(project, stages, mode, **keys), {"b/tool.c": "int main() {}", "a/data": ""})
+    return project.write({"a/data": "new"}).cli("run", "--base", base, *AS_IT_IS)
+
+
+@pytest.mark.parametrize(("source", "code"), [("", 0), ("import pytest\ndef test_a(): pytest.skip()", 3)])
+def test_a_chosen_stage_may_be_empty_but_skips_alone_are_not_green(project, source, code):
+    done = run_for_a_change_to_a(project.write({"a/test_a.py": source}), {"pytest": "a", "allow-empty": True})
+    assert (done.code, "Nothing ran" in done.stdout) == (code, bool(code)), done
 
 
 def test_a_stages_own_install_reaches_no_other_stage_and_needs_still_hold(project):

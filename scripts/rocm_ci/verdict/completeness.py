@@ -212,11 +212,11 @@ def nothing_ran(facts: Facts) -> Iterator[Problem]:
         if any(test.outcome != "skipped" and test.kind != "file" for test in tests):
             advice = "every test was skipped, failed in its set-up, or is an xfail that never ran."
         optional = {name for parts in stages.values() for part in parts for name in part.job.first.may_fail}
-        every = {
-            *stages,
-            *job.first.mode_stages,
-            *(job.first.plan.left_out_by_paths if job.first.plan else ()),
-        }
+        every = {*stages, *job.first.mode_stages}
+        # A change may need only stages that have no test. Tests that all skip are never enough.
+        only_skips = untested >= every and any(one.tests for one in _jobs_of(stages))
+        if job.first.plan and not only_skips:
+            every |= job.first.plan.left_out_by_paths
         if untested.issuperset(every - optional or every):
             message = f"Nothing ran in {mode}: {advice} Check the arguments and the skips."
             yield Problem("nothing-ran", message, "unsound", job)
