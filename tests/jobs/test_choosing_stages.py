@@ -76,6 +76,20 @@ def test_a_chosen_stage_may_be_empty_but_skips_alone_are_not_green(project, sour
     assert (done.code, "Nothing ran" in done.stdout) == (code, bool(code)), done
 
 
+@pytest.mark.parametrize(
+    ("build", "code"),
+    [
+        ("cc $CFLAGS b/tool.c -o b/tool $LDFLAGS", 0),
+        ('cc $CFLAGS -shared -fPIC b/tool.c -o "$ROCM_CI_TEMP/libtool.so.1"', 0),
+        ("cc b/tool.c -o b/tool; cp -L $(cc -print-file-name=libasan.so) b/", 1),
+    ],
+)
+def test_chosen_stages_need_not_load_instrumented_code_but_the_build_must_make_some(project, build, code):
+    done = run_for_a_change_to_a(project, {"run": "true"}, {"sanitizer": "address"}, build=build)
+    assert (done.code, "The stage a loaded no instrumented code" in done.caveats) == (code, not code), done
+    assert [one["code"] for one in done.results["problems"]] == ["uninstrumented"] * code
+
+
 def test_a_stages_own_install_reaches_no_other_stage_and_needs_still_hold(project):
     probe = 'test -e "$ROCM_CI_TEMP/extra"'
     stages = {

@@ -269,7 +269,7 @@ def test_a_configured_sanitizer_must_have_had_something_to_check(verdict_on):
 def test_a_modes_checks_rest_only_on_stages_that_another_change_would_run(verdict_on, by_paths):
     plan = JobPlan(sanitizer_required=True, left_out=(LeftOut("m", "z", "why", by_paths=by_paths),))
     plain = verdict_on(job(stage(ran("t"), instrumented=False), plan=plan))
-    assert codes(plain) == (GREEN if by_paths else ("red", ["uninstrumented"]))
+    assert codes(plain) == ("red", ["uninstrumented"])
     assert codes(verdict_on(job(stage(allow_empty=True), plan=plan))) == (GREEN if by_paths else NOTHING)
     assert codes(verdict_on(job(stage(SKIPPED, allow_empty=True), plan=plan))) == NOTHING
     assert codes(verdict_on(job(stage(SKIPPED), plan=plan))) == NOTHING

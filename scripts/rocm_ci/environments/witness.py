@@ -17,6 +17,8 @@ from rocm_ci.environments.shell import Shell
 _MARK = "instrumented"  # The folder that the witness makes beside itself.
 _HIP_LOG = "hip-code"  # Entries of 1 or 0, for instrumented or not, a file's path and a null byte.
 _PACKAGES = ("site-packages", "dist-packages")
+_INSTRUMENTED = rb"\0__asan_init\0"
+_RUNTIMES = ("libasan.", "libclang_rt.")  # They define that symbol.
 
 # It is preloaded ahead of the runtime, which is safe since it defines nothing that the runtime intercepts.
 _SOURCE = r"""
@@ -117,14 +119,28 @@ class Witness:
             for entry in log.read_bytes().split(b"\0")[:-1]:
                 states[Path(os.fsdecode(entry[1:]))].add(entry.startswith(b"1"))
             log.unlink()
-        homes = (checkout.resolve(), self.library.parents[1].resolve())
+        homes = self._homes(checkout)
         for path in sorted(path for path in states if False in states[path]):
-            if _holds(path, rb"\0__asan_init\0"):
+            if _holds(path, _INSTRUMENTED):
                 # With -fgpu-rdc, clang's new driver makes the record as it links, and never instruments it.
                 if not _holds(path, rb"\0(llvm_offload|hip_offloading)_entries\0"):
                     yield UncheckedHip(path, True not in states[path])
             elif _is_from(path, homes) and not self._is_a_vendors(path, homes, env):
                 yield UncheckedHip(path, True)
+
+    def finds_instrumented(self, checkout: Path, python: str) -> bool:
+        """Whether any program or library of the project was built with the sanitizer, loaded or not."""
+        homes = self._homes(checkout)
+        packages = Path(python).parent.parent.glob("lib*/python*/*-packages")
+        return any(
+            _is_from(path, homes) and _holds(path, _INSTRUMENTED)
+            for folder in (*homes, *packages)
+            for path in _binaries_in(folder)
+        )
+
+    def _homes(self, checkout: Path) -> tuple[Path, Path]:
+        """The folders in which the project's own code is built."""
+        return checkout.resolve(), self.library.parents[1].resolve()
 
     def _is_a_vendors(self, path: Path, homes: Sequence[Path], env: Mapping[str, str]) -> bool:
         """Whether it came with a ROCm or libtorch that was unpacked there, or was copied from ROCm."""
@@ -154,6 +170,13 @@ def compile_witness(compiler: list[str], folder: Path, env: Mapping[str, str], s
 
 def _c_string(path: Path) -> str:
     return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(path)) + '"'
+
+
+def _binaries_in(folder: Path) -> Iterator[Path]:
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names if not name.startswith(_RUNTIMES)):
+            if (".so" in path.suffixes or os.access(path, os.X_OK)) and path.is_file():
+                yield path
 
 
 def _holds(path: Path, pattern: bytes) -> bool:

@@ -30,7 +30,14 @@ from rocm_ci.journal.history import History
 from rocm_ci.journal.logs import logs_of
 from rocm_ci.journal.model import Job, Remaining, Results
 from rocm_ci.journal.reader import read_results
-from rocm_ci.journal.records import Execution, Instrumented, StageAbandoned, StageStart, Versions
+from rocm_ci.journal.records import (
+    BuiltInstrumented,
+    Execution,
+    Instrumented,
+    StageAbandoned,
+    StageStart,
+    Versions,
+)
 from rocm_ci.journal.stage_history import StageHistory
 from rocm_ci.journal.writer import Journal, new_token
 from rocm_ci.plan import JobPlan, Stage
@@ -251,18 +258,20 @@ class JobRun:
                     context.note_gpu_use()
                     context.gpu_use.record(stage.name, watch.tools_explain_all and not plan.only)
                     if project.sanitizer:
-                        self._record_instrumentation(project.sanitizer.witness, project.env)
+                        self._record_instrumentation(project.sanitizer.witness, project)
                     context.check_space()
             self._raise_if_stopped()
             if context.had_fault_or_hang and stage.traits.lists:
                 SerialisedRuns(context, self.own_job(read_results(self.journal.folder))).run()
                 self._raise_if_stopped()
 
-    def _record_instrumentation(self, witness: Witness, env: dict[str, str]) -> None:
+    def _record_instrumentation(self, witness: Witness, project: Environment) -> None:
+        checkout = Path(self.journal.execution.repository).resolve()
         if witness.take_mark():
             self.journal.write(Instrumented())
-        checkout = Path(self.journal.execution.repository).resolve()
-        for code in witness.take_unchecked_hip(checkout, env):
+        elif self.plan.left_out_by_paths and witness.finds_instrumented(checkout, project.python):
+            self.journal.write(BuiltInstrumented())
+        for code in witness.take_unchecked_hip(checkout, project.env):
             name = code.path.relative_to(checkout) if code.path.is_relative_to(checkout) else code.path.name
             message = (
                 f"{name} has HIP code that is not instrumented, so AddressSanitizer did not check it. "

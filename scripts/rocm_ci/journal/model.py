@@ -31,6 +31,7 @@ class StageRecord(StageStart):
     share: tuple[int, int] = (0, 0)  # The same of its own tests.
     gpu_time: GpuTime | None = None
     workers: tuple[int, bool] | None = None  # The count that `auto` came to, and whether it had settled.
+    built_instrumented: bool = False
     used_gpu: bool | None = None  # Whether it used the GPUs that it held, if that was watched.
     matched: frozenset[str] = frozenset()  # The names from `--test` for which it has tests.
     deselected: tuple[str, ...] = ()

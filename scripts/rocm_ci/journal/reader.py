@@ -161,6 +161,8 @@ class _StageReader:
                 stage.deselected += tuple(ids)
             case records.Instrumented():
                 stage.instrumented = True
+            case records.BuiltInstrumented():
+                stage.built_instrumented = True
             case records.UsedGpu(used):
                 stage.used_gpu = stage.used_gpu or used
             case records.FlakyIsRed():

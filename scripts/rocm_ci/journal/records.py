@@ -272,6 +272,10 @@ class Instrumented(Record, tag="instrumented"):
     """The stage loaded code that was built with the sanitizer."""
 
 
+class BuiltInstrumented(Record, tag="built-instrumented"):
+    """The project has such code, though the stage loaded none. Only a run that `paths` chose looks for it."""
+
+
 class UsedGpu(Record, tag="used-gpu"):
     """Whether the stage used the GPUs that it held. Once is enough."""
 
@@ -386,7 +390,7 @@ AnyRecord = (
     Execution | StageStart | Listed | Collection | Attempt | Finding | Withdrawn | SharedFixture
     | CoverageDue | Instrumented | UsedGpu | FlakyIsRed | WorkersChosen | Versions | GpuTime | ProblemFound
     | Noted | Warned | StageEnd | StageAbandoned | End | Comparison | Merged | Matched | Written
-    | Deselected | BaseTried
+    | Deselected | BaseTried | BuiltInstrumented
 )  # fmt: skip
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(AnyRecord).decode
 _encode_lines = msgspec.json.Encoder().encode_lines

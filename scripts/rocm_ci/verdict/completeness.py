@@ -308,9 +308,8 @@ def instrumentation(facts: Facts) -> Iterator[Found]:
         if not any(stage.instrumented is False for stage in records) or not all(ended):
             continue
         job = jobs[0]
-        if seen := {
-            one.name for one in records if one.instrumented or (one.instrumented is None and one.ended)
-        }:
+        seen = {one.name for one in records if one.instrumented or (one.instrumented is None and one.ended)}
+        if seen or any(one.built_instrumented for one in records):  # Then a stage that was left out loads it.
             for name in sorted({stage.name for stage in records} - seen - _untested(facts, stages)[1]):
                 message = "loaded no instrumented code, so the sanitizer checked nothing of yours there."
                 yield RunWarning(f"The stage {name} {message}", job.id.mode, job)
@@ -333,6 +332,6 @@ def _uninstrumented(
     message = f"In mode {job.id.mode}, {UNINSTRUMENTED}, so AddressSanitizer checked nothing of yours. {cure}"
     yield (
         Problem("uninstrumented", message, job=job)
-        if plan and plan.sanitizer_required and not plan.left_out_by_paths
+        if plan and plan.sanitizer_required
         else RunWarning(message, job=job)
     )
