@@ -157,6 +157,9 @@ class Secret:
     file: str | None = None
 
 
+Place = tuple[str, str]  # A mode and a stage.
+
+
 @dataclass(frozen=True)
 class LeftOut:
     """A stage that the config has, and that `paths`, `ignore-paths` or `when` leaves out of this run."""

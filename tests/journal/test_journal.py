@@ -12,9 +12,10 @@ from rocm_ci.errors import ExitCode, UsageError
 from rocm_ci.journal import history as history_module
 from rocm_ci.journal import logs
 from rocm_ci.journal.folder import claim
-from rocm_ci.journal.history import History, PastRun
+from rocm_ci.journal.history import History
 from rocm_ci.journal.merge import merge
 from rocm_ci.journal.model import final_outcome
+from rocm_ci.journal.past_run import PastRun
 from rocm_ci.journal.reader import read_results
 from rocm_ci.journal.records import (
     FAILURES,

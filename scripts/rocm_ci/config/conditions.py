@@ -14,15 +14,13 @@ from rocm_ci.config.modes import Mode
 from rocm_ci.config.patterns import Patterns, joined
 from rocm_ci.config.source import Inputs, Source
 from rocm_ci.git import ask_git, checkout_of
-from rocm_ci.plan import DEFAULT_RULES, LeftOut
+from rocm_ci.plan import DEFAULT_RULES, LeftOut, Place
 from rocm_ci.settings.shapes import Layers
 from rocm_ci.settings.values import quoted
 from rocm_ci.text import read_log
 
 PROPOSING_EVENTS = ("pull_request", "merge_group")
 WORKFLOWS = ".github/workflows"
-
-_Place = tuple[str, str]  # A mode and a stage.
 
 
 def in_expression(label: str) -> str:
@@ -136,7 +134,7 @@ class Conditions:
     def _root(self) -> Path:
         return checkout_of(self.source.directory.resolve()) or Path.cwd()
 
-    def _by_event(self, occasion: Occasion) -> Iterator[tuple[_Place, str]]:
+    def _by_event(self, occasion: Occasion) -> Iterator[tuple[Place, str]]:
         met = {occasion.event, *(f"{LABEL}{label}".lower() for label in occasion.labels)}
         by_hand = self.inputs if occasion.event == "workflow_dispatch" else Inputs()
 
@@ -177,7 +175,7 @@ class Conditions:
         paths |= {path.with_suffix(suffix) for path in paths for suffix in (".yml", ".yaml")}
         return {os.path.relpath(path, self._root) for path in paths}
 
-    def _by_paths(self, changed: Collection[str], out: Collection[_Place]) -> Iterator[tuple[_Place, str]]:
+    def _by_paths(self, changed: Collection[str], out: Collection[Place]) -> Iterator[tuple[Place, str]]:
         """`out` has the stages that `when` leaves out."""
         paths = joined(changed)
         # A submodule is one changed path, and any file in it may differ.

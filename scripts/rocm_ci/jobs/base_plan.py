@@ -16,7 +16,7 @@ from rocm_ci.environments.separation import Separation
 from rocm_ci.errors import UnsoundError, UsageError
 from rocm_ci.git import ask_git, changed_files, checkout_of, commit_named, files_between, first_parents
 from rocm_ci.jobs.edits import read_edits
-from rocm_ci.journal.history import IMAGE, is_output
+from rocm_ci.journal.past_run import IMAGE, is_output
 from rocm_ci.journal.records import SHORT_HASH, Base, Commit, Execution, to_json
 from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.text import Scrubber

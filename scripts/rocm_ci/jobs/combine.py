@@ -12,8 +12,9 @@ from rocm_ci.errors import UsageError
 from rocm_ci.jobs.conclude import conclude
 from rocm_ci.journal.folder import REPORTS, claim, is_result_folder
 from rocm_ci.journal.foreign import import_files
-from rocm_ci.journal.history import FORMAT, History, PastRun
+from rocm_ci.journal.history import FORMAT, History
 from rocm_ci.journal.merge import compare_with_history, mark_as_whole, merge, record_comparison
+from rocm_ci.journal.past_run import PastRun
 from rocm_ci.journal.reader import DAMAGE, check_format, read_executions
 from rocm_ci.journal.records import JOURNAL
 from rocm_ci.journal.stage_history import LETTERS, FailingSince, StageHistory, TestHistory, name_in_history

@@ -17,9 +17,10 @@ from rocm_ci.jobs.experiments import Experiments, Observation, Question, experim
 from rocm_ci.jobs.launch_log import LaunchLog
 from rocm_ci.jobs.run import directory_of
 from rocm_ci.jobs.workbench import Workbench
-from rocm_ci.journal.history import History, facts_of
+from rocm_ci.journal.history import History
 from rocm_ci.journal.model import Job, own_attempts, predecessors
 from rocm_ci.journal.names import covering
+from rocm_ci.journal.past_run import facts_of
 from rocm_ci.journal.reader import read_results
 from rocm_ci.journal.records import FAILURES, Attempt, TestKey
 from rocm_ci.journal.stage_history import name_of

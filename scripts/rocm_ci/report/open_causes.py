@@ -16,10 +16,11 @@ from msgspec.structs import replace
 
 from rocm_ci.causes.diagnosis import diagnose
 from rocm_ci.causes.evidence import failures_of
-from rocm_ci.journal.history import MAX_TESTS, Place, deselected_in, whole_stages
+from rocm_ci.journal.history import MAX_TESTS, deselected_in, whole_stages
 from rocm_ci.journal.model import Problem, TestResult
 from rocm_ci.journal.names import covering
 from rocm_ci.journal.stage_history import id_in, name_of
+from rocm_ci.plan import Place
 from rocm_ci.report import wording
 from rocm_ci.report.model import Report
 from rocm_ci.report.trends import FLAKIEST, trends

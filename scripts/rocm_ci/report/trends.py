@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from rocm_ci.causes.rule_drafts import suggest_rule_for_flake
-from rocm_ci.journal.history import History, PastRun
+from rocm_ci.journal.history import History
 from rocm_ci.journal.model import TestResult
+from rocm_ci.journal.past_run import PastRun
 from rocm_ci.journal.records import FAILURES
 from rocm_ci.journal.stage_history import name_of
 from rocm_ci.report.model import Report

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rocm_ci.journal.history import History, PastRun
+from rocm_ci.journal.history import History
 from rocm_ci.journal.model import Job, Results, TestResult
+from rocm_ci.journal.past_run import PastRun
 from rocm_ci.journal.stage_history import name_of
 from rocm_ci.verdict.policy import is_red
 from rocm_ci.verdict.reference import HISTORY, PreviousResult, Reference

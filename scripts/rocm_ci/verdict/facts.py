@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from rocm_ci.journal.history import PastRun
 from rocm_ci.journal.model import Job, Note, Problem, Results, TestResult
+from rocm_ci.journal.past_run import PastRun
 from rocm_ci.verdict.changes import Changes
 from rocm_ci.verdict.failures import Reading
 from rocm_ci.verdict.known_issues import Rulebook

@@ -8,8 +8,8 @@ from typing import Literal
 
 from rocm_ci.causes.evidence import failures_of
 from rocm_ci.causes.sameness import key_of
-from rocm_ci.journal.history import PastRun
 from rocm_ci.journal.model import Note, Problem, Results, TestResult
+from rocm_ci.journal.past_run import PastRun
 from rocm_ci.journal.reader import read_results
 from rocm_ci.verdict import completeness, left_out, lost_tests, rule_upkeep, warnings
 from rocm_ci.verdict.changes import Changes, compare

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from rocm_ci.journal.history import History, Place, deselected_in, whole_stages
+from rocm_ci.journal.history import History, deselected_in, whole_stages
 from rocm_ci.journal.model import Job, Problem, Results, TestResult
 from rocm_ci.journal.names import covering, parents
 from rocm_ci.journal.stage_history import RECENT_RUNS, id_in, name_in_history, name_of
-from rocm_ci.plan import JobPlan
+from rocm_ci.plan import JobPlan, Place
 from rocm_ci.text import one_line
 from rocm_ci.verdict.facts import Facts, Found, RunWarning
 from rocm_ci.verdict.left_out import left_out_of

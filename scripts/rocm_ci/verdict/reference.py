@@ -5,8 +5,9 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from rocm_ci.journal.failure_keys import has_kernel, is_within, lacks_only_kernel, without_kernels
-from rocm_ci.journal.history import History, PastRun, facts_of
+from rocm_ci.journal.history import History
 from rocm_ci.journal.model import Job, TestResult
+from rocm_ci.journal.past_run import PastRun, facts_of
 from rocm_ci.journal.records import FAILURES, SHORT_HASH, BaseResult, Source
 from rocm_ci.journal.stage_history import name_of
 from rocm_ci.verdict.policy import FailPolicy
