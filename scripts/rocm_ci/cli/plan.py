@@ -11,7 +11,7 @@ from typing import Any
 
 from rocm_ci.cli.flags import add_event_flags, add_input_flags, add_option, inputs_from
 from rocm_ci.config.choice import choose_modes
-from rocm_ci.config.conditions import PROPOSING_EVENTS, Choice, Conditions, Occasion
+from rocm_ci.config.conditions import Choice, Conditions, Occasion
 from rocm_ci.config.keys import json_schema
 from rocm_ci.config.matrix import Matrix, MatrixJob, load_matrix
 from rocm_ci.config.source import DEFAULT_CONFIG, Inputs
@@ -50,7 +50,7 @@ def plan(args: argparse.Namespace) -> int:
     conditions = matrix.conditions
     choice = choice_from(args, conditions)
     notes = [*matrix.notes, *conditions.idle_keys(), *choice.notes]
-    if args.base and not (conditions.needs_changes and args.event in (None, *PROPOSING_EVENTS)):
+    if args.base and not conditions.goes_by_paths(args.event):
         notes.append("--base has no effect here, since it is for `paths` in a pull request or a merge queue.")
     if history.error:
         notes.append(f"The history is left out: {history.error}.")
@@ -64,7 +64,7 @@ def choice_from(args: argparse.Namespace, conditions: Conditions) -> Choice:
     """What --event, --label and --base leave out."""
     directory, changed = conditions.source.directory, None
     base = base_named(directory, args.base) if args.base else None
-    if base and conditions.needs_changes and args.event in (None, *PROPOSING_EVENTS):
+    if base and conditions.goes_by_paths(args.event):
         changed = changed_since(directory, base)
     choice = conditions.choose(Occasion(args.event or "", args.label, changed))
     named = [label.lower() for label in conditions.labels]

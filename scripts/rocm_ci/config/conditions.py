@@ -64,6 +64,10 @@ class Conditions:
     def can_leave_out(self) -> bool:
         return self.needs_changes or bool(self.triggers)
 
+    def goes_by_paths(self, event: str | None) -> bool:
+        """Whether the changed files choose the stages. They do for a local run that names no event."""
+        return self.needs_changes and (not event or event in PROPOSING_EVENTS)
+
     def choose(self, occasion: Occasion) -> Choice:
         if self.inputs.tests:  # They were asked for by name, and may be in any stage.
             return Choice(())

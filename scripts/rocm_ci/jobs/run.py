@@ -127,7 +127,7 @@ def run(job: JobRequest, display: Display) -> Report:
                 history, left = _go_on(job, execution, history, newer)
                 if not left and not job.only_base:
                     return conclude(out, history=history if job.history else None)
-            red = {*job.red_elsewhere, *(_red_so_far(out, plan.mode) if runs else ())}
+            red = {*job.red_elsewhere, *(_red_elsewhere(out, plan) if runs else ())}
             journal = Journal(out, execution, scrubber())
             if (job.history or newer) and not execution.continues:
                 record_comparison(out, newer or history)
@@ -154,11 +154,14 @@ def _by_environment(plan: JobPlan) -> list[JobPlan]:
     return [replace(plan, stages=tuple(group)) for group in groups] or [plan]
 
 
-def _red_so_far(out: Path, mode: str) -> set[str]:
+def _red_elsewhere(out: Path, plan: JobPlan) -> set[str]:
+    """The stages of the folder's other jobs that this one needs, and that are red."""
+    needed = {need for stage in plan.stages for need in stage.needs} - {*plan.job_id().stages}
+    if not needed:
+        return set()
     verdict = judge(out)
-    return set[str]().union(
-        *(red_stages(job, verdict) for job in verdict.results.jobs if job.id.mode == mode)
-    )
+    jobs = (job for job in verdict.results.jobs if job.id.mode == plan.mode)
+    return needed & {name for job in jobs for name in red_stages(job, verdict)}
 
 
 def _go_on(
@@ -236,9 +239,7 @@ def rerun(
             so_far = replace(earlier.results, executions=[*earlier.results.executions, *again])
             continue_job(job, execution, partial(edited_since, rerun=execution, results=so_far))
             runs.append(JobRun(plan, host, Journal(out, execution, scrubber()), display, stop, past, left))
-            runs[-1].keeping = keeping
-            if {need for stage in plan.stages for need in stage.needs} - {*job.id.stages}:
-                runs[-1].red_elsewhere = _red_so_far(out, plan.mode) - {*job.id.stages}
+            runs[-1].keeping, runs[-1].red_elsewhere = keeping, _red_elsewhere(out, plan)
             unwritten += _run_to_end(runs)
         return _conclude(out, runs, unwritten, past)
 
