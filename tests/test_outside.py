@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +71,6 @@ def test_an_installed_rocm_ci_runs_the_main_job(tool, tmp_path, project, source,
 
 
 def test_the_benchmark_of_failures_tells_a_kept_result_from_a_lost_one():
-    programs = os.path.dirname(sys.executable)
+    programs = Path(sys.executable).parent
     found = [faults.try_fault(tool, "segfault in a test", programs) for tool in ("rocm-ci", "pytest")]
     assert found == ["ok", "results lost"]

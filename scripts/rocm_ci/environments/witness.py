@@ -18,7 +18,8 @@ _MARK = "instrumented"  # The folder that the witness makes beside itself.
 _HIP_LOG = "hip-code"  # Entries of 1 or 0, for instrumented or not, a file's path and a null byte.
 _PACKAGES = ("site-packages", "dist-packages")
 _INSTRUMENTED = rb"\0__asan_init\0"
-_RUNTIMES = ("libasan.", "libclang_rt.")  # They define that symbol.
+_LIBRARY = "librocm-ci-witness.so"
+_RUNTIMES = (_LIBRARY, "libasan.", "libclang_rt.")  # They define that symbol.
 
 # It is preloaded ahead of the runtime, which is safe since it defines nothing that the runtime intercepts.
 _SOURCE = r"""
@@ -158,7 +159,7 @@ class Witness:
 def compile_witness(compiler: list[str], folder: Path, env: Mapping[str, str], shell: Shell) -> Witness:
     """`folder` is a new one in the job's own, beside its wheels and $ROCM_CI_TEMP."""
     folder.mkdir()
-    source, library = folder / "witness.c", folder / "librocm-ci-witness.so"
+    source, library = folder / "witness.c", folder / _LIBRARY
     places = {"MARK": folder / _MARK, "HIP_LOG": folder / _HIP_LOG}
     source.write_text(
         "".join(f"#define {name} {_c_string(path)}\n" for name, path in places.items()) + _SOURCE
