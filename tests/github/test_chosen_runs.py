@@ -42,6 +42,12 @@ def test_a_merge_queue_whose_branch_the_checkout_lacks_runs_everything(new_run, 
     assert "the changed files are not known" in run.plan().log and run.titles() == ["a (unit)"]
 
 
+@pytest.mark.parametrize(("key", "limit"), [("max-parallel: 3", "3"), ("", "256")])
+def test_the_plan_gives_github_the_limit_of_jobs_at_once(new_run, project, key, limit):
+    project.write({CONFIG: f"modes: a\nstages: {{unit: {{run: x}}}}\n{key}"})
+    assert new_run().plan().outputs["max-parallel"] == limit
+
+
 def test_a_second_attempt_replaces_the_status_of_a_plan_that_failed(new_run, project, github):
     run = new_run()
     run.workflow = "ci.yml"

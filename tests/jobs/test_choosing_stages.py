@@ -81,7 +81,9 @@ def test_a_chosen_stage_may_be_empty_but_skips_alone_are_not_green(project, sour
     [
         ("cc $CFLAGS b/tool.c -o b/tool $LDFLAGS", 0),
         ('cc $CFLAGS -shared -fPIC b/tool.c -o "$ROCM_CI_TEMP/libtool.so.1"', 0),
-        ("cc b/tool.c -o b/tool; cp -L $(cc -print-file-name=libasan.so) b/", 1),
+        ("cc -c b/tool.c; cc tool.o -o b/tool $LDFLAGS; cp -L $(cc -print-file-name=libasan.so) b/", 1),
+        ("mkdir CMakeFiles; cc $CFLAGS b/tool.c -o CMakeFiles/a.out; ln -s $(printf %0300d 0) long.so", 1),
+        ("cc $CFLAGS b/tool.c -o b/older $LDFLAGS; touch -d 2020-01-01 b/older", 1),
     ],
 )
 def test_chosen_stages_need_not_load_instrumented_code_but_the_build_must_make_some(project, build, code):
@@ -147,6 +149,10 @@ def test_init_reacts_to_labels_only_where_the_config_names_one(project, tool, wh
     assert project.cli("init").code == 0
     file = project.path / ".github/workflows/rocm-ci.yml"
     subprocess.run([tool("actionlint"), file], check=True)
-    events = yaml.safe_load(file.read_text())[True]
+    workflow = yaml.safe_load(file.read_text())
+    events, starts = workflow[True], workflow["jobs"]["unit-tests"].get("if", "")
+    # A run that another label starts has a group of its own, and so cancels nothing.
+    group = " ".join(workflow["concurrency"]["group"].split())
+    assert (f"({starts}) && github.event.pull_request.number || github.run_id" in group) == (when != "push")
     assert bool(events["pull_request"]) == ("schedule" in events) == (when != "push")
     assert "Note:" not in project.cli("plan").stdout

@@ -273,6 +273,9 @@ def test_a_modes_checks_rest_only_on_stages_that_another_change_would_run(verdic
     assert codes(verdict_on(job(stage(allow_empty=True), plan=plan))) == (GREEN if by_paths else NOTHING)
     assert codes(verdict_on(job(stage(SKIPPED, allow_empty=True), plan=plan))) == NOTHING
     assert codes(verdict_on(job(stage(SKIPPED), plan=plan))) == NOTHING
+    assert codes(verdict_on(job(stage(allow_empty=True, skipped=True), plan=plan))) == NOTHING
+    both = stage(SKIPPED, allow_empty=True), stage(ran("t", "failed"), name="o")
+    assert codes(verdict_on(job(*both, names=("s", "o"), may_fail=("o",), plan=plan))) == NOTHING
 
 
 BOTH = [listed("t", "u"), ran("t"), ran("u")]

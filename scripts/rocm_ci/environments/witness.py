@@ -17,9 +17,11 @@ from rocm_ci.environments.shell import Shell
 _MARK = "instrumented"  # The folder that the witness makes beside itself.
 _HIP_LOG = "hip-code"  # Entries of 1 or 0, for instrumented or not, a file's path and a null byte.
 _PACKAGES = ("site-packages", "dist-packages")
-_INSTRUMENTED = rb"\0__asan_init\0"
+_LINKED_WITH_ASAN = rb"\0__asan_init\0"
+_INSTRUMENTED = rb"\0__asan_version_mismatch_check"
 _LIBRARY = "librocm-ci-witness.so"
-_RUNTIMES = (_LIBRARY, "libasan.", "libclang_rt.")  # They define that symbol.
+_RUNTIMES = (_LIBRARY, "libasan.", "libclang_rt.")  # They define those symbols.
+_NOT_PRODUCTS = (".git", "CMakeFiles", "meson-private")  # Build systems keep their compiler checks there.
 
 # It is preloaded ahead of the runtime, which is safe since it defines nothing that the runtime intercepts.
 _SOURCE = r"""
@@ -122,19 +124,25 @@ class Witness:
             log.unlink()
         homes = self._homes(checkout)
         for path in sorted(path for path in states if False in states[path]):
-            if _holds(path, _INSTRUMENTED):
+            if _holds(path, _LINKED_WITH_ASAN):
                 # With -fgpu-rdc, clang's new driver makes the record as it links, and never instruments it.
                 if not _holds(path, rb"\0(llvm_offload|hip_offloading)_entries\0"):
                     yield UncheckedHip(path, True not in states[path])
             elif _is_from(path, homes) and not self._is_a_vendors(path, homes, env):
                 yield UncheckedHip(path, True)
 
-    def finds_instrumented(self, checkout: Path, python: str) -> bool:
-        """Whether any program or library of the project was built with the sanitizer, loaded or not."""
+    def finds_instrumented(self, checkout: Path, python: str, has_built: bool) -> bool:
+        """Whether the project's build made a program or library with the sanitizer, loaded or not."""
         homes = self._homes(checkout)
+        since = self.library.stat().st_mtime if has_built else 0  # Older files are not this build's.
+
+        def is_new(path: Path) -> bool:
+            status = path.stat()  # An installer may link a file from its cache, which sets only the ctime.
+            return since <= (status.st_mtime if set(_PACKAGES).isdisjoint(path.parts) else status.st_ctime)
+
         packages = Path(python).parent.parent.glob("lib*/python*/*-packages")
         return any(
-            _is_from(path, homes) and _holds(path, _INSTRUMENTED)
+            is_new(path) and _is_from(path, homes) and _holds(path, _INSTRUMENTED)
             for folder in (*homes, *packages)
             for path in _binaries_in(folder)
         )
@@ -174,9 +182,10 @@ def _c_string(path: Path) -> str:
 
 
 def _binaries_in(folder: Path) -> Iterator[Path]:
-    for parent, _, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder):
+        folders[:] = set(folders).difference(_NOT_PRODUCTS)
         for path in (Path(parent, name) for name in names if not name.startswith(_RUNTIMES)):
-            if (".so" in path.suffixes or os.access(path, os.X_OK)) and path.is_file():
+            if os.access(path, os.R_OK if ".so" in path.suffixes else os.X_OK) and path.is_file():
                 yield path
 
 

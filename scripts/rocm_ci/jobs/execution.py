@@ -269,7 +269,9 @@ class JobRun:
         checkout = Path(self.journal.execution.repository).resolve()
         if witness.take_mark():
             self.journal.write(Instrumented())
-        elif self.plan.left_out_by_paths and witness.finds_instrumented(checkout, project.python):
+        elif self.plan.left_out_by_paths and witness.finds_instrumented(
+            checkout, project.python, has_built=self.keeping != "reuse"
+        ):
             self.journal.write(BuiltInstrumented())
         for code in witness.take_unchecked_hip(checkout, project.env):
             name = code.path.relative_to(checkout) if code.path.is_relative_to(checkout) else code.path.name

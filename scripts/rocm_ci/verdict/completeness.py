@@ -213,8 +213,13 @@ def nothing_ran(facts: Facts) -> Iterator[Problem]:
             advice = "every test was skipped, failed in its set-up, or is an xfail that never ran."
         optional = {name for parts in stages.values() for part in parts for name in part.job.first.may_fail}
         every = {*stages, *job.first.mode_stages}
-        # A change may need only stages that have no test. Tests that all skip are never enough.
-        only_skips = untested >= every and any(one.tests for one in _jobs_of(stages))
+        required = every - optional or every
+        # A change may need only stages that have no test. Skipping all that there is to run is never enough.
+        only_skips = untested >= required and any(
+            part.stage.skipped or any(test.stage == name for test in part.job.tests)
+            for name in required
+            for part in stages[name]
+        )
         if job.first.plan and not only_skips:
             every |= job.first.plan.left_out_by_paths
         if untested.issuperset(every - optional or every):
@@ -329,6 +334,11 @@ def _uninstrumented(
     if not any(stage.traits.uses_environment for stage in records):
         # What Bazel's tests load cannot be seen from here: its options are all the evidence.
         cure = "As no Bazel option names the sanitizer, add --config=asan to the mode's `bazel-args`."
+    if plan and plan.left_out_by_paths:
+        cure += (
+            " If only stages that `paths` left out have such code, give the others `skip: true` in this mode,"
+            " or set `require-instrumented: false`."
+        )
     message = f"In mode {job.id.mode}, {UNINSTRUMENTED}, so AddressSanitizer checked nothing of yours. {cure}"
     yield (
         Problem("uninstrumented", message, job=job)

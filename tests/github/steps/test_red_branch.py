@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 from dataclasses import asdict
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -105,6 +106,14 @@ class Branch:
 def main(new_run, project, github):
     project.write({CONFIG: SETTINGS})
     return Branch(new_run, github)
+
+
+def test_a_cause_keeps_the_date_and_the_commit_of_its_first_night(main):
+    began = datetime.now(timezone.utc) - timedelta(days=3, hours=1)
+    main.night({A: NO}, started=began.timestamp())
+    main.sha = "f" * 40
+    main.night({A: NO})
+    assert f"Since {began.date()} (3 days), first seen at {COMMIT[:7]}" in main.text
 
 
 def test_it_opens_tells_of_each_new_cause_once_closes_and_reopens(main, github):
