@@ -22,6 +22,30 @@ def _tests(*kinds, name="test_a.py::test_{:02}"):
 
 OPEN: list[Defect] = []
 MENDED = [
+    *(
+        Defect(
+            f"a rerun of one test takes its group from one card's listing: {framework}{', real' * real}",
+            World(
+                0,
+                framework,
+                2,
+                sick_card=0,
+                sickness="lists fewer",
+                grouped=True,
+                reruns=True,
+                tests=[
+                    Test(name.format(0), file, "pass", needs_gpu=True),
+                    Test(name.format(1), file, "fails in group"),
+                ],
+            ),
+            real=real,
+        )
+        for framework, name, file in [
+            ("pytest", "test_a.py::test_{:02}", "test_a.py"),
+            ("ctest", "a.case{:02}", "a"),
+        ]
+        for real in (False, True)
+    ),
     Defect(
         "a CTest entry of which one card lists no case is a test beside its own cases",
         World(

@@ -286,6 +286,8 @@ class Runner:
             self._scheduler.void_start(worker.slot)
         else:
             self._listings.summed_up(worker, summary)
+            if summary.has_groups and self._scheduler.unsettled is None:
+                self._obey(self._scheduler.found_groups(time.monotonic()))
 
     def _list_or_begin(self, worker: Worker) -> None:
         workers = self._workers.values()

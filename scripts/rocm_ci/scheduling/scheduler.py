@@ -138,6 +138,12 @@ class Scheduler:
         """Takes in that the first card may have listed too few tests."""
         self._needs_second_listing = True
 
+    def found_groups(self, now: float) -> list[Command]:
+        """Takes in that some tests must run in one process. Two cards must list them before any runs."""
+        others = (slot.number for slot in self.slots if slot.cards != self.slots[0].cards)
+        self.first_starts = max(self.first_starts, next(others, 0) + 1)
+        return self.tick(now)
+
     def void_start(self, number: int) -> None:
         """Takes in that a slot's worker was dismissed before its listing counted. Its card must yet list."""
         self.slots[number].starts -= 1

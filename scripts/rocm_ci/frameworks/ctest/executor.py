@@ -146,7 +146,10 @@ class _CTestWorker(BinaryWorker):
             self._expanded = yield from self._executor.case_listings.of(self, self._expand())
             self.take(self._expanded)
             yield from self._drop_what_peers_split()
-        has_groups = any(test.chain[1:] for test in self._tests.values())
+        names = {name for name, _ in self._tests}  # Another card may list what a test here depends on.
+        has_groups = any(
+            test.chain[1:] or not names.issuperset(test.values("DEPENDS")) for test in self._tests.values()
+        )
         size = len(self._tests) - len(self._expanded.names) + self._expanded.size
         digest = hash((frozenset(self._tests), self._expanded.digest))
         yield ListingSummary(size, digest, unlisted, not unlisted, has_groups)
