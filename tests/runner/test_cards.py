@@ -317,3 +317,16 @@ def test_a_card_that_dies_alone_time_after_time_is_no_bystander():
     words = "HW Exception by GPU node-2 (Agent handle: 0x1)"
     excused = [resets.excuses(resets.hear(words, lease, 1), lease, victim) for victim in range(5)]
     assert excused == [True, True, True, False, False]
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_only_resets_that_no_worker_of_the_job_explains_use_up_a_bystanders_excuses(is_ours):
+    host = discover({"ROCM_CI_SYSROOT": "4xmi300x"})
+    sick, own, other = (Lease((gpu.index,), frozenset({gpu.card})) for gpu in host.gpus[:3])
+    resets, line = Resets(host), "HW Exception by GPU node-2 (Agent handle: 0x5a10) reason :GPU Hang"
+    excused = []
+    for _ in range(5):
+        event = resets.hear(line, own, 1)
+        excused.append(resets.excuses(event, own, "test"))
+        resets.hear(line, sick if is_ours else other, 0)
+    assert excused == [True] * 3 + [is_ours] * 2

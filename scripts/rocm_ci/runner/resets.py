@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from rocm_ci.gpus.leases import Lease
@@ -11,7 +11,7 @@ from rocm_ci.journal.writer import Journal
 from rocm_ci.words import count
 
 TOGETHER_SECONDS = 10.0
-MOST_EXCUSES = 3  # For one test or slot. After that, its deaths are its own.
+MOST_EXCUSES = 3  # Of unexplained resets, for one test or slot. After that, its deaths are its own.
 # A reset for an ECC error arrives as a memory fault.
 _EXCEPTION = re.compile(
     r"(?:HW Exception|Memory access fault(?=.*exact address\)\. Reason: SRAM ECC failure))"
@@ -32,6 +32,11 @@ class Reset:
     log: str
     slots: dict[int, Lease] = field(default_factory=dict)  # Those whose workers it ended.
 
+    @property
+    def is_explained(self) -> bool:
+        """Whether it ended a worker on its own card. That one has only so many attempts to cause more."""
+        return any(self.card in lease.cards for lease in self.slots.values())
+
 
 class Resets:
     """The resets that one stage has heard of."""
@@ -41,7 +46,7 @@ class Resets:
         self.locked: dict[float, float] = {}  # When the driver may have been locked: from when, until when.
         self._host = host
         self._events: list[Reset] = []
-        self._excuses: Counter[object] = Counter()
+        self._stood_by: defaultdict[object, list[Reset]] = defaultdict(list)
 
     def met(self, began: float, ended: float) -> bool:
         """Whether the driver may have turned away a process that ran then, so that it saw no GPU."""
@@ -63,13 +68,16 @@ class Resets:
 
     def excuses(self, event: Reset, lease: Lease, victim: object) -> bool:
         """Whether the victim, a test or a slot, was a mere bystander."""
-        self._excuses[victim] += event.card not in lease.cards
+        if event.card in lease.cards:
+            return False
+        self._stood_by[victim].append(event)
+        unexplained = sum(not one.is_explained for one in self._stood_by[victim])
         # A real reset ends the others too. A card that dies alone time after time is sick, whatever it says.
         victims = [
             one.cards for earlier in self._events if earlier is not event for one in earlier.slots.values()
         ]
         always_alone = len(victims) >= MOST_EXCUSES and set(victims) == {lease.cards}
-        return event.card not in lease.cards and self._excuses[victim] <= MOST_EXCUSES and not always_alone
+        return unexplained <= MOST_EXCUSES and not always_alone
 
     def record(self, journal: Journal) -> None:
         for event in self._events:
