@@ -85,6 +85,14 @@ def test_a_test_that_always_resets_its_card_takes_the_blame_for_its_neighbour():
     assert tries[culprit] == 3
 
 
+def test_a_rule_for_a_neighbours_reset_hides_no_failure_of_the_test_itself():
+    fates = [SICK._replace(event="reset", card="0", tolerated=True)]
+    own = PASSED._replace(outcome="failed")
+    run = simulate(cards(*"00"), make_cases(1), lambda case, slot, before: fates.pop() if fates else own)
+    [attempts] = run.attempts.values()
+    assert [result.outcome for _, result, _ in attempts] == ["crashed", "failed"]
+
+
 @settings(max_examples=60)
 @given(workers=st.integers(1, 4), files=st.integers(1, 6), room=st.integers(3, 8), per_card=st.booleans())
 def test_a_suite_that_leaks_is_red_at_any_number_of_workers(workers, files, room, per_card):

@@ -12,6 +12,7 @@ from rocm_ci.scheduling.cases import Case, in_running_order, shard_of, units_of,
 from rocm_ci.scheduling.density import Density
 from rocm_ci.scheduling.messages import AttemptSummary, Policy, Run, Start
 from rocm_ci.scheduling.queue import SlotState
+from rocm_ci.scheduling.scheduler import Scheduler
 from rocm_ci.scheduling.time_limits import LimitSettings, TimeLimits
 from simulation import Simulation
 from support.scheduling import SICK, cards, make_cases, outcomes
@@ -292,3 +293,15 @@ def test_auto_comes_near_the_best_fixed_density(capacity, crashes_above, best):
     assert (density.workers, len(found.settled)) == (best, 1000)
     assert found.now <= 1.5 * fixed.now
     assert simulate(32, Density(best, 4, 32, settled=True)).now <= 1.1 * fixed.now
+
+
+def test_a_batch_leaves_out_the_tests_that_another_worker_took_in_the_same_round():
+    scheduler, cases = Scheduler([frozenset()] * 2), make_cases(8, 1)
+    scheduler.tick(0)
+    for slot in (0, 1):
+        scheduler.worker_ready(slot, 0)
+    scheduler.collected(cases, Policy(batches=True), 0)
+    _, *orders = scheduler.attempt_ended(0, AttemptSummary("failed", 10), 10)
+    assert len(orders[0].following) == 6
+    first, second = ([one.planned.case, *one.following] for one in map(scheduler.up_to_date, orders))
+    assert first + second == cases[1:]

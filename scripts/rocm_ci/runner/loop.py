@@ -215,7 +215,7 @@ class Runner:
                     self.meter.withdrawn(case.key for case in cases)
                 case Run(slot, planned):
                     self._workers[slot].begin(planned, time.monotonic())
-                    self._workers[slot].run(command)
+                    self._workers[slot].run(self._scheduler.up_to_date(command))
                     self._scheduler.batched(slot, self._workers[slot].batched)
                 case Start(slot):
                     self._due[slot] = command

@@ -92,6 +92,12 @@ class Scheduler:
         stopped = self.halted or slot.retired or self._health.is_suspected(slot)
         return bool(slot.line.prefetched) and (stopped or slot.line.is_overdue(slot.since, now))
 
+    def up_to_date(self, order: messages.Run) -> messages.Run:
+        """An order for a batch, without the tests that another slot has taken since it was issued."""
+        slot = self.slots[order.slot]
+        own = len(slot.replay) + len(slot.line.cases)
+        return order._replace(following=order.following[:own]) if self._policy.batches else order
+
     # Events.
 
     def tick(self, now: float) -> list[Command]:
@@ -303,9 +309,10 @@ class Scheduler:
         self._limits.took(case, result.outcome, result.seconds)
         if not failed and not planned.is_first:
             self._health.passed(slot, planned, result)
-        # A rule may fit a sick card's fault, which says nothing of the test.
+        # A rule may fit a sick card's fault or a neighbour's reset, which say nothing of the test.
         can_move = failed and self._may_be_the_card(slot, result)
-        may_retry &= failed and (not (result.tolerated or result.old) or can_move)
+        may_be_a_neighbour = bool(result.event and slot.mates)
+        may_retry &= failed and (not (result.tolerated or result.old) or can_move or may_be_a_neighbour)
         if may_retry and (
             retry := self._retries.after_failure(planned, result, slot, self._policy, can_move)
         ):
