@@ -125,6 +125,8 @@ class _Mode:
             ):
                 yield f"{test.id} is flaky, though its card or its neighbour is to blame"
             mishaps = self._mishaps(test)
+            if mishaps and kind == "flaky" and not self._is_excused(test, KINDS["new"].failures):
+                yield f"{test.id} is flaky, and no pass counts after a reset that nothing explains"
             if mishaps and self.world.flaky_is_red and any("outcome" in rule for rule in self.world.rules):
                 yield f"{test.id} is flaky, which a rule for its failure's outcome does not cover"
             struck = [one for one in self._events_of(test.id) if one.by_card]
