@@ -132,12 +132,12 @@ def applies(kind, name):
 
 
 def as_native(name, folder):
-    """Builds the suite as one GoogleTest binary. Set CPATH and LIBRARY_PATH if the compiler needs them."""
+    """Builds the suite as one GoogleTest binary."""
     healthy = [f'TEST(test_a, t{n}) {{ ASSERT_FALSE(getenv("POISON")); usleep(20000); }}' for n in range(28)]
     head = ["#include <gtest/gtest.h>", "#include <signal.h>", "#include <unistd.h>"]
     tail = [case.replace("test_a", "test_z") for case in healthy[12:]]
     (folder / "cases.cc").write_text("\n".join([*head, *healthy[:12], NATIVE[name], *tail]))
-    subprocess.check_call(["c++", "cases.cc", "-o", "cases", *native.GOOGLETEST], cwd=folder)
+    subprocess.check_call(["c++", "cases.cc", "-o", "cases", "-lgtest_main", *native.GOOGLETEST], cwd=folder)
 
 
 def as_scripts(folder):
