@@ -164,3 +164,17 @@ def test_an_ecc_reset_points_to_the_card_that_it_names(tmp_path, memory, is_rese
     )
     [cause] = Concluded(write_job(tmp_path, [Ran("t", "crashed", log)])).report.causes
     assert ("node 5" in cause.advice, "out of service" in cause.advice) == (is_reset, not is_reset)
+
+
+def test_an_abort_in_the_teardown_is_named_after_what_the_runtime_said_in_the_call(project):
+    suite = """
+    import os, pytest
+    @pytest.fixture
+    def aborts():
+        yield
+        os.abort()
+    def test_it(aborts):
+        os.write(2, b"Memory access fault by GPU node-2 (Agent handle: 0x1) on address 0x7f. Reason: x.\\n")
+    """
+    run = project.write({"test_it.py": suite}).cli("test")
+    assert run.test("test_it.py::test_it")["cause"].startswith("GPU memory"), run

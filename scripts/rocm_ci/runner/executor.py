@@ -93,16 +93,16 @@ def announced_gpu_error(output: Output, own: str) -> str:
 
     The runtime prints and aborts in a thread of its own, so tests may end between the two.
     """
-    if _ends_on_gpu(signature_of(own)):
+    if ends_on_gpu(signature_of(own)):
         return ""
     text = output.text(max(output.size() - _LOOK_BACK, 0))
-    hits = (hit.position for hit in find_all(text) if _ends_on_gpu(hit.signature))
+    hits = (hit.position for hit in find_all(text) if ends_on_gpu(hit.signature))
     if (at := max(hits, default=None)) is None:
         return ""
     return text[text.rfind("\n", 0, at) + 1 :].partition("\n")[0] + "\n"
 
 
-def _ends_on_gpu(signature: Signature | None) -> bool:
+def ends_on_gpu(signature: Signature | None) -> bool:
     if not signature or signature.effect != "dies":
         return False
     return signature.late or signature.kind in ("gpu-memory-fault", "gpu-hang")

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import cast
 
 from rocm_ci.environments.sanitizer import all_output, take_reports
+from rocm_ci.events.reader import signature_of
 from rocm_ci.frameworks.pytest.connection import Connection, Ranks
 from rocm_ci.frameworks.pytest.plugin import messages
 from rocm_ci.journal.records import FAILURES, Attempt, Failure, Outcome, Raised, TestKey
 from rocm_ci.processes.process import describe_status, signal_name
 from rocm_ci.runner.context import StageContext
-from rocm_ci.runner.executor import RawResult, Worker, announced_gpu_error, section
+from rocm_ci.runner.executor import RawResult, Worker, announced_gpu_error, ends_on_gpu, section
 from rocm_ci.runner.selection import Unlisted
 from rocm_ci.text import join_cut, printable
 
@@ -107,8 +108,10 @@ class Evidence:
             if reported.signal == "SIGKILL" and self._is_new_memory_kill():
                 raw.death += ": out of memory; the cgroup shows an OOM kill"
         shown = self._shown
-        if self._failures or phase == "teardown":
-            raw.earlier, shown = "\n".join(shown), []
+        # The runtime prints and aborts in a thread of its own, so a phase may end between the two.
+        announced = reported.signal == "SIGABRT" and ends_on_gpu(signature_of("\n".join(shown)))
+        if self._failures or (phase == "teardown" and not announced):
+            raw.earlier, shown = "\n".join(shown), shown if announced else []
             raw.failures = list(map(_failure_from, self._failures))
         raw.log += (
             section("Captured output", "\n".join([*shown, connection.captured()]))
