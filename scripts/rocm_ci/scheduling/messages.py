@@ -7,6 +7,8 @@ from rocm_ci.journal.records import Outcome
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.time_limits import LimitSettings
 
+Kind = Literal["first", "rerun", "same card", "device", "contention", "alone", "control", "again"]
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -33,13 +35,13 @@ class Policy:
 class PlannedAttempt:
     """One attempt to be made. All but the first get a fresh process, unless they are `in_place`.
 
-    A `same card` retry runs on `cards`, a `device` retry avoids them, and a `contention` retry runs alone on
-    its card. A `control` is no attempt of its test: it is evidence on `cards`, or comes before a retry.
-    A first attempt that another card's reset ended is made `again`.
+    A `same card` retry runs on `cards`, a `device` retry avoids them, and a `contention` or `alone` retry
+    has a card to itself. A `control` is no attempt of its test: it is evidence on `cards`, or comes before a
+    retry. A first attempt that another card's reset ended is made `again`.
     """
 
     case: Case
-    kind: Literal["first", "rerun", "same card", "device", "contention", "control", "again"] = "first"
+    kind: Kind = "first"
     cards: frozenset[str] = frozenset()
     extra: bool = False  # Beyond the reruns that the user asked for.
     number: int = 1

@@ -158,10 +158,10 @@ class Slot:
         """Whether its process has run nothing but what this attempt brought along."""
         return len(self.ran) - self.process_from <= len(planned.before)
 
-    def holds(self, kind: str) -> bool:
-        """Whether it is making a retry of this kind, or is about to."""
+    def holds(self, *kinds: str) -> bool:
+        """Whether it is making a retry of such a kind, or is about to."""
         retry = self.replay[-1] if self.replay else self.planned
-        return retry is not None and (retry.serves or retry).kind == kind
+        return retry is not None and (retry.serves or retry).kind in kinds
 
     @property
     def warm(self) -> bool:

@@ -84,15 +84,20 @@ class Retries:
                 return replace(failed, event=result.event)  # A neighbour may have caused that reset.
             return replace(failed, kind="device", controlled=True, event=result.event)
         allowed = failed.case.reruns + FLAKE_ATTEMPTS * result.known_flake
-        asked = result.may_rerun and not (result.tolerated or result.old) and failed.number <= allowed
+        accepted = result.tolerated or result.old
+        asked = result.may_rerun and not accepted and failed.number <= allowed
         experiment = result.blame in ("device", "contention") and not test.has_had_experiment
-        if not asked and not experiment:
+        # Any further attempt beside neighbours could meet their next reset, and hide the test's own result.
+        alone = accepted and result.event and context.neighbours and not (experiment and can_move)
+        if not (asked or experiment or alone):
             return None
         if experiment:
             test.has_had_experiment, test.context = True, context
         cards = frozenset({result.card}) if result.card else context.cards
         retry = PlannedAttempt(failed.case, "rerun", cards, not asked, failed.number + 1, result.event)
-        if result.blame == "device":
+        if alone:
+            retry.kind = "alone"
+        elif result.blame == "device":
             retry.kind = "same card" if experiment and not result.hardware else "device"
             retry.controlled = result.hardware
         elif result.blame == "contention":

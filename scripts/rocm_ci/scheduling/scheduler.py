@@ -24,6 +24,7 @@ from rocm_ci.scheduling.time_limits import Limit, TimeLimits
 
 MAX_BARREN_STARTS = 2
 MAX_BROKEN_REPLAYS = 5  # After so many, the rest of a group runs without the earlier test that crashes.
+_WITHOUT_NEIGHBOURS = ("contention", "alone")  # Kinds of retry.
 
 
 class Scheduler:
@@ -612,7 +613,7 @@ class Scheduler:
         self._command(slot, SlotState.RUNNING, order, now)
 
     def _worth_starting(self, slot: Slot, now: float) -> bool:
-        kept_out = any(mate.holds("contention") for mate in slot.mates)
+        kept_out = any(mate.holds(*_WITHOUT_NEIGHBOURS) for mate in slot.mates)
         if self.halted or slot.retired or self._health.is_probed(slot) or kept_out:
             return False
         if self._retries and not slot.planned:
@@ -662,7 +663,7 @@ class Scheduler:
                 )
             if suspected:
                 return False
-            if retry.kind == "contention" and slot.mates:
+            if retry.kind in _WITHOUT_NEIGHBOURS and slot.mates:
                 return free and all(mate.state is SlotState.EMPTY and not mate.planned for mate in slot.mates)
             may_end_the_stage = 0 < self._policy.maxfail <= self._failures + len(self._retries)
             urgent = may_end_the_stage or bool(retry.after and not slot.line.cases)
