@@ -1,12 +1,14 @@
 """Local runs that `paths` and `when` choose, and stages with an install of their own."""
 
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 import yaml
 
+from rocm_ci.environments.witness import Witness
 from rocm_ci.journal.stage_history import RECENT_RUNS
 from rocm_ci.plan import JobPlan, LeftOut
 from support.builds import CONFIG, FOUR_GPUS, OUR_VERSION, configure, copy_example
@@ -90,6 +92,36 @@ def test_chosen_stages_need_not_load_instrumented_code_but_the_build_must_make_s
     done = run_for_a_change_to_a(project, {"run": "true"}, {"sanitizer": "address"}, build=build)
     assert (done.code, "The stage a loaded no instrumented code" in done.caveats) == (code, not code), done
     assert [one["code"] for one in done.results["problems"]] == ["uninstrumented"] * code
+
+
+@pytest.mark.parametrize(("origin", "found"), [("checkout", True), ("elsewhere", False)])
+def test_instrumented_code_counts_in_a_package_that_came_from_the_checkout(tmp_path, origin, found):
+    packages, witness = (
+        tmp_path / "venv/lib/python3.12/site-packages",
+        Witness(tmp_path / "job/own/witness.so"),
+    )
+    files = {
+        witness.library: "",
+        packages / "tool.so": "\0__asan_version_mismatch_check_v8\0",
+        packages / "tool-1.dist-info/RECORD": "tool.so,,",
+        packages / "tool-1.dist-info/direct_url.json": json.dumps({"url": (tmp_path / origin).as_uri()}),
+    }
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    os.utime(packages / "tool.so", (0, 0))  # As in an installer's cache.
+    assert witness.finds_instrumented(tmp_path / "checkout", str(tmp_path / "venv/bin/python"), True) == found
+
+
+def test_without_a_build_the_instrumented_code_of_the_last_one_counts(project):
+    build = "cc $CFLAGS b/tool.c -o b/tool $LDFLAGS"
+    assert run_for_a_change_to_a(project, {"run": "true"}, {"sanitizer": "address"}, build=build).code == 0
+    again = ("run", "--base", "HEAD", "--no-build", *AS_IT_IS)
+    (project.path / ".git/info/exclude").write_text("/b/tool\n")
+    done = project.cli(*again)
+    assert (done.code, list(done.outcomes)) == (0, ["a"]), done
+    (project.path / "b/tool").unlink()
+    assert [one["code"] for one in project.cli(*again).results["problems"]] == ["uninstrumented"]
 
 
 def test_a_stages_own_install_reaches_no_other_stage_and_needs_still_hold(project):

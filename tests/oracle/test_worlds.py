@@ -134,6 +134,7 @@ def test_simulated_worlds_that_once_went_wrong(tmp_path):
         "a sick card ended the earlier tests of a group": (51384, 57184, 58334),
         "a skip's control could not be made": (11433, 14572, 55984),
         "neighbours' resets convicted a healthy card": (52795,),
+        "a batch kept tests that another worker had taken": (98943,),
     }
     with simulating(tmp_path) as simulation:
         for seed in sum(seeds.values(), ()):

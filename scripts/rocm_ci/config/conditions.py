@@ -73,7 +73,7 @@ class Conditions:
             return Choice(())
         by_event, notes = dict(self._by_event(occasion)), []
         reasons = dict(by_event)
-        if self.needs_changes and (occasion.event in PROPOSING_EVENTS or occasion.changed is not None):
+        if self.goes_by_paths(occasion.event) and (occasion.event or occasion.changed is not None):
             if doubt := self._doubt(occasion.changed):
                 notes.append(f"`paths` and `ignore-paths` leave nothing out, since {doubt}.")
             else:

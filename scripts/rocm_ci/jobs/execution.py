@@ -12,7 +12,6 @@ from rocm_ci.display import Display
 from rocm_ci.environments.outputs import keep_artifacts
 from rocm_ci.environments.prepare import Environment, Keeping, prepare
 from rocm_ci.environments.shell import Shell
-from rocm_ci.environments.witness import Witness
 from rocm_ci.errors import CutShortError, ProblemCode, UnsoundError
 from rocm_ci.frameworks.registry import run_stage
 from rocm_ci.git import ask_git, checkout_of
@@ -108,6 +107,7 @@ class JobRun:
     cards: JobCards = field(default_factory=JobCards)
     pytest: PytestState = field(default_factory=PytestState)
     _dealt_by: History | None = None  # A shard's history, as its first execution had it.
+    _has_instrumented: bool = False  # A stage has loaded such code, or the build has made some.
 
     def run(self) -> None:
         """Runs the stages, and records whatever stops them. Only a journal that cannot be written raises."""
@@ -257,21 +257,23 @@ class JobRun:
                 finally:
                     context.note_gpu_use()
                     context.gpu_use.record(stage.name, watch.tools_explain_all and not plan.only)
-                    if project.sanitizer:
-                        self._record_instrumentation(project.sanitizer.witness, project)
+                    self._record_instrumentation(project)
                     context.check_space()
             self._raise_if_stopped()
             if context.had_fault_or_hang and stage.traits.lists:
                 SerialisedRuns(context, self.own_job(read_results(self.journal.folder))).run()
                 self._raise_if_stopped()
 
-    def _record_instrumentation(self, witness: Witness, project: Environment) -> None:
-        checkout = Path(self.journal.execution.repository).resolve()
+    def _record_instrumentation(self, project: Environment) -> None:
+        if not project.sanitizer:
+            return
+        witness, checkout = project.sanitizer.witness, Path(self.journal.execution.repository).resolve()
+        must_search = self.plan.left_out_by_paths and not self._has_instrumented
         if witness.take_mark():
+            self._has_instrumented = True
             self.journal.write(Instrumented())
-        elif self.plan.left_out_by_paths and witness.finds_instrumented(
-            checkout, project.python, has_built=self.keeping != "reuse"
-        ):
+        elif must_search and witness.finds_instrumented(checkout, project.python, self.keeping != "reuse"):
+            self._has_instrumented = True
             self.journal.write(BuiltInstrumented())
         for code in witness.take_unchecked_hip(checkout, project.env):
             name = code.path.relative_to(checkout) if code.path.is_relative_to(checkout) else code.path.name
