@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 
 MULTI_GPU_MARK = "multiaccelerator"
+# Begins the name of a group that rocm-ci makes, and not the suite. Such groups may differ between listings.
+OUR_GROUP = "rocm-ci: "
 
 ROCR = "ROCR_VISIBLE_DEVICES"
 HIP = "HIP_VISIBLE_DEVICES"

@@ -4,9 +4,10 @@ The test of an `OPEN` one is expected to fail. Once it passes, move the defect t
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
-from oracle.worlds import Interruption, Test, World
+from oracle.worlds import Interruption, Test, World, plain_world
 
 
 class Defect(NamedTuple):
@@ -22,6 +23,39 @@ def _tests(*kinds, name="test_a.py::test_{:02}"):
 
 OPEN: list[Defect] = []
 MENDED = [
+    *(
+        Defect(
+            f"a card lists {what}, so a test runs alone: {world.framework}{', real' * real}",
+            replace(world, tests=[world.tests[0]._replace(needs_gpu=what != "no groups"), world.tests[1]]),
+            real=real,
+        )
+        for world in (
+            plain_world(
+                framework,
+                "pass",
+                "fails in group",
+                cards=2,
+                sick_card=0,
+                sickness="lists fewer",
+                grouped=True,
+                hides_groups=True,
+                reruns=True,
+            )
+            for framework in ("pytest", "ctest")
+        )
+        for what in ("no groups", "neither a test nor its group")
+        for real in (False, True)
+    ),
+    Defect(
+        "one neighbour's reset after another hides the result of a test whose crashes are tolerated",
+        plain_world(
+            "scripts",
+            "new",
+            *["hangs its card"] * 12,
+            workers_per_card=2,
+            rules=[{"tolerate": True, "outcome": "crashed"}],
+        ),
+    ),
     *(
         Defect(
             f"a rerun of one test takes its group from one card's listing: {framework}{', real' * real}",

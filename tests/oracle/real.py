@@ -78,7 +78,7 @@ class RealMachine:
                 (self.home / file).symlink_to(self._binary)
         match self.world.tool or self.world.framework:
             case "pytest":
-                self.project.write({file: _pytest_file(file, own) for file, own in files.items()})
+                self.project.write({file: self._pytest_file(file, own, truth) for file, own in files.items()})
             case "ctest-cases":
                 text = "".join(f'add_test({file} "{self.home / file}")\n' for file in files)
                 text += f'set_tests_properties({" ".join(files)} PROPERTIES WORKING_DIRECTORY "{self.home}")'
@@ -98,23 +98,33 @@ class RealMachine:
     def _ctest_entries(self, tests, truth):
         short_card, text = truth.sick_card if truth.sickness == "lists fewer" else None, ""
         for before, test in pairwise([None, *tests]):
-            depends = f"DEPENDS {before.id}" if before and self.world.grouped else ""
             text += f"""
                 if(NOT "$ENV{{ROCR_VISIBLE_DEVICES}}" STREQUAL "{short_card if test.needs_gpu else None}")
                   add_test({test.id} "{sys.executable}" -S "{self.home}/in_program.py" script {test.id})
-                  set_tests_properties({test.id} PROPERTIES SKIP_RETURN_CODE 77 {depends})
+                  set_tests_properties({test.id} PROPERTIES SKIP_RETURN_CODE 77)
                 endif()
             """
+            if before and self.world.grouped:
+                text += f"""
+                    if(NOT "$ENV{{ROCR_VISIBLE_DEVICES}}" STREQUAL "{self._card_without_groups(truth)}")
+                      set_tests_properties({test.id} PROPERTIES DEPENDS {before.id})
+                    endif()
+                """
         return text
 
+    def _card_without_groups(self, truth):
+        return truth.sick_card if self.world.hides_groups else None
 
-def _pytest_file(file, tests):
-    lines = ["from in_pytest import *", f"LISTED = listing({file!r})"]
-    for function, test in {test.id.partition("[")[0]: test for test in tests}.items():
-        name = function.partition("::")[2]
-        if function == test.id:
-            lines += [f"def {name}(act): act()", f"if {function!r} not in LISTED: del {name}"]
-        else:
-            numbers = f"[n for n in (0, 1) if f'{function}[{{n}}]' in LISTED]"
-            lines += [f"@pytest.mark.parametrize('n', {numbers})", f"def {name}(n, act): act()"]
-    return "\n".join([*lines, ""])
+    def _pytest_file(self, file, tests, truth):
+        lines = ["from in_pytest import *", "from in_program import CARD", f"LISTED = listing({file!r})"]
+        if self.world.hides_groups:
+            mark = f"pytest.mark.xdist_group({file!r})"
+            lines += [f"if CARD != {self._card_without_groups(truth)}: pytestmark = {mark}"]
+        for function, test in {test.id.partition("[")[0]: test for test in tests}.items():
+            name = function.partition("::")[2]
+            if function == test.id:
+                lines += [f"def {name}(act): act()", f"if {function!r} not in LISTED: del {name}"]
+            else:
+                numbers = f"[n for n in (0, 1) if f'{function}[{{n}}]' in LISTED]"
+                lines += [f"@pytest.mark.parametrize('n', {numbers})", f"def {name}(n, act): act()"]
+        return "\n".join([*lines, ""])

@@ -63,7 +63,7 @@ def config_of(world, time_limit):
     stage = {**_STAGES[world.tool or world.framework], "reruns": world.retries}
     if any(one.outcome == "timeout" for test in world.tests for one in KINDS[test.kind].failures):
         stage["timeout"] = time_limit
-    if world.grouped and world.framework == "pytest":
+    if world.grouped and world.framework == "pytest" and not world.hides_groups:  # Or else by marks.
         stage["pytest"] += " --dist loadfile"
     if world.workers_per_card != 1:
         stage["workers-per-card"] = world.workers_per_card

@@ -74,14 +74,14 @@ class _Executor(Executor):
         kinds = {"pytest": _Pytest, "gtest": _GoogleTest, "scripts": _Scripts, "command": _Command}
         return kinds.get(self.framework, _Worker)(self, next(self._numbers), slot)
 
-    def listing(self, ids, unlisted):
+    def listing(self, ids, unlisted, grouped):
         context, tests, cases = self.context, self.simulation.truth.tests, []
         for position, name in enumerate(ids):
             file = tests[name].file
             path = {"ctest": "build", "scripts": name}.get(self.framework, file)
             case = Case((name, 0), path, position, reruns=context.stage.reruns or 0)
             case.no_cases = tests[name].kind == "no parameters"
-            case.function, case.groups = name.rpartition("[")[0], (file,) * self.simulation.world.grouped
+            case.function, case.groups = name.rpartition("[")[0], (file,) * grouped
             cases.append(case)
         return Listing(cases, self.policy(), unlisted)
 
@@ -122,6 +122,8 @@ class _Worker(Worker):
         self.process = _Process(self)
         self.running = self.event = None  # The test in hand, and what has become of it.
         self.last_words = ""
+        # The earlier runs had no sick card.
+        self.grouped = simulation.world.lists_groups(self.card if self.truth.sickness else None)
         simulation.processes += 1
         simulation.workers.append(self)
         self._do(self.starting())
@@ -173,7 +175,7 @@ class _Worker(Worker):
         return self.result_of(self.event)
 
     def list_tests(self):
-        return self.executor.listing(self.ids, self.unlisted)
+        return self.executor.listing(self.ids, self.unlisted, self.grouped)
 
     def starting(self):
         listed = self.executor.listed
@@ -182,7 +184,7 @@ class _Worker(Worker):
             listed[self.card] = yield from self.listing()
         self.ids, self.unlisted = listed[self.card]
         yield ListingSummary(
-            len(self.ids), hash(tuple(self.ids)), self.unlisted, True, self.simulation.world.grouped
+            len(self.ids), hash((*self.ids, self.grouped)), self.unlisted, True, self.grouped
         )
 
     def listing(self):

@@ -106,6 +106,7 @@ class World:
     sick_card: int | None = None
     sickness: str | None = None
     grouped: bool = False  # Each file must run in one process.
+    hides_groups: bool = False  # A card that lists fewer tests lists no groups either.
     may_fail: str | None = None  # A mode.
     compared_with: str | None = None  # history, history at the report, or baseline.
     earlier_runs: int = 0
@@ -128,6 +129,9 @@ class World:
     @property
     def jobs(self):
         return [(mode, shard + 1) for mode in self.modes for shard in range(self.shards)]
+
+    def lists_groups(self, card):
+        return self.grouped and not (self.hides_groups and card == self.sick_card)
 
     def planted(self, mode, run=None):
         """The tests of this mode, now or in an earlier run."""
@@ -189,6 +193,8 @@ def generate(seed):
     _draw_sickness(rng, world, 0.55)
     world.grouped = framework in KINDS["needs group"].frameworks and rng.random() < 0.35
     world.may_fail = "debug" if world.modes[1:] and rng.random() < 0.3 else None
+    if world.grouped and world.sickness == "lists fewer":
+        world.hides_groups = random.Random(f"groups {seed}").random() < 0.5
     _draw_past(rng, world)
     _draw_tests(rng, world)
     _draw_interruptions(rng, world)

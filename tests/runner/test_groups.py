@@ -1,6 +1,9 @@
-"""A retry never launders: tests that are never parted are retried in place, or with their group."""
+"""Tests that must run in one process never pass merely because a retry or a sick card has them run alone."""
 
 import pytest
+
+from support.builds import FOUR_GPUS
+from support.repositories import commit
 
 STEPS = """
 import os, pytest
@@ -39,3 +42,71 @@ def test_fail_on_flaky_is_honoured(project):
     project.write({"test_a.py": STEPS + "def test_once(): assert not first_time()"})
     done = project.cli("test", "--", "--reruns", 1, "--fail-on-flaky", "test_a.py")
     assert (done.code, done.outcomes["test_a.py::test_once"]) == (1, "flaky")
+
+
+# Each card in SICK lists no group. Any other is slower to list, so that it would not be heard first.
+LEAKS = """
+import os, time, pytest
+if os.environ["ROCR_VISIBLE_DEVICES"] not in os.environ["SICK"]:
+    pytestmark = pytest.mark.xdist_group("pool")
+    time.sleep(0.5)
+blocks = []
+def test_allocate(): blocks.append(1)
+@pytest.mark.parametrize("pool", [object()], ids={ids})
+def test_no_leak(pool): assert not blocks or not globals().get("pytestmark")
+def test_last(): pass
+"""
+
+
+@pytest.fixture
+def on_cards(project):
+    def run(*command, cards, sick):
+        return project.cli(*command, env={**FOUR_GPUS, "ROCR_VISIBLE_DEVICES": cards, "SICK": sick})
+
+    project.write({"test_a.py": LEAKS.format(ids=None)})
+    return run
+
+
+def red_problems(done):
+    return [one["code"] for one in done.results["problems"] if one["red"]]
+
+
+def test_a_rerun_of_one_test_takes_its_group_from_the_card_that_lists_it(on_cards):
+    assert on_cards("test", cards="1", sick="0").blocking == {"test_no_leak[pool0]"}
+    done = on_cards("rerun", cards="0,1", sick="0")
+    assert (done.blocking, red_problems(done)) == ({"test_no_leak[pool0]"}, []), done
+
+
+def test_a_rerun_whose_only_card_lists_no_group_stays_red(on_cards):
+    assert on_cards("test", cards="1", sick="0").code == 1
+    for _ in range(2):
+        done = on_cards("rerun", cards="0", sick="0")
+        assert done.code and red_problems(done) == ["collection"], done
+
+
+def test_a_rerun_that_first_learns_of_a_group_runs_it(project, on_cards):
+    project.write({"test_b.py": "import os\ndef test_b(): assert os.environ['ROCR_VISIBLE_DEVICES'] == '1'"})
+    assert on_cards("test", cards="0", sick="0").blocking == {"test_b"}
+    assert on_cards("rerun", cards="1", sick="0").blocking == {"test_no_leak[pool0]"}
+
+
+@pytest.mark.parametrize("ids", [None, "repr"])
+def test_a_group_that_only_a_later_card_lists_is_never_green(project, on_cards, ids):
+    project.write({"test_a.py": LEAKS.format(ids=ids)})
+    done = on_cards("test", cards="0,1", sick="0")
+    assert done.code and (done.blocking or red_problems(done) == ["collection"]), done
+
+
+def test_cards_may_give_the_same_group_different_names(project, on_cards):
+    mark = "pytestmark = pytest.mark.xdist_group(os.environ['ROCR_VISIBLE_DEVICES'])"
+    tests = "@pytest.mark.parametrize('n', [os.getpid(), os.getpid() + 1])\ndef test_a(n): pass"
+    project.write({"test_a.py": f"import os, pytest\n{mark}\n{tests}"})
+    done = on_cards("test", cards="0,1", sick="")
+    assert (done.code, done.totals) == (0, {"passed": 2}), done
+
+
+def test_a_rerun_after_an_edit_may_have_smaller_groups(project, on_cards):
+    commit(project, {})
+    assert on_cards("test", cards="1", sick="0").code == 1
+    project.write({"test_a.py": LEAKS.format(ids=None).replace("xdist_group", "slow")})
+    assert red_problems(on_cards("rerun", cards="1", sick="0")) == []

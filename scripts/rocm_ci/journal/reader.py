@@ -193,6 +193,8 @@ class _StageReader:
             function = function if function == listed.function else listed.function
             test.path, test.line, test.function = path, listed.line, function or test.id
             test.kind, test.no_cases = listed.kind, listed.no_cases
+            if listed.grouped_with > test.grouped_with:  # What it did in a smaller group proves too little.
+                test.grouped_with, test.must_rerun = listed.grouped_with, bool(test.attempts)
 
     def _attempted(self, key: TestKey, attempt: Attempt) -> None:
         test = self._test(key)

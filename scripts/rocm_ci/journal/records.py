@@ -130,6 +130,7 @@ class ListedTest(Struct, array_like=True, omit_defaults=True, gc=False):
     function: str = ""  # The id that it shares with the other cases of its test function, if it has any.
     kind: TestKind = "test"
     no_cases: bool = False  # It is reported in place of its function's cases, whose list is empty.
+    grouped_with: int = 0  # How many other tests the suite puts in its groups.
 
 
 class Listed(Record, tag="listed"):

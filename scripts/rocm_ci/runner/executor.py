@@ -130,7 +130,7 @@ class ListingSummary(NamedTuple):
     """The worker knows its tests. The runner may call `list_tests`, and then makes it ready."""
 
     size: int
-    digest: int | None  # Of the ids. None if the worker left files out, so that it cannot be compared.
+    digest: int | None  # Of the ids and groups. None if the worker left files out, and cannot be compared.
     unlisted: list[Unlisted]
     can_list: bool = True
     has_groups: bool = False  # Some of its tests must run in one process.

@@ -111,7 +111,8 @@ class Runner:
             self._explain_rest()
 
     def _loop(self) -> None:
-        self._obey(self._scheduler.tick(time.monotonic()))
+        begin = self._scheduler.found_groups if self._context.left.may_have_groups else self._scheduler.tick
+        self._obey(begin(time.monotonic()))
         while not self._scheduler.finished and not self._context.stop.reason:
             if all(self._scheduler.seconds_ahead(slot) > 4 * _NAP for slot in self._workers):
                 time.sleep(_NAP)  # Nobody waits for us, and results are cheaper to take in by the handful.

@@ -27,7 +27,8 @@ def remaining(job: Job, verdict: Verdict) -> dict[str, Remaining]:
         begun = not all(record.skipped for record in records)
         # A shard keeps the tests that it was dealt: another history would deal it others.
         dealt = set(listed) if listed and any(record.collection for record in records) else None
-        whole = Remaining(dealt, True, red, begun)
+        grouped = {key: test.grouped_with for key, test in listed.items() if job.first.format >= 3}
+        whole = Remaining(dealt, True, red, begun, grouped_with=grouped)
         lasting = any(not problem.interruption for problem in problems if problem.stage in (name, None))
         if not records or len(listed) < len(tests) or lasting or job.coverage_due:
             left[name] = whole
@@ -36,7 +37,8 @@ def remaining(job: Job, verdict: Verdict) -> dict[str, Remaining]:
             known = None if ended or job.id.shard else frozenset(name for name, _ in listed)
             has_passes = any(test.outcome == "passed" for test in tests)
             by_test = traits.lists or (traits.has_targets and ended)
-            left[name] = Remaining(due, False, red, begun, has_passes, known) if by_test else whole
+            part = replace(whole, only=due, whole=False, has_passes=has_passes, known=known)
+            left[name] = part if by_test else whole
     if problems and not left and job.id.stages:  # It was cut short after its last test.
         left[job.id.stages[-1]] = Remaining(set(), False, begun=True)
     return left

@@ -43,13 +43,14 @@ from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Run
 from rocm_ci.scheduling.time_limits import Limit
-from rocm_ci.terms import VISIBILITY
+from rocm_ci.terms import OUR_GROUP, VISIBILITY
 from rocm_ci.text import clip, one_line
 from rocm_ci.words import duration
 
 _NO_GPU = re.compile("cpu|core|thread|proc|mem|port")  # Other types of resource are taken for GPUs.
 # A fixture's setup may leave a server, which lives only as long as the process that we started.
 _LINGER = '"$@"; echo $? > "$0.new"; mv "$0.new" "$0"; exec sleep 2147483647'
+_CLEANUPS = (f"{OUR_GROUP}cleanups",)
 
 
 class CTestExecutor(Executor):
@@ -93,15 +94,14 @@ class CTestExecutor(Executor):
                 function=test.key[0].rpartition("/")[0],
                 timeout=test.properties.get("TIMEOUT"),
                 reruns=self.context.stage.reruns or 0,
-                groups=(repr(test.chain[0].key),) if test.chain[1:] else (),
+                groups=_groups_of(test),
             )
             for position, test in enumerate(tests)
         ]
         first_cleanup = len(tests) - sum(test.comes_last for test in tests)
         cases = [*whole[:first_cleanup], *split, *whole[first_cleanup:]]
         if split and whole[first_cleanup:]:  # Else a worker would take the cleanups early, and only wait.
-            tie = (repr(tests[first_cleanup].key),)
-            split[-1].groups = whole[first_cleanup].groups = tie
+            split[-1].groups = whole[first_cleanup].groups = _CLEANUPS
         self._longest = max([self._longest, *(case.timeout or 0 for case in cases)])
         policy = policy_of(self.context, self._timeout)
         return Listing(
@@ -151,7 +151,8 @@ class _CTestWorker(BinaryWorker):
             test.chain[1:] or not names.issuperset(test.values("DEPENDS")) for test in self._tests.values()
         )
         size = len(self._tests) - len(self._expanded.names) + self._expanded.size
-        digest = hash((frozenset(self._tests), self._expanded.digest))
+        grouped = frozenset((key, _groups_of(test)) for key, test in self._tests.items())
+        digest = hash((grouped, self._expanded.digest))
         yield ListingSummary(size, digest, unlisted, not unlisted, has_groups)
 
     def _drop_what_peers_split(self) -> Iterator[None]:
@@ -493,6 +494,12 @@ class _CTestWorker(BinaryWorker):
         elif status == 0:
             raw.reported.outcome, raw.reported.message = reported.outcome, reported.message
         return raw
+
+
+def _groups_of(test: Test) -> tuple[str, ...]:
+    if not test.chain[1:]:
+        return ()
+    return _CLEANUPS if test.comes_last else (repr(test.chain[0].key),)
 
 
 def _failed(raw: RawResult) -> bool:

@@ -25,6 +25,7 @@ _Pair = tuple[float | None, float | None]
 @dataclass
 class File:
     ids: list[str]  # All that pytest collected from it, whether this job runs them or not.
+    keys: list[TestKey]
     sums: list[int]  # Of their parameters.
     signature: int = 0
 
@@ -83,21 +84,21 @@ class Suite:
         return self.files is not None and len(slots) <= 1 and all(slot in own for own in slots)
 
     def read(self, listed: Listed, unlisted: list[Unlisted]) -> Listing:
-        """The tests of a worker's collection that no worker before it had."""
+        """The tests of a worker's collection. Of one that was listed before, it gives just key and groups."""
         stage, scrub = self._context.stage, self._context.journal.scrub
-        known = self._known(listed)
-        self.files = self.files or {}
+        known = iter(self._earlier_keys([test[0] for _, _, tests in listed.runs for test in tests]))
+        is_first, self.files = not self.files, self.files or {}
         flag, usual = self._flag_and_stage(stage.reruns, self.options.reruns)
         reruns = int((usual or 0) if flag is None else flag)
         seen = self._occurrences
         cases, set_aside = [], set()
         for path, signature, tests in listed.runs:
-            file = self.files.setdefault(path, File([], []))
-            file.signature += 0 if known else signature
+            file = self.files.setdefault(path, File([], [], []))
+            file.signature += signature if is_first else 0
             groups = (f"file {path}",) if self.groups_files else ()
             for test_id, line, function, marks, checksum in tests:
-                if known.get(test_id):
-                    known[test_id] -= 1
+                if key := next(known):
+                    cases.append(Case(key, path, groups=groups + (marks.groups if marks else ())))
                     continue
                 name = scrub(test_id)  # Here, so that a rerun finds the test under its stored key.
                 case = Case(
@@ -112,6 +113,7 @@ class Suite:
                 )
                 seen[name] += 1
                 file.ids.append(test_id)
+                file.keys.append(case.key)
                 file.sums.append(checksum)
                 if marks:
                     case.timeout, case.groups = marks.timeout, groups + marks.groups
@@ -128,19 +130,28 @@ class Suite:
         unlisted = list({entry.id: entry for entry in failures_last}.values())
         return Listing(cases, self._policy(), unlisted, set_aside, deselected=listed.deselected)
 
-    def _known(self, listed: Listed) -> Counter[str]:
-        """Counts the ids that are not new. Where a function's ids vary by process, they are matched by place.
+    def _earlier_keys(self, ids: list[str]) -> list[TestKey | None]:
+        """Finds each test among those listed before. Ids that vary by process are matched by place.
 
         Between cards only numbers may vary so, or `[cpu]` on one that sees no GPU would stand in for `[gpu]`.
         """
-        known = Counter(test_id for file in (self.files or {}).values() for test_id in file.ids)
-        if not known:
-            return known
         varying = _NUMBERS if len({lease.cards for lease in self._context.leases}) > 1 else _PARAMETERS
-        ids = [test[0] for _, _, tests in listed.runs for test in tests]
-        before, now = (Counter(varying.sub("", name) for name in names) for names in (known.elements(), ids))
-        alike = {shape for shape in now if now[shape] == before[shape]}
-        return known | Counter(name for name in ids if varying.sub("", name) in alike)
+        earlier = [
+            pair for file in (self.files or {}).values() for pair in zip(file.ids, file.keys, strict=True)
+        ]
+        if not earlier:
+            return [None] * len(ids)
+        by_id, by_shape = defaultdict[str, list[TestKey]](list), defaultdict[str, list[TestKey]](list)
+        for name, key in reversed(earlier):
+            by_id[name].append(key)
+        found = [by_id[name].pop() if by_id[name] else None for name in ids]
+        for name, keys in by_id.items():
+            by_shape[varying.sub("", name)] += keys
+        unfound = {at: varying.sub("", name) for at, name in enumerate(ids) if not found[at]}
+        alike = {shape for shape, size in Counter(unfound.values()).items() if size == len(by_shape[shape])}
+        return [
+            by_shape[unfound[at]].pop() if unfound.get(at) in alike else key for at, key in enumerate(found)
+        ]
 
     def _policy(self) -> Policy:
         context, stage = self._context, self._context.stage

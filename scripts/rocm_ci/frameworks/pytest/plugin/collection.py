@@ -225,7 +225,7 @@ def list_tests(session: pytest.Session, collection: Collection) -> Listed:
     parameters = collection.parameters
     origins: dict[tuple[object, str], tuple[int | None, int]] = {}
     functions = {"": 0}
-    runs, tied = [], _ties(session)
+    runs, tied = [], groups_of(session)
     for item, group in parameters.alike.items():
         tied[item].append(group)
     for path, neighbours in groupby(session.items, key=lambda item: item.path):
@@ -243,8 +243,16 @@ def list_tests(session: pytest.Session, collection: Collection) -> Listed:
     return Listed(runs, list(functions), collection.deselected)
 
 
-def digest(items: Iterable[pytest.Item]) -> int:
-    """A checksum of ids, in any order, by which workers' collections are compared."""
+def digest(items: Iterable[pytest.Item], groups: dict[pytest.Item, list[str]]) -> int:
+    """A checksum of ids and of which share a group, by which workers' collections are compared."""
+    members: dict[str, list[pytest.Item]] = defaultdict(list)
+    for item, names in groups.items():
+        for name in names:
+            members[name].append(item)
+    return sum(map(_checksum_of_ids, (items, *members.values())))
+
+
+def _checksum_of_ids(items: Iterable[pytest.Item]) -> int:
     return zlib.crc32(
         ascii(sorted(without_addresses("\0".join(item.nodeid for item in items)).split("\0"))).encode()
     )
@@ -275,14 +283,13 @@ def _origin(item: pytest.Item, name: str) -> tuple[str, int | None]:
     return stem if generated else name, code.co_firstlineno
 
 
-def has_groups(session: pytest.Session) -> bool:
-    return any("xdist_group" in item.keywords for item in session.items) or bool(_ties(session))
-
-
-def _ties(session: pytest.Session) -> dict[pytest.Item, list[str]]:
-    """The groups of the tests that pytest-dependency or pytest-order ties to others."""
+def groups_of(session: pytest.Session) -> dict[pytest.Item, list[str]]:
+    """The groups of the tests that `xdist_group`, pytest-dependency or pytest-order ties to others."""
     config, items = session.config, session.items
     tied: dict[pytest.Item, list[str]] = defaultdict(list)
+    for item in items:
+        for own in item.iter_markers("xdist_group"):
+            tied[item].append(str(own.args[0] if own.args else own.kwargs.get("name", "default")))
     if hasattr(config.option, "ignore_unknown_dependency"):
         marks = {item: mark for item in items if (mark := item.get_closest_marker("dependency"))}
         across_files = any(mark.kwargs.get("scope") in ("session", "package") for mark in marks.values())
@@ -317,9 +324,6 @@ def _marks(item: pytest.Item, groups: list[str] | None, numbered: str) -> Marks 
     for mark in item.iter_markers():  # The closest first.
         if mark.name == MULTI_GPU_MARK:
             marks["multi_gpu"] = True
-        elif mark.name == "xdist_group":
-            name = mark.args[0] if mark.args else mark.kwargs.get("name", "default")
-            marks.setdefault("groups", []).append(str(name))
         elif mark.name in ("skip", "xfail"):
             if str(mark.kwargs.get("reason")).startswith("got empty parameter set"):
                 marks["no_cases"] = True

@@ -5,6 +5,8 @@ A message travels as one line of JSON: its class's name, and the list of its fie
 
 from typing import Literal, NamedTuple
 
+from ....terms import OUR_GROUP
+
 Excerpt = tuple[str, int, str]  # A text's head, how many characters are left out, and its tail.
 
 # What a process is started for.
@@ -265,7 +267,7 @@ class Collected(NamedTuple):
     has_groups: bool = False
 
 
-ALIKE = "alike "  # Begins the name of a group of cases that nothing tells apart.
+ALIKE = f"{OUR_GROUP}alike "  # Begins the name of a group of cases that nothing tells apart.
 
 
 class Marks(NamedTuple):

@@ -18,7 +18,7 @@ from . import messages
 from .aggregate import Controller, CoverageReport, WorkerCoverage
 from .channel import Channel
 from .children import ChildWatch
-from .collection import Collection, digest, file_of, has_groups, list_tests
+from .collection import Collection, digest, file_of, groups_of, list_tests
 from .messages import Spec, TeardownDue, TeardownFailed, TearingDown
 from .node import Node, SharedFolders
 from .outcome import Recorder, head_and_tail, quieten
@@ -214,13 +214,14 @@ class Session:
         collection = self._collection
         if self._spec.role == "sample":
             collection.try_sample(session)
+        groups = groups_of(session)
         self._channel.send(
             messages.Collected(
                 collection.uncollected,
                 len(items),
-                digest(items),
+                digest(items, groups),
                 collection.whole,
-                has_groups(session) or bool(collection.parameters.alike),
+                bool(groups or collection.parameters.alike),
             )
         )
         self._children.begin_tests()
