@@ -1,6 +1,10 @@
 """Finds how many workers a stage should have, for `workers-per-card: auto`. Pure."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
+
+from rocm_ci.scheduling.queue import Slot, SlotState
 
 WORTHWHILE_GAIN = 1.2  # Twice the workers must finish this much more.
 LEAST_WINDOW = 0.5  # Seconds over which throughput is measured, and two tests for each worker.
@@ -51,6 +55,21 @@ class Density:
             self._window, self._done, self._work = now if all_up else None, 0, 0.0
         elif now - self._window >= LEAST_WINDOW and self._done >= 2 * self.workers:
             self._judge(self._work / (now - self._window), now)
+
+    def park(self, slots: Sequence[Slot], has_pooled: bool, now: float) -> None:
+        """Keeps just `workers` of the slots at work. The first are those that are spread best."""
+        usable = [slot for slot in slots if slot.parked or not slot.retired]
+        if has_pooled or any(slot.line.cases for slot in usable):  # The last tests tell nothing.
+            self.tick(all(slot.warm for slot in usable[: self.workers]), now)
+        working = usable[: self.workers]
+        for slot in tuple(working):  # Skips are confirmed on a second card of the same model.
+            if not any(map(slot.is_peer_of, working)):
+                working += islice(filter(slot.is_peer_of, usable), 1)
+        for slot in usable:
+            committed = (
+                slot.amid_group or slot.replay or (slot.planned and slot.state is not SlotState.RUNNING)
+            )
+            slot.parked = slot.retired = slot not in working and (slot.parked or not committed)
 
     def _judge(self, throughput: float, now: float) -> None:
         if self._before and throughput < self._before[1] * WORTHWHILE_GAIN:

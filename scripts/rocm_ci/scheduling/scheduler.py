@@ -104,7 +104,7 @@ class Scheduler:
     def tick(self, now: float) -> list[Command]:
         """Gives work to idle slots, and starts the workers that are worth it. It is also the first event."""
         if self._density:
-            self._park(self._density, now)
+            self._density.park(self.slots, bool(self._queue.pooled), now)
         for control in () if self._queue else self._health.controls():
             self._retries.add(control)
         if self._retries and any(slot.retired for slot in self.slots):
@@ -510,21 +510,6 @@ class Scheduler:
         for retry in retries:
             before = self._queue.earlier_in_groups(retry.case) if retry.in_place else retry.before
             self._retries.add(replace(retry, in_place=False, shares=False, before=before))
-
-    def _park(self, density: Density, now: float) -> None:
-        """Keeps as many slots at work as `density` says. The first are those that are spread best."""
-        usable = [slot for slot in self.slots if slot.parked or not slot.retired]
-        if self._queue.pooled or any(slot.line.cases for slot in usable):  # The last tests tell nothing.
-            density.tick(all(slot.warm for slot in usable[: density.workers]), now)
-        working = usable[: density.workers]
-        for slot in tuple(working):  # Skips are confirmed on a second card of the same model.
-            if not any(map(slot.is_peer_of, working)):
-                working += islice(filter(slot.is_peer_of, usable), 1)
-        for slot in usable:
-            committed = (
-                slot.amid_group or slot.replay or (slot.planned and slot.state is not SlotState.RUNNING)
-            )
-            slot.parked = slot.retired = slot not in working and (slot.parked or not committed)
 
     # Handing out work.
 
