@@ -217,8 +217,8 @@ class _Mode:
     def _costs_of_the_sick_card(self):
         """Only a pass makes up for a failure on it, and only once two tests have shown it to be sick."""
         world, caused = self.world, [event for event in self.events if event.by_card and event.failures]
-        if world.hides_groups and self._may_have_listed_first():
-            yield "the sick card listed first, and with no groups"
+        if world.hides_groups:
+            yield from self._costs_of_hidden_groups()
         if caused and (self.death or world.flaky_is_red):
             yield "the sick card failed a command that never passes, or made a test flaky"
         for name in {event.subject for event in caused if event.subject in self.kinds}:
@@ -232,9 +232,11 @@ class _Mode:
             if failed & self.kinds.keys() and too_few and not world.retries:
                 yield "too few tests failed on the sick card, and passed elsewhere"
 
-    def _may_have_listed_first(self):
-        """A rerun of a job that is red waits for two cards, so it must not repeat that."""
-        return not self.world.reruns or self.story.interrupted
+    def _costs_of_hidden_groups(self):
+        """The sick card may have been heard first. A rerun hears two cards, and so must not repeat that."""
+        is_told = any("handed out apart" in problem for problem in self.story.final.problems)
+        if is_told and (not self.world.reruns or self.story.interrupted):
+            yield "the sick card listed first, and with no groups"
 
     def wrong_results(self, results):
         """Every test is there once, with an outcome that it really had."""
