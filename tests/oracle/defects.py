@@ -46,15 +46,24 @@ MENDED = [
         for what in ("no groups", "neither a test nor its group")
         for real in (False, True)
     ),
-    Defect(
-        "one neighbour's reset after another hides the result of a test whose crashes are tolerated",
-        plain_world(
-            "scripts",
-            "new",
-            *["hangs its card"] * 12,
-            workers_per_card=2,
-            rules=[{"tolerate": True, "outcome": "crashed"}],
-        ),
+    *(
+        Defect(
+            f"one reset after another hides a test whose crashes are tolerated: {cards=}, {grouped=}",
+            World(
+                0,
+                "pytest",
+                cards,
+                workers_per_card=2,
+                grouped=grouped,
+                tests=[
+                    *_tests(*["pass"] * 3, "new"),
+                    *(Test(f"test_h{at}.py::test", f"test_h{at}.py", "hangs its card") for at in range(24)),
+                ],
+                rules=[{"tolerate": True, "outcome": "crashed"}],
+            ),
+        )
+        for cards in (1, 2)
+        for grouped in (False, True)
     ),
     *(
         Defect(

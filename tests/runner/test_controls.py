@@ -69,3 +69,31 @@ def test_a_history_of_failures_does_not_move_a_test_ahead_of_its_polluter(projec
     )
     assert project.cli("test", "--workers", "1", "--out", "first").code == 1
     assert project.cli("test", "--workers", "1", "--history", "first/history.json").code == 1
+
+
+def test_a_tolerated_victim_of_a_reset_is_rerun_if_the_stage_halts_before_its_retry(project):
+    victim = """
+import os, pathlib, time
+def test_victim():
+    if not os.path.exists("reset"):
+        while not os.path.exists("beside"): time.sleep(0.01)
+        pathlib.Path("reset").touch()
+        os.write(2, b"HW Exception by GPU node-3 (Agent handle: 0x1) reason :GPU Hang\\n")
+        os.abort()
+    assert False
+"""
+    halter = """
+import os, pathlib, time
+def test_halts_once():
+    if not os.path.exists("beside"):
+        pathlib.Path("beside").touch()
+        journal = pathlib.Path("rocm-ci-results/journal.jsonl")
+        while "SIGABRT" not in journal.read_text(): time.sleep(0.01)
+        assert False
+"""
+    rules = "[{name: crashes, outcome: crashed, tolerate: true}]"
+    project.write({"test_a.py": victim, "test_b.py": halter, "rules.yml": rules})
+    done = project.cli("test", "--workers", "2", "--rules", "rules.yml", "--", "-x", env=ONE_CARD)
+    assert done.blocking == {"test_halts_once"} and "no further attempt could be made" in done.stdout, done
+    again = project.cli("rerun", env=ONE_CARD)
+    assert "test_victim" in again.blocking and "no further attempt" not in again.stdout, again

@@ -97,6 +97,38 @@ def test_a_group_that_only_a_later_card_lists_is_never_green(project, on_cards, 
     assert done.code and (done.blocking or red_problems(done) == ["collection"]), done
 
 
+def test_a_rerun_is_held_to_the_group_that_only_a_later_card_listed(on_cards):
+    assert on_cards("test", cards="0,1", sick="0").code
+    assert red_problems(on_cards("rerun", cards="0", sick="0")) == ["collection"]
+
+
+def test_a_rerun_may_not_list_another_test_in_place_of_one_of_the_group(project, on_cards):
+    source = """
+import os, pytest
+blocks = []
+@pytest.mark.parametrize("on", ["cpu" if os.environ["ROCR_VISIBLE_DEVICES"] == os.environ["SICK"] else "gpu"])
+def test_allocate(on): blocks.append(on)
+def test_no_leak(): assert "gpu" not in blocks
+"""
+    project.write({"test_a.py": source})
+    assert on_cards("test", "--", "--dist", "loadfile", cards="1", sick="0").blocking == {"test_no_leak"}
+    assert red_problems(on_cards("rerun", cards="0", sick="0")) == ["collection"]
+
+
+@pytest.mark.parametrize("slower", ["not in", "in"])
+def test_of_two_lists_of_the_same_tests_the_one_with_more_groups_is_taken(project, on_cards, slower):
+    waits = f"if os.environ['ROCR_VISIBLE_DEVICES'] {slower} os.environ['SICK']: time.sleep(1)"
+    other = f"import os, time, pytest\n{waits}\n@pytest.mark.xdist_group('b')\ndef test_b(): pass"
+    project.write({"test_b.py": other})
+    done = on_cards("test", cards="0,1", sick="0")
+    assert red_problems(done) == [], done
+
+
+def test_a_group_with_no_chosen_test_is_no_problem(project, on_cards):
+    project.write({"test_b.py": "def test_b(): pass\ndef test_c(): pass"})
+    assert on_cards("test", "--test", "test_b.py", cards="0,1", sick="0").code == 0
+
+
 def test_cards_may_give_the_same_group_different_names(project, on_cards):
     mark = "pytestmark = pytest.mark.xdist_group(os.environ['ROCR_VISIBLE_DEVICES'])"
     tests = "@pytest.mark.parametrize('n', [os.getpid(), os.getpid() + 1])\ndef test_a(n): pass"
@@ -110,3 +142,10 @@ def test_a_rerun_after_an_edit_may_have_smaller_groups(project, on_cards):
     assert on_cards("test", cards="1", sick="0").code == 1
     project.write({"test_a.py": LEAKS.format(ids=None).replace("xdist_group", "slow")})
     assert red_problems(on_cards("rerun", cards="1", sick="0")) == []
+
+
+def test_a_group_with_a_test_that_a_rule_skips_leaves_nothing_to_rerun(project):
+    rules = "[{name: slow, test: test_a.py::test_last, skip: true}]"
+    project.write({"test_a.py": STEPS + "def test_last(): pass", "rules.yml": rules})
+    assert project.cli("test", "--rules", "rules.yml", "--", "--dist", "loadfile").totals["skipped"] == 1
+    assert len(project.cli("rerun").test("allocate")["attempts"]) == 1

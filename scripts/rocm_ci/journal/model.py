@@ -35,6 +35,7 @@ class StageRecord(StageStart):
     used_gpu: bool | None = None  # Whether it used the GPUs that it held, if that was watched.
     matched: frozenset[str] = frozenset()  # The names from `--test` for which it has tests.
     deselected: tuple[str, ...] = ()
+    groups: list[list[TestKey]] | None = None  # None: it listed nothing, or its release did not record them.
     flaky_is_red: bool = False  # By its own arguments.
     ran_all_again: bool = False  # It ended, having run every test that the job's earlier executions had.
 
@@ -79,7 +80,6 @@ class TestResult:
     finding: Finding | None = None
     must_rerun: bool = False  # Its result proves too little, as when its fixture was never torn down.
     no_cases: bool = False  # It is reported in place of its function's cases, whose list is empty.
-    grouped_with: int = 0  # The most other tests that a listing has put in its groups.
 
     def __post_init__(self) -> None:
         self.function = self.function or self.id
@@ -177,12 +177,8 @@ class Remaining:
     begun: bool = False
     has_passes: bool = False  # Some of its tests work, whatever those that are left do.
     known: frozenset[str] | None = None  # If it was cut short, all its ids: its workers may have had more.
-    grouped_with: dict[TestKey, int] = field(default_factory=dict)  # Of each test, as listed so far.
-
-    @property
-    def may_have_groups(self) -> bool:
-        """Whether an earlier execution gives reason to expect groups, which a sick card may not list."""
-        return self.begun if self.whole else any(map(self.grouped_with.get, self.only or ()))
+    groups: list[list[TestKey]] | None = None  # The tests that had to run in one process, if that is known.
+    listed: frozenset[TestKey] = frozenset()  # All the tests that the job has had.
 
 
 def totals(tests: Iterable[TestResult]) -> dict[str, int]:

@@ -129,6 +129,11 @@ class _StageReader:
                 self._test(key).finding = record
             case records.Withdrawn(keys, whole):
                 self._withdrawn(keys, whole)
+            case records.Groups(members):
+                self.stage.groups = [*(self.stage.groups or ()), *members]
+                self._must_rerun(key for group in members for key in group)
+            case records.InDoubt(keys):
+                self._must_rerun(keys)
             case records.SharedFixture(worker, scope, True):
                 self._fixtures[worker, scope].append(len(self._ran_in[worker]))
             case records.SharedFixture(worker, scope):
@@ -193,8 +198,6 @@ class _StageReader:
             function = function if function == listed.function else listed.function
             test.path, test.line, test.function = path, listed.line, function or test.id
             test.kind, test.no_cases = listed.kind, listed.no_cases
-            if listed.grouped_with > test.grouped_with:  # What it did in a smaller group proves too little.
-                test.grouped_with, test.must_rerun = listed.grouped_with, bool(test.attempts)
 
     def _attempted(self, key: TestKey, attempt: Attempt) -> None:
         test = self._test(key)
@@ -209,6 +212,10 @@ class _StageReader:
                 self._ran_in[attempt.worker].append(test)
         if self._ran_before and _ran(attempt):
             self._ran_before.discard(key)
+
+    def _must_rerun(self, keys: Iterable[TestKey]) -> None:
+        for test in filter(None, map(self._tests.get, keys)):
+            test.must_rerun |= any(map(_ran, test.attempts))
 
     def _withdrawn(self, keys: list[TestKey], whole: bool) -> None:
         for key in keys:

@@ -130,7 +130,6 @@ class ListedTest(Struct, array_like=True, omit_defaults=True, gc=False):
     function: str = ""  # The id that it shares with the other cases of its test function, if it has any.
     kind: TestKind = "test"
     no_cases: bool = False  # It is reported in place of its function's cases, whose list is empty.
-    grouped_with: int = 0  # How many other tests the suite puts in its groups.
 
 
 class Listed(Record, tag="listed"):
@@ -156,6 +155,12 @@ class Deselected(Record, tag="deselected"):
     """Tests that the stage has, and that its own arguments left out."""
 
     ids: list[str]
+
+
+class Groups(Record, tag="groups"):
+    """The tests that a card listed as having to run in one process. Those of this job are yet to run so."""
+
+    members: list[list[TestKey]]
 
 
 class Raised(Struct, array_like=True, gc=False):
@@ -253,6 +258,12 @@ class Withdrawn(Record, tag="withdrawn"):
 
     tests: list[TestKey]
     whole: bool = False
+
+
+class InDoubt(Record, tag="in-doubt"):
+    """A card or a reset may have ended these tests' last attempts, and the stage made no further one."""
+
+    tests: list[TestKey]
 
 
 class SharedFixture(Record, tag="teardown"):
@@ -391,7 +402,7 @@ AnyRecord = (
     Execution | StageStart | Listed | Collection | Attempt | Finding | Withdrawn | SharedFixture
     | CoverageDue | Instrumented | UsedGpu | FlakyIsRed | WorkersChosen | Versions | GpuTime | ProblemFound
     | Noted | Warned | StageEnd | StageAbandoned | End | Comparison | Merged | Matched | Written
-    | Deselected | BaseTried | BuiltInstrumented
+    | Deselected | BaseTried | BuiltInstrumented | Groups | InDoubt
 )  # fmt: skip
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(AnyRecord).decode
 _encode_lines = msgspec.json.Encoder().encode_lines

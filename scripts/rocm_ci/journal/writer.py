@@ -130,6 +130,12 @@ class Journal:
     def withdraw(self, tests: Iterable[TestKey], whole: bool = False) -> None:
         self.write(records.Withdrawn(list(map(self._key, tests)), whole))
 
+    def groups(self, members: Iterable[Iterable[TestKey]]) -> None:
+        self.write(records.Groups([list(map(self._key, group)) for group in members]))
+
+    def in_doubt(self, tests: Iterable[TestKey]) -> None:
+        self.write(records.InDoubt(list(map(self._key, tests))))
+
     def problem(
         self,
         code: ProblemCode,

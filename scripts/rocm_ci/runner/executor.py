@@ -133,7 +133,7 @@ class ListingSummary(NamedTuple):
     digest: int | None  # Of the ids and groups. None if the worker left files out, and cannot be compared.
     unlisted: list[Unlisted]
     can_list: bool = True
-    has_groups: bool = False  # Some of its tests must run in one process.
+    grouping: int = 0  # Grows with its groups: for each test that is in one, the size of that group.
 
     @property
     def identity(self) -> object:

@@ -3,16 +3,15 @@
 Workers only sum their listings up. One worker is asked for the tests of each listing that is new.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from rocm_ci.errors import UnsoundError
-from rocm_ci.journal.records import TestKey
+from rocm_ci.runner import groups
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.executor import ListingSummary, State, Worker, record_failed_start
 from rocm_ci.runner.selection import Listing, Unlisted
-from rocm_ci.scheduling.cases import Case, groups_in
 
 _NO_GPU = (
     "HIP started in its worker and found no GPU. If the tests hide it on purpose, set `check-gpu-use: false`"
@@ -76,15 +75,8 @@ class ListingComparison:
     def listed(self, worker: Worker, listing: Listing) -> Listing:
         """Takes in a worker's tests, and returns those that no worker before it had."""
         if self._listings:
-            known = {case.key: case for earlier in self._listings for case in earlier.cases}
+            known = {case.key for earlier in self._listings for case in earlier.cases}
             new = [case for case in listing.cases if case.key not in known]
-            if parted := next(_parted(listing.cases, known), None):
-                self._context.journal.problem(
-                    "collection",
-                    f"{parted.key[0]} must run in one process with other tests, as {worker.place} lists it, "
-                    "but they had been handed out apart. Rerun the job, or make every card list the same "
-                    "tests and groups.",
-                )
             listing = replace(listing, cases=new, unlisted=[])  # Those are for `conclude` to judge.
         elif worker in self._waiting:
             self._taken_from[worker] = self._waiting[worker][0].unlisted
@@ -142,9 +134,10 @@ class ListingComparison:
         for variants in by_model.values():
             sizes = sorted({variant.summary.size for variant in variants})
             if sizes[1:] or any(variant.adds for variant in variants[1:]):
+                counts = ", ".join(map(str, sizes))
                 journal.problem(
                     "collection",
-                    f"The workers collected different tests (counts: {', '.join(map(str, sizes))}). "
+                    f"The workers collected different tests or groups (counts: {counts}). "
                     "Each ran where it was collected. Make the collection the same every time.",
                     "warning",
                 )
@@ -162,20 +155,10 @@ class ListingComparison:
     def _must_wait(self, worker: Worker, own: ListingSummary, workers: Iterable[Worker]) -> bool:
         """Shards and groups are made of the first listing, so it must be the larger of two cards'."""
         context = self._context
-        if self._listings or not (context.plan.shard or own.has_groups or context.left.may_have_groups):
+        if self._listings or not (context.plan.shard or own.grouping or groups.are_expected(context.left)):
             return False
         others = [other for other in workers if other.lease.cards != worker.lease.cards]
         summed_up = (self._waiting[other] for other in others if other in self._waiting)
-        if sizes := [(summary.size, summary.has_groups) for summary, variant in summed_up if variant]:
-            return max(sizes) > (own.size, own.has_groups)
+        if sizes := [(summary.size, summary.grouping) for summary, variant in summed_up if variant]:
+            return max(sizes) > (own.size, own.grouping)
         return any(other.state is State.STARTING and other not in self._waiting for other in others)
-
-
-def _parted(cases: list[Case], known: Mapping[TestKey, Case]) -> Iterator[Case]:
-    """The tests of a later listing that belong in one process with others, and were not handed out so."""
-    names = {group for case in known.values() for group in case.groups}
-    yield from (case for case in cases if case.key not in known and not names.isdisjoint(case.groups))
-    for group in groups_in(cases):
-        before = [set(known[case.key].groups) if case.key in known else set() for case in group]
-        if any(case.key in known for case in group) and not set.intersection(*before):
-            yield group[-1]

@@ -12,7 +12,7 @@ from rocm_ci.errors import CutShortError
 from rocm_ci.journal.records import FAILURES, Attempt, TestKey
 from rocm_ci.plan import DEFAULT_TIMEOUT
 from rocm_ci.processes.commands import TICK, Completed, end_all
-from rocm_ci.runner import health, selection
+from rocm_ci.runner import groups, health, selection
 from rocm_ci.runner.context import StageContext
 from rocm_ci.runner.density import AutoDensity
 from rocm_ci.runner.executor import (
@@ -68,6 +68,7 @@ class Runner:
         self._in_order = in_order is not None
         self._recorder = Recorder(context)
         self._listings = ListingComparison(context)
+        self._groups = groups.GroupComparison(context)
         self._listener = listener
         self._results: dict[Case, list[RawResult]] = {}  # Of unsettled tests, for the listener.
         leases = context.leases
@@ -109,9 +110,12 @@ class Runner:
             self._listings.conclude()
             self._executor.conclude()
             self._explain_rest()
+            self._recorder.record_doubts(self._scheduler.left_in_doubt())
 
     def _loop(self) -> None:
-        begin = self._scheduler.found_groups if self._context.left.may_have_groups else self._scheduler.tick
+        begin = (
+            self._scheduler.found_groups if groups.are_expected(self._context.left) else self._scheduler.tick
+        )
         self._obey(begin(time.monotonic()))
         while not self._scheduler.finished and not self._context.stop.reason:
             if all(self._scheduler.seconds_ahead(slot) > 4 * _NAP for slot in self._workers):
@@ -268,7 +272,7 @@ class Runner:
                 case ListingSummary():
                     self._on_summary(worker, event)
                 case Listing():
-                    self._on_listing(self._listings.listed(worker, event))
+                    self._on_listing(worker, event)
                 case SeesNoGpu():
                     self._on_sick(self._listings.sees_no_gpu(worker))
                 case Ready():
@@ -287,7 +291,7 @@ class Runner:
             self._scheduler.void_start(worker.slot)
         else:
             self._listings.summed_up(worker, summary)
-            if summary.has_groups and self._scheduler.unsettled is None:
+            if summary.grouping and self._scheduler.unsettled is None:
                 self._obey(self._scheduler.found_groups(time.monotonic()))
 
     def _list_or_begin(self, worker: Worker) -> None:
@@ -301,7 +305,7 @@ class Runner:
                     self._on_sick(sick)
                 self._on_ready(worker)
             elif listing := worker.list_tests():
-                self._on_listing(self._listings.listed(worker, listing))
+                self._on_listing(worker, listing)
 
     def _on_ready(self, worker: Worker) -> None:
         if worker.state is not State.DISMISSED:  # Its own listing may have done that.
@@ -309,9 +313,11 @@ class Runner:
             self.meter.started(worker)
             self._obey(self._scheduler.worker_ready(worker.slot, time.monotonic()))
 
-    def _on_listing(self, listing: Listing) -> None:
+    def _on_listing(self, worker: Worker, whole: Listing) -> None:
+        listing = self._listings.listed(worker, whole)
         if self._scheduler.unsettled is not None:
             cases = [] if self._in_order else selection.select(self._context, listing, late=True)[0]
+            self._groups.take_later(whole.cases, cases, worker.place)
             self.meter.total = (self.meter.total or 0) + len(cases)
             if self._listener:
                 self._listener.selected(cases, ())
@@ -327,6 +333,7 @@ class Runner:
             self.meter.total = len(cases)
         else:
             (cases, unlisted), policy = selection.select(self._context, listing), listing.policy
+            self._groups.take_first(whole.cases, cases)
             self.meter.total = len(cases) + len(unlisted)
             if self._listener:
                 self._listener.selected(cases, unlisted)

@@ -1,6 +1,5 @@
 """From the tests that a stage has to those that this job must run: only, exclude, shard, rerun and skip."""
 
-import math
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -10,9 +9,10 @@ from rocm_ci.journal import records
 from rocm_ci.journal.model import Remaining
 from rocm_ci.journal.names import covering, parents
 from rocm_ci.journal.reader import add_to_digest
-from rocm_ci.journal.records import Attempt, ListedTest
+from rocm_ci.journal.records import Attempt, ListedTest, TestKey
 from rocm_ci.runner.context import StageContext
-from rocm_ci.scheduling.cases import Case, bundles_of, groups_in, shard_of, weigh
+from rocm_ci.runner.groups import newly_grouped
+from rocm_ci.scheduling.cases import Case, bundles_of, shard_of, weigh
 from rocm_ci.scheduling.messages import Policy
 from rocm_ci.terms import without_addresses
 
@@ -47,20 +47,18 @@ def select(context: StageContext, listing: Listing, late: bool = False) -> tuple
     cases, unlisted = listing.cases, listing.unlisted
     if not listing.programs:
         _add_history(context, cases)
-        _count_groups(cases)
         if listing.deselected and not late and not context.plan.only and (context.plan.shard or (1,))[0] == 1:
             context.journal.write(records.Deselected(listing.deselected))
         cases, unlisted = _chosen(
             context, [case for case in cases if case not in listing.set_aside], unlisted
         )
         if context.left.only is not None:
-            cases, unlisted = _left(cases, unlisted, context.left)
+            cases, unlisted = _left(cases, unlisted, context.left, newly_grouped(listing.cases, context.left))
         elif (shard := context.plan.shard) and not late:
             ids = [*(case.key[0] for case in cases), *(entry.id for entry in unlisted)]
             context.journal.write(records.Collection(*add_to_digest((0, 0), ids)))
             weigh(cases)
             cases, unlisted = shard_of(cases, *shard), unlisted if shard.number == 1 else []
-        _check_groups(context, cases)
         _announce(context, cases, unlisted)
         _clear_mended(context, listing)
     if context.rules.may_skip:
@@ -100,25 +98,6 @@ def _add_history(context: StageContext, cases: list[Case]) -> None:
             )
 
 
-def _count_groups(cases: list[Case]) -> None:
-    for group in groups_in(cases):
-        for case in group:
-            case.grouped_with += len(group) - 1
-
-
-def _check_groups(context: StageContext, cases: list[Case]) -> None:
-    """A test that failed in its group must not pass in a rerun merely because a card lists less of that."""
-    before = context.left.grouped_with
-    if not before or context.journal.execution.partial:  # The suite may have been edited.
-        return
-    if parted := next((case for case in cases if case.grouped_with < before.get(case.key, 0)), None):
-        context.journal.problem(
-            "collection",
-            f"{parted.key[0]} must run in one process with tests that this rerun lists apart from it, or not "
-            "at all. Rerun it on cards that list them, or start a new run if you have changed the tests.",
-        )
-
-
 def _chosen(
     context: StageContext, cases: list[Case], unlisted: list[Unlisted]
 ) -> tuple[list[Case], list[Unlisted]]:
@@ -152,20 +131,16 @@ def _matches(name: str, cases: list[Case], unlisted: list[Unlisted]) -> bool:
     )
 
 
-def _left(cases: list[Case], unlisted: list[Unlisted], left: Remaining) -> tuple[list[Case], list[Unlisted]]:
-    """What a rerun runs. A file that could not be listed before now has tests of its own.
-
-    A test that an earlier listing put in a smaller group runs again too.
-    """
-    only, known = left.only or set(), set(map(without_addresses, left.known or ()))
+def _left(
+    cases: list[Case], unlisted: list[Unlisted], left: Remaining, also: set[TestKey]
+) -> tuple[list[Case], list[Unlisted]]:
+    """What a rerun runs. A file that could not be listed before now has tests of its own."""
+    only, known = also.union(left.only or ()), set(map(without_addresses, left.known or ()))
     within = covering({name for name, _ in only} - {case.key[0] for case in cases})
     due = {
         case
         for case in cases
-        if case.key in only
-        or within(case.key[0])
-        or case.grouped_with > left.grouped_with.get(case.key, math.inf)
-        or (known and without_addresses(case.key[0]) not in known)
+        if case.key in only or within(case.key[0]) or (known and without_addresses(case.key[0]) not in known)
     }
     # A pass alone would say nothing of a test that must run in one process with others, or whose
     # number may now be another case's.

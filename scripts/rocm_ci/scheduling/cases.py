@@ -1,12 +1,10 @@
 """Tests as the scheduler sees them, and the units in which they are handed out. Pure."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 
 from rocm_ci.journal.records import ListedTest, TestKey
-from rocm_ci.terms import OUR_GROUP
 
 # A piece shorter than this saves less than setting its file up once more may cost.
 SHORTEST_PIECE = 1.0
@@ -22,7 +20,6 @@ class Case:
     timeout: float | None = None  # From its mark.
     reruns: int = 0
     groups: tuple[str, ...] = ()  # Tests that share one must run in one process.
-    grouped_with: int = 0  # How many other tests the suite puts in its groups.
     past_seconds: float | None = None
     failed_last_time: bool = False
     may_be_old: bool = False  # Only new failures fail the check, and the base fails this test.
@@ -34,9 +31,7 @@ class Case:
 
     @property
     def listed(self) -> ListedTest:
-        return ListedTest(
-            *self.key, self.line, self.function, no_cases=self.no_cases, grouped_with=self.grouped_with
-        )
+        return ListedTest(*self.key, self.line, self.function, no_cases=self.no_cases)
 
 
 Unit = list[Case]  # Run in order, by one worker, unless an idle one takes over its tail.
@@ -57,15 +52,6 @@ def weigh(cases: Sequence[Case]) -> bool:
 
 def weight(cases: Iterable[Case]) -> float:
     return sum(case.weight for case in cases)
-
-
-def groups_in(cases: Iterable[Case]) -> list[list[Case]]:
-    """The tests of each group that the suite itself makes, and that has more than one."""
-    members = defaultdict[str, list[Case]](list)
-    for case in cases:
-        for group in case.groups:
-            members[group].append(case)
-    return [own for group, own in members.items() if own[1:] and not group.startswith(OUR_GROUP)]
 
 
 def units_of(cases: Sequence[Case]) -> list[Unit]:

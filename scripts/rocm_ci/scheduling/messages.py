@@ -7,8 +7,6 @@ from rocm_ci.journal.records import Outcome
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.time_limits import LimitSettings
 
-Kind = Literal["first", "rerun", "same card", "device", "contention", "alone", "control", "again"]
-
 
 @dataclass(frozen=True)
 class Policy:
@@ -35,18 +33,19 @@ class Policy:
 class PlannedAttempt:
     """One attempt to be made. All but the first get a fresh process, unless they are `in_place`.
 
-    A `same card` retry runs on `cards`, a `device` retry avoids them, and a `contention` or `alone` retry
-    has a card to itself. A `control` is no attempt of its test: it is evidence on `cards`, or comes before a
-    retry. A first attempt that another card's reset ended is made `again`.
+    A `same card` retry runs on `cards`, a `device` retry avoids them, and a `contention` retry runs alone on
+    its card. A `control` is no attempt of its test: it is evidence on `cards`, or comes before a retry.
+    A first attempt that another card's reset ended is made `again`.
     """
 
     case: Case
-    kind: Kind = "first"
+    kind: Literal["first", "rerun", "same card", "device", "contention", "control", "again"] = "first"
     cards: frozenset[str] = frozenset()
     extra: bool = False  # Beyond the reruns that the user asked for.
     number: int = 1
     event: object = None  # The reset that led to a `device` retry. All of one reset's are one strike.
     controlled: bool = False  # Other causes are ruled out, so a pass is evidence for what its kind blames.
+    alone: bool = False  # It has its card to itself, where no neighbour's reset can end it.
     # A test of a group is retried at once in its process, or else with the group in a new one.
     in_place: bool = False
     before: tuple[Case, ...] = ()  # Earlier tests of its group or its process, which run again as controls.
@@ -58,6 +57,15 @@ class PlannedAttempt:
     def is_first(self) -> bool:
         """Whether the test has no result of its own yet."""
         return self.kind in ("first", "again")
+
+    @property
+    def doubts_last_result(self) -> bool:
+        """Whether it follows an attempt that a card or a reset may have ended, and not the test."""
+        return self.kind in ("same card", "device", "again")
+
+    @property
+    def needs_whole_card(self) -> bool:
+        return self.alone or self.kind == "contention"
 
 
 class AttemptSummary(NamedTuple):

@@ -1,7 +1,7 @@
 """The slots, and the tests that wait for a first attempt: in a common pool, or lined up for one slot."""
 
 from collections import deque
-from collections.abc import Iterable, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import islice, takewhile
@@ -158,10 +158,10 @@ class Slot:
         """Whether its process has run nothing but what this attempt brought along."""
         return len(self.ran) - self.process_from <= len(planned.before)
 
-    def holds(self, *kinds: str) -> bool:
-        """Whether it is making a retry of such a kind, or is about to."""
+    def holds(self, fits: Callable[[PlannedAttempt], bool]) -> bool:
+        """Whether it is making such a retry, or is about to."""
         retry = self.replay[-1] if self.replay else self.planned
-        return retry is not None and (retry.serves or retry).kind in kinds
+        return retry is not None and fits(retry.serves or retry)
 
     @property
     def warm(self) -> bool:

@@ -71,6 +71,9 @@ class Retries:
     def __len__(self) -> int:
         return len(self._urgent) + len(self._reruns)
 
+    def __iter__(self) -> Iterator[PlannedAttempt]:
+        return chain(self._urgent, self._reruns)
+
     def after_failure(
         self, failed: PlannedAttempt, result: AttemptSummary, slot: Slot, policy: Policy, can_move: bool
     ) -> PlannedAttempt | None:
@@ -87,19 +90,17 @@ class Retries:
         accepted = result.tolerated or result.old
         asked = result.may_rerun and not accepted and failed.number <= allowed
         experiment = result.blame in ("device", "contention") and not test.has_had_experiment
-        # Any further attempt beside neighbours could meet their next reset, and hide the test's own result.
-        alone = accepted and result.event and context.neighbours and not (experiment and can_move)
-        if not (asked or experiment or alone):
-            return None
+        # A rule may fit a neighbour's reset, and must not hide the test's own result.
+        hidden = bool(accepted and result.event and context.neighbours and not failed.alone)
+        if not asked and not experiment:
+            return replace(failed, alone=True) if hidden and not failed.is_first else None
         if experiment:
             test.has_had_experiment, test.context = True, context
         cards = frozenset({result.card}) if result.card else context.cards
         retry = PlannedAttempt(failed.case, "rerun", cards, not asked, failed.number + 1, result.event)
-        if alone:
-            retry.kind = "alone"
-        elif result.blame == "device":
+        if result.blame == "device":
             retry.kind = "same card" if experiment and not result.hardware else "device"
-            retry.controlled = result.hardware
+            retry.controlled, retry.alone = result.hardware, hidden and not can_move
         elif result.blame == "contention":
             retry.kind = "contention"
             if experiment and context.neighbours:

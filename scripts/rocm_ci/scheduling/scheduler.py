@@ -24,7 +24,6 @@ from rocm_ci.scheduling.time_limits import Limit, TimeLimits
 
 MAX_BARREN_STARTS = 2
 MAX_BROKEN_REPLAYS = 5  # After so many, the rest of a group runs without the earlier test that crashes.
-_WITHOUT_NEIGHBOURS = ("contention", "alone")  # Kinds of retry.
 
 
 class Scheduler:
@@ -52,6 +51,7 @@ class Scheduler:
         self._suspect_processes: list[Disagreement] = []  # Their skippers may have seen no GPU.
         self._repeated: set[Case] = set()  # Tests of such processes. Each runs again only once.
         self._settled_skips: set[Case] = set()
+        self._given_up: list[PlannedAttempt] = []
         self._broken_replays: Counter[Case] = Counter()
         self._limits = TimeLimits()
         self._density = density  # Says how many of the slots work. Without it, all do.
@@ -72,6 +72,11 @@ class Scheduler:
         return iter(
             (self._skip_controls.findings | dict(self._retries.findings(self._health.out_of_use))).items()
         )
+
+    def left_in_doubt(self) -> list[Case]:
+        """The tests that a card or a reset may have ended, and whose further attempt was not made."""
+        due = chain(self._given_up, self._retries, (slot.planned for slot in self.slots if slot.planned))
+        return [retry.case for retry in due if retry.doubts_last_result]
 
     def limit(self, case: Case) -> Limit:
         """A test's time limit as of now. It can shrink while the test runs."""
@@ -317,7 +322,7 @@ class Scheduler:
         if may_retry and (
             retry := self._retries.after_failure(planned, result, slot, self._policy, can_move)
         ):
-            if retry.kind in ("same card", "device"):
+            if retry.kind in ("same card", "device") and not retry.alone:  # That waits for the stage's end.
                 self._health.suspect(retry)
             self._line_up_retry(slot, retry, may_stay=result.began and not result.breaks_process)
         else:
@@ -419,9 +424,14 @@ class Scheduler:
             self._retries.add(retry)
             return True
         self._health.give_up(retry)
+        if retry.doubts_last_result and not retry.alone and any(slot.mates for slot in self.slots):
+            retry.alone = True  # A neighbour's reset may be what ended the tests before it.
+            self._retries.add(retry)
+            return True
         if retry in self._skip_controls:
             self._blame_skip(self._skip_controls.give_up(retry))
         elif retry.kind != "control":
+            self._given_up.append(retry)
             self._settle(retry.case, failed=True)
         return False
 
@@ -598,7 +608,7 @@ class Scheduler:
         self._command(slot, SlotState.RUNNING, order, now)
 
     def _worth_starting(self, slot: Slot, now: float) -> bool:
-        kept_out = any(mate.holds(*_WITHOUT_NEIGHBOURS) for mate in slot.mates)
+        kept_out = any(mate.holds(lambda retry: retry.needs_whole_card) for mate in slot.mates)
         if self.halted or slot.retired or self._health.is_probed(slot) or kept_out:
             return False
         if self._retries and not slot.planned:
@@ -635,21 +645,23 @@ class Scheduler:
     def _reserve_retry(self, slot: Slot) -> None:
         # A retry needs a fresh process. While there is work, only urgent news is worth a warm one.
         free, suspected = not self._queue.has_work_for(slot), self._health.is_suspected(slot)
+        has_whole_card = free and all(one.state is SlotState.EMPTY and not one.planned for one in slot.mates)
 
         def suits(retry: PlannedAttempt) -> bool:
+            if retry.needs_whole_card and slot.mates and not has_whole_card:
+                return False
             if retry.kind == "control":
                 return retry.cards <= slot.cards
             if retry.kind == "same card":  # One at a time, as one that resets the card would end the other.
                 due = free or suspected or not slot.ran or bool(retry.after)
-                return due and retry.cards <= slot.cards and not any(m.holds("same card") for m in slot.mates)
+                taken = any(mate.holds(lambda other: other.kind == "same card") for mate in slot.mates)
+                return due and retry.cards <= slot.cards and not taken
             if retry.kind == "device" or (retry.kind == "again" and retry.cards):
                 return self._rank(slot, retry) == min(
                     self._rank(s, retry) for s in self.slots if not s.retired
                 )
             if suspected:
                 return False
-            if retry.kind in _WITHOUT_NEIGHBOURS and slot.mates:
-                return free and all(mate.state is SlotState.EMPTY and not mate.planned for mate in slot.mates)
             may_end_the_stage = 0 < self._policy.maxfail <= self._failures + len(self._retries)
             urgent = may_end_the_stage or bool(retry.after and not slot.line.cases)
             if retry.shares and self._policy.batches and not urgent:

@@ -27,8 +27,9 @@ def remaining(job: Job, verdict: Verdict) -> dict[str, Remaining]:
         begun = not all(record.skipped for record in records)
         # A shard keeps the tests that it was dealt: another history would deal it others.
         dealt = set(listed) if listed and any(record.collection for record in records) else None
-        grouped = {key: test.grouped_with for key, test in listed.items() if job.first.format >= 3}
-        whole = Remaining(dealt, True, red, begun, grouped_with=grouped)
+        recorded = [record.groups for record in records if record.groups is not None]
+        groups = [group for own in recorded for group in own] if recorded else None
+        whole = Remaining(dealt, True, red, begun, groups=groups, listed=frozenset(listed))
         lasting = any(not problem.interruption for problem in problems if problem.stage in (name, None))
         if not records or len(listed) < len(tests) or lasting or job.coverage_due:
             left[name] = whole

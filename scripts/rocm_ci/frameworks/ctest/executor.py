@@ -147,13 +147,12 @@ class _CTestWorker(BinaryWorker):
             self.take(self._expanded)
             yield from self._drop_what_peers_split()
         names = {name for name, _ in self._tests}  # Another card may list what a test here depends on.
-        has_groups = any(
-            test.chain[1:] or not names.issuperset(test.values("DEPENDS")) for test in self._tests.values()
-        )
+        tests = self._tests.values()
+        tied = (test for test in tests if test.chain[1:] or not names.issuperset(test.values("DEPENDS")))
         size = len(self._tests) - len(self._expanded.names) + self._expanded.size
         grouped = frozenset((key, _groups_of(test)) for key, test in self._tests.items())
         digest = hash((grouped, self._expanded.digest))
-        yield ListingSummary(size, digest, unlisted, not unlisted, has_groups)
+        yield ListingSummary(size, digest, unlisted, not unlisted, sum(len(test.chain) for test in tied))
 
     def _drop_what_peers_split(self) -> Iterator[None]:
         """A test in which only this card finds no case must not run whole, beside its own cases."""

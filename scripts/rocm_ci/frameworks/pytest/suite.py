@@ -14,11 +14,11 @@ from rocm_ci.runner.selection import Listing, Unlisted
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.messages import Policy
 from rocm_ci.scheduling.time_limits import TimeLimits
+from rocm_ci.terms import NUMBERS_IN_PARAMETERS
 
 SHORTEST_IMPORT_LIMIT = 15.0  # A limit of a few seconds suits quick tests, but not a framework's import.
 
 _PARAMETERS = re.compile(r"\[.*", re.DOTALL)
-_NUMBERS = re.compile(r"(?:[0-9a-fx.]*[0-9][0-9a-f]*|\b[a-f]{4}\b|\btmp\w{8}\b)(?=.*\]$)")
 _Pair = tuple[float | None, float | None]
 
 
@@ -135,7 +135,8 @@ class Suite:
 
         Between cards only numbers may vary so, or `[cpu]` on one that sees no GPU would stand in for `[gpu]`.
         """
-        varying = _NUMBERS if len({lease.cards for lease in self._context.leases}) > 1 else _PARAMETERS
+        has_cards = len({lease.cards for lease in self._context.leases}) > 1
+        varying = NUMBERS_IN_PARAMETERS if has_cards else _PARAMETERS
         earlier = [
             pair for file in (self.files or {}).values() for pair in zip(file.ids, file.keys, strict=True)
         ]

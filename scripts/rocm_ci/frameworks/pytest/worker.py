@@ -323,7 +323,7 @@ class PytestWorker(Worker):
         match message:
             case messages.Collected() if self._spec.role == "sample":
                 self._early_stop.disarm()
-            case messages.Collected(uncollected, size, digest, whole, has_groups):
+            case messages.Collected(uncollected, size, digest, whole, grouping):
                 self._uncollected = [unlisted_from(file, self._context.directory) for file in uncollected]
                 whole &= not (self._spec.role == "lazy" or self._spec.unimportable)
                 summary = ListingSummary(
@@ -331,7 +331,7 @@ class PytestWorker(Worker):
                     digest if whole else None,
                     self._uncollected,
                     self._spec.role != "lazy",
-                    has_groups or self._suite.groups_files,
+                    grouping + self._suite.groups_files,
                 )
                 if whole:
                     self._suite.collections[summary.identity].add(self.slot)

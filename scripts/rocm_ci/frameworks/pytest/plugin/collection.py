@@ -14,7 +14,7 @@ import pytest
 
 from ....terms import MULTI_GPU_MARK, without_addresses
 from .channel import Channel
-from .messages import Candidates, Importing, Listed, Marks, Result, Spec, Uncollected, Unmatched
+from .messages import Candidates, Collected, Importing, Listed, Marks, Result, Spec, Uncollected, Unmatched
 from .outcome import failure_of, skip_reason
 from .parameters import Parameters, shape_of
 from .replaced import reruns_of
@@ -225,7 +225,7 @@ def list_tests(session: pytest.Session, collection: Collection) -> Listed:
     parameters = collection.parameters
     origins: dict[tuple[object, str], tuple[int | None, int]] = {}
     functions = {"": 0}
-    runs, tied = [], groups_of(session)
+    runs, tied = [], _groups(session)
     for item, group in parameters.alike.items():
         tied[item].append(group)
     for path, neighbours in groupby(session.items, key=lambda item: item.path):
@@ -243,16 +243,23 @@ def list_tests(session: pytest.Session, collection: Collection) -> Listed:
     return Listed(runs, list(functions), collection.deselected)
 
 
-def digest(items: Iterable[pytest.Item], groups: dict[pytest.Item, list[str]]) -> int:
-    """A checksum of ids and of which share a group, by which workers' collections are compared."""
+def sum_up(session: pytest.Session, collection: Collection) -> Collected:
+    """What the workers' collections are compared by."""
     members: dict[str, list[pytest.Item]] = defaultdict(list)
-    for item, names in groups.items():
+    for item, names in _groups(session).items():
         for name in names:
             members[name].append(item)
-    return sum(map(_checksum_of_ids, (items, *members.values())))
+    return Collected(
+        collection.uncollected,
+        len(session.items),
+        sum(map(_digest, (session.items, *members.values()))),
+        collection.whole,
+        sum(len(group) ** 2 for group in members.values()) + bool(collection.parameters.alike),
+    )
 
 
-def _checksum_of_ids(items: Iterable[pytest.Item]) -> int:
+def _digest(items: Iterable[pytest.Item]) -> int:
+    """A checksum of ids, in any order."""
     return zlib.crc32(
         ascii(sorted(without_addresses("\0".join(item.nodeid for item in items)).split("\0"))).encode()
     )
@@ -283,7 +290,7 @@ def _origin(item: pytest.Item, name: str) -> tuple[str, int | None]:
     return stem if generated else name, code.co_firstlineno
 
 
-def groups_of(session: pytest.Session) -> dict[pytest.Item, list[str]]:
+def _groups(session: pytest.Session) -> dict[pytest.Item, list[str]]:
     """The groups of the tests that `xdist_group`, pytest-dependency or pytest-order ties to others."""
     config, items = session.config, session.items
     tied: dict[pytest.Item, list[str]] = defaultdict(list)

@@ -264,7 +264,7 @@ class Collected(NamedTuple):
     size: int  # How many tests it has.
     digest: int  # Of their ids.
     whole: bool = True  # It has put off no file.
-    has_groups: bool = False
+    grouping: int = 0  # As in a `ListingSummary`.
 
 
 ALIKE = f"{OUR_GROUP}alike "  # Begins the name of a group of cases that nothing tells apart.

@@ -18,7 +18,7 @@ from . import messages
 from .aggregate import Controller, CoverageReport, WorkerCoverage
 from .channel import Channel
 from .children import ChildWatch
-from .collection import Collection, digest, file_of, groups_of, list_tests
+from .collection import Collection, file_of, list_tests, sum_up
 from .messages import Spec, TeardownDue, TeardownFailed, TearingDown
 from .node import Node, SharedFolders
 from .outcome import Recorder, head_and_tail, quieten
@@ -210,20 +210,10 @@ class Session:
         session.config.pluginmanager.register(scopes)
         self._report_visibility()
         self._runtime.look(now=True)
-        items = session.items
         collection = self._collection
         if self._spec.role == "sample":
             collection.try_sample(session)
-        groups = groups_of(session)
-        self._channel.send(
-            messages.Collected(
-                collection.uncollected,
-                len(items),
-                digest(items, groups),
-                collection.whole,
-                bool(groups or collection.parameters.alike),
-            )
-        )
+        self._channel.send(sum_up(session, collection))
         self._children.begin_tests()
         while not isinstance(order := self._channel.receive(), messages.Finish):
             if isinstance(order, messages.ListTests):

@@ -1,0 +1,100 @@
+"""Compares which tests must run in one process, between a stage's cards and between a run and its reruns.
+
+A card that cannot see its GPU may list a smaller group, or none. A test that fails only in its group would
+then run alone, and pass.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from rocm_ci.journal.model import Remaining
+from rocm_ci.journal.records import TestKey
+from rocm_ci.runner.context import StageContext
+from rocm_ci.scheduling.cases import Case
+from rocm_ci.terms import NUMBERS_IN_PARAMETERS, OUR_GROUP
+
+Group = list[TestKey]
+
+
+def groups_in(cases: Iterable[Case]) -> list[Group]:
+    """The groups that the suite itself makes, and that have more than one test."""
+    members = defaultdict[str, Group](list)
+    for case in cases:
+        for name in case.groups:
+            members[name].append(case.key)
+    return [group for name, group in members.items() if group[1:] and not name.startswith(OUR_GROUP)]
+
+
+def are_expected(left: Remaining) -> bool:
+    """Whether a rerun has reason to expect groups, and so must hear two cards before it begins."""
+    return any(left.only is None or not left.only.isdisjoint(group) for group in left.groups or ())
+
+
+def newly_grouped(cases: Sequence[Case], left: Remaining) -> set[TestKey]:
+    """The tests whose earlier results came about in a smaller group than they are now listed in."""
+    new = () if left.groups is None else _outside(groups_in(cases), left.groups)
+    return {key for group in new for key in group} & left.listed
+
+
+class GroupComparison:
+    """Journals each listing's groups, and a problem if a test is handed out without some of its group."""
+
+    def __init__(self, context: StageContext) -> None:
+        self._context = context
+        self._listed: list[Case] = []  # Each as it was first listed.
+        self._selected: list[Case] = []
+
+    def take_first(self, listed: Sequence[Case], selected: Sequence[Case]) -> None:
+        """Takes in the stage's first listing, and those of its tests that this job runs."""
+        journal, groups = self._context.journal, groups_in(listed)
+        self._listed, self._selected = list(listed), list(selected)
+        # After an edit, the suite may rightly have other groups.
+        earlier = () if journal.execution.partial else self._context.left.groups or ()
+        if parted := next(_outside(self._of_this_job(earlier), groups), None):
+            journal.problem(
+                "collection",
+                f"{parted[-1][0]} had to run in one process with other tests, and this rerun does not list "
+                "them all together. Rerun it on cards that do, or start a new run if you changed the tests.",
+            )
+        journal.groups(self._of_this_job(groups))
+
+    def take_later(self, listed: Sequence[Case], selected: Sequence[Case], place: str) -> None:
+        """The same for a further listing, which the worker on `place` gave."""
+        before = {case.key: case.groups for case in self._listed}
+        self._listed += (case for case in listed if case.key not in before)
+        self._selected += selected
+
+        def was_together(group: Group) -> bool:
+            return bool(set.intersection(*(set(before.get(key, ())) for key in group)))
+
+        unknown = self._of_this_job([group for group in groups_in(listed) if not was_together(group)])
+        handed_out = {name for names in before.values() for name in names}
+        parted = [case.key for case in selected if not handed_out.isdisjoint(case.groups)]
+        parted += (group[-1] for group in unknown if not before.keys().isdisjoint(group))
+        if parted:
+            self._context.journal.problem(
+                "collection",
+                f"{parted[0][0]} must run in one process with other tests, as {place} lists it, but they had "
+                "been handed out apart. Rerun the job, or make every card list the same tests and groups.",
+            )
+        self._context.journal.groups(unknown)
+
+    def _of_this_job(self, groups: Sequence[Group]) -> list[Group]:
+        selected = {case.key for case in self._selected if groups}
+        return [group for group in groups if not selected.isdisjoint(group)]
+
+
+def _outside(groups: Sequence[Group], others: Iterable[Group]) -> Iterator[Group]:
+    """The groups that none of the others contains. Numbers in ids are ignored, since they may vary."""
+    by_member = defaultdict[str, list[Counter[str]]](list)
+    for other in map(_shapes, others if groups else ()):
+        for shape in other:
+            by_member[shape].append(other)
+    for group in groups:
+        own = _shapes(group)
+        if not any(own <= other for other in min((by_member[shape] for shape in own), key=len)):
+            yield group
+
+
+def _shapes(group: Group) -> Counter[str]:
+    return Counter(NUMBERS_IN_PARAMETERS.sub("", name) for name, _ in group)
