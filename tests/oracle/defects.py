@@ -48,21 +48,19 @@ MENDED = [
     ),
     *(
         Defect(
-            f"one reset after another hides a test whose crashes are tolerated: {cards=}, {grouped=}",
+            f"one reset after another hides a test whose crashes are tolerated: {grouped=}",
             World(
                 0,
                 "pytest",
-                cards,
-                workers_per_card=2,
+                workers_per_card=4,
                 grouped=grouped,
                 tests=[
-                    *_tests(*["pass"] * 3, "new"),
-                    *(Test(f"test_h{at}.py::test", f"test_h{at}.py", "hangs its card") for at in range(24)),
+                    *_tests("pass", "new"),
+                    *(Test(f"test_h{at}.py::test", f"test_h{at}.py", "hangs its card") for at in range(40)),
                 ],
                 rules=[{"tolerate": True, "outcome": "crashed"}],
             ),
         )
-        for cards in (1, 2)
         for grouped in (False, True)
     ),
     *(

@@ -94,6 +94,6 @@ def test_halts_once():
     rules = "[{name: crashes, outcome: crashed, tolerate: true}]"
     project.write({"test_a.py": victim, "test_b.py": halter, "rules.yml": rules})
     done = project.cli("test", "--workers", "2", "--rules", "rules.yml", "--", "-x", env=ONE_CARD)
-    assert done.blocking == {"test_halts_once"} and "no further attempt could be made" in done.stdout, done
+    assert done.blocking == {"test_halts_once"} and "was due, and was not made" in done.stdout, done
     again = project.cli("rerun", env=ONE_CARD)
-    assert "test_victim" in again.blocking and "no further attempt" not in again.stdout, again
+    assert "test_victim" in again.blocking and "was not made" not in again.stdout, again

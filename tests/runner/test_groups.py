@@ -1,5 +1,7 @@
 """Tests that must run in one process never pass merely because a retry or a sick card has them run alone."""
 
+import shutil
+
 import pytest
 
 from support.builds import FOUR_GPUS
@@ -149,3 +151,36 @@ def test_a_group_with_a_test_that_a_rule_skips_leaves_nothing_to_rerun(project):
     project.write({"test_a.py": STEPS + "def test_last(): pass", "rules.yml": rules})
     assert project.cli("test", "--rules", "rules.yml", "--", "--dist", "loadfile").totals["skipped"] == 1
     assert len(project.cli("rerun").test("allocate")["attempts"]) == 1
+
+
+def test_a_rerun_tells_groups_apart_whose_ids_differ_only_in_digits(project, on_cards):
+    source = """
+import os, pytest
+def marks(name):
+    is_hidden = name == "f16" and os.environ["ROCR_VISIBLE_DEVICES"] == os.environ["SICK"]
+    return [] if is_hidden else [pytest.mark.xdist_group(name)]
+pytestmark = pytest.mark.parametrize("kind", [pytest.param(one, marks=marks(one)) for one in ("f32", "f16")])
+blocks = []
+def test_allocate(kind): blocks.append(kind)
+def test_no_leak(kind): assert kind == "f32" or kind not in blocks
+"""
+    project.write({"test_a.py": source})
+    assert on_cards("test", cards="1", sick="0").blocking == {"test_no_leak[f16]"}
+    assert red_problems(on_cards("rerun", cards="0", sick="0")) == ["collection"]
+
+
+def test_a_group_of_cases_that_each_process_numbers_otherwise_is_the_same_group(project, on_cards):
+    source = """
+import dataclasses, os, pytest
+Op = dataclasses.make_dataclass("Op", ["size"])
+sizes = range(6)[:: 1 if os.environ["ROCR_VISIBLE_DEVICES"] == "0" else -1]
+big = [pytest.mark.xdist_group("big")]
+@pytest.mark.parametrize("op", [pytest.param(Op(size), marks=big * (size > 3)) for size in sizes])
+def test_op(op): assert op.size != 5 or os.environ["SICK"]
+"""
+    project.write({"test_a.py": source})
+    done = on_cards("test", cards="0,1", sick="")
+    assert (len(done.blocking), red_problems(done)) == (1, []), done
+    for cards in "01":
+        shutil.copytree(project.path / "rocm-ci-results", project.path / cards)
+        assert on_cards("rerun", cards, "--out", cards, cards=cards, sick="2").code == 0

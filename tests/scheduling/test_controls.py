@@ -2,12 +2,14 @@
 
 import random
 from collections import Counter, defaultdict
+from itertools import count
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rocm_ci.scheduling.messages import AttemptSummary, Policy
+from rocm_ci.scheduling.queue import SlotState
 from simulation import Simulation
 from support.scheduling import SICK, cards, make_cases, outcomes
 
@@ -230,3 +232,26 @@ def test_groups_on_faulty_cards_are_settled_once_whatever_befalls_their_controls
         run = simulate(leases, cases, behave, policy=Policy(probes=draw.random() < 0.5))
         assert set(run.settled.values()) <= {1}, seed
         assert set(run.settled) == set(cases) or all(slot.retired for slot in run.scheduler.slots), seed
+
+
+@pytest.mark.parametrize("leases", ["00", "0011"])
+@pytest.mark.parametrize("first_breaks_alone", [False, True])
+def test_resets_that_end_a_groups_first_test_do_not_hide_its_second(leases, first_breaks_alone):
+    """Every other test resets its card, and a rule tolerates all crashes."""
+    first, second, *others = make_cases(14, 14)
+    second.path, second.position = first.path, 1
+    first.groups = second.groups = ("g",)
+    resets, begun = count(), []
+
+    def behave(case, slot, before):
+        crash = SICK._replace(event=next(resets), card=min(slot.cards), tolerated=True, seconds=1.0)
+        is_hit = any(mate.state is SlotState.RUNNING and mate.planned for mate in slot.mates)
+        if case is first:
+            return crash if begun and (is_hit or first_breaks_alone) else PASSED
+        begun.extend([case] * (case is second))
+        return PASSED._replace(outcome="failed") if case is second and not is_hit else crash
+
+    run = simulate(cards(*leases), [first, second, *others], behave)
+    outcomes = [result.outcome for _, result, _ in run.attempts[second]]
+    assert (outcomes[0], "failed" in outcomes) == ("crashed", not first_breaks_alone)
+    assert run.scheduler.left_in_doubt() == [second] * first_breaks_alone

@@ -386,3 +386,25 @@ def test_a_tolerated_failure_that_may_be_the_card_s_runs_again_if_its_retry_was_
     crashed = ran("t", "crashed", may_be_the_card=True)
     journals = (job(stage(crashed, ended=ended), rules=TOLERATE_ALL) for ended in (False, True))
     assert [left(verdict_on(journal)) for journal in journals] == [{"s": ["t"]}, {}]
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+@pytest.mark.parametrize(("again", "status"), [([], "red"), ([ran("t", "crashed")], "green")])
+def test_a_tolerated_failure_that_may_be_the_cards_needs_its_further_attempt(
+    verdict_on, cancelled, again, status
+):
+    crash = ran("t", "crashed", may_be_the_card=True)
+    first = stage(
+        listed("ok", "t"),
+        ran("ok"),
+        crash,
+        *[records.InDoubt([("t", 0)])] * (not cancelled),
+        ended=not cancelled,
+    )
+    verdict = verdict_on(
+        job(first, rules=TOLERATE_ALL), rerun(stage(*again, whole=False), rules=TOLERATE_ALL)
+    )
+    assert verdict.status == status
+    assert [left.only for left in remaining(verdict.results.jobs[0], verdict).values()] == [{("t", 0)}] * (
+        not again
+    )

@@ -3,7 +3,7 @@
 import os
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -133,8 +133,9 @@ class Journal:
     def groups(self, members: Iterable[Iterable[TestKey]]) -> None:
         self.write(records.Groups([list(map(self._key, group)) for group in members]))
 
-    def in_doubt(self, tests: Iterable[TestKey]) -> None:
-        self.write(records.InDoubt(list(map(self._key, tests))))
+    def in_doubt(self, tests: Sequence[TestKey]) -> None:
+        if tests:
+            self.write(records.InDoubt(list(map(self._key, tests))))
 
     def problem(
         self,

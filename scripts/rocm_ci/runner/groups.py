@@ -32,7 +32,9 @@ def are_expected(left: Remaining) -> bool:
 
 def newly_grouped(cases: Sequence[Case], left: Remaining) -> set[TestKey]:
     """The tests whose earlier results came about in a smaller group than they are now listed in."""
-    new = () if left.groups is None else _outside(groups_in(cases), left.groups)
+    if left.groups is None:
+        return set()
+    new = _outside(groups_in(cases), left.groups, _steady(cases, left))
     return {key for group in new for key in group} & left.listed
 
 
@@ -46,15 +48,18 @@ class GroupComparison:
 
     def take_first(self, listed: Sequence[Case], selected: Sequence[Case]) -> None:
         """Takes in the stage's first listing, and those of its tests that this job runs."""
-        journal, groups = self._context.journal, groups_in(listed)
+        context, journal, groups = self._context, self._context.journal, groups_in(listed)
         self._listed, self._selected = list(listed), list(selected)
-        # After an edit, the suite may rightly have other groups.
-        earlier = () if journal.execution.partial else self._context.left.groups or ()
-        if parted := next(_outside(self._of_this_job(earlier), groups), None):
+        # After an edit, or with no card to be sick, the suite may rightly have other groups.
+        must_keep = context.leases[0].cards and not journal.execution.partial
+        earlier = self._of_this_job(context.left.groups or ()) if must_keep else []
+        if earlier and (parted := next(_outside(earlier, groups, _steady(listed, context.left)), None)):
+            gone = set(parted).difference(case.key for case in listed)
             journal.problem(
                 "collection",
-                f"{parted[-1][0]} had to run in one process with other tests, and this rerun does not list "
-                "them all together. Rerun it on cards that do, or start a new run if you changed the tests.",
+                f"{min(gone or parted)[0]} had to run in one process with other tests, and this rerun does "
+                f"not list it{'' if gone else ' with them'}. If a card is to blame, rerun it on another. If "
+                "the tests or their ids have changed, start a new run.",
             )
         journal.groups(self._of_this_job(groups))
 
@@ -84,17 +89,22 @@ class GroupComparison:
         return [group for group in groups if not selected.isdisjoint(group)]
 
 
-def _outside(groups: Sequence[Group], others: Iterable[Group]) -> Iterator[Group]:
-    """The groups that none of the others contains. Numbers in ids are ignored, since they may vary."""
-    by_member = defaultdict[str, list[Counter[str]]](list)
-    for other in map(_shapes, others if groups else ()):
-        for shape in other:
-            by_member[shape].append(other)
+def _steady(cases: Iterable[Case], left: Remaining) -> set[TestKey]:
+    """The tests that a rerun lists under the same id as before."""
+    return {case.key for case in cases if case.key in left.listed and not case.numbered}
+
+
+def _outside(groups: Sequence[Group], others: Iterable[Group], steady: set[TestKey]) -> Iterator[Group]:
+    """The groups that none of the others contains. In ids that are not steady, numbers may vary."""
+
+    def members(group: Group) -> Counter[object]:
+        return Counter(key if key in steady else NUMBERS_IN_PARAMETERS.sub("", key[0]) for key in group)
+
+    by_member = defaultdict[object, list[Counter[object]]](list)
+    for other in {frozenset(one.items()): one for one in map(members, others)}.values():
+        for member in other:
+            by_member[member].append(other)
     for group in groups:
-        own = _shapes(group)
-        if not any(own <= other for other in min((by_member[shape] for shape in own), key=len)):
+        own = members(group)
+        if not any(own <= other for other in min((by_member[member] for member in own), key=len)):
             yield group
-
-
-def _shapes(group: Group) -> Counter[str]:
-    return Counter(NUMBERS_IN_PARAMETERS.sub("", name) for name, _ in group)

@@ -102,6 +102,7 @@ class Runner:
             finally:
                 self._end_all()
                 self._recorder.record_findings(self._scheduler.findings())
+                self._context.journal.in_doubt([case.key for case in self._scheduler.left_in_doubt()])
                 self._context.resets.record(self._context.journal)
         self.meter.record()
         if self._auto:
@@ -110,7 +111,6 @@ class Runner:
             self._listings.conclude()
             self._executor.conclude()
             self._explain_rest()
-            self._recorder.record_doubts(self._scheduler.left_in_doubt())
 
     def _loop(self) -> None:
         begin = (

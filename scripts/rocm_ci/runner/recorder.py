@@ -18,7 +18,6 @@ from rocm_ci.scheduling.messages import AttemptSummary, PlannedAttempt
 from rocm_ci.scheduling.queue import ProcessTests
 from rocm_ci.signatures import Signature
 from rocm_ci.text import clip
-from rocm_ci.words import some_of
 
 _SUSPECTS = 5  # So many tests before a GPU fault may be blamed for it. For a hang, any may.
 
@@ -88,14 +87,6 @@ class Recorder:
         for case, finding in findings:
             for key in sorted(self._moved.get(case, ())) if case in self._programs else [case.key]:
                 self._journal.finding(key, finding)
-
-    def record_doubts(self, cases: Sequence[Case]) -> None:
-        """A known issue may fit what ended these tests, so the problem is red whatever becomes of them."""
-        if cases:
-            self._journal.in_doubt(case.key for case in cases)
-            names = some_of([case.key[0] for case in cases], 1)
-            message = f"A card or a GPU reset may have ended {names}, and no further attempt could be made."
-            self._journal.problem("reset", f"{message} Rerun the job.", interruption=True)
 
     def _with_memory_errors(self, worker: Worker, attempt: Attempt, log: str) -> str:
         """The driver sends SIGBUS for poisoned GPU memory too, which only the card's counters tell apart."""

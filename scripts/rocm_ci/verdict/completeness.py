@@ -13,6 +13,7 @@ from rocm_ci.text import one_line
 from rocm_ci.verdict.facts import Facts, Found, RunWarning
 from rocm_ci.verdict.policy import Disposition
 from rocm_ci.verdict.reference import compared_with
+from rocm_ci.words import some_of
 
 UNINSTRUMENTED = "no instrumented code was loaded"
 _SHARDS_MAY_DIFFER = {"shard", "interpreter", "workers", "workers_per_card", "narrowed", "stages"}
@@ -68,6 +69,18 @@ def unbegun_jobs(facts: Facts) -> Iterator[Problem]:
     for (mode, name), job in lacking.items():
         message = f"The run ended before the stage {name} of {mode}, which a rerun cannot add. Run it anew."
         yield Problem("missing-job", message, "unsound", job, interruption=True)
+
+
+def excused_too_soon(facts: Facts) -> Iterator[Problem]:
+    """A rule or the base may fit a failure that a card or a reset caused, and so hide the test's own."""
+    waiting = defaultdict[tuple[Job, str], list[str]](list)
+    for test, disposition in facts.dispositions.items():
+        if test.must_rerun and disposition.is_accepted:
+            waiting[test.job, test.stage].append(one_line(test.id, 200))
+    for (job, name), ids in waiting.items():
+        if {stage.name: stage.ended for stage in job.stages}.get(name):  # Otherwise it is red as cut short.
+            message = f"A further attempt of {some_of(ids, 1)} was due, and was not made. Rerun the job."
+            yield Problem("reset", message, "red", job, name, interruption=True)
 
 
 class _Part(NamedTuple):

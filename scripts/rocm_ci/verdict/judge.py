@@ -26,6 +26,7 @@ CHECKS: list[Check] = [
     completeness.recorded_problems,
     completeness.damage,
     completeness.unbegun_jobs,
+    completeness.excused_too_soon,
     rule_upkeep.switched_off,
     warnings.recorded_notes,
     warnings.circumstances,

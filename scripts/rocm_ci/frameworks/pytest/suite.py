@@ -86,7 +86,9 @@ class Suite:
     def read(self, listed: Listed, unlisted: list[Unlisted]) -> Listing:
         """The tests of a worker's collection. Of one that was listed before, it gives just key and groups."""
         stage, scrub = self._context.stage, self._context.journal.scrub
-        known = iter(self._earlier_keys([test[0] for _, _, tests in listed.runs for test in tests]))
+        every = [test for _, _, tests in listed.runs for test in tests]
+        keys = self._earlier_keys([test[0] for test in every])
+        known = iter(self._matched_by_value(keys, [test[-1] for test in every]))
         is_first, self.files = not self.files, self.files or {}
         flag, usual = self._flag_and_stage(stage.reruns, self.options.reruns)
         reruns = int((usual or 0) if flag is None else flag)
@@ -153,6 +155,22 @@ class Suite:
         return [
             by_shape[unfound[at]].pop() if unfound.get(at) in alike else key for at, key in enumerate(found)
         ]
+
+    def _matched_by_value(self, keys: list[TestKey | None], sums: list[int]) -> list[TestKey | None]:
+        """Swaps the cases of a function that have each other's ids here, as the worker does to run them."""
+        earlier = {
+            key: checksum
+            for file in (self.files or {}).values()
+            for key, checksum in zip(file.keys, file.sums, strict=True)
+        }
+        astray = {at: key for at, key in enumerate(keys) if key and earlier[key] != sums[at]}
+        by_value = defaultdict[tuple[str, int], list[TestKey]](list)
+        for key in astray.values():
+            by_value[_PARAMETERS.sub("", key[0]), earlier[key]].append(key)
+        for at, key in astray.items():
+            if same := by_value[_PARAMETERS.sub("", key[0]), sums[at]]:
+                keys[at] = same.pop()
+        return keys
 
     def _policy(self) -> Policy:
         context, stage = self._context, self._context.stage
