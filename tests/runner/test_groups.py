@@ -86,10 +86,16 @@ def test_a_rerun_whose_only_card_lists_no_group_stays_red(on_cards):
         assert done.code and red_problems(done) == ["collection"], done
 
 
-def test_a_rerun_that_first_learns_of_a_group_runs_it(project, on_cards):
-    project.write({"test_b.py": "import os\ndef test_b(): assert os.environ['ROCR_VISIBLE_DEVICES'] == '1'"})
-    assert on_cards("test", cards="0", sick="0").blocking == {"test_b"}
-    assert on_cards("rerun", cards="1", sick="0").blocking == {"test_no_leak[pool0]"}
+@pytest.mark.parametrize("cards", ["1", "0,1"])
+def test_a_rerun_that_first_learns_of_a_group_does_not_accept_its_earlier_passes(project, on_cards, cards):
+    check = "assert os.path.exists('mended')"
+    project.write({"test_b.py": f"import os\ndef test_b(): {check}\ndef test_c(): {check}"})
+    assert on_cards("test", cards="0", sick="0").blocking == {"test_b", "test_c"}
+    project.write({"mended": ""})
+    done = on_cards("rerun", cards=cards, sick="0")
+    assert (done.blocking, red_problems(done)) in [({"test_no_leak[pool0]"}, []), (set(), ["collection"])], (
+        done
+    )
 
 
 @pytest.mark.parametrize("ids", [None, "repr"])

@@ -72,7 +72,8 @@ class GroupComparison:
         def was_together(group: Group) -> bool:
             return bool(set.intersection(*(set(before.get(key, ())) for key in group)))
 
-        unknown = self._of_this_job([group for group in groups_in(listed) if not was_together(group)])
+        apart = [group for group in groups_in(listed) if not was_together(group)]
+        unknown = self._of_this_job(apart, also=newly_grouped(listed, self._context.left))
         handed_out = {name for names in before.values() for name in names}
         parted = [case.key for case in selected if not handed_out.isdisjoint(case.groups)]
         parted += (group[-1] for group in unknown if not before.keys().isdisjoint(group))
@@ -84,8 +85,9 @@ class GroupComparison:
             )
         self._context.journal.groups(unknown)
 
-    def _of_this_job(self, groups: Sequence[Group]) -> list[Group]:
-        selected = {case.key for case in self._selected if groups}
+    def _of_this_job(self, groups: Sequence[Group], also: Iterable[TestKey] = ()) -> list[Group]:
+        """The groups with a test that this execution runs, or with one of `also`."""
+        selected = {*also, *(case.key for case in self._selected)} if groups else set()
         return [group for group in groups if not selected.isdisjoint(group)]
 
 

@@ -322,7 +322,8 @@ class Scheduler:
         if may_retry and (
             retry := self._retries.after_failure(planned, result, slot, self._policy, can_move)
         ):
-            if retry.kind in ("same card", "device") and not retry.alone:  # That waits for the stage's end.
+            # A retry alone waits until the work has run out, so its card must go on taking work.
+            if retry.kind in ("same card", "device") and not retry.alone:
                 self._health.suspect(retry)
             self._line_up_retry(slot, retry, may_stay=result.began and not result.breaks_process)
         else:

@@ -262,7 +262,7 @@ class Collected(NamedTuple):
 
     uncollected: list[Uncollected]
     size: int  # How many tests it has.
-    digest: int  # Of their ids.
+    digest: int  # Of their ids and groups.
     whole: bool = True  # It has put off no file.
     grouping: int = 0  # As in a `ListingSummary`.
 
