@@ -90,7 +90,8 @@ def test_a_large_binary_takes_few_starts_and_each_case_runs_once(run, project):
     assert sorted(one for one in ran if one % 200 != 7 and one != 4001) == [
         one for one in range(8000) if one % 200 != 7 and one != 4001
     ]
-    assert len((project.path / "starts").read_text()) <= 25
+    # About 25, as the workers happen to share the cases. A process for each rerun would make it over 60.
+    assert len((project.path / "starts").read_text()) <= 35
 
 
 def test_a_binary_that_is_not_executable_or_has_no_case_is_named(run, project, odd_binary):
