@@ -16,7 +16,9 @@ THROWN_IN_SET_UP = r"thrown in (?:SetUp\(\)|the test fixture's constructor)"  # 
 
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 # The parts of a case's parameters that may differ from process to process, as a time or a folder does.
-NUMBERS_IN_PARAMETERS = re.compile(r"(?:[0-9a-fx.]*[0-9][0-9a-f]*|\b[a-f]{4}\b|\btmp\w{8}\b)(?=.*\]$)")
+NUMBERS_IN_PARAMETERS = re.compile(
+    r"(?:(?:(?<=[-\[])-)?[0-9a-fx.]*[0-9](?:e[-+][0-9])?[0-9a-f]*|\b[a-f]{4}\b|\btmp\w{8}\b)(?=.*\]$)"
+)
 
 
 def without_addresses(test_id: str) -> str:

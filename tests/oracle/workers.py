@@ -183,9 +183,9 @@ class _Worker(Worker):
             yield self.simulation.rng.choice([0.05, 0.3, 1.5])
             listed[self.card] = yield from self.listing()
         self.ids, self.unlisted = listed[self.card]
-        yield ListingSummary(
-            len(self.ids), hash((*self.ids, self.grouped)), self.unlisted, True, self.grouped
-        )
+        size = len(self.truth.tests if self.simulation.world.lists_as_many else self.ids)
+        digest = hash((*self.ids, self.grouped))
+        yield ListingSummary(size, digest, self.unlisted, True, self.grouped * len(self.ids))
 
     def listing(self):
         ids, unlisted = [], []

@@ -107,6 +107,7 @@ class World:
     sickness: str | None = None
     grouped: bool = False  # Each file must run in one process.
     hides_groups: bool = False  # A card that lists fewer tests lists no groups either.
+    lists_as_many: bool = False  # Or its list only seems as long, so it stays in use. Simulated workers only.
     may_fail: str | None = None  # A mode.
     compared_with: str | None = None  # history, history at the report, or baseline.
     earlier_runs: int = 0
@@ -194,7 +195,8 @@ def generate(seed):
     world.grouped = framework in KINDS["needs group"].frameworks and rng.random() < 0.35
     world.may_fail = "debug" if world.modes[1:] and rng.random() < 0.3 else None
     if world.grouped and world.sickness == "lists fewer":
-        world.hides_groups = random.Random(f"groups {seed}").random() < 0.5
+        odds = random.Random(f"groups {seed}").random()
+        world.hides_groups, world.lists_as_many = odds < 0.5, odds > 0.75
     _draw_past(rng, world)
     _draw_tests(rng, world)
     _draw_interruptions(rng, world)

@@ -72,13 +72,16 @@ def test_a_history_of_failures_does_not_move_a_test_ahead_of_its_polluter(projec
 
 
 def test_a_tolerated_victim_of_a_reset_is_rerun_if_the_stage_halts_before_its_retry(project):
+    """The test before it and the frame of HIP bring on a serialised run, which is not that retry."""
     victim = """
 import os, pathlib, time
+def test_before(): pass
 def test_victim():
     if not os.path.exists("reset"):
         while not os.path.exists("beside"): time.sleep(0.01)
         pathlib.Path("reset").touch()
         os.write(2, b"HW Exception by GPU node-3 (Agent handle: 0x1) reason :GPU Hang\\n")
+        os.write(2, b"#3 in hipDeviceSynchronize ()\\n")
         os.abort()
     assert False
 """

@@ -190,3 +190,42 @@ def test_op(op): assert op.size != 5 or os.environ["SICK"]
     for cards in "01":
         shutil.copytree(project.path / "rocm-ci-results", project.path / cards)
         assert on_cards("rerun", cards, "--out", cards, cards=cards, sick="2").code == 0
+
+
+# A sick card's list is as long as the other's, so it stays in use.
+OTHER_CASE = """
+import os, pytest
+sick, group = os.environ["ROCR_VISIBLE_DEVICES"] == os.environ["SICK"], pytest.mark.xdist_group("gpu")
+blocks = []
+@group
+def test_begin(): blocks.append("begun")
+@pytest.mark.parametrize("on", ["cpu" if sick else pytest.param("gpu", marks=group)])
+def test_allocate(on): assert on == "cpu" or blocks == ["begun"]; blocks.append(on)
+@group
+def test_no_leak(): assert "gpu" not in blocks
+"""
+
+
+@pytest.mark.parametrize("sick", "01")
+def test_a_group_leaves_a_card_that_lacks_one_of_its_tests(project, on_cards, sick):
+    slow = "import os, time\ndef test_slow(): time.sleep(2); assert os.path.exists('mended')"
+    project.write({"test_0.py": slow, "test_a.py": OTHER_CASE})
+    done = on_cards("test", cards="0,1", sick=sick)
+    assert (done.blocking, red_problems(done)) == ({"test_slow", "test_no_leak"}, []), done
+    project.write({"mended": ""})
+    again = on_cards("rerun", cards="0,1", sick=sick)
+    assert (again.blocking, red_problems(again)) == ({"test_no_leak"}, []), again
+
+
+def test_a_rerun_may_give_a_group_numbers_of_another_sign_and_size(project, on_cards):
+    source = """
+import os, pytest
+mended = os.path.exists("mended")
+@pytest.mark.parametrize(("x", "y"), [(0.5, -3) if mended else (-0.25, 1e-07)])
+def test_x(x, y): pass
+def test_mended(): assert mended
+"""
+    project.write({"test_a.py": source})
+    assert on_cards("test", "--", "--dist", "loadfile", cards="1", sick="0").blocking == {"test_mended"}
+    project.write({"mended": ""})
+    assert on_cards("rerun", cards="1", sick="0").code == 0

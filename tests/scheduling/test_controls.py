@@ -255,3 +255,48 @@ def test_resets_that_end_a_groups_first_test_do_not_hide_its_second(leases, firs
     outcomes = [result.outcome for _, result, _ in run.attempts[second]]
     assert (outcomes[0], "failed" in outcomes) == ("crashed", not first_breaks_alone)
     assert run.scheduler.left_in_doubt() == [second] * first_breaks_alone
+
+
+@pytest.mark.parametrize("leases", ["01", "012", "0011"])
+def test_no_test_passes_without_its_group_whichever_tests_the_cards_lack(leases):
+    """The last card has every test. Some tests skip, and some crash once, as if by their card."""
+    for seed in range(300):
+        draw = random.Random(seed)
+        cases = make_cases(draw.randint(2, 12), draw.randint(1, 3), reruns=1)
+        for case in cases:
+            case.groups = draw.choice([(), ("a",), ("a",), ("b",)])
+        lacked = {(card, case) for card in sorted({*leases})[:-1] for case in cases if draw.random() < 0.3}
+        skipping, crashing = ({case for case in cases if draw.random() < 0.2} for _ in range(2))
+        together = {}
+
+        def behave(case, slot, before, drawn=(cases, lacked, skipping, crashing, together)):
+            cases, lacked, skipping, crashing, together = drawn
+            card = min(slot.cards)
+            if (card, case) in lacked:
+                return AttemptSummary("error", absent=True)
+            if case in skipping:
+                return skip()
+            if slot.planned.kind != "control":
+                group = [one for one in cases[: case.position] if case.groups and one.groups == case.groups]
+                together[case] = all(one in before and (card, one) not in lacked for one in group)
+            if case in crashing and slot.planned.kind != "control":
+                crashing.remove(case)
+                return SICK._replace(hardware=True)
+            return PASSED
+
+        run = simulate(cards(*leases), cases, behave)
+        assert run.settled == Counter(cases) or run.drained, seed
+        last = {case: attempts[-1][1] for case, attempts in run.attempts.items() if case in run.settled}
+        assert all(together[case] for case in last if last[case].outcome == "passed"), seed
+        assert run.drained or not any(run.attempts[case][0][1].absent for case in cases), seed
+
+
+def test_a_skip_that_no_second_card_can_try_is_accepted():
+    cases = make_cases(8)
+
+    def behave(case, slot, before):
+        return PASSED if case is not cases[0] else skip() if "0" in slot.cards else absent
+
+    absent = AttemptSummary("error", absent=True)
+    run = simulate(cards(*"01"), cases, behave, watch=lambda run, _: run.now < 100 or pytest.fail("no end"))
+    assert run.settled == Counter(cases) and not run.drained

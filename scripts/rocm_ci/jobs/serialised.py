@@ -97,6 +97,8 @@ class SerialisedRuns:
                 "The budget for runs with kernels serialised was spent, with "
                 f"{count(untried, 'test')} to go. `rocm-ci explain` makes such a run."
             )
+        # An attempt that was journalled here would otherwise pass for the one that is still due.
+        self._journal.in_doubt([key for key, test in self._tests.items() if test.must_rerun])
 
     def _take_a_run(self) -> bool:
         """Whether the budget allows one more."""

@@ -151,7 +151,7 @@ class Recorder:
             old=ages == {"old"},
             known_flake=ages == {"known flake"},
             reason=(attempt.message or attempt.outcome) if left_out else "",
-            absent=unconfirmed and raw.absent,
+            absent=raw.absent and (unconfirmed or planned.serves is not None),
             began=attempt.phase != "setup",
         )
 

@@ -1,7 +1,7 @@
 """Retries as experiments: which failure is tried again, what changes, and what that showed."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, takewhile
 
@@ -141,14 +141,6 @@ class Retries:
             self._urgent.remove(urgent)
             return urgent
         return self._reruns.popleft() if self._reruns and suits(self._reruns[0]) else None
-
-    def take_stranded(self, slots: Sequence[Slot]) -> list[PlannedAttempt]:
-        """The controls whose cards no slot is left to run anything on."""
-        live = {slot.cards for slot in slots if not slot.retired}
-        bound = (retry for retry in self._urgent if retry.kind in ("same card", "control"))
-        stranded = [retry for retry in bound if not any(retry.cards <= cards for cards in live)]
-        self._urgent = [retry for retry in self._urgent if retry not in stranded]
-        return stranded
 
     def replay_for(self, retry: PlannedAttempt, policy: Policy) -> list[PlannedAttempt]:
         """A retry after its earlier tests. Contention retries that can share those come along."""

@@ -112,15 +112,14 @@ class Scheduler:
             self._density.park(self.slots, bool(self._queue.pooled), now)
         for control in () if self._queue else self._health.controls():
             self._retries.add(control)
-        if self._retries and any(slot.retired for slot in self.slots):
-            for control in self._retries.take_stranded(self.slots):
-                self._give_up(control, may_move=True)
+        self._give_up_stranded()
         self._repeat_ended_processes()
         skips, lost = self._skips.unanswerable() if self._skips else ([], [])
         for case in (*skips, *lost):
             self._settle(case, failed=case in lost)
         for slot in self.slots:
             self._relieve(slot)
+        self._give_up_stranded()
         for slot in self.slots:  # Workers that are up go first, so that none starts in vain.
             if slot.state is SlotState.IDLE:
                 self._employ(slot, now)
@@ -303,6 +302,8 @@ class Scheduler:
                 planned.kind, planned.in_place = "again" if planned.kind == "first" else planned.kind, False
                 self._line_up_retry(slot, planned, may_stay=False)
             return
+        if result.absent and case.groups and may_retry and self._moves_with_group(slot, planned):
+            return
         self._weigh_for_card(slot, planned, result)
         if planned.serves and result.breaks_process:
             self._give_up_replay(slot, case, self._may_be_the_card(slot, result))
@@ -328,6 +329,19 @@ class Scheduler:
             self._line_up_retry(slot, retry, may_stay=result.began and not result.breaks_process)
         else:
             self._settle(case, failed, accepted=result.tolerated or result.old)
+
+    def _moves_with_group(self, slot: Slot, absent: PlannedAttempt) -> bool:
+        """Sends the rest of a group to a slot that has all its tests, and says whether any was left."""
+        retry = absent.serves or absent
+        if retry.kind == "control" or not retry.case.groups or (absent.serves and retry not in slot.replay):
+            return False
+        self._skips.lacked(slot, retry.case)
+        slot.replay.clear()
+        if not absent.serves:
+            retry.after = slot.line.give_rest_of_group()
+            retry.before = self._queue.earlier_in_groups(retry.case, *retry.after)
+        self._retries.add(retry)
+        return True
 
     def _may_be_the_card(self, slot: Slot, result: AttemptSummary) -> bool:
         others = (other for other in self.slots if not other.retired and not other.cards & slot.cards)
@@ -414,6 +428,22 @@ class Scheduler:
                 retry.controlled |= retry.kind == "same card" and may_be_the_card
                 if not self._give_up(retry, may_move=may_be_the_card):
                     slot.line.put_first(retry.after)
+
+    def _give_up_stranded(self) -> None:
+        def is_stranded(retry: PlannedAttempt) -> bool:
+            able = [slot for slot in self.slots if self._can_make(slot, retry)]
+            if retry.kind in ("same card", "control"):
+                return not any(retry.cards <= slot.cards for slot in able)
+            return not able and not all(slot.retired for slot in self.slots)  # That cuts the stage short.
+
+        if self._retries and (self._skips.is_any_lacked or any(slot.retired for slot in self.slots)):
+            while retry := self._retries.take(is_stranded):
+                if not self._give_up(retry, may_move=True):
+                    self._queue.add(retry.after)
+
+    def _can_make(self, slot: Slot, retry: PlannedAttempt) -> bool:
+        needs_group = retry.case.groups and retry.kind != "control"
+        return not slot.retired and not (needs_group and self._skips.lacks(slot, retry.case))
 
     def _give_up(self, retry: PlannedAttempt, may_move: bool) -> bool:
         """Deals with a retry or control that cannot be made as planned. Says whether it goes elsewhere."""
@@ -649,7 +679,9 @@ class Scheduler:
         has_whole_card = free and all(one.state is SlotState.EMPTY and not one.planned for one in slot.mates)
 
         def suits(retry: PlannedAttempt) -> bool:
-            if retry.needs_whole_card and slot.mates and not has_whole_card:
+            if not self._can_make(slot, retry) or (
+                retry.needs_whole_card and slot.mates and not has_whole_card
+            ):
                 return False
             if retry.kind == "control":
                 return retry.cards <= slot.cards
@@ -658,9 +690,8 @@ class Scheduler:
                 taken = any(mate.holds(lambda other: other.kind == "same card") for mate in slot.mates)
                 return due and retry.cards <= slot.cards and not taken
             if retry.kind == "device" or (retry.kind == "again" and retry.cards):
-                return self._rank(slot, retry) == min(
-                    self._rank(s, retry) for s in self.slots if not s.retired
-                )
+                ranks = (self._rank(one, retry) for one in self.slots if self._can_make(one, retry))
+                return self._rank(slot, retry) == min(ranks)
             if suspected:
                 return False
             may_end_the_stage = 0 < self._policy.maxfail <= self._failures + len(self._retries)

@@ -1,7 +1,7 @@
 """Confirms on a second card what leaves no failure behind: a skip, or a test that a worker lacks."""
 
 from collections import defaultdict, deque
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from rocm_ci.scheduling.cases import Case
 from rocm_ci.scheduling.queue import ProcessTests, Slot
@@ -21,10 +21,14 @@ class SkipConfirmation:
         self._asked: dict[Case, _Claim] = {}  # The tests that are on their way to a second card.
         self._with_group: set[Case] = set()  # Those that were asked again, after their group's earlier tests.
         self._strays: dict[Case, set[Slot]] = {}  # Tests that wait for a worker which has them.
-        self._lacking: defaultdict[Case, set[Slot]] = defaultdict(set)  # The slots that each has been to.
+        self._lacking: defaultdict[Case, set[Slot]] = defaultdict(set)  # Those without it, or its group.
 
     def __bool__(self) -> bool:
         return bool(self._held or self._asked or self._strays)
+
+    @property
+    def is_any_lacked(self) -> bool:
+        return bool(self._lacking)
 
     @property
     def is_asking(self) -> bool:
@@ -56,10 +60,15 @@ class SkipConfirmation:
         return confirmed + [held for other in alike for held in self._drop((other, reason))]
 
     def lacked(self, slot: Slot, case: Case) -> None:
-        """Takes in that the slot's worker does not have a test, which then goes to the other slots."""
+        """Takes in that the slot's worker lacks a test or part of its group. One of no group goes on here."""
         self._answered(case)
+        self._with_group.discard(case)
         self._lacking[case].add(slot)
-        self._strays[case] = self._lacking[case]
+        if not case.groups:
+            self._strays[case] = self._lacking[case]
+
+    def lacks(self, slot: Slot, case: Case) -> bool:
+        return slot in self._lacking.get(case, ())
 
     def ran(self, slot: Slot, case: Case) -> tuple[Slot, str] | None:
         """Takes in a test that was not skipped. Returns the claim that this disproves, if there is one."""
@@ -74,19 +83,17 @@ class SkipConfirmation:
         return wanted
 
     def has_question_for(self, slot: Slot) -> bool:
-        return bool(self._stray_for(slot) or self._claimant_for(slot))
+        return bool(self._stray_for(slot) or self._claim_for(slot))
 
     def question_for(self, slot: Slot) -> Case | None:
         """A test that this slot should try. It must begin it at once."""
         if stray := self._stray_for(slot):
             del self._strays[stray]
             return stray
-        if not (claimant := self._claimant_for(slot)):
+        if not (claim := self._claim_for(slot)):
             return None
-        claim = (claimant, self._unasked[claimant].popitem()[0])
-        case = self._held[claim].popleft()
-        if not self._held[claim]:
-            del self._held[claim]
+        del self._unasked[claim[0]][claim[1]]
+        case = self._take_first(claim)
         self._asked[case] = claim
         return case
 
@@ -98,6 +105,10 @@ class SkipConfirmation:
         """Gives up what no slot is left to try. Returns the skips to accept, and the tests to call lost."""
         alone = [slot for slot, reasons in self._unasked.items() if reasons and not self.peers(slot)]
         skips = [case for slot in alone if slot not in self._sees_no_gpu for case in self.take_back(slot)]
+        for claim in list(self._open_claims()) if self._lacking else ():
+            peers = self.peers(claim[0])
+            while claim in self._held and all(self.lacks(peer, self._held[claim][0]) for peer in peers):
+                skips.append(self._take_first(claim))
         able = {slot for slot in self._slots if not slot.retired}
         lost = [case for case, tried in self._strays.items() if able <= tried]
         for case in lost:
@@ -107,11 +118,21 @@ class SkipConfirmation:
     def _stray_for(self, slot: Slot) -> Case | None:
         return next((case for case, tried in self._strays.items() if slot not in tried), None)
 
-    def _claimant_for(self, slot: Slot) -> Slot | None:
-        waiting = (
-            other for other, reasons in self._unasked.items() if reasons and other not in self._sees_no_gpu
+    def _open_claims(self, peer: Slot | None = None) -> Iterator[_Claim]:
+        for slot, reasons in self._unasked.items():
+            if reasons and slot not in self._sees_no_gpu and (not peer or peer.is_peer_of(slot)):
+                yield from ((slot, reason) for reason in reversed(reasons))
+
+    def _claim_for(self, slot: Slot) -> _Claim | None:
+        return next(
+            (one for one in self._open_claims(slot) if not self.lacks(slot, self._held[one][0])), None
         )
-        return next(filter(slot.is_peer_of, waiting), None)
+
+    def _take_first(self, claim: _Claim) -> Case:
+        case = self._held[claim].popleft()
+        if not self._held[claim]:
+            self._drop(claim)
+        return case
 
     def _answered(self, case: Case) -> _Claim | None:
         """The claim that this test was asked about. Its other tests may now be asked in turn."""
