@@ -128,7 +128,8 @@ class Simulation:
     def _end_attempt(self, slot, planned, facts):
         if planned.is_first:  # A skip, or a worker's lack of the test, gives way to a second opinion.
             self.attempts[planned.case].clear()
-        if planned.kind != "control" and not facts.bystander:
+        moves_on = facts.absent and planned.case.groups and not planned.is_first
+        if planned.kind != "control" and not (facts.bystander or moves_on):
             self.attempts[planned.case].append((planned, facts, slot))
         goes_on = facts.outcome in ("passed", "skipped") and self._permits[slot] > 0
         self._permits[slot] = self._permits[slot] - 1 if goes_on else 0

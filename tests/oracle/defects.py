@@ -25,6 +25,42 @@ OPEN: list[Defect] = []
 MENDED = [
     *(
         Defect(
+            f"after a tolerated {kind}, the rest of a group runs without its first test{', real' * real}",
+            plain_world(
+                "pytest",
+                "pass",
+                kind,
+                last,
+                grouped=True,
+                rules=[{"tolerate": True, "outcome": outcome}],
+            ),
+            real=real,
+        )
+        for kind, outcome, last in (
+            ("crash", "crashed", "fails in group"),
+            ("hang", "timeout", "needs group"),
+        )
+        for real in (False, True)
+    ),
+    Defect(
+        "a card whose list is as long lacks a group's first test, so the second runs alone",
+        World(
+            0,
+            "pytest",
+            2,
+            sick_card=0,
+            sickness="lists fewer",
+            grouped=True,
+            lists_as_many=True,
+            tests=[
+                Test(f"test_{file}.py::test_{at}", f"test_{file}.py", kind, needs_gpu=not at)
+                for file in "abcd"
+                for at, kind in enumerate(("pass", "needs group"))
+            ],
+        ),
+    ),
+    *(
+        Defect(
             f"a card lists {what}, so a test runs alone: {world.framework}{', real' * real}",
             replace(world, tests=[world.tests[0]._replace(needs_gpu=what != "no groups"), world.tests[1]]),
             real=real,

@@ -307,9 +307,19 @@ def _draw_tests(rng, world):
     for kind, is_trap in kinds:
         test = _add(rng, world, kind, is_trap)
         (_tempt if is_trap else _excuse)(rng, world, test)
+    _end_process_amid_group(random.Random(f"amid {world.seed}"), world)
     world.tests.sort(key=lambda test: test.file)
     rng.shuffle(world.rules)
     world.rules.sort(key=lambda rule: "skip" not in rule)  # The first that fits a test wins.
+
+
+def _end_process_amid_group(rng, world):
+    """Puts an excused crash or hang between a group's first test and those that depend on it."""
+    second = next((at for at, test in enumerate(world.tests) if "group" in test.kind), None)
+    if second is not None and world.theme != "pollution" and rng.random() < 0.5:
+        size = len(world.tests)
+        _excuse(rng, world, _add(rng, world, rng.choice(["crash", "hang"]), letter=GROUP))
+        world.tests[second:] = [*world.tests[size:], *world.tests[second:size]]
 
 
 def _add(rng, world, kind, is_trap=False, letter=None):

@@ -40,6 +40,39 @@ def test_a_step_that_depends_on_a_flaky_one_still_runs(project, fault):
     assert list(run(project, steps).outcomes.values()) == ["passed", "flaky", "passed"]
 
 
+@pytest.mark.parametrize("mark", ["@group", ""], ids=["of the group", "between its tests"])
+def test_after_a_tolerated_crash_the_rest_of_a_group_still_follows_its_earlier_tests(project, mark):
+    source = f"""
+import os, pytest
+group, blocks = pytest.mark.xdist_group("pool"), []
+@group
+def test_allocate(): blocks.append(1)
+{mark}
+def test_crashes(): os.abort()
+@group
+def test_use(): assert blocks == [1]
+@group
+def test_no_leak(): assert not blocks
+"""
+    project.write({"test_a.py": source, "rules.yml": "[{name: crashes, outcome: crashed, tolerate: true}]"})
+    done = project.cli("test", "--workers", 2, "--rules", "rules.yml")
+    assert done.blocking == {"test_no_leak"}, done
+    assert [len(test["attempts"]) for test in done.results["tests"]] == [1] * 4
+
+
+def test_a_group_that_had_to_go_on_without_a_test_that_passed_is_red(project):
+    steps = """
+def test_only_once(): first_time() or os.abort()
+def test_crashes(): os.abort()
+def test_last(blocks): assert blocks
+"""
+    rules = "[{name: crashes, test: test_a.py::test_crashes, tolerate: true}]"
+    project.write({"test_a.py": STEPS + steps, "rules.yml": rules})
+    done = project.cli("test", "--rules", "rules.yml", "--", "--dist", "loadfile")
+    assert (done.code, done.blocking, done.outcomes["test_a.py::test_last"]) == (1, set(), "passed"), done
+    assert "each time that test_a.py::test_only_once ran again" in done.stdout
+
+
 def test_fail_on_flaky_is_honoured(project):
     project.write({"test_a.py": STEPS + "def test_once(): assert not first_time()"})
     done = project.cli("test", "--", "--reruns", 1, "--fail-on-flaky", "test_a.py")

@@ -98,7 +98,7 @@ class SerialisedRuns:
                 f"{count(untried, 'test')} to go. `rocm-ci explain` makes such a run."
             )
         # An attempt that was journalled here would otherwise pass for the one that is still due.
-        self._journal.in_doubt([key for key, test in self._tests.items() if test.must_rerun])
+        self._journal.in_doubt(self._context.in_doubt)
 
     def _take_a_run(self) -> bool:
         """Whether the budget allows one more."""

@@ -19,7 +19,7 @@ from rocm_ci.gpus.topology import Host
 from rocm_ci.journal.history import History
 from rocm_ci.journal.logs import GPU_CORE
 from rocm_ci.journal.model import Remaining
-from rocm_ci.journal.records import Attempt, ListedTest
+from rocm_ci.journal.records import Attempt, ListedTest, TestKey
 from rocm_ci.journal.writer import Journal
 from rocm_ci.plan import JobPlan, Stage
 from rocm_ci.processes.commands import Stop
@@ -111,6 +111,7 @@ class StageContext:
     leases: list[Lease] = field(default_factory=list)  # One for each worker, on healthy cards only.
     backwards: bool = False  # The tests are handed out last first.
     had_fault_or_hang: bool = False  # So its results are worth reading for runs with kernels serialised.
+    in_doubt: list[TestKey] = field(default_factory=list)  # Tests whose retry after a reset was not made.
 
     watch: KfdWatch | None = None
     resets: Resets = field(init=False)

@@ -85,6 +85,14 @@ class GroupComparison:
             )
         self._context.journal.groups(unknown)
 
+    def report_left_out(self, cases: Iterable[Case]) -> None:
+        for case in cases:
+            self._context.journal.problem(
+                "worker",
+                f"The process ended each time that {case.key[0]} ran again for the later tests of its group, "
+                "so they ran without it. Make it safe to run twice, or skip it.",
+            )
+
     def _of_this_job(self, groups: Sequence[Group], also: Iterable[TestKey] = ()) -> list[Group]:
         """The groups with a test that this execution runs, or with one of `also`."""
         selected = {*also, *(case.key for case in self._selected)} if groups else set()

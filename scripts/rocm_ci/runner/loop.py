@@ -102,7 +102,9 @@ class Runner:
             finally:
                 self._end_all()
                 self._recorder.record_findings(self._scheduler.findings())
-                self._context.journal.in_doubt([case.key for case in self._scheduler.left_in_doubt()])
+                self._context.in_doubt = [case.key for case in self._scheduler.left_in_doubt()]
+                self._context.journal.in_doubt(self._context.in_doubt)
+                self._groups.report_left_out(self._scheduler.left_out_of_groups())
                 self._context.resets.record(self._context.journal)
         self.meter.record()
         if self._auto:

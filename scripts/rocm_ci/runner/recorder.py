@@ -125,9 +125,10 @@ class Recorder:
             self._context.had_fault_or_hang |= is_late or hung
         left_out = raw.absent or raw.declined or attempt.outcome == "skipped"
         unconfirmed = planned.is_first and left_out
+        moves_on = raw.absent and (unconfirmed or bool(planned.case.groups))
         if unconfirmed:  # If the run ends before it is believed, the test must still run.
             self._held[planned.case] = attempt
-        elif planned.kind != "control":
+        elif planned.kind != "control" and not moves_on:
             self._held.pop(planned.case, None)
             if failed:
                 attempt.log = self._journal.logs.save(name, log)
@@ -136,7 +137,7 @@ class Recorder:
             elif attempt.outcome == "not-run" and log:
                 attempt.log = self._journal.logs.save(name, log)
             self._journal.attempt(planned.case.key, attempt)
-        red = {planned.case.key: [attempt]} if failed and not attempt.bystander else {}
+        red = {planned.case.key: [attempt]} if failed and not (attempt.bystander or moves_on) else {}
         ages = self._ages(planned, red)
         hopeless = attempt.conclusive or (signature is not None and not signature.retry)
         return AttemptSummary(
@@ -151,7 +152,7 @@ class Recorder:
             old=ages == {"old"},
             known_flake=ages == {"known flake"},
             reason=(attempt.message or attempt.outcome) if left_out else "",
-            absent=raw.absent and (unconfirmed or planned.serves is not None),
+            absent=moves_on,
             began=attempt.phase != "setup",
         )
 

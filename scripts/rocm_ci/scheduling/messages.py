@@ -64,6 +64,12 @@ class PlannedAttempt:
         return self.kind in ("same card", "device", "again")
 
     @property
+    def brings_its_group(self) -> bool:
+        """Whether `before` gets its group's earlier tests as it begins. An experiment has its own."""
+        is_experiment = self.kind == "control" or (self.kind == "contention" and self.controlled)
+        return bool(self.case.groups) and not (self.in_place or is_experiment)
+
+    @property
     def needs_whole_card(self) -> bool:
         return self.alone or self.kind == "contention"
 

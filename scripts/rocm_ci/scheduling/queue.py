@@ -143,8 +143,7 @@ class Slot:
     ran: list[tuple[Case, float]] = field(default_factory=list)
     ran_before: list[tuple[Case, float]] = field(default_factory=list)
     process_from: int = 0  # Where in `ran` the present process began. A worker may launch many.
-    group: list[Case] = field(default_factory=list)  # What that worker has run of the group in hand.
-    reran: set[Case] | None = None  # While it has run nothing but reruns that share, their tests.
+    reran: set[Case] | None = None  # While that worker has run nothing but reruns that share, their tests.
 
     def is_peer_of(self, other: "Slot") -> bool:
         """Whether it has other cards of the same model."""
@@ -213,12 +212,6 @@ class Queue:
         """Gives a slot's tests to whichever is free next."""
         if cases := slot.line.give_all():
             self._pool.appendleft(cases)
-
-    def earlier_in_groups(self, first: Case, *others: Case) -> tuple[Case, ...]:
-        """The tests before the first that share a group with any of these."""
-        groups = {group for case in (first, *others) for group in case.groups}
-        earlier = takewhile(lambda other: other is not first, self._ranks)
-        return tuple(other for other in earlier if not groups.isdisjoint(other.groups))
 
     def movable(self, taker: Slot) -> list[Case]:
         """The tests that `move_first` can give a slot, in the listing's order."""

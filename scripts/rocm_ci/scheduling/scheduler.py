@@ -3,7 +3,6 @@
 Each public method that returns commands is an event, and takes the time.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ from rocm_ci.scheduling import messages
 from rocm_ci.scheduling.cases import Case, in_file_order
 from rocm_ci.scheduling.density import Density
 from rocm_ci.scheduling.early_stop import EarlyStop
+from rocm_ci.scheduling.groups import Groups
 from rocm_ci.scheduling.health import CardHealth
 from rocm_ci.scheduling.messages import AttemptSummary, Command, PlannedAttempt, Policy
 from rocm_ci.scheduling.queue import Queue, Slot, SlotState
@@ -23,11 +23,10 @@ from rocm_ci.scheduling.skips import SkipConfirmation
 from rocm_ci.scheduling.time_limits import Limit, TimeLimits
 
 MAX_BARREN_STARTS = 2
-MAX_BROKEN_REPLAYS = 5  # After so many, the rest of a group runs without the earlier test that crashes.
 
 
 class Scheduler:
-    """Runs one stage's slots. It owns the queue, the retries and the cards' health, and joins them up."""
+    """Runs one stage's slots. It joins up the queue, the groups, the retries and the cards' health."""
 
     def __init__(
         self, leases: Sequence[frozenset[str]], models: Sequence[str] = (), density: Density | None = None
@@ -45,14 +44,13 @@ class Scheduler:
         self._needs_second_listing = False  # Other cards must list the tests too.
         self._policy = Policy()
         self._queue, self._health = Queue(self.slots), CardHealth()
-        self._retries = Retries(self._queue.rank)
+        self._retries, self._groups = Retries(self._queue.rank), Groups(self._queue.rank)
         self._skips = SkipConfirmation(self.slots, self._health.sees_no_gpu)
         self._skip_controls = SkipControls()
         self._suspect_processes: list[Disagreement] = []  # Their skippers may have seen no GPU.
         self._repeated: set[Case] = set()  # Tests of such processes. Each runs again only once.
         self._settled_skips: set[Case] = set()
         self._given_up: list[PlannedAttempt] = []
-        self._broken_replays: Counter[Case] = Counter()
         self._limits = TimeLimits()
         self._density = density  # Says how many of the slots work. Without it, all do.
         self._failures = 0  # Tests that were settled red, for `maxfail`.
@@ -77,6 +75,9 @@ class Scheduler:
         """The tests that a card or a reset may have ended, and whose further attempt was not made."""
         due = chain(self._given_up, self._retries, (slot.planned for slot in self.slots if slot.planned))
         return [retry.case for retry in due if retry.doubts_last_result]
+
+    def left_out_of_groups(self) -> list[Case]:
+        return self._groups.left_out
 
     def limit(self, case: Case) -> Limit:
         """A test's time limit as of now. It can shrink while the test runs."""
@@ -134,6 +135,8 @@ class Scheduler:
     def collected(self, cases: Sequence[Case], policy: Policy, now: float) -> list[Command]:
         self._policy, self.unsettled = policy, len(cases)
         self._queue.fill(cases, as_given=policy.one_process)
+        self._groups.isolate = policy.isolate
+        self._groups.add(cases)
         self.early_stop = EarlyStop(
             cases, sum(not slot.retired for slot in self.slots), policy.stops_if_hopeless
         )
@@ -142,6 +145,7 @@ class Scheduler:
     def collected_more(self, cases: Sequence[Case], now: float) -> list[Command]:
         """Takes in tests that the first worker did not have."""
         self._queue.add(cases)
+        self._groups.add(cases)
         self.unsettled = (self.unsettled or 0) + len(cases)
         return self.tick(now)
 
@@ -169,7 +173,7 @@ class Scheduler:
         """Takes in that the fixtures which these tests set up were never torn down. They run again."""
         if again := cases and self._health.take_back(self.slots[number], cases):
             self._withdraw(list(again))
-            self._queue.add(again)
+            self._line_up(list(again))
         return self._issued()
 
     def saw_no_gpu_since(self, number: int, since: float) -> list[Command]:
@@ -205,9 +209,8 @@ class Scheduler:
         planned, slot.planned = slot.planned, None
         assert planned
         case = planned.case
-        if case.groups and not planned.in_place:
-            del slot.group[len(slot.group) if case.stays_with_previous else 0 :]
-            slot.group.append(case)
+        if case.groups and planned.kind != "control" and not (result.bystander or result.absent):
+            self._groups.attempted(case, result.breaks_process)
         if self._density and planned.kind == "first":
             self._density.finished(case.weight)
             if result.outcome in FAILURES and result.blame == "contention":
@@ -220,6 +223,7 @@ class Scheduler:
             slot.state, slot.planned = SlotState.RUNNING, PlannedAttempt(slot.line.next_case(now))
             return self._issued()
         if result.breaks_process:
+            self._line_up_rest_of_group(slot)
             self._finish(slot, now)
         elif result.outcome not in FAILURES and planned.kind == "first" and slot.line.cases:
             self._employ(slot, now)  # The common case, which changes nothing for other slots.
@@ -263,6 +267,9 @@ class Scheduler:
         if stuck:
             self._probe(slot.cards)
         planned, was_running = slot.planned, slot.state is SlotState.RUNNING
+        was_amid_group = slot.replay or (planned and planned.case.stays_with_previous)
+        if was_running and was_amid_group and slot.ran and slot.ran[-1][0].groups:
+            self._groups.broke_replay(slot.ran[-1][0])  # It may end every process so, between two tests.
         if slot.replay or (planned and planned.serves):  # It must begin again, in a fresh process.
             waiting = [one for one in (planned, *slot.replay) if one and not one.serves]
             planned, was_running = waiting[0] if waiting else None, True
@@ -276,9 +283,11 @@ class Scheduler:
             planned.in_place = False
         slot.planned = None if slot.retired or was_running else planned
         self.halted |= self._policy.one_process and bool(slot.ran)
+        if slot.ran:
+            self._line_up_rest_of_group(slot)
         slot.ran_before, slot.ran, slot.process_from = slot.ran or slot.ran_before, [], 0
         slot.replay.clear()
-        slot.group, slot.reran, slot.line.prefetched, slot.line.batched = [], None, 0, 0
+        slot.reran, slot.line.prefetched, slot.line.batched = None, 0, 0
         slot.state, slot.since = SlotState.EMPTY, now
         return self.tick(now)
 
@@ -338,8 +347,7 @@ class Scheduler:
         self._skips.lacked(slot, retry.case)
         slot.replay.clear()
         if not absent.serves:
-            retry.after = slot.line.give_rest_of_group()
-            retry.before = self._queue.earlier_in_groups(retry.case, *retry.after)
+            retry.after, retry.in_place = slot.line.give_rest_of_group(), False
         self._retries.add(retry)
         return True
 
@@ -372,13 +380,9 @@ class Scheduler:
             for confirmed in self._skips.skipped(slot, case, result.reason):
                 self._settle(confirmed, failed=False)
                 self._settled_skips.add(confirmed)
-        elif (
-            case.groups
-            and self._skips.was_asked_alone(case)
-            and (before := self._queue.earlier_in_groups(case))
-        ):
+        elif case.groups and self._skips.was_asked_alone(case) and self._groups.before(case):
             self._withdraw([], [case])  # Its group may be why it skipped, so ask again with that.
-            slot.planned = PlannedAttempt(case, before=before)
+            slot.planned = PlannedAttempt(case)
         else:
             if (
                 self._skips
@@ -388,7 +392,7 @@ class Scheduler:
                 earlier = () if slot.is_fresh_for(planned) else slot.process.last_ids
                 failed = result.outcome in FAILURES
                 found = Disagreement(case, *claim, self._skips.before[case], slot, earlier, failed)
-                group = self._queue.earlier_in_groups(case) if case.groups else ()
+                group = self._groups.before(case) if case.groups else ()
                 if control := self._skip_controls.control_for(found, group):
                     self._retries.add(control)
             if result.outcome not in FAILURES:
@@ -404,8 +408,6 @@ class Scheduler:
             return
         if grouped:
             retry.after = slot.line.give_rest_of_group()
-        if grouped and not (retry.kind == "contention" and retry.controlled):  # That one brings more.
-            retry.before = tuple(slot.group[:-1])
         plain = retry.kind == "rerun" and not grouped
         retry.shares &= plain and self._policy.isolate == "worker"
         self._retries.add(retry, can_wait=plain)
@@ -417,17 +419,28 @@ class Scheduler:
         for retry in retries:
             if breaker not in retry.before:
                 self._retries.add(retry)
-            elif retry.kind == "first":
-                self._broken_replays[retry.case] += 1
-                retry.case.stays_with_previous &= self._broken_replays[retry.case] < MAX_BROKEN_REPLAYS
-                slot.line.put_first([retry.case, *retry.after])
-            elif retry.kind == "again" and may_be_the_card and not retry.cards & slot.cards:
+            elif retry.is_first and may_be_the_card and not retry.cards & slot.cards:
                 retry.cards |= slot.cards  # It has had no attempt of its own, and another card may allow one.
+                self._retries.add(retry)
+            elif retry.kind == "first":
+                retry.alone = self._groups.broke_replay(breaker) > 1  # A neighbour's resets may end it.
                 self._retries.add(retry)
             else:
                 retry.controlled |= retry.kind == "same card" and may_be_the_card
                 if not self._give_up(retry, may_move=may_be_the_card):
-                    slot.line.put_first(retry.after)
+                    self._line_up(retry.after)
+
+    def _line_up(self, cases: Sequence[Case]) -> None:
+        """Queues tests once more, each after the earlier ones of its group."""
+        whole, planned = self._groups.sort_out(cases)
+        self._queue.add(whole)
+        for first in planned:
+            self._retries.add(first)
+
+    def _line_up_rest_of_group(self, slot: Slot) -> None:
+        """Takes in that a slot's worker is gone, with all that its tests had left there for later ones."""
+        if not self._policy.one_process and self._policy.isolate != "test":
+            self._line_up(slot.line.give_rest_of_group())
 
     def _give_up_stranded(self) -> None:
         def is_stranded(retry: PlannedAttempt) -> bool:
@@ -439,7 +452,7 @@ class Scheduler:
         if self._retries and (self._skips.is_any_lacked or any(slot.retired for slot in self.slots)):
             while retry := self._retries.take(is_stranded):
                 if not self._give_up(retry, may_move=True):
-                    self._queue.add(retry.after)
+                    self._line_up(retry.after)
 
     def _can_make(self, slot: Slot, retry: PlannedAttempt) -> bool:
         needs_group = retry.case.groups and retry.kind != "control"
@@ -469,6 +482,7 @@ class Scheduler:
     def _settle(self, case: Case, failed: bool, accepted: bool = False) -> None:
         assert self.unsettled
         self.unsettled -= 1
+        self._groups.settled(case)
         self._failures += failed and not accepted
         self.halted |= 0 < self._policy.maxfail <= self._failures
         self._commands.append(messages.Settle(case, failed, accepted))
@@ -518,9 +532,7 @@ class Scheduler:
         line = slot.line
         if slot not in self._health.sees_no_gpu:
             if line.cases and not line.prefetched and (slot.retired or self._health.is_suspected(slot)):
-                if rest := line.give_rest_of_group():  # Alone, they would prove nothing.
-                    before = self._queue.earlier_in_groups(*rest)
-                    self._retries.add(PlannedAttempt(rest[0], before=before, after=rest[1:]))
+                self._line_up(line.give_rest_of_group())
                 self._queue.relieve(slot)
         elif slot.state is SlotState.EMPTY:
             (passed, retries), skipped = self._health.take_back_all(slot), self._skips.take_back(slot)
@@ -547,10 +559,9 @@ class Scheduler:
         waiting: Sequence[Case] = (),
     ) -> None:
         self._withdraw([*passed, *(retry.case for retry in retries)], skipped)
-        self._queue.add([*passed, *skipped, *waiting])
+        self._line_up([*passed, *skipped, *waiting])
         for retry in retries:
-            before = self._queue.earlier_in_groups(retry.case) if retry.in_place else retry.before
-            self._retries.add(replace(retry, in_place=False, shares=False, before=before))
+            self._retries.add(replace(retry, in_place=False, shares=False))
 
     # Handing out work.
 
@@ -607,6 +618,8 @@ class Scheduler:
     def _run_next(self, slot: Slot, now: float) -> None:
         line, policy, in_batch = slot.line, self._policy, bool(slot.line.batched)
         if slot.planned and not slot.replay:
+            if slot.planned.brings_its_group:
+                slot.planned.before = self._groups.before(slot.planned.case, *slot.planned.after)
             slot.replay += self._retries.replay_for(slot.planned, policy)
         if policy.process_per_test or (policy.batches and not in_batch):
             slot.process_from = len(slot.ran)
@@ -689,7 +702,7 @@ class Scheduler:
                 due = free or suspected or not slot.ran or bool(retry.after)
                 taken = any(mate.holds(lambda other: other.kind == "same card") for mate in slot.mates)
                 return due and retry.cards <= slot.cards and not taken
-            if retry.kind == "device" or (retry.kind == "again" and retry.cards):
+            if retry.kind == "device" or (retry.is_first and retry.cards):
                 ranks = (self._rank(one, retry) for one in self.slots if self._can_make(one, retry))
                 return self._rank(slot, retry) == min(ranks)
             if suspected:
