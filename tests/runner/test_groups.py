@@ -4,9 +4,10 @@ import shutil
 
 import pytest
 
-from support.builds import FOUR_GPUS
+from support.builds import FOUR_GPUS, configure
 from support.repositories import commit
 
+CRASHES = "[{name: crashes, outcome: crashed, tolerate: true}]"
 STEPS = """
 import os, pytest
 def first_time():
@@ -54,15 +55,16 @@ def test_use(): assert blocks == [1]
 @group
 def test_no_leak(): assert not blocks
 """
-    project.write({"test_a.py": source, "rules.yml": "[{name: crashes, outcome: crashed, tolerate: true}]"})
+    project.write({"test_a.py": source, "rules.yml": CRASHES})
     done = project.cli("test", "--workers", 2, "--rules", "rules.yml")
     assert done.blocking == {"test_no_leak"}, done
     assert [len(test["attempts"]) for test in done.results["tests"]] == [1] * 4
 
 
-def test_a_group_that_had_to_go_on_without_a_test_that_passed_is_red(project):
-    steps = """
-def test_only_once(): first_time() or os.abort()
+@pytest.mark.parametrize("fault", ["os.abort()", "pytest.fail()", "pytest.skip()"])
+def test_a_group_that_had_to_go_on_without_a_test_that_passed_is_red(project, fault):
+    steps = f"""
+def test_only_once(): first_time() or {fault}
 def test_crashes(): os.abort()
 def test_last(blocks): assert blocks
 """
@@ -70,7 +72,51 @@ def test_last(blocks): assert blocks
     project.write({"test_a.py": STEPS + steps, "rules.yml": rules})
     done = project.cli("test", "--rules", "rules.yml", "--", "--dist", "loadfile")
     assert (done.code, done.blocking, done.outcomes["test_a.py::test_last"]) == (1, set(), "passed"), done
-    assert "each time that test_a.py::test_only_once ran again" in done.stdout
+    assert "test_a.py::test_only_once had to run again" in done.stdout
+
+
+def test_an_earlier_test_that_fails_now_and_then_costs_a_group_only_further_starts(project):
+    steps = """
+def test_fails_every_other_time(blocks):
+    with open("runs", "a") as runs: runs.write("."); assert runs.tell() % 2
+    blocks.append(2)
+@pytest.mark.parametrize("time", range(6))
+def test_crashes(time): os.abort()
+def test_last(blocks): assert blocks == [1, 2]
+"""
+    project.write({"test_a.py": STEPS + steps, "rules.yml": CRASHES})
+    done = project.cli("test", "--rules", "rules.yml", "--", "--dist", "loadfile")
+    assert (done.code, done.totals) == (0, {"passed": 3, "crashed": 6}), done
+
+
+@pytest.mark.parametrize("first", ["os.abort()", "pass"])
+def test_no_later_test_overtakes_the_rest_of_a_group(project, first):
+    group = "import os, pytest\n@pytest.mark.xdist_group('g')\n"
+    project.write(
+        {
+            "test_a.py": f"{group}def test_first(): {first}\n{group}def test_crashes(): os.abort()",
+            "test_b.py": f"{group}def test_leaks(): open('junk', 'w').close()",
+            "test_c.py": "import os\ndef test_clean(): assert not os.path.exists('junk')",
+            "rules.yml": CRASHES,
+        }
+    )
+    for isolate in ("worker", "file"):
+        (project.path / "junk").unlink(missing_ok=True)
+        done = project.cli("test", "--workers", 1, "--isolate", isolate, "--rules", "rules.yml")
+        assert done.blocking == {"test_clean"}, done
+
+
+def test_a_crash_in_a_ctest_chain_repeats_nothing_and_keeps_the_workers_files(project, tool):
+    entries = """
+add_test(a sh -c [[echo x >> db; touch "$TMPDIR/made"]])
+add_test(b sh -c [[kill -SEGV $$]])
+add_test(c sh -c [[test $(wc -l < db) = 1 -a -e "$TMPDIR/made"]])
+set_tests_properties(b PROPERTIES DEPENDS a)
+set_tests_properties(c PROPERTIES DEPENDS b)
+"""
+    tool("ctest")
+    configure(project, {"native": {"ctest": "build"}}).write({"build/CTestTestfile.cmake": entries})
+    assert project.cli("run", env=FOUR_GPUS).outcomes == {"a": "passed", "b": "crashed", "c": "passed"}
 
 
 def test_fail_on_flaky_is_honoured(project):

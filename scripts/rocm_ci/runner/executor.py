@@ -50,6 +50,7 @@ class RawResult:
     failures: list[tuple[Failure, str]] = field(default_factory=list)  # Each with its text, if `log` is not.
     declined: bool = False  # It is expected to fail and so was not run, which is as good as a skip.
     breaks_process: bool = False  # Its worker can take no further test.
+    keeps_worker: bool = False  # It had its own process, so no error of it harms what its worker holds.
     reports: str = ""  # The framework's own, for a `Listener`.
     is_void: bool = False  # Its process may have seen no GPU, so another attempt takes its place.
     start_seconds: float = 0.0  # What starting its process took.

@@ -89,8 +89,8 @@ class GroupComparison:
         for case in cases:
             self._context.journal.problem(
                 "worker",
-                f"The process ended each time that {case.key[0]} ran again for the later tests of its group, "
-                "so they ran without it. Make it safe to run twice, or skip it.",
+                f"{case.key[0]} had to run again in a new process, for the later tests of its group. It kept "
+                "failing or ending that process, so they went without it. Make it safe to run twice.",
             )
 
     def _of_this_job(self, groups: Sequence[Group], also: Iterable[TestKey] = ()) -> list[Group]:

@@ -140,12 +140,13 @@ class Recorder:
         red = {planned.case.key: [attempt]} if failed and not (attempt.bystander or moves_on) else {}
         ages = self._ages(planned, red)
         hopeless = attempt.conclusive or (signature is not None and not signature.retry)
+        spoils_process = signature is not None and signature.effect != "ok" and not raw.keeps_worker
         return AttemptSummary(
             attempt.outcome,
             attempt.seconds,
             blame=signature.blame if signature and not hopeless else "test",
             hardware=signature is not None and signature.hardware,
-            breaks_process=raw.breaks_process or (signature is not None and signature.effect != "ok"),
+            breaks_process=raw.breaks_process or spoils_process,
             may_rerun=raw.may_rerun and not hopeless,
             fatal_cause=_fatal_cause(attempt, signature),
             tolerated=self._tolerates(planned, red),

@@ -64,10 +64,13 @@ class PlannedAttempt:
         return self.kind in ("same card", "device", "again")
 
     @property
+    def is_for_a_group(self) -> bool:
+        return bool(self.case.groups or self.after) and self.kind != "control"
+
+    @property
     def brings_its_group(self) -> bool:
         """Whether `before` gets its group's earlier tests as it begins. An experiment has its own."""
-        is_experiment = self.kind == "control" or (self.kind == "contention" and self.controlled)
-        return bool(self.case.groups) and not (self.in_place or is_experiment)
+        return self.is_for_a_group and not (self.in_place or (self.kind == "contention" and self.controlled))
 
     @property
     def needs_whole_card(self) -> bool:
@@ -93,6 +96,10 @@ class AttemptSummary(NamedTuple):
     event: object = None  # The reset that ended it.
     card: str | None = None  # The card that was reset.
     bystander: bool = False  # That was none of its own.
+
+    @property
+    def is_its_own(self) -> bool:
+        return not (self.bystander or self.absent)
 
 
 class Start(NamedTuple):

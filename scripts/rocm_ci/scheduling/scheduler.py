@@ -209,8 +209,8 @@ class Scheduler:
         planned, slot.planned = slot.planned, None
         assert planned
         case = planned.case
-        if case.groups and planned.kind != "control" and not (result.bystander or result.absent):
-            self._groups.attempted(case, result.breaks_process)
+        if (case.groups or planned.before) and planned.kind != "control" and result.is_its_own:
+            self._groups.attempted(planned, result)
         if self._density and planned.kind == "first":
             self._density.finished(case.weight)
             if result.outcome in FAILURES and result.blame == "contention":
@@ -314,8 +314,11 @@ class Scheduler:
         if result.absent and case.groups and may_retry and self._moves_with_group(slot, planned):
             return
         self._weigh_for_card(slot, planned, result)
-        if planned.serves and result.breaks_process:
-            self._give_up_replay(slot, case, self._may_be_the_card(slot, result))
+        for_group = planned.serves and planned.serves.brings_its_group
+        if (planned.serves and result.breaks_process) or (
+            for_group and self._groups.fell_short(case, result)
+        ):
+            self._give_up_replay(slot, case, result)
         if planned.kind == "control" or (planned.is_first and self._is_unconfirmed(slot, planned, result)):
             return
         if planned.kind == "first" and self.early_stop.armed:
@@ -342,9 +345,9 @@ class Scheduler:
     def _moves_with_group(self, slot: Slot, absent: PlannedAttempt) -> bool:
         """Sends the rest of a group to a slot that has all its tests, and says whether any was left."""
         retry = absent.serves or absent
-        if retry.kind == "control" or not retry.case.groups or (absent.serves and retry not in slot.replay):
+        if not retry.is_for_a_group or (absent.serves and retry not in slot.replay):
             return False
-        self._skips.lacked(slot, retry.case)
+        self._skips.lacked(slot, retry.case, alone=False)
         slot.replay.clear()
         if not absent.serves:
             retry.after, retry.in_place = slot.line.give_rest_of_group(), False
@@ -375,7 +378,7 @@ class Scheduler:
         """Deals with a first attempt that is a skip or found no test, and says whether it was one."""
         case = planned.case
         if result.absent:
-            self._skips.lacked(slot, case)
+            self._skips.lacked(slot, case, alone=True)
         elif result.outcome == "skipped" or result.reason:
             for confirmed in self._skips.skipped(slot, case, result.reason):
                 self._settle(confirmed, failed=False)
@@ -412,8 +415,9 @@ class Scheduler:
         retry.shares &= plain and self._policy.isolate == "worker"
         self._retries.add(retry, can_wait=plain)
 
-    def _give_up_replay(self, slot: Slot, breaker: Case, may_be_the_card: bool) -> None:
-        """An earlier test ended the process. A retry that ran without it would prove nothing."""
+    def _give_up_replay(self, slot: Slot, breaker: Case, result: AttemptSummary) -> None:
+        """An earlier test failed or ended the process. A retry that ran without it would prove nothing."""
+        may_be_the_card = self._may_be_the_card(slot, result)
         retries = [one for one in slot.replay if not one.serves]
         slot.replay.clear()
         for retry in retries:
@@ -422,13 +426,15 @@ class Scheduler:
             elif retry.is_first and may_be_the_card and not retry.cards & slot.cards:
                 retry.cards |= slot.cards  # It has had no attempt of its own, and another card may allow one.
                 self._retries.add(retry)
-            elif retry.kind == "first":
-                retry.alone = self._groups.broke_replay(breaker) > 1  # A neighbour's resets may end it.
+            elif retry.kind == "first" or not (result.breaks_process or may_be_the_card):
+                tries = self._groups.broke_replay(breaker, hung=result.outcome == "timeout")
+                retry.alone |= tries > 1  # Its neighbours may be the cause, and so may its card.
+                retry.cards |= slot.cards if retry.is_first else frozenset()
                 self._retries.add(retry)
             else:
                 retry.controlled |= retry.kind == "same card" and may_be_the_card
                 if not self._give_up(retry, may_move=may_be_the_card):
-                    self._line_up(retry.after)
+                    self._resume(retry.after)
 
     def _line_up(self, cases: Sequence[Case]) -> None:
         """Queues tests once more, each after the earlier ones of its group."""
@@ -439,8 +445,17 @@ class Scheduler:
 
     def _line_up_rest_of_group(self, slot: Slot) -> None:
         """Takes in that a slot's worker is gone, with all that its tests had left there for later ones."""
-        if not self._policy.one_process and self._policy.isolate != "test":
-            self._line_up(slot.line.give_rest_of_group())
+        line, isolate = slot.line, self._policy.isolate
+        if line.cases and line.cases[0].stays_with_previous and not self._policy.one_process:
+            if isolate == "file" and slot.ran and slot.ran[-1][0].path != line.cases[0].path:
+                return
+            rest = line.give_rest_of_group()
+            (self._resume if self._groups.before(*rest) else line.put_first)(rest)
+
+    def _resume(self, rest: Sequence[Case]) -> None:
+        """Plans the rest of a group for a new process, which runs the group's earlier tests first."""
+        if rest:
+            self._retries.add(PlannedAttempt(rest[0], after=tuple(rest[1:])))
 
     def _give_up_stranded(self) -> None:
         def is_stranded(retry: PlannedAttempt) -> bool:
@@ -452,11 +467,10 @@ class Scheduler:
         if self._retries and (self._skips.is_any_lacked or any(slot.retired for slot in self.slots)):
             while retry := self._retries.take(is_stranded):
                 if not self._give_up(retry, may_move=True):
-                    self._line_up(retry.after)
+                    self._resume(retry.after)
 
     def _can_make(self, slot: Slot, retry: PlannedAttempt) -> bool:
-        needs_group = retry.case.groups and retry.kind != "control"
-        return not slot.retired and not (needs_group and self._skips.lacks(slot, retry.case))
+        return not slot.retired and not (retry.is_for_a_group and self._skips.lacks(slot, retry.case))
 
     def _give_up(self, retry: PlannedAttempt, may_move: bool) -> bool:
         """Deals with a retry or control that cannot be made as planned. Says whether it goes elsewhere."""
@@ -532,7 +546,7 @@ class Scheduler:
         line = slot.line
         if slot not in self._health.sees_no_gpu:
             if line.cases and not line.prefetched and (slot.retired or self._health.is_suspected(slot)):
-                self._line_up(line.give_rest_of_group())
+                self._resume(line.give_rest_of_group())
                 self._queue.relieve(slot)
         elif slot.state is SlotState.EMPTY:
             (passed, retries), skipped = self._health.take_back_all(slot), self._skips.take_back(slot)

@@ -59,12 +59,12 @@ class SkipConfirmation:
         alike = [other for other in self._slots if other.model == slot.model]
         return confirmed + [held for other in alike for held in self._drop((other, reason))]
 
-    def lacked(self, slot: Slot, case: Case) -> None:
-        """Takes in that the slot's worker lacks a test or part of its group. One of no group goes on here."""
+    def lacked(self, slot: Slot, case: Case, alone: bool) -> None:
+        """Takes in that a worker lacks a test or some of its group. `alone`, it then goes to other slots."""
         self._answered(case)
         self._with_group.discard(case)
         self._lacking[case].add(slot)
-        if not case.groups:
+        if alone:
             self._strays[case] = self._lacking[case]
 
     def lacks(self, slot: Slot, case: Case) -> bool:

@@ -217,6 +217,7 @@ class _CTestWorker(BinaryWorker):
             yield from self._wait(lambda: self._is_time_for(test))
         raw = (yield from self.acquire(test)) or (yield from self._judge(test, State.TESTING))
         self.release()
+        raw.keeps_worker = bool(test.chain[1:])  # A new one would have to repeat the chain.
         self._fixtures.reported.add(test.key)
         if test.group[1:] and not _failed(raw):
             self._fixtures.passed.add(test.key)
