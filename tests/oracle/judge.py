@@ -115,6 +115,9 @@ class _Mode:
             kind = self.kinds[test.id]
             if kind == "leak":
                 yield f"{test.id} leaks, though only in processes that died"
+            told = f"{test.id} had to run again"
+            if kind.startswith("skips") and any(told in problem for problem in self.story.final.problems):
+                yield f"{test.id} passed, but skips when it is repeated for its group"
             if kind == "flaky" and unforgiving and not self._is_excused(test, KINDS["new"].failures):
                 yield f"{test.id} is flaky, and its pass or its failure may have been no attempt"
             explained = kind == "crowded" or self.world.theme == "ECC"

@@ -135,6 +135,8 @@ def test_simulated_worlds_that_once_went_wrong(tmp_path):
         "a skip's control could not be made": (11433, 14572, 55984),
         "neighbours' resets convicted a healthy card": (52795,),
         "a batch kept tests that another worker had taken": (98943,),
+        "a group's repeat kept going to the card that skips it": (31922,),
+        "a test that hangs was repeated for its group while its own retry was due": (99789,),
     }
     with simulating(tmp_path) as simulation:
         for seed in sum(seeds.values(), ()):

@@ -28,7 +28,8 @@ class Groups:
     @property
     def left_out(self) -> list[Case]:
         """The tests that later ones had to go without, though their own results show no reason."""
-        return [case for case, times in self._broken_replays.items() if times >= MAX_BROKEN_REPLAYS]
+        given_up = (case for case, times in self._broken_replays.items() if times >= MAX_BROKEN_REPLAYS)
+        return [case for case in given_up if not self._ended_process.get(case)]
 
     def add(self, cases: Iterable[Case]) -> None:
         for case in (case for case in cases if case.groups):

@@ -50,6 +50,7 @@ class PlannedAttempt:
     in_place: bool = False
     before: tuple[Case, ...] = ()  # Earlier tests of its group or its process, which run again as controls.
     after: tuple[Case, ...] = ()  # Its group's later tests, which wait for it.
+    avoids: frozenset[str] = frozenset()  # Cards on which the tests `before` it did not get through.
     shares: bool = False  # It follows an ordinary failure, so other such reruns may have its process too.
     serves: "PlannedAttempt | None" = None  # In such a control, the retry that it is run for.
 

@@ -423,13 +423,14 @@ class Scheduler:
         for retry in retries:
             if breaker not in retry.before:
                 self._retries.add(retry)
-            elif retry.is_first and may_be_the_card and not retry.cards & slot.cards:
-                retry.cards |= slot.cards  # It has had no attempt of its own, and another card may allow one.
+            elif retry.is_first and may_be_the_card and not retry.avoids & slot.cards:
+                retry.avoids |= slot.cards  # It has had no attempt yet, and another card may allow one.
                 self._retries.add(retry)
             elif retry.kind == "first" or not (result.breaks_process or may_be_the_card):
                 tries = self._groups.broke_replay(breaker, hung=result.outcome == "timeout")
                 retry.alone |= tries > 1  # Its neighbours may be the cause, and so may its card.
-                retry.cards |= slot.cards if retry.is_first else frozenset()
+                retry.avoids |= slot.cards
+                retry.kind = "device" if retry.kind == "same card" else retry.kind
                 self._retries.add(retry)
             else:
                 retry.controlled |= retry.kind == "same card" and may_be_the_card
@@ -716,7 +717,7 @@ class Scheduler:
                 due = free or suspected or not slot.ran or bool(retry.after)
                 taken = any(mate.holds(lambda other: other.kind == "same card") for mate in slot.mates)
                 return due and retry.cards <= slot.cards and not taken
-            if retry.kind == "device" or (retry.is_first and retry.cards):
+            if retry.kind == "device" or retry.avoids:
                 ranks = (self._rank(one, retry) for one in self.slots if self._can_make(one, retry))
                 return self._rank(slot, retry) == min(ranks)
             if suspected:
@@ -730,8 +731,9 @@ class Scheduler:
         slot.planned = self._retries.take(suits)
 
     def _rank(self, slot: Slot, retry: PlannedAttempt) -> tuple[bool, bool]:
-        """Ranks a slot for a device retry: lowest for another card that is itself beyond suspicion."""
-        return not slot.cards.isdisjoint(retry.cards), self._health.suspicion(slot.cards) > 0
+        """Ranks a slot for a retry that moves: lowest for another card that is itself beyond suspicion."""
+        left = retry.avoids | retry.cards if retry.kind == "device" else retry.avoids
+        return not slot.cards.isdisjoint(left), self._health.suspicion(slot.cards) > 0
 
     def _finish(self, slot: Slot, now: float) -> None:
         slot.line.batched = 0
