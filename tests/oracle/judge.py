@@ -115,9 +115,6 @@ class _Mode:
             kind = self.kinds[test.id]
             if kind == "leak":
                 yield f"{test.id} leaks, though only in processes that died"
-            told = f"{test.id} had to run again"
-            if kind.startswith("skips") and any(told in problem for problem in self.story.final.problems):
-                yield f"{test.id} passed, but skips when it is repeated for its group"
             if kind == "flaky" and unforgiving and not self._is_excused(test, KINDS["new"].failures):
                 yield f"{test.id} is flaky, and its pass or its failure may have been no attempt"
             explained = kind == "crowded" or self.world.theme == "ECC"
@@ -158,10 +155,17 @@ class _Mode:
             ):
                 yield f"{test.id} was ended by more than three resets"
         yield from self._faults_that_may_block()
+        yield from self._skips_in_repeats()
         if self._too_many_new_skips(any):
             yield "too many new skips, with those that depend on the order"
         if self.world.sickness:
             yield from self._costs_of_the_sick_card()
+
+    def _skips_in_repeats(self):
+        for name, kind in self.kinds.items():
+            is_told = any(f"{name} had to run again" in problem for problem in self.story.final.problems)
+            if is_told and kind.startswith("skips"):
+                yield f"{name} passed, but skips when it is repeated for its group"
 
     def _faults_that_may_block(self):
         faults = list(self._faults())
