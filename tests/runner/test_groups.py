@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from support.builds import FOUR_GPUS, configure
+from support.processes import wait_until
 from support.repositories import commit
 
 CRASHES = "[{name: crashes, outcome: crashed, tolerate: true}]"
@@ -73,6 +74,27 @@ def test_last(blocks): assert blocks
     done = project.cli("test", "--rules", "rules.yml", "--", "--dist", "loadfile")
     assert (done.code, done.blocking, done.outcomes["test_a.py::test_last"]) == (1, set(), "passed"), done
     assert "test_a.py::test_only_once had to run again" in done.stdout
+
+
+def test_a_killed_run_remembers_that_a_group_went_on_without_a_test(project):
+    steps = """
+def test_only_once(): first_time() or os.abort()
+def test_crashes(): os.abort()
+def test_last(): pass
+"""
+    waits = """
+import os, time
+def test_waits():
+    if not os.path.exists("waited"): open("waited", "w").close(); time.sleep(60)
+"""
+    rules = "[{name: crashes, test: test_a.py::test_crashes, tolerate: true}]"
+    project.write({"test_a.py": STEPS + steps, "test_b.py": waits, "rules.yml": rules})
+    running = project.start("test", "--workers", 1, "--rules", "rules.yml", "--", "--dist", "loadfile")
+    wait_until((project.path / "waited").exists)
+    running.kill()
+    project.finish(running)
+    done = project.cli("rerun")
+    assert done.blocking == {"test_only_once"}, done  # The problem makes it run everything again.
 
 
 def test_an_earlier_test_that_fails_now_and_then_costs_a_group_only_further_starts(project):

@@ -45,6 +45,7 @@ class GroupComparison:
         self._context = context
         self._listed: list[Case] = []  # Each as it was first listed.
         self._selected: list[Case] = []
+        self._left_out: set[Case] = set()
 
     def take_first(self, listed: Sequence[Case], selected: Sequence[Case]) -> None:
         """Takes in the stage's first listing, and those of its tests that this job runs."""
@@ -86,7 +87,8 @@ class GroupComparison:
         self._context.journal.groups(unknown)
 
     def report_left_out(self, cases: Iterable[Case]) -> None:
-        for case in cases:
+        for case in (case for case in cases if case not in self._left_out):
+            self._left_out.add(case)
             self._context.journal.problem(
                 "worker",
                 f"{case.key[0]} had to run again in a new process, for the later tests of its group. It kept "

@@ -221,6 +221,8 @@ class Runner:
                     self._recorder.withdraw(cases)
                     self.meter.withdrawn(case.key for case in cases)
                 case Run(slot, planned):
+                    # Before any test goes on without them, since a killed run has no end.
+                    self._groups.report_left_out(self._scheduler.left_out_of_groups())
                     self._workers[slot].begin(planned, time.monotonic())
                     self._workers[slot].run(self._scheduler.up_to_date(command))
                     self._scheduler.batched(slot, self._workers[slot].batched)

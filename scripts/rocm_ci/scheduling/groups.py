@@ -29,7 +29,7 @@ class Groups:
     def left_out(self) -> list[Case]:
         """The tests that later ones had to go without, though their own results show no reason."""
         given_up = (case for case, times in self._broken_replays.items() if times >= MAX_BROKEN_REPLAYS)
-        return [case for case in given_up if not self._ended_process.get(case)]
+        return [case for case in given_up if case not in self._ended_process]
 
     def add(self, cases: Iterable[Case]) -> None:
         for case in (case for case in cases if case.groups):
